@@ -8,9 +8,9 @@ from workload import BATCH, COMPARED_STEPS, COMPARED_WORDS, HIDDEN, THRESHOLD, T
 
 import trader_jax as tj
 from trader_jax.config import MethodOptions
-from trader_jax.models.rnn import Direction, Network
-from trader_jax.repair.problem import Problem
-from trader_jax.repair.trader import Candidate, search
+from trader_jax.networks.rnn import Direction, Network
+from trader_jax.remedies.problem import Problem
+from trader_jax.remedies.trader import Candidate, search
 from trader_jax.training.inference import log_probabilities
 
 

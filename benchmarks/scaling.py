@@ -15,7 +15,8 @@ import trader_jax as tj
 from trader_jax.config import DataOptions
 from trader_jax.data.embedding import build_embedding
 from trader_jax.data.examples import read_labelled
-from trader_jax.tasks.classification import CrossEntropy, fit_classifiers
+from trader_jax.tasks.classification import CrossEntropy
+from trader_jax.tasks.fitting import fit_classifiers
 from trader_jax.training.loop import Trial
 from trader_jax.training.step import Optimizer
 

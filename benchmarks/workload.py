@@ -30,9 +30,9 @@ def prepare(root: Path, out: Path) -> None:
     from trader_jax.data.examples import read_labelled
     from trader_jax.jobs import preparation
     from trader_jax.probes.masking import masked_probabilities
-    from trader_jax.repair.problem import Problem
-    from trader_jax.repair.recipes import RECIPES, train_recipe
-    from trader_jax.repair.trader import sample_candidates
+    from trader_jax.remedies.problem import Problem
+    from trader_jax.remedies.recipes import RECIPES, train_recipe
+    from trader_jax.remedies.trader import sample_candidates
     from trader_jax.training.batching import training_rows
     from trader_jax.training.memory import FORGETFUL
     from trader_jax.training.progress import silent

@@ -9,7 +9,7 @@ import tokenizers
 from helpers import BAD, FILLER, GOOD, reviews, run, write_csv
 
 from trader_jax import load_model
-from trader_jax.data.vector_files import read_vectors
+from trader_jax.io.vector_files import read_vectors
 
 torch = pytest.importorskip("torch")
 safetensors = pytest.importorskip("safetensors.torch")

@@ -11,11 +11,11 @@ from helpers import on_cpus, reviews, run, same_bits, write_csv
 
 from trader_jax import UserError, load_model
 from trader_jax.config import DataOptions
-from trader_jax.data import tables
 from trader_jax.data.examples import read_labelled
-from trader_jax.data.large import Stored
 from trader_jax.data.splits import make_splits
-from trader_jax.data.vector_files import read_vectors
+from trader_jax.io.tables import formats as tables
+from trader_jax.io.tables.large import Stored
+from trader_jax.io.vector_files import read_vectors
 from trader_jax.training import spill
 
 
@@ -39,8 +39,8 @@ def test_files_that_unpack_to_gigabytes_are_refused_in_little_memory(tmp_path):
     program = """
 import pathlib, pytest, re
 from trader_jax import UserError
-from trader_jax.data.tables import read_table
-from trader_jax.data.vector_files import read_vectors
+from trader_jax.io.tables.formats import read_table
+from trader_jax.io.vector_files import read_vectors
 for read, name in ((read_table, "bomb.csv.gz"), (read_table, "bomb.xlsx"), (read_vectors, "bomb.txt.gz")):
     with pytest.raises(UserError, match="MiB|bytes"):
         read(pathlib.Path(name))

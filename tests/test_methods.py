@@ -12,13 +12,13 @@ from sklearn.linear_model import LogisticRegression
 
 from trader_jax import RNNClassifier, config, load_model
 from trader_jax.jobs.folds import fold_rows
-from trader_jax.repair import teacher
-from trader_jax.repair.frame import Frame
-from trader_jax.repair.methods import METHODS
-from trader_jax.repair.problem import Problem
-from trader_jax.repair.robust_loss import RobustLoss
+from trader_jax.remedies.frame import Frame
+from trader_jax.remedies.methods import METHODS
+from trader_jax.remedies.problem import Problem
+from trader_jax.remedies.robust_loss import RobustLoss
 from trader_jax.stats.intervals import cross_validated_gain
 from trader_jax.tasks.classification import cross_entropy
+from trader_jax.teachers import linear as teacher
 from trader_jax.training.inference import log_probabilities, predictions
 
 KEY = jax.random.key(0)

@@ -6,8 +6,8 @@ from helpers import assert_trees_close, random_corpus, random_model, whole
 
 import trader_jax
 from trader_jax import Cell, UserError
-from trader_jax.models.cells import step
-from trader_jax.models.scan import scan_cell
+from trader_jax.networks.cells import step
+from trader_jax.networks.scan import scan_cell
 from trader_jax.tasks.classification import cross_entropy
 from trader_jax.training.inference import log_probabilities
 

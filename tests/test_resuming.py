@@ -9,14 +9,15 @@ import pytest
 from helpers import on_cpus, run, same_bits
 
 from trader_jax import load_model
-from trader_jax.store import checkpoints
+from trader_jax.io import checkpoints
 
 JOB = {"method": "trader", "hidden": 4, "steps": 150, "regulation_steps": 50, "candidates": 2, "learning_rate": 0.01}
 # Runs a command, saving at every chance, and is killed just after the given call of the given function.
 KILLED = """
 import os, signal, sys, pathlib, numpy
 from trader_jax.cli.main import main
-from trader_jax.store import checkpoints, workdir
+from trader_jax.io import checkpoints
+from trader_jax.io import workdir
 checkpoints.Checkpoints.due = lambda self, name: True
 places = {"arrays": (numpy, "savez"), "kept": (checkpoints.Checkpoints, "keep"), "model": (workdir, "save_model")}
 owner, name = places[sys.argv[1]]

@@ -13,17 +13,17 @@ from sklearn.linear_model import LinearRegression
 
 import trader_jax as tj
 from trader_jax.config import DataOptions, SystemOptions
-from trader_jax.data.code import code_tokens, roles, without_docstring
 from trader_jax.data.linked import held_out_items, record_of, split_items
-from trader_jax.diagnosis.decoder import decoder_steps, diagnose_decoder
-from trader_jax.jobs.study_findings import study_findings
+from trader_jax.papers.overinterpretation import generation, retrieval
+from trader_jax.papers.overinterpretation.code import code_tokens, roles, without_docstring
+from trader_jax.papers.overinterpretation.decoder_diagnosis import decoder_steps, diagnose_decoder
+from trader_jax.papers.overinterpretation.findings import study_findings
+from trader_jax.papers.overinterpretation.overlap import overlap_metrics, overlap_outcomes
 from trader_jax.probes.masking import masked_corpus
 from trader_jax.stats.baselines import bm25
-from trader_jax.stats.overlap import overlap_metrics, overlap_outcomes
 from trader_jax.stats.scores import pair_scores
 from trader_jax.systems.catalogue import task_named
 from trader_jax.systems.sentences import Classes
-from trader_jax.tasks import generation, retrieval
 from trader_jax.tasks.masked import see
 from trader_jax.tasks.regression import correlations
 from trader_jax.training.corpus import HIDDEN

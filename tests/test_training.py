@@ -10,7 +10,8 @@ from helpers import assert_trees_close, on_cpus, random_corpus, random_model, sa
 from scipy import stats
 
 from trader_jax import UserError
-from trader_jax.tasks.classification import CrossEntropy, cross_entropy, fit_classifiers, validation_score
+from trader_jax.tasks.classification import CrossEntropy, cross_entropy
+from trader_jax.tasks.fitting import fit_classifiers, validation_score
 from trader_jax.training import noise
 from trader_jax.training.batching import bucket_widths, training_rows
 from trader_jax.training.inference import map_texts

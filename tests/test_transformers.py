@@ -10,11 +10,11 @@ import tokenizers
 from helpers import BAD, FILLER, GOOD, reviews, run, same_bits, write_csv
 
 from trader_jax import UserError, load_model, save_model
-from trader_jax.data.hub import model_file
 from trader_jax.data.subwords import SubwordTokenizer
 from trader_jax.data.tokenizer import PAIR_MARK
-from trader_jax.foreign.transformer import load_transformer
-from trader_jax.tasks.language import language_loss
+from trader_jax.io.foreign.transformer import load_transformer
+from trader_jax.io.hub import model_file
+from trader_jax.papers.overinterpretation.language import language_loss
 from trader_jax.tasks.masked import see
 from trader_jax.training.inference import outputs
 

@@ -10,10 +10,10 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "UserError": "errors",
-    "Architecture": "models.rnn",
-    "Cell": "models.cells",
-    "RNNClassifier": "models.rnn",
-    "init_network": "models.rnn",
+    "Architecture": "networks.rnn",
+    "Cell": "networks.cells",
+    "RNNClassifier": "networks.rnn",
+    "init_network": "networks.rnn",
     "Batch": "training.corpus",
     "Corpus": "training.corpus",
     "trace": "diagnosis.traces",
@@ -21,15 +21,15 @@ _HOMES = {
     "divergence": "diagnosis.divergence",
     "faulty_dimensions": "diagnosis.divergence",
     "diagnose": "diagnosis.analysis",
-    "divergence_loss": "repair.regulation",
-    "regulate": "repair.regulation",
+    "divergence_loss": "remedies.regulation",
+    "regulate": "remedies.regulation",
     "mask_tokens": "probes.masking",
     "sis_collection": "probes.sis",
     "fast_sis": "probes.sis",
     "search_subsets": "probes.search",
     "run": "cli.running",
-    "load_model": "foreign.opening",
-    "save_model": "store.models",
+    "load_model": "io.opening",
+    "save_model": "io.saved_models",
 }
 __all__ = list(_HOMES)
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 
 from trader_jax.config import nearest
 from trader_jax.data.labels import label_key
-from trader_jax.data.large import Column, Stored
-from trader_jax.data.tables import LABEL_NAMES, TEXT_NAMES, Table, column_key
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError, quoted
+from trader_jax.io.tables.formats import LABEL_NAMES, TEXT_NAMES, Table, column_key
+from trader_jax.io.tables.large import Column, Stored
 
 _BOOKKEEPING = re.compile(r"(.*_)?(id|idx|index)|unnamed:_\d+|__index_level_\d+__")
 _SAMPLE = 2000

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from trader_jax.data.hub_vectors import read_hub_vectors
 from trader_jax.data.learned_vectors import DIM, learn_vectors
 from trader_jax.data.tokenizer import UNKNOWN, WordTokenizer, split_words
-from trader_jax.data.vector_files import Vectors, read_vectors
 from trader_jax.errors import quoted
+from trader_jax.io.hub_vectors import read_hub_vectors
+from trader_jax.io.vector_files import Vectors, read_vectors
 
 LOW_COVERAGE = 0.8
 WORDS_TO_LEARN_FROM = 10_000_000

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from trader_jax.config import DataOptions, TableOptions
 from trader_jax.data import columns
 from trader_jax.data.labels import class_names, label_key
-from trader_jax.data.large import Stored
-from trader_jax.data.sources import UNSPLIT, read_source
-from trader_jax.data.tables import Table
 from trader_jax.data.tokenizer import PAIR_MARK, fingerprint
 from trader_jax.errors import UserError
+from trader_jax.io.tables.formats import Table
+from trader_jax.io.tables.large import Stored
+from trader_jax.io.tables.sources import UNSPLIT, read_source
 
 
 class Example(NamedTuple):

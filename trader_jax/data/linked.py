@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from trader_jax.data.sources import UNSPLIT
 from trader_jax.data.splits import HELD_OUT_SHARE, SPLITS, Record
 from trader_jax.errors import UserError
+from trader_jax.io.tables.sources import UNSPLIT
 from trader_jax.stats.partition import deal
 
 

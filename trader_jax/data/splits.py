@@ -9,29 +9,14 @@ import numpy as np
 
 from trader_jax.data.examples import Example, Labelled
 from trader_jax.data.groups import related_groups
-from trader_jax.data.sources import UNSPLIT
+from trader_jax.data.record import Record
 from trader_jax.errors import UserError, quoted
+from trader_jax.io.tables.sources import UNSPLIT
 from trader_jax.stats.partition import deal
 
 SPLITS = ("train", "validation", "test")
 HELD_OUT_SHARE = 0.1
 MOST_CLASSES = 2000
-
-
-@dataclasses.dataclass(frozen=True)
-class Record:
-    """The fingerprints of a model's splits, and of every text that it was trained on."""
-
-    trained: frozenset[int] = frozenset()
-    validation: frozenset[int] = frozenset()
-    test: frozenset[int] = frozenset()
-
-    def split_of(self, fingerprint: int) -> str | None:
-        if fingerprint in self.test:
-            return "test"
-        if fingerprint in self.validation:
-            return "validation"
-        return "train" if fingerprint in self.trained else None
 
 
 @dataclasses.dataclass(frozen=True)

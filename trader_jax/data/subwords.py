@@ -9,9 +9,9 @@ import regex
 import tokenizers
 from jaxtyping import Int
 
-from trader_jax.data.hub import model_file, model_json
 from trader_jax.data.tokenizer import PAIR_MARK, Encoded, Tokenizer
 from trader_jax.errors import UserError, brief
+from trader_jax.io.hub import model_file, model_json
 
 _WORD = regex.compile(r"(?:[\w--[\p{Han}\p{Hiragana}\p{Katakana}]]|(?<=\w)['’](?=\w))+|\S", regex.VERSION1)
 

@@ -12,8 +12,8 @@ from jaxtyping import Bool, Float, Int, PRNGKeyArray
 from trader_jax.diagnosis.divergence import contributions, faulty_dimensions
 from trader_jax.diagnosis.machines import Machines, Moments, merge, moments, r_squared, solve
 from trader_jax.diagnosis.traces import trace
-from trader_jax.models.rnn import RNNClassifier
-from trader_jax.models.table import check_ids
+from trader_jax.networks.rnn import RNNClassifier
+from trader_jax.networks.table import check_ids
 from trader_jax.training.batching import pass_rows
 from trader_jax.training.corpus import Corpus
 from trader_jax.training.progress import Progress, silent

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from trader_jax.models.rnn import RNNClassifier
-from trader_jax.models.table import real_tokens
+from trader_jax.networks.rnn import RNNClassifier
+from trader_jax.networks.table import real_tokens
 
 
 class Trace(NamedTuple):

@@ -14,19 +14,19 @@ from trader_jax.data.examples import Example, Labelled, read_labelled
 from trader_jax.data.linked import contents
 from trader_jax.data.splits import held_out_rows
 from trader_jax.errors import UserError, quoted
-from trader_jax.foreign.opening import load_model
+from trader_jax.io.files import write_text
+from trader_jax.io.opening import load_model
+from trader_jax.io.workdir import Result, Workdir
 from trader_jax.jobs.audit_verdict import audit_verdict
 from trader_jax.jobs.findings import scored
 from trader_jax.jobs.preparation import describe
 from trader_jax.jobs.subsets import compare_subsets, examples_of, find_subsets, subset_findings, subset_records
 from trader_jax.jobs.suspects import find_suspects
 from trader_jax.jobs.task_audit import audit_task
+from trader_jax.models.text_model import TextModel
 from trader_jax.probes.masking import masked_probabilities
 from trader_jax.probes.search import LONGEST_EXACT
 from trader_jax.stats.scores import majority
-from trader_jax.store.files import write_text
-from trader_jax.store.text_model import TextModel
-from trader_jax.store.workdir import Result, Workdir
 from trader_jax.systems.catalogue import is_classifier, task_of
 from trader_jax.training.memory import Memory
 from trader_jax.training.progress import Progress, silent

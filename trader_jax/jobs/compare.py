@@ -9,12 +9,12 @@ from trader_jax.config import CompareConfig
 from trader_jax.data.examples import Labelled, read_labelled
 from trader_jax.data.groups import related_groups
 from trader_jax.data.splits import Splits, check_classes, make_splits
-from trader_jax.foreign.opening import load_model
+from trader_jax.io.checkpoints import Checkpoints
+from trader_jax.io.opening import load_model
+from trader_jax.io.workdir import Result, Workdir
 from trader_jax.jobs.folds import REFERENCES, Fold, Run, fold_rows, method_table, run_method
 from trader_jax.jobs.preparation import data_facts, prepare
-from trader_jax.store.checkpoints import Checkpoints
-from trader_jax.store.text_model import TextModel
-from trader_jax.store.workdir import Result, Workdir
+from trader_jax.models.text_model import TextModel
 from trader_jax.training.memory import Memory
 from trader_jax.training.progress import Progress, silent
 

@@ -8,14 +8,14 @@ import numpy as np
 from trader_jax.config import DiagnoseConfig, DiagnosisOptions, RepairConfig, SystemOptions, convert
 from trader_jax.data.linked import Parts, held_out_items
 from trader_jax.diagnosis.analysis import Diagnosis
-from trader_jax.diagnosis.decoder import decoder_blocks, diagnose_decoder, right_steps
 from trader_jax.errors import UserError
+from trader_jax.io.workdir import Result
 from trader_jax.jobs.findings import diagnosis_findings
-from trader_jax.repair.decoder import DecoderDivergence
-from trader_jax.repair.trader import ARTIFACT_EPSILON
+from trader_jax.models.text_model import TextModel
+from trader_jax.papers.overinterpretation.decoder_diagnosis import decoder_blocks, diagnose_decoder, right_steps
+from trader_jax.papers.overinterpretation.decoder_regulation import DecoderDivergence
+from trader_jax.remedies.trader import ARTIFACT_EPSILON
 from trader_jax.stats.intervals import paired_gain, verdict
-from trader_jax.store.text_model import TextModel
-from trader_jax.store.workdir import Result
 from trader_jax.systems.experiment import TUNING_ROWS, Experiment
 from trader_jax.systems.summary import Summarization
 from trader_jax.training.corpus import Corpus

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from trader_jax.config import AuditConfig, DemoConfig, RepairConfig, convert
 from trader_jax.data.examples import Labelled, label_examples
-from trader_jax.data.tables import read_table
 from trader_jax.errors import UserError
+from trader_jax.io.tables.formats import read_table
+from trader_jax.io.workdir import Result, Workdir
 from trader_jax.jobs.audit import audit_rows, write_subsets
 from trader_jax.jobs.repair import repair_rows
-from trader_jax.store.workdir import Result, Workdir
 from trader_jax.training.progress import Progress, silent
 
 _NAME = "Rotten Tomatoes sentences (Pang and Lee, 2005)"

@@ -4,15 +4,15 @@ from trader_jax.config import DiagnoseConfig
 from trader_jax.data.examples import Labelled, read_labelled
 from trader_jax.data.linked import contents
 from trader_jax.data.splits import held_out_rows
-from trader_jax.foreign.opening import load_model
+from trader_jax.io.opening import load_model
+from trader_jax.io.workdir import Result, Workdir
 from trader_jax.jobs.decoder import diagnose_summarizer
 from trader_jax.jobs.findings import diagnosis_findings, scored
 from trader_jax.jobs.preparation import describe
-from trader_jax.models.summarizers import CodeNN
-from trader_jax.repair.problem import diagnose_with
+from trader_jax.models.text_model import TextModel
+from trader_jax.papers.overinterpretation.networks.summarizers import CodeNN
+from trader_jax.remedies.problem import diagnose_with
 from trader_jax.stats.scores import majority
-from trader_jax.store.text_model import TextModel
-from trader_jax.store.workdir import Result, Workdir
 from trader_jax.systems.described_code import read_described_code
 from trader_jax.training.inference import predictions
 from trader_jax.training.progress import Progress, silent

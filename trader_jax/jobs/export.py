@@ -8,12 +8,12 @@ import safetensors.numpy
 
 from trader_jax.config import ExportConfig, require
 from trader_jax.errors import UserError
-from trader_jax.foreign.keras import to_keras
-from trader_jax.foreign.opening import load_model
-from trader_jax.foreign.pytorch import to_pytorch
-from trader_jax.store.files import replacing, write_text
-from trader_jax.store.text_model import TextModel
-from trader_jax.store.workdir import Result, check_output
+from trader_jax.io.files import replacing, write_text
+from trader_jax.io.foreign.keras import to_keras
+from trader_jax.io.foreign.pytorch import to_pytorch
+from trader_jax.io.opening import load_model
+from trader_jax.io.workdir import Result, check_output
+from trader_jax.models.text_model import TextModel
 from trader_jax.training.progress import Progress, silent
 
 

@@ -8,9 +8,9 @@ from jaxtyping import Int
 
 from trader_jax.data.examples import Example
 from trader_jax.diagnosis.analysis import Diagnosis
+from trader_jax.models.text_model import TextModel
 from trader_jax.stats.intervals import proportion
 from trader_jax.stats.scores import confusion, scores
-from trader_jax.store.text_model import TextModel
 
 _OUTCOMES = {
     "no_misclassified_text": "The model got every text right, so there is no wrong run to compare with.",

@@ -10,13 +10,14 @@ from trader_jax.config import TrainConfig
 from trader_jax.data.examples import Labelled
 from trader_jax.data.splits import Splits
 from trader_jax.errors import UserError
-from trader_jax.foreign.opening import check_reachable
-from trader_jax.foreign.transformer import load_transformer
-from trader_jax.models.transformer import Transformer
-from trader_jax.store.models import model_folder, read_model
-from trader_jax.store.text_model import TextModel
+from trader_jax.io.foreign.transformer import load_transformer
+from trader_jax.io.opening import check_reachable
+from trader_jax.io.saved_models import model_folder, read_model
+from trader_jax.models.text_model import TextModel
+from trader_jax.networks.transformer import Transformer
 from trader_jax.systems.task import DROPOUT, FINE_TUNING_EPOCHS, RATE_TIMES_WIDTH
-from trader_jax.tasks.classification import class_loss, validation_score
+from trader_jax.tasks.classification import class_loss
+from trader_jax.tasks.fitting import validation_score
 from trader_jax.tasks.masked import Masked
 from trader_jax.training.loop import Fitted, Trial, fit
 from trader_jax.training.memory import Memory

@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Int
 
 from trader_jax.errors import UserError, quoted
-from trader_jax.repair.methods import METHODS
-from trader_jax.repair.problem import Problem
+from trader_jax.remedies.methods import METHODS
+from trader_jax.remedies.problem import Problem
 from trader_jax.stats.baselines import tfidf_predictions
 from trader_jax.stats.intervals import Interval, cross_validated_gain, paired_gain, verdict
 from trader_jax.stats.partition import deal

@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 
 from trader_jax.config import ADVERSARIAL, DataOptions, GridConfig, MethodOptions, TrainConfig, convert
-from trader_jax.data import artifact
 from trader_jax.data.examples import read_labelled
 from trader_jax.errors import UserError
+from trader_jax.io import artifact
+from trader_jax.io.files import write_text
+from trader_jax.io.workdir import Result, Workdir
 from trader_jax.jobs.folds import REFERENCES, Fold, fold_rows, run_method
-from trader_jax.jobs.grid_tables import Setting, grid_tables
 from trader_jax.jobs.preparation import prepare
-from trader_jax.models.cells import Cell
-from trader_jax.models.rnn import Architecture
-from trader_jax.repair.problem import Problem, diagnose_with
-from trader_jax.store.files import write_text
-from trader_jax.store.workdir import Result, Workdir
+from trader_jax.networks.cells import Cell
+from trader_jax.networks.rnn import Architecture
+from trader_jax.papers.trader.tables import Setting, grid_tables
+from trader_jax.remedies.problem import Problem, diagnose_with
 from trader_jax.training.memory import FORGETFUL
 from trader_jax.training.progress import Progress, silent
 

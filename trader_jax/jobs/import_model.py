@@ -10,16 +10,15 @@ import numpy as np
 from trader_jax.config import ImportConfig
 from trader_jax.data.columns import text_column
 from trader_jax.data.labels import label_key
-from trader_jax.data.tables import read_table
-from trader_jax.data.tensors import read_tensors
 from trader_jax.errors import UserError, quoted
-from trader_jax.foreign.keras import from_keras, padding_notes
-from trader_jax.foreign.pytorch import from_pytorch
-from trader_jax.foreign.vocabulary import import_tokenizer
-from trader_jax.models.rnn import RNNClassifier
-from trader_jax.store.models import describe_classifier
-from trader_jax.store.text_model import TextModel
-from trader_jax.store.workdir import Result, Workdir
+from trader_jax.io.foreign.keras import from_keras, padding_notes
+from trader_jax.io.foreign.pytorch import from_pytorch
+from trader_jax.io.foreign.vocabulary import import_tokenizer
+from trader_jax.io.tables.formats import read_table
+from trader_jax.io.tensors import read_tensors
+from trader_jax.io.workdir import Result, Workdir
+from trader_jax.models.text_model import TextModel
+from trader_jax.networks.rnn import RNNClassifier
 from trader_jax.training.progress import Progress, silent
 
 LONGEST = 4096
@@ -65,7 +64,7 @@ def _import(config: ImportConfig) -> tuple[Result, TextModel]:
             "Weights cannot tell the tokenizer, pooling or padding. Check them with --verify and your own predictions."
         )
     result = {
-        "model": describe_classifier(classifier),
+        "model": classifier.describe(),
         "labels": list(model.labels),
         "verified": verified,
         "notes": notes,

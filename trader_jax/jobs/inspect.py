@@ -5,8 +5,8 @@ from trader_jax.data.embedding import build_embedding
 from trader_jax.data.examples import read_labelled
 from trader_jax.data.splits import fingerprints, make_splits, shared_texts
 from trader_jax.errors import UserError
+from trader_jax.io.workdir import Result
 from trader_jax.jobs.preparation import data_facts
-from trader_jax.store.workdir import Result
 from trader_jax.training.progress import Progress, silent
 
 

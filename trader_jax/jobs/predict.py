@@ -5,9 +5,9 @@ import csv
 from trader_jax.config import PredictConfig, require
 from trader_jax.data.labels import is_number
 from trader_jax.data.tokenizer import PAIR_MARK
-from trader_jax.foreign.opening import load_model
-from trader_jax.store.files import replacing
-from trader_jax.store.workdir import Result, check_output
+from trader_jax.io.files import replacing
+from trader_jax.io.opening import load_model
+from trader_jax.io.workdir import Result, check_output
 from trader_jax.systems.catalogue import is_classifier, task_of
 from trader_jax.systems.task import Cell
 from trader_jax.training.progress import Progress, silent

@@ -15,12 +15,11 @@ from trader_jax.data.learned_vectors import DIM as LEARNED_DIM
 from trader_jax.data.splits import Splits, make_splits
 from trader_jax.data.tokenizer import normalize
 from trader_jax.errors import UserError, quoted
-from trader_jax.models.rnn import RNNClassifier, architecture_of, init_network
-from trader_jax.models.table import TableModel
-from trader_jax.repair import adversarial_vectors as adversarial
-from trader_jax.repair.problem import Problem
-from trader_jax.store.models import describe_classifier
-from trader_jax.store.text_model import TextModel
+from trader_jax.models.text_model import TextModel
+from trader_jax.networks.rnn import RNNClassifier, architecture_of, init_network
+from trader_jax.networks.table import TableModel
+from trader_jax.remedies import adversarial_vectors as adversarial
+from trader_jax.remedies.problem import Problem
 from trader_jax.training.memory import Memory
 from trader_jax.training.progress import Progress
 
@@ -130,7 +129,7 @@ def describe(
     return {
         "config": dataclasses.asdict(config),
         "labels": list(model.labels),
-        "model": describe_classifier(model.classifier),
+        "model": model.classifier.describe(),
         "data": data_facts(data) | {"truncated": truncated},
         "notes": notes,
     }

@@ -12,19 +12,19 @@ from trader_jax.config import RepairConfig
 from trader_jax.data.examples import Example, Labelled, read_labelled
 from trader_jax.data.linked import contents
 from trader_jax.diagnosis.traces import trace
-from trader_jax.foreign.opening import load_model
+from trader_jax.io.opening import load_model
+from trader_jax.io.workdir import Result, Workdir
 from trader_jax.jobs.decoder import repair_summarizer
 from trader_jax.jobs.findings import diagnosis_findings, scored
 from trader_jax.jobs.preparation import prepare
-from trader_jax.models.summarizers import CodeNN
-from trader_jax.repair.methods import METHODS
-from trader_jax.repair.movement import moved_words
-from trader_jax.repair.problem import diagnose_with
+from trader_jax.models.text_model import TextModel
+from trader_jax.papers.overinterpretation.networks.summarizers import CodeNN
+from trader_jax.remedies.methods import METHODS
+from trader_jax.remedies.movement import moved_words
+from trader_jax.remedies.problem import diagnose_with
 from trader_jax.stats.baselines import tfidf_predictions
 from trader_jax.stats.intervals import paired_gain, verdict
 from trader_jax.stats.scores import Classes, majority
-from trader_jax.store.text_model import TextModel
-from trader_jax.store.workdir import Result, Workdir
 from trader_jax.systems.described_code import read_described_code
 from trader_jax.training.batching import pass_rows
 from trader_jax.training.corpus import Corpus

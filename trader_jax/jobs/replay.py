@@ -8,12 +8,12 @@ from typing import Any
 import jax
 
 from trader_jax.config import ReplayConfig, require
-from trader_jax.data import artifact
 from trader_jax.diagnosis.analysis import diagnose
 from trader_jax.errors import UserError
-from trader_jax.models.rnn import RNNClassifier
+from trader_jax.io import artifact
+from trader_jax.io.files import write_text
+from trader_jax.networks.rnn import RNNClassifier
 from trader_jax.stats.scores import scores
-from trader_jax.store.files import write_text
 from trader_jax.training.inference import predictions
 from trader_jax.training.progress import Progress, silent
 

@@ -13,19 +13,19 @@ from trader_jax.config import StudyConfig
 from trader_jax.data.linked import contents
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError
-from trader_jax.foreign.transformer import load_transformer
-from trader_jax.jobs.study_findings import study_findings
-from trader_jax.models.code_search import TwinEncoder
+from trader_jax.io.checkpoints import Checkpoints
+from trader_jax.io.foreign.transformer import load_transformer
+from trader_jax.io.workdir import Result, Workdir
+from trader_jax.models.text_model import TextModel
+from trader_jax.papers.overinterpretation.findings import study_findings
+from trader_jax.papers.overinterpretation.language import language_loss
+from trader_jax.papers.overinterpretation.networks.code_search import TwinEncoder
 from trader_jax.probes.masking import masked_corpus
 from trader_jax.probes.search import random_subsets, search_rows
-from trader_jax.store.checkpoints import Checkpoints
-from trader_jax.store.text_model import TextModel
-from trader_jax.store.workdir import Result, Workdir
 from trader_jax.systems.building import redrawn
 from trader_jax.systems.catalogue import glue_task, task_named
 from trader_jax.systems.experiment import Experiment
 from trader_jax.systems.task import DROPOUT, replacement_of
-from trader_jax.tasks.language import language_loss
 from trader_jax.tasks.masked import Masked
 from trader_jax.training.corpus import Corpus
 from trader_jax.training.loop import Trial

@@ -14,9 +14,9 @@ from trader_jax.config import AuditConfig
 from trader_jax.data.examples import Example
 from trader_jax.data.stop_words import is_filler
 from trader_jax.data.tokenizer import PAIR_MARK
+from trader_jax.models.text_model import TextModel
 from trader_jax.probes.search import Picks, Searched, random_subsets, search_subsets, subset_confidence
 from trader_jax.stats.intervals import mean_interval
-from trader_jax.store.text_model import TextModel
 from trader_jax.training.corpus import Corpus
 from trader_jax.training.memory import Memory
 from trader_jax.training.progress import Progress

@@ -10,8 +10,8 @@ import numpy as np
 from trader_jax.config import AuditConfig
 from trader_jax.data.examples import Example
 from trader_jax.jobs.subsets import Subsets
+from trader_jax.models.text_model import TextModel
 from trader_jax.probes.suspects import choose_hosts, leads, sway
-from trader_jax.store.text_model import TextModel
 from trader_jax.training.inference import predictions
 
 MOST_TEXTS = 10_000

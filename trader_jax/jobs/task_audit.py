@@ -9,14 +9,13 @@ import numpy as np
 from trader_jax.config import AuditConfig
 from trader_jax.data.linked import Parts, held_out_items
 from trader_jax.errors import UserError
+from trader_jax.io.workdir import Result
 from trader_jax.jobs.audit_verdict import audit_verdict
 from trader_jax.jobs.subsets import Subsets, examples_of, subset_findings, subset_records
+from trader_jax.models.text_model import TextModel
 from trader_jax.probes.masking import masked_corpus
 from trader_jax.probes.search import converted, judged, search_rows
 from trader_jax.probes.sis import EXACT_FROM
-from trader_jax.store.models import describe_classifier
-from trader_jax.store.text_model import TextModel
-from trader_jax.store.workdir import Result
 from trader_jax.systems.task import Task
 from trader_jax.training.memory import Memory
 from trader_jax.training.progress import Progress
@@ -82,7 +81,7 @@ def audit_task(
     truncated = corpus.truncated
     facts = {
         "config": dataclasses.asdict(config),
-        "model": describe_classifier(model.classifier),
+        "model": model.classifier.describe(),
         "data": {"truncated": truncated},
     }
     notes = [f"{truncated} rows were cut to the model's length."] * bool(truncated)

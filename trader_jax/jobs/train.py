@@ -9,14 +9,13 @@ from trader_jax.data.examples import Labelled, read_labelled
 from trader_jax.data.linked import Parts, contents
 from trader_jax.data.splits import SPLITS, Splits, make_splits
 from trader_jax.errors import UserError
+from trader_jax.io.workdir import Result, Workdir
 from trader_jax.jobs.findings import scored
 from trader_jax.jobs.fine_tuning import fine_tune, starting_model
 from trader_jax.jobs.preparation import describe, prepare
-from trader_jax.models.ensemble import Ensemble
+from trader_jax.models.text_model import TextModel
+from trader_jax.networks.ensemble import Ensemble
 from trader_jax.stats.scores import majority
-from trader_jax.store.models import describe_classifier
-from trader_jax.store.text_model import TextModel
-from trader_jax.store.workdir import Result, Workdir
 from trader_jax.systems.catalogue import task_named
 from trader_jax.systems.experiment import Experiment
 from trader_jax.tasks.classification import class_loss
@@ -49,7 +48,7 @@ def _system(
     result = {"test": experiment.scored([best.params]), "kept_steps": [best.step]} | experiment.references()
     facts: Result = experiment.facts() | {
         "config": dataclasses.asdict(config),
-        "model": describe_classifier(best.params),
+        "model": best.params.describe(),
     }
     return result | facts | {"notes": notes + facts["notes"]}, experiment.trained(best)
 

@@ -1,1 +1,1 @@
-"""Recurrent cells and the classifiers built from them."""
+"""Models: texts go in, and answers come out."""

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from trader_jax.models.table import Recurrence
+from trader_jax.networks.table import Recurrence
 from trader_jax.training.corpus import Corpus
 
 

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from scipy.special import expit, logit
 
 from trader_jax.errors import UserError
-from trader_jax.models.table import ModelScorer, Recurrence
+from trader_jax.networks.table import ModelScorer, Recurrence
 from trader_jax.probes import prefixes, sis
 from trader_jax.probes.masking import Scorer, masked_probabilities
 from trader_jax.training.batching import pass_rows

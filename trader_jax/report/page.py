@@ -9,8 +9,8 @@ from typing import Any
 
 import jinja2
 
+from trader_jax.io.files import write_text
 from trader_jax.report.summary import metric_name, points, summary
-from trader_jax.store.files import write_text
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 _COLOURS = ("213,94,0", "0,114,178", "0,158,115", "204,121,167", "230,159,0", "86,180,233", "240,228,66", "110,110,110")

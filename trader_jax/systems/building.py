@@ -11,16 +11,16 @@ from trader_jax.data.columns import checked, named_column
 from trader_jax.data.embedding import load_vectors
 from trader_jax.data.learned_vectors import DEVIATION, learn_vectors
 from trader_jax.data.linked import Item
-from trader_jax.data.slots import SPECIAL, SUMMARIZERS, SlotTokenizer, words_by_slot
-from trader_jax.data.sources import read_source
-from trader_jax.data.tables import Table
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError, quoted
-from trader_jax.models.catalogue import build_system
-from trader_jax.models.rnn import RNNClassifier, init_network
-from trader_jax.models.system import UNKNOWN, Design, System, random_source
-from trader_jax.models.table import TableModel
-from trader_jax.store.text_model import TextModel
+from trader_jax.io.tables.formats import Table
+from trader_jax.io.tables.sources import read_source
+from trader_jax.models.text_model import TextModel
+from trader_jax.networks.rnn import RNNClassifier, init_network
+from trader_jax.networks.table import TableModel
+from trader_jax.papers.overinterpretation.networks.catalogue import build_system
+from trader_jax.papers.overinterpretation.networks.system import UNKNOWN, Design, System, random_source
+from trader_jax.papers.overinterpretation.slots import SPECIAL, SUMMARIZERS, SlotTokenizer, words_by_slot
 
 SPARE = 32
 

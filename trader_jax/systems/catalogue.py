@@ -4,8 +4,8 @@ import dataclasses
 from pathlib import Path
 
 from trader_jax.config import StudyConfig
-from trader_jax.models.system import System
-from trader_jax.store.text_model import TextModel
+from trader_jax.models.text_model import TextModel
+from trader_jax.papers.overinterpretation.networks.system import System
 from trader_jax.systems.duplicates import Duplicates
 from trader_jax.systems.search import CodeSearch
 from trader_jax.systems.sentences import Classes, Values

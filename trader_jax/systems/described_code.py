@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from trader_jax.config import DataOptions
-from trader_jax.data.code import without_docstring
 from trader_jax.data.columns import named_column
 from trader_jax.data.examples import read_tables
 from trader_jax.data.linked import Item, Parts
 from trader_jax.data.tokenizer import PAIR_MARK, fingerprint
+from trader_jax.papers.overinterpretation.code import without_docstring
 from trader_jax.systems.building import cells
 
 CODE = ("code", "snippet", "function", "source")

@@ -8,15 +8,15 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from trader_jax.config import DataOptions, PredictConfig, SystemOptions, TableOptions
-from trader_jax.data.code import code_tokens
 from trader_jax.data.columns import named_column
 from trader_jax.data.examples import read_tables
 from trader_jax.data.linked import Item, Parts, linked_groups
-from trader_jax.data.tables import Table
 from trader_jax.data.tokenizer import PAIR_MARK, fingerprint
 from trader_jax.errors import UserError
+from trader_jax.io.tables.formats import Table
+from trader_jax.models.text_model import TextModel
+from trader_jax.papers.overinterpretation.code import code_tokens
 from trader_jax.stats.baselines import nearest_texts, pair_cosines
-from trader_jax.store.text_model import TextModel
 from trader_jax.systems.building import cells, new_system, tables_to_predict
 from trader_jax.systems.sentences import Classes
 from trader_jax.systems.task import Cell

@@ -10,8 +10,8 @@ import jax
 
 from trader_jax.config import SystemOptions
 from trader_jax.data.linked import Item, Parts, record_of, split_items
-from trader_jax.models.table import TableModel
-from trader_jax.store.text_model import TextModel
+from trader_jax.models.text_model import TextModel
+from trader_jax.networks.table import TableModel
 from trader_jax.systems.task import DROPOUT, FINE_TUNING_EPOCHS, RATE_TIMES_WIDTH, Task, replacement_of
 from trader_jax.tasks.masked import Masked
 from trader_jax.training.batching import bucket_widths

@@ -9,22 +9,22 @@ import jax
 import numpy as np
 
 from trader_jax.config import DataOptions, PredictConfig, SystemOptions, TaskOptions
-from trader_jax.data.code import code_tokens, without_docstring
 from trader_jax.data.linked import Item, Parts
-from trader_jax.data.slots import TwinTokenizer
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError
-from trader_jax.foreign.opening import check_reachable
-from trader_jax.foreign.transformer import load_transformer
-from trader_jax.models.code_search import TwinEncoder
-from trader_jax.models.system import Design
-from trader_jax.models.table import TableModel
+from trader_jax.io.foreign.transformer import load_transformer
+from trader_jax.io.opening import check_reachable
+from trader_jax.models.text_model import TextModel
+from trader_jax.networks.table import TableModel
+from trader_jax.papers.overinterpretation import retrieval
+from trader_jax.papers.overinterpretation.code import code_tokens, without_docstring
+from trader_jax.papers.overinterpretation.networks.code_search import TwinEncoder
+from trader_jax.papers.overinterpretation.networks.system import Design
+from trader_jax.papers.overinterpretation.slots import TwinTokenizer
 from trader_jax.stats.baselines import bm25
-from trader_jax.store.text_model import TextModel
 from trader_jax.systems.building import cells, new_system, tables_to_predict
 from trader_jax.systems.described_code import CODE, PROSE, halves, read_described_code
 from trader_jax.systems.task import Cell, Confidence, Outcomes, Task, replacement_of
-from trader_jax.tasks import retrieval
 from trader_jax.training.corpus import Corpus
 
 CODEBERT = "microsoft/codebert-base"

@@ -17,14 +17,14 @@ from trader_jax.data.linked import Item, Parts
 from trader_jax.data.splits import MOST_CLASSES
 from trader_jax.data.tokenizer import PAIR_MARK, fingerprint, split_words
 from trader_jax.errors import UserError, quoted
-from trader_jax.foreign.opening import check_reachable
-from trader_jax.foreign.transformer import load_transformer
-from trader_jax.models.rnn import RNNClassifier, architecture_of, init_network
-from trader_jax.models.table import TableModel
+from trader_jax.io.foreign.transformer import load_transformer
+from trader_jax.io.opening import check_reachable
+from trader_jax.models.text_model import TextModel
+from trader_jax.networks.rnn import RNNClassifier, architecture_of, init_network
+from trader_jax.networks.table import TableModel
 from trader_jax.probes.search import class_odds
 from trader_jax.stats.baselines import tfidf_features
 from trader_jax.stats.scores import pair_scores
-from trader_jax.store.text_model import TextModel
 from trader_jax.systems.task import Cell, Confidence, Outcomes, Task, replacement_of
 from trader_jax.tasks import regression
 from trader_jax.tasks.classification import class_loss

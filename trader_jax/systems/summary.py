@@ -8,17 +8,17 @@ import jax
 import numpy as np
 
 from trader_jax.config import DataOptions, PredictConfig, SystemOptions, TaskOptions
-from trader_jax.data.code import code_tokens, without_docstring
 from trader_jax.data.linked import Item, Parts
 from trader_jax.data.tokenizer import PAIR_MARK
-from trader_jax.models.table import TableModel
+from trader_jax.models.text_model import TextModel
+from trader_jax.networks.table import TableModel
+from trader_jax.papers.overinterpretation import generation
+from trader_jax.papers.overinterpretation.code import code_tokens, without_docstring
+from trader_jax.papers.overinterpretation.overlap import overlap_metrics, overlap_outcomes
 from trader_jax.stats.baselines import nearest_texts
-from trader_jax.stats.overlap import overlap_metrics, overlap_outcomes
-from trader_jax.store.text_model import TextModel
 from trader_jax.systems.building import cells, new_system, tables_to_predict
 from trader_jax.systems.described_code import CODE, halves, read_described_code
 from trader_jax.systems.task import Cell, Confidence, Outcomes, Task, replacement_of
-from trader_jax.tasks import generation
 from trader_jax.training.corpus import Corpus
 
 LONGEST_SUMMARY = 50

@@ -11,9 +11,9 @@ from jaxtyping import Float
 from trader_jax.config import DataOptions, PredictConfig, SystemOptions, TaskOptions
 from trader_jax.data.linked import Item, Parts
 from trader_jax.errors import UserError, quoted
-from trader_jax.models.table import TableModel
+from trader_jax.models.text_model import TextModel
+from trader_jax.networks.table import TableModel
 from trader_jax.probes.search import Judge
-from trader_jax.store.text_model import TextModel
 from trader_jax.tasks.masked import Loss, Replacement
 from trader_jax.training.corpus import Corpus
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from trader_jax.models.table import Drop, TableModel, Vectors, keep_all
+from trader_jax.networks.table import Drop, TableModel, Vectors, keep_all
 from trader_jax.probes.masking import mask_batch
 from trader_jax.training.corpus import Batch, Corpus
 from trader_jax.training.inference import map_texts

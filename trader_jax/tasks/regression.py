@@ -5,7 +5,7 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy import stats
 
-from trader_jax.models.table import TableModel
+from trader_jax.networks.table import TableModel
 from trader_jax.probes.masking import Scorer
 from trader_jax.tasks.masked import Seen, weighted_mean
 from trader_jax.training.corpus import Batch

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int, PyTree, Shaped
 
-from trader_jax.models.rnn import RNNClassifier
-from trader_jax.models.table import check_ids
+from trader_jax.networks.rnn import RNNClassifier
+from trader_jax.networks.table import check_ids
 from trader_jax.training.corpus import Corpus
 from trader_jax.training.spill import blocks, packed
 

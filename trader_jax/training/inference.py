@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, Shaped
 from scipy.special import log_softmax
 
-from trader_jax.models.table import TableModel, check_ids
+from trader_jax.networks.table import TableModel, check_ids
 from trader_jax.training.batching import pass_rows
 from trader_jax.training.corpus import Batch, Corpus
 from trader_jax.training.sharding import fetch, own_share, replicate, shard

@@ -1,0 +1,61 @@
+"""Settings for reading and splitting data."""
+
+import dataclasses
+
+from trader_jax.config.base import Config, option
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ReadOptions(Config):
+    """How a file becomes a table."""
+
+    encoding: str = option("utf-8", "The encoding of the data's text files.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ColumnOptions(Config):
+    """What a table's columns mean."""
+
+    text_column: str | None = option(None, "The column of texts, if it cannot be told.")
+    pair_column: str | None = option(None, "The column of second texts, for a model of text pairs.")
+    label_column: str | None = option(None, "The column of labels, if it cannot be told.")
+    label_separator: str | None = option(None, "What stands between several labels in one cell, such as |.")
+    group_column: str | None = option(None, "Rows with the same value here, such as an author, stay in one split.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SplitOptions(Config):
+    """Which rows may be scored."""
+
+    allow_seen: bool = option(False, "Keep held-out rows whose text the model was trained on.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TableOptions(ReadOptions):
+    data: str = option("", "A file, a folder of split files, or hf:NAME[:CONFIG].", required=True)
+    text_column: str | None = option(None, "The column of texts, if it cannot be told.")
+    pair_column: str | None = option(None, "The column of second texts, for a model of text pairs.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DataOptions(TableOptions, ColumnOptions, SplitOptions):
+    validation_data: str | None = option(None, "A file of validation rows, in place of an automatic split.")
+    test_data: str | None = option(None, "A file of test rows, in place of an automatic split.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class InspectConfig(DataOptions):
+    vectors: str | None = option(
+        None, "A file, hf:MODEL or 'adversarial'. By default vectors are learned from the text."
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DecodingOptions(Config):
+    beam: int = option(1, "The width of a summarizer's beam search. 1 is greedy.", at_least=1, at_most=64)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PredictConfig(TableOptions, DecodingOptions):
+    model: str = option("", "A saved model, or a Hugging Face name or folder.", required=True)
+    out: str = option("", "The CSV file to write.", required=True)

@@ -1,0 +1,54 @@
+"""Settings for the two papers' experiments."""
+
+import dataclasses
+
+from trader_jax.config.audit import TaskOptions
+from trader_jax.config.base import Config, WorkOptions, option
+from trader_jax.config.repair import METHODS, MethodOptions
+from trader_jax.config.training import CELLS, SystemOptions
+
+GLUE = ("cola", "sst2", "mrpc", "stsb", "qqp", "mnli", "qnli", "rte")
+PAPER_DATASETS = ("AppReviews", "JIRA", "StackOverflow", "IMDB", "Yelp")
+PAPER_EMBEDDINGS = ("glove", "w2v", "adv")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class VariantOptions(Config):
+    """Which models a study trains beside the one on full text."""
+
+    mask_rates: tuple[float, ...] = option((0.15, 0.4, 0.8), "The rates to train at.", above=0, below=1)
+    by_word: bool = option(True, "Also train with whole words masked.")
+    subsets: bool = option(True, "Also train on subsets, and on as many random words.")
+    ensemble: int = option(3, "Models in the ensemble. 1 leaves it out.", at_least=1, at_most=64)
+    pretraining_steps: int = option(0, "Steps of language modelling at each rate, as a further variant.", at_least=0)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class StudyConfig(SystemOptions, TaskOptions, VariantOptions):
+    glue: tuple[str, ...] = option((), "GLUE tasks to run. --data then holds glue_NAME for each.", choices=GLUE)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GridConfig(MethodOptions, WorkOptions):
+    data_root: str = option("", "The folder that holds trader/, and imdb/ and yelp/ if those are run.", required=True)
+    datasets: tuple[str, ...] = option(PAPER_DATASETS, "Data sets.", choices=PAPER_DATASETS)
+    embeddings: tuple[str, ...] = option(PAPER_EMBEDDINGS, "Embeddings.", choices=PAPER_EMBEDDINGS)
+    cells: tuple[str, ...] = option(CELLS, "Cells.", choices=CELLS)
+    sizes: tuple[int, ...] = option((64, 128, 256), "Units.", at_least=1)
+    methods: tuple[str, ...] = option(
+        ("rs", "trader", "all_dims"), "Methods to set beside 'original'.", choices=METHODS
+    )
+    diagnose: bool = option(True, "Also measure the machines' fit and cost, for Tables 3 and 4.")
+    folds: int = option(
+        1, "Folds over all rows. 1 uses the published splits. IMDB and Yelp repeat one split.", at_least=1
+    )
+    glove: str | None = option(None, "The GloVe file for IMDB and Yelp.")
+    word2vec: str | None = option(None, "The word2vec file for IMDB and Yelp.")
+    shards: int = option(1, "Processes that share the grid and the work folder.", at_least=1)
+    shard: int = option(0, "This process's number, from 0.", at_least=0)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ReplayConfig(Config):
+    artifact: str = option("", "A folder of the TRADER authors' data and models.", required=True)
+    out: str = option("", "The CSV file to write.", required=True)

@@ -1,0 +1,69 @@
+"""Settings for building and training a model."""
+
+import dataclasses
+
+from trader_jax.config.base import Config, WorkOptions, option
+from trader_jax.config.data import DecodingOptions, InspectConfig
+
+ADVERSARIAL = "adversarial"
+CELLS = ("rnn", "lstm", "gru")
+SYSTEMS = ("deepcs", "codebert", "transformer_summary", "codenn", "hindbr", "dwen", "classifier", "regressor")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainingOptions(Config):
+    steps: int | None = option(None, "Steps for each model. By default ten epochs, from 1,000 to 8,000.", at_least=1)
+    batch_size: int = option(24, "Texts in a step.", at_least=1)
+    learning_rate: float | None = option(None, "Adam's step size. By default 0.001 for an RNN.", above=0)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ShapeOptions(Config):
+    """The size of a new network."""
+
+    cell: str = option("lstm", "The recurrent cell.", choices=CELLS)
+    hidden: int = option(64, "Units in a layer.", at_least=1, at_most=4096)
+    layers: int = option(1, "Stacked layers.", at_least=1, at_most=16)
+    bidirectional: bool = option(False, "Read each text in both directions.")
+    pooling: str = option("last", "What the head reads.", choices=("last", "mean", "max"))
+    max_length: int = option(256, "Tokens kept from the start of a text.", at_least=1, at_most=100_000)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class VocabularyOptions(Config):
+    """The word vectors of a system for code or bug reports."""
+
+    dim: int = option(128, "The width of a system's own word vectors.", at_least=1, at_most=4096)
+    vocabulary: int = option(10_000, "The most words in a system's own vocabulary.", at_least=2)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RobustnessOptions(Config):
+    """The two mitigations of overinterpretation."""
+
+    ensemble: int = option(1, "Networks to train and average.", at_least=1, at_most=64)
+    mask_rate: float = option(0.0, "The share of each training text to mask, anew at every step.", at_least=0, below=1)
+    whole_words: bool = option(False, "Mask whole words rather than tokens.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ModelOptions(InspectConfig, ShapeOptions, TrainingOptions, WorkOptions):
+    """The flags of every command that can train an RNN."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FieldOptions(DecodingOptions):
+    field: str | None = option(None, "The part of a row to mask, such as code, query, summary or description.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SystemOptions(ModelOptions, VocabularyOptions, FieldOptions):
+    system: str | None = option(None, "A model for another task than classifying texts.", choices=SYSTEMS)
+    model: str | None = option(None, "A Hugging Face transformer to fine-tune, in place of a new RNN.")
+    max_train: int | None = option(None, "The most rows to train a system on, drawn at random.", at_least=2)
+    max_test: int | None = option(None, "The most rows to score a system on, drawn at random.", at_least=2)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainConfig(SystemOptions, RobustnessOptions):
+    """The flags of `train`."""

@@ -1,0 +1,145 @@
+"""The one form that all data takes: texts, their labels, where each row came from, and the user's other columns."""
+
+import dataclasses
+import functools
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Int, Shaped, UInt64
+
+from trader_jax.data.tokenizer import fingerprint
+
+# The split of rows that came without one.
+UNSPLIT = "all"
+# One class, or in multi-label data all the classes of a row. An empty text means that the row has no label.
+Label = str | tuple[str, ...]
+Rows = Int[np.ndarray, " some"] | Bool[np.ndarray, " rows"] | Sequence[int]
+
+
+class Selection(Sequence[Any]):
+    """Some cells of a column. Nothing is copied, so a column that lies on disk stays there."""
+
+    def __init__(self, cells: Sequence[Any], rows: Int[np.ndarray, " some"]):
+        self._cells: Sequence[Any] = cells._cells if isinstance(cells, Selection) else cells
+        self._rows: np.ndarray = cells._rows[rows] if isinstance(cells, Selection) else rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, row: Any) -> Any:
+        if isinstance(row, slice):
+            return [self._cells[number] for number in self._rows[row].tolist()]
+        return self._cells[int(self._rows[row])]
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self._cells.__getitem__, self._rows.tolist())
+
+
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    """How a table was read, for the user to confirm."""
+
+    text_column: str = "text"
+    label_column: str = "label"
+    empty_texts: int = 0
+    empty_labels: int = 0
+    notes: tuple[str, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Dataset:
+    """Rows of texts and labels.
+
+    Attributes:
+        texts: Each row's text. `PAIR_MARK` joins the parts of a pair.
+        labels: Each row's label, spelled as in `classes`.
+        classes: The names of the classes. Empty where labels are numbers, or where there are none.
+        splits: The split that each row came in: `train`, `validation`, `test` or `UNSPLIT`.
+        row_ids: Each row's number in its own file, from 0.
+        fingerprints: Equal for copies of a text.
+        links: Rows that share a number here would leak into each other, as two pairs with one premise do. 0 is no link.
+        columns: The user's other columns, as text.
+        multi_label: Whether each label is a tuple of classes.
+        reading: How the table was read.
+    """
+
+    texts: Sequence[str]
+    labels: Sequence[Label]
+    classes: tuple[str, ...]
+    splits: Shaped[np.ndarray, " rows"]
+    row_ids: Int[np.ndarray, " rows"]
+    fingerprints: UInt64[np.ndarray, " rows"]
+    links: UInt64[np.ndarray, "rows links"]
+    columns: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
+    multi_label: bool = False
+    reading: Reading = dataclasses.field(default_factory=Reading)
+
+    @classmethod
+    def of(
+        cls,
+        texts: Sequence[str],
+        labels: Sequence[Label] | None = None,
+        *,
+        splits: Sequence[str] | None = None,
+        links: Sequence[Sequence[int]] = (),
+        **others: Any,
+    ) -> "Dataset":
+        """Rows that need no cleaning. Classes are sorted by name, unless `classes` is among the other fields."""
+        labels = [""] * len(texts) if labels is None else labels
+        linked = np.zeros((len(texts), max(map(len, links), default=0)), np.uint64)
+        for row, own in enumerate(links):
+            linked[row, : len(own)] = own
+        usual = {
+            "classes": tuple(sorted({name for label in set(labels) for name in names_in(label)})),
+            "splits": np.array([UNSPLIT] * len(texts) if splits is None else splits, object),
+            "row_ids": np.arange(len(texts)),
+            "fingerprints": np.fromiter(map(fingerprint, texts), np.uint64, len(texts)),
+            "multi_label": bool(len(labels)) and isinstance(labels[0], tuple),
+        }
+        return cls(texts, labels, links=linked, **usual | others)
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def take(self, rows: Rows) -> "Dataset":
+        """The rows with these numbers, or those that a mask marks."""
+        numbers = np.arange(len(self))[np.asarray(rows) if len(rows) else np.zeros(0, int)]
+        return dataclasses.replace(
+            self,
+            texts=Selection(self.texts, numbers),
+            labels=Selection(self.labels, numbers),
+            splits=self.splits[numbers],
+            row_ids=self.row_ids[numbers],
+            fingerprints=self.fingerprints[numbers],
+            links=self.links[numbers],
+            columns={name: Selection(cells, numbers) for name, cells in self.columns.items()},
+        )
+
+    def sample(self, most: int | None, seed: int) -> "Dataset":
+        """At most so many rows, drawn at random and kept in their order."""
+        return self.take(np.sort(np.random.default_rng(seed).permutation(len(self))[: most or None]))
+
+    @functools.cached_property
+    def keys(self) -> UInt64[np.ndarray, "rows keys"]:
+        """Each row's fingerprint and links, with the fingerprint again in place of a missing link."""
+        own = self.fingerprints[:, None]
+        return np.hstack([own, np.where(self.links == 0, own, self.links)])
+
+    def split_sizes(self) -> dict[str, int]:
+        """How many rows came in each split."""
+        return dict(Counter(self.splits.tolist()))
+
+    def class_counts(self) -> dict[str, int]:
+        counts = Counter(name for label in self.labels for name in names_in(label))
+        return {name: counts[name] for name in self.classes}
+
+    def contents(self) -> Iterator[tuple[str, str, Label]]:
+        """All that a job's result depends on, row by row."""
+        return zip(self.splits.tolist(), self.texts, self.labels, strict=True)
+
+
+def names_in(label: Label) -> tuple[str, ...]:
+    """The classes that a label names: none, one or several."""
+    return label if isinstance(label, tuple) else (label,) * bool(label)

@@ -1,0 +1,19 @@
+"""What a model remembers of the rows that made it."""
+
+import dataclasses
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    """The keys of a model's splits, and of every row that it was trained on. All are empty for a model from outside."""
+
+    trained: frozenset[int] = frozenset()
+    validation: frozenset[int] = frozenset()
+    test: frozenset[int] = frozenset()
+
+    def split_of(self, fingerprint: int) -> str | None:
+        if fingerprint in self.test:
+            return "test"
+        if fingerprint in self.validation:
+            return "validation"
+        return "train" if fingerprint in self.trained else None

@@ -1,1 +1,0 @@
-"""Models of other frameworks: PyTorch and Keras RNNs, and Hugging Face transformers."""

@@ -1,0 +1,1 @@
+"""Models of other frameworks, rebuilt from their weights."""

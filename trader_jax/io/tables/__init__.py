@@ -1,0 +1,1 @@
+"""Users' tables, from files and objects, and back to files."""

@@ -1,0 +1,115 @@
+"""The one protocol for all models. What a model can do decides what runs on it; nothing asks which class it is."""
+
+import abc
+import enum
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from trader_jax.data.dataset import Label, names_in
+from trader_jax.data.labels import is_number, label_key
+from trader_jax.data.record import Record
+from trader_jax.errors import UserError, quoted
+
+
+class Ability(enum.Enum):
+    """What a model may offer beyond probabilities. Each value ends the sentence "This model cannot ..."."""
+
+    VECTORS = "be scored from its word vectors"
+    STATES = "give its states"
+    TRAINING = "be trained"
+
+
+class Model(abc.ABC):
+    """Anything that gives probabilities for texts. Every model is a frozen dataclass with these fields.
+
+    Attributes:
+        labels: The names of its outputs, in order.
+        record: The rows that made it, where those are known.
+        origin: Empty for a model that began here. Else it names the `framework`, and holds what an export needs.
+        thresholds: For a multi-label model, the probability from which each label counts. Empty for any other.
+    """
+
+    labels: tuple[str, ...]
+    record: Record
+    origin: dict[str, Any]
+    thresholds: tuple[float, ...]
+
+    @abc.abstractmethod
+    def _probabilities(self, texts: list[str]) -> Float[np.ndarray, "texts labels"]: ...
+
+    @abc.abstractmethod
+    def words(self, text: str) -> list[str]:
+        """The words of a text that the model reads, in order. Subsets and explanations count positions in this list."""
+
+    @abc.abstractmethod
+    def describe(self) -> dict[str, Any]:
+        """The model's `kind` and shape, as JSON."""
+
+    @property
+    def abilities(self) -> frozenset[Ability]:
+        return frozenset()
+
+    @property
+    def task_name(self) -> str:
+        """`classifier`, `multi_label`, `regressor`, or the name of one of the study's systems."""
+        return "multi_label" if self.thresholds else "classifier"
+
+    def probabilities(self, texts: str | Iterable[str]) -> Float[np.ndarray, "texts labels"]:
+        """Gives a row for each text, and a column for each of `labels`. A regression model gives its values instead.
+
+        Args:
+            texts: Any number of texts. A lone string is one text.
+        """
+        texts = checked_texts(texts)
+        return self._probabilities(texts) if texts else np.zeros((0, len(self.labels)))
+
+    def unwrap(self) -> Any:
+        """Gives a new object of the class that was wrapped, with this model's weights."""
+        raise UserError("This model was not wrapped. To use it in another framework, run export.")
+
+    def lacks(self, ability: Ability) -> str | None:
+        """Why a step that needs this ability cannot run, or None if it can."""
+        return None if ability in self.abilities else f"This model cannot {ability.value}."
+
+    def classes(self, labels: Sequence[Label]) -> Int[np.ndarray, "rows *labels"]:
+        """The model's class for each of the data's labels. For a multi-label model, a row of zeros and ones."""
+        numbers = {name: self._class_of(label_key(name)) for label in set(labels) for name in names_in(label)}
+        if unknown := sorted(name for name, number in numbers.items() if number is None):
+            raise UserError(
+                f"The data has the label {quoted(unknown)}, but the model knows only {quoted(self.labels)}."
+            )
+        if self.thresholds:
+            marks = np.zeros((len(labels), len(self.labels)), np.int32)
+            for row, label in enumerate(labels):
+                marks[row, np.array([numbers[name] for name in names_in(label)], int)] = 1
+            return marks
+        if any(len(names_in(label)) != 1 for label in set(labels)):
+            raise UserError("The model gives one class for a text, but some rows have several labels or none.")
+        return np.array([numbers[names_in(label)[0]] for label in labels], np.int32)
+
+    def _class_of(self, key: str) -> int | None:
+        """A model from outside also takes its class numbers, and a name that only one of its own begins with."""
+        keys = [label_key(label) for label in self.labels]
+        if key in keys:
+            return keys.index(key)
+        if self.origin.get("framework") != "transformers" or self.record.trained or any(map(is_number, keys)):
+            return None
+        matches = [n for n, own in enumerate(keys) if key == str(n) or (len(key) > 2 and own.startswith(key))]
+        return matches[0] if len(matches) == 1 else None
+
+
+def checked_texts(texts: str | Iterable[str]) -> list[str]:
+    """The texts as a list. A missing one, as pandas gives for an empty cell, is refused with its place."""
+    if hasattr(texts, "columns") or (hasattr(texts, "keys") and not hasattr(texts, "index")):
+        raise UserError("Texts are a list or one column, such as frame['text'], and not a whole table.")
+    listed = list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str | bytes) else [texts]
+    for place, text in enumerate(listed):
+        if not isinstance(text, str):
+            raise UserError(
+                f"Text {place} is {str(text)[:40]} ({type(text).__name__}), not a string. If a cell was empty, drop "
+                "its row or fill it, as with frame['text'].fillna('')."
+            )
+    return listed  # type: ignore[return-value]

@@ -1,0 +1,1 @@
+"""Networks: token ids go in, and logits come out."""

@@ -1,0 +1,1 @@
+"""The two papers' own experiments. Only the edge imports them."""

@@ -1,0 +1,1 @@
+"""The overinterpretation study, and its six systems for code and bug reports."""

@@ -1,0 +1,48 @@
+"""Embedding regulation of CODE-NN's two tables."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from trader_jax.papers.overinterpretation.generation import shifted
+from trader_jax.papers.overinterpretation.networks.summarizers import CodeNN
+from trader_jax.remedies.regulation import STATE_NOISE
+from trader_jax.tasks.masked import weighted_mean
+from trader_jax.training import noise
+from trader_jax.training.corpus import Batch
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class DecoderDivergence:
+    """The clean run's cross-entropy, plus half the squared distance to a perturbed run's predictions, for each word.
+
+    Faulty dimensions of `x` are perturbed in the summary's vectors, and those of `context` in the code's.
+    """
+
+    faulty: Bool[np.ndarray, " state"]
+    epsilon: float
+
+    def __call__(self, model: CodeNN, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
+        summary, code = model.slots(model.embed(batch.ids), batch.ids, batch.lengths)
+        inputs, dim = model.embed(shifted(summary.ids)), model.architecture.dim
+        in_summary, in_code, in_state = jnp.split(jnp.asarray(self.faulty), [dim, 2 * dim])
+
+        def logits(scale: Array) -> Array:
+            moved = inputs + scale * self.epsilon * in_summary[None, None] * noise.normal(key, inputs.shape, 0)
+            source = code.vectors + scale * self.epsilon * in_code[None, None] * noise.normal(
+                key, code.vectors.shape, 1
+            )
+            state = scale * STATE_NOISE * in_state[None] * noise.normal(key, (len(inputs), 2 * dim), 2)
+            return model.head(
+                model.features(*model.attend(code._replace(vectors=source), moved, summary.lengths, state))
+            )
+
+        both = jax.vmap(logits)(jnp.array([0.0, 1.0]))
+        clean, perturbed = jax.nn.softmax(both)
+        losses = optax.softmax_cross_entropy_with_integer_labels(both[0], summary.ids)
+        return weighted_mean(losses + 0.5 * ((clean - perturbed) ** 2).sum(axis=-1), summary.real)

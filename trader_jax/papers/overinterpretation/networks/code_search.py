@@ -1,0 +1,48 @@
+"""Code search: a query and a snippet as unit vectors in one space."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from trader_jax.networks.rnn import pool
+from trader_jax.networks.table import Drop, keep_all
+from trader_jax.networks.transformer import Dense, Source, Transformer, param
+from trader_jax.papers.overinterpretation.networks.system import Design, Slot, System, lstm, unit
+
+Points = Float[Array, "batch dim"]
+
+
+class DeepCS(System):
+    """Gu, Zhang and Kim (2018). The slots are the query, the function's name, its calls, and its other tokens."""
+
+    def __init__(self, design: Design, words: int, source: Source):
+        self.architecture, (dim, hidden) = design, (design.dim, design.hidden)
+        self.table = param(source, "table", words, dim)
+        self.description, self.name, self.calls = (lstm(source, dim, hidden, dim) for _ in range(3))
+        self.token, self.tokens = Dense(source, "token", dim, 2 * hidden), Dense(source, "tokens", 2 * hidden, dim)
+
+    def query(self, slots: list[Slot], drop: Drop = keep_all) -> Points:
+        return unit(self.description(drop(slots[0].vectors, 0), slots[0].lengths))
+
+    def code(self, slots: list[Slot], drop: Drop = keep_all) -> Points:
+        _, name, calls, tokens = slots
+        bag = pool(jnp.tanh(self.token(drop(tokens.vectors, 1))).swapaxes(0, 1), tokens.real.T, "max")
+        # One dense layer over the three encoders is the sum of a projection of each.
+        fused = self.name(drop(name.vectors, 2), name.lengths) + self.calls(drop(calls.vectors, 3), calls.lengths)
+        return unit(jnp.tanh(fused + self.tokens(bag)))
+
+
+class TwinEncoder(System):
+    """One pre-trained transformer, such as CodeBERT, reads the query and the code apart. Its states are averaged."""
+
+    def __init__(self, design: Design, encoder: Transformer):
+        self.architecture, self.table = design, encoder.table
+        self.encoder = encoder.body()
+
+    def _point(self, slot: Slot, drop: Drop) -> Points:
+        return unit(pool(self.encoder.encode(*slot, drop).swapaxes(0, 1), slot.real.T, "mean"))
+
+    def query(self, slots: list[Slot], drop: Drop = keep_all) -> Points:
+        return self._point(slots[0], drop)
+
+    def code(self, slots: list[Slot], drop: Drop = keep_all) -> Points:
+        return self._point(slots[1], lambda x, place: drop(x, place + 1000))

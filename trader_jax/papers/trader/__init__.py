@@ -1,0 +1,1 @@
+"""The experiment of Tao et al., ICSE 2020."""

@@ -1,1 +1,0 @@
-"""Embedding regulation, and the methods built on it."""

@@ -1,1 +1,0 @@
-"""Models and results on disk."""

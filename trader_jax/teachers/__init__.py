@@ -1,0 +1,1 @@
+"""Models whose knowledge a remedy passes on."""

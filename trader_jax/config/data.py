@@ -58,4 +58,5 @@ class DecodingOptions(Config):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PredictConfig(TableOptions, DecodingOptions):
     model: str = option("", "A saved model, or a Hugging Face name or folder.", required=True)
-    out: str = option("", "The CSV file to write.", required=True)
+    out: str = option("", "The file to write: .csv, .tsv, .xlsx, .jsonl, .json or .parquet.", required=True)
+    keep_columns: str | None = option(None, "Columns of the data to copy into the file: names with commas, or all.")

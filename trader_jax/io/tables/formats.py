@@ -1,7 +1,6 @@
 """A table of named columns, from a file or from `datasets`. Every cell is text, so `NA` and `123` stay as typed."""
 
 import contextlib
-import dataclasses
 import gzip
 import io
 import json
@@ -14,35 +13,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from trader_jax.data.table import LABEL_NAMES, TEXT_NAMES, Table, column_key
 from trader_jax.errors import UserError, quoted
 from trader_jax.io.tables import delimited
 from trader_jax.io.tables.delimited import Grid
 from trader_jax.io.tables.large import Column, read_large
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
-TEXT_NAMES = frozenset(
-    {"text", "texts", "sentence", "sentences", "review", "reviews", "review_text", "comment", "comments", "content"}
-    | {"body", "message", "tweet", "document", "description", "summary", "question", "phrase", "utterance"}
-)
-LABEL_NAMES = frozenset(
-    {"label", "labels", "class", "target", "sentiment", "category", "oracle", "polarity", "intent", "topic", "y"}
-)
 # How far down a header may stand, under titles and notes.
 _HEADER_DEPTH = 20
 # More than this, once decompressed, is streamed to disk. A workbook cannot be, and is refused.
 BYTES_IN_MEMORY = 256 << 20
-
-
-@dataclasses.dataclass(frozen=True)
-class Table:
-    """`name` stands for the table in messages. A missing cell is an empty string."""
-
-    name: str
-    columns: Mapping[str, Sequence[str]]
-
-
-def column_key(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
 def file_format(path: Path) -> str:

@@ -5,8 +5,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from trader_jax.config.data import ReadOptions
+from trader_jax.data.table import Source
 from trader_jax.errors import UserError, brief, quoted
-from trader_jax.io.tables.formats import SUFFIXES, Table, file_format, from_dataset, read_table
+from trader_jax.io.tables.formats import SUFFIXES, Table, _cell, file_format, from_dataset, read_table
 
 # Rows that come without a split.
 UNSPLIT = "all"
@@ -20,6 +22,32 @@ _SPLIT_WORDS = {
     "test": "test",
     "testing": "test",
 }
+
+
+def read_data(
+    data: Any, validation_data: Any, test_data: Any, options: ReadOptions, expected: Iterable[str] = ()
+) -> Source:
+    """Reads files or objects. `expected` column names help to find a header under a title."""
+    tables = _read_any(data, options, list(expected))
+    for split, source in (("validation", validation_data), ("test", test_data)):
+        if source is not None and not (isinstance(source, str) and not source):
+            found = _read_any(source, options, list(expected))
+            if split not in found and len(found) > 1:
+                raise UserError(f"--{split}_data has several splits, and none is named {split}.")
+            tables[split] = found.get(split) or next(iter(found.values()))
+    if list(tables) == ["train"]:
+        tables = {UNSPLIT: tables["train"]}
+    return Source({split: tables[split] for split in (UNSPLIT, "train", "validation", "test") if split in tables})
+
+
+def _read_any(source: Any, options: ReadOptions, expected: list[str]) -> dict[str, list[Table]]:
+    if isinstance(source, str | Path):
+        return read_source(str(source), options.encoding, expected)
+    if hasattr(source, "column_names"):
+        return _from_datasets(source, "The data")
+    if isinstance(source, list):
+        source = {"text": source}
+    return {UNSPLIT: [Table("The data", {str(name): list(map(_cell, cells)) for name, cells in source.items()})]}
 
 
 def read_source(source: str, encoding: str, expected: Iterable[str] = ()) -> dict[str, list[Table]]:

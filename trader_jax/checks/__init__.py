@@ -1,0 +1,1 @@
+"""One file for each kind of cause. `base` is their interface, and `registry` runs them."""

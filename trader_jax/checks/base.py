@@ -1,0 +1,223 @@
+"""The interface of every check: `Evidence` goes in, `Findings` come out."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from trader_jax.data.dataset import Dataset
+from trader_jax.models.model import Ability, Model
+from trader_jax.training.progress import Progress, silent
+
+# One check may report a cause that is not there in this share of runs, whatever number of things it looks at.
+FALSE_ALARMS = 0.02
+MOST_EXAMPLES = 5
+
+SentenceEncoder = Callable[[Sequence[str]], Float[np.ndarray, "texts dim"]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Example:
+    """A row that shows a cause.
+
+    Attributes:
+        text: The row's text.
+        label: Its label.
+        prediction: The model's answer.
+        split: `train`, or `validation` for an examined row that the model has not seen.
+        row: Its number in its own file, from 0.
+        note: What to notice, such as "Without 'garden': negative".
+    """
+
+    text: str
+    label: str
+    prediction: str
+    split: str
+    row: int
+    note: str = ""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Scored:
+    """Labelled rows with the model's answers.
+
+    Attributes:
+        model: The model that answered.
+        data: The rows.
+        split: `train` or `validation`.
+        classes: Each row's class, as a number in `model.labels`. For a multi-label model, a row of zeros and ones.
+        probabilities: The model's probabilities.
+    """
+
+    model: Model
+    data: Dataset
+    split: str
+    classes: Int[np.ndarray, "rows *labels"]
+    probabilities: Float[np.ndarray, "rows labels"]
+
+    @classmethod
+    def of(cls, model: Model, data: Dataset, split: str) -> "Scored":
+        return cls(model, data, split, model.classes(data.labels), model.probabilities(data.texts))
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    @functools.cached_property
+    def predicted(self) -> Int[np.ndarray, "rows *labels"]:
+        return answers(self.model, self.probabilities)
+
+    @functools.cached_property
+    def wrong(self) -> Bool[np.ndarray, " rows"]:
+        """A multi-label row is wrong if any of its labels is."""
+        return differ(self.predicted, self.classes)
+
+    @functools.cached_property
+    def confidence(self) -> Float[np.ndarray, " rows"]:
+        """The probability of the answer. For a multi-label model, that of its least certain decision."""
+        if self.model.thresholds:
+            return np.where(self.predicted, self.probabilities, 1 - self.probabilities).min(axis=1)
+        return self.probabilities.max(axis=1)
+
+    def example(self, row: int, note: str = "") -> Example:
+        label, prediction = (answer_name(self.model, each[row]) for each in (self.classes, self.predicted))
+        return Example(self.data.texts[row], label, prediction, self.split, int(self.data.row_ids[row]), note)
+
+    def examples(self, rows: Int[np.ndarray, " some"]) -> tuple[Example, ...]:
+        """The few of these rows about which the model is surest."""
+        surest = rows[np.argsort(-self.confidence[rows], kind="stable")]
+        return tuple(self.example(row) for row in surest[:MOST_EXAMPLES].tolist())
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Evidence:
+    """All that a check may look at. It holds no test rows.
+
+    Attributes:
+        model: The model under examination.
+        held_out: Rows that it was not trained on. Their errors are the ones to explain.
+        train: The rows that it was trained on, where they are known.
+        teacher: Gives sentence vectors from a pre-trained encoder, where the user named one.
+        validation_given: Whether the user supplied `held_out` as a split of its own, which may be cleaner than `train`.
+        seed: Fixes all randomness.
+        progress: Told how long work stands.
+    """
+
+    model: Model
+    held_out: Scored
+    train: Scored | None = None
+    teacher: SentenceEncoder | None = None
+    validation_given: bool = False
+    seed: int = 0
+    progress: Progress = silent
+
+
+@dataclasses.dataclass(frozen=True)
+class Cause:
+    """A claim that some errors come from one thing.
+
+    Attributes:
+        kind: The name of the check that found it.
+        summary: One or two plain sentences.
+        errors: An estimate of the held-out errors that it accounts for: the excess over a control, and not every
+            error that it touches. It is 0 for a fault that the held-out rows cannot show.
+        items: What it is about, worst first: words, classes, slices or rows.
+        remedy: What to do, in a sentence or two.
+        evidence: How it was confirmed, in a sentence for each item or one for all.
+        examples: A few rows that show it.
+        rows: The places, in `Evidence.held_out`, of the errors that it touches. They may be more than `errors`.
+        at_risk: Further errors that it would make on as many texts where the fault bites. It ranks a fault that the
+            held-out rows hide, such as a shortcut that they share.
+    """
+
+    kind: str
+    summary: str
+    errors: float
+    items: tuple[str, ...]
+    remedy: str
+    evidence: tuple[str, ...] = ()
+    examples: tuple[Example, ...] = ()
+    rows: tuple[int, ...] = ()
+    at_risk: float = 0.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Measurement:
+    """A figure that is shown even when nothing is wrong. `name` is its key in results, `sentence` says it in words."""
+
+    name: str
+    value: float
+    sentence: str
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class LabelDoubts:
+    """How doubtful each label of one split is.
+
+    Attributes:
+        rows: The rows, with their given labels.
+        suggested: The likeliest class of each, as a number in `model.labels`.
+        doubt: From 0 to 1.
+        flagged: Whether the label is probably wrong.
+    """
+
+    rows: Scored
+    suggested: Int[np.ndarray, " rows"]
+    doubt: Float[np.ndarray, " rows"]
+    flagged: Bool[np.ndarray, " rows"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Findings:
+    """What a check gives. With no causes, it found nothing. `skipped` is the reason why it could not run."""
+
+    causes: tuple[Cause, ...] = ()
+    measurements: tuple[Measurement, ...] = ()
+    label_doubts: tuple[LabelDoubts, ...] = ()
+    skipped: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Check:
+    """One way to find causes.
+
+    Attributes:
+        kind: The kind of cause that it finds.
+        find: The check itself.
+        needs: What the model must be able to do, beyond giving probabilities.
+        multi_label: Whether it can take a multi-label model.
+    """
+
+    kind: str
+    find: Callable[[Evidence], Findings]
+    needs: Ability | None = None
+    multi_label: bool = False
+
+    def run(self, evidence: Evidence) -> Findings:
+        if self.needs and (reason := evidence.model.lacks(self.needs)):
+            return Findings(skipped=reason)
+        if evidence.model.thresholds and not self.multi_label:
+            return Findings(skipped="This check needs a model that gives one class for a text.")
+        return self.find(evidence)
+
+
+def answers(model: Model, probabilities: Float[np.ndarray, "rows labels"]) -> Int[np.ndarray, "rows *labels"]:
+    """The likeliest class, or for a multi-label model a one for each label that reaches its threshold."""
+    if model.thresholds:
+        return (probabilities >= np.asarray(model.thresholds)).astype(np.int32)
+    return probabilities.argmax(axis=1)
+
+
+def differ(
+    first: Int[np.ndarray, "rows *labels"], second: Int[np.ndarray, "rows *labels"]
+) -> Bool[np.ndarray, " rows"]:
+    unequal = first != second
+    return unequal.any(axis=1) if unequal.ndim > 1 else unequal
+
+
+def answer_name(model: Model, answer: Int[np.ndarray, "*labels"]) -> str:
+    """A class's name, or the names of several labels with | between them."""
+    if model.thresholds:
+        return "|".join(model.labels[label] for label in np.flatnonzero(answer))
+    return model.labels[int(answer)]

@@ -1,0 +1,49 @@
+"""`wrap`: the model that a user has, as a `Model`. Their own object is never changed."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from trader_jax.errors import UserError
+from trader_jax.io.wrapping.functions import Encode, checked_labels, function_model, wrap_estimator, wrap_pipeline
+from trader_jax.models.model import Model
+
+__all__ = ["wrap"]
+
+
+def wrap(
+    model: Any, labels: Sequence[object] | None = None, encode: Encode | None = None, *, multi_label: bool = False
+) -> Model:
+    """Makes any text classifier into a model that can be checked, explained and audited.
+
+    Args:
+        model: A function from a list of texts to probabilities, a scikit-learn estimator or a transformers pipeline.
+        labels: The names of the classes, in the order of the model's outputs. Estimators and pipelines know their own.
+        encode: Turns a list of texts into what the model takes, if that is not the texts themselves.
+        multi_label: Whether each label has a probability of its own, so that a text can have several.
+
+    Returns:
+        A model for every verb. `unwrap()` gives an object of your own class back.
+
+    Example:
+        >>> model = wrap(lambda texts: [0.9 if "good" in text else 0.2 for text in texts], labels=["neg", "pos"])
+        >>> model.probabilities(["a good film"]).round(1).tolist()
+        [[0.1, 0.9]]
+    """
+    if isinstance(model, Model):
+        return model
+    names = checked_labels(labels)
+    if _is_a(model, "transformers", "Pipeline"):
+        return wrap_pipeline(model, names, multi_label)
+    if hasattr(model, "fit") and hasattr(model, "predict"):
+        return wrap_estimator(model, names, encode, multi_label)
+    if callable(model) and not isinstance(model, type):
+        return function_model((lambda texts: model(encode(texts))) if encode else model, names, multi_label)
+    raise UserError(
+        f"{str(model)[:60]} ({type(model).__name__}) cannot be wrapped. Give a function from a list of texts to "
+        "probabilities, a scikit-learn estimator, or a PyTorch, Keras, Flax or transformers model."
+    )
+
+
+def _is_a(model: Any, package: str, name: str) -> bool:
+    """`isinstance` for a class of a package that need not be installed."""
+    return any(each.__name__ == name and each.__module__.startswith(package) for each in type(model).__mro__)

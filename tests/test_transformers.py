@@ -79,6 +79,26 @@ def test_outputs_equal_transformers_with_padding(tmp_path, family, head):
         np.testing.assert_allclose(row[: len(expected)], expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("family", ["bert", "gpt2"])
+def test_a_trace_holds_the_states_before_the_last_layer_and_the_head_at_each_token(tmp_path, family):
+    theirs, _ = tiny(tmp_path, family, num_labels=3)
+    ours = load_transformer(str(tmp_path))
+    network, batch = ours.classifier, ours.tokenizer.corpus(TEXTS[:1]).batch(np.arange(1), 8)
+    steps = jax.jit(lambda model: model.steps(model.embed(batch.ids), batch.ids, batch.lengths))(network)
+    length = int(batch.lengths[0])
+    ids = torch.tensor(batch.ids[:, :length])
+    with torch.no_grad():
+        expected = theirs(ids, output_hidden_states=True)
+        states = torch.cat([theirs.get_input_embeddings()(ids), expected.hidden_states[-2]], -1)
+        final = expected.hidden_states[-1][0]
+        logits = theirs.score(final) if family == "gpt2" else theirs.classifier(theirs.bert.pooler(final[:, None]))
+    assert network.state_blocks == {"x": 16, "h": 16}
+    np.testing.assert_allclose(steps.states[:, :length], states, atol=1e-4)
+    np.testing.assert_allclose(steps.logits[0, :length], logits, atol=1e-4)
+    np.testing.assert_allclose(steps.final, expected.logits, atol=1e-4)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "head"),
     [

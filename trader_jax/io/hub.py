@@ -7,6 +7,10 @@ from typing import Any
 from trader_jax.errors import UserError, brief
 
 
+class NotNative(UserError):
+    """A sound model whose family, setting or tokenizer is not implemented here. transformers can still run it."""
+
+
 def model_file(model: str, name: str) -> Path | None:
     """None if the model has no such file."""
     if (folder := Path(model).expanduser()).is_dir():

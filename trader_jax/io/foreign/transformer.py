@@ -9,7 +9,7 @@ import numpy as np
 from trader_jax.data.subwords import SubwordTokenizer, model_tokenizer
 from trader_jax.errors import UserError, quoted
 from trader_jax.io.foreign.transformer_names import NAMES, SPARE
-from trader_jax.io.hub import model_json, weight_files
+from trader_jax.io.hub import NotNative, model_json, weight_files
 from trader_jax.io.tensors import read_tensors
 from trader_jax.models.text_model import TextModel
 from trader_jax.networks.transformer import ACTIVATIONS, Blueprint, Transformer
@@ -40,7 +40,7 @@ LONGEST = 1024
 
 
 def load_transformer(
-    name: str, *, labels: Sequence[str] | None = None, language: bool = False, seed: int = 0
+    name: str, *, labels: Sequence[str] | None = None, language: bool = False, seed: int = 0, multi_label: bool = False
 ) -> TextModel:
     """Opens a fine-tuned model as it is. `labels` gives it a new head for them, and `language` its language head."""
     config = model_json(name, "config.json")
@@ -52,15 +52,15 @@ def load_transformer(
     architectures = config.get("architectures") or ["ForSequenceClassification"]
     if labels is not None:
         weights.new_head, names = np.random.default_rng(seed), tuple(labels)
-        head = "regression" if len(names) == 1 else "classification"
+        head = "regression" if len(names) == 1 and not multi_label else "classification"
     elif language:
         head, names = "language", ()
     elif own_head is None or not architectures[0].endswith("ForSequenceClassification"):
         raise UserError(f"{name} has no head for classifying texts. Fine-tune it first, with train --model={name}.")
-    elif config.get("problem_type") == "multi_label_classification":
-        raise UserError(f"{name} is for multi_label_classification, which is not supported.")
     else:
-        head = "regression" if len(own_head) == 1 or config.get("problem_type") == "regression" else "classification"
+        multi_label = config.get("problem_type") == "multi_label_classification"
+        regression = not multi_label and (len(own_head) == 1 or config.get("problem_type") == "regression")
+        head = "regression" if regression else "classification"
         names = tuple(config.get("id2label", {}).get(str(number), f"LABEL_{number}") for number in range(len(own_head)))
 
     backend = model_tokenizer(name)
@@ -73,17 +73,21 @@ def load_transformer(
         raise UserError(f"{name} has tensors that a {plan.family} does not: {quoted(unknown)}.")
     longest = min(plan.positions - plan.first_position if plan.positions else LONGEST, LONGEST)
     return TextModel(
-        model, SubwordTokenizer.of(backend, longest), names, origin={"framework": "transformers", "name": name}
+        model,
+        SubwordTokenizer.of(backend, longest),
+        names,
+        origin={"framework": "transformers", "name": name},
+        thresholds=(0.5,) * len(names) * multi_label,
     )
 
 
 def _check_supported(name: str, config: dict[str, Any]) -> None:
     family = config.get("model_type")
     if family not in NAMES:
-        raise UserError(f"{name} is a {family!r} model. The supported kinds are {quoted(NAMES)}.")
+        raise NotNative(f"{name} is a {family!r} model. The supported kinds are {quoted(NAMES)}.")
     for setting, value in (_FIXED | (_XLNET_FIXED if family == "xlnet" else {})).items():
         if config.get(setting) not in (value, None):
-            raise UserError(f"{name} has {setting}={config[setting]!r}, and only {value!r} is supported.")
+            raise NotNative(f"{name} has {setting}={config[setting]!r}, and only {value!r} is supported.")
 
 
 def _blueprint(name: str, config: dict[str, Any], head: str, outputs: int, separator: int) -> Blueprint:
@@ -98,7 +102,7 @@ def _blueprint(name: str, config: dict[str, Any], head: str, outputs: int, separ
         "epsilon": 1e-5 if gpt2 else 1e-12,
     } | found
     if found["activation"] not in ACTIVATIONS:
-        raise UserError(f"{name} has the activation {found['activation']!r}. Supported: {quoted(ACTIVATIONS)}.")
+        raise NotNative(f"{name} has the activation {found['activation']!r}. Supported: {quoted(ACTIVATIONS)}.")
     if family == "xlnet":
         found["positions"] = 0
     return Blueprint(

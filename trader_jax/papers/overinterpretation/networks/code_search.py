@@ -3,9 +3,10 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from trader_jax.networks.layers import Source, linear, param
 from trader_jax.networks.rnn import pool
 from trader_jax.networks.table import Drop, keep_all
-from trader_jax.networks.transformer import Dense, Source, Transformer, param
+from trader_jax.networks.transformer import Transformer
 from trader_jax.papers.overinterpretation.networks.system import Design, Slot, System, lstm, unit
 
 Points = Float[Array, "batch dim"]
@@ -18,7 +19,7 @@ class DeepCS(System):
         self.architecture, (dim, hidden) = design, (design.dim, design.hidden)
         self.table = param(source, "table", words, dim)
         self.description, self.name, self.calls = (lstm(source, dim, hidden, dim) for _ in range(3))
-        self.token, self.tokens = Dense(source, "token", dim, 2 * hidden), Dense(source, "tokens", 2 * hidden, dim)
+        self.token, self.tokens = linear(source, "token", dim, 2 * hidden), linear(source, "tokens", 2 * hidden, dim)
 
     def query(self, slots: list[Slot], drop: Drop = keep_all) -> Points:
         return unit(self.description(drop(slots[0].vectors, 0), slots[0].lengths))

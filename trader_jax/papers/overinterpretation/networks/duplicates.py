@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from trader_jax.networks.layers import Source, linear, param
 from trader_jax.networks.rnn import pool
 from trader_jax.networks.table import Drop, Ids, Lengths, Vectors, keep_all
-from trader_jax.networks.transformer import Dense, Source, param
 from trader_jax.papers.overinterpretation.networks.system import Design, Slot, System, lstm, unit
 
 
@@ -34,9 +34,9 @@ class DWEN(_Siamese):
     def __init__(self, design: Design, words: int, source: Source):
         self.architecture = design
         self.table = param(source, "table", words, design.dim)
-        self.first = Dense(source, "first", 2 * design.dim + 1, design.hidden)
-        self.second = Dense(source, "second", design.hidden, design.hidden)
-        self.head = Dense(source, "head", design.hidden, 1)
+        self.first = linear(source, "first", 2 * design.dim + 1, design.hidden)
+        self.second = linear(source, "second", design.hidden, design.hidden)
+        self.head = linear(source, "head", design.hidden, 1)
 
     def report(self, summary: Slot, description: Slot, fields: Slot) -> Float[Array, "batch dim"]:
         return unit(_mean(summary, description))
@@ -54,7 +54,7 @@ class HINDBR(_Siamese):
         self.architecture, (dim, hidden) = design, (design.dim, design.hidden)
         self.table = param(source, "table", words, dim)
         self.summary, self.description = lstm(source, dim, hidden, hidden), lstm(source, dim, hidden, hidden)
-        self.fields = Dense(source, "fields", dim, hidden)
+        self.fields = linear(source, "fields", dim, hidden)
         self.scale, self.bias = param(source, "scale", 3), param(source, "bias", 1)
 
     def report(self, summary: Slot, description: Slot, fields: Slot) -> Float[Array, "batch 3 hidden"]:

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
+from trader_jax.networks.layers import Source, layer_norm, linear, param
 from trader_jax.networks.rnn import Run
 from trader_jax.networks.table import Drop, Lengths, Vectors, keep_all
-from trader_jax.networks.transformer import Dense, Norm, Source, param
 from trader_jax.papers.overinterpretation.networks.system import Design, Slot, System, lstm
 
 # Distances between tokens are told apart up to this.
@@ -37,7 +37,10 @@ class CodeNN(System):
         self.architecture, dim = design, design.dim
         self.table = param(source, "table", words, dim)
         self.decoder = lstm(source, dim, dim, dim, bidirectional=False)
-        self.context, self.head = Dense(source, "context", dim, dim, False), Dense(source, "head", dim, design.written)
+        self.context, self.head = (
+            linear(source, "context", dim, dim, False),
+            linear(source, "head", dim, design.written),
+        )
 
     def encode(self, code: Slot, drop: Drop = keep_all) -> Slot:
         return code
@@ -63,8 +66,8 @@ class Attention(nnx.Module):
 
     def __init__(self, source: Source, dim: int, relative: bool):
         self.heads = 8 if dim % 256 == 0 else 4 if dim % 4 == 0 else 1
-        self.norm = Norm(source, "norm", dim)
-        self.query, self.key, self.value, self.merge = (Dense(source, "attention", dim, dim) for _ in range(4))
+        self.norm = layer_norm(source, "norm", dim)
+        self.query, self.key, self.value, self.merge = (linear(source, "attention", dim, dim) for _ in range(4))
         self.distances = param(source, "distances", 2 * REACH + 1, dim // self.heads) if relative else None
 
     def __call__(self, x: Vectors, visible: Bool[Array, "#batch #time other"], other: Vectors | None = None) -> Vectors:
@@ -86,9 +89,9 @@ class Layer(nnx.Module):
     def __init__(self, source: Source, design: Design, decodes: bool):
         self.own = Attention(source, design.dim, relative=True)
         self.cross = Attention(source, design.dim, relative=False) if decodes else None
-        self.norm = Norm(source, "norm", design.dim)
-        self.expand = Dense(source, "expand", design.dim, design.hidden)
-        self.contract = Dense(source, "contract", design.hidden, design.dim)
+        self.norm = layer_norm(source, "norm", design.dim)
+        self.expand = linear(source, "expand", design.dim, design.hidden)
+        self.contract = linear(source, "contract", design.hidden, design.dim)
 
     def __call__(self, x: Vectors, visible: Array, code: Slot, drop: Drop, place: Array) -> Vectors:
         x += drop(self.own(x, visible), place)
@@ -110,9 +113,9 @@ class CopyTransformer(System):
             )
             for side in (False, True)
         )
-        self.code_norm, self.summary_norm = Norm(source, "norm", dim), Norm(source, "norm", dim)
-        self.head, self.gate = Dense(source, "head", dim, design.written), Dense(source, "gate", 2 * dim, 1)
-        self.pointer = Dense(source, "pointer", dim, dim)
+        self.code_norm, self.summary_norm = layer_norm(source, "norm", dim), layer_norm(source, "norm", dim)
+        self.head, self.gate = linear(source, "head", dim, design.written), linear(source, "gate", 2 * dim, 1)
+        self.pointer = linear(source, "pointer", dim, dim)
 
     def _stack(self, layers: Layer, x: Vectors, visible: Array, code: Slot, drop: Drop, first: int) -> Vectors:
         places = first + 3 * jnp.arange(self.architecture.layers)

@@ -9,9 +9,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from trader_jax.networks.cells import Cell
+from trader_jax.networks.layers import Source
 from trader_jax.networks.rnn import Architecture, Network, init_network
 from trader_jax.networks.table import Ids, Lengths, TableModel, Vectors, real_tokens
-from trader_jax.networks.transformer import Blueprint, Source
+from trader_jax.networks.transformer import Blueprint
 
 PAD, UNKNOWN, END = 0, 1, 2
 

@@ -3,6 +3,7 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
+from flax import nnx
 from helpers import random_corpus, random_model, whole
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.metrics import r2_score
@@ -10,6 +11,8 @@ from sklearn.metrics import r2_score
 import trader_jax as tj
 from trader_jax.diagnosis.machines import merge, moments, r_squared, solve
 from trader_jax.diagnosis.traces import Trace
+from trader_jax.networks.ensemble import Ensemble
+from trader_jax.networks.table import Steps, TableModel
 from trader_jax.training.inference import predictions
 
 KEY = jax.random.key(0)
@@ -60,6 +63,71 @@ def test_machines_and_faulty_set_equal_scikit_learn(kind, seed, aggregation):
     found = tj.divergence(machines, traces, labels, aggregation=aggregation).scores
     np.testing.assert_allclose(found, scores, atol=1e-4 * scores.max())
     assert set(np.flatnonzero(tj.faulty_dimensions(found))) == set(np.argsort(-scores)[: round(len(scores) / 10)])
+
+
+@pytest.mark.parametrize("kind", ["singular", "ill-conditioned"])
+def test_under_jit_the_analysis_is_as_exact_as_on_the_host(kind):
+    traces, labels = made_up_traces(kind, 0)
+    traces.states[~traces.real] = np.nan
+    expected = tj.fit_machines(traces, labels)
+    scores, diverged = tj.divergence(expected, traces, labels)
+
+    @jax.jit
+    def analyse(traces, labels):
+        machines = tj.fit_machines(traces, labels)
+        return machines, tj.divergence(machines, traces, labels)
+
+    machines, together = analyse(traces, labels)
+    for ours, theirs in zip(machines, expected, strict=True):
+        np.testing.assert_allclose(ours.weights, theirs.weights, atol=1e-6 * abs(theirs.weights).max())
+        assert (float(ours.r2), ours.steps, ours.rank) == (pytest.approx(theirs.r2), theirs.steps, theirs.rank)
+        assert (type(theirs.weights), type(theirs.r2), type(theirs.steps)) == (np.ndarray, float, int)
+    apart = [jax.jit(tj.divergence)(each, traces, labels) for each in (machines, expected)]
+    for result in (together, *apart, tj.divergence(machines, traces, labels)):
+        np.testing.assert_allclose(result.scores, scores, atol=1e-6 * scores.max())
+        np.testing.assert_array_equal(result.diverged, diverged)
+    assert not jax.config.jax_enable_x64
+
+    all_right = np.zeros_like(labels)
+    with pytest.raises(tj.UserError, match="no misclassified text"):
+        tj.fit_machines(traces, all_right)
+    machines, nothing = analyse(traces, all_right)
+    assert machines.buggy.steps == 0 and np.isnan(machines.buggy.r2) and not np.asarray(nothing.scores).any()
+
+
+def test_the_analysis_can_be_mapped_over_labellings():
+    traces, labels = made_up_traces("plain", 0)
+
+    def scores(labels):
+        return tj.divergence(tj.fit_machines(traces, labels, ridge=0.1), traces, labels, aggregation="sum").scores
+
+    both = np.stack([labels, 1 - labels])
+    np.testing.assert_allclose(jax.jit(jax.vmap(scores))(both), [scores(each) for each in both], rtol=1e-6)
+
+
+class RunningSum(TableModel):
+    """No RNN, and no `architecture`."""
+
+    def __init__(self, table):
+        self.table = nnx.Param(table)
+
+    state_blocks = property(lambda self: {"x": 5, "sum": 5})
+
+    def steps(self, vectors, ids, lengths):
+        sums = vectors.cumsum(axis=1)
+        logits = jax.numpy.sin(sums[..., :3])
+        return Steps(jax.numpy.concatenate([vectors, sums], -1), logits, logits[np.arange(len(ids)), lengths - 1])
+
+
+def test_any_network_with_states_is_diagnosed():
+    model, corpus = RunningSum(random_model().table[...]), random_corpus(90)
+    batch = whole(corpus)
+    expected = by_scikit_learn(jax.jit(tj.trace)(model, batch.ids, batch.lengths), corpus.labels)[2]
+    for labels in (corpus.labels, np.eye(3, dtype=int)[corpus.labels]):
+        diagnosis = tj.diagnose(model, dataclasses.replace(corpus, labels=labels), KEY, resamples=0)
+        np.testing.assert_allclose(diagnosis.scores, expected, rtol=1e-3)
+    with pytest.raises(tj.UserError, match="cannot give its states"):
+        tj.diagnose(Ensemble(model.table[...], [random_model().network]), corpus, KEY)
 
 
 def test_ridge_and_held_out_fit_equal_scikit_learn():

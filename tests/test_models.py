@@ -7,7 +7,7 @@ from helpers import assert_trees_close, random_corpus, random_model, whole
 import trader_jax
 from trader_jax import Cell, UserError
 from trader_jax.networks.cells import step
-from trader_jax.networks.scan import scan_cell
+from trader_jax.networks.scan import loop_cell, scan_cell
 from trader_jax.tasks.classification import cross_entropy
 from trader_jax.training.inference import log_probabilities
 
@@ -75,7 +75,7 @@ def test_logits_and_gradients_equal_pytorch(kind, shape):
         (Cell("gru", "sigmoid", reset_after=False), True, 6),
     ],
 )
-def test_written_backward_pass_equals_autodiff_of_a_python_loop(cell, reverse, width):
+def test_the_fast_loop_and_the_scan_equal_a_python_loop_with_their_gradients(cell, reverse, width):
     random = np.random.default_rng(0)
     weights = random_model(cell).network.directions[0].weights(cell)
     noise = tuple(random.normal(size=(3, 6)).astype("f") for _ in cell.state_names)
@@ -97,7 +97,24 @@ def test_written_backward_pass_equals_autodiff_of_a_python_loop(cell, reverse, w
 
         return jax.jit(jax.value_and_grad(total))((weights, noise, inputs))
 
-    assert_trees_close(gradients(scan_cell), gradients(loop), atol=2e-4)
+    expected = gradients(loop)
+    assert_trees_close(gradients(loop_cell), expected, atol=2e-4)
+    assert_trees_close(gradients(scan_cell), expected, atol=2e-4)
+
+
+def test_trace_is_a_scan_whose_jvp_equals_finite_differences():
+    model, batch = random_model(bidirectional=True), whole(random_corpus(4))
+    direction = random_model(seed=1, bidirectional=True)
+
+    def logits(model):
+        traces = trader_jax.trace(model, batch.ids, batch.lengths)
+        return traces.logits * traces.real[..., None]
+
+    program = str(jax.make_jaxpr(logits)(model))
+    assert "scan[" in program and "while[" not in program
+    change = jax.jit(lambda: jax.jvp(logits, (model,), (direction,))[1])()
+    up, down = (jax.jit(logits)(jax.tree.map(lambda a, b, by=by: a + by * b, model, direction)) for by in (1e-3, -1e-3))
+    np.testing.assert_allclose(change, (up - down) / 2e-3, atol=5e-3)
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)

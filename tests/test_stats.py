@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
-from scipy.stats import binomtest
 from sklearn import metrics
 
 from trader_jax.stats.intervals import paired_gain, proportion, verdict
-from trader_jax.stats.scores import confusion, scores
+from trader_jax.stats.scores import confusion, pair_scores, scores
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -15,14 +14,29 @@ def test_scores_equal_scikit_learn(seed):
         "macro_f1": metrics.f1_score(labels, predicted, average="macro"),
     }
     assert scores(labels, predicted) == pytest.approx(expected)
+    of_class = metrics.precision_recall_fscore_support(labels, predicted, labels=[2], average="macro", zero_division=0)
+    expected |= dict(zip(["precision", "recall", "f1"], of_class, strict=False))
+    expected["matthews"] = metrics.matthews_corrcoef(labels, predicted)
+    assert pair_scores(labels, predicted, positive=2) == pytest.approx(expected)
     np.testing.assert_array_equal(
         confusion(labels, predicted, 5), metrics.confusion_matrix(labels, predicted, labels=range(5))
     )
 
 
+def test_pair_scores_are_those_of_the_positive_class():
+    labels, predicted = np.array([1, 1, 1, 0, 0, 0, 0, 0]), np.array([1, 1, 0, 1, 1, 0, 0, 0])
+    both = {"accuracy": 5 / 8, "macro_f1": (4 / 7 + 2 / 3) / 2, "matthews": 4 / np.sqrt(240)}
+    assert pair_scores(labels, predicted) == pytest.approx(both | {"precision": 1 / 2, "recall": 2 / 3, "f1": 4 / 7})
+    assert pair_scores(labels, predicted, 0) == pytest.approx(both | {"precision": 3 / 4, "recall": 0.6, "f1": 2 / 3})
+    nothing = dict.fromkeys(["precision", "recall", "f1", "matthews"], 0)
+    assert pair_scores(0 * labels, 0 * labels) == {"accuracy": 1, "macro_f1": 1} | nothing
+
+
 @pytest.mark.parametrize("hits", [0, 7, 20])
-def test_proportion_equals_scipy(hits):
-    assert proportion(hits, 20)[1:] == pytest.approx(tuple(binomtest(hits, 20).proportion_ci(method="wilson")))
+def test_proportion_is_wilsons_interval(hits):
+    z = 1.959964
+    centre, half = hits + z**2 / 2, z * np.sqrt(hits * (20 - hits) / 20 + z**2 / 4)
+    assert proportion(hits, 20)[1:] == pytest.approx(np.array([centre - half, centre + half]) / (20 + z**2), abs=1e-6)
 
 
 @pytest.mark.parametrize(("texts", "wins", "losses"), [(34, 0.05, 0.05), (150, 0.08, 0.03), (1000, 0.02, 0.06)])

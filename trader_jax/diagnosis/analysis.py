@@ -1,6 +1,7 @@
 """Trace divergence analysis of a corpus, streamed: memory does not grow with the number of steps."""
 
 import dataclasses
+import math
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,10 +11,9 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, PRNGKeyArray
 
 from trader_jax.diagnosis.divergence import contributions, faulty_dimensions
-from trader_jax.diagnosis.machines import Machines, Moments, merge, moments, r_squared, solve
-from trader_jax.diagnosis.traces import trace
-from trader_jax.networks.rnn import RNNClassifier
-from trader_jax.networks.table import check_ids
+from trader_jax.diagnosis.machines import Machines, Moments, RunningMoments, merge, r_squared, solve
+from trader_jax.diagnosis.traces import state_size, trace
+from trader_jax.networks.table import TableModel, check_ids
 from trader_jax.training.batching import pass_rows
 from trader_jax.training.corpus import Corpus
 from trader_jax.training.progress import Progress, silent
@@ -22,6 +22,8 @@ from trader_jax.training.sharding import fetch_own, gathered, own_share, replica
 # Texts are dealt into this many groups for each machine, and resampling draws whole groups.
 GROUPS = 16
 KEPT_TEXTS = 30
+# A resample's cost grows with the cube of the state's size. Past this size there are fewer, down to a quarter.
+WIDE_STATE = 1024
 
 _trace = jax.jit(trace)
 
@@ -65,7 +67,7 @@ class Diagnosis:
 
 
 def diagnose(
-    model: RNNClassifier,
+    model: TableModel,
     corpus: Corpus,
     key: PRNGKeyArray,
     *,
@@ -75,11 +77,39 @@ def diagnose(
     resamples: int = 20,
     progress: Progress = silent,
 ) -> Diagnosis:
-    """Fits the machines in one pass over held-out texts, and scores the dimensions in a second over the wrong ones."""
+    """Finds the dimensions of a model's state that are to blame for its mistakes on a corpus of any size.
+
+    It is `trace`, `fit_machines`, `divergence` and `faulty_dimensions`, streamed: one pass fits the machines, and a
+    second, over the misclassified texts, scores the dimensions.
+
+    Args:
+        model: A network that has states, such as an `RNNClassifier` or a transformer.
+        corpus: Labelled texts that the model was not trained on. A text with several labels counts as right when the
+            model's top label is among them.
+        key: Seeds the resampling.
+        theta: The threshold of `faulty_dimensions`.
+        aggregation: `steps` or `sum`, as in `divergence`.
+        ridge: The penalty of `fit_machines`.
+        resamples: How often the texts are drawn again, to see whether the same dimensions come out. A state of more
+            than 1,024 dimensions gets fewer, and at least a quarter.
+        progress: Is told of each batch.
+
+    Returns:
+        A `Diagnosis`, with its `outcome`, the `scores`, the mask of `faulty` dimensions, and their `stability`.
+
+    Example:
+        >>> import jax, numpy as np, trader_jax as tj
+        >>> network = tj.init_network(tj.Architecture(tj.Cell("lstm"), dim=4, hidden=3, outputs=2), jax.random.key(0))
+        >>> model = tj.RNNClassifier(np.eye(4, dtype="float32"), network)
+        >>> ids = np.random.default_rng(0).integers(4, size=(40, 6))
+        >>> diagnosis = tj.diagnose(model, tj.Corpus.from_texts(ids, ids[:, 0] % 2), jax.random.key(0))
+        >>> diagnosis.outcome, int(diagnosis.faulty.sum())
+        ('diagnosed', 1)
+    """
     check_ids(corpus.tokens, model.words)
-    size, model = model.architecture.state_size, replicate(model)
+    size, model = state_size(model), replicate(model)
     groups, predicted = _gather(model, corpus, progress)
-    wrong = np.flatnonzero((predicted != corpus.labels) & (corpus.lengths > 0))
+    wrong = np.flatnonzero(_is_wrong(predicted, corpus.labels) & (corpus.lengths > 0))
     nothing = Diagnosis("no_misclassified_text", len(corpus), len(wrong), np.zeros(size), np.zeros(size, bool))
     if not len(wrong):
         return nothing
@@ -88,6 +118,7 @@ def diagnose(
 
     machines = Machines(*(solve(merge(side), size, ridge) for side in groups))
     random = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    resamples = math.ceil(resamples * np.clip((WIDE_STATE / size) ** 3, 0.25, 1))
     # One misclassified text resamples to itself, which would look perfectly stable.
     drawable = resamples if sum(part.steps > 0 for part in groups[1]) > 1 else 0
     redrawn = [_resample(groups, size, ridge, random) for _ in range(drawable)]
@@ -116,12 +147,16 @@ def diagnose(
     )
 
 
+def _is_wrong(predicted: Int[np.ndarray, " texts"], labels: Int[np.ndarray, "texts *classes"]) -> np.ndarray:
+    return predicted != labels if labels.ndim == 1 else labels[np.arange(len(labels)), predicted] == 0
+
+
 def _counted(tokens: Int[np.ndarray, " tokens"]) -> Counter[int]:
     words, counts = np.unique(tokens, return_counts=True)
     return Counter(dict(zip(words.tolist(), counts.tolist(), strict=True)))
 
 
-def _traces(model: RNNClassifier, corpus: Corpus) -> Iterator[tuple[np.ndarray, ...]]:
+def _traces(model: TableModel, corpus: Corpus) -> Iterator[tuple[np.ndarray, ...]]:
     """For this process's share of each batch, its row numbers and then the fields of its `Trace`, on the host."""
     for rows, width in pass_rows(corpus.lengths):
         own = own_share(rows)
@@ -130,37 +165,37 @@ def _traces(model: RNNClassifier, corpus: Corpus) -> Iterator[tuple[np.ndarray, 
 
 
 def _gather(
-    model: RNNClassifier, corpus: Corpus, progress: Progress
+    model: TableModel, corpus: Corpus, progress: Progress
 ) -> tuple[list[list[Moments]], Int[np.ndarray, " texts"]]:
     """The moments of each group of right and of wrong texts, and every text's prediction."""
-    shape = model.architecture
-    groups = [
-        [moments(np.zeros((0, shape.state_size)), np.zeros((0, max(shape.outputs, 2))))] * GROUPS for _ in range(2)
-    ]
+    groups = [RunningMoments() for _ in range(2 * GROUPS)]
     predicted = np.zeros(len(corpus), np.int32)
     advance = progress("Tracing", len(corpus))
     for rows, states, logits, real, predictions in _traces(model, corpus):
         predicted[rows] = predictions
-        places = (predictions != corpus.labels[rows]) * GROUPS + rows % GROUPS
-        for place in np.unique(places):
-            (side, group), steps = divmod(place, GROUPS), real & (places == place)[:, None]
-            groups[side][group] = merge([groups[side][group], moments(states[steps], logits[steps])])
+        places = _is_wrong(predictions, corpus.labels[rows]) * GROUPS + rows % GROUPS
+        for place, group in enumerate(groups):
+            steps = real & (places == place)[:, None]
+            group.add(states[steps], logits[steps])
         advance(len(rows) * jax.process_count())
-    everyone = [
-        [merge(list(map(Moments, *(gathered(np.asarray(each)) for each in part)))) for part in side] for side in groups
-    ]
-    return everyone, gathered(predicted).sum(axis=0)
+    everyone = [_of_all_processes(group.total()) for group in groups if len(corpus)]
+    return [everyone[:GROUPS], everyone[GROUPS:]], gathered(predicted).sum(axis=0)
+
+
+def _of_all_processes(part: Moments) -> Moments:
+    parts = list(map(Moments, *(gathered(np.asarray(field)) for field in part)))
+    return merge(parts) if len(parts) > 1 else part
 
 
 def _score(
-    model: RNNClassifier,
+    model: TableModel,
     mistakes: Corpus,
     group_of: Int[np.ndarray, " texts"],
     fits: list["_Resample"],
     aggregation: str,
 ) -> tuple[Float[np.ndarray, "fits state"], Bool[np.ndarray, " tokens"]]:
     """The dimensions' scores under each pair of machines, and the steps that diverge under the first."""
-    totals, diverged = np.zeros((len(fits), model.architecture.state_size)), np.zeros(len(mistakes.tokens), bool)
+    totals, diverged = np.zeros((len(fits), state_size(model))), np.zeros(len(mistakes.tokens), bool)
     for rows, states, _, real, _ in _traces(model, mistakes):
         steps, (texts, times) = states[real].astype(np.float64), np.nonzero(real)
         for number, fit in enumerate(fits):

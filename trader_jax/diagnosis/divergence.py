@@ -2,11 +2,13 @@
 
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Int
 
 from trader_jax.config import parse_theta
-from trader_jax.diagnosis.machines import Machines
+from trader_jax.diagnosis.machines import Machines, is_traced
 from trader_jax.diagnosis.traces import Trace
 
 
@@ -28,18 +30,46 @@ def contributions(
         raise ValueError(f"The aggregation is 'steps' or 'sum', not {aggregation!r}.")
     oracle, buggy = machines.oracle.classes(states), machines.buggy.classes(states)
     diverged = oracle != buggy
-    terms = (machines.oracle.weights[oracle[diverged]] - machines.buggy.weights[buggy[diverged]]) * states[diverged]
-    return (diverged * counts)[diverged] @ (np.abs(terms) if aggregation == "steps" else terms), diverged
+    # The other steps count zero times. Only the host can leave them out.
+    some = slice(None) if is_traced(diverged) else diverged
+    terms = (machines.oracle.weights[oracle[some]] - machines.buggy.weights[buggy[some]]) * states[some]
+    return (diverged * counts)[some] @ (abs(terms) if aggregation == "steps" else terms), diverged
 
 
 def divergence(
     machines: Machines, traces: Trace, labels: Int[ArrayLike, " batch"], *, aggregation: str = "steps"
 ) -> Divergence:
-    """Scores each dimension over the diverged steps of the misclassified texts.
+    """Finds the steps of misclassified texts where the two machines disagree, and scores each dimension's part in it.
 
-    `steps` takes the absolute value at each step, as TRADER's authors ran it. `sum` takes it last, as in their
-    Algorithm 1.
+    It works under `jit` and `vmap`, in float64. Outside `jit` it gives NumPy arrays.
+
+    Args:
+        machines: What `fit_machines` gave.
+        traces: What `trace` gave.
+        labels: Each text's true class.
+        aggregation: `steps` takes the absolute value at each step, as TRADER's authors ran it. `sum` takes it last, as
+            in their Algorithm 1.
+
+    Returns:
+        `scores`, one for each dimension of the state, and `diverged`, a mask of the steps.
+
+    Example:
+        >>> import jax, numpy as np, trader_jax as tj
+        >>> network = tj.init_network(tj.Architecture(tj.Cell("lstm"), dim=4, hidden=3, outputs=2), jax.random.key(0))
+        >>> model = tj.RNNClassifier(np.eye(4, dtype="float32"), network)
+        >>> ids = np.random.default_rng(0).integers(4, size=(40, 6))
+        >>> traces, labels = jax.jit(tj.trace)(model, ids, np.full(40, 6)), ids[:, 0] % 2
+        >>> scores, diverged = tj.divergence(tj.fit_machines(traces, labels), traces, labels)
+        >>> scores.shape, diverged.shape
+        ((10,), (40, 6))
     """
+    if is_traced(machines, traces, labels):
+        counted = traces.real & (traces.predictions != jnp.asarray(labels))[:, None]
+        with jax.enable_x64(True):
+            flat = jnp.where(counted[..., None], traces.states, 0).astype(jnp.float64).reshape(counted.size, -1)
+            total, marks = contributions(jax.tree.map(jnp.asarray, machines), flat, aggregation, counted.ravel())
+            return Divergence(abs(total), marks.reshape(counted.shape) & counted)
+    machines = jax.device_get(machines)
     states, _, real, predictions = map(np.asarray, traces)
     steps = real & (predictions != np.asarray(labels))[:, None]
     diverged = np.zeros_like(steps)
@@ -48,7 +78,20 @@ def divergence(
 
 
 def faulty_dimensions(scores: Float[ArrayLike, " state"], theta: float | str = "10%") -> Bool[np.ndarray, " state"]:
-    """The dimensions that score above θ: a value, `mean`, or a top share such as `10%`."""
+    """Marks the dimensions of the state whose divergence score is above a threshold.
+
+    Args:
+        scores: The scores that `divergence` gave.
+        theta: A value, `mean` for the mean score, or a top share such as `10%`.
+
+    Returns:
+        A mask of the faulty dimensions.
+
+    Example:
+        >>> import trader_jax as tj
+        >>> tj.faulty_dimensions([1.0, 9.0, 0.0, 5.0], "50%").tolist()
+        [False, True, False, True]
+    """
     scores = np.asarray(scores)
     kind, value = parse_theta(theta)
     if kind == "top":

@@ -1,13 +1,16 @@
 """The oracle and buggy machines: affine maps from a state to its logits, solved in closed form.
 
-This runs on the host in float64. Traces are ill-conditioned, and float32 products lose most of the faulty dimensions.
+All of it is float64: traces are ill-conditioned, and float32 products lose most of the faulty dimensions. The same
+code takes NumPy arrays on the host, where nothing has to be compiled, and JAX arrays under `jit`.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import ArrayLike, Float, Int
+from jaxtyping import ArrayLike, Bool, Float, Int
 
 from trader_jax.diagnosis.traces import Trace
 from trader_jax.errors import UserError
@@ -39,12 +42,24 @@ class Machine(NamedTuple):
         return self.steps <= self.weights.shape[1] + 1
 
     def classes(self, states: Float[np.ndarray, "steps state"]) -> Int[np.ndarray, " steps"]:
-        return (states @ self.weights.T + self.bias).argmax(axis=-1)
+        logits = states @ self.weights.T + self.bias
+        if not is_traced(logits):
+            return logits.argmax(axis=-1)
+        # JAX cannot compile a 64-bit argmax unless 64 bits are on globally. The gaps to the best survive rounding.
+        gaps = (logits - logits.max(axis=-1, keepdims=True)).astype(np.float32)
+        return jax.lax.argmax(gaps, gaps.ndim - 1, np.int32)  # type: ignore[return-value]
 
 
 class Machines(NamedTuple):
+    """The machine of the correctly classified texts, and that of the misclassified ones."""
+
     oracle: Machine
     buggy: Machine
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether a JAX transformation, such as `jit`, is looking at these arrays."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
 def moments(states: Float[np.ndarray, "steps state"], logits: Float[np.ndarray, "steps classes"]) -> Moments:
@@ -52,6 +67,15 @@ def moments(states: Float[np.ndarray, "steps state"], logits: Float[np.ndarray, 
     mean = columns.sum(axis=0) / max(len(columns), 1)
     columns -= mean
     return Moments(float(len(columns)), mean, columns.T @ columns)
+
+
+def _masked_moments(traces: Trace, chosen: Bool[ArrayLike, "batch time"]) -> Moments:
+    """`moments` of the chosen steps, in shapes that do not depend on which those are."""
+    columns = jnp.concatenate([traces.states, traces.logits], axis=-1).astype(jnp.float64)
+    columns, counted = columns.reshape(-1, columns.shape[-1]), jnp.reshape(chosen, (-1, 1))
+    mean = jnp.where(counted, columns, 0).sum(axis=0) / jnp.maximum(counted.sum(), 1)
+    centred = jnp.where(counted, columns - mean, 0)
+    return Moments._make((counted.sum(dtype=jnp.int32), mean, centred.T @ centred))
 
 
 def merge(parts: Sequence[Moments]) -> Moments:
@@ -65,36 +89,96 @@ def merge(parts: Sequence[Moments]) -> Moments:
     return Moments(float(steps.sum()), mean, scatter)
 
 
+class RunningMoments:
+    """The moments of steps that come a few at a time.
+
+    A merge costs the square of the state's size, however few steps it adds, so they wait until there are enough.
+    """
+
+    def __init__(self) -> None:
+        self._merged: Moments | None = None
+        self._waiting: list[tuple[np.ndarray, np.ndarray]] = []
+        self._waiting_steps = 0
+
+    def add(self, states: Float[np.ndarray, "steps state"], logits: Float[np.ndarray, "steps classes"]) -> None:
+        if len(states) or not (self._waiting or self._merged):
+            self._waiting.append((states, logits))
+            self._waiting_steps += len(states)
+        if self._waiting_steps >= states.shape[1] // 2:
+            self.total()
+
+    def total(self) -> Moments:
+        if self._waiting:
+            more = moments(*map(np.concatenate, zip(*self._waiting, strict=True)))
+            self._merged = merge([self._merged, more]) if self._merged else more
+            self._waiting, self._waiting_steps = [], 0
+        assert self._merged is not None
+        return self._merged
+
+
 def solve(data: Moments, state_size: int, ridge: float = 0.0) -> Machine:
     """The minimum-norm solution. `ridge` is in units of the states' mean variance, so it suits any table and size."""
+    xp: Any = jnp if is_traced(data) else np
     gram, cross = data.scatter[:state_size, :state_size], data.scatter[:state_size, state_size:]
-    values, vectors = np.linalg.eigh(gram)
-    kept = values > max(values[-1], 0) * RANK_CUTOFF**2
-    values, vectors = values[kept], vectors[:, kept]
-    weights = (vectors @ (vectors.T @ cross / (values + ridge * gram.trace() / state_size)[:, None])).T
+    values, vectors = xp.linalg.eigh(gram)
+    kept = values > xp.maximum(values[-1], 0) * RANK_CUTOFF**2
+    divisors = xp.where(kept, values + ridge * gram.trace() / state_size, xp.inf)
+    weights = (vectors @ (vectors.T @ cross / divisors[:, None])).T
     bias = data.mean[state_size:] - weights @ data.mean[:state_size]
-    machine = Machine(weights, bias, 0.0, int(data.steps), int(kept.sum()))
-    return machine._replace(r2=r_squared(machine, data))
+    machine = Machine(weights, bias, 0.0, data.steps, kept.sum(dtype=np.int32))  # type: ignore[arg-type]
+    machine = machine._replace(r2=r_squared(machine, data))
+    return machine if xp is jnp else machine._replace(steps=int(machine.steps), rank=int(machine.rank))
 
 
 def r_squared(machine: Machine, data: Moments) -> float:
+    xp: Any = jnp if is_traced(data) else np
     classes, state_size = machine.weights.shape
-    to_residual = np.concatenate([machine.weights, -np.eye(classes)], axis=1)
-    spread = np.sum((to_residual @ data.scatter) * to_residual)
-    shift = data.steps * np.sum((to_residual @ data.mean + machine.bias) ** 2)
-    total = data.scatter.diagonal()[state_size:].sum()
-    if total == 0:
-        return float(np.isclose(spread + shift, 0))
-    return float(min(1 - (spread + shift) / total, 1))
+    to_residual = xp.concatenate([machine.weights, -xp.eye(classes)], axis=1)
+    spread = xp.sum((to_residual @ data.scatter) * to_residual)
+    error = spread + data.steps * xp.sum((to_residual @ data.mean + machine.bias) ** 2)
+    total = xp.trace(data.scatter[state_size:, state_size:])
+    # Logits that never vary are fitted perfectly or not at all.
+    fit = xp.where(total == 0, xp.abs(error) <= 1e-8, xp.minimum(1 - error / xp.where(total == 0, 1, total), 1))
+    return xp.where(data.steps > 0, fit, xp.nan) if xp is jnp else float(fit)
 
 
 def fit_machines(traces: Trace, labels: Int[ArrayLike, " batch"], *, ridge: float = 0.0) -> Machines:
-    """Fits the oracle machine on the steps of correctly classified texts, and the buggy machine on the others."""
+    """Fits two linear maps from states to logits: one on the texts that the model gets right, one on the others.
+
+    It works under `jit` and `vmap`, in float64, whatever JAX's own setting. Nothing can raise there, so a machine
+    without a text has zero `steps` and an `r2` of NaN. Outside `jit` the fields are NumPy arrays and Python numbers.
+
+    Args:
+        traces: What `trace` gave.
+        labels: Each text's true class.
+        ridge: A penalty on the weights, in units of the states' mean variance. With 0, the minimum-norm solution.
+
+    Returns:
+        The `oracle` and the `buggy` machine, each with `weights`, `bias`, `r2`, `steps` and `rank`.
+
+    Raises:
+        UserError: Outside `jit`, if no text is right or none is wrong.
+
+    Example:
+        >>> import jax, numpy as np, trader_jax as tj
+        >>> network = tj.init_network(tj.Architecture(tj.Cell("lstm"), dim=4, hidden=3, outputs=2), jax.random.key(0))
+        >>> model = tj.RNNClassifier(np.eye(4, dtype="float32"), network)
+        >>> ids = np.random.default_rng(0).integers(4, size=(40, 6))
+        >>> traces = jax.jit(tj.trace)(model, ids, np.full(40, 6))
+        >>> tj.fit_machines(traces, ids[:, 0] % 2).oracle.weights.shape
+        (2, 10)
+    """
+    size = traces.states.shape[-1]
+    if is_traced(traces, labels, ridge):
+        right = (traces.predictions == jnp.asarray(labels))[:, None]
+        with jax.enable_x64(True):
+            return Machines(
+                *(solve(_masked_moments(traces, traces.real & side), size, ridge) for side in (right, ~right))
+            )
     states, logits, real, predictions = map(np.asarray, traces)
-    right = (predictions == np.asarray(labels))[:, None]
-    machines = []
+    right, machines = (predictions == np.asarray(labels))[:, None], []
     for steps, kind in ((real & right, "correctly classified"), (real & ~right, "misclassified")):
         if not steps.any():
             raise UserError(f"There is no {kind} text to fit a machine on.")
-        machines.append(solve(moments(states[steps], logits[steps]), states.shape[-1], ridge))
+        machines.append(solve(moments(states[steps], logits[steps]), size, ridge))
     return Machines(*machines)

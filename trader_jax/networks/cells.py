@@ -33,7 +33,19 @@ Gates = tuple[Float[Array, "*batch hidden"], ...]
 
 @dataclasses.dataclass(frozen=True)
 class Cell:
-    """The equations of a cell. `reset_after` applies a GRU's reset gate after the product with `h`, as PyTorch does."""
+    """Which equations a recurrent cell follows.
+
+    Args:
+        kind: `lstm`, `gru` or `rnn`.
+        activation: What squashes the new state: `tanh`, `sigmoid`, `hard_sigmoid` or `relu`.
+        gate_activation: What opens the gates, from the same list.
+        reset_after: Apply a GRU's reset gate after the product with `h`, as PyTorch does.
+
+    Example:
+        >>> import trader_jax as tj
+        >>> tj.Cell("lstm").state_names
+        ('c', 'h')
+    """
 
     kind: str = "lstm"
     activation: str = "tanh"

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -12,15 +13,27 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from trader_jax.config.training import ShapeOptions
 from trader_jax.networks.cells import GATES, Cell, State, Weights, step
-from trader_jax.networks.scan import States, scan_cell
+from trader_jax.networks.scan import States, loop_cell, scan_cell
 from trader_jax.networks.table import Drop, Ids, Lengths, Steps, TableModel, Vectors, keep_all, real_tokens
 
 
 @dataclasses.dataclass(frozen=True)
 class Architecture:
-    """A classifier's shape. `hidden` is one width, or one for each layer.
+    """The shape of a recurrent classifier.
 
-    `pooling` is `last` (each direction's final state), `mean` or `max`.
+    Args:
+        cell: The kind of cell.
+        dim: The width of a word vector.
+        hidden: The width of the state: one for all layers, or one for each.
+        outputs: The number of classes. One output `z` counts as the two logits `[0, z]`.
+        layers: The number of stacked layers.
+        bidirectional: Whether each layer also reads from right to left.
+        pooling: What the head reads: `last` (each direction's final state), or the `mean` or `max` over tokens.
+
+    Example:
+        >>> import trader_jax as tj
+        >>> tj.Architecture(tj.Cell("lstm"), dim=50, hidden=64, outputs=2).blocks
+        {'x': 50, 'c': 64, 'h': 64}
     """
 
     cell: Cell
@@ -122,6 +135,7 @@ class Network(nnx.Module):
         vectors: Float[Array, "batch time dim"],
         lengths: Int[Array, " batch"],
         state_noise: Float[Array, "batch recurrent_state"] | None = None,
+        scan: Callable[..., tuple[State, States]] = loop_cell,
     ) -> Run:
         """Runs the layers. `state_noise` spans the blocks after the input, and is added at every step."""
         shape = self.architecture
@@ -136,7 +150,7 @@ class Network(nnx.Module):
             inputs, sides, finals = outputs, [], []
             for side in range(shape.directions):
                 weights = self.directions[first + side].weights(shape.cell)
-                final, states = scan_cell(shape.cell, bool(side), weights, noises[first + side], inputs, lengths)
+                final, states = scan(shape.cell, bool(side), weights, noises[first + side], inputs, lengths)
                 sides.append(states[-1][:-1] if side else states[-1][1:])
                 finals.append(final[-1])
                 entering += [block[1:] if side else block[:-1] for block in states]
@@ -167,7 +181,21 @@ class Network(nnx.Module):
 
 
 class RNNClassifier(TableModel):
-    """A table and a network."""
+    """A text classifier: a table of word vectors, and a recurrent network that reads them.
+
+    It is a pytree, so it passes through `jit`, `grad` and `vmap`. Call it on token ids and lengths for the logits.
+
+    Args:
+        table: One vector for each token id.
+        network: What `init_network` gave.
+
+    Example:
+        >>> import jax, numpy as np, trader_jax as tj
+        >>> network = tj.init_network(tj.Architecture(tj.Cell("lstm"), dim=4, hidden=3, outputs=2), jax.random.key(0))
+        >>> model = tj.RNNClassifier(np.eye(4, dtype="float32"), network)
+        >>> model(np.array([[2, 1, 0]]), np.array([2])).shape
+        (1, 2)
+    """
 
     kind = "rnn"
 
@@ -192,7 +220,7 @@ class RNNClassifier(TableModel):
         return self.architecture.blocks
 
     def steps(self, vectors: Vectors, ids: Ids, lengths: Lengths) -> Steps:
-        run = self.network.run(vectors, lengths)
+        run = self.network.run(vectors, lengths, scan=scan_cell)
         states = jnp.concatenate([vectors, *(block.swapaxes(0, 1) for block in run.entering)], axis=-1)
         return Steps(states, self.network.step_logits(run, lengths), self.network.read_out(run.pooled))
 
@@ -227,9 +255,23 @@ class Stepper(NamedTuple):
 
 
 def init_network(architecture: Architecture, key: PRNGKeyArray, *, long_memory: bool = False) -> Network:
-    """Glorot input kernels, orthogonal recurrent ones, and gates that start out keeping their state.
+    """Makes an untrained recurrent network.
 
-    With `long_memory` the network starts close to a running sum of its inputs, which forgets little.
+    It has Glorot input kernels, orthogonal recurrent ones, and gates that start out keeping their state.
+
+    Args:
+        architecture: Its shape.
+        key: Seeds the weights.
+        long_memory: Start close to a running sum of the inputs, which forgets little.
+
+    Returns:
+        All of a classifier but its table, for `RNNClassifier`.
+
+    Example:
+        >>> import jax, trader_jax as tj
+        >>> shape = tj.Architecture(tj.Cell("gru"), dim=4, hidden=3, outputs=2)
+        >>> tj.init_network(shape, jax.random.key(0)).head.shape
+        (3, 2)
     """
     # Drawn on the host: compiling the initialisers would take longer than training a small model.
     random = np.random.default_rng(np.asarray(jax.random.key_data(key)))

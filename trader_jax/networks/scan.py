@@ -1,8 +1,10 @@
-"""The one scan over tokens, behind prediction, tracing and perturbation.
+"""A cell run over tokens, in two ways that a test holds equal.
 
-On a CPU it stops at the batch's longest text, so padding is nearly free and one compiled width serves many lengths.
-Such a loop has no automatic gradient, so the backward pass is written out. It forms the weights' gradients in large
-products after the loop.
+`scan_cell` is a `lax.scan`, so every JAX transformation works on it. Traces use it.
+
+`loop_cell` is the faster one, for prediction and training. On a CPU it stops at the batch's longest text, so one
+compiled width serves many lengths. Such a loop has no automatic gradient, so the backward pass is written out. It
+forms the weights' gradients in large products after the loop.
 """
 
 import functools
@@ -22,6 +24,35 @@ States = tuple[Float[Array, "time batch hidden"], ...]
 BLOCK = 8
 # Steps in one turn of an accelerator's loop. Each turn costs a few kernel launches of its own.
 UNROLL = 8
+
+
+def scan_cell(
+    cell: Cell,
+    reverse: bool,
+    weights: Weights,
+    noise: State | None,
+    inputs: Float[Array, "time batch dim"],
+    lengths: Int[Array, " batch"],
+) -> tuple[State, States]:
+    """Returns the final state, and the `time + 1` states that stand before, between and after the tokens.
+
+    `noise` is added to the state at every real token. States within the padding mean nothing.
+    """
+    on_cpu = jax.default_backend() == "cpu"
+
+    def advance(state: State, token: Array, real: Array) -> State:
+        return _where(real, step(cell, weights, _added(state, noise), weights.project(token))[0], state)
+
+    def body(state: State, time: Array) -> tuple[State, State]:
+        # The spare step at the end only records the last state, which saves copying the others to join it on.
+        place = time - 1 if reverse else time
+        token, real = inputs[place], (place >= 0) & (place < jnp.minimum(lengths, len(inputs)))
+        if not on_cpu:
+            return advance(state, token, real), state
+        return jax.lax.cond(real.any(), advance, lambda state, *_: state, state, token, real), state
+
+    start = (jnp.zeros((inputs.shape[1], len(weights.kernel)), inputs.dtype),) * len(cell.state_names)
+    return jax.lax.scan(body, start, jnp.arange(len(inputs) + 1), reverse=reverse, unroll=1 if on_cpu else UNROLL)
 
 
 @jax.custom_batching.custom_vmap
@@ -88,7 +119,7 @@ def _forward(
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def scan_cell(
+def loop_cell(
     cell: Cell,
     reverse: bool,
     weights: Weights,
@@ -96,10 +127,7 @@ def scan_cell(
     inputs: Float[Array, "time batch dim"],
     lengths: Int[Array, " batch"],
 ) -> tuple[State, States]:
-    """Returns the final state, and the `time + 1` states that stand before, between and after the tokens.
-
-    `noise` is added to the state at every real token. States within the padding mean nothing.
-    """
+    """As `scan_cell`, but it has no `jvp`."""
     return _forward(cell, reverse, weights, noise, inputs, lengths, keep_gates=False)[:2]
 
 
@@ -145,4 +173,4 @@ def _backward(cell: Cell, reverse: bool, saved: tuple, cotangents: tuple) -> tup
     return d_weights, d_noise, jax.lax.fori_loop(0, blocks, to_inputs, jnp.zeros_like(inputs)), None
 
 
-scan_cell.defvjp(_forward_and_save, _backward, symbolic_zeros=True)
+loop_cell.defvjp(_forward_and_save, _backward, symbolic_zeros=True)

@@ -25,10 +25,22 @@ def mask_tokens(
     rate: Float[ArrayLike, ""],
     words: Int[ArrayLike, " n"] | None = None,
 ) -> Bool[Array, " n"]:
-    """Returns a keep-mask that hides `rate` of the `maskable` tokens, rounded to the nearest count, halves up.
+    """Chooses a share of one text's tokens to mask, at random. It works under `jit` and `vmap`.
 
-    Other tokens, such as special tokens and padding, are always kept. With `words`, each token's word number below
-    `n`, it hides `rate` of the words instead, each with all its pieces.
+    Args:
+        key: Seeds the choice.
+        maskable: The tokens that may be masked. The others, such as special tokens and padding, are always kept.
+        rate: The share to mask. The count is rounded to the nearest, halves up.
+        words: Each token's word number, below `n`. With it, `rate` of the words are masked, each with all its pieces.
+
+    Returns:
+        A mask that is True for the tokens that are kept.
+
+    Example:
+        >>> import jax, trader_jax as tj
+        >>> keep = tj.mask_tokens(jax.random.key(0), [False, True, True, True, True], 0.5)
+        >>> bool(keep[0]), int(keep.sum())
+        (True, 3)
     """
     if isinstance(rate, int | float) and not 0 <= rate <= 1:
         raise ValueError(f"The rate is a share from 0 to 1, not {rate}.")

@@ -124,9 +124,28 @@ def search_subsets(
     progress: Progress = silent,
     memory: Memory = FORGETFUL,
 ) -> list[Searched]:
-    """For each text, the sets of words that alone keep the predicted class at probability `threshold` or more.
+    """Finds, in each text of a corpus, sets of words that alone keep the predicted class.
 
     Each subset is confirmed by a forward pass of its own, apart from the search.
+
+    Args:
+        score: Logits from `(ids, lengths, keep)`: a model's `scorer()`, or `jax.tree_util.Partial` of your function.
+        corpus: The texts. Their labels are not used.
+        threshold: The probability that a subset must keep.
+        exact: Use the exact search on long texts too, and not the gradient.
+        max_subsets: The most subsets of one text. None finds all.
+        progress: Is told of each batch.
+        memory: Keeps what is done, so that a stopped search can go on.
+
+    Returns:
+        For each text its `status`, the predicted class as `target`, and its `subsets`.
+
+    Example:
+        >>> import jax, jax.numpy as jnp, trader_jax as tj
+        >>> votes = jnp.array([[0.0, 0.0], [0.0, 0.5], [0.0, 4.0]])  # Each word's logits.
+        >>> score = jax.tree_util.Partial(lambda ids, lengths, keep: (votes[ids] * keep[..., None]).sum(axis=1))
+        >>> tj.search_subsets(score, tj.Corpus.from_texts([[1, 2, 1]]), 0.9)[0].subsets[0].positions
+        (1,)
     """
     if not 0 < threshold < 1:
         raise UserError(f"The threshold is a probability above 0 and below 1, not {threshold}.")

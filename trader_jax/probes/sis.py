@@ -32,10 +32,23 @@ class Found(NamedTuple):
 
 
 def sis_collection(score: Score, active: Bool[ArrayLike, " n"], threshold: Float[ArrayLike, ""]) -> Int[Array, " n"]:
-    """Each position's subset number, in the order found, or -1.
+    """Finds disjoint sets of positions that each keep an input's score, with all other positions masked.
 
-    `score` maps a boolean keep-mask to a scalar, and a score at or above `threshold` is sufficient. Positions that are
-    not `active` are always False in the mask. If the fully masked input is sufficient, there is no subset.
+    This is the exact search, of about n²/2 scores for a subset. It works under `jit` and `vmap`.
+
+    Args:
+        score: Maps a boolean mask of the kept positions to a scalar.
+        active: The positions to search. The others are always False in the mask.
+        threshold: A score at or above it is sufficient. If the fully masked input is, there is no subset.
+
+    Returns:
+        Each position's subset number, in the order found, or -1.
+
+    Example:
+        >>> import jax.numpy as jnp, trader_jax as tj
+        >>> weights = jnp.array([3.0, 0.0, 1.0, 2.0])
+        >>> tj.sis_collection(lambda keep: keep @ weights, [True] * 4, 3.0).tolist()
+        [0, -1, 1, 1]
     """
     return collect(score, jnp.asarray(active, bool), threshold, exact_subset).positions
 
@@ -49,11 +62,28 @@ def fast_sis(
     exact_from: int = EXACT_FROM,
     max_subsets: int | None = None,
 ) -> Int[Array, " n"]:
-    """As `sis_collection`, for long inputs and a `score` that has a gradient with respect to a float mask.
+    """Finds sufficient subsets as `sis_collection` does, but faster on long inputs, by following the gradient.
 
-    Each round keeps the share `drop` fewer positions, those that a running mean of the gradient ranks highest, until
-    `exact_from` are left for the exact search. A masked position can so come back. Every subset was scored as it is, so
-    it is truly sufficient. A logit ranks better than a probability, whose gradient vanishes.
+    Each round keeps the positions that a running mean of the gradient ranks highest, so a masked one can come back.
+    Every subset was scored as it is, so it is truly sufficient.
+
+    Args:
+        score: Maps a float mask of the kept positions to a scalar, and has a gradient. A logit ranks better than a
+            probability, whose gradient vanishes.
+        active: The positions to search.
+        threshold: A score at or above it is sufficient.
+        drop: The share of the remaining positions that a round masks.
+        exact_from: The exact search takes over when this many are left.
+        max_subsets: Stop after this many. None finds all.
+
+    Returns:
+        Each position's subset number, in the order found, or -1.
+
+    Example:
+        >>> import jax.numpy as jnp, trader_jax as tj
+        >>> weights = jnp.array([3.0, 0.0, 1.0, 2.0])
+        >>> tj.fast_sis(lambda keep: keep @ weights, [True] * 4, 3.0, max_subsets=1).tolist()
+        [0, -1, -1, -1]
     """
     if not 0 < drop < 1 or exact_from < 0:
         raise ValueError("`drop` lies between 0 and 1, and `exact_from` is not negative.")

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import stats
 
-Z = 1.959963984540054
+Z = float(stats.norm.ppf(0.975))
 
 
 class Interval(NamedTuple):
@@ -17,9 +17,9 @@ class Interval(NamedTuple):
 
 def proportion(hits: int, total: int) -> Interval:
     """Wilson's interval."""
-    centre = (hits + Z**2 / 2) / (total + Z**2)
-    half = Z * np.sqrt(hits * (total - hits) / total + Z**2 / 4) / (total + Z**2)
-    return Interval(hits / total, float(max(centre - half, 0)), float(min(centre + half, 1)))
+    # The interval does not depend on the rate that is tested, and testing the observed one takes no search.
+    low, high = stats.binomtest(int(hits), int(total), hits / total).proportion_ci(method="wilson")
+    return Interval(hits / total, float(low), float(high))
 
 
 def paired_gain(

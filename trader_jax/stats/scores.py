@@ -12,22 +12,29 @@ def confusion(labels: Classes, predicted: Classes, classes: int) -> Int[np.ndarr
 
 def scores(labels: Classes, predicted: Classes) -> dict[str, float]:
     """Accuracy, and F1 averaged over the classes that occur among the labels or the predictions."""
-    matrix = confusion(labels, predicted, max(labels.max(), predicted.max()) + 1)
-    mentions = matrix.sum(axis=0) + matrix.sum(axis=1)
-    f1 = 2 * matrix.diagonal()[mentions > 0] / mentions[mentions > 0]
-    return {"accuracy": float(np.mean(labels == predicted)), "macro_f1": float(f1.mean())}
+    from sklearn.metrics import accuracy_score, f1_score
+
+    macro_f1 = f1_score(labels, predicted, average="macro", zero_division=0)
+    return {"accuracy": float(accuracy_score(labels, predicted)), "macro_f1": float(macro_f1)}
 
 
-def pair_scores(labels: Classes, predicted: Classes) -> dict[str, float]:
-    """Adds Matthews's correlation, and the precision, recall and F1 of the second class."""
-    matrix = confusion(labels, predicted, max(labels.max(), predicted.max(), 1) + 1).astype(float)
-    true, said, total, hits = matrix.sum(axis=1), matrix.sum(axis=0), matrix.sum(), matrix[1, 1]
-    spread = np.sqrt((total**2 - true @ true) * (total**2 - said @ said))
-    return scores(labels, predicted) | {
-        "precision": float(hits / max(said[1], 1)),
-        "recall": float(hits / max(true[1], 1)),
-        "f1": float(2 * hits / max(true[1] + said[1], 1)),
-        "matthews": float((matrix.trace() * total - true @ said) / max(spread, 1)),
+def pair_scores(labels: Classes, predicted: Classes, positive: int = 1) -> dict[str, float]:
+    """`scores`, Matthews's correlation, and the precision, recall and F1 of the class `positive`.
+
+    A bootstrap calls this hundreds of times, and scikit-learn's input checks would make that fifty times slower. So
+    these are read off the confusion matrix, and a test holds them equal to scikit-learn's.
+    """
+    matrix = confusion(labels, predicted, max(labels.max(), predicted.max(), positive) + 1).astype(float)
+    true, answered, hits, total = matrix.sum(axis=1), matrix.sum(axis=0), matrix.diagonal(), matrix.sum()
+    f1 = 2 * hits / np.maximum(true + answered, 1)
+    spread = np.sqrt((total**2 - true @ true) * (total**2 - answered @ answered))
+    return {
+        "accuracy": float(hits.sum() / total),
+        "macro_f1": float(f1[true + answered > 0].mean()),
+        "precision": float(hits[positive] / max(answered[positive], 1)),
+        "recall": float(hits[positive] / max(true[positive], 1)),
+        "f1": float(f1[positive]),
+        "matthews": float((hits.sum() * total - true @ answered) / max(spread, 1)),
     }
 
 

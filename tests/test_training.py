@@ -16,7 +16,7 @@ from trader_jax.training import noise
 from trader_jax.training.batching import bucket_widths, training_rows
 from trader_jax.training.inference import map_texts
 from trader_jax.training.loop import Trial, fit
-from trader_jax.training.step import Optimizer
+from trader_jax.training.step import Optimizer, warmup_and_decay
 
 KEY = jax.random.key(0)
 
@@ -80,6 +80,13 @@ def test_stacked_trials_equal_trials_run_alone():
     together = fit(jobs, batch_size=8, widths=(8, 16), stacked=True)
     for job, result in zip(jobs, together, strict=True):
         assert_trees_close(result.params, fit([job], batch_size=8, widths=(8, 16))[0].params, atol=1e-3)
+
+
+@pytest.mark.parametrize("steps", [7, 50, 1234])
+def test_the_rate_rises_for_a_tenth_of_the_steps_and_falls_to_zero(steps):
+    done = np.arange(steps + 1)
+    rates = jax.jit(lambda rate, steps: warmup_and_decay(rate, steps)(done))(0.01, steps)
+    np.testing.assert_allclose(rates, 0.01 * np.minimum(10 * (done + 1) / steps, (1 - done / steps) / 0.9), atol=2e-8)
 
 
 def test_the_best_step_on_validation_is_kept():

@@ -15,6 +15,15 @@ from trader_jax.training.corpus import Batch
 Objective = Callable[[Any, Batch, PRNGKeyArray], Float[Array, ""]]
 
 MAX_GRADIENT_NORM = 1.0
+WARMUP_SHARE = 0.1
+
+
+def warmup_and_decay(rate: float, steps: int) -> optax.Schedule:
+    """A learning rate that rises to `rate` over the first tenth of the steps, and then falls to zero."""
+    # The lines run over the share of the run that is done: `steps` may be traced, and optax's step counts may not.
+    rising = optax.linear_schedule(0.0, rate / WARMUP_SHARE, transition_steps=1)
+    falling = optax.linear_schedule(rate / (1 - WARMUP_SHARE), 0.0, transition_steps=1)
+    return lambda step: jnp.minimum(rising((step + 1) / steps), falling(step / steps))
 
 
 @jax.tree_util.register_dataclass
@@ -32,9 +41,7 @@ class Optimizer:
     decay_steps: int | None = None
 
     def _adam(self, rate: float) -> optax.GradientTransformation:
-        if (steps := self.decay_steps) is None:
-            return optax.adam(rate)
-        return optax.adam(lambda step: rate * jnp.minimum(10 * (step + 1) / steps, (1 - step / steps) / 0.9))
+        return optax.adam(rate if self.decay_steps is None else warmup_and_decay(rate, self.decay_steps))
 
     def transformation(self) -> optax.GradientTransformation:
         table = network = optax.set_to_zero()

@@ -4,9 +4,9 @@ import subprocess
 import sys
 
 import filelock
-import numpy as np
 import pytest
 from helpers import on_cpus, run, same_bits
+from orbax.checkpoint import v1 as orbax
 
 from trader_jax import load_model
 from trader_jax.io import checkpoints
@@ -14,20 +14,18 @@ from trader_jax.io import checkpoints
 JOB = {"method": "trader", "hidden": 4, "steps": 150, "regulation_steps": 50, "candidates": 2, "learning_rate": 0.01}
 # Runs a command, saving at every chance, and is killed just after the given call of the given function.
 KILLED = """
-import os, signal, sys, pathlib, numpy
+import os, signal, sys
+from orbax.checkpoint import v1 as orbax
 from trader_jax.cli.main import main
-from trader_jax.io import checkpoints
-from trader_jax.io import workdir
+from trader_jax.io import checkpoints, ledger
 checkpoints.Checkpoints.due = lambda self, name: True
-places = {"arrays": (numpy, "savez"), "kept": (checkpoints.Checkpoints, "keep"), "model": (workdir, "save_model")}
+places = {"arrays": (orbax, "save"), "kept": (checkpoints.Checkpoints, "keep"), "model": (ledger.Ledger, "write_model")}
 owner, name = places[sys.argv[1]]
 real, calls = getattr(owner, name), [0]
 def counted(*arguments):
     real(*arguments)
     calls[0] += 1
     if calls[0] == int(sys.argv[2]):
-        if name == "savez":
-            os.truncate(arguments[0], 100)
         os.kill(os.getpid(), signal.SIGKILL)
 setattr(owner, name, counted)
 main(sys.argv[3:])
@@ -38,6 +36,7 @@ def comparable(result):
     return {key: value for key, value in result.items() if key not in ("resumed", "config")}
 
 
+@pytest.mark.slow
 def test_a_job_killed_again_and_again_ends_as_an_unbroken_one(reviews_csv, tmp_path):
     flags = [f"--{name}={value}" for name, value in (JOB | {"data": reviews_csv}).items()]
 
@@ -52,7 +51,7 @@ def test_a_job_killed_again_and_again_ends_as_an_unbroken_one(reviews_csv, tmp_p
     broken, whole = (json.loads((tmp_path / name / "result.json").read_text()) for name in ("broken", "whole"))
     assert comparable(broken) == comparable(whole) and broken["resumed"] and not whole["resumed"]
     assert same_bits(*(load_model(tmp_path / name).classifier for name in ("broken", "whole")))
-    assert not [*tmp_path.glob("**/*.partial"), *tmp_path.glob("**/*.npz")]
+    assert not [*tmp_path.glob("**/*.partial"), *tmp_path.glob("*/checkpoints/*/")]
 
 
 def stopped(capsys, code, command, **flags):
@@ -67,7 +66,7 @@ def failing_save(monkeypatch):
     """Every chance to save is taken, and the second save raises the given error."""
 
     def arrange(error):
-        real, calls = np.savez, []
+        real, calls = orbax.save, []
 
         def save(*arguments):
             calls.append(arguments)
@@ -76,7 +75,7 @@ def failing_save(monkeypatch):
             real(*arguments)
 
         monkeypatch.setattr(checkpoints.Checkpoints, "due", lambda self, name: True)
-        monkeypatch.setattr(np, "savez", save)
+        monkeypatch.setattr(orbax, "save", save)
 
     return arrange
 
@@ -91,11 +90,12 @@ def test_a_full_disk_and_ctrl_c_lose_nothing(
     flags = {"data": reviews_csv, "workdir": tmp_path, "hidden": 8, "steps": 300, "learning_rate": 0.01}
     failing_save(error)
     assert message in stopped(capsys, code, "train", **flags)
-    (checkpoint,) = tmp_path.glob("checkpoints/*.npz")
-    sound = checkpoint.read_bytes()
-    checkpoint.write_bytes(sound[:500] + b"damage" + sound[506:])
+    (checkpoint,) = tmp_path.glob("checkpoints/*/")
+    largest = max(checkpoint.glob("**/d/*"), key=lambda path: path.stat().st_size)
+    sound = largest.read_bytes()
+    largest.write_bytes(sound[:500] + b"damage" + sound[506:])
     assert f"{checkpoint} is damaged" in stopped(capsys, 2, "train", **flags)
-    checkpoint.write_bytes(sound)
+    largest.write_bytes(sound)
     assert run("train", **flags)["resumed"] and same_bits(
         load_model(tmp_path).classifier, load_model(trained).classifier
     )

@@ -1,59 +1,78 @@
 """Work saved under `checkpoints/`, so that a job that was killed goes on where it stood."""
 
+import contextlib
 import json
-import time
-import zipfile
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from time import monotonic
+from types import ModuleType
 from typing import Any
 
+import jax
 import numpy as np
 
-from trader_jax.errors import UserError, quoted
-from trader_jax.io.files import replacing, write_text
-from trader_jax.training.memory import Memory, content_hash
+from trader_jax.errors import UserError
+from trader_jax.io.files import previous_folder, read_object, remove_scratch, replacing, scratch_beside, write_text
+from trader_jax.io.ledger import Ledger
+from trader_jax.training.memory import Memory, Part, content_hash
 from trader_jax.training.sharding import is_leader
 
+CHECKPOINTS = "checkpoints"
 SECONDS_BETWEEN_SAVES = 10.0
-# A large model is saved less often, so that saving takes at most this share of the time.
+# Saving takes about this share of the time at most, so large models and trainings side by side are saved less often.
 SAVING_SHARE = 0.03
+# What Orbax needs for a save, however small.
+SECONDS_FOR_A_SAVE = 0.2
+# A list of files names a folder of arrays with this in place of a checksum, which is inside the folder.
+_ARRAYS = "arrays"
+# Trainings run in threads, and Orbax numbers its operations in one global count.
+_ORBAX_LOCK = threading.Lock()
+
+
+def read_settings(workdir: Path) -> dict[str, Any]:
+    """The settings of the job that has saved work in this folder. They are empty if none has."""
+    settings = read_object(workdir / CHECKPOINTS / "settings.json")
+    return settings if {"command", "data", "seed"} <= settings.keys() else {}
+
+
+def check_checkpoints(workdir: Path) -> None:
+    """Refuses a `checkpoints/` that another program made."""
+    folder = workdir / CHECKPOINTS
+    is_unused = not folder.exists() or (folder.is_dir() and not any(folder.glob("[!.]*")))
+    if folder.is_symlink() or not (is_unused or read_settings(workdir)):
+        raise UserError(
+            f"{folder} exists, and has no settings.json of a trader-jax job. "
+            "It will not be changed. Choose another work folder."
+        )
 
 
 class Checkpoints(Memory):
-    """Arrays are kept under a hash of the inputs that they come from, and finished parts as JSON under a name.
+    """Saves arrays with Orbax under a hash of their inputs, and finished parts as JSON under a name.
 
-    Each is a file of its own, so that separate processes can share the folder. The `settings` are written with the
-    first of them: a job that fails on its input leaves the folder free for a corrected one.
+    Each is a file or folder of its own, so that separate processes can share the work folder. The `settings` are
+    written with the first of them: a job that fails on its input leaves the folder free for a corrected one.
     """
 
-    def __init__(self, workdir: Path, settings: dict[str, Any]):
-        self.folder, self.resumed = workdir / "checkpoints", False
-        self._settings = json.loads(json.dumps(settings))
+    def __init__(self, ledger: Ledger, settings: dict[str, Any]):
+        self.folder, self.resumed = ledger.folder / CHECKPOINTS, False
+        self._ledger, self._settings = ledger, settings
         self._earlier = {path.name for path in self.folder.glob("*")}
-        self._next_save: dict[str, float] = {}
-        earlier = self.get("settings") or {}
-        if changed := [name for name in earlier if earlier[name] != self._settings.get(name)]:
-            what = f"a {earlier['command']} job" if "command" in changed else f"other settings ({quoted(changed)})"
-            raise UserError(f"--workdir={workdir} holds the work of {what}. Choose another folder, or delete this one.")
-
-    def _read(self, file: str, reader: Callable[[Path], Any]) -> Any:
-        path = self.folder / file
-        if not path.exists():
-            return None
-        try:
-            return reader(path)
-        except (ValueError, EOFError, KeyError, NotImplementedError, OSError, zipfile.BadZipFile):
-            raise UserError(f"The checkpoint {path} is damaged. Delete it, and that part is done again.") from None
+        self._start, self._seconds_saving = monotonic(), 0.0
+        self._unsaved_since: dict[str, float] = {}
 
     def mark_used(self) -> None:
-        if not (self.folder / "settings.json").exists():
-            write_text(self.folder / "settings.json", json.dumps(self._settings, indent=1))
+        if is_leader() and not (self.folder / "settings.json").exists():
+            self._ledger.write(f"{CHECKPOINTS}/settings.json", json.dumps(self._settings, indent=1))
 
     def get(self, name: str) -> Any:
-        return self._read(f"{name}.json", lambda path: json.loads(path.read_bytes()))
+        path = self.folder / f"{name}.json"
+        try:
+            return json.loads(path.read_bytes()) if path.exists() else None
+        except (OSError, ValueError):
+            raise _damaged(path) from None
 
-    def once(self, name: str, work: Callable[[], Any]) -> Any:
-        """What `work` returns, which has to be JSON. It is not run if an earlier job finished it."""
+    def once(self, name: str, work: Callable[[], Part]) -> Part:
         if (earlier := self.get(name)) is not None:
             self.resumed |= f"{name}.json" in self._earlier
             return earlier
@@ -66,28 +85,80 @@ class Checkpoints(Memory):
         return f"{kind}-{content_hash(inputs)}"
 
     def recall(self, name: str) -> list[np.ndarray] | None:
-        self._next_save[name] = time.monotonic() + SECONDS_BETWEEN_SAVES
-        arrays = self._read(f"{name}.npz", _arrays)
-        self.resumed |= arrays is not None and f"{name}.npz" in self._earlier
-        return arrays
+        self._unsaved_since[name] = monotonic()
+        if not (self.folder / name).exists():
+            return None
+        self.resumed |= name in self._earlier
+        return read_arrays(self.folder / name)
 
     def due(self, name: str) -> bool:
-        return time.monotonic() >= self._next_save[name]
+        return self._is_long_unsaved(name) and self._can_afford_a_save()
+
+    def _is_long_unsaved(self, name: str) -> bool:
+        return monotonic() - self._unsaved_since[name] >= SECONDS_BETWEEN_SAVES
+
+    def _can_afford_a_save(self) -> bool:
+        return self._seconds_saving + SECONDS_FOR_A_SAVE <= SAVING_SHARE * (monotonic() - self._start)
 
     def keep(self, name: str, arrays: list[Any]) -> None:
-        if not is_leader():
+        """Work that took only seconds is not saved if that would slow the job. Done again, it gives the same bits."""
+        if not (is_leader() and (self.due(name) or self._is_long_unsaved(name) or self._can_afford_a_save())):
             return
-        start = time.monotonic()
         self.mark_used()
-        with replacing(self.folder / f"{name}.npz") as path:
-            np.savez(path, *arrays)
-        self._next_save[name] = start + max(SECONDS_BETWEEN_SAVES, (time.monotonic() - start) / SAVING_SHARE)
+        with _orbax() as orbax, replacing(self.folder / name) as new:
+            start = monotonic()
+            arrays = [np.asarray(array) for array in arrays]
+            orbax.save(new, {"arrays": arrays, "checksum": _checksum(arrays)})
+            self._ledger.add([(f"{CHECKPOINTS}/{name}", _ARRAYS)])
+            self._unsaved_since[name] = monotonic()
+            self._seconds_saving += monotonic() - start
+
+    def tidy(self) -> None:
+        """Clears away what a killed job was in the middle of writing."""
+        remove_scratch(self.folder)
+        for path in self._saved_arrays():
+            if previous_folder(path).exists() and not path.exists():
+                previous_folder(path).rename(path)
+                self._earlier.add(path.name)
+
+    def _saved_arrays(self) -> list[Path]:
+        return [self._ledger.folder / name for name, listed in self._ledger.entries() if listed == _ARRAYS]
 
     def drop_arrays(self) -> None:
-        for path in self.folder.glob("*.npz") if is_leader() else ():
-            path.unlink()
+        for path in self._saved_arrays() if is_leader() else ():
+            for folder in (path, previous_folder(path)):
+                if folder.parent == self.folder and folder.is_dir():
+                    # Moved aside first, so that a kill leaves no half of a checkpoint under its name.
+                    with scratch_beside(folder) as scratch:
+                        folder.rename(scratch / folder.name)
 
 
-def _arrays(path: Path) -> list[np.ndarray]:
-    with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
-        return [stored[name] for name in stored.files]
+def read_arrays(folder: Path) -> list[np.ndarray]:
+    try:
+        with _orbax() as orbax:
+            saved = orbax.load(folder.resolve())
+    except Exception:  # Orbax reports damage with errors of many classes, plain Exception among them.
+        raise _damaged(folder) from None
+    if not np.array_equal(saved["checksum"], _checksum(saved["arrays"])):
+        raise _damaged(folder)
+    return saved["arrays"]
+
+
+def _checksum(arrays: list[np.ndarray]) -> np.ndarray:
+    return np.frombuffer(content_hash(arrays).encode(), np.uint8)
+
+
+def _damaged(path: Path) -> UserError:
+    return UserError(f"The checkpoint {path} is damaged. Delete it, and that part is done again.")
+
+
+@contextlib.contextmanager
+def _orbax() -> Iterator[ModuleType]:
+    """Orbax for this process alone. Every process holds all arrays, and their clocks differ on when a save is due."""
+    from orbax.checkpoint import v1 as orbax
+
+    context = orbax.Context()
+    context.multiprocessing.primary_host = jax.process_index()
+    context.multiprocessing.active_processes = {jax.process_index()}
+    with _ORBAX_LOCK, context:
+        yield orbax

@@ -4,15 +4,21 @@ import hashlib
 import importlib.metadata
 import platform
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 import trader_jax
-from trader_jax.io.saved_models import model_folder
+from trader_jax.io.files import checksum
+from trader_jax.io.model_files import model_folder
+from trader_jax.models.model import Model
+from trader_jax.models.text_model import TextModel
+from trader_jax.training.memory import content_hash
 
+PROBED_TEXTS = 32
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "numpy", "scipy", "scikit-learn")
 
 
@@ -33,14 +39,21 @@ def rows_fingerprint(rows: Iterable[Any]) -> str:
 
 
 def file_fingerprint(name: str) -> str:
-    """A hash of a file or of a model's folder. A name on the hub stands for itself."""
+    """A hash of a file, a model's folder, or `FILE.py:FUNCTION`. A name on the hub stands for itself."""
+    script, is_script, function = name.rpartition(".py:")
+    if is_script:
+        return rows_fingerprint([file_fingerprint(f"{script}.py"), function])
     path = model_folder(name) or Path(name.removeprefix("hf:")).expanduser()
     if not path.exists():
         return name
-
-    def digest(file: Path) -> str:
-        with file.open("rb") as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest()
-
     files = [path] if path.is_file() else [*path.glob("[!.]*"), *path.glob("weights/**/*")]
-    return rows_fingerprint(digest(file) for file in sorted(files) if file.is_file())
+    return rows_fingerprint(checksum(file) for file in sorted(files) if file.is_file())
+
+
+def model_fingerprint(model: Model, texts: Sequence[str]) -> str:
+    """A hash of a model that no file stands for: of its weights where they can be read, else of its first answers."""
+    if isinstance(model, TextModel):
+        weights = content_hash(model.classifier)
+        return rows_fingerprint([model.labels, model.thresholds, model.tokenizer.vocabulary, weights])
+    answers = model.probabilities(list(texts[:PROBED_TEXTS]))
+    return rows_fingerprint([model.labels, np.round(answers, 4).tolist()])

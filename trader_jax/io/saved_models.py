@@ -14,7 +14,10 @@ from trader_jax.data.record import Record
 from trader_jax.data.subwords import SubwordTokenizer
 from trader_jax.data.tokenizer import WordTokenizer
 from trader_jax.errors import UserError, brief
-from trader_jax.io.files import previous_folder, replacing_together
+from trader_jax.io.files import replacing_together
+from trader_jax.io.model_files import check_replaceable, verified_manifest, write_manifest
+from trader_jax.io.model_files import model_folder as model_folder
+from trader_jax.models.model import Model
 from trader_jax.models.text_model import TextModel
 from trader_jax.networks.cells import Cell
 from trader_jax.networks.ensemble import Ensemble
@@ -26,24 +29,19 @@ from trader_jax.papers.overinterpretation.networks.system import Design
 from trader_jax.papers.overinterpretation.slots import SlotTokenizer, TwinTokenizer
 from trader_jax.training.sharding import is_leader
 
-FORMAT_VERSION = 1
-MANIFEST = "model.json"
 _TOKENIZERS = {"words": WordTokenizer, "subwords": SubwordTokenizer, "slots": SlotTokenizer, "twin": TwinTokenizer}
 
 
 def _build_classifier(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> TableModel:
     """Builds the manifest's model with blank weights, and fills it by name."""
-    plan, words = manifest["architecture"], manifest["words"]
+    plan, words = _with_tuples(manifest["architecture"]), manifest["words"]
     if manifest["kind"] == "transformer":
         blank = jax.eval_shape(lambda: Transformer(Blueprint(**plan), words, lambda _, shape: jnp.zeros(shape)))
     elif manifest["kind"] == "system":
-        design = Design(
-            **plan | {"slots": tuple(plan["slots"]), "encoder": plan["encoder"] and Blueprint(**plan["encoder"])}
-        )
+        design = Design(**plan | {"encoder": plan["encoder"] and Blueprint(**_with_tuples(plan["encoder"]))})
         blank = build_system(design, words, lambda _, shape: np.zeros(shape, np.float32))
     else:
-        hidden = plan["hidden"] if isinstance(plan["hidden"], int) else tuple(plan["hidden"])
-        architecture = Architecture(**plan | {"cell": Cell(**plan["cell"]), "hidden": hidden})
+        architecture = Architecture(**plan | {"cell": Cell(**plan["cell"])})
         networks = [init_network(architecture, jax.random.key(0)) for _ in range(manifest.get("members", 1))]
         table = jnp.zeros((words, architecture.dim))
         blank = Ensemble(table, networks) if manifest["kind"] == "ensemble" else RNNClassifier(table, networks[0])
@@ -63,11 +61,36 @@ def _drop_absent_biases(network: Network, arrays: dict[str, np.ndarray]) -> None
             setattr(owner, name, None)
 
 
-def save_model(model: TextModel, folder: str | Path) -> None:
-    """Writes the model's folder. An earlier model there is replaced only once the new one is complete."""
+def save_model(model: Model, folder: str | Path) -> None:
+    """Saves a model as a folder that `load_model` opens.
+
+    An earlier model there is replaced, once the new one is complete. A folder that holds anything else is refused.
+
+    Args:
+        model: A model that was trained, repaired, imported or loaded here.
+        folder: Where to save it.
+
+    Example:
+        >>> import tempfile, pandas as pd, trader_jax as tj
+        >>> frame = pd.DataFrame({"text": [f"{word} film {n}" for n in range(30) for word in ("good", "bad")]})
+        >>> model = tj.train(frame.assign(label=["pos", "neg"] * 30), hidden=4, steps=10).model
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     tj.save_model(model, folder)
+        ...     tj.load_model(folder).labels == model.labels
+        True
+    """
+    folder = Path(folder).expanduser()
+    check_replaceable(folder)
+    with replacing_together(folder) as new:
+        write_model(model, new)
+
+
+def write_model(model: Model, folder: Path) -> None:
+    """Writes the model's files into an empty folder. Every process has to call it."""
     from orbax.checkpoint import v1 as orbax
 
-    check_replaceable(Path(folder))
+    if not isinstance(model, TextModel):
+        raise UserError("Only a model with weights that trader-jax can read can be saved, and this is a function.")
     kind = next(name for name, each in _TOKENIZERS.items() if type(model.tokenizer) is each)
     tokenizer = {field.name: getattr(model.tokenizer, field.name) for field in dataclasses.fields(model.tokenizer)}
     del tokenizer["focus"]
@@ -75,29 +98,20 @@ def save_model(model: TextModel, folder: str | Path) -> None:
         "tokenizer.json": {"kind": kind, **tokenizer},
         "rows.json": {name: [f"{row:016x}" for row in sorted(rows)] for name, rows in vars(model.record).items()},
         "origin.json": model.origin,
-        MANIFEST: {"format_version": FORMAT_VERSION, "labels": model.labels, **model.classifier.describe()},
     }
     arrays = {name: np.asarray(array) for name, array in _named(model.classifier).items()}
     arrays |= {} if model.first_table is None else {"first_table": model.first_table}
-    with replacing_together(Path(folder)) as new:
-        try:
-            orbax.save(new / "weights", arrays)
-        except ValueError as error:  # TensorStore's class for a failed write.
-            raise OSError(f"The model could not be saved in {folder}: {brief(error)}") from None
-        for name, content in files.items() if is_leader() else ():
-            (new / name).write_text(json.dumps(content, indent=2 if name == MANIFEST else None))
-
-
-def check_replaceable(folder: Path) -> None:
-    if folder.exists() and not (folder / MANIFEST).exists() and (folder.is_file() or any(folder.iterdir())):
-        raise UserError(f"{folder} exists and is not a trader-jax model, so it will not be replaced. Choose another.")
-
-
-def model_folder(path: str | Path) -> Path | None:
-    """The saved model at `path`, which may also be a work folder."""
-    path = Path(path).expanduser().resolve()
-    places = (path, path / "model", previous_folder(path), previous_folder(path / "model"))
-    return next((folder for folder in places if (folder / MANIFEST).is_file()), None)
+    try:
+        orbax.save(folder / "weights", arrays)
+    except ValueError as error:  # TensorStore's class for a failed write.
+        raise OSError(f"The model could not be saved: {brief(error, 2000)}") from None
+    if is_leader():
+        # Orbax notes the absolute path there, which has no place in a model that is passed on.
+        (folder / "weights" / "commit_success.txt").write_text("Checkpoint commit was successful")
+        for name, content in files.items():
+            (folder / name).write_text(json.dumps(content))
+        thresholds = list(map(float, model.thresholds))
+        write_manifest(folder, {"labels": model.labels, "thresholds": thresholds, **model.classifier.describe()})
 
 
 def read_model(folder: Path) -> TextModel:
@@ -112,21 +126,26 @@ def read_model(folder: Path) -> TextModel:
 def _read(folder: Path) -> TextModel:
     from orbax.checkpoint import v1 as orbax
 
-    manifest = json.loads((folder / MANIFEST).read_bytes())
-    if manifest["format_version"] > FORMAT_VERSION:
-        raise UserError(f"{folder} has format {manifest['format_version']}, which needs a newer trader-jax.")
+    manifest = verified_manifest(folder)
     settings, rows, origin = (
         json.loads((folder / f"{name}.json").read_bytes()) for name in ("tokenizer", "rows", "origin")
     )
-    settings |= {name: tuple(settings[name]) for name in ("vocabulary", "ignored", "slots") if name in settings}
-    tokenizer = _TOKENIZERS[settings.pop("kind")](**settings)
+    tokenizer = _TOKENIZERS[settings.pop("kind")](**_with_tuples(settings))
     record = Record(**{name: frozenset(int(row, 16) for row in hashes) for name, hashes in rows.items()})
 
-    arrays = orbax.load(folder / "weights")
+    arrays = orbax.load(folder.resolve() / "weights")
     first_table = arrays.pop("first_table", None)
-    return TextModel(
-        _build_classifier(manifest, arrays), tokenizer, tuple(manifest["labels"]), record, first_table, origin
-    )
+    labels, thresholds = tuple(manifest["labels"]), tuple(manifest.get("thresholds", ()))
+    return TextModel(_build_classifier(manifest, arrays), tokenizer, labels, record, first_table, origin, thresholds)
+
+
+def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
+    """JSON has only lists, where frozen dataclasses have tuples. A field that an older file lacks keeps its default."""
+
+    def frozen(value: Any) -> Any:
+        return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+    return {name: frozen(value) for name, value in fields.items()}
 
 
 def _named(classifier: TableModel) -> dict[str, jax.Array]:

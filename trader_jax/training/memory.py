@@ -13,7 +13,7 @@ Part = TypeVar("Part")
 class Memory:
     """Where a job saves progress and finds it again after an interruption.
 
-    This base class saves nothing, and serves runs without a work folder. `io.checkpoints` has the one that writes files.
+    This base class saves nothing, and serves runs without a work folder. `io.checkpoints` writes files.
     """
 
     def name_for(self, kind: str, inputs: Any) -> str:

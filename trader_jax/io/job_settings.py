@@ -1,0 +1,41 @@
+"""What makes two runs the same job: the command, the flags, and the content of the inputs."""
+
+import dataclasses
+import json
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from trader_jax.config import Config
+from trader_jax.io.provenance import file_fingerprint, rows_fingerprint
+
+MODEL_FLAGS = ("model", "other_model", "teacher")
+# These say where things lie. The rows stand for them, so a job's files may move.
+_PLACES = ("workdir", "data", "validation_data", "test_data", "data_root")
+# These count by the content of what they name.
+_FILES = (*MODEL_FLAGS, "unlabelled_data", "vectors", "weights", "vocab", "tokenizer", "verify")
+
+
+def input_fingerprints(config: Config, rows: Iterable[Any], held: Mapping[str, str]) -> dict[str, str]:
+    """A hash of the rows, and of each file that a flag names. `held` has those of flags that were given as objects."""
+    named = {flag: name for flag in _FILES if flag not in held and (name := getattr(config, flag, None))}
+    return {"data": rows_fingerprint(rows), **{flag: file_fingerprint(name) for flag, name in named.items()}, **held}
+
+
+def job_settings(command: str, config: Config, inputs: Mapping[str, str]) -> dict[str, Any]:
+    """The job as JSON."""
+    flags = {name: value for name, value in dataclasses.asdict(config).items() if name not in _PLACES}
+    return json.loads(json.dumps({"command": command, **flags, **inputs}))
+
+
+def settings_in(result: Mapping[str, Any], config: Config) -> dict[str, Any]:
+    """The settings of the job that wrote this result, as far as `config` has flags for them."""
+    flags = {field.name for field in dataclasses.fields(config)} - set(_PLACES)
+    recorded = {name: value for name, value in result.get("config", {}).items() if name in flags}
+    return {"command": result.get("command"), **recorded, **result.get("run", {}).get("inputs", {})}
+
+
+def differences(earlier: Mapping[str, Any], now: Mapping[str, Any], config: Config, free: Collection[str]) -> list[str]:
+    """The names of the settings that differ. A flag that did not exist for the earlier job counts as at its default."""
+    defaults = {field.name: field.default for field in dataclasses.fields(config) if field.name not in _PLACES}
+    earlier = json.loads(json.dumps(defaults)) | dict(earlier)
+    return [name for name in earlier | dict(now) if name not in free and earlier.get(name) != now.get(name)]

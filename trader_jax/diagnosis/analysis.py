@@ -100,8 +100,9 @@ def diagnose(
     Example:
         >>> import jax, numpy as np, trader_jax as tj
         >>> network = tj.init_network(tj.Architecture(tj.Cell("lstm"), dim=4, hidden=3, outputs=2), jax.random.key(0))
-        >>> model = tj.RNNClassifier(np.eye(4, dtype="float32"), network)
-        >>> ids = np.random.default_rng(0).integers(4, size=(40, 6))
+        >>> random = np.random.default_rng(0)
+        >>> model = tj.RNNClassifier(random.normal(size=(20, 4)).astype("float32"), network)
+        >>> ids = random.integers(20, size=(40, 6))
         >>> diagnosis = tj.diagnose(model, tj.Corpus.from_texts(ids, ids[:, 0] % 2), jax.random.key(0))
         >>> diagnosis.outcome, int(diagnosis.faulty.sum())
         ('diagnosed', 1)

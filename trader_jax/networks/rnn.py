@@ -29,6 +29,7 @@ class Architecture:
         layers: The number of stacked layers.
         bidirectional: Whether each layer also reads from right to left.
         pooling: What the head reads: `last` (each direction's final state), or the `mean` or `max` over tokens.
+        padded_to: Max pooling also sees a zero for a text shorter than this, as Keras does at its masked steps.
 
     Example:
         >>> import trader_jax as tj
@@ -43,6 +44,7 @@ class Architecture:
     layers: int = 1
     bidirectional: bool = False
     pooling: str = "last"
+    padded_to: int = 0
 
     @property
     def directions(self) -> int:
@@ -156,7 +158,7 @@ class Network(nnx.Module):
                 entering += [block[1:] if side else block[:-1] for block in states]
             outputs = jnp.concatenate(sides, axis=-1)
         pooled = jnp.concatenate(finals, axis=-1) if shape.pooling == "last" else pool(outputs, real, shape.pooling)
-        return Run(pooled, outputs, tuple(entering))
+        return Run(self._with_padding(pooled, lengths), outputs, tuple(entering))
 
     def read_out(self, features: Float[Array, "*batch features"]) -> Float[Array, "*batch classes"]:
         """Applies the head. A single logit `z` counts as `[0, z]`."""
@@ -166,7 +168,11 @@ class Network(nnx.Module):
     def step_logits(self, run: Run, lengths: Int[Array, " batch"]) -> Float[Array, "batch time classes"]:
         """What the head says after each token."""
         real = real_tokens(lengths, len(run.outputs)).T
-        return self.read_out(self._pool_prefixes(run.outputs, real)).swapaxes(0, 1)
+        return self.read_out(self._with_padding(self._pool_prefixes(run.outputs, real), lengths)).swapaxes(0, 1)
+
+    def _with_padding(self, pooled: Float[Array, "*time batch features"], lengths: Int[Array, " batch"]) -> Array:
+        width = self.architecture.padded_to
+        return jnp.where(lengths[:, None] < width, jnp.maximum(pooled, 0), pooled) if width else pooled
 
     def _pool_prefixes(
         self, outputs: Float[Array, "time batch features"], real: Bool[Array, "time batch"]

@@ -1,0 +1,87 @@
+"""A vector for masked tokens that leans to no class.
+
+Many models read the mean embedding, or their mask token, as evidence: they are sure of one class for a text that is
+all masks. Every text of that class then needs no word at all, which describes the mask and not the model.
+"""
+
+import contextlib
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float
+from scipy import optimize
+
+from trader_jax.data.tokenizer import PAIR_MARK, Tokenizer
+from trader_jax.models.text_model import TextModel
+from trader_jax.networks.table import TableModel
+from trader_jax.training.corpus import Batch, Corpus
+
+# The search ends once no masked text gives a label this much more than its even share.
+TOLERANCE = 0.05
+# The cost of moving as far as a word vector is long, in nats. It keeps the vector near its start.
+PULL = 0.05
+# A network with more weights than this, besides its table, is fitted in fewer passes over shorter texts.
+LARGE = 5_000_000
+
+
+def replacement_vector(model: TextModel, kind: str, pairs: bool = False) -> Float[Array, " dim"]:
+    """What `--replacement` names. For a classifier, `auto` is the mask token or the mean, moved until it is neutral."""
+    start, network = model.replacement(kind), model.classifier
+    if kind != "auto" or model.task_name not in ("classifier", "multi_label"):
+        return start
+    is_large = sum(np.size(leaf) for leaf in jax.tree.leaves(network)) - np.size(network.table[...]) > LARGE
+    lengths, passes = ((3, 7, 14, 28), 30) if is_large else ((2, 4, 8, 16, 32, 64, 128, 250), 300)
+    return neutral_vector(network, start, blank_texts(model.tokenizer, lengths, pairs), bool(model.thresholds), passes)
+
+
+def blank_texts(tokenizer: Tokenizer, lengths: tuple[int, ...], pairs: bool = False) -> Corpus:
+    """Texts of these lengths to be masked, with the special tokens and the padding that the model expects."""
+    # Any word will do that the tokenizer does not drop.
+    words = (word for word in ("the", *tokenizer.vocabulary) if word.isalpha() and tokenizer.encode(word).words)
+    word, parts = next(words, "the"), 2 if pairs else 1
+    return tokenizer.corpus(PAIR_MARK.join([" ".join([word] * max(length // parts, 1))] * parts) for length in lengths)
+
+
+@jax.jit(static_argnames="multi_label")
+@jax.default_matmul_precision("highest")
+def _lean(network: TableModel, vector: Array, batch: Batch, multi_label: bool) -> tuple[tuple[Array, Array], Array]:
+    """The cross-entropy of masked texts to even odds, the most that any label gets beyond them, and the gradient."""
+
+    def loss(vector: Array) -> tuple[Array, Array]:
+        logits = network(batch.ids, batch.lengths, batch.word_numbers() < 0, vector)
+        even = jnp.full_like(logits, 1 / max(logits.shape[-1], 2))
+        if multi_label:
+            losses, answers = optax.sigmoid_binary_cross_entropy(logits, even).sum(axis=-1), jax.nn.sigmoid(logits)
+        else:
+            losses, answers = optax.softmax_cross_entropy(logits, even), jax.nn.softmax(logits)
+        return losses.mean(), (answers - even).max()
+
+    return jax.value_and_grad(loss, has_aux=True)(vector)
+
+
+def neutral_vector(
+    network: TableModel, start: Float[Array, " dim"], texts: Corpus, multi_label: bool = False, passes: int = 300
+) -> Float[Array, " dim"]:
+    """The vector near `start` at which `texts`, with every word masked, get even odds. It uses no data.
+
+    For a multi-label network, even odds are one label for each text, and any of them as likely as another.
+    """
+    batch = texts.batch(np.arange(len(texts)), int(texts.lengths.max()))
+    size = float(jnp.sqrt(jnp.square(network.table[...]).sum(axis=1).mean())) or 1.0
+    tried: list[tuple[float, Array]] = []
+
+    def objective(move: np.ndarray) -> tuple[float, np.ndarray]:
+        # L-BFGS begins with a step of length 1, which is here a tenth of a word vector.
+        vector = start + jnp.asarray(0.1 * size * move, start.dtype)
+        (loss, excess), gradient = _lean(network, vector, batch, multi_label)
+        value = float(loss) + PULL * 0.01 * move @ move
+        tried.append((-np.inf if excess <= TOLERANCE else value, vector))
+        if excess <= TOLERANCE or len(tried) == passes:
+            raise StopIteration
+        return value, 0.1 * size * np.asarray(gradient, float) + PULL * 0.02 * move
+
+    with contextlib.suppress(StopIteration):
+        optimize.minimize(objective, np.zeros(len(start)), jac=True, method="L-BFGS-B")
+    return min(tried, key=lambda attempt: attempt[0])[1]

@@ -5,31 +5,29 @@ import sys
 import zipfile
 
 import numpy as np
-import pandas
 import pytest
-from helpers import on_cpus, reviews, run, same_bits, write_csv
+from helpers import on_cpus, run, same_bits, write_csv
+from test_tables import read, written
 
+import trader_jax
 from trader_jax import UserError, load_model
-from trader_jax.config import DataOptions
-from trader_jax.data.examples import read_labelled
-from trader_jax.data.splits import make_splits
-from trader_jax.io.tables import formats as tables
-from trader_jax.io.tables.large import Stored
+from trader_jax.io.tables import storing, streams
 from trader_jax.io.vector_files import read_vectors
 from trader_jax.training import spill
 
 
 def test_a_long_text_many_classes_and_a_wide_vector_are_refused(tmp_path):
     with pytest.raises(UserError, match="limit is 5,000,000"):
-        read_labelled(DataOptions(data=str(write_csv(tmp_path / "long.csv", [("a " * 2_600_000, "x"), ("b", "y")]))))
+        read(write_csv(tmp_path / "long.csv", [("a " * 2_600_000, "x"), ("b", "y")]))
     many = write_csv(tmp_path / "many.csv", [(f"text {row}", row // 3) for row in range(6003)])
     with pytest.raises(UserError, match="2,001 classes"):
-        make_splits(read_labelled(DataOptions(data=str(many))), 0)
+        trader_jax.run("train", data=str(many), workdir=str(tmp_path / "work"))
     (tmp_path / "wide.txt").write_text("word" + " 0.5" * 9000)
     with pytest.raises(UserError, match="limit is 8192"):
         read_vectors(tmp_path / "wide.txt")
 
 
+@pytest.mark.slow
 def test_files_that_unpack_to_gigabytes_are_refused_in_little_memory(tmp_path):
     member = gzip.compress(b"a" * (64 << 20))
     for name in ("bomb.csv.gz", "bomb.txt.gz"):
@@ -52,23 +50,29 @@ print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
     assert int(peak.stdout) < 1_500_000
 
 
-@pytest.mark.parametrize("name", ["d.csv", "d.tsv.gz", "d.jsonl", "d.parquet"])
-def test_a_large_table_stays_on_disk_and_reads_as_a_small_one(tmp_path, monkeypatch, name):
-    frame = pandas.DataFrame([("NA", "pos"), ("123", "neg"), ("", "pos"), *reviews(60)], columns=["text", "label"])
-    if name.endswith("parquet"):
-        frame.to_parquet(tmp_path / name)
-    elif name.endswith("jsonl"):
-        frame.to_json(tmp_path / name, orient="records", lines=True)
-    else:
-        frame.to_csv(tmp_path / name, index=False, sep="\t" if "tsv" in name else ";")
-    small = read_labelled(DataOptions(data=str(tmp_path / name)))
-    monkeypatch.setattr(tables, "BYTES_IN_MEMORY", 100)
-    large = read_labelled(DataOptions(data=str(tmp_path / name)))
-    assert isinstance(large.rows[0].cell, Stored) and list(large.contents()) == list(small.contents())
+@pytest.mark.parametrize(
+    ("name", "header", "row"),
+    [
+        ("a.csv", "text,label\n", '"two\nlines",pos\n'),
+        ("a.tsv.gz", "text\tlabel\r\n", "fine\tpos\r\n"),
+        ("a.jsonl", "", '{"text": "fine", "label": 1}\n'),
+        ("a.txt", "", "__label__pos fine\n"),
+    ],
+)
+def test_too_many_rows_are_refused_before_any_is_stored(tmp_path, monkeypatch, name, header, row):
+    def with_rows(count):
+        content = (header + row * count).rstrip().encode()
+        return written(tmp_path, name, gzip.compress(content) if name.endswith(".gz") else content)
+
+    monkeypatch.setattr(streams, "MOST_ROWS", 50)
+    assert len(read(with_rows(50))) == 50
+    monkeypatch.delattr(storing.TableBuilder, "add")
+    with pytest.raises(UserError, match="limit of 50 rows"):
+        read(with_rows(51))
 
 
 def test_training_from_disk_gives_the_same_model(trained, reviews_csv, tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "BYTES_IN_MEMORY", 100)
+    monkeypatch.setattr(storing, "BYTES_IN_MEMORY", 100)
     monkeypatch.setattr(spill, "TOKENS_IN_MEMORY", 64)
     assert isinstance(spill.packed([np.arange(100)]).base, np.memmap)
     found = run("train", data=reviews_csv, workdir=tmp_path, hidden=8, steps=300, learning_rate=0.01)

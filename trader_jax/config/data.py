@@ -10,6 +10,16 @@ class ReadOptions(Config):
     """How a file becomes a table."""
 
     encoding: str = option("utf-8", "The encoding of the data's text files.")
+    data_format: str | None = option(
+        None,
+        "The format of the data's files, where their names do not say it.",
+        choices=("csv", "tsv", "lines", "fasttext", "json", "xlsx", "parquet"),
+    )
+    column_separator: str | None = option(None, "The character between a table's columns, if it cannot be told.")
+    header_row: int | None = option(
+        None, "The line with the columns' names, from 1, or 0 for none, if it cannot be told.", at_least=0
+    )
+    parts: str | None = option(None, "The sheets, files or splits to read, with commas, where the data has several.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -19,7 +29,7 @@ class ColumnOptions(Config):
     text_column: str | None = option(None, "The column of texts, if it cannot be told.")
     pair_column: str | None = option(None, "The column of second texts, for a model of text pairs.")
     label_column: str | None = option(None, "The column of labels, if it cannot be told.")
-    label_separator: str | None = option(None, "What stands between several labels in one cell, such as |.")
+    label_separator: str | None = option(None, "What stands between several labels in one cell, such as |, or none.")
     group_column: str | None = option(None, "Rows with the same value here, such as an author, stay in one split.")
 
 

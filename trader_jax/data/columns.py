@@ -1,17 +1,20 @@
 """Which column is the text and which the label. A doubt is refused, never guessed."""
 
+import dataclasses
+import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from trader_jax.config import nearest
+from trader_jax.data.cells import LazyCells, mapped, sample_cells
 from trader_jax.data.labels import label_key
+from trader_jax.data.nested import holds_words, joined_words, parent_of
+from trader_jax.data.table import LABEL_NAMES, TEXT_NAMES, Table, column_key
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError, quoted
-from trader_jax.io.tables.formats import LABEL_NAMES, TEXT_NAMES, Table, column_key
-from trader_jax.io.tables.large import Column, Stored
 
 _BOOKKEEPING = re.compile(r"(.*_)?(id|idx|index)|unnamed:_\d+|__index_level_\d+__")
-_SAMPLE = 2000
+_WORD_LIST_NAMES = TEXT_NAMES | {"tokens", "words"}
 LONGEST_TEXT = 5_000_000
 
 
@@ -21,46 +24,81 @@ def checked(text: str) -> str:
     return text
 
 
-def text_column(table: Table, wanted: str | None) -> str:
+def text_column(table: Table, wanted: str | None, taken: Collection[str] = ()) -> str:
     """The column named `text`, or else the only one that has a text's name or holds prose."""
-    if column := named_column(table, wanted, "text"):
+    column = named_column(table, wanted, "text")
+    fields = [name for name in table.columns if column in table.nested and name.startswith(f"{column}.")]
+    if column and not fields:
         return column
-    found = _candidates(table, lambda key, cells: key in TEXT_NAMES or (key not in LABEL_NAMES and _is_prose(cells)))
-    found = found or _candidates(table, lambda key, cells: key not in LABEL_NAMES and not _is_categories(cells))
-    return _only(table, found or (list(table.columns) if len(table.columns) == 1 else []), "text")
+    free = fields or [name for name in table.columns if name not in taken]
+    plain = [name for name in free if name not in table.nested]
+    outer = [name for name in plain if not parent_of(table, name)]
+
+    def is_text(key: str, cells: list[str]) -> bool:
+        return key in TEXT_NAMES or (key not in LABEL_NAMES and _is_prose(cells))
+
+    candidates = (
+        _fitting(table, outer, is_text)
+        or _fitting(table, plain, lambda key, cells: key == "text")
+        or _fitting(table, plain, is_text)
+        or [name for name in free if _key(table, name) in _WORD_LIST_NAMES and holds_words(table, name)]
+        or _fitting(table, plain, lambda key, cells: key not in LABEL_NAMES and not is_categories(cells))
+    )
+    return only_column(table, candidates or (free if len(free) == 1 else []), "text")
 
 
-def texts_of(table: Table, text: str, pair: str | None) -> Sequence[str | Stored]:
-    """The text column's cells, joined with the pair column's if there is one."""
-    if isinstance(cells := table.columns[text], Column) and not pair:
-        return [Stored(cells, row) for row in range(len(cells))]
-    first = [cell.replace(PAIR_MARK, " ") for cell in table.columns[text]]
-    if not pair:
-        return first
-    second = named_column(table, pair, "pair") or pair
-    return [PAIR_MARK.join(both) for both in zip(first, table.columns[second], strict=True)]
+def texts_of(table: Table, text: str, pair: str | None) -> Sequence[str]:
+    """The text column's cells, joined with the pair column's if there is one. Texts on disk stay there."""
+    names = [text, named_column(table, pair, "pair") or pair] if pair else [text]
+    columns = [table.columns[name] for name in names]
+    in_memory = not any(isinstance(cells, LazyCells) for cells in columns)
+    for place, name in enumerate(names):
+        if name in table.nested or holds_words(table, name):
+            columns[place] = mapped(functools.partial(joined_words, table, name), columns[place])
+    return list(map(_joined, *columns)) if in_memory else mapped(_joined, *columns)
 
 
-def label_column(table: Table, wanted: str | None, text: str) -> str:
+def _joined(text: str, pair: str | None = None) -> str:
+    first = text.replace(PAIR_MARK, " ")
+    return first if pair is None else first + PAIR_MARK + pair.replace(PAIR_MARK, " ")
+
+
+def label_column(table: Table, wanted: str | None, text: str, taken: Collection[str] = ()) -> str:
     """The column named `label`, or else the only one with a label's name, or else the only one with few values."""
-    others = Table(table.name, {name: cells for name, cells in table.columns.items() if name != text})
     if wanted and column_key(wanted) == column_key(text):
         raise UserError(f"{text!r} cannot be both the text and the label. Check --text_column and --label_column.")
+    others = dataclasses.replace(table, columns={name: cells for name, cells in table.columns.items() if name != text})
     if column := named_column(others, wanted, "label"):
         return column
-    found = _candidates(others, lambda key, cells: key in LABEL_NAMES)
-    found = found or _candidates(others, lambda key, cells: _is_categories(cells))
-    remaining = _candidates(others, lambda key, cells: not _is_prose(cells))
-    return _only(table, found or (remaining if len(remaining) == 1 else []), "label")
+    free = [name for name in others.columns if name not in taken and not text.startswith(f"{name}.")]
+    outer = [name for name in free if not parent_of(table, name)]
+    inner = [name for name in free if name not in outer]
+    candidates = _fitting(table, outer, lambda key, cells: key in LABEL_NAMES)
+    candidates = candidates or [name for name in outer if name == "cats" and name in table.nested]
+    if not candidates:
+        named_fields = _fitting(table, inner, lambda key, cells: key in LABEL_NAMES)
+        unopened = [name for name in outer if not any(field.startswith(f"{name}.") for field in named_fields)]
+        candidates = named_fields + _fitting(table, unopened, lambda key, cells: is_categories(cells))
+    remaining = _fitting(table, outer, lambda key, cells: cells[0].startswith("[") or not _is_prose(cells))
+    return only_column(table, candidates or (remaining if len(remaining) == 1 else []), "label")
+
+
+def has_column(table: Table, wanted: str) -> bool:
+    return any(column_key(name) == column_key(wanted) for name in table.columns)
+
+
+def has_label_name(table: Table) -> bool:
+    return any(_key(table, name) in LABEL_NAMES for name in table.columns)
 
 
 def may_have_labels(table: Table, wanted: str | None) -> bool:
-    names = {column_key(wanted)} if wanted else LABEL_NAMES
-    return any(column_key(name) in names for name in table.columns)
+    return has_column(table, wanted) if wanted else has_label_name(table)
 
 
 def named_column(table: Table, wanted: str | None, role: str) -> str | None:
     """The `wanted` column, which has to be there, or else the one named `role`, in any letter case."""
+    if wanted in table.columns:
+        return wanted
     column = next((name for name in table.columns if column_key(name) == column_key(wanted or role)), None)
     if wanted and not column:
         raise UserError(
@@ -70,33 +108,34 @@ def named_column(table: Table, wanted: str | None, role: str) -> str | None:
     return column
 
 
-def _candidates(table: Table, fits: Callable[[str, list[str]], bool]) -> list[str]:
-    found = []
-    for name, cells in table.columns.items():
-        filled = [cell for cell in cells[:: max(1, len(cells) // _SAMPLE)] if cell.strip()]
-        # A repeated name carries its position: "text (2)".
-        key = column_key(re.sub(r" \(\d+\)$", "", name))
-        if filled and not _BOOKKEEPING.fullmatch(key) and fits(key, filled):
-            found.append(name)
-    return found
+def _key(table: Table, name: str) -> str:
+    """A field goes by its own name, and a repeated name without its position, as in `text (2)`."""
+    name = name.rpartition(".")[2] if parent_of(table, name) else name
+    return column_key(re.sub(r" \(\d+\)$", "", name))
+
+
+def _fitting(table: Table, names: Sequence[str], fits: Callable[[str, list[str]], bool]) -> list[str]:
+    keys = {name: key for name in names if not _BOOKKEEPING.fullmatch(key := _key(table, name))}
+    return [name for name, key in keys.items() if (cells := sample_cells(table.columns[name])) and fits(key, cells)]
 
 
 def _is_prose(cells: list[str]) -> bool:
     worded = sum(len(re.findall(r"[^\W\d]+", cell[:200])) >= 3 and " " in cell.strip() for cell in cells)
-    return worded > len(cells) / 2 and not _is_categories(cells)
+    return worded > len(cells) / 2 and not is_categories(cells)
 
 
-def _is_categories(cells: list[str]) -> bool:
-    return 1 < len(set(map(label_key, cells))) <= min(len(cells) / 2, 200)
+def is_categories(cells: Sequence[str]) -> bool:
+    """Whether a column has few values, each of which comes again."""
+    return 1 < len({label_key(cell[:200]) for cell in cells}) <= min(len(cells) / 2, 200)
 
 
-def _only(table: Table, found: list[str], role: str) -> str:
-    if len(found) == 1:
-        return found[0]
+def only_column(table: Table, candidates: Sequence[str], role: str) -> str:
+    if len(candidates) == 1:
+        return candidates[0]
     doubt = (
-        f"the {role} could be any of {quoted(found)}"
-        if found
+        f"the {role} could be any of {quoted(candidates)}"
+        if candidates
         else f"none of {quoted(table.columns)} looks like the {role}"
     )
-    pair = ", and a pair's second text with --pair_column" if role == "text" and found else ""
-    raise UserError(f"{table.name}: {doubt}. Name it with --{role}_column{pair}.")
+    several = {"text": ", and a pair's second text with --pair_column", "label": ", or several of 0 and 1 with commas"}
+    raise UserError(f"{table.name}: {doubt}. Name it with --{role}_column{several[role] if candidates else ''}.")

@@ -1,65 +1,174 @@
 """Tables as a `Dataset`: which cells are the texts, and which the labels."""
 
+import contextlib
+import dataclasses
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+
 import numpy as np
+from jaxtyping import Bool
 
 from trader_jax.config.data import ColumnOptions
-from trader_jax.data import columns as choosing
+from trader_jax.data.cells import blank, chained
+from trader_jax.data.columns import checked
 from trader_jax.data.dataset import Dataset, Reading
-from trader_jax.data.labels import class_names, label_key
+from trader_jax.data.label_cells import ContinuousLabels, Labels, read_labels, read_numbers
+from trader_jax.data.labels import label_key
+from trader_jax.data.roles import Roles, find_labels, find_texts
 from trader_jax.data.table import Source
 from trader_jax.data.tokenizer import fingerprint
 from trader_jax.errors import UserError
 
+_NO_LABEL = frozenset({"", "[]", "-1"})
+
 
 def labelled_dataset(source: Source, columns: ColumnOptions, *, numbers: bool = False) -> Dataset:
-    """The rows that have both a text and a label. With `numbers`, labels are values and there are no classes."""
-    rows, chosen, notes = [], None, list(source.notes)
+    """The rows that have both a text and a label, with one spelling for each class.
+
+    Args:
+        source: The tables of each split.
+        columns: The columns that the user named. The others are found.
+        numbers: Whether the labels are a regressor's values. Then there are no classes.
+
+    Returns:
+        The rows of all splits in order. Its `reading` says what was left out.
+
+    Example:
+        >>> from trader_jax.data.table import Table
+        >>> table = Table("reviews", {"review": ["fine", "dull", ""], "label": ["Pos", "neg", "neg"]})
+        >>> data = labelled_dataset(Source({"all": [table]}), ColumnOptions())
+        >>> data.classes, data.reading.empty_texts
+        (('neg', 'Pos'), 1)
+    """
+    parts: list[tuple[str, Roles]] = []
     for split, tables in source.tables.items():
         for table in tables:
-            text = choosing.text_column(table, columns.text_column)
-            lacks = split == "test" and chosen and not choosing.may_have_labels(table, columns.label_column)
-            label = "" if lacks else choosing.label_column(table, columns.label_column, text)
-            chosen = chosen or (text, label)
-            group = choosing.named_column(table, columns.group_column, "group") if columns.group_column else None
-            for row, cell in enumerate(choosing.texts_of(table, text, columns.pair_column)):
-                links = [fingerprint("group " + table.columns[group][row])] if group else []
-                rows.append(
-                    (split, row, choosing.checked(str(cell)), table.columns[label][row] if label else "", links)
-                )
-    known = {label_key(row[3]) for row in rows if row[0] != "test"}
-    tested = {label_key(row[3]) for row in rows if row[0] == "test"}
-    if known and tested and tested <= {"", *({"-1"} - known)}:
-        rows = [row for row in rows if row[0] != "test"]
-        notes.append("The test split is unlabelled, so it is not scored. The validation split is scored instead.")
-    empty_texts = sum(not row[2].strip() for row in rows)
-    kept = [row for row in rows if row[2].strip() and label_key(row[3])]
-    empty_labels = len(rows) - len(kept) - empty_texts
-    if not kept or not chosen:
-        raise UserError("No row has both a text and a label.")
+            first = parts[0][1] if parts else None
+            parts.append((split, find_labels(table, columns, first, optional=bool(first) and split == "test")))
+    notes = list(source.notes)
+    if _test_is_unlabelled(parts):
+        parts = [(split, roles) for split, roles in parts if split != "test"]
+        has_validation = "validation" in source.tables
+        instead = "The validation split is scored instead." if has_validation else "Give a labelled validation split."
+        notes.append(f"The test split is unlabelled, so it is not scored. {instead}")
+    first = parts[0][1]
+    rows = _every_row(parts)
+    has_text = rows.fingerprints != fingerprint("")
+    labels = _labels(rows, has_text, [roles for _, roles in parts], columns.label_separator, numbers)
+    rows = _relabelled(rows, labels)
+    kept = has_text & np.fromiter((label != "" for label in rows.labels), bool, len(rows))
+    if not kept.any():
+        raise UserError(f"No row has both a text in {first.text_column!r} and a label in {first.label_column!r}.")
+    data = rows if kept.all() else rows.take(kept)
+
+    empty_texts, empty_labels = int((~has_text).sum()), int((has_text & ~kept).sum())
+    notes += [*(note for _, roles in parts for note in roles.notes), *labels.notes]
     if empty_texts or empty_labels:
         notes.append(f"Rows left out: {empty_texts} with an empty text, {empty_labels} with an empty label.")
-    names = {label_key(name): name for name in class_names(row[3] for row in kept)}
-    names |= {label_key(name): name for name in class_names(row[3] for row in kept if row[0] != "test")}
-    splits, row_ids, texts, labels, links = zip(*kept, strict=True)
-    return Dataset.of(
-        texts,
-        [names[label_key(label)] for label in labels],
-        splits=splits,
-        links=links,
-        row_ids=np.array(row_ids),
-        classes=() if numbers else class_names(names.values()),
-        reading=Reading(*chosen, empty_texts, empty_labels, tuple(notes)),
-    )
+    notes += [] if numbers else _conflict_notes(data)
+    reading = Reading(first.text_column, first.label_column, empty_texts, empty_labels, tuple(dict.fromkeys(notes)))
+    return dataclasses.replace(data, reading=reading)
 
 
 def unlabelled_dataset(source: Source, columns: ColumnOptions) -> Dataset:
-    """Every row in order, empty ones too. Of several splits, the test split."""
+    """Every row in order, empty ones too. Of several splits, the test split.
+
+    Args:
+        source: The tables of each split.
+        columns: The columns that the user named. The others are found.
+
+    Returns:
+        The rows, with labels if a column plainly holds them. That column is also among the user's other columns.
+
+    Example:
+        >>> from trader_jax.data.table import Table
+        >>> table = Table("reviews", {"id": ["7", "8"], "text": ["fine", ""]})
+        >>> list(unlabelled_dataset(Source({"all": [table]}), ColumnOptions()).texts)
+        ['fine', '']
+    """
     if len(source.tables) > 1 and "test" not in source.tables:
-        raise UserError("The data has several splits and no test split. Name one file with --data.")
-    tables = source.tables.get("test") or next(iter(source.tables.values()))
-    texts = [
-        choosing.checked(str(text))
-        for table in tables
-        for text in choosing.texts_of(table, choosing.text_column(table, columns.text_column), columns.pair_column)
+        names = ", ".join(table.name for tables in source.tables.values() for table in tables)
+        raise UserError(f"The data has several splits and no test split: {names}. Name one with --data or --parts.")
+    split = "test" if "test" in source.tables else next(iter(source.tables))
+    notes = [*source.notes, *["Of the data's splits, only the test split is used."] * (len(source.tables) > 1)]
+    tables = [find_texts(table, columns) for table in source.tables[split]]
+    rows = _every_row([(split, roles) for roles in tables])
+    labels, every = Labels({}), np.ones(len(rows), bool)
+    with contextlib.suppress(UserError):
+        try:
+            if not set(map(label_key, set(rows.labels))) <= _NO_LABEL:
+                labels = _labels(rows, every, tables, columns.label_separator, numbers=False)
+        except ContinuousLabels:
+            labels = _labels(rows, every, tables, None, numbers=True)
+    notes += [note for roles in tables for note in roles.notes]
+    empty_texts = int((rows.fingerprints == fingerprint("")).sum())
+    reading = Reading(tables[0].text_column, tables[0].label_column, empty_texts, 0, tuple(dict.fromkeys(notes)))
+    return dataclasses.replace(_relabelled(rows, labels), reading=reading)
+
+
+def conflicting_rows(data: Dataset) -> Bool[np.ndarray, " rows"]:
+    """The rows whose text also stands under another label."""
+    codes = {label: code for code, label in enumerate(set(data.labels))}
+    order = np.argsort(data.fingerprints)
+    texts, labels = data.fingerprints[order], np.fromiter(map(codes.get, data.labels), np.int32, len(data))[order]
+    return np.isin(data.fingerprints, texts[1:][(texts[1:] == texts[:-1]) & (labels[1:] != labels[:-1])])
+
+
+def _conflict_notes(data: Dataset) -> list[str]:
+    rows = np.flatnonzero(conflicting_rows(data))
+    if not len(rows):
+        return []
+    texts = len(np.unique(data.fingerprints[rows]))
+    return [
+        f"Conflicting labels: {texts} texts stand under more than one label, in {len(rows)} rows, which are kept. "
+        f"The first is row {data.row_ids[rows[0]]}, counted from 0."
     ]
-    return Dataset.of(texts, reading=Reading(notes=source.notes))
+
+
+def _test_is_unlabelled(parts: Sequence[tuple[str, Roles]]) -> bool:
+    """Its labels are all empty, or all -1 where no other split has such a class."""
+    tested = {label_key(cell) for split, roles in parts if split == "test" for cell in set(roles.labels)}
+    if not tested or not tested <= _NO_LABEL:
+        return False
+    known = {label_key(cell) for split, roles in parts if split != "test" for cell in set(roles.labels)}
+    return bool(known) and not ("-1" in tested and "-1" in known)
+
+
+def _every_row(parts: Sequence[tuple[str, Roles]]) -> Dataset:
+    """The tables end to end, with the label cells as they were typed."""
+    tables = [roles for _, roles in parts]
+    texts, sizes = chained([roles.texts for roles in tables]), [len(roles.texts) for roles in tables]
+    links = np.zeros((len(texts), int(any(roles.groups for roles in tables))), np.uint64)
+    if links.size:
+        groups = chained([roles.groups or blank(len(roles.texts)) for roles in tables])
+        links[:, 0] = np.fromiter((fingerprint("group " + name) if name.strip() else 0 for name in groups), np.uint64)
+    names = dict.fromkeys(name for roles in tables for name in roles.others)
+    return Dataset(
+        texts,
+        chained([roles.labels for roles in tables]),
+        classes=(),
+        splits=np.repeat(np.array([split for split, _ in parts], object), sizes),
+        row_ids=np.concatenate([np.arange(size) for size in sizes]),
+        fingerprints=np.fromiter(map(fingerprint, map(checked, texts)), np.uint64, len(texts)),
+        links=links,
+        columns={
+            name: chained([roles.others.get(name, blank(len(roles.texts))) for roles in tables]) for name in names
+        },
+    )
+
+
+def _labels(
+    rows: Dataset, used: Bool[np.ndarray, " rows"], tables: Sequence[Roles], separator: str | None, numbers: bool
+) -> Labels:
+    is_test = rows.splits == "test"
+    cells, test_cells = (Counter(itertools.compress(rows.labels, used & part)) for part in (~is_test, is_test))
+    if numbers:
+        return read_numbers(cells + test_cells, tables[0].label_column)
+    order = [name for roles in tables for name in roles.classes]
+    return read_labels(cells, test_cells, tables[0].label_column, separator, order)
+
+
+def _relabelled(rows: Dataset, labels: Labels) -> Dataset:
+    cleaned = [labels.of_cell.get(cell, "") for cell in rows.labels]
+    return dataclasses.replace(rows, labels=cleaned, classes=labels.classes, multi_label=labels.multi_label)

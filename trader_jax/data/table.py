@@ -2,7 +2,8 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 
 TEXT_NAMES = frozenset(
     {"text", "texts", "sentence", "sentences", "review", "reviews", "review_text", "comment", "comments", "content"}
@@ -22,12 +23,17 @@ class Table:
         columns: The cells of each column.
         classes: For a column whose source lists its classes, their names in the source's order.
         nested: The columns that hold lists or objects. Such a cell is JSON.
+        notes: What was left out or decided while it was read.
+        split_into_columns: For lines of text that might also be rows, reads them as rows. Only a need for labels
+            settles that the comma in `Well, fine` ends a cell.
     """
 
     name: str
     columns: Mapping[str, Sequence[str]]
     classes: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
     nested: frozenset[str] = frozenset()
+    notes: tuple[str, ...] = ()
+    split_into_columns: Callable[[], "Table"] | None = None
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))
@@ -49,3 +55,10 @@ class Source:
 def column_key(name: str) -> str:
     """Equal for column names that differ only in letter case, spaces, hyphens and underscores."""
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def distinct_names(header: Sequence[str]) -> list[str]:
+    """A name for each column. An empty or repeated name gets the column's position."""
+    names = [cell.strip() or f"Unnamed: {index}" for index, cell in enumerate(header)]
+    counts = Counter(map(column_key, names))
+    return [f"{name} ({index})" if counts[column_key(name)] > 1 else name for index, name in enumerate(names, 1)]

@@ -3,51 +3,27 @@
 import abc
 import dataclasses
 import functools
-import hashlib
-import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 import regex
 from jaxtyping import Int
 
-from trader_jax.training.corpus import Corpus
-from trader_jax.training.spill import Packer
+from trader_jax.data.words import CLITICS, SPLITTERS, fingerprint, normalize, split_words
+from trader_jax.errors import quoted
+
+if TYPE_CHECKING:
+    from trader_jax.training.corpus import Corpus
+
+__all__ = ["PAIR_MARK", "UNKNOWN", "Encoded", "Tokenizer", "WordTokenizer", "fingerprint", "normalize", "split_words"]
 
 UNKNOWN = "<unk>"
 # Stands between the two texts of a pair. To a word tokenizer it is white space.
 PAIR_MARK = "\x1e"
-
-_LINE_BREAK_TAG = regex.compile(r"<br\s*/?>")
-# Clitics are split as in the Penn Treebank, which GloVe follows. Scripts without spaces go one character at a time.
-_TOKEN = regex.compile(
-    r"[a-z]+?(?=n't\b)|n't\b|'(?:s|re|ve|ll|d|m)\b|\d+(?:[.,]\d+)+|[\w--[\p{Han}\p{Hiragana}\p{Katakana}]]+|\.\.\.|\S",
-    regex.VERSION1,
-)
-_CLITICS = frozenset({"n't", "'s", "'re", "'ve", "'ll", "'d", "'m"})
-_PLAIN_QUOTES = str.maketrans("‘’“”", "''\"\"")
-
-
-def normalize(text: str) -> str:
-    text = text.lower()
-    return text if text.isascii() else unicodedata.normalize("NFKC", text).translate(_PLAIN_QUOTES)
-
-
-@functools.lru_cache(maxsize=1 << 17)
-def _split_chunk(chunk: str) -> tuple[str, ...]:
-    return tuple(_TOKEN.findall(chunk))
-
-
-def split_words(text: str) -> list[str]:
-    """Lower-case words, clitics and punctuation marks."""
-    return [word for chunk in _LINE_BREAK_TAG.sub(" ", normalize(text)).split() for word in _split_chunk(chunk)]
-
-
-def fingerprint(text: str) -> int:
-    """A 64-bit hash that ignores letter case and spacing."""
-    letters = "".join(normalize(text).split())
-    return int.from_bytes(hashlib.blake2b(letters.encode(), digest_size=8).digest())
+_MOSTLY = 0.5
+_TEXTS_TO_CHECK = 1000
 
 
 class Encoded(NamedTuple):
@@ -111,7 +87,7 @@ class Tokenizer(abc.ABC):
         """The tokens that are a word by themselves."""
 
     def encode(self, text: str) -> Encoded:
-        encoded = self._encode(text).without(self.ignored) if self.ignored else self._encode(text)
+        encoded = self._encode(text).without(self._ignored) if self.ignored else self._encode(text)
         encoded = encoded.only(self.focus) if self.focus else encoded
         if not self.padding:
             return encoded
@@ -123,14 +99,27 @@ class Tokenizer(abc.ABC):
             tokens=[""] * left + encoded.tokens + [""] * right,
         )
 
+    def network_input(self, text: str) -> Encoded:
+        """What `corpus` hands to the network: the encoded text, unless a network needs more than its tokens."""
+        return self.encode(text)
+
+    @functools.cached_property
+    def _ignored(self) -> frozenset[str]:
+        """Normalized again, as a saved model may have done that by an earlier rule."""
+        return frozenset(map(normalize, self.ignored))
+
     def ignoring(self, words: Sequence[str]) -> Self:
         return dataclasses.replace(self, ignored=tuple(sorted({*self.ignored, *map(normalize, words)})))
 
-    def corpus(self, texts: Iterable[str], labels: Iterable[int] | None = None) -> Corpus:
+    def corpus(self, texts: Iterable[str], labels: Iterable[int] | None = None) -> "Corpus":
+        # These import JAX, which reading a table has no need of.
+        from trader_jax.training.corpus import Corpus
+        from trader_jax.training.spill import Packer
+
         words, cut = Packer(), []
 
         def ids(text: str) -> np.ndarray:
-            encoded = self.encode(text)
+            encoded = self.network_input(text)
             words.add(encoded.numbers)
             cut.append(encoded.truncated)
             return encoded.ids
@@ -141,32 +130,60 @@ class Tokenizer(abc.ABC):
     def is_truncated(self, text: str) -> bool:
         return 4 * len(text) > self.max_length and self._encode(text).truncated
 
+    def _known(self, text: str) -> list[tuple[str, bool]]:
+        """Each of a text's words, and whether the vocabulary has all its tokens."""
+        encoded = self._encode(text)
+        unknown = set(encoded.numbers[encoded.ids == self.unknown].tolist())
+        return [(word, number not in unknown) for number, word in enumerate(encoded.words)]
+
+    def unknown_words_notes(self, texts: Sequence[str], split: str) -> list[str]:
+        """A warning if most of the words in a split's texts are unknown, as in another language. Else nothing."""
+        sample = texts[:: 1 + len(texts) // _TEXTS_TO_CHECK]
+        words = [(word, known) for text in sample for word, known in self._known(text) if regex.search(r"\w", word)]
+        unknown = Counter(word for word, known in words if not known)
+        if unknown.total() <= _MOSTLY * len(words):
+            return []
+        return [
+            f"{unknown.total() / len(words):.0%} of the words in the {split} texts are unknown to the model, such as "
+            f"{quoted(word for word, _ in unknown.most_common(5))}, so it can hardly read them. Check their language, "
+            "their encoding, and that spaces stand between their words."
+        ]
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class WordTokenizer(Tokenizer):
     """Looks words up in a vocabulary. Without an `unknown` token, other words are dropped.
 
-    `splitter` is `builtin`, which always lower-cases, or `whitespace`, which does so with `lowercase`.
+    `splitter` is one of `SPLITTERS`, which always lower-case, or `whitespace`, which does so with `lowercase`.
     """
 
-    splitter: str = "builtin"
+    splitter: str = "builtin_2"
     lowercase: bool = False
 
     @functools.cached_property
     def index(self) -> dict[str, int]:
         return {word: number for number, word in reversed(list(enumerate(self.vocabulary)))}
 
+    def _split(self, text: str) -> list[str]:
+        if self.splitter in SPLITTERS:
+            return SPLITTERS[self.splitter](text)
+        return (text.lower() if self.lowercase else text).split()
+
+    def _known(self, text: str) -> list[tuple[str, bool]]:
+        if self.unknown is not None:
+            return super()._known(text)
+        return [(word, word in self.index) for word in self._split(text)]
+
     def _encode(self, text: str) -> Encoded:
-        builtin = self.splitter == "builtin"
-        every = split_words(text) if builtin else (text.lower() if self.lowercase else text).split()
+        builtin, every = self.splitter in SPLITTERS, self._split(text)
         if self.unknown is None:
             every = [token for token in every if token in self.index]
         tokens, index, unknown = every[: self.max_length], self.index, self.unknown
         ids = np.array([index.get(token, unknown) for token in tokens], np.int32)
         words, starts = list(tokens), np.ones(len(tokens), np.int32)
-        if builtin and not _CLITICS.isdisjoint(tokens):
+        if builtin and not CLITICS.isdisjoint(tokens):
             for place in range(len(tokens) - 1, 0, -1):
-                if tokens[place] in _CLITICS:
+                if tokens[place] in CLITICS:
                     words[place - 1] += words[place]
                     del words[place]
                     starts[place] = 0

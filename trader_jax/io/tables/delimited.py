@@ -1,114 +1,131 @@
-"""CSV and TSV text as a grid of cells."""
+"""CSV, TSV and plain text files as tables."""
 
+import collections
 import csv
-import io
+import dataclasses
 import itertools
 import re
-from collections import Counter
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
 
+from trader_jax.data.table import Table, column_key
 from trader_jax.errors import UserError
+from trader_jax.io.tables.dialects import Dialect, dialect_of, find_dialect, has_columns
+from trader_jax.io.tables.grids import QUOTE_ADVICE, Line, table_of_grid
+from trader_jax.io.tables.lines import is_fasttext, read_fasttext, read_lines
+from trader_jax.io.tables.request import Request
+from trader_jax.io.tables.streams import TextFile
 
-# Each row's line number in its file, and its cells.
-Grid = list[tuple[int, list[str]]]
-
-SEPARATORS = "\t,;|"
-_LINE_END = re.compile(r"\r\n|\r|\n")
-_QUOTED = re.compile(r'"(?:[^"]|"")*"')
+_SAMPLE = 200_000
+_LONGEST_CELL = 64 << 20
+_QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
+_DECLARED = re.compile(r"sep=(.)(\r\n|\r|\n)", re.IGNORECASE)
 
 
-def parse(text: str, name: str, tabs: bool) -> Grid:
-    """Splits a file's text into rows. `tabs` says that its name suggests tabs."""
-    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    if declared := re.match(r"sep=(.)(\r\n|\r|\n)", text, re.IGNORECASE):
-        separator, text = declared[1], "\n" + text[declared.end() :]
+def read_delimited(file: TextFile, kind: str, request: Request) -> Table:
+    """Reads a file whose name or flag says `csv`, `tsv` or `txt`. A `txt` is lines unless it is plainly more."""
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+    sample, options = file.start(_SAMPLE), request.options
+    declared = _DECLARED.match(sample)
+    if separator := _given_separator(options.column_separator) or (declared and declared[1]):
+        dialect = dialect_of(sample[declared.end() if declared else 0 :], separator)
+        return _read_rows(file, dialect, request, skip=bool(declared))
+    if not options.data_format and is_fasttext(sample):
+        return read_fasttext(file)
+    dialect = find_dialect(sample, tabs=kind != "csv")
+    promised = kind == "csv" or (kind == "tsv" and dialect.separator == "\t")
+    if has_columns(dialect, request, promised):
+        return _read_rows(file, dialect, request, unsure=kind == "txt")
+    first = column_key(re.split(r"[\r\n]", sample, maxsplit=1)[0])
+    if (
+        kind == "txt"
+        and not options.header_row
+        and (options.header_row == 0 or first not in {"text", *request.expected})
+    ):
+        table = read_lines(file)
     else:
-        separator = _separator(text, tabs)
-    if separator is None:
-        return _single_column(text)
-    if separator == "\t" and (grid := _line_by_line(text)):
-        return grid
+        file.check_length(quotes=True, header=True)
+        table = table_of_grid(_single_column(file.lines()), str(file.path), request)
+        if kind == "txt":
+            note = f"{file.path}: line 1 is read as a header. If it is a text, pass --data_format=lines."
+            table = dataclasses.replace(table, notes=(note,))
+    if not dialect.width:
+        return table
+    return dataclasses.replace(table, split_into_columns=lambda: _read_rows(file, dialect, request, unsure=True))
 
-    reader, grid, line = _reader(text, separator, strict=True), [], 1
+
+def _given_separator(flag: str | None) -> str | None:
+    separator = "\t" if flag in ("tab", "\\t") else flag
+    if separator and (len(separator) > 1 or separator in '"\r\n'):
+        raise UserError(f"--column_separator is one character other than a quote, or tab, not {flag!r}.")
+    return separator
+
+
+def _read_rows(file: TextFile, dialect: Dialect, request: Request, skip: int = 0, unsure: bool = False) -> Table:
+    name = str(file.path)
+    if dialect.cuts_texts and not request.options.column_separator:
+        raise UserError(f"{name}: every row has a cell that goes on from the one before it. {QUOTE_ADVICE}")
+    file.check_length(quotes=True, header=True)
+    lines = _tabbed(file, dialect, skip) if dialect.separator == "\t" else _separated(file, dialect, skip)
+    table = table_of_grid(lines, name, request)
+    note = (
+        f"{name} is read as columns separated by {dialect.separator!r}. "
+        "If each line is one text, pass --data_format=lines."
+    )
+    has_names = sum(map(request.is_name, table.columns)) >= 2
+    return dataclasses.replace(table, notes=(note, *table.notes)) if unsure and not has_names else table
+
+
+def _separated(file: TextFile, dialect: Dialect, skip: int) -> Iterator[Line]:
+    lines = itertools.islice(file.lines(), skip, None)
+    # People type `fine, "a, b"`. Nobody puts a space after a tab.
+    spaces = dialect.separator != "\t"
+    reader, number = csv.reader(lines, delimiter=dialect.separator, skipinitialspace=spaces, strict=True), 1
     try:
         for cells in reader:
-            grid.append((line, cells))
-            line = reader.line_num + 1
+            yield number + skip, cells
+            number = reader.line_num + 1
     except csv.Error:
         raise UserError(
-            f'{name}, line {line}: a text opens with " and is not closed properly. '
+            f'{file.path}, line {number + skip}: a text opens with " and is not closed properly. '
             'Put the whole text in quotes, and double each " inside it.'
         ) from None
-    return grid
 
 
-def _reader(text: str, separator: str, strict: bool = False) -> Any:
-    return csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=strict)
+def _tabbed(file: TextFile, dialect: Dialect, skip: int) -> Iterator[Line]:
+    """A TSV has quotes as in a CSV, or else quotes that are part of its texts. The whole file decides which."""
 
+    def raw() -> Iterator[Line]:
+        lines = itertools.islice(enumerate(file.lines(), 1), skip, None)
+        return ((number, text.split("\t") if (text := line.rstrip("\r\n")) else []) for number, line in lines)
 
-def _separator(text: str, tabs: bool) -> str | None:
-    """The separator that gives the most rows the same number of cells, or None for a single column."""
-    sample = text[:200_000]
-
-    def sample_rows(separator: str) -> Iterator[list[str]]:
-        # A lone quote in a TSV would swallow the rows after it.
-        rows = (
-            (line.split("\t") for line in _LINE_END.split(sample)) if separator == "\t" else _reader(sample, separator)
-        )
-        return itertools.islice(filter(None, (row for row in rows if "".join(row).strip())), 200)
-
-    def regularity(separator: str) -> tuple[float, int]:
-        rows = list(_reader(sample, separator)) if separator == "\t" else []
-        views = [[len(row) for row in sample_rows(separator)], [len(row) for row in rows if any(row)]]
-        best = (0.0, 0)
-        for widths in filter(None, views):
-            width, count = (
-                Counter(width for width in widths if width > 1).most_common(1)[0] if max(widths) > 1 else (0, 0)
-            )
-            # A header has to come near the top. Commas in a single column of prose give no such row.
-            headed = width in widths[:1] or (width in widths[:10] and count >= 0.6 * len(widths))
-            best = max(best, (count / len(widths) if headed else 0.0, -widths.index(width) if width else 0))
-        return best
-
-    fits = {separator: regularity(separator) for separator in SEPARATORS}
-    best = max(fits, key=lambda separator: fits[separator])
-    if tabs and fits["\t"][0] >= 0.5:
-        return "\t"
-    return best if fits[best][0] > 0 else None
-
-
-def _line_by_line(text: str) -> Grid | None:
-    """Reads a TSV in which every line is a whole row, so that a lone quote merges nothing."""
-    grid = [(number, line.split("\t")) for number, line in enumerate(_LINE_END.split(text), 1)]
-    filled = [cells for _, cells in grid if "".join(cells).strip()]
-    width = Counter(map(len, filled)).most_common(1)[0][0]
-    opened = [cell for cells in filled for cell in cells if cell.startswith('"')]
-    lone = [cell for cell in opened if not _QUOTED.fullmatch(cell)]
-    body = itertools.dropwhile(lambda cells: len(cells) != width, filled)
-    if lone and any(len(cells) != width for cells in body) and _is_strictly_quoted(text):
-        return None
-    if lone:
-        return grid
-    return [(number, [_unquoted(cell) for cell in cells]) for number, cells in grid]
-
-
-def _is_strictly_quoted(text: str) -> bool:
+    if not any(cell.startswith('"') and not _QUOTED.fullmatch(cell) for _, cells in raw() for cell in cells):
+        return _separated(file, dialect, skip)
+    widths = (len(cells) for _, cells in raw() if any(map(str.strip, cells)))
+    # Where every line is a whole row, a lone quote must merge nothing.
+    if set(itertools.dropwhile(lambda width: width != dialect.width, widths)) == {dialect.width}:
+        return raw()
     try:
-        list(_reader(text, "\t", strict=True))
-    except csv.Error:
-        return False
-    return True
+        collections.deque(_separated(file, dialect, skip), maxlen=0)
+    except UserError:
+        return raw()
+    return _separated(file, dialect, skip)
 
 
-def _unquoted(cell: str) -> str:
-    return cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) else cell
+def _single_column(lines: Iterable[str]) -> Iterator[Line]:
+    """One text to a line, or to a pair of quotes. Commas are part of the text, and so is a lone quote."""
+    numbered, waiting = enumerate(lines, 1), collections.deque[tuple[int, str]]()
 
+    def following() -> tuple[int, str] | None:
+        return waiting.popleft() if waiting else next(numbered, None)
 
-def _single_column(text: str) -> Grid:
-    """One text to a line, or to a pair of quotes. Commas are part of the text."""
-    grid, line = [], 1
-    for row in re.finditer(rf"(?!\Z)({_QUOTED.pattern}|[^\r\n]*)(?:{_LINE_END.pattern}|\Z)", text):
-        grid.append((line, [_unquoted(row[1])] if row[1] else []))
-        line += len(_LINE_END.findall(row[0]))
-    return grid
+    while line := following():
+        span, quotes, length = [line], line[1].count('"') if line[1].startswith('"') else 0, 0
+        while quotes % 2 and length < _LONGEST_CELL and (more := following()):
+            span.append(more)
+            quotes, length = quotes + more[1].count('"'), length + len(more[1])
+        whole = "".join(text for _, text in span).rstrip("\r\n")
+        if _QUOTED.fullmatch(whole):
+            yield line[0], [whole[1:-1].replace('""', '"')]
+        else:
+            waiting.extendleft(reversed(span[1:]))
+            yield line[0], [text] if (text := line[1].rstrip("\r\n")) else []

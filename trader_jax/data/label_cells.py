@@ -1,0 +1,191 @@
+"""What the cells of a label column mean: one class, several classes, or a number."""
+
+import dataclasses
+import math
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from trader_jax.data.cells import cell_text, cell_value
+from trader_jax.data.dataset import Label, names_in
+from trader_jax.data.labels import class_names, label_key
+from trader_jax.errors import UserError, quoted
+
+# A CSV that was saved from a workbook spells these out.
+EXCEL_ERRORS = frozenset({"#N/A", "#NAME?", "#REF!", "#VALUE!", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"})
+_LIKE_MISSING = frozenset({"na", "n/a", "nan", "null", "<na>", "\\n", "-", "?"})
+_FLAGS = {"0": False, "1": True, "false": False, "true": True}
+_NAME_FIELDS = ("choices", "labels", "label", "name", "value")
+
+
+class ContinuousLabels(UserError):
+    """The labels are measurements, and classes were asked for."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Labels:
+    """`of_cell` gives each cell's label. It is `""` for a missing label, and `()` where none of the classes applies."""
+
+    of_cell: Mapping[str, Label]
+    classes: tuple[str, ...] = ()
+    multi_label: bool = False
+    notes: tuple[str, ...] = ()
+
+
+def read_labels(
+    cells: Counter[str], test_cells: Counter[str], column: str, separator: str | None, order: Sequence[str] = ()
+) -> Labels:
+    """Classes, each under one spelling, in `order` as far as that goes. The counters hold how often a cell occurs."""
+    counts = cells + test_cells
+    parsed = {cell: _parsed(cell, column, None if separator == "none" else separator) for cell in counts}
+    lists = {cell: label for cell, label in parsed.items() if isinstance(label, tuple)}
+    notes = []
+    if positions := _multi_hot_positions(lists.values()):
+        lists = {cell: _marked(positions, flags) for cell, flags in lists.items()}
+        parsed |= lists
+        notes.append(f"Column {column!r} holds lists of 0 and 1, so its classes are their positions, from 0.")
+    elif lists:
+        _check_lists(lists, counts, column)
+    elif not separator:
+        _check_not_continuous(counts, column)
+        notes += _check_unsplit([label for label in parsed.values() if label and isinstance(label, str)], column)
+
+    # Spellings are settled without the test rows, so that nothing in a model depends on them.
+    spelling = {position: position for position in positions}
+    for part in (test_cells, cells):
+        spellings: Counter[str] = Counter()
+        for cell, count in part.items():
+            spellings.update(dict.fromkeys(names_in(parsed[cell]), count))
+        spelling |= {label_key(name): name for name in class_names(spellings)}
+    place = {key: number for number, key in enumerate(dict.fromkeys(map(label_key, order)))}
+    classes = tuple(sorted(class_names(spelling.values()), key=lambda name: place.get(label_key(name), len(place))))
+    rank = {name: number for number, name in enumerate(classes)}
+    named = {
+        cell: tuple(sorted({spelling[label_key(name)] for name in names_in(label)}, key=rank.__getitem__))
+        for cell, label in parsed.items()
+    }
+    if odd := [name for name in classes if label_key(name) in _LIKE_MISSING]:
+        notes.append(f"{quoted(odd)} in column {column!r} counts as a class. If it means no label, empty those cells.")
+    multi_label = any(len(names) > 1 for names in named.values()) or bool(positions and not all(lists.values()))
+    if not multi_label:
+        return Labels({cell: "".join(names) for cell, names in named.items()}, classes, False, tuple(notes))
+    if unmarked := sum(counts[cell] for cell, label in parsed.items() if label == ()):
+        notes.append(f"{unmarked} rows have none of the labels, and are kept as such.")
+    return Labels({cell: "" if parsed[cell] == "" else named[cell] for cell in named}, classes, True, tuple(notes))
+
+
+def read_numbers(cells: Collection[str], column: str) -> Labels:
+    """Labels for a regressor, each as text that `float` reads."""
+    of_cell = {}
+    for cell in cells:
+        missing = cell.strip() in EXCEL_ERRORS or label_key(cell) in {"", *_LIKE_MISSING}
+        of_cell[cell] = "" if missing else _number(cell)
+        if not missing and not of_cell[cell]:
+            raise UserError(f"A regressor's labels are numbers, and column {column!r} has {quoted([cell])}.")
+    return Labels(of_cell)
+
+
+def _number(cell: str) -> str:
+    """Empty for what is no finite number. A decimal comma is read, except in `1,234`, which could mean two things."""
+    text = re.sub(r"^([+-]?\d+),(?!\d{3}$)(\d+)$", r"\1.\2", class_names([cell.replace("−", "-")])[0])
+    try:
+        return text if math.isfinite(float(text)) else ""
+    except ValueError:
+        return ""
+
+
+def _parsed(cell: str, column: str, separator: str | None) -> Label:
+    value = cell_value(cell)
+    if cell.strip() in EXCEL_ERRORS:
+        return ""
+    if isinstance(value, str) and not separator:
+        return cell if label_key(cell) else ""
+    items = cell.split(separator) if isinstance(value, str) else _items(value)
+    if items is None:
+        field = f" A field is named as --label_column={column}.FIELD." if isinstance(value, dict) else ""
+        raise UserError(
+            f"Column {column!r} holds {'objects' if isinstance(value, dict) else 'lists'} that are not a text's "
+            f"classes, such as {cell[:80]}. Spans, votes and scores cannot be trained on.{field}"
+        )
+    return tuple(item for item in items if label_key(item))
+
+
+def _items(value: Any) -> list[str] | None:
+    """The names in a list, in `{"choices": [...]}`, or in `{"name": 1, "other": 0}`. None for any other shape."""
+    if isinstance(value, list):
+        inner = [None if isinstance(item, list) else _items(item) for item in value]
+        return None if None in inner else [name for names in inner for name in names or ()]
+    if not isinstance(value, dict):
+        return [cell_text(value)]
+    if "start" in value:
+        return None
+    if field := next((field for field in _NAME_FIELDS if field in value), None):
+        return _items(value[field])
+    flags = [cell_text(flag) or "0" for flag in value.values()]
+    return list(_marked(list(map(str, value)), flags)) if all(map(is_flag, flags)) else None
+
+
+def is_flag(cell: str) -> bool:
+    return label_key(cell) in _FLAGS
+
+
+def _marked(names: Sequence[str], flags: Sequence[str]) -> tuple[str, ...]:
+    return tuple(name for name, flag in zip(names, flags, strict=True) if _FLAGS[label_key(flag)])
+
+
+def _multi_hot_positions(lists: Collection[tuple[str, ...]]) -> list[str]:
+    lengths = set(map(len, lists))
+    is_multi_hot = len(lengths) == 1 and max(lengths) > 1 and all(is_flag(item) for items in lists for item in items)
+    return list(map(str, range(max(lengths)))) if is_multi_hot else []
+
+
+def _check_lists(lists: Mapping[str, tuple[str, ...]], counts: Counter[str], column: str) -> None:
+    repeating = [cell for cell, items in lists.items() if len(set(items)) < len(items)]
+    if sum(counts[cell] for cell in repeating) > counts.total() / 5:
+        raise UserError(
+            f"The lists in column {column!r} repeat a label, as in {repeating[0][:60]}, so they are tags of words or "
+            "votes of annotators, and not a text's classes. Give one label, or one set of labels, for each text."
+        )
+    names = {item for items in lists.values() for item in items}
+    if all(map(_number, names)) and any(0 < float(_number(name)) < 1 for name in names):
+        raise UserError(
+            f"Column {column!r} holds lists of scores, such as {next(iter(lists))[:60]}. Give classes, or 0 and 1."
+        )
+
+
+def _check_not_continuous(counts: Counter[str], column: str) -> None:
+    values: Counter[float] = Counter()
+    for cell, count in counts.items():
+        if number := _number(cell):
+            values[float(number)] += count
+        elif label_key(cell) not in {"", *_LIKE_MISSING}:
+            return
+    # Codes such as 401.9 and half stars are classes, and each of them comes again and again.
+    fractions = not all(value.is_integer() for value in values)
+    mostly_different = len(values) > max(values.total() / 2, 10 if fractions else 200)
+    if mostly_different or (fractions and len(values) > 20 and min(values.values()) < 3):
+        raise ContinuousLabels(
+            f"Column {column!r} holds continuous numbers ({len(values):,} values from {min(values):g} to "
+            f"{max(values):g}), not classes. Use --system=regressor, or name another with --label_column."
+        )
+
+
+def _check_unsplit(labels: Sequence[str], column: str) -> list[str]:
+    """Refuses cells such as `a|b` that are plainly several labels, and remarks on those that may be."""
+    alone = set(map(label_key, labels))
+    for mark in "|;,#":
+        split = {label: parts for label in labels if len(parts := set(map(label_key, label.split(mark))) - {""}) > 1}
+        uses = Counter(part for parts in split.values() for part in parts)
+        doubtful = [label for label in split if mark == "|" or any(uses[p] > 1 or p in alone for p in split[label])]
+        certain = [label for label in doubtful if split[label] <= alone or (mark == "|" and split[label] & alone)]
+        if not doubtful:
+            continue
+        message = (
+            f"Column {column!r} has cells such as {quoted((certain or doubtful)[:1])}. If they hold several labels, "
+            f"pass --label_separator='{mark}'. If each is one class, pass --label_separator=none."
+        )
+        if certain and not all(map(_number, certain)):
+            raise UserError(message)
+        return [message]
+    return []

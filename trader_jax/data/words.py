@@ -1,0 +1,72 @@
+"""The built-in way to split a text into words, and the hash that tells copies of a text.
+
+A saved model names its splitter and holds hashes, so neither may ever change. A better splitter gets a new name.
+"""
+
+import functools
+import hashlib
+import unicodedata
+
+import regex
+
+CLITICS = frozenset({"n't", "'s", "'re", "'ve", "'ll", "'d", "'m"})
+_LINE_BREAK_TAG = regex.compile(r"<br\s*/?>")
+_PLAIN_QUOTES = str.maketrans("‘’“”", "''\"\"")
+# A zero-width space stands between words. A soft hyphen and a byte-order mark stand for nothing.
+_INVISIBLE = {0x200B: " ", 0xAD: None, 0xFEFF: None}
+# In Turkish and Azerbaijani, I is the capital of ı. A word shows that it is theirs by a letter of their own.
+_TURKIC_WORD = regex.compile(r"\b(?=\w*[ıİğĞ])\w+")
+
+# Clitics are split as in the Penn Treebank, which GloVe follows.
+_ENGLISH = r"[a-z]+?(?=n't\b)|n't\b|'(?:s|re|ve|ll|d|m)\b|\d+(?:[.,]\d+)+"
+_HAN_AND_KANA = r"\p{Han}\p{Hiragana}\p{Katakana}"
+# Thai, Lao, Khmer, Burmese and the other scripts that have no spaces between words.
+_UNSPACED = r"\p{Line_Break=Complex_Context}\p{Javanese}\p{Balinese}\p{Yi}\p{Bopomofo}"
+# A letter of those with what is written around it: a vowel before, letters stacked below, marks, a vowel after.
+_CLUSTER = rf"[เ-ไເ-ໄ]?[{_UNSPACED}](?:[\u17d2\u1039][{_UNSPACED}]|\p{{M}})*[ะาະາ]?"
+_TOKENS_1 = regex.compile(rf"{_ENGLISH}|[\w--[{_HAN_AND_KANA}]]+|\.\.\.|\S", regex.VERSION1)
+_TOKENS_2 = regex.compile(rf"{_ENGLISH}|{_CLUSTER}|[\w--[{_HAN_AND_KANA}{_UNSPACED}]]+|\.\.\.|\S", regex.VERSION1)
+
+
+def _normalize_1(text: str) -> str:
+    text = text.lower()
+    return text if text.isascii() else unicodedata.normalize("NFKC", text).translate(_PLAIN_QUOTES)
+
+
+def normalize(text: str) -> str:
+    """Lower case with plain letters and quotes. `İ` becomes `i`, where `str.lower` would add a second dot."""
+    if text.isascii():
+        return text.lower()
+    text = unicodedata.normalize("NFKC", text.translate(_INVISIBLE))
+    if "I" in text:
+        text = _TURKIC_WORD.sub(lambda word: word[0].replace("I", "ı"), text)
+    return _normalize_1(text).replace("i\u0307", "i")
+
+
+@functools.lru_cache(maxsize=1 << 17)
+def _chunk_1(chunk: str) -> tuple[str, ...]:
+    return tuple(_TOKENS_1.findall(chunk))
+
+
+@functools.lru_cache(maxsize=1 << 17)
+def _chunk_2(chunk: str) -> tuple[str, ...]:
+    return tuple(_TOKENS_2.findall(chunk))
+
+
+def split_words_1(text: str) -> list[str]:
+    """The splitter of release 0.1.0, to which a Thai sentence is one word."""
+    return [word for chunk in _LINE_BREAK_TAG.sub(" ", _normalize_1(text)).split() for word in _chunk_1(chunk)]
+
+
+def split_words(text: str) -> list[str]:
+    """Lower-case words, clitics and punctuation marks. Scripts without spaces go one written letter at a time."""
+    return [word for chunk in _LINE_BREAK_TAG.sub(" ", normalize(text)).split() for word in _chunk_2(chunk)]
+
+
+SPLITTERS = {"builtin": split_words_1, "builtin_2": split_words}
+
+
+def fingerprint(text: str) -> int:
+    """A 64-bit hash that ignores letter case and spacing."""
+    letters = "".join(_normalize_1(text).split())
+    return int.from_bytes(hashlib.blake2b(letters.encode(), digest_size=8).digest())

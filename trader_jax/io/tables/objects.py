@@ -1,0 +1,88 @@
+"""Data in memory: DataFrames, `datasets` objects, dicts and lists. The user's object is only read."""
+
+import functools
+import os
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from trader_jax.data.table import Source, Table, distinct_names
+from trader_jax.errors import UserError, quoted
+from trader_jax.io.tables.arrow import chosen_order, table_of_arrow
+from trader_jax.io.tables.parts import one_table, read_parts, split_of
+from trader_jax.io.tables.records import table_of_records
+from trader_jax.io.tables.request import Request
+from trader_jax.io.tables.storing import BATCH_ROWS, TableBuilder
+from trader_jax.io.tables.streams import check_rows
+
+
+def read_object(data: Any, name: str, request: Request, read_part: Callable[[Any, str], Source]) -> Source:
+    """`read_part` reads a value of a dict of splits, which may be a path."""
+    if isinstance(data, Mapping) and _holds_splits(data, request):
+        readers = {str(key): functools.partial(read_part, part, f"{name} ({key})") for key, part in data.items()}
+        return read_parts(readers, name, request)
+    return one_table(_table(data, name))
+
+
+def _is_pandas(data: Any, *kinds: str) -> bool:
+    """Whoever has a DataFrame has imported pandas, so nobody else has to."""
+    pandas = sys.modules.get("pandas")
+    return bool(pandas) and isinstance(data, tuple(getattr(pandas, kind) for kind in kinds))
+
+
+def _holds_splits(data: Mapping[Any, Any], request: Request) -> bool:
+    if any(hasattr(part, "column_names") or _is_pandas(part, "DataFrame") for part in data.values()):
+        return True
+    keys = list(map(str, data))
+    are_tables = all(isinstance(part, Mapping | str | os.PathLike) for part in data.values())
+    return bool(keys) and not any(map(request.is_name, keys)) and (any if are_tables else all)(map(split_of, keys))
+
+
+def _table(data: Any, name: str) -> Table:
+    if _is_pandas(data, "DataFrame"):
+        return _table_of_frame(data, name)
+    if hasattr(data, "with_format") and data.features:
+        check_rows(name, getattr(data, "num_rows", 0))
+        return table_of_arrow(data.features.arrow_schema, data.with_format("arrow").iter(BATCH_ROWS), name)
+    if isinstance(data, Mapping):
+        return _table_of_columns(list(data.items()), name)
+    if hasattr(data, "__arrow_c_stream__") and hasattr(data, "schema"):
+        import pyarrow
+
+        table = pyarrow.table(data)
+        return table_of_arrow(table.schema, table.to_batches(BATCH_ROWS), name)
+    if isinstance(data, Iterable) and not isinstance(data, bytes):
+        return table_of_records(_values(data), name)
+    raise UserError(
+        f"{name} is of type {type(data).__name__}. Give a path, a DataFrame, a datasets object, a dict or a list."
+    )
+
+
+def _table_of_frame(frame: Any, name: str) -> Table:
+    """An index is a column only if it has a name."""
+    levels = [(level, place) for place, level in enumerate(frame.index.names) if level and level not in frame.columns]
+    columns = [(level, frame.index.get_level_values(place)) for level, place in levels]
+    return _table_of_columns([*columns, *frame.items()], name)
+
+
+def _table_of_columns(columns: list[tuple[Any, Any]], name: str) -> Table:
+    keys = (" ".join(map(str, key)) if isinstance(key, tuple) else str(key) for key, _ in columns)
+    named = dict(zip(distinct_names(list(keys)), (cells for _, cells in columns), strict=True))
+    values = {column: _values(cells) for column, cells in named.items()}
+    if len({len(cells) for cells in values.values()}) > 1:
+        lengths = quoted(f"{column}: {len(cells)}" for column, cells in values.items())
+        raise UserError(f"The columns of {name} differ in length: {lengths}.")
+    builder = TableBuilder(name)
+    builder.add_values(values)
+    kinds = {column: getattr(cells, "dtype", None) for column, cells in named.items()}
+    classes = {column: chosen_order(kind.categories) for column, kind in kinds.items() if hasattr(kind, "categories")}
+    return builder.table(classes=classes)
+
+
+def _values(cells: Any) -> list[Any]:
+    """A column's values, with None for each of pandas' marks of a gap."""
+    if isinstance(cells, str) or not isinstance(cells, Iterable):
+        return [cells]
+    values = cells.tolist() if hasattr(cells, "tolist") else list(cells.values() if isinstance(cells, dict) else cells)
+    pandas = sys.modules.get("pandas")
+    return [None if value is pandas.NA or value is pandas.NaT else value for value in values] if pandas else values

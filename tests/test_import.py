@@ -1,3 +1,4 @@
+import argparse
 import csv
 import json
 import os
@@ -79,6 +80,7 @@ def test_pytorch_models_come_in_and_go_back_out(tmp_path, options):
     np.testing.assert_allclose(fresh.probabilities(TEXTS), theirs.probabilities(TEXTS), atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["trader_artifact", "distilled"])
 def test_round_trip_on_real_data(tmp_path, real_data, method):
     with (real_data / "as_published" / "JIRA.csv").open(newline="", encoding="utf-8") as file:
@@ -173,6 +175,38 @@ def test_what_does_not_fit_is_refused_by_name(tmp_path, capsys, change, flags, m
     assert message in refusal(capsys, tmp_path, **flags)
 
 
+def test_what_a_training_script_leaves_is_ignored_with_a_note(tmp_path, capsys):
+    theirs = Classifier()
+    theirs.loss_fn = torch.nn.CrossEntropyLoss(torch.tensor([1.0, 3.0]))
+    theirs.register_buffer("global_step", torch.tensor(7))
+    checkpoint = {
+        "model": theirs.state_dict(),
+        "ema": Classifier().state_dict(),
+        "optimizer": torch.optim.Adam(theirs.parameters()).state_dict(),
+        "args": argparse.Namespace(rate=0.1, out=tmp_path),
+        "best": np.float64(0.9),
+        "history": np.arange(3),
+        "rng": torch.get_rng_state(),
+    }
+    torch.save(checkpoint, tmp_path / "weights.pt")
+    np.testing.assert_allclose(imported(tmp_path).probabilities(TEXTS), theirs.probabilities(TEXTS), atol=1e-5)
+    notes = capsys.readouterr().err
+    assert all(name in notes for name in ("'ema'", "'args'", "'loss_fn.weight'", "'global_step'"))
+    run("export", model=tmp_path / "imported", format="torch", out=tmp_path / "back.pt")
+    theirs.load_state_dict(torch.load(tmp_path / "back.pt"))
+    assert theirs.global_step == 7 and theirs.loss_fn.weight.tolist() == [1, 3]
+
+
+def test_a_tensor_of_unknown_use_is_ignored_once_predictions_agree(tmp_path, capsys):
+    theirs = Classifier()
+    theirs.register_buffer("word_counts", torch.ones(len(VOCAB)))
+    torch.save(theirs.state_dict(), tmp_path / "weights.pt")
+    assert "tj.wrap" in refusal(capsys, tmp_path)
+    rows = zip(TEXTS, theirs.probabilities(TEXTS)[:, 1], strict=True)
+    imported(tmp_path, verify=write_csv(tmp_path / "mine.csv", rows, header=("text", "p_pos")))
+    assert "'word_counts'" in capsys.readouterr().err
+
+
 def test_a_pickle_that_would_run_code_is_refused(tmp_path, capsys):
     class MakesAFolder:
         def __reduce__(self):
@@ -216,20 +250,26 @@ def keras_model(keras, folder, layers, mask_zero=True, length=None, head=(2, "so
         ("[LSTM(4, return_sequences=True), GlobalMaxPooling1D()]", {"mask_zero": False, "length": 10}, "right"),
         ("[Bidirectional(GRU(4, return_sequences=True)), GlobalMaxPooling1D()]", {}, "right"),
         ("[LSTM(4)]", {"mask_zero": False, "length": 10}, "left"),
+        ("[LSTM(4, return_sequences=True), GlobalMaxPooling1D()]", {}, "left"),
+        ("[LSTM(4, return_sequences=True), GlobalMaxPooling1D()]", {}, "right"),
+        ("[LSTM(4), ActivityRegularization(0.1)]", {"mask_zero": False}, "right"),
     ],
 )
 def test_keras_models_come_in_and_go_back_out(keras, tmp_path, capsys, layers, options, padding):
     theirs = keras_model(keras, tmp_path, layers, **options)
-    found = imported(tmp_path, "model.keras", padding=padding).probabilities(TEXTS)[:, 1]
+    found = imported(tmp_path, "model.keras", padding=padding, max_length=10).probabilities(TEXTS)[:, 1]
     run("export", model=tmp_path / "imported", format="keras", out=tmp_path / "back.keras")
     ids = keras.utils.pad_sequences(list(map(ids_of, TEXTS)), 10, padding="pre" if padding == "left" else "post")
-    batches = [np.array([ids_of(text)]) for text in TEXTS] if "unpadded texts" in capsys.readouterr().err else [ids]
+    loses_mask = "unpadded texts" in capsys.readouterr().err
+    assert not (loses_mask and "MaxPooling" in layers)
+    batches = [np.array([ids_of(text)]) for text in TEXTS] if loses_mask else [ids]
     for model in (theirs, keras.saving.load_model(tmp_path / "back.keras")):
         np.testing.assert_allclose(
             found, np.concatenate([model.predict_on_batch(batch) for batch in batches])[:, -1], atol=1e-4
         )
 
 
+@pytest.mark.slow
 def test_an_uneven_keras_stack_is_repaired_and_audited(keras, tmp_path, reviews_csv):
     keras_model(keras, tmp_path, "[GRU(4, return_sequences=True), GRU(3)]")
     imported(tmp_path, "model.keras")
@@ -258,8 +298,33 @@ def test_an_uneven_keras_stack_is_repaired_and_audited(keras, tmp_path, reviews_
         ("[GRU(4, return_sequences=True), LSTM(4)]", {}, "different cells"),
         ("[LSTM(4)]", {"head": (2, "sigmoid")}, "sigmoid"),
         ("[LSTM(4)]", {"mask_zero": False, "length": 10}, "--padding"),
+        ("[LSTM(4)]", {"mask_zero": False}, "--padding"),
+        ("[LSTM(4, return_sequences=True), GlobalMaxPooling1D()]", {}, "--padding"),
     ],
 )
 def test_unsupported_keras_settings_are_refused_by_name(keras, tmp_path, capsys, layers, options, message):
     keras_model(keras, tmp_path, layers, **options)
-    assert message in refusal(capsys, tmp_path, weights="model.keras")
+    error = refusal(capsys, tmp_path, weights="model.keras")
+    assert message in error and (message == "--padding" or ("tj.wrap" in error and "FILE.py:FUNCTION" in error))
+
+
+def test_words_past_num_words_are_unknown(keras, tmp_path, capsys):
+    theirs = keras_model(keras, tmp_path, "[LSTM(4)]")
+    ours = imported(tmp_path, "model.keras", vocab=[*VOCAB, "soup", "room"])
+    expected = theirs.predict_on_batch(np.array([ids_of("the soup was great")]))
+    np.testing.assert_allclose(ours.probabilities("the soup was great"), expected, atol=1e-5)
+    assert "num_words" in capsys.readouterr().err
+
+
+def test_bfloat16_keras_weights_load(keras, tmp_path):
+    keras.config.set_dtype_policy("bfloat16")
+    try:
+        # PyTorch has no QR in bfloat16, which the default initialiser needs.
+        narrow = keras_model(keras, tmp_path, "[LSTM(4, recurrent_initializer='zeros')]")
+    finally:
+        keras.config.set_dtype_policy("float32")
+    ours = imported(tmp_path, "model.keras")
+    run("export", model=tmp_path / "imported", format="keras", out=tmp_path / "back.keras")
+    back, ids = keras.saving.load_model(tmp_path / "back.keras"), np.array([ids_of(TEXTS[0])])
+    np.testing.assert_allclose(ours.probabilities(TEXTS[0]), narrow(ids).detach().float(), atol=2e-2)
+    np.testing.assert_allclose(ours.probabilities(TEXTS[0]), back.predict_on_batch(ids), atol=1e-5)

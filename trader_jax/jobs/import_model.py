@@ -11,19 +11,22 @@ from trader_jax.config import ImportConfig
 from trader_jax.data.columns import text_column
 from trader_jax.data.labels import label_key
 from trader_jax.errors import UserError, quoted
-from trader_jax.io.foreign.keras import from_keras, padding_notes
+from trader_jax.io.foreign.keras import from_keras
+from trader_jax.io.foreign.padding import settle_padding
 from trader_jax.io.foreign.pytorch import from_pytorch
+from trader_jax.io.foreign.refusals import needs_wrap
 from trader_jax.io.foreign.vocabulary import import_tokenizer
 from trader_jax.io.tables.formats import read_table
-from trader_jax.io.tensors import read_tensors
+from trader_jax.io.tensors import read_checkpoint
 from trader_jax.io.workdir import Result, Workdir
 from trader_jax.models.text_model import TextModel
 from trader_jax.networks.rnn import RNNClassifier
 from trader_jax.training.progress import Progress, silent
 
-LONGEST = 4096
 # Loose enough for probabilities that were rounded to three decimals.
 TOLERANCE = 1e-3
+# bfloat16 has eight bits of precision.
+HALF_PRECISION_TOLERANCE = 2e-2
 
 
 def import_model(config: ImportConfig, progress: Progress = silent) -> Result:
@@ -37,26 +40,19 @@ def _import(config: ImportConfig) -> tuple[Result, TextModel]:
         raise UserError("--labels takes two or more different names, in the order of the model's outputs.")
     classifier, origin = _read_weights(config)
     length = config.max_length or origin.get("input_length")
-    if origin.get("input_length") and not origin["mask_zero"] and config.padding is None:
-        raise UserError(
-            f"The Embedding has mask_zero=False, so the model reads the padding of its {length} tokens. "
-            "Say where that stands: --padding=left, right or none."
-        )
-    padding = None if origin.get("mask_zero") or config.padding == "none" else config.padding
-    if padding and not length:
-        raise UserError("--padding needs --max_length, the length that texts were padded to.")
-    tokenizer = dataclasses.replace(import_tokenizer(config, length or LONGEST), padding=padding)
+    padding = settle_padding(classifier.architecture, origin, config.padding, length, verified=bool(config.verify))
+    if padding.pooled_to:
+        classifier.network.architecture = dataclasses.replace(classifier.architecture, padded_to=padding.pooled_to)
+    tokenizer, notes = import_tokenizer(config, length, classifier.words)
+    tokenizer = dataclasses.replace(tokenizer, padding=padding.side)
     if origin.get("mask_zero") and tokenizer.unknown == 0:
         tokenizer = dataclasses.replace(tokenizer, unknown=None)
-    if len(tokenizer.vocabulary) > classifier.words:
-        raise UserError(
-            f"The vocabulary has {len(tokenizer.vocabulary)} tokens, and the embedding only {classifier.words} rows."
-        )
 
-    notes = padding_notes(classifier.architecture, origin)
-    if spare := classifier.words - len(tokenizer.vocabulary):
-        notes.append(f"The embedding has {spare} more rows than the vocabulary. Check that the ids do not start later.")
-        tokenizer = dataclasses.replace(tokenizer, vocabulary=tokenizer.vocabulary + ("",) * spare)
+    notes += padding.notes
+    if origin.get("unused"):
+        notes.append(f"Left out, as they play no part in prediction: {quoted(origin['unused'])}.")
+    if origin.get("half_precision"):
+        notes.append("The model has 16-bit layers. It runs in float32 here, so probabilities differ by that rounding.")
     model = TextModel(classifier, tokenizer, tuple(config.labels), origin=origin)
     verified = _verify(model, config) if config.verify else None
     if not verified:
@@ -75,10 +71,18 @@ def _import(config: ImportConfig) -> tuple[Result, TextModel]:
 def _read_weights(config: ImportConfig) -> tuple[RNNClassifier, dict[str, Any]]:
     path, classes = Path(config.weights).expanduser(), len(config.labels)
     if path.suffix in (".h5", ".hdf5"):
-        raise UserError(f"{path} is in Keras's older format. Save the model with Keras 3 as a .keras file.")
+        raise needs_wrap(f"{path} is in Keras's older format. Save the model with Keras 3 as a .keras file.")
     if path.suffix != ".keras":
-        settings = {"pooling": config.pooling or "last", "activation": config.activation}
-        classifier, origin = from_pytorch(read_tensors(path), classes, table_name=config.table_name, **settings)
+        tensors, other_entries = read_checkpoint(path)
+        classifier, origin = from_pytorch(
+            tensors,
+            classes,
+            pooling=config.pooling or "last",
+            activation=config.activation,
+            table_name=config.table_name,
+            verified=bool(config.verify),
+        )
+        origin["unused"] = other_entries + origin.get("unused", [])
     else:
         classifier, origin = from_keras(path)
         shape = classifier.architecture
@@ -93,6 +97,7 @@ def _read_weights(config: ImportConfig) -> tuple[RNNClassifier, dict[str, Any]]:
 
 def _verify(model: TextModel, config: ImportConfig) -> dict[str, Any]:
     """Compares with the user's own predictions: `p_<label>` columns, a `prediction` column, or both."""
+    tolerance = HALF_PRECISION_TOLERANCE if model.origin.get("half_precision") else TOLERANCE
     table = read_table(Path(str(config.verify)).expanduser(), config.encoding)
     texts = table.columns[text_column(table, None)]
     ours, columns = model.probabilities(texts), {label_key(name): cells for name, cells in table.columns.items()}
@@ -107,12 +112,12 @@ def _verify(model: TextModel, config: ImportConfig) -> dict[str, Any]:
         gaps = np.abs(np.array(list(given.values()), float).T - ours[:, list(given)]).max(axis=1) if given else None
     except ValueError as error:
         raise UserError(f"{table.name} has a probability that is not a number: {error}") from None
-    differs = np.zeros(len(texts), bool) if gaps is None else ~(gaps <= TOLERANCE)
+    differs = np.zeros(len(texts), bool) if gaps is None else ~(gaps <= tolerance)
     if "prediction" in columns:
         theirs = ours[np.arange(len(texts)), model.classes(columns["prediction"])]
-        differs |= theirs < ours.max(axis=1) - TOLERANCE
+        differs |= theirs < ours.max(axis=1) - tolerance
     if differs.any():
-        raise UserError(
+        raise needs_wrap(
             f"The import differs from {table.name} on {differs.sum()} of {len(texts)} texts, first on "
             f"{quoted([texts[int(differs.argmax())]])}. Check --pooling, --activation, --tokenizer, --lowercase, "
             "--max_length, --padding and the order of --labels."

@@ -9,15 +9,20 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from trader_jax.errors import UserError, brief
+from trader_jax.io.foreign.refusals import needs_wrap
 from trader_jax.networks.cells import ACTIVATIONS, Cell
 from trader_jax.networks.rnn import Architecture, Direction, Network, RNNClassifier
 
 _CELLS = {"SimpleRNN": "rnn", "LSTM": "lstm", "GRU": "gru"}
 _POOLING = {"GlobalAveragePooling1D": "mean", "GlobalMaxPooling1D": "max"}
-_IDLE = ("InputLayer", "Dropout", "SpatialDropout1D", "GaussianNoise", "GaussianDropout", "NotEqual")
+# Layers that pass their input on at prediction time.
+_IDLE = re.compile(r"InputLayer|Identity|ActivityRegularization|GaussianNoise|(Alpha|Gaussian|Spatial)?Dropout(1D)?")
+# The name of a dtype policy with 16 bits, as it stands in a config.
+_HALF_PRECISION = re.compile(r'("(?:name|dtype)": )"(?:mixed_)?b?float16"')
 _GROUPS = {"SimpleRNN": "simple_rnn"}
 
 
@@ -28,7 +33,7 @@ class _Layer(NamedTuple):
     group: str
 
     def refuse(self, what: str) -> UserError:
-        return UserError(f"Layer {self.config['name']!r} ({self.kind}): {what} is not supported.")
+        return needs_wrap(f"Layer {self.config['name']!r} ({self.kind}): {what} is not supported.")
 
 
 def _h5py() -> Any:
@@ -42,7 +47,7 @@ def _h5py() -> Any:
 def _layers(config: dict[str, Any]) -> Iterator[_Layer]:
     """The layers that do something at prediction time. They have to form one chain."""
     if config["class_name"] not in ("Sequential", "Functional"):
-        raise UserError(
+        raise needs_wrap(
             f"The model is of the class {config['class_name']!r}. Only Sequential and Functional are supported."
         )
     counts: Counter[str] = Counter()
@@ -64,8 +69,10 @@ def _layers(config: dict[str, Any]) -> Iterator[_Layer]:
         )
         if feeds not in ([], [previous]):
             raise layer.refuse("a layer with several inputs, or one that skips another,")
+        if "Quantized" in str(layer.config.get("dtype")) or layer.config.get("lora_rank"):
+            raise layer.refuse("a quantised layer, or one with LoRA,")
         previous = layer.config["name"]
-        if kind not in _IDLE:
+        if not _IDLE.fullmatch(kind):
             yield layer
 
 
@@ -106,13 +113,16 @@ def _direction(cell: Cell, arrays: list[np.ndarray]) -> Direction:
     return Direction(input_kernel, bias, kernel, candidate)
 
 
-def _arrays(cell: Cell, own: Direction) -> list[np.ndarray]:
-    kernel, bias = np.asarray(own.kernel[...]), None if own.bias is None else np.asarray(own.bias[...])
-    if own.candidate is not None and not cell.reset_after:
-        kernel = np.hstack([kernel, own.candidate[...]])
-    elif own.candidate is not None and bias is not None:
-        bias = np.stack([bias, np.pad(own.candidate[...], (2 * len(kernel), 0))])
-    arrays = [np.asarray(own.input_kernel[...]), kernel, *([] if bias is None else [bias])]
+def _arrays(cell: Cell, direction: Direction) -> list[np.ndarray]:
+    kernel, bias = (
+        np.asarray(direction.kernel[...]),
+        None if direction.bias is None else np.asarray(direction.bias[...]),
+    )
+    if direction.candidate is not None and not cell.reset_after:
+        kernel = np.hstack([kernel, direction.candidate[...]])
+    elif direction.candidate is not None and bias is not None:
+        bias = np.stack([bias, np.pad(direction.candidate[...], (2 * len(kernel), 0))])
+    arrays = [np.asarray(direction.input_kernel[...]), kernel, *([] if bias is None else [bias])]
     return list(map(_swap_gates, arrays)) if cell.kind == "gru" else arrays
 
 
@@ -121,7 +131,7 @@ def _parts(config: dict[str, Any]) -> tuple[_Layer, list[list[_Layer]], str, _La
     layers = list(_layers(config))
     last = layers.pop() if layers and layers[-1].kind in ("Activation", "Softmax") else None
     if len(layers) < 3:
-        raise UserError("Expected an Embedding, recurrent layers and a Dense head.")
+        raise needs_wrap("Expected an Embedding, recurrent layers and a Dense head.")
     embedding, *middle, head = layers
     for layer, kind in ((embedding, "Embedding"), (head, "Dense")):
         if layer.kind != kind:
@@ -136,6 +146,12 @@ def _parts(config: dict[str, Any]) -> tuple[_Layer, list[list[_Layer]], str, _La
     return embedding, list(map(_directions, middle)), pooling, head
 
 
+def _float32(dataset: Any) -> np.ndarray:
+    """HDF5 has no bfloat16, so Keras stores its raw bytes."""
+    array = np.asarray(dataset)
+    return (array.view(jnp.bfloat16) if dataset.attrs.get("dtype") == "bfloat16" else array).astype(np.float32)
+
+
 def from_keras(path: Path) -> tuple[RNNClassifier, dict[str, Any]]:
     """Returns the model, and what `to_keras` needs to write it back."""
     h5py = _h5py()
@@ -145,11 +161,9 @@ def from_keras(path: Path) -> tuple[RNNClassifier, dict[str, Any]]:
             weights = h5py.File(io.BytesIO(archive.read("model.weights.h5")))
         embedding, layers, pooling, head = _parts(config)
 
-        def arrays(group: str) -> list[np.ndarray]:
-            return [
-                np.asarray(weights[f"{group}/vars/{number}"], np.float32)
-                for number in range(len(weights[f"{group}/vars"]))
-            ]
+        def arrays(group: str, at_least: int = 1) -> list[np.ndarray]:
+            stored = weights[f"{group}/vars"]
+            return [_float32(stored[str(number)]) for number in range(max(len(stored), at_least))]
 
         cell = _cell(layers[0][0], False)
         for sides in layers:
@@ -162,7 +176,7 @@ def from_keras(path: Path) -> tuple[RNNClassifier, dict[str, Any]]:
                     raise side.refuse("a stack of different cells or directions")
         if layers[-1][0].config["return_sequences"] != (pooling != "last"):
             raise head.refuse("a head on every step")
-        directions = [_direction(cell, arrays(f"{side.group}/cell")) for sides in layers for side in sides]
+        directions = [_direction(cell, arrays(f"{side.group}/cell", 2)) for sides in layers for side in sides]
         (table,), (kernel, *bias) = arrays(embedding.group), arrays(head.group)
     except (zipfile.BadZipFile, KeyError, OSError, json.JSONDecodeError) as error:
         raise UserError(f"{path} is damaged or is not a Keras 3 model: {brief(error)}") from None
@@ -173,24 +187,15 @@ def from_keras(path: Path) -> tuple[RNNClassifier, dict[str, Any]]:
         cell, table.shape[1], hidden, kernel.shape[1], len(layers), len(layers[0]) == 2, pooling
     )
     # The optimiser's state is not carried over, so an exported model comes back uncompiled.
-    config.pop("compile_config", None)
+    unused = ["optimizer"] if config.pop("compile_config", None) else []
+    # It comes back in float32 too, since 16 bits would round a repair away.
+    widened, halves = _HALF_PRECISION.subn(r'\1"float32"', json.dumps(config))
     shape = config["config"]["layers"][0]["config"].get("batch_shape") or [None]
-    layout = {"framework": "keras", "config": config, "metadata": metadata}
+    layout = {"framework": "keras", "config": json.loads(widened), "metadata": metadata}
+    layout["zero_when_masked"] = len(layers[-1]) == 2 or layers[-1][0].config.get("zero_output_for_mask", False)
+    layout |= {"unused": unused, "half_precision": bool(halves)}
     layout |= {"mask_zero": embedding.config["mask_zero"], "input_length": shape[-1]}
     return RNNClassifier(table, Network(architecture, directions, kernel, bias[0] if bias else None)), layout
-
-
-def padding_notes(shape: Architecture, layout: dict[str, Any]) -> list[str]:
-    """Warns where Keras's answer depends on the padding in spite of `mask_zero`."""
-    if not layout.get("mask_zero"):
-        return []
-    if layout["metadata"].get("keras_version") == "3.16.0" and (shape.layers > 1 or shape.pooling != "last"):
-        cause = "Keras 3.16.0 drops the mask after a recurrent layer"
-    elif shape.pooling == "max" and shape.bidirectional:
-        cause = "Keras's max pooling ignores the mask"
-    else:
-        return []
-    return [f"{cause}, so this model's answers there depend on the padding. The import equals it on unpadded texts."]
 
 
 def to_keras(model: RNNClassifier, layout: dict[str, Any], path: Path) -> None:
@@ -200,8 +205,8 @@ def to_keras(model: RNNClassifier, layout: dict[str, Any], path: Path) -> None:
     network = model.network
     groups: dict[str, list] = {embedding.group: [model.table[...]]}
     groups[head.group] = [weights[...] for weights in (network.head, network.head_bias) if weights is not None]
-    for side, own in zip((side for sides in layers for side in sides), network.directions, strict=True):
-        groups[f"{side.group}/cell"] = _arrays(model.architecture.cell, own)
+    for side, direction in zip((side for sides in layers for side in sides), network.directions, strict=True):
+        groups[f"{side.group}/cell"] = _arrays(model.architecture.cell, direction)
     content = io.BytesIO()
     with _h5py().File(content, "w") as file:
         for group, arrays in groups.items():

@@ -1,29 +1,61 @@
 """An imported model's tokenizer, from `--vocab` and `--tokenizer`."""
 
+import dataclasses
 import json
 from pathlib import Path
 
 from trader_jax.config import ImportConfig
-from trader_jax.data.subwords import SubwordTokenizer, read_definition
+from trader_jax.data.subwords import SubwordTokenizer
 from trader_jax.data.tokenizer import Tokenizer, WordTokenizer
 from trader_jax.errors import UserError
 from trader_jax.io.tables.formats import decode
+from trader_jax.io.tokenizer_files import read_definition
 
+LONGEST = 4096
 _UNKNOWN_NAMES = ("<unk>", "[unk]", "<oov>", "[oov]", "<unknown>", "_unk_", "_unk", "xxunk", "unk", "oov")
 
 
-def import_tokenizer(config: ImportConfig, max_length: int) -> Tokenizer:
-    if config.tokenizer not in ("builtin", "whitespace"):
-        if not Path(config.tokenizer).is_file():
-            raise UserError(
-                f"--tokenizer is 'whitespace', 'builtin' or a tokenizer.json, and {config.tokenizer} is no file."
+def import_tokenizer(config: ImportConfig, length: int | None, rows: int) -> tuple[Tokenizer, list[str]]:
+    """The tokenizer for an embedding with this many rows, and notes on where the two do not meet."""
+    notes = []
+    if config.tokenizer in ("builtin", "whitespace"):
+        if not config.vocab:
+            raise UserError("--vocab is needed: a file with one token a line, or JSON.")
+        vocabulary = read_vocabulary(Path(config.vocab).expanduser(), config.encoding)
+        # Keras's word_index, whose ids start at one, lists every word that was seen.
+        if len(vocabulary) > rows and (not vocabulary[0] or config.weights.endswith(".keras") or config.verify):
+            notes.append(
+                f"The vocabulary's last {len(vocabulary) - rows} words have no row in the embedding. They count as "
+                f"unknown, as with Keras's num_words={rows}. If yours was lower, cut --vocab to that many ids."
             )
-        return SubwordTokenizer.of(read_definition(Path(config.tokenizer)), max_length)
-    if not config.vocab:
-        raise UserError("--vocab is needed: a file with one token a line, or JSON.")
-    vocabulary = read_vocabulary(Path(config.vocab), config.encoding)
-    unknown = _unknown_id(vocabulary, config)
-    return WordTokenizer(vocabulary, max_length, unknown=unknown, splitter=config.tokenizer, lowercase=config.lowercase)
+            vocabulary = vocabulary[:rows]
+        tokenizer: Tokenizer = WordTokenizer(
+            vocabulary,
+            length or LONGEST,
+            unknown=_unknown_id(vocabulary, config),
+            splitter=config.tokenizer,
+            lowercase=config.lowercase,
+        )
+    else:
+        tokenizer = _from_definition(config, length)
+    spare = rows - len(tokenizer.vocabulary)
+    if spare < 0:
+        raise UserError(
+            f"The vocabulary has {len(tokenizer.vocabulary)} tokens, and the embedding only {rows} rows. "
+            "If the words past those are unknown to the model, show it with --verify."
+        )
+    if spare:
+        notes.append(f"The embedding has {spare} more rows than the vocabulary. Check that the ids do not start later.")
+    return dataclasses.replace(tokenizer, vocabulary=tokenizer.vocabulary + ("",) * spare), notes
+
+
+def _from_definition(config: ImportConfig, length: int | None) -> SubwordTokenizer:
+    path = Path(config.tokenizer).expanduser()
+    if not path.is_file():
+        raise UserError(f"--tokenizer is 'whitespace', 'builtin' or a tokenizer.json, and {path} is no file.")
+    backend = read_definition(path)
+    cut = backend.truncation or {"max_length": LONGEST, "direction": "right"}
+    return SubwordTokenizer.of(backend, length or cut["max_length"], reads_markers=True, cut_side=cut["direction"])
 
 
 def _unknown_id(vocabulary: tuple[str, ...], config: ImportConfig) -> int | None:

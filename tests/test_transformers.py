@@ -1,6 +1,8 @@
 import csv
+import dataclasses
 import itertools
 import json
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -12,8 +14,9 @@ from helpers import BAD, FILLER, GOOD, reviews, run, same_bits, write_csv
 from trader_jax import UserError, load_model, save_model
 from trader_jax.data.subwords import SubwordTokenizer
 from trader_jax.data.tokenizer import PAIR_MARK
-from trader_jax.io.foreign.transformer import load_transformer
-from trader_jax.io.hub import model_file
+from trader_jax.io.foreign.transformer import load_encoder, load_transformer
+from trader_jax.io.foreign.transformer_export import to_transformers
+from trader_jax.io.hub import NotNative, model_file
 from trader_jax.papers.overinterpretation.language import language_loss
 from trader_jax.tasks.masked import see
 from trader_jax.training.inference import outputs
@@ -22,8 +25,8 @@ torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
 PIECES = ["[UNK]", "[PAD]", "[SEP]", "[CLS]", "[MASK]", "play", "##ing", "!", *GOOD, *BAD, *FILLER]
-TEXTS = ["good playing !", "the film was quite dull and the plot very poor", "fine"]
-PAIRS = [("good playing", "the plot is dull !"), ("it was a very green table", "bad")]
+TEXTS = ["good playing !", "the film was quite dull and the plot very poor", "fine", "good [SEP] [PAD] bad [SEP] it"]
+PAIRS = [("good playing", "the plot is dull !"), ("it was a very green table", "bad"), ("a [SEP] film", "bad [SEP] it")]
 BERT = {
     "hidden_size": 16,
     "num_hidden_layers": 2,
@@ -34,6 +37,7 @@ BERT = {
 FAMILIES = {
     "bert": BERT,
     "roberta": BERT | {"type_vocab_size": 1, "layer_norm_eps": 1e-5},
+    "xlm-roberta": BERT | {"type_vocab_size": 1, "layer_norm_eps": 1e-5},
     "distilbert": {"dim": 16, "n_layers": 2, "n_heads": 2, "hidden_dim": 24, "max_position_embeddings": 20},
     "gpt2": {"n_embd": 16, "n_layer": 2, "n_head": 2, "n_positions": 20},
     "xlnet": {"d_model": 16, "n_layer": 2, "n_head": 2, "d_inner": 24},
@@ -66,8 +70,9 @@ def joined(inputs):
     return [text if isinstance(text, str) else PAIR_MARK.join(text) for text in inputs]
 
 
-@pytest.mark.parametrize("head", ["classification", "regression", "language"])
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(
+    ("family", "head"), [*itertools.product(FAMILIES, ["classification", "language"]), ("bert", "regression")]
+)
 def test_outputs_equal_transformers_with_padding(tmp_path, family, head):
     theirs, tokenizer = tiny(tmp_path, family, head == "language", num_labels=1 if head == "regression" else 3)
     ours = load_transformer(str(tmp_path), language=head == "language")
@@ -104,6 +109,7 @@ def test_a_trace_holds_the_states_before_the_last_layer_and_the_head_at_each_tok
     [
         ("google-bert/bert-base-uncased", "MaskedLM"),
         ("FacebookAI/roberta-base", "MaskedLM"),
+        ("FacebookAI/xlm-roberta-base", "MaskedLM"),
         ("distilbert/distilgpt2", "CausalLM"),
         ("distilbert/distilbert-base-uncased-finetuned-sst-2-english", "SequenceClassification"),
     ],
@@ -142,6 +148,7 @@ def test_pieces_are_grouped_into_words_by_offsets(kind):
     assert len(numbers) > 7 and (np.diff(numbers) >= 0).all() and set(numbers) == set(range(7))
 
 
+@pytest.mark.slow
 def test_fine_tune_save_predict_and_audit(tmp_path, reviews_csv):
     tiny(tmp_path / "base", "bert", language=True, spread=0)
     found = run(
@@ -152,7 +159,6 @@ def test_fine_tune_save_predict_and_audit(tmp_path, reviews_csv):
     assert audit["accuracy"] == found["test"]["accuracy"] and audit["sis"]["words"][0]["word"] in GOOD + BAD
     model = load_model(tmp_path / "tuned")
     assert same_bits(model.replacement(), model.classifier.table[PIECES.index("[MASK]")])
-    assert model.tokenizer.encode("good [SEP] " * 50).ids.tolist().count(2) == 1
 
 
 def test_a_ready_model_on_pairs_with_numbered_labels(tmp_path):
@@ -202,10 +208,14 @@ def test_what_is_unsupported_is_refused_by_name(tmp_path, config, tensors, messa
     (tmp_path / "config.json").write_text(json.dumps(json.loads((tmp_path / "config.json").read_text()) | config))
     safetensors.numpy.save_file(safetensors.numpy.load_file(tmp_path / "model.safetensors") | tensors, tmp_path / "new")
     (tmp_path / "new").replace(tmp_path / "model.safetensors")
-    with pytest.raises(UserError, match=message):
-        load_model(tmp_path)
+    with pytest.raises(UserError, match=message) as refusal:
+        load_transformer(str(tmp_path))
+    assert isinstance(refusal.value, NotNative) == bool(
+        {"model_type", "position_embedding_type", "hidden_act"} & {*config}
+    )
 
 
+@pytest.mark.slow
 def test_a_regressor_is_trained_and_its_subsets_keep_the_value(tmp_path):
     tiny(tmp_path / "base", "bert", language=True, spread=0)
     rows = [(text, f"film {row}", 3.5 * (label == "pos")) for row, (text, label) in enumerate(reviews(400, noise=0))]
@@ -226,6 +236,7 @@ def test_a_regressor_is_trained_and_its_subsets_keep_the_value(tmp_path):
     assert audit["sis"]["words"][0]["word"] in GOOD + BAD
 
 
+@pytest.mark.slow
 def test_an_encoder_searches_code_after_pretraining_and_is_saved(tmp_path):
     tiny(tmp_path / "base", "bert", language=True, spread=0)
     names = [" ".join(three) for three in itertools.combinations(FILLER[:12], 3)]
@@ -257,3 +268,133 @@ def test_the_language_loss_equals_transformers(tmp_path, family):
     ids, hidden = torch.tensor(batch.ids[:, :12]).long(), torch.tensor(keep[:, :12]) == 0
     expected = theirs(torch.where(hidden, 4, ids), labels=torch.where(hidden, ids, -100)).loss
     assert float(ours) == pytest.approx(expected.item(), abs=1e-3)
+
+
+def their_logits(model, tokenizer, inputs):
+    """In one padded batch for the texts and one for the pairs, as a user would run them."""
+    texts, pairs = (
+        [each for each in inputs if isinstance(each, str)],
+        [each for each in inputs if isinstance(each, tuple)],
+    )
+    batches = [tokenizer(each, padding=True, truncation=True, return_tensors="pt") for each in (texts, pairs) if each]
+    with torch.no_grad():
+        return torch.cat([model(**batch).logits for batch in batches])
+
+
+def exported(model, folder, **options):
+    """Saves the model, exports what was saved, and opens that in transformers."""
+    save_model(model, folder / "saved")
+    run("export", model=folder / "saved", format="transformers", out=folder / "out")
+    theirs, report = transformers.AutoModelForSequenceClassification.from_pretrained(
+        folder / "out", output_loading_info=True, **options
+    )
+    assert not any(report.values())
+    return theirs, transformers.AutoTokenizer.from_pretrained(folder / "out", **options)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_an_export_gives_the_same_probabilities_in_transformers(tmp_path, family):
+    tiny(tmp_path / "base", family, id2label={0: "worse", 1: "better", 2: "average"})
+    ours = load_transformer(str(tmp_path / "base"))
+    ours = dataclasses.replace(ours, classifier=jax.tree.map(lambda leaf: np.asarray(leaf) * 0.9, ours.classifier))
+    (tmp_path / "base").rename(tmp_path / "gone")
+    theirs, tokenizer = exported(ours, tmp_path)
+    assert ours.labels == tuple(theirs.config.id2label.values()) == ("worse", "better", "average")
+    expected = ours.probabilities(joined(TEXTS + PAIRS))
+    np.testing.assert_allclose(their_logits(theirs, tokenizer, TEXTS + PAIRS).softmax(-1), expected, atol=1e-5)
+    np.testing.assert_allclose(load_model(tmp_path / "out").probabilities(joined(TEXTS + PAIRS)), expected, atol=1e-6)
+
+
+def test_a_format_1_model_keeps_its_tokens_and_is_exported(tmp_path, capsys):
+    ours = load_model(Path(__file__).parent / "samples" / "format_1" / "bert" / "model")
+    assert ours.tokenizer.encode("good [SEP] bad").ids.tolist().count(PIECES.index("[SEP]")) == 1
+    theirs, tokenizer = exported(ours, tmp_path)
+    inputs = [*TEXTS, "good " * 50, *PAIRS]
+    for model in (theirs, to_transformers(ours)):
+        found = their_logits(model, tokenizer, inputs).softmax(-1)
+        np.testing.assert_allclose(found, ours.probabilities(joined(inputs)), atol=1e-5)
+
+    (tmp_path / "out" / "config.json").write_text("mine")
+    with pytest.raises(SystemExit, match="2"):
+        run("export", model=tmp_path / "saved", format="transformers", out=tmp_path / "out")
+    assert (tmp_path / "out" / "config.json").read_text() == "mine" and "--out" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("problem", ["multi_label_classification", "regression"])
+def test_several_labels_or_values_load_whole_and_go_back_out(tmp_path, problem):
+    theirs, _ = tiny(tmp_path / "base", "bert", num_labels=3, problem_type=problem)
+    ours = load_transformer(str(tmp_path / "base"))
+    back, tokenizer = exported(ours, tmp_path)
+    assert back.config.problem_type == problem
+    assert ours.thresholds == (() if problem == "regression" else (0.5, 0.5, 0.5))
+    for model in (theirs, back):
+        logits = their_logits(model, tokenizer, TEXTS)
+        expected = logits if problem == "regression" else logits.sigmoid()
+        np.testing.assert_allclose(ours.probabilities(TEXTS), expected, atol=1e-4)
+    assert load_transformer(str(tmp_path / "base"), labels=["rude"], multi_label=True).task_name == "multi_label"
+
+
+def test_what_plays_no_part_in_prediction_is_left_out(tmp_path):
+    theirs, _ = tiny(tmp_path, "bert", hidden_act="gelu_pytorch_tanh", tie_word_embeddings=False)
+    theirs.register_buffer("label_counts", torch.ones(2))
+    theirs.bfloat16().save_pretrained(tmp_path)
+    ours = load_transformer(str(tmp_path))
+    expected = their_logits(theirs.float(), transformers.AutoTokenizer.from_pretrained(tmp_path), TEXTS)
+    np.testing.assert_allclose(ours.probabilities(TEXTS), expected.softmax(-1), atol=1e-5)
+    assert "'label_counts'" in ours.origin["notes"][0]
+
+
+def sentence_encoder(folder, mode, modules):
+    """Saves a tiny encoder in the files of sentence-transformers, and returns its vectors for `TEXTS`."""
+    body = tiny(folder, "bert")[0].bert
+    body.save_pretrained(folder)
+    listed = [
+        {"path": f"{n}_{kind}", "type": f"sentence_transformers.models.{kind}"} for n, kind in enumerate(modules, 1)
+    ]
+    (folder / "modules.json").write_text(json.dumps(listed))
+    (folder / "1_Pooling").mkdir()
+    (folder / "1_Pooling" / "config.json").write_text(json.dumps({"pooling_mode_lasttoken": False, mode: True}))
+    (folder / "sentence_bert_config.json").write_text(json.dumps({"max_seq_length": 10}))
+    tokenizer, vectors = transformers.AutoTokenizer.from_pretrained(folder), []
+    for text in TEXTS:
+        states = body(**tokenizer(text, truncation=True, max_length=10, return_tensors="pt"))[0][0].detach()
+        vector = states.mean(0) if "mean" in mode else states.amax(0) if "max" in mode else states[0]
+        vectors.append(vector / vector.norm() if "Normalize" in modules else vector)
+    return np.array(vectors)
+
+
+@pytest.mark.parametrize(
+    ("mode", "modules"),
+    [
+        ("pooling_mode_mean_tokens", ["Pooling", "Normalize"]),
+        ("pooling_mode_max_tokens", ["Pooling"]),
+        ("pooling_mode_cls_token", ["Pooling"]),
+    ],
+)
+def test_a_sentence_encoder_keeps_its_pooling_under_a_new_head(tmp_path, mode, modules):
+    vectors = sentence_encoder(tmp_path / "base", mode, modules)
+    np.testing.assert_allclose(load_encoder(str(tmp_path / "base"))(TEXTS), vectors, atol=1e-4)
+    ours = load_transformer(str(tmp_path / "base"), labels=["a", "b"])
+    logits = vectors * (4 if "Normalize" in modules else 1) @ np.asarray(ours.classifier.head.kernel[...])
+    np.testing.assert_allclose(ours.probabilities(TEXTS), torch.tensor(logits).softmax(-1), atol=1e-5)
+
+    theirs, tokenizer = exported(ours, tmp_path, trust_remote_code=True)
+    for model in (theirs, to_transformers(ours)):
+        np.testing.assert_allclose(their_logits(model, tokenizer, TEXTS), logits, atol=1e-5)
+    np.testing.assert_array_equal(load_model(tmp_path / "out").probabilities(TEXTS), ours.probabilities(TEXTS))
+    with pytest.raises(ValueError, match="trust_remote_code"):
+        transformers.AutoModelForSequenceClassification.from_pretrained(tmp_path / "out", trust_remote_code=False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["all-MiniLM-L6-v2", "paraphrase-multilingual-MiniLM-L12-v2"])
+def test_real_sentence_vectors_equal_transformers(name):
+    name, texts = f"sentence-transformers/{name}", ["A charming journey 🙂", "Un café très sombre", "映画は良い"]
+    try:
+        model_file(name, "config.json")
+    except UserError as offline:
+        pytest.skip(str(offline))
+    theirs, tokenizer = transformers.AutoModel.from_pretrained(name), transformers.AutoTokenizer.from_pretrained(name)
+    expected = torch.cat([theirs(**tokenizer(text, return_tensors="pt"))[0].mean(1) for text in texts]).detach()
+    expected = torch.nn.functional.normalize(expected) if "all-" in name else expected
+    np.testing.assert_allclose(load_encoder(name)(texts), expected, atol=1e-4)

@@ -27,5 +27,7 @@ class ImportConfig(WorkOptions):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ExportConfig(Config):
     model: str = option("", "A saved model's folder.", required=True)
-    format: str = option("", "What to write.", required=True, choices=("torch", "keras", "word2vec", "glove"))
-    out: str = option("", "The file to write.", required=True)
+    format: str = option(
+        "", "What to write.", required=True, choices=("torch", "keras", "transformers", "word2vec", "glove")
+    )
+    out: str = option("", "The file to write. For transformers, a new folder.", required=True)

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from pathlib import Path
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import regex
@@ -10,37 +11,67 @@ import tokenizers
 from jaxtyping import Int
 
 from trader_jax.data.tokenizer import PAIR_MARK, Encoded, Tokenizer
-from trader_jax.errors import UserError, brief
-from trader_jax.io.hub import model_file, model_json
+from trader_jax.training.corpus import Corpus
 
 _WORD = regex.compile(r"(?:[\w--[\p{Han}\p{Hiragana}\p{Katakana}]]|(?<=\w)['’](?=\w))+|\S", regex.VERSION1)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class SubwordTokenizer(Tokenizer):
-    """`definition` is the text of a `tokenizer.json`."""
+    """A tokenizer of the `tokenizers` library.
+
+    Attributes:
+        definition: The text of a `tokenizer.json`.
+        reads_markers: Whether a marker such as "[SEP]" that is written in a text becomes its special token.
+        cut_side: Where a text that is too long loses its tokens: `right` or `left`.
+        separator: For a network with segments, the token that ends a pair's first text.
+        pad_id: The padding token, where one is known.
+    """
 
     definition: str = ""
+    reads_markers: bool = False
+    cut_side: str = "right"
+    separator: int | None = None
+    pad_id: int | None = None
 
     @classmethod
-    def of(cls, backend: tokenizers.Tokenizer, max_length: int) -> "SubwordTokenizer":
+    def of(cls, backend: tokenizers.Tokenizer, max_length: int, **settings: Any) -> "SubwordTokenizer":
+        """`settings` are any other fields. The unknown and mask tokens are otherwise found by their usual names."""
         ids = backend.get_vocab()
         names = {number: name for name, number in ids.items()}
-        unknown, mask = (
-            next((ids[name] for name in each if name in ids), None)
-            for each in (("[UNK]", "<unk>"), ("[MASK]", "<mask>"))
-        )
+        usual = {"unknown": ids.get("[UNK]", ids.get("<unk>")), "mask": ids.get("[MASK]", ids.get("<mask>"))}
         vocabulary = tuple(names.get(number, "") for number in range(max(names) + 1))
-        return cls(vocabulary, max_length, unknown=unknown, mask=mask, definition=backend.to_str())
+        return cls(vocabulary, max_length, definition=backend.to_str(), **usual | settings)
 
     @functools.cached_property
     def backend(self) -> tokenizers.Tokenizer:
         backend = tokenizers.Tokenizer.from_str(self.definition)
         backend.no_padding()
-        backend.enable_truncation(self.max_length)
-        # A "[SEP]" that a user wrote is text.
-        backend.encode_special_tokens = True
+        backend.enable_truncation(self.max_length, direction=self.cut_side)
+        backend.encode_special_tokens = not self.reads_markers
         return backend
+
+    def network_input(self, text: str) -> Encoded:
+        """Adds a padding token for each separator that is written inside the first text.
+
+        From the ids alone, a network could not tell "a [SEP] b", which is one segment, from the pair of "a" and "b".
+        """
+        encoded = self.encode(text)
+        if self.separator is None or self.pad_id is None:
+            return encoded
+        written = encoded.numbers[encoded.ids == self.separator] >= 0
+        if not (count := int(written.cumprod().sum())):
+            return encoded
+        return encoded._replace(
+            ids=np.pad(encoded.ids, (0, count), constant_values=self.pad_id),
+            numbers=np.pad(encoded.numbers, (0, count), constant_values=-1),
+            tokens=encoded.tokens + [""] * count,
+        )
+
+    def corpus(self, texts: Iterable[str], labels: Iterable[int] | None = None) -> Corpus:
+        corpus = super().corpus(texts, labels)
+        # The padding of `network_input` may come on top of a full row.
+        return dataclasses.replace(corpus, limit=int(corpus.lengths.max(initial=self.max_length)))
 
     def _encode(self, text: str) -> Encoded:
         parts = text.split(PAIR_MARK, 1)
@@ -87,27 +118,3 @@ def _group(text: str, offsets: list[tuple[int, int]]) -> tuple[list[int], list[s
             spans.append([first, last])
         numbers.append(len(spans) - 1)
     return numbers, [text[starts[first] : ends[last]] for first, last in spans]
-
-
-def read_definition(path: Path) -> tokenizers.Tokenizer:
-    try:
-        return tokenizers.Tokenizer.from_file(str(path))
-    except Exception as error:  # The library raises plain Exception.
-        raise UserError(f"{path} is not a tokenizer.json: {brief(error)}") from None
-
-
-def model_tokenizer(model: str) -> tokenizers.Tokenizer:
-    """From `tokenizer.json`, or from the older files of BERT, RoBERTa and GPT-2."""
-    if path := model_file(model, "tokenizer.json"):
-        return read_definition(path)
-    if path := model_file(model, "vocab.txt"):
-        lowercase = model_json(model, "tokenizer_config.json").get("do_lower_case", True)
-        return tokenizers.Tokenizer.from_str(tokenizers.BertWordPieceTokenizer(str(path), lowercase=lowercase).to_str())
-    if (path := model_file(model, "vocab.json")) and (merges := model_file(model, "merges.txt")):
-        backend = tokenizers.Tokenizer.from_str(tokenizers.ByteLevelBPETokenizer(str(path), str(merges)).to_str())
-        ids = backend.get_vocab()
-        if "</s>" in ids and "<s>" in ids:
-            end, start = ("</s>", ids["</s>"]), ("<s>", ids["<s>"])
-            backend.post_processor = tokenizers.processors.RobertaProcessing(end, start, add_prefix_space=False)
-        return backend
-    raise UserError(f"{model} has no tokenizer.json, vocab.txt, or vocab.json with merges.txt.")

@@ -23,14 +23,17 @@ def model_file(model: str, name: str) -> Path | None:
         return None
     except Exception as error:  # The hub's client has errors of many unrelated classes.
         # A mirror answers for a missing file with a bare 404, which the client takes for a lost connection.
-        if name != "config.json" and getattr(getattr(error.__cause__, "response", None), "status_code", 0) == 404:
+        absent = getattr(getattr(error.__cause__, "response", None), "status_code", 0) == 404
+        # Offline, the cache is all that there is. transformers reads it in the same way.
+        if name != "config.json" and (absent or huggingface_hub.constants.HF_HUB_OFFLINE):
             return None
+        advice = "" if name == "config.json" else " To use only what is cached, set HF_HUB_OFFLINE=1."
         raise UserError(
-            f"{model} is not a folder, and its {name} could not be fetched from the hub: {brief(error)}"
+            f"{model} is not a folder, and its {name} could not be fetched from the hub: {brief(error)}{advice}"
         ) from None
 
 
-def model_json(model: str, name: str) -> dict[str, Any]:
+def model_json(model: str, name: str) -> Any:
     """Empty if the model has no such file."""
     path = model_file(model, name)
     try:

@@ -4,11 +4,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from trader_jax.data.subwords import SubwordTokenizer, model_tokenizer
+from trader_jax.data.subwords import SubwordTokenizer
 from trader_jax.data.tokenizer import normalize
 from trader_jax.errors import UserError
-from trader_jax.io.hub import weight_files
+from trader_jax.io.hub import model_file, weight_files
+from trader_jax.io.hub_tokenizers import model_tokenizer
 from trader_jax.io.tensors import read_tensors
+from trader_jax.io.tokenizer_files import read_definition
 from trader_jax.io.vector_files import Vectors
 
 _TABLE_NAMES = ("word_embeddings.weight", "word_embedding.weight", "wte.weight", "embed_tokens.weight", "shared.weight")
@@ -23,7 +25,9 @@ def read_hub_vectors(model: str, wanted: Iterable[str]) -> Vectors:
     )
     if (table := next(tables, None)) is None:
         raise UserError(f"{model} has no tensor that is known as an input table.")
-    tokenizer = SubwordTokenizer.of(model_tokenizer(model), max_length=64)
+    # For single words, the file of any family will do, and it is much quicker than importing transformers.
+    path = model_file(model, "tokenizer.json")
+    tokenizer = SubwordTokenizer.of(read_definition(path), 64) if path else model_tokenizer(model, 64)
     pieces = {
         word: tokenizer.word_ids(word)
         for word in dict.fromkeys([*map(normalize, tokenizer.whole_words().values()), *wanted])

@@ -11,26 +11,32 @@ from trader_jax.errors import UserError
 from trader_jax.io.files import replacing, write_text
 from trader_jax.io.foreign.keras import to_keras
 from trader_jax.io.foreign.pytorch import to_pytorch
+from trader_jax.io.foreign.transformer_export import write_transformers
 from trader_jax.io.opening import load_model
 from trader_jax.io.workdir import Result, check_output
 from trader_jax.models.text_model import TextModel
+from trader_jax.networks.rnn import RNNClassifier
 from trader_jax.training.progress import Progress, silent
 
 
 def export(config: ExportConfig, progress: Progress = silent) -> Result:
     require(config)
-    out, model, notes = check_output(config.out, config.model), load_model(config.model), []
+    out = check_output(config.out, config.model, folder=config.format == "transformers")
+    model, notes = load_model(config.model), []
     if config.format == "keras" and out.suffix != ".keras":
         raise UserError("Keras only loads a file whose name ends in .keras. Change --out.")
+    began_here = config.format == "torch" and not model.origin
+    vocabulary = check_output(f"{out}.vocab.json", config.model) if began_here else None
     with replacing(out) as path:
-        if config.format == "keras":
-            to_keras(model.rnn, model.origin, path)
+        if config.format == "transformers":
+            notes += write_transformers(model, path)
+        elif config.format == "keras":
+            to_keras(_rnn(model), model.origin, path)
         elif config.format == "torch":
-            _write_state_dict(to_pytorch(model.rnn, model.origin), path)
+            _write_state_dict(to_pytorch(_rnn(model), model.origin), path)
         else:
             notes += _write_vectors(model, path, header=config.format == "word2vec")
-    if config.format == "torch" and not model.origin:
-        vocabulary = out.with_name(out.name + ".vocab.json")
+    if vocabulary:
         write_text(vocabulary, json.dumps(model.tokenizer.vocabulary))
         notes.append(f"The modules are called embedding, rnn and head. The tokens, by id, are in {vocabulary}.")
     if model.tokenizer.ignored:
@@ -38,6 +44,15 @@ def export(config: ExportConfig, progress: Progress = silent) -> Result:
             f"The model was trained without: {', '.join(model.tokenizer.ignored)}. Take those out of texts too."
         )
     return {"command": "export", "out": config.out, "notes": notes}
+
+
+def _rnn(model: TextModel) -> RNNClassifier:
+    if not isinstance(model.classifier, RNNClassifier):
+        raise UserError(
+            "--format=torch and keras write a single RNN. For a transformer, use --format=transformers. "
+            "A wrapped model comes back from unwrap()."
+        )
+    return model.classifier
 
 
 def _write_state_dict(tensors: dict[str, np.ndarray], path: Path) -> None:

@@ -64,6 +64,10 @@ class Blueprint:
         return self.family == "xlnet"
 
     @property
+    def has_segments(self) -> bool:
+        return self.segments > 1 or self.relative
+
+    @property
     def pooler(self) -> str | None:
         """The activation of the dense layer before the head, if there is such a layer."""
         return None if self.pooling else {"gpt2": None, "distilbert": "relu"}.get(self.family, "tanh")

@@ -1,155 +1,145 @@
-"""A Hugging Face transformer, from its name or folder, without PyTorch."""
+"""A Hugging Face transformer, from its name or folder, as a network of our own."""
 
-import re
-from collections.abc import Sequence
+import dataclasses
+import json
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
-from trader_jax.data.subwords import SubwordTokenizer, model_tokenizer
+from trader_jax.data.subwords import SubwordTokenizer
 from trader_jax.errors import UserError, quoted
-from trader_jax.io.foreign.transformer_names import NAMES, SPARE
-from trader_jax.io.hub import NotNative, model_json, weight_files
-from trader_jax.io.tensors import read_tensors
+from trader_jax.io.foreign.sentence_pooling import Pooling, sentence_pooling
+from trader_jax.io.foreign.transformer_config import read_config, to_blueprint
+from trader_jax.io.foreign.transformer_names import BODIES
+from trader_jax.io.foreign.transformer_weights import Checkpoint
+from trader_jax.io.hub import NotNative
+from trader_jax.io.hub_tokenizers import model_tokenizer
+from trader_jax.models.model import checked_texts
 from trader_jax.models.text_model import TextModel
-from trader_jax.networks.transformer import ACTIVATIONS, Blueprint, Transformer
+from trader_jax.networks.transformer import Blueprint, Transformer
+from trader_jax.training.inference import outputs
 
-# Each size under the names that the families' configs give it.
-_SETTINGS = {
-    "dim": ("hidden_size", "dim", "n_embd", "d_model"),
-    "layers": ("num_hidden_layers", "n_layers", "n_layer"),
-    "heads": ("num_attention_heads", "n_heads", "n_head"),
-    "inner": ("intermediate_size", "hidden_dim", "n_inner", "d_inner"),
-    "activation": ("hidden_act", "activation", "activation_function", "ff_activation"),
-    "epsilon": ("layer_norm_eps", "layer_norm_epsilon"),
-    "positions": ("max_position_embeddings", "n_positions"),
-}
-# Settings that change the equations, with the only value that is implemented.
-_FIXED = {
-    "position_embedding_type": "absolute",
-    "is_decoder": False,
-    "scale_attn_weights": True,
-    "scale_attn_by_inverse_layer_idx": False,
-    "attn_type": "bi",
-    "bi_data": False,
-    "clamp_len": -1,
-    "tie_word_embeddings": True,
-}
-_XLNET_FIXED = {"summary_type": "last", "summary_activation": "tanh", "summary_use_proj": True}
+# The most tokens for a model without a limit of its own.
 LONGEST = 1024
 
 
 def load_transformer(
     name: str, *, labels: Sequence[str] | None = None, language: bool = False, seed: int = 0, multi_label: bool = False
 ) -> TextModel:
-    """Opens a fine-tuned model as it is. `labels` gives it a new head for them, and `language` its language head."""
-    config = model_json(name, "config.json")
-    if not config:
-        raise UserError(f"{name} is not a saved model: it has neither model.json nor config.json.")
-    _check_supported(name, config)
-    weights = _Weights(name, config["model_type"])
-    own_head = weights.tensors.get(NAMES[config["model_type"]]["head"] + ".weight")
-    architectures = config.get("architectures") or ["ForSequenceClassification"]
+    """Opens a fine-tuned model as it is, or a pre-trained one with another head.
+
+    Args:
+        name: A hub name or a folder.
+        labels: Gives the model a new head for these. A single one makes a regressor.
+        language: Gives it its language head.
+        seed: Draws the new head.
+        multi_label: Whether the new head decides each label by itself.
+
+    Returns:
+        The model. `origin["notes"]` says what was left out.
+
+    Raises:
+        NotNative: If only transformers can run it.
+    """
+    config = read_config(name)
     if labels is not None:
-        weights.new_head, names = np.random.default_rng(seed), tuple(labels)
-        head = "regression" if len(names) == 1 and not multi_label else "classification"
-    elif language:
-        head, names = "language", ()
-    elif own_head is None or not architectures[0].endswith("ForSequenceClassification"):
-        raise UserError(f"{name} has no head for classifying texts. Fine-tune it first, with train --model={name}.")
-    else:
-        multi_label = config.get("problem_type") == "multi_label_classification"
-        regression = not multi_label and (len(own_head) == 1 or config.get("problem_type") == "regression")
-        head = "regression" if regression else "classification"
-        names = tuple(config.get("id2label", {}).get(str(number), f"LABEL_{number}") for number in range(len(own_head)))
-
-    backend = model_tokenizer(name)
-    separator = next((number for token in ("[SEP]", "<sep>") if (number := backend.token_to_id(token)) is not None), -1)
-    plan = _blueprint(name, config, head, len(names), separator)
-    model = Transformer(plan, config["vocab_size"], weights)
-    if unknown := [
-        tensor for tensor in weights.tensors if tensor not in weights.read and not re.fullmatch(SPARE, tensor)
-    ]:
-        raise UserError(f"{name} has tensors that a {plan.family} does not: {quoted(unknown)}.")
-    longest = min(plan.positions - plan.first_position if plan.positions else LONGEST, LONGEST)
-    return TextModel(
-        model,
-        SubwordTokenizer.of(backend, longest),
-        names,
-        origin={"framework": "transformers", "name": name},
-        thresholds=(0.5,) * len(names) * multi_label,
-    )
+        pooling, head = (
+            _pooling(name, config),
+            "regression" if len(labels) == 1 and not multi_label else "classification",
+        )
+        weights = Checkpoint(name, config["model_type"], new_head=np.random.default_rng(seed))
+        model = _assemble(name, config, weights, head, tuple(labels), pooling)
+        return dataclasses.replace(model, thresholds=(0.5,) * len(labels) if multi_label else ())
+    if not language:
+        return _fine_tuned(name, config)
+    if config.get("tie_word_embeddings") is False:
+        raise NotNative(f"{name} has tie_word_embeddings=False. A native language head shares the input table.")
+    return _assemble(name, config, Checkpoint(name, config["model_type"]), "language", (), None)
 
 
-def _check_supported(name: str, config: dict[str, Any]) -> None:
-    family = config.get("model_type")
-    if family not in NAMES:
-        raise NotNative(f"{name} is a {family!r} model. The supported kinds are {quoted(NAMES)}.")
-    for setting, value in (_FIXED | (_XLNET_FIXED if family == "xlnet" else {})).items():
-        if config.get(setting) not in (value, None):
-            raise NotNative(f"{name} has {setting}={config[setting]!r}, and only {value!r} is supported.")
+def load_encoder(name: str) -> Callable[[Sequence[str]], Float[np.ndarray, "texts dim"]]:
+    """Opens a frozen sentence encoder.
+
+    Args:
+        name: A hub name or a folder. A model with no pooling of its own gives the mean of its tokens' states.
+
+    Returns:
+        A function that gives a vector for each text. It runs texts of similar length together.
+    """
+    config = read_config(name)
+    pooling = _pooling(name, config) or Pooling("mean")
+    if pooling.other_modules:
+        raise NotNative(f"{name} has the module {quoted(pooling.other_modules)} after its pooling.")
+    model = _assemble(name, config, Checkpoint(name, config["model_type"]), "vector", (), pooling)
+
+    def encode(texts: Sequence[str]) -> Float[np.ndarray, "texts dim"]:
+        vectors = outputs(model.classifier, model.tokenizer.corpus(checked_texts(texts)))
+        return vectors.reshape(-1, model.classifier.table.shape[1])
+
+    return encode
 
 
-def _blueprint(name: str, config: dict[str, Any], head: str, outputs: int, separator: int) -> Blueprint:
-    family = config["model_type"]
-    found = {ours: config[key] for ours, keys in _SETTINGS.items() for key in reversed(keys) if config.get(key)}
-    if missing := [keys[0] for ours, keys in list(_SETTINGS.items())[:3] if ours not in found]:
-        raise UserError(f"The config.json of {name} lacks {quoted(missing)}.")
-    gpt2 = family == "gpt2"
-    found = {
-        "inner": 4 * found["dim"],
-        "activation": "gelu_new" if gpt2 else "gelu",
-        "epsilon": 1e-5 if gpt2 else 1e-12,
-    } | found
-    if found["activation"] not in ACTIVATIONS:
-        raise NotNative(f"{name} has the activation {found['activation']!r}. Supported: {quoted(ACTIVATIONS)}.")
-    if family == "xlnet":
-        found["positions"] = 0
-    return Blueprint(
-        family=family,
-        head=head,
-        outputs=outputs,
-        separator=separator,
-        segments=config.get("type_vocab_size", 2) if family in ("bert", "roberta") else 0,
-        # RoBERTa counts positions from just after its padding id.
-        first_position=config.get("pad_token_id", 1) + 1 if family == "roberta" else 0,
-        **found,
-    )
+def _pooling(name: str, config: dict[str, Any]) -> Pooling | None:
+    """An exported sentence encoder has its pooling in its config."""
+    return Pooling(config["pooling"], config["unit_length"]) if "body" in config else sentence_pooling(name)
 
 
-class _Weights:
-    """A checkpoint as a `Source`. It fails on a missing or misshaped tensor, and remembers which were read."""
+def _fine_tuned(name: str, config: dict[str, Any]) -> TextModel:
+    pooling = _pooling(name, config) if "body" in config else None
+    weights = Checkpoint(name, config["model_type"], pooled=bool(pooling))
+    class_name = (config.get("architectures") or ["ForSequenceClassification"])[0]
+    if not weights.outputs or not class_name.endswith("ForSequenceClassification"):
+        raise UserError(
+            f"{name} has no head for classifying texts. Fine-tune it first, with train --model={name}. "
+            "For a head of your own, pass the model to tj.wrap or --model=FILE.py:FUNCTION."
+        )
+    problem = config.get("problem_type") or ("regression" if weights.outputs == 1 else "single_label_classification")
+    labels = tuple(str(config.get("id2label", {}).get(str(n), f"LABEL_{n}")) for n in range(weights.outputs))
+    multi_label = problem == "multi_label_classification"
+    regression = problem == "regression" or (len(labels) == 1 and not multi_label)
+    model = _assemble(name, config, weights, "regression" if regression else "classification", labels, pooling)
+    thresholds = tuple(config.get("thresholds") or (0.5,) * len(labels)) if multi_label else ()
+    return dataclasses.replace(model, thresholds=thresholds)
 
-    def __init__(self, name: str, family: str):
-        self.name, self.family = name, family
-        self.new_head: np.random.Generator | None = None
-        self.read: set[str] = set()
-        self.tensors = {
-            re.sub(rf"^({family}\.)?(transformer\.)?", "", tensor)
-            .replace(".gamma", ".weight")
-            .replace(".beta", ".bias"): array
-            for path in weight_files(name)
-            for tensor, array in read_tensors(path).items()
-        }
 
-    def __call__(self, ours: str, shape: tuple[int, ...]) -> np.ndarray:
-        layer, part, kind = re.fullmatch(r"(?:(\d+)\.)?(\w+)(?:\.(\w+))?", ours).groups()  # type: ignore[union-attr]
-        theirs = NAMES[self.family][part].format(layer)
-        # XLNet's attention weights are bare `[dim, heads, width]` tensors.
-        per_head = kind == "kernel" and ".rel_attn." in theirs
-        theirs += "" if per_head or not kind else ".bias" if kind == "bias" else ".weight"
-        if self.new_head and (part == "head" or (part == "pooler" and theirs not in self.tensors)):
-            return self.new_head.normal(0, 0.02 * (kind == "kernel"), shape).astype(np.float32)
-        if theirs not in self.tensors:
-            raise UserError(f"{self.name} lacks the tensor {theirs!r}.")
-        self.read.add(theirs)
-        array = self.tensors[theirs]
-        if per_head:
-            array = array.reshape(len(array), -1).T if part == "merge" else array.reshape(len(array), -1)
-        elif ".c_attn." in theirs:
-            array = np.array_split(array, 3, axis=-1)[("query", "key", "value").index(part)]
-        elif kind == "kernel" and not (self.family == "gpt2" and layer):
-            array = array.T
-        if array.shape != shape:
-            raise UserError(f"{self.name}: {theirs!r} has the shape {self.tensors[theirs].shape}, unlike its config.")
-        return array
+def _assemble(
+    name: str, config: dict[str, Any], weights: Checkpoint, head: str, labels: tuple[str, ...], pooling: Pooling | None
+) -> TextModel:
+    plan, notes = to_blueprint(name, config, head, len(labels)), []
+    if pooling:
+        plan = dataclasses.replace(plan, pooling=pooling.mode, unit_length=pooling.unit_length)
+        notes += [f"The new head takes the place of the module {kind} of {name}." for kind in pooling.other_modules]
+    tokenizer = _tokenizer(name, plan, config["vocab_size"], pooling)
+    if plan.causal and not pooling and head != "language":
+        # GPT-2 answers at the last token that is not its padding. A new head gets one, as batches there need it.
+        pad = config.get("pad_token_id")
+        pad = config.get("eos_token_id") if pad is None and weights.new_head else pad
+        if pad is not None and 0 <= pad < len(tokenizer.vocabulary):
+            plan, tokenizer = dataclasses.replace(plan, pad=pad), dataclasses.replace(tokenizer, pad_id=pad)
+    elif tokenizer.separator is not None:
+        plan = dataclasses.replace(
+            plan, separator=tokenizer.separator, pad=-1 if tokenizer.pad_id is None else tokenizer.pad_id
+        )
+    network = Transformer(plan, config["vocab_size"], weights)
+    stock = f"{BODIES[plan.family][1]}ForSequenceClassification"
+    own_class = bool(labels) and not weights.new_head and (config.get("architectures") or [stock])[0] != stock
+    notes += weights.leftover_notes(own_class=own_class)
+    origin = {"framework": "transformers", "name": name} | ({"notes": notes} if notes else {})
+    return TextModel(network, tokenizer, labels, origin=origin)
+
+
+def _tokenizer(name: str, plan: Blueprint, words: int, pooling: Pooling | None) -> SubwordTokenizer:
+    longest = plan.positions - plan.first_position if plan.positions else LONGEST
+    if pooling and pooling.max_length:
+        longest = min(longest, pooling.max_length)
+    tokenizer = model_tokenizer(name, longest, segments=plan.has_segments)
+    if pooling and pooling.lowercase:
+        definition = json.loads(tokenizer.definition)
+        steps = [{"type": "Lowercase"}, *filter(None, [definition["normalizer"]])]
+        definition["normalizer"] = {"type": "Sequence", "normalizers": steps}
+        tokenizer = dataclasses.replace(tokenizer, definition=json.dumps(definition))
+    # transformers invents an id for a special token that the vocabulary lacks. The table has no row for it.
+    invented = {field: None for field in ("unknown", "mask", "pad_id") if (getattr(tokenizer, field) or 0) >= words}
+    return dataclasses.replace(tokenizer, **invented)  # type: ignore[arg-type]

@@ -1,4 +1,4 @@
-"""Where each family keeps its weights, by their names in `models.transformer`. `{}` stands for a layer's number."""
+"""Where each family keeps its weights, by their names in `networks.transformer`. `{}` stands for a layer's number."""
 
 _EMBEDDINGS = {
     "table": "embeddings.word_embeddings.weight",
@@ -83,8 +83,19 @@ NAMES = {
         "word_bias": "lm_loss.bias",
     },
 }
+NAMES["xlm-roberta"] = NAMES["roberta"]
 
-# Tensors that a checkpoint may hold and a model may leave unread: other heads, tied copies and cached buffers.
+# The encoder's attribute in a model with a head, and how the names of each family's classes begin.
+BODIES = {
+    "bert": ("bert", "Bert"),
+    "roberta": ("roberta", "Roberta"),
+    "xlm-roberta": ("roberta", "XLMRoberta"),
+    "distilbert": ("distilbert", "DistilBert"),
+    "gpt2": ("transformer", "GPT2"),
+    "xlnet": ("transformer", "XLNet"),
+}
+
+# Tensors that are no news when left unread: heads for other tasks, tied copies and cached buffers.
 SPARE = (
     r"(cls|pooler|lm_head|lm_loss|vocab_\w+|classifier|pre_classifier|score|sequence_summary|logits_proj|qa_outputs)\..*"
     r"|embeddings\.(position|token_type)_ids|h\.\d+\.attn\.(masked_)?bias|mask_emb"

@@ -6,7 +6,7 @@ import sys
 import filelock
 import pytest
 from helpers import on_cpus, run, same_bits
-from orbax.checkpoint import v1 as orbax
+from orbax.checkpoint import Checkpointer
 
 from trader_jax import load_model
 from trader_jax.io import checkpoints
@@ -15,11 +15,12 @@ JOB = {"method": "trader", "hidden": 4, "steps": 150, "regulation_steps": 50, "c
 # Runs a command, saving at every chance, and is killed just after the given call of the given function.
 KILLED = """
 import os, signal, sys
-from orbax.checkpoint import v1 as orbax
+from orbax.checkpoint import Checkpointer
 from trader_jax.cli.main import main
 from trader_jax.io import checkpoints, ledger
 checkpoints.Checkpoints.due = lambda self, name: True
-places = {"arrays": (orbax, "save"), "kept": (checkpoints.Checkpoints, "keep"), "model": (ledger.Ledger, "write_model")}
+places = {"arrays": (Checkpointer, "save"), "kept": (checkpoints.Checkpoints, "keep")}
+places |= {"model": (ledger.Ledger, "write_model")}
 owner, name = places[sys.argv[1]]
 real, calls = getattr(owner, name), [0]
 def counted(*arguments):
@@ -66,7 +67,7 @@ def failing_save(monkeypatch):
     """Every chance to save is taken, and the second save raises the given error."""
 
     def arrange(error):
-        real, calls = orbax.save, []
+        real, calls = Checkpointer.save, []
 
         def save(*arguments):
             calls.append(arguments)
@@ -75,7 +76,7 @@ def failing_save(monkeypatch):
             real(*arguments)
 
         monkeypatch.setattr(checkpoints.Checkpoints, "due", lambda self, name: True)
-        monkeypatch.setattr(orbax, "save", save)
+        monkeypatch.setattr(Checkpointer, "save", save)
 
     return arrange
 

@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from time import monotonic
-from types import ModuleType
 from typing import Any
 
 import jax
@@ -22,7 +21,7 @@ CHECKPOINTS = "checkpoints"
 SECONDS_BETWEEN_SAVES = 10.0
 # Saving takes about this share of the time at most, so large models and trainings side by side are saved less often.
 SAVING_SHARE = 0.03
-# What Orbax needs for a save, however small.
+# Roughly what Orbax needs for a save, however small.
 SECONDS_FOR_A_SAVE = 0.2
 # A list of files names a folder of arrays with this in place of a checksum, which is inside the folder.
 _ARRAYS = "arrays"
@@ -105,10 +104,10 @@ class Checkpoints(Memory):
         if not (is_leader() and (self.due(name) or self._is_long_unsaved(name) or self._can_afford_a_save())):
             return
         self.mark_used()
-        with _orbax() as orbax, replacing(self.folder / name) as new:
+        with _checkpointer() as checkpointer, replacing(self.folder / name) as new:
             start = monotonic()
             arrays = [np.asarray(array) for array in arrays]
-            orbax.save(new, {"arrays": arrays, "checksum": _checksum(arrays)})
+            checkpointer.save(new, {"arrays": arrays, "checksum": _checksum(arrays)})
             self._ledger.add([(f"{CHECKPOINTS}/{name}", _ARRAYS)])
             self._unsaved_since[name] = monotonic()
             self._seconds_saving += monotonic() - start
@@ -135,8 +134,8 @@ class Checkpoints(Memory):
 
 def read_arrays(folder: Path) -> list[np.ndarray]:
     try:
-        with _orbax() as orbax:
-            saved = orbax.load(folder.resolve())
+        with _checkpointer() as checkpointer:
+            saved = checkpointer.restore(folder.resolve())
     except Exception:  # Orbax reports damage with errors of many classes, plain Exception among them.
         raise _damaged(folder) from None
     if not np.array_equal(saved["checksum"], _checksum(saved["arrays"])):
@@ -153,12 +152,15 @@ def _damaged(path: Path) -> UserError:
 
 
 @contextlib.contextmanager
-def _orbax() -> Iterator[ModuleType]:
-    """Orbax for this process alone. Every process holds all arrays, and their clocks differ on when a save is due."""
-    from orbax.checkpoint import v1 as orbax
+def _checkpointer() -> Iterator[Any]:
+    """Orbax for this process alone. Every process holds all arrays, and their clocks differ on when a save is due.
 
-    context = orbax.Context()
-    context.multiprocessing.primary_host = jax.process_index()
-    context.multiprocessing.active_processes = {jax.process_index()}
-    with _ORBAX_LOCK, context:
-        yield orbax
+    Orbax's v1 interface would wait for the other processes even so.
+    """
+    import orbax.checkpoint as orbax
+
+    process = jax.process_index()
+    alone = orbax.options.MultiprocessingOptions(process, {process}, barrier_sync_key_prefix=f"process{process}")
+    handler = orbax.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    with _ORBAX_LOCK, orbax.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
+        yield checkpointer

@@ -39,10 +39,11 @@ def rows_fingerprint(rows: Iterable[Any]) -> str:
 
 
 def file_fingerprint(name: str) -> str:
-    """A hash of a file, a model's folder, or `FILE.py:FUNCTION`. A name on the hub stands for itself."""
-    script, is_script, function = name.rpartition(".py:")
+    """A hash of a file, a model's folder, or `FILE.py:FUNCTION[@FOLDER]`. A name on the hub stands for itself."""
+    script, is_script, call = name.rpartition(".py:")
     if is_script:
-        return rows_fingerprint([file_fingerprint(f"{script}.py"), function])
+        function, _, folder = call.partition("@")
+        return rows_fingerprint([file_fingerprint(f"{script}.py"), function, folder and file_fingerprint(folder)])
     path = model_folder(name) or Path(name.removeprefix("hf:")).expanduser()
     if not path.exists():
         return name

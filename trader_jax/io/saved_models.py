@@ -3,8 +3,9 @@
 import dataclasses
 import itertools
 import json
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ import numpy as np
 
 from trader_jax.data.record import Record
 from trader_jax.data.subwords import SubwordTokenizer
-from trader_jax.data.tokenizer import WordTokenizer
+from trader_jax.data.tokenizer import Tokenizer, WordTokenizer
 from trader_jax.errors import UserError, brief
 from trader_jax.io.files import replacing_together
 from trader_jax.io.model_files import check_replaceable, verified_manifest, write_manifest
@@ -29,6 +30,9 @@ from trader_jax.papers.overinterpretation.networks.system import Design
 from trader_jax.papers.overinterpretation.slots import SlotTokenizer, TwinTokenizer
 from trader_jax.training.sharding import is_leader
 
+WRAPPED = "wrapped"
+# Builds a wrapped model from the folder of its weights and the content of `model.json`.
+WrappedReader = Callable[[Path, dict[str, Any]], TextModel]
 _TOKENIZERS = {"words": WordTokenizer, "subwords": SubwordTokenizer, "slots": SlotTokenizer, "twin": TwinTokenizer}
 
 
@@ -85,58 +89,82 @@ def save_model(model: Model, folder: str | Path) -> None:
         write_model(model, new)
 
 
+@runtime_checkable
+class _WritesOwnWeights(Protocol):
+    """A wrapped model, whose weights are saved in the format of its own framework."""
+
+    def write_weights(self, folder: Path) -> None: ...
+
+
 def write_model(model: Model, folder: Path) -> None:
     """Writes the model's files into an empty folder. Every process has to call it."""
-    from orbax.checkpoint import v1 as orbax
-
     if not isinstance(model, TextModel):
         raise UserError("Only a model with weights that trader-jax can read can be saved, and this is a function.")
-    kind = next(name for name, each in _TOKENIZERS.items() if type(model.tokenizer) is each)
-    tokenizer = {field.name: getattr(model.tokenizer, field.name) for field in dataclasses.fields(model.tokenizer)}
-    del tokenizer["focus"]
-    files = {
-        "tokenizer.json": {"kind": kind, **tokenizer},
-        "rows.json": {name: [f"{row:016x}" for row in sorted(rows)] for name, rows in vars(model.record).items()},
-        "origin.json": model.origin,
-    }
-    arrays = {name: np.asarray(array) for name, array in _named(model.classifier).items()}
-    arrays |= {} if model.first_table is None else {"first_table": model.first_table}
+    rows = {name: [f"{row:016x}" for row in sorted(rows)] for name, rows in vars(model.record).items()}
+    files = {"rows.json": rows, "origin.json": model.origin}
+    arrays = {} if model.first_table is None else {"first_table": model.first_table}
+    if not isinstance(model, _WritesOwnWeights):
+        files["tokenizer.json"] = _tokenizer_settings(model.tokenizer)
+        arrays |= {name: np.asarray(array) for name, array in _named(model.classifier).items()}
+    elif is_leader():
+        model.write_weights(folder / WRAPPED)
+    if arrays:
+        _write_arrays(arrays, folder / "weights")
+    if is_leader():
+        for name, content in files.items():
+            (folder / name).write_text(json.dumps(content))
+        thresholds = list(map(float, model.thresholds))
+        write_manifest(folder, {**model.classifier.describe(), "labels": model.labels, "thresholds": thresholds})
+
+
+def _tokenizer_settings(tokenizer: Tokenizer) -> dict[str, Any]:
+    kind = next(name for name, each in _TOKENIZERS.items() if type(tokenizer) is each)
+    names = [field.name for field in dataclasses.fields(tokenizer) if field.name != "focus"]
+    return {"kind": kind, **{name: getattr(tokenizer, name) for name in names}}
+
+
+def _write_arrays(arrays: dict[str, np.ndarray], folder: Path) -> None:
+    from orbax.checkpoint import v1 as orbax
+
     try:
-        orbax.save(folder / "weights", arrays)
+        orbax.save(folder, arrays)
     except ValueError as error:  # TensorStore's class for a failed write.
         raise OSError(f"The model could not be saved: {brief(error, 2000)}") from None
     if is_leader():
         # Orbax notes the absolute path there, which has no place in a model that is passed on.
-        (folder / "weights" / "commit_success.txt").write_text("Checkpoint commit was successful")
-        for name, content in files.items():
-            (folder / name).write_text(json.dumps(content))
-        thresholds = list(map(float, model.thresholds))
-        write_manifest(folder, {"labels": model.labels, "thresholds": thresholds, **model.classifier.describe()})
+        (folder / "commit_success.txt").write_text("Checkpoint commit was successful")
 
 
-def read_model(folder: Path) -> TextModel:
+def read_model(folder: Path, read_wrapped: WrappedReader | None = None) -> TextModel:
+    """Opens a saved model once its checksums hold. Only the caller can know how to build one that was wrapped."""
     try:
-        return _read(folder)
+        return _read(folder.resolve(), read_wrapped)
     except UserError:
         raise
     except Exception as error:  # Orbax reports damage with errors of many classes, plain Exception among them.
         raise UserError(f"The model in {folder} is damaged: {type(error).__name__}: {brief(error)}") from None
 
 
-def _read(folder: Path) -> TextModel:
+def _read(folder: Path, read_wrapped: WrappedReader | None) -> TextModel:
     from orbax.checkpoint import v1 as orbax
 
     manifest = verified_manifest(folder)
-    settings, rows, origin = (
-        json.loads((folder / f"{name}.json").read_bytes()) for name in ("tokenizer", "rows", "origin")
-    )
-    tokenizer = _TOKENIZERS[settings.pop("kind")](**_with_tuples(settings))
+    is_wrapped = manifest["kind"] == WRAPPED
+    arrays = {} if is_wrapped and not (folder / "weights").exists() else orbax.load(folder / "weights")
+    first_table, labels = arrays.pop("first_table", None), tuple(manifest["labels"])
+    if not is_wrapped:
+        settings = _with_tuples(json.loads((folder / "tokenizer.json").read_bytes()))
+        model = TextModel(_build_classifier(manifest, arrays), _TOKENIZERS[settings.pop("kind")](**settings), labels)
+    elif read_wrapped:
+        model = read_wrapped(folder / WRAPPED, manifest)
+    else:
+        raise UserError(f"{folder} holds the weights of a wrapped model, which only its own code can run.")
+    rows, origin = (json.loads((folder / name).read_bytes()) for name in ("rows.json", "origin.json"))
     record = Record(**{name: frozenset(int(row, 16) for row in hashes) for name, hashes in rows.items()})
-
-    arrays = orbax.load(folder.resolve() / "weights")
-    first_table = arrays.pop("first_table", None)
-    labels, thresholds = tuple(manifest["labels"]), tuple(manifest.get("thresholds", ()))
-    return TextModel(_build_classifier(manifest, arrays), tokenizer, labels, record, first_table, origin, thresholds)
+    thresholds = tuple(manifest.get("thresholds", ()))
+    return dataclasses.replace(
+        model, labels=labels, record=record, first_table=first_table, origin=origin, thresholds=thresholds
+    )
 
 
 def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:

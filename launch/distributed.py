@@ -2,13 +2,17 @@
 
 python launch/distributed.py --coordinator=HOST:PORT --processes=2 --process=0 repair --data=... --workdir=...
 
-On Cloud TPU, and under Slurm or Open MPI, JAX finds the first three by itself.
+On Cloud TPU, and under Slurm or Open MPI, JAX finds the first three by itself. A process uses all of its host's
+devices, and several tasks on one host share its GPUs equally.
 """
+
+import os
 
 import jax
 from absl import app, flags, logging
 
 from trader_jax.cli.main import main
+from trader_jax.io.devices import own_device_ids
 
 COORDINATOR = flags.DEFINE_string("coordinator", None, "The address and port at which process 0 listens.")
 PROCESSES = flags.DEFINE_integer("processes", None, "How many processes take part.")
@@ -17,7 +21,9 @@ PROCESS = flags.DEFINE_integer("process", None, "This process's number, from 0."
 
 def join_and_run(argv):
     address = COORDINATOR.value
-    jax.distributed.initialize(address, PROCESSES.value, PROCESS.value, coordinator_bind_address=address)
+    jax.distributed.initialize(
+        address, PROCESSES.value, PROCESS.value, own_device_ids(os.environ), coordinator_bind_address=address
+    )
     main(argv[1:])
 
 

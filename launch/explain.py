@@ -1,0 +1,6 @@
+"""Runs `trader-jax explain` as an absl program, with the same flags."""
+
+from trader_jax.cli.main import launch
+
+if __name__ == "__main__":
+    launch("explain")

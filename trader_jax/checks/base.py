@@ -1,12 +1,14 @@
 """The interface of every check: `Evidence` goes in, `Findings` come out."""
 
 import dataclasses
+import enum
 import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from trader_jax.checks.wording import Wording
 from trader_jax.data.dataset import Dataset
 from trader_jax.models.model import Ability, Model
 from trader_jax.training.progress import Progress, silent
@@ -74,15 +76,42 @@ class Scored:
         return differ(self.predicted, self.classes)
 
     @functools.cached_property
+    def has_label(self) -> Bool[np.ndarray, "rows labels"]:
+        return marks(self.model, self.classes)
+
+    @functools.cached_property
+    def gets_label(self) -> Bool[np.ndarray, "rows labels"]:
+        return marks(self.model, self.predicted)
+
+    @functools.cached_property
+    def strata(self) -> Int[np.ndarray, " rows"]:
+        """Rows are compared with others of their class. A multi-label row goes by how many labels it has."""
+        return self.classes.sum(axis=1) if self.model.thresholds else self.classes
+
+    @functools.cached_property
+    def wording(self) -> Wording:
+        return Wording(self.data.texts)
+
+    @functools.cached_property
     def confidence(self) -> Float[np.ndarray, " rows"]:
         """The probability of the answer. For a multi-label model, that of its least certain decision."""
         if self.model.thresholds:
             return np.where(self.predicted, self.probabilities, 1 - self.probabilities).min(axis=1)
         return self.probabilities.max(axis=1)
 
+    def take(self, rows: Int[np.ndarray, " some"]) -> "Scored":
+        return Scored(self.model, self.data.take(rows), self.split, self.classes[rows], self.probabilities[rows])
+
+    def rescored(self, rows: Int[np.ndarray, " some"], texts: Sequence[str]) -> "Scored":
+        """These rows, with the model's answers for other texts in their place."""
+        return dataclasses.replace(self.take(rows), probabilities=self.model.probabilities(texts))
+
     def example(self, row: int, note: str = "") -> Example:
         label, prediction = (answer_name(self.model, each[row]) for each in (self.classes, self.predicted))
         return Example(self.data.texts[row], label, prediction, self.split, int(self.data.row_ids[row]), note)
+
+    def answer(self, row: int) -> str:
+        return answer_name(self.model, self.predicted[row])
 
     def examples(self, rows: Int[np.ndarray, " some"]) -> tuple[Example, ...]:
         """The few of these rows about which the model is surest."""
@@ -112,6 +141,18 @@ class Evidence:
     seed: int = 0
     progress: Progress = silent
 
+    def random(self) -> np.random.Generator:
+        """A fresh generator, so that no check's draws depend on another's."""
+        return np.random.default_rng(self.seed)
+
+
+class Depth(enum.IntEnum):
+    """A root precedes all reading: where a text is from, or is cut. A symptom says only where errors lie."""
+
+    ROOT = 0
+    USUAL = 1
+    SYMPTOM = 2
+
 
 @dataclasses.dataclass(frozen=True)
 class Cause:
@@ -121,14 +162,15 @@ class Cause:
         kind: The name of the check that found it.
         summary: One or two plain sentences.
         errors: An estimate of the held-out errors that it accounts for: the excess over a control, and not every
-            error that it touches. It is 0 for a fault that the held-out rows cannot show.
+            error that it touches. Causes are ranked by it.
         items: What it is about, worst first: words, classes, slices or rows.
         remedy: What to do, in a sentence or two.
         evidence: How it was confirmed, in a sentence for each item or one for all.
         examples: A few rows that show it.
         rows: The places, in `Evidence.held_out`, of the errors that it touches. They may be more than `errors`.
-        at_risk: Further errors that it would make on as many texts where the fault bites. It ranks a fault that the
-            held-out rows hide, such as a shortcut that they share.
+        hidden: The part of `errors` that the held-out rows do not show, and as many new texts would. A leak hides
+            errors, and so does a shortcut that those rows share.
+        depth: Decides which of two causes gets the errors that they share.
     """
 
     kind: str
@@ -139,7 +181,8 @@ class Cause:
     evidence: tuple[str, ...] = ()
     examples: tuple[Example, ...] = ()
     rows: tuple[int, ...] = ()
-    at_risk: float = 0.0
+    hidden: float = 0.0
+    depth: Depth = Depth.USUAL
 
 
 @dataclasses.dataclass(frozen=True)
@@ -214,6 +257,10 @@ def differ(
 ) -> Bool[np.ndarray, " rows"]:
     unequal = first != second
     return unequal.any(axis=1) if unequal.ndim > 1 else unequal
+
+
+def marks(model: Model, answers: Int[np.ndarray, "rows *labels"]) -> Bool[np.ndarray, "rows labels"]:
+    return answers.astype(bool) if model.thresholds else answers[:, None] == np.arange(len(model.labels))
 
 
 def answer_name(model: Model, answer: Int[np.ndarray, "*labels"]) -> str:

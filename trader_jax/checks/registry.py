@@ -1,8 +1,31 @@
 """All checks, and the one way to run them."""
 
+from trader_jax.checks import (
+    bad_vectors,
+    confused_classes,
+    fragile,
+    overconfident,
+    rare_class,
+    shortcut,
+    truncation,
+    unknown_words,
+    weak_slice,
+)
 from trader_jax.checks.base import Check, Evidence, Findings
+from trader_jax.models.function_model import BudgetSpent
 
-CHECKS: tuple[Check, ...] = ()
+# Those that ask the model least come first, in case it has a budget of calls.
+CHECKS: tuple[Check, ...] = (
+    rare_class.CHECK,
+    confused_classes.CHECK,
+    weak_slice.CHECK,
+    overconfident.CHECK,
+    shortcut.CHECK,
+    truncation.CHECK,
+    unknown_words.CHECK,
+    fragile.CHECK,
+    bad_vectors.CHECK,
+)
 
 
 def run_checks(evidence: Evidence) -> dict[str, Findings]:
@@ -10,6 +33,9 @@ def run_checks(evidence: Evidence) -> dict[str, Findings]:
     advance = evidence.progress("Checking", len(CHECKS))
     findings = {}
     for check in CHECKS:
-        findings[check.kind] = check.run(evidence)
+        try:
+            findings[check.kind] = check.run(evidence)
+        except BudgetSpent as spent:
+            findings[check.kind] = Findings(skipped=str(spent))
         advance(1)
     return findings

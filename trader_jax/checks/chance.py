@@ -1,0 +1,67 @@
+"""Whether a difference is more than chance. Every p-value is one-sided."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from scipy import special, stats
+
+# A stratum's rate is pulled to the overall one by this many made-up rows.
+_PRIOR_ROWS = 4
+
+
+class Excess(NamedTuple):
+    """`count` of a group's `size` rows show an event, and as many like rows outside it show `expected`."""
+
+    count: int
+    size: int
+    expected: float
+    p: float
+
+    @property
+    def extra(self) -> float:
+        return max(self.count - self.expected, 0.0)
+
+    @property
+    def cautious_extra(self) -> float:
+        """Less one standard error, since the worst of many groups looks worse than it is."""
+        return max(self.extra - (self.count * (1 - self.count / max(self.size, 1))) ** 0.5, 0.0)
+
+    def against(self, others: str) -> str:
+        """The counts in words, as "8 of 10 (80%, against 20% of the others)"."""
+        rates = f"{self.count / self.size:.0%}, against {self.expected / self.size:.0%} of {others}"
+        return f"{self.count:,} of {self.size:,} ({rates})"
+
+
+def excess(
+    event: Bool[np.ndarray, " rows"], group: Bool[np.ndarray, " rows"], strata: Int[np.ndarray, " rows"] | None = None
+) -> Excess:
+    """Fisher's test of a group against the other rows, which are weighted to have the group's mix of strata."""
+    count, size, others = int(event[group].sum()), int(group.sum()), int((~group).sum())
+    if not size or not others:
+        return Excess(count, size, count, 1.0)
+    strata = np.zeros(len(event), int) if strata is None else strata
+    mix, rows, events = (np.bincount(strata, weights) for weights in (group / size, ~group, event & ~group))
+    rate = mix @ ((events + _PRIOR_ROWS * events.sum() / others) / (rows + _PRIOR_ROWS))
+    # The control is worth fewer rows where the group lies in strata that have few others.
+    worth = min(round(1 / (mix**2 / (rows + _PRIOR_ROWS)).sum()), others)
+    p = stats.hypergeom.sf(count - 1, size + worth, count + int(np.ceil(rate * worth - 1e-9)), size)
+    return Excess(count, size, float(rate * size), float(p))
+
+
+def more_wins(wins: int, losses: int) -> float:
+    """The sign test."""
+    return float(stats.binom.sf(wins - 1, wins + losses, 0.5))
+
+
+def above_zero(changes: Float[np.ndarray, " rows"]) -> float:
+    """Student's test of a mean. One made-up zero keeps a few equal changes from looking certain."""
+    changes = np.append(changes, 0.0)
+    if not changes.any():
+        return 1.0
+    return float(stats.t.sf(changes.mean() / stats.sem(changes), len(changes) - 1))
+
+
+def log_odds(probabilities: Float[np.ndarray, "..."]) -> Float[np.ndarray, "..."]:
+    """Finite even for a model that answers 0 or 1."""
+    return special.logit(np.clip(probabilities.astype(float), 1e-6, 1 - 1e-6))

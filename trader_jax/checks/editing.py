@@ -1,0 +1,64 @@
+"""Edits of texts, by which a claim is tried on any model."""
+
+import re
+from collections.abc import Collection
+from typing import Literal, NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+
+from trader_jax.checks.wording import Phrase, words_of
+from trader_jax.data.spans import rewrite, word_spans
+from trader_jax.data.tokenizer import PAIR_MARK, normalize
+
+# The most texts that one edit is tried on. What it does to them is scaled up to all.
+MOST_EDITED = 1000
+
+
+class Place(NamedTuple):
+    """Where words go: the part of a pair, and the spot in it."""
+
+    part: int = 0
+    spot: Literal["start", "end", "anywhere"] = "anywhere"
+
+
+def at_most(rows: Int[np.ndarray, " rows"], most: int, random: np.random.Generator) -> Int[np.ndarray, " some"]:
+    return np.sort(random.permutation(rows)[:most])
+
+
+def inserted(text: str, words: str, place: Place, random: np.random.Generator) -> str:
+    parts = text.split(PAIR_MARK)
+    number = min(place.part, len(parts) - 1)
+    part = parts[number]
+    gaps = [0, *(gap.start() for gap in re.finditer(r"\s+", part)), len(part)]
+    cut = {"start": 0, "end": len(part), "anywhere": gaps[random.integers(len(gaps))]}[place.spot]
+    parts[number] = f"{part[:cut]} {words}{part[cut:]}" if cut else f"{words} {part}"
+    return PAIR_MARK.join(parts)
+
+
+def without(text: str, phrases: Collection[Phrase]) -> str:
+    """The text with each of the phrases taken out, wherever it stands."""
+    words = [normalize(text[start:end]) for start, end in word_spans(text)]
+    keep = [True] * len(words)
+    for length in set(map(len, phrases)):
+        for start in range(len(words) - length + 1):
+            if tuple(words[start : start + length]) in phrases:
+                keep[start : start + length] = [False] * length
+    return rewrite(text, keep)
+
+
+def without_others(text: str, phrases: Collection[Phrase], random: np.random.Generator) -> str:
+    """The control of `without`: as many other words are taken out, drawn at random."""
+    words, spared = set(words_of(text)), {word for phrase in phrases for word in phrase}
+    others = sorted(words - spared)
+    return without(text, {(others[number],) for number in random.permutation(len(others))[: len(words & spared)]})
+
+
+def as_written(phrase: Phrase, text: str) -> str:
+    """A phrase with the letter case and spacing that it has in a text."""
+    spans = word_spans(text)
+    words = [normalize(text[start:end]) for start, end in spans]
+    for first in range(len(words)):
+        if tuple(words[first : first + len(phrase)]) == phrase:
+            return text[spans[first][0] : spans[first + len(phrase) - 1][1]]
+    return " ".join(phrase)

@@ -1,0 +1,119 @@
+"""Errors in texts that are longer than the model reads."""
+
+import dataclasses
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from trader_jax.checks.base import FALSE_ALARMS, MOST_EXAMPLES, Cause, Check, Depth, Evidence, Findings, Measurement
+from trader_jax.checks.chance import log_odds, more_wins
+from trader_jax.checks.editing import MOST_EDITED, at_most
+from trader_jax.data.spans import word_spans
+from trader_jax.data.tokenizer import PAIR_MARK
+from trader_jax.models.model import Model
+
+MOST_WINDOWS, MEASURED_TEXTS, ADDED_WORDS = 8, 7, 20
+
+
+@dataclasses.dataclass(frozen=True)
+class _Text:
+    """A text, of which the longest part may be cut. `starts` are the places of that part's words."""
+
+    before: str
+    part: str
+    after: str
+    starts: list[int]
+
+    @classmethod
+    def of(cls, text: str) -> "_Text":
+        part = max(text.split(PAIR_MARK), key=len)
+        before, _, after = text.partition(part) if part else (text, "", "")
+        return cls(before, part, after, [start for start, _ in word_spans(part)])
+
+    def window(self, first: int, count: int) -> str:
+        edges = [*self.starts, len(self.part)]
+        return self.before + self.part[edges[first] : edges[min(first + count, len(self.starts))]].strip() + self.after
+
+    def kept(self, side: str, count: int) -> str:
+        return self.window(0 if side == "first" else max(len(self.starts) - count, 0), count)
+
+    def lengthened(self, side: str, words: str) -> str:
+        return self.before + (f"{self.part} {words}" if side == "first" else f"{words} {self.part}") + self.after
+
+
+def find(evidence: Evidence) -> Findings:
+    """Finds the texts that more words do not change, and lets the model read them whole, window by window."""
+    held_out, model, random = evidence.held_out, evidence.model, evidence.random()
+    rows = at_most(np.arange(len(held_out)), MOST_EDITED, random)
+    texts, answers = [_Text.of(held_out.data.texts[row]) for row in rows], held_out.probabilities[rows]
+    added = " ".join(
+        random.choice(np.array(held_out.wording.words, object)[held_out.wording.stream[:5000]], ADDED_WORDS)
+    )
+    # A certain answer stays the same whatever is added, and so shows nothing.
+    telling = answers.max(axis=1) < 1 - 1e-6
+    if not telling.any():
+        return Findings(skipped="The model's answers are all 0 or 1, and do not show how much of a text it reads.")
+    unmoved = {
+        side: telling & _same(model.probabilities(text.lengthened(side, added) for text in texts), answers)
+        for side in ("first", "last")
+    }
+    side = max(unmoved, key=lambda side: unmoved[side].sum())
+    full = np.flatnonzero(unmoved[side] & ~(unmoved["first"] & unmoved["last"]))
+    if not len(full):
+        return Findings()
+    measured = at_most(full, MEASURED_TEXTS, random)
+    limit = int(np.median([_words_read(model, texts[place], side, answers[place]) for place in measured]))
+    cut = [place for place in full if len(texts[place].starts) > limit]
+    share = len(cut) / len(rows)
+    reading = f"The model reads only about the {side} {limit} words of a text, and {share:.0%} of the texts are longer."
+    findings = Findings(measurements=(Measurement("truncated_share", share, reading),))
+
+    whole = _read_whole(model, [texts[place] for place in cut], limit).argmax(axis=1)
+    wrong, right_whole = held_out.wrong[rows[cut]], whole == held_out.classes[rows[cut]]
+    mended, spoiled = rows[cut][wrong & right_whole], int((~wrong & ~right_whole).sum())
+    if more_wins(len(mended), spoiled) > FALSE_ALARMS:
+        return findings
+    needed = int(np.quantile([len(text.starts) for text in texts], 0.99))
+    cause = Cause(
+        "truncation",
+        f"{reading} What decides them often lies in the rest.",
+        (len(mended) - spoiled) * len(held_out) / len(rows),
+        (f"texts of more than {limit} words",),
+        f"Train with a larger --max_length: {needed} words would hold 99% of the texts. Or strip what pads them out.",
+        (f"Reading {len(cut):,} such texts whole, window by window, mends {len(mended)} and spoils {spoiled}.",),
+        tuple(held_out.example(row, "Right when it is read whole") for row in mended[:MOST_EXAMPLES]),
+        tuple(np.union1d(mended, np.flatnonzero(held_out.wrong & (held_out.wording.lengths > limit))).tolist()),
+        depth=Depth.ROOT,
+    )
+    return dataclasses.replace(findings, causes=(cause,))
+
+
+def _same(first: Float[np.ndarray, "texts labels"], second: Float[np.ndarray, "..."]) -> Bool[np.ndarray, " texts"]:
+    return np.isclose(first, second, rtol=1e-5, atol=0).all(axis=1)
+
+
+def _words_read(model: Model, text: _Text, side: str, answer: Float[np.ndarray, " labels"]) -> int:
+    """The fewest words from one side that give the whole text's answer, by bisection."""
+    too_few, enough = 0, max(len(text.starts), 1)
+    while enough - too_few > 1:
+        middle = (too_few + enough) // 2
+        if _same(model.probabilities([text.kept(side, middle)]), answer)[0]:
+            enough = middle
+        else:
+            too_few = middle
+    return enough
+
+
+def _read_whole(model: Model, texts: list[_Text], limit: int) -> Float[np.ndarray, "texts labels"]:
+    """The log-odds of a text's windows, added up. The last window ends where the text does."""
+    owners, windows = [], []
+    for number, text in enumerate(texts):
+        count = min(-(-len(text.starts) // limit), MOST_WINDOWS)
+        windows += [text.window(first, limit) for first in np.linspace(0, len(text.starts) - limit, count).astype(int)]
+        owners += [number] * count
+    totals = np.zeros((len(texts), len(model.labels)))
+    np.add.at(totals, np.array(owners, int), log_odds(model.probabilities(windows)))
+    return totals
+
+
+CHECK = Check("truncation", find)

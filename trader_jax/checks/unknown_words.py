@@ -1,0 +1,75 @@
+"""Errors in texts whose words the model does not know."""
+
+import numpy as np
+from jaxtyping import Bool
+
+from trader_jax.checks.base import FALSE_ALARMS, Cause, Check, Evidence, Findings, Measurement, Scored
+from trader_jax.checks.chance import excess, log_odds
+from trader_jax.data.stop_words import is_filler
+from trader_jax.data.tokenizer import PAIR_MARK
+from trader_jax.errors import quoted
+
+# Texts are cut into two groups at each of these shares of unknown words.
+SHARES = (0.01, 0.15, 0.3, 0.5)
+MOST_WORDS, MOST_ITEMS = 20_000, 20
+_NONSENSE = ("qzxjvkwq", "xkqwzzvjb")
+
+
+def find(evidence: Evidence) -> Findings:
+    """Compares texts that have many unknown words with the others of their class."""
+    held_out, wording = evidence.held_out, evidence.held_out.wording
+    meaningful = np.array([any(map(str.isalpha, word)) and not is_filler(word) for word in wording.words])
+    unknown = _unknown(held_out, meaningful)
+    if unknown is None:
+        return Findings(skipped="The model's answers do not show which words it knows.")
+    counts, totals = wording.presence @ unknown.astype(int), wording.presence @ meaningful.astype(int)
+    overall = float(counts.sum() / max(totals.sum(), 1))
+    sentence = f"The model does not know {overall:.1%} of the words in the held-out texts, stop words aside."
+    measured = (Measurement("unknown_word_share", overall, sentence),)
+
+    groups = {share: counts / np.maximum(totals, 1) >= share for share in SHARES}
+    tests = {share: excess(held_out.wrong, group, held_out.strata) for share, group in groups.items()}
+    share = min(tests, key=lambda share: tests[share].p)
+    if tests[share].p > FALSE_ALARMS / len(SHARES):
+        return Findings(measurements=measured)
+    rows = np.flatnonzero(groups[share] & held_out.wrong)
+    in_errors = wording.presence.T @ (groups[share] & held_out.wrong).astype(int) * unknown
+    items = [
+        wording.words[number] for number in np.argsort(-in_errors, kind="stable")[:MOST_ITEMS] if in_errors[number]
+    ]
+    which = (
+        "with a word that the model does not know" if share == SHARES[0] else f"with {share:.0%} or more unknown words"
+    )
+    cause = Cause(
+        "unknown_words",
+        f"Texts {which} fail more often. The model cannot read {quoted(items, 5)}.",
+        tests[share].extra,
+        tuple(items),
+        "Mend the spelling or encoding if that is the cause. Else add training texts with these words, or train with "
+        "--vectors that cover them.",
+        (f"Of the held-out texts {which}, {tests[share].against('others in their classes')} are wrong.",),
+        held_out.examples(rows),
+        tuple(rows.tolist()),
+    )
+    return Findings((cause,), measured)
+
+
+def _unknown(held_out: Scored, asked: Bool[np.ndarray, " words"]) -> Bool[np.ndarray, " words"] | None:
+    """A word is unknown if the model answers as it does for nonsense, which any model can be asked.
+
+    None if it tells hardly any word from nonsense, as a model that gives only 0 and 1 does.
+    """
+    wording = held_out.wording
+    numbers = np.flatnonzero(asked)
+    numbers = numbers[np.argsort(-wording.texts_with[numbers], kind="stable")[:MOST_WORDS]]
+    parts = held_out.data.texts[0].count(PAIR_MARK) + 1
+    words = [*_NONSENSE, *(wording.words[number] for number in numbers)]
+    answers = log_odds(held_out.model.probabilities(PAIR_MARK.join([word] * parts) for word in words))
+    as_nonsense = np.abs(answers[1:] - answers[0]).max(axis=1) < 1e-5
+    unknown = np.zeros(len(asked), bool)
+    # A model that tells one nonsense from another reads pieces of words, and so knows them all.
+    unknown[numbers] = as_nonsense[1:] & as_nonsense[0]
+    return None if wording.texts_with[unknown].sum() > 0.9 * wording.texts_with[numbers].sum() else unknown
+
+
+CHECK = Check("unknown_words", find, multi_label=True)

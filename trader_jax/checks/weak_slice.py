@@ -1,0 +1,64 @@
+"""Groups of texts that fail more often than the others of their classes."""
+
+import dataclasses
+
+import numpy as np
+
+from trader_jax.checks.base import FALSE_ALARMS, Cause, Check, Depth, Evidence, Findings, Scored
+from trader_jax.checks.chance import Excess, excess
+from trader_jax.checks.slices import Slice, column_slices, form_slices, word_slices
+
+MOST_SLICES = 4
+# A slice stands by itself if it is still weak, at this level, outside the slices before it.
+STILL_WEAK = 0.005
+
+
+@dataclasses.dataclass
+class _Weak:
+    slice: Slice
+    test: Excess
+    from_column: bool
+    merged: list[Slice] = dataclasses.field(default_factory=list)
+
+
+def find(evidence: Evidence) -> Findings:
+    """Tests every slice, corrects for their number, and merges those whose errors are the same ones."""
+    held_out, weak = evidence.held_out, []
+    for family, share in ((column_slices, 0.5), (form_slices, 0.25), (word_slices, 0.25)):
+        slices = family(held_out)
+        tests = [
+            _Weak(each, excess(held_out.wrong, each.rows, held_out.strata), family is column_slices) for each in slices
+        ]
+        weak += [each for each in tests if each.test.p <= FALSE_ALARMS * share / len(slices)]
+    distinct: list[_Weak] = []
+    for each in sorted(weak, key=lambda each: each.test.p):
+        rest = ~np.any([np.zeros(len(held_out), bool), *(other.slice.rows for other in distinct)], axis=0)
+        if not distinct or excess(held_out.wrong[rest], each.slice.rows[rest], held_out.strata[rest]).p <= STILL_WEAK:
+            distinct.append(each)
+        else:
+            errors = each.slice.rows & held_out.wrong
+            max(distinct, key=lambda other: (other.slice.rows & errors).sum()).merged.append(each.slice)
+    return Findings(tuple(_cause(held_out, each) for each in distinct[:MOST_SLICES]))
+
+
+def _cause(held_out: Scored, weak: _Weak) -> Cause:
+    rows, phrase = np.flatnonzero(weak.slice.rows & held_out.wrong), weak.slice.phrase
+    alike = [f"Texts {other.phrase} fail too, with largely the same errors." for other in weak.merged[:3]]
+    return Cause(
+        "weak_slice",
+        f"Texts {phrase} fail more often: {weak.test.against('others in their classes')} are wrong.",
+        weak.test.extra if weak.from_column else weak.test.cautious_extra,
+        (weak.slice.name, *(other.name for other in weak.merged[:3])),
+        f"Read the examples, and check the labels of texts {phrase}. If they are right, add such texts to the training "
+        "data.",
+        (
+            f"Such a gap has p = {weak.test.p:.1g}, which is small even for the number of slices tried.",
+            *alike,
+        ),
+        held_out.examples(rows),
+        tuple(rows.tolist()),
+        depth=Depth.ROOT if weak.from_column else Depth.SYMPTOM,
+    )
+
+
+CHECK = Check("weak_slice", find, multi_label=True)

@@ -122,13 +122,13 @@ runpy.run_path({str(LAUNCH)!r}, run_name="__main__")
     ("plugins", "advice"),
     [
         ({}, "pip install 'jax[cuda12]==0.10.2'"),
-        ({"jax_cuda13_plugin": "0.7.2"}, "at 0.7.2 and jaxlib at 0.10.2. Run: pip install 'jax[cuda13]==0.10.2'"),
+        ({"jax-cuda13-plugin": "0.7.2"}, "at 0.7.2 and jaxlib at 0.10.2. Run: pip install 'jax[cuda13]==0.10.2'"),
         ({"jax-cuda12-plugin": "0.10.2"}, "nvidia-smi"),
     ],
 )
 def test_a_gpu_that_jax_cannot_use_gets_a_warning_with_the_remedy(four_gpus, monkeypatch, plugins, advice):
-    installed = [SimpleNamespace(name=name, version=each) for name, each in ({"jaxlib": "0.10.2"} | plugins).items()]
-    monkeypatch.setattr(importlib.metadata, "distributions", lambda: installed)
+    installed = {name: [SimpleNamespace(version=each)] for name, each in ({"jaxlib": "0.10.2"} | plugins).items()}
+    monkeypatch.setattr(importlib.metadata, "distributions", lambda name: installed.get(name, []))
     monkeypatch.setattr(type(jax.config), "jax_platforms", None)
     line, warning = devices.device_notice()
     assert "cpu" in line and advice in warning

@@ -10,6 +10,7 @@ from pathlib import Path
 import jax
 
 _DEVICE_FILES = Path("/dev")
+_CUDA_PLUGINS = ("jax-cuda12-plugin", "jax-cuda13-plugin")
 
 
 def device_notice() -> tuple[str, str | None]:
@@ -23,8 +24,9 @@ def device_notice() -> tuple[str, str | None]:
 
 
 def _why_no_gpu() -> str:
-    installed = {(each.name or "").replace("_", "-"): each.version for each in importlib.metadata.distributions()}
-    version, plugin = installed["jaxlib"], next((n for n in installed if re.fullmatch(r"jax-cuda\d+-plugin", n)), None)
+    names = ("jaxlib", *_CUDA_PLUGINS)
+    installed = {name: each.version for name in names for each in importlib.metadata.distributions(name=name)}
+    version, plugin = installed["jaxlib"], next((name for name in _CUDA_PLUGINS if name in installed), None)
     start = "This machine has an NVIDIA GPU, but JAX cannot use it"
     if plugin is None:
         return f"{start}: its CUDA plugin is not installed. Run: pip install 'jax[cuda12]=={version}'"

@@ -10,7 +10,7 @@ from trader_jax.errors import UserError
 
 METHODS = (
     *("auto", "distilled", "adversarial", "trader", "trader_artifact"),
-    *("distilled_plain", "distilled_faulty", "distilled_random"),
+    *("distilled_plain", "distilled_faulty", "distilled_random", "table_only"),
     *("original", "regularized", "finetune", "random_dims", "all_dims"),
     *("rs", "rs_weights", "rs_embeddings", "rs_reembedding", "rs_dropout"),
 )

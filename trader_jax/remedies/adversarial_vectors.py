@@ -5,14 +5,15 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from trader_jax.networks.cells import Cell
-from trader_jax.networks.rnn import RNNClassifier, init_network
-from trader_jax.remedies.problem import Problem
+from trader_jax.networks.rnn import Architecture, RNNClassifier, init_network
+from trader_jax.networks.table import TableModel
 from trader_jax.remedies.robust_loss import RobustLoss
+from trader_jax.tasks.links import Link
 from trader_jax.training.compaction import PerWord
-from trader_jax.training.corpus import Batch
+from trader_jax.training.corpus import Batch, Corpus
 from trader_jax.training.loop import Trial
 from trader_jax.training.step import Optimizer
 
@@ -33,29 +34,31 @@ class _NormalizedLoss:
     shares: PerWord
     loss: RobustLoss
 
-    def __call__(self, model: RNNClassifier, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
+    def __call__(self, model: TableModel, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
         return self.loss(model.with_table(normalized(model.table[...], jnp.asarray(self.shares.values))), batch, key)
 
 
-def adversarial_vectors(problem: Problem) -> Float[np.ndarray, "words dim"]:
-    """Trains the problem's table with a throwaway LSTM, on the training split's labels."""
-    shares = (np.bincount(problem.train.tokens, minlength=len(problem.table)) / len(problem.train.tokens)).astype(
-        np.float32
-    )
-    shape = dataclasses.replace(
-        problem.architecture, cell=Cell("lstm"), hidden=64, layers=1, bidirectional=False, pooling="last"
-    )
-    model = RNNClassifier(problem.table, init_network(shape, problem.key("vectors"), long_memory=True))
-    loss = RobustLoss(np.zeros(shape.dim, np.float32), 0.0, DROPOUT, 0.0, 0.0, push=PUSH)
-    steps = problem.options.steps or problem.epochs_in_steps(3, 500, 3000)
-    trial = Trial(
-        model,
-        _NormalizedLoss(PerWord(shares), loss),
-        Optimizer(problem.rate, problem.rate),
-        problem.train,
-        problem.key("vectors"),
-        steps,
-    )
-    return np.asarray(
-        normalized(problem.fit([trial], "Training adversarial vectors")[0].params.table[...], jnp.asarray(shares))
-    )
+def _shares(corpus: Corpus, words: int) -> Float[np.ndarray, " words"]:
+    return (np.bincount(corpus.tokens, minlength=words) / len(corpus.tokens)).astype(np.float32)
+
+
+def adversarial_trial(
+    table: Float[ArrayLike, "words dim"],
+    architecture: Architecture,
+    link: Link,
+    rate: float,
+    key: PRNGKeyArray,
+    corpus: Corpus,
+    steps: int,
+) -> Trial:
+    """Trains `table` with a throwaway LSTM, on the labels of `corpus`."""
+    shape = Architecture(Cell("lstm"), architecture.dim, 64, architecture.outputs)
+    model = RNNClassifier(table, init_network(shape, key, long_memory=True))
+    loss = RobustLoss(np.zeros(shape.dim, np.float32), 0.0, DROPOUT, 0.0, 0.0, push=PUSH, link=link)
+    objective = _NormalizedLoss(PerWord(_shares(corpus, model.words)), loss)
+    return Trial(model, objective, Optimizer(rate, rate), corpus, key, steps)
+
+
+def normalized_table(trained: TableModel, corpus: Corpus) -> Float[np.ndarray, "words dim"]:
+    """The vectors that `adversarial_trial` has learned."""
+    return np.asarray(normalized(trained.table[...], jnp.asarray(_shares(corpus, trained.words))))

@@ -2,93 +2,92 @@
 
 import dataclasses
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 
-from trader_jax.networks.rnn import RNNClassifier
-from trader_jax.remedies.problem import Problem, Repair
-from trader_jax.remedies.recipes import (
-    RECIPES,
-    RELIABLE_VALIDATION,
-    Attempt,
-    attempt,
-    recipe_steps,
-    refit,
-    train_recipe,
-)
+from trader_jax.networks.table import TableModel
+from trader_jax.remedies.attempts import Attempt, attempt
+from trader_jax.remedies.outcome import Details, MethodCandidate, Repair
+from trader_jax.remedies.problem import Problem
+from trader_jax.remedies.recipes import RECIPES, RELIABLE_VALIDATION, finish_recipe, recipe_steps
 from trader_jax.stats.partition import deal
-from trader_jax.stats.scores import scores
-from trader_jax.training.inference import predictions
+from trader_jax.tasks.held_out import HeldOutScores, held_out_scores
+from trader_jax.training.inference import outputs
 
 CANDIDATES = ("distilled", "adversarial")
+PRETRAINED_CANDIDATES = (*CANDIDATES, "table_only")
 INNER_FOLDS = 3
 # Inner runs take this share of the epochs. By then a recipe has most of its accuracy.
 INNER_EPOCHS = 0.5
-# Macro-F1 counts this much beside accuracy, so that a recipe does not win by giving up a rare class.
-F1_WEIGHT = 0.2
 
 
 class Entry(NamedTuple):
     """A candidate's scores on rows that it was not trained on, and its steps on the training split."""
 
-    scores: dict[str, float]
+    method: str
+    scores: HeldOutScores
     steps: int
-    model: RNNClassifier | None = None
+    model: TableModel | None = None
 
 
 def auto(problem: Problem) -> Repair:
     # A given model has seen the training rows, so only the validation rows can judge it.
     inner = len(problem.validation) < RELIABLE_VALIDATION and problem.given is None
     entries = _cross_validate(problem) if inner else _validate(problem)
-    # The original comes first, and so wins a tie.
-    name = max(
-        entries, key=lambda name: entries[name].scores["accuracy"] + F1_WEIGHT * entries[name].scores["macro_f1"]
-    )
-    details = {
-        "chosen_method": name,
-        "chosen_by": "inner cross-validation" if inner else "validation split",
-        "candidates": [{"method": own, **entry.scores} for own, entry in entries.items()],
-        "chosen": list(entries).index(name),
-    }
-    if name == "original":
-        return problem.original._replace(details=details | {"kept_original": "No method beat it on held-out rows."})
-    recipe, (_, steps, model) = RECIPES[name], entries[name]
-
-    def before_refit() -> RNNClassifier:
-        return train_recipe(problem, recipe, problem.train, steps, "Training") if model is None else model
-
-    return Repair(refit(problem, recipe, steps), details, before_refit)
+    # The original comes first, and so wins a tie. Of the models, only the leader's is held on to.
+    best, place = next(entries), 0
+    tried = [MethodCandidate(best.method, **vars(best.scores))]
+    for entry in entries:
+        if entry.scores.merit > best.scores.merit:
+            best, place = entry, len(tried)
+        tried.append(MethodCandidate(entry.method, **vars(entry.scores)))
+    details = Details(best.method, "inner cross-validation" if inner else "validation split", tuple(tried), place)
+    if best.method == "original":
+        details = dataclasses.replace(details, kept_original="No method beat it on held-out rows.")
+        return dataclasses.replace(problem.original, details=details)
+    return finish_recipe(problem, RECIPES[best.method], details, best.steps, best.model)
 
 
-def _validate(problem: Problem) -> dict[str, Entry]:
-    def entry(model: RNNClassifier, steps: int) -> Entry:
-        return Entry(scores(problem.validation.labels, predictions(model, problem.validation)), steps, model)
+def _validate(problem: Problem) -> Iterator[Entry]:
+    def entry(method: str, model: TableModel, steps: int) -> Entry:
+        scores = held_out_scores(outputs(model, problem.validation), problem.validation.labels, problem.link)
+        return Entry(method, scores, steps, model)
 
-    attempts = [attempt(problem, RECIPES[name], problem.train, recipe_steps(problem)) for name in CANDIDATES]
+    yield entry("original", problem.model, 0)
     reliable = len(problem.validation) >= RELIABLE_VALIDATION
-    fitted = problem.fit([each.trial for each in attempts], "Trying methods", validate=reliable)
-    tried = zip(CANDIDATES, attempts, fitted, strict=True)
-    return {"original": entry(problem.model, 0)} | {
-        name: entry(each.finish(best.params), best.step) for name, each, best in tried
-    }
+    for names in problem.in_turns(PRETRAINED_CANDIDATES if problem.pretrained else CANDIDATES):
+        attempts = [attempt(problem, RECIPES[name], problem.train, recipe_steps(problem)) for name in names]
+        fitted = problem.fit([each.trial for each in attempts], "Trying methods", validate=reliable)
+        for name, each, best in zip(names, attempts, fitted, strict=True):
+            yield entry(name, each.finish(best.params), best.step)
 
 
-def _cross_validate(problem: Problem) -> dict[str, Entry]:
-    """Every training and validation row is predicted once by each candidate."""
+def _cross_validate(problem: Problem) -> Iterator[Entry]:
+    """Every training and validation row is predicted once by each candidate, which has not seen its label."""
     rows, steps = problem.all_rows, recipe_steps(problem)
-    fold_of = deal(rows.labels, rows.copies(), [1 / INNER_FOLDS] * INNER_FOLDS, problem.options.seed)
+    fold_of = deal(_strata(rows.labels), rows.copies(), [1 / INNER_FOLDS] * INNER_FOLDS, problem.options.seed)
     held_out = [np.flatnonzero(fold_of == fold) for fold in np.unique(fold_of)]
     parts = [rows.take(np.flatnonzero(fold_of != fold)) for fold in np.unique(fold_of)]
-    plain = problem.new_model(problem.table, problem.scaled_steps(problem.baseline.step, parts[0]))
+    starts = list(zip(parts, problem.vectors_for(parts), strict=True))
+    plain_steps = problem.scaled_steps(problem.baseline.step, parts[0])
     inner_steps = problem.scaled_steps(math.ceil(INNER_EPOCHS * steps), parts[0])
-    attempts = {"original": [Attempt(dataclasses.replace(plain, corpus=part)) for part in parts]}
-    attempts |= {name: [attempt(problem, RECIPES[name], part, inner_steps) for part in parts] for name in CANDIDATES}
-    fitted = iter(problem.fit([each.trial for own in attempts.values() for each in own], "Cross-validating methods"))
-    entries = {}
-    for name, own in attempts.items():
-        predicted = np.zeros(len(rows), int)
-        for each, numbers in zip(own, held_out, strict=True):
-            predicted[numbers] = predictions(each.finish(next(fitted).params), rows.take(numbers))
-        entries[name] = Entry(scores(rows.labels, predicted), steps)
-    return entries
+
+    plain = [dataclasses.replace(problem.new_model(table, plain_steps), corpus=part) for part, table in starts]
+    attempts = {"original": [Attempt(trial) for trial in plain]}
+    for name in CANDIDATES:
+        attempts[name] = [attempt(problem, RECIPES[name], part, inner_steps, table) for part, table in starts]
+    trials = [each.trial for folds in attempts.values() for each in folds]
+    fitted = iter(problem.fit(trials, "Cross-validating methods"))
+    labels = rows.labels[np.concatenate(held_out)]
+    for name, folds in attempts.items():
+        models = (each.finish(next(fitted).params) for each in folds)
+        logits = [outputs(model, rows.take(numbers)) for model, numbers in zip(models, held_out, strict=True)]
+        yield Entry(name, held_out_scores(np.concatenate(logits), labels, problem.link), steps)
+
+
+def _strata(labels: Int[np.ndarray, "texts *classes"]) -> Int[np.ndarray, " texts"]:
+    """Each text's class, or the rarest of its labels."""
+    return labels if labels.ndim == 1 else (labels / np.maximum(labels.sum(axis=0), 1)).argmax(axis=1)

@@ -1,25 +1,35 @@
 """Controls for `trader`: the same procedure with one of its ideas taken away."""
 
-import jax
 import numpy as np
 
-from trader_jax.remedies.problem import Problem, Repair
-from trader_jax.remedies.trader import regulate_each, sample_candidates, search, unchanged
+from trader_jax.errors import UserError
+from trader_jax.remedies.outcome import Repair
+from trader_jax.remedies.problem import Problem
+from trader_jax.remedies.trader import (
+    EVERY_DIMENSION,
+    NO_STATES,
+    best_regulation,
+    nothing_faulty,
+    sample_candidates,
+    search,
+    unchanged,
+)
 from trader_jax.tasks.classification import CrossEntropy
 
 
 def finetune(problem: Problem) -> Repair:
     """The same steps on the table, without noise."""
-    (tuned,) = regulate_each(problem, [CrossEntropy()], problem.regulation_steps)
-    model = problem.fit([problem.retraining(tuned, problem.steps)], "Retraining", validate=True)[0].params
-    return Repair(model, {})
+    repair, _, _ = best_regulation(problem, [CrossEntropy(problem.link)])
+    return repair
 
 
 def random_dims(problem: Problem) -> Repair:
     """Each candidate perturbs as many dimensions as in `trader`, drawn at random."""
-    if problem.diagnosis.outcome != "diagnosed":
+    if problem.diagnosis is None:
+        raise UserError(f"{NO_STATES} for random dimensions to be compared with. Use --method=finetune as the control.")
+    if nothing_faulty(problem):
         return unchanged(problem)
-    random = np.random.default_rng(np.asarray(jax.random.key_data(problem.key("random dimensions"))))
+    random = problem.random("random dimensions")
     return search(
         problem, [each._replace(faulty=random.permutation(each.faulty)) for each in sample_candidates(problem)]
     )
@@ -28,4 +38,6 @@ def random_dims(problem: Problem) -> Repair:
 def all_dims(problem: Problem) -> Repair:
     """Each candidate perturbs every dimension."""
     candidates = sample_candidates(problem)
-    return search(problem, [each._replace(theta=None, faulty=np.ones_like(each.faulty)) for each in candidates])
+    return search(
+        problem, [each._replace(theta=EVERY_DIMENSION, faulty=np.ones_like(each.faulty)) for each in candidates]
+    )

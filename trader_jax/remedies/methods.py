@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable
 
 from trader_jax.remedies import auto, controls, penalties, recipes, trader
-from trader_jax.remedies.problem import Problem, Repair
+from trader_jax.remedies.outcome import Repair
+from trader_jax.remedies.problem import Problem
 
 METHODS: dict[str, Callable[[Problem], Repair]] = {
     "auto": auto.auto,

@@ -8,8 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from trader_jax.networks.rnn import RNNClassifier
-from trader_jax.remedies.problem import Problem, Repair
+from trader_jax.networks.recurrent import recurrent_layers
+from trader_jax.networks.table import TableModel
+from trader_jax.remedies.outcome import Details, PenaltyCandidate, Repair
+from trader_jax.remedies.problem import Problem
 from trader_jax.tasks.classification import cross_entropy
 from trader_jax.training.compaction import PerWord
 from trader_jax.training.corpus import Batch
@@ -34,29 +36,35 @@ class Penalised:
     reembedding: float = 0.0
     dropout: float = 0.0
 
-    def __call__(self, model: RNNClassifier, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
-        run = model.network.run(dropout(model.embed(batch.ids), self.dropout, key, stream=0), batch.lengths)
-        logits, table = model.network.read_out(dropout(run.pooled, self.dropout, key, stream=1)), model.table[...]
+    def __call__(self, model: TableModel, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
+        vectors, table = dropout(model.embed(batch.ids), self.dropout, key, stream=0), model.table[...]
+        if (layers := recurrent_layers(model)) is None:
+            logits = model.read(vectors, batch.ids, batch.lengths)
+        else:
+            logits = layers.read_out(dropout(layers.run(vectors, batch.lengths).pooled, self.dropout, key, stream=1))
+        kernels = [leaf for leaf in jax.tree.leaves(model.with_table(table[:0])) if leaf.ndim >= 2]
         return (
             cross_entropy(logits, batch)
-            + self.weights * sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(model.network) if leaf.ndim == 2)
+            + self.weights * sum(jnp.sum(kernel**2) for kernel in kernels)
             + self.embeddings * jnp.sum(table**2)
             + self.reembedding * jnp.sum((table - self.first_table.values) ** 2)
         )
 
 
 def rs(problem: Problem, strategies: Sequence[str] = tuple(STRENGTHS)) -> Repair:
-    """Trains table and network together under each strength, and refits the best on training and validation rows."""
-    plain = problem.new_model(problem.table, problem.steps)
+    """Trains table and network together under each strength, and keeps the best on validation."""
+    plain = problem.retraining(problem.vectors, problem.steps)
     plain = dataclasses.replace(plain, optimizer=dataclasses.replace(plain.optimizer, table_rate=problem.rate))
     settings = [(strategy, strength) for strategy in strategies for strength in STRENGTHS[strategy]]
-    first = PerWord(np.asarray(problem.table))
+    first = PerWord(np.asarray(problem.vectors))
     trials = [dataclasses.replace(plain, objective=Penalised(first, **{name: value})) for name, value in settings]
-    fitted = problem.fit(trials, "Trying penalties", validate=True)
-    best = int(np.argmax([each.score for each in fitted]))
-    model = problem.fit([problem.on_all_rows(trials[best], fitted[best].step)], "Refitting")[0].params
-    tried = [
-        {"strategy": name, "strength": value, "validation_accuracy": problem.accuracy(each)}
-        for (name, value), each in zip(settings, fitted, strict=True)
-    ]
-    return Repair(model, {"candidates": tried, "chosen": best}, lambda: fitted[best].params)
+    place, best, scores = problem.best_of(trials, "Trying penalties")
+    tried = tuple(
+        PenaltyCandidate(strategy, strength, *problem.accuracy_or_f1(score))
+        for (strategy, strength), score in zip(settings, scores, strict=True)
+    )
+
+    def refit() -> TableModel:
+        return problem.fit([problem.on_all_rows(trials[place], best.step)], "Refitting")[0].params
+
+    return problem.finish(Details(candidates=tried, chosen=place), lambda: best.params, refit)

@@ -4,13 +4,14 @@ It is logistic regression on TF-IDF weights and on their sum of word vectors. On
 answers on prefixes show the RNN what each word should do.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from trader_jax.stats.baselines import LINEAR_ROWS
+from trader_jax.tasks.links import Link, Softmax
 from trader_jax.training.compaction import PerWord
 from trader_jax.training.corpus import Corpus
 
@@ -35,11 +36,15 @@ class Teacher(NamedTuple):
         lengths = jnp.cumsum(jnp.asarray(self.rarity.values)[ids] ** 2 * present, axis=1)
         return votes / jnp.sqrt(lengths + CAUTION)[..., None] + self.bias
 
+    def text_logits(
+        self, ids: Int[Array, "batch time"], present: Bool[Array, "batch time"]
+    ) -> Float[Array, "batch classes"]:
+        return self.prefix_logits(ids, present)[:, -1]
 
-def fit_teacher(corpus: Corpus, table: Float[np.ndarray, "words dim"], classes: int) -> Teacher:
-    """Words outside `corpus` get logits too, from their vectors."""
+
+def fit_teacher(corpus: Corpus, table: Float[np.ndarray, "words dim"], classes: int, link: Link) -> Teacher:
+    """Words outside `corpus` get logits too, from their vectors. Each of several labels is set against the rest."""
     from scipy import sparse
-    from sklearn.linear_model import LogisticRegression
     from sklearn.preprocessing import normalize
 
     corpus = corpus.at_most(LINEAR_ROWS)
@@ -53,17 +58,12 @@ def fit_teacher(corpus: Corpus, table: Float[np.ndarray, "words dim"], classes: 
     vectors *= VECTOR_WEIGHT / max(np.linalg.norm(vectors[used], axis=1).mean(), 1e-12)
     words = normalize(counts.multiply(rarity[used]).tocsr())
 
-    # A class that this corpus lacks is never predicted.
-    weights, bias = np.zeros((classes, len(used) + table.shape[1])), np.full(classes, -10.0)
-    present, sizes = np.unique(corpus.labels, return_counts=True)
-    if len(present) > 1:
-        importance = sizes[np.searchsorted(present, corpus.labels)] ** -BALANCE
-        model = LogisticRegression(C=INVERSE_PENALTY, max_iter=500)
-        model.fit(sparse.hstack([words, words @ vectors[used]]).tocsr(), corpus.labels, importance / importance.mean())
-        sides = np.array([-0.5, 0.5]) if len(present) == 2 else np.ones(len(present))
-        weights[present], bias[present] = sides[:, None] * model.coef_, sides * model.intercept_
+    features = sparse.hstack([words, words @ vectors[used]]).tocsr()
+    if isinstance(link, Softmax):
+        weights, bias = _regression(features, corpus.labels, classes)
     else:
-        bias[present] = 0
+        against_the_rest = [_regression(features, marks, 2) for marks in corpus.labels.T]
+        weights, bias = (np.stack([yes - no for no, yes in part]) for part in zip(*against_the_rest, strict=True))
     logits = vectors @ weights[:, len(used) :].T
     logits[used] += weights[:, : len(used)].T
     return Teacher(
@@ -71,3 +71,21 @@ def fit_teacher(corpus: Corpus, table: Float[np.ndarray, "words dim"], classes: 
         PerWord(rarity.astype(np.float32)),
         bias.astype(np.float32),
     )
+
+
+def _regression(
+    features: Any, labels: Int[np.ndarray, " texts"], classes: int
+) -> tuple[Float[np.ndarray, "classes features"], Float[np.ndarray, " classes"]]:
+    """Each class's weights and bias. A class that the labels lack is never predicted."""
+    from sklearn.linear_model import LogisticRegression
+
+    weights, bias = np.zeros((classes, features.shape[1])), np.full(classes, -10.0)
+    present, sizes = np.unique(labels, return_counts=True)
+    if len(present) == 1:
+        bias[present] = 0
+        return weights, bias
+    importance = sizes[np.searchsorted(present, labels)] ** -BALANCE
+    model = LogisticRegression(C=INVERSE_PENALTY, max_iter=500).fit(features, labels, importance / importance.mean())
+    sides = np.array([-0.5, 0.5]) if len(present) == 2 else np.ones(len(present))
+    weights[present], bias[present] = sides[:, None] * model.coef_, sides * model.intercept_
+    return weights, bias

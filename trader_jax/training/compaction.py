@@ -4,18 +4,19 @@ Adam never moves a row whose gradient was always zero, so the result is exact an
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Int, PyTree, Shaped
+from flax import nnx
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, Shaped
 
-from trader_jax.networks.rnn import RNNClassifier
-from trader_jax.networks.table import check_ids
-from trader_jax.training.corpus import Corpus
+from trader_jax.networks.table import Drop, Ids, Lengths, TableModel, Vectors, check_ids, keep_all
+from trader_jax.training.corpus import Batch, Corpus
 from trader_jax.training.spill import blocks, packed
+from trader_jax.training.step import Objective
 
 
 class PerWord(NamedTuple):
@@ -26,17 +27,20 @@ class PerWord(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Compaction:
-    """The sorted ids of the words that are kept."""
+    """The sorted ids of the words that are kept. A model that `may_read_ids` is still shown the original ones."""
 
     words: Int[np.ndarray, " kept"]
+    may_read_ids: bool = False
 
     @classmethod
-    def of(cls, corpora: Sequence[Corpus], table_size: int) -> "Compaction":
+    def of(cls, corpora: Sequence[Corpus], table_size: int, may_read_ids: bool = False) -> "Compaction":
         used = np.zeros(table_size, bool)
+        # Batches are padded with id 0, and such a model may see its padding.
+        used[0] = may_read_ids
         for corpus in corpora:
             check_ids(corpus.tokens, table_size)
             used[corpus.used_ids()] = True
-        return cls(np.flatnonzero(used))
+        return cls(np.flatnonzero(used), may_read_ids)
 
     @property
     def rows(self) -> int:
@@ -55,17 +59,44 @@ class Compaction:
         small[: len(self.words)] = per_word[self.words]
         return small
 
-    def shrink(self, model: RNNClassifier) -> RNNClassifier:
+    def shrink(self, model: TableModel) -> TableModel:
         return model.with_table(self.select(np.asarray(model.table[...])))
 
     def objective(self, objective: PyTree) -> PyTree:
         def compact(leaf: object) -> object:
             return PerWord(self.select(leaf.values)) if isinstance(leaf, PerWord) else leaf
 
-        return jax.tree.map(compact, objective, is_leaf=lambda leaf: isinstance(leaf, PerWord))
+        objective = jax.tree.map(compact, objective, is_leaf=lambda leaf: isinstance(leaf, PerWord))
+        if not self.may_read_ids:
+            return objective
+        return _OnOriginalIds(objective, np.pad(self.words, (0, self.rows - len(self.words))).astype(np.int32))
 
-    def restore(self, small: RNNClassifier, full: RNNClassifier) -> RNNClassifier:
+    def restore(self, small: TableModel, full: TableModel) -> TableModel:
         """The small model's network, and `full`'s table with the kept words taken from the small one."""
         table = np.array(full.table[...])
         table[self.words] = np.asarray(small.table[...])[: len(self.words)]
         return small.with_table(jnp.asarray(table))
+
+
+class _Renumbered(TableModel):
+    """A model with a small table, which takes that table's row numbers and hands its layers the original ids."""
+
+    def __init__(self, table: Float[Array, "rows dim"], model: TableModel, original_ids: Callable[[Ids], Ids]):
+        self.table = nnx.Param(table)
+        self.layers = model.with_table(jax.lax.stop_gradient(table))
+        self.original_ids = original_ids
+
+    def read(
+        self, vectors: Vectors, ids: Ids, lengths: Lengths, drop: Drop = keep_all
+    ) -> Float[Array, "batch classes"]:
+        return self.layers.read(vectors, self.original_ids(ids), lengths, drop)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _OnOriginalIds:
+    objective: Objective
+    ids: Int[np.ndarray, " rows"]
+
+    def __call__(self, model: TableModel, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
+        return self.objective(_Renumbered(model.table[...], model, lambda rows: self.ids[rows]), batch, key)

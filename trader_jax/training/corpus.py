@@ -16,11 +16,25 @@ HIDDEN = -2
 
 
 class Batch(NamedTuple):
-    """Texts padded on the right. A row of weight zero only fills the batch."""
+    """Texts as token ids, padded on the right to one width. `Corpus.batch` makes one.
+
+    Args:
+        ids: The token ids, with zeros as padding.
+        lengths: The number of real tokens in each text.
+        labels: Each text's class, or its row of 0/1 marks.
+        weights: 1 for a text, and 0 for a row that only fills the batch.
+        words: Each token's word within its text, and -1 for a special token. Without it, each token is a word.
+
+    Example:
+        >>> import numpy as np, trader_jax as tj
+        >>> batch = tj.Corpus.from_texts([[5, 6, 7], [8]], [1, 0]).batch(np.arange(2), width=3)
+        >>> batch.ids.tolist(), batch.lengths.tolist()
+        ([[5, 6, 7], [8, 0, 0]], [3, 1])
+    """
 
     ids: Int[Array, "batch time"]
     lengths: Int[Array, " batch"]
-    labels: Int[Array, " batch"]
+    labels: Int[Array, "batch *classes"]
     weights: Float[Array, " batch"]
     words: Int[Array, "batch time"] | None = None
 
@@ -39,27 +53,38 @@ class Batch(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Corpus:
-    """Text `i` is `tokens[offsets[i]:offsets[i + 1]]`, and its class is `labels[i]`.
+    """Labelled texts as token ids, end to end and without padding. `from_texts` makes one from lists of ids.
 
-    `words` numbers each token's word within its text, with -1 for special tokens. Without it, each token is a word.
-    No text is longer than `limit`, where that is known, and `truncated` of them were cut to it.
+    Args:
+        tokens: The ids of all texts. Text `i` is `tokens[offsets[i]:offsets[i + 1]]`.
+        offsets: Where each text starts, and where the last ends.
+        labels: Each text's class, or its row of 0/1 marks.
+        words: Each token's word within its text, and -1 for a special token. Without it, each token is a word.
+        limit: The length that no text exceeds, where that is known.
+        truncated: How many texts were cut to `limit`.
+
+    Example:
+        >>> import trader_jax as tj
+        >>> corpus = tj.Corpus.from_texts([[5, 6, 7], [8]], labels=[1, 0])
+        >>> len(corpus), corpus[1].tolist(), corpus.lengths.tolist()
+        (2, [8], [3, 1])
     """
 
     tokens: Int[np.ndarray, " tokens"]
     offsets: Int[np.ndarray, " texts_and_one"]
-    labels: Int[np.ndarray, " texts"]
+    labels: Int[np.ndarray, "texts *classes"]
     words: Int[np.ndarray, " tokens"] | None = None
     limit: int | None = None
     truncated: int = 0
 
     @classmethod
     def from_texts(cls, texts: Ragged, labels: Iterable[int] | None = None, words: Ragged | None = None) -> "Corpus":
-        """Packs lists of token ids. Labels are class indices, and zero when left out."""
+        """Packs lists of token ids. Labels are class indices or rows of 0/1 marks, and zero when left out."""
         packer, lengths = Packer(), [0]
         for text in texts:
             packer.add(np.asarray(text))
             lengths.append(len(text))
-        classes = np.zeros(len(lengths) - 1, np.int32) if labels is None else np.fromiter(labels, np.int32)
+        classes = np.zeros(len(lengths) - 1, np.int32) if labels is None else np.array(list(labels), np.int32)
         if len(classes) != len(lengths) - 1 or (classes < 0).any():
             raise ValueError("Each text needs one label, and labels are class indices from 0.")
         return cls(

@@ -18,7 +18,7 @@ def _mix(bits: UInt32[Array, "*shape"]) -> UInt32[Array, "*shape"]:
     return bits ^ (bits >> 16)
 
 
-def uniform(key: PRNGKeyArray, shape: tuple[int, ...], stream: int) -> Float[Array, "*shape"]:
+def uniform(key: PRNGKeyArray, shape: tuple[int, ...], stream: int | Array) -> Float[Array, "*shape"]:
     """Values strictly between 0 and 1. Different `stream` numbers give independent draws from one key."""
     words = jax.random.key_data(key)
     bits = _mix(_mix(words[0] + jnp.uint32(stream)) ^ words[-1])
@@ -31,5 +31,7 @@ def normal(key: PRNGKeyArray, shape: tuple[int, ...], stream: int) -> Float[Arra
     return 2**0.5 * jax.lax.erf_inv(2 * uniform(key, shape, stream) - 1)
 
 
-def dropout(values: Float[Array, "*shape"], rate: float, key: PRNGKeyArray, stream: int) -> Float[Array, "*shape"]:
+def dropout(
+    values: Float[Array, "*shape"], rate: float, key: PRNGKeyArray, stream: int | Array
+) -> Float[Array, "*shape"]:
     return jnp.where(uniform(key, values.shape, stream) >= rate, values / (1 - rate), 0)

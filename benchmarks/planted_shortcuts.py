@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 from absl import app, flags, logging
+from trader_jax.data.examples import read_labelled
 
 from trader_jax import load_model
 from trader_jax.config import AuditConfig, DataOptions, RepairConfig, TrainConfig
-from trader_jax.data.examples import read_labelled
 from trader_jax.data.splits import make_splits
 from trader_jax.jobs.audit import audit
 from trader_jax.jobs.demo import demo_rows

@@ -10,11 +10,11 @@ import tracemalloc
 import jax
 import numpy as np
 from absl import app, flags
+from trader_jax.data.examples import read_labelled
 
 import trader_jax as tj
 from trader_jax.config import DataOptions
 from trader_jax.data.embedding import build_embedding
-from trader_jax.data.examples import read_labelled
 from trader_jax.tasks.classification import CrossEntropy
 from trader_jax.tasks.fitting import fit_classifiers
 from trader_jax.training.loop import Trial

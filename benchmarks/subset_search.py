@@ -5,10 +5,10 @@ python benchmarks/subset_search.py --model=runs/imdb/model --data=$TRADER_DATA/i
 
 import numpy as np
 from absl import app, flags, logging
+from trader_jax.data.examples import read_labelled
 
 from trader_jax import load_model, search_subsets
 from trader_jax.config import DataOptions
-from trader_jax.data.examples import read_labelled
 from trader_jax.data.splits import held_out_rows
 
 MODEL = flags.DEFINE_string("model", None, "A saved model.", required=True)

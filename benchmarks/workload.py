@@ -24,10 +24,10 @@ def texts(arrays, name):
 def prepare(root: Path, out: Path) -> None:
     """Trains the LSTMs that are diagnosed, repaired and searched, and fixes every batch and candidate."""
     import jax
+    from trader_jax.data.examples import read_labelled
 
     from trader_jax import Architecture, Cell, init_network
     from trader_jax.config import MethodOptions, TrainConfig
-    from trader_jax.data.examples import read_labelled
     from trader_jax.jobs import preparation
     from trader_jax.probes.masking import masked_probabilities
     from trader_jax.remedies.problem import Problem

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import jax
@@ -5,8 +6,9 @@ import numpy as np
 import pytest
 from helpers import BAD, GOOD, reviews, run, write_csv
 
-from trader_jax import RNNClassifier, load_model
-from trader_jax.jobs.subsets import _same_words
+from trader_jax import RNNClassifier, audit, load_model
+from trader_jax.api.subsets import same_words
+from trader_jax.data.record import Record
 
 QUICK = {"hidden": 8, "steps": 300, "learning_rate": 0.01}
 
@@ -78,7 +80,7 @@ def test_a_model_accepts_its_own_subsets(trained, reviews_csv, tmp_path):
 
 
 def test_positions_carry_over_to_another_tokenizer():
-    assert _same_words(["I", "don't", "like", "it"], ["i", "don", "'", "t", "like"], [1, 2, 3]) == [1, 2, 3, 4]
+    assert same_words(["I", "don't", "like", "it"], ["i", "don", "'", "t", "like"], [1, 2, 3]) == [1, 2, 3, 4]
 
 
 def test_no_confident_text_and_empty_and_very_long_texts_are_outcomes(trained, tmp_path):
@@ -99,3 +101,26 @@ def test_a_threshold_outside_the_open_interval_is_refused(trained, reviews_csv, 
     with pytest.raises(SystemExit, match="2"):
         run("audit", data=reviews_csv, model=trained, workdir=tmp_path, threshold=threshold)
     assert "--threshold must be" in capsys.readouterr().err
+
+
+def test_suspects_do_not_come_from_the_rows_that_a_repair_is_judged_on(trained, tmp_path):
+    """Only in the test file does one word decide a class, so a suspect could have come from nowhere else."""
+    others = write_csv(tmp_path / "others.csv", reviews(100, seed=5))
+    rows = [
+        (f"{text.replace(word, 'lovely')}", label) for text, label in reviews(200, seed=6, noise=0) for word in GOOD
+    ]
+    test = write_csv(tmp_path / "test.csv", [row for row in rows if "lovely" in row[0] or row[1] == "neg"])
+    alone = run("audit", data=test, model=trained, workdir=tmp_path / "alone", limit=5)
+    beside = run("audit", data=others, test_data=test, model=trained, workdir=tmp_path / "beside", limit=5)
+    coverage = [{entry["word"]: entry["coverage"] for entry in found["suspects"]} for found in (alone, beside)]
+    assert coverage[0]["lovely"] > 0.9 and coverage[1].get("lovely", 0) < 0.5
+
+
+def test_labels_in_the_wrong_order_are_pointed_out(trained):
+    model = load_model(trained)
+    swapped = dataclasses.replace(model, labels=("bad", "good"), record=Record(), origin={"framework": "torch"})
+    texts, labels = zip(*reviews(100, seed=5, noise=0), strict=True)
+    for good, warned in ((1, False), (0, True)):
+        data = {"text": texts, "label": [good if label == "pos" else 1 - good for label in labels]}
+        notes = " ".join(audit(swapped, data, limit=5)["notes"])
+        assert "0 is bad, 1 is good" in notes and ("outputs were good,bad" in notes) == warned

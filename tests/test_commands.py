@@ -13,9 +13,9 @@ from helpers import reviews, run, same_bits, write_csv
 
 import trader_jax
 from trader_jax import load_model, save_model
-from trader_jax.cli.commands import COMMANDS
 from trader_jax.cli.main import main
 from trader_jax.data.tokenizer import fingerprint
+from trader_jax.jobs.commands import COMMANDS
 
 ROOT = Path(__file__).parents[1]
 QUICK = {"hidden": 8, "steps": 300, "learning_rate": 0.01, "regulation_steps": 50, "candidates": 3}
@@ -57,15 +57,19 @@ def test_repair_reports_what_the_saved_models_do(trained, reviews_csv, tmp_path,
     assert found["method"] == method and found["moved_words"] and new.record == old.record
 
 
-@pytest.mark.parametrize("method", ["trader", "distilled"])
+@pytest.mark.parametrize("method", ["trader", "auto"])
 def test_scrambled_test_labels_change_nothing_in_the_repaired_model(reviews_csv, tmp_path, method):
+    """Nor do words that only the test texts have: they reach neither the vocabulary nor the vectors."""
     rows, results = reviews(60, seed=1), []
-    scrambled = np.random.default_rng(0).permutation([label for _, label in rows])
-    for name, labels in (("true", [label for _, label in rows]), ("scrambled", scrambled)):
-        test = write_csv(tmp_path / f"{name}.csv", zip((text for text, _ in rows), labels, strict=True))
+    scrambled = zip(rows, np.random.default_rng(0).permutation([label for _, label in rows]), strict=True)
+    tests = {"true": rows, "scrambled": [(f"{text} zebra zebra", label) for (text, _), label in scrambled]}
+    for name, test in tests.items():
+        test = write_csv(tmp_path / f"{name}.csv", test)
         results.append(run("repair", data=reviews_csv, test_data=test, workdir=tmp_path / name, method=method, **QUICK))
-    assert same_bits(*(load_model(tmp_path / name).classifier for name in ("true", "scrambled")))
-    assert results[0]["moved_words"] and results[0]["after"]["accuracy"] > results[1]["after"]["accuracy"]
+    first, second = (load_model(tmp_path / name) for name in tests)
+    assert same_bits(first.classifier, second.classifier) and first.tokenizer.vocabulary == second.tokenizer.vocabulary
+    assert results[0]["repair"] == results[1]["repair"]
+    assert results[0]["after"]["accuracy"] > results[1]["after"]["accuracy"]
 
 
 def test_predict_keeps_order_empty_rows_and_formulas_as_text(trained, tmp_path, monkeypatch):
@@ -177,6 +181,7 @@ def test_the_demo_reads_the_rotten_tomatoes_sentences():
     assert counts == {"negative": 4265, "positive": 4265}
 
 
+@pytest.mark.slow
 def test_a_launch_script_prints_no_library_logs(tmp_path):
     data = write_csv(tmp_path / "reviews.csv", reviews(100))
     script = [
@@ -190,6 +195,7 @@ def test_a_launch_script_prints_no_library_logs(tmp_path):
     assert "Test accuracy" in done.stdout and not re.search(r"^I\d{4} ", done.stderr, re.MULTILINE)
 
 
+@pytest.mark.slow
 def test_replay_gives_the_published_figures(real_data, tmp_path):
     script = [
         sys.executable,

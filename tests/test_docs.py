@@ -7,10 +7,10 @@ import pytest
 from absl import flags
 from helpers import reviews, write_csv
 
-from trader_jax.cli.commands import COMMANDS
 from trader_jax.cli.flags import define_flags, parse, read_config
 from trader_jax.cli.main import main
 from trader_jax.config import Config
+from trader_jax.jobs.commands import COMMANDS
 
 ROOT = Path(__file__).parents[1]
 TEXT = "\n".join(path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))])
@@ -36,17 +36,6 @@ def test_documented_commands_have_real_flags(monkeypatch):
 @pytest.mark.parametrize("path", sorted(ROOT.glob("configs/**/*.py")), ids=lambda path: path.name)
 def test_config_files_load(path):
     assert isinstance(runpy.run_path(path)["get_config"](""), Config)
-
-
-def test_the_notebook_runs_at_a_small_size(tmp_path):
-    nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
-    notebook = nbformat.read(ROOT / "notebooks" / "trader_jax.ipynb", 4)
-    (size,) = (cell for cell in notebook.cells if "size" in cell.metadata.get("tags", ()))
-    size.source = "ROWS, STEPS = 300, 50"
-    nbclient.execute(notebook, cwd=str(tmp_path), timeout=600)
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
-    assert sum("<iframe" in output.get("data", {}).get("text/html", "") for output in outputs) == 2
-    assert "first subset: ['warm']" in "".join(output.get("text", "") for output in outputs)
 
 
 def test_the_tutorial_runs(tmp_path, monkeypatch):

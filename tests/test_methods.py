@@ -11,7 +11,7 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.linear_model import LogisticRegression
 
 from trader_jax import RNNClassifier, config, load_model
-from trader_jax.jobs.folds import fold_rows
+from trader_jax.data.splits import fold_rows
 from trader_jax.remedies.frame import Frame
 from trader_jax.remedies.methods import METHODS
 from trader_jax.remedies.problem import Problem

@@ -6,7 +6,7 @@ import pytest
 from helpers import reviews, run, write_csv
 
 import trader_jax as tj
-from trader_jax.report.page import write_report
+from trader_jax.report.page import render
 
 NAMES = {"pos": '"><script>console.error(1)</script>', "neg": "<!-- onload=x"}
 QUICK = {"hidden": 8, "steps": 300, "learning_rate": 0.01}
@@ -41,7 +41,9 @@ def folders(tmp_path_factory):
         "audit": {"threshold": 0.6},
     }.items():
         results[command] = run(command, data=data, model=root / "train", workdir=root / command, **flags)
-    write_report(results["repair"] | {"command": "demo", "audit": results["audit"]}, root / "demo" / "report.html")
+    (root / "demo").mkdir()
+    demo = results["repair"] | {"command": "demo", "page": "demo", "audit": results["audit"]}
+    (root / "demo" / "report.html").write_text(render(demo), encoding="utf-8")
     return root, results
 
 

@@ -12,22 +12,24 @@ from sklearn import metrics
 from sklearn.linear_model import LinearRegression
 
 import trader_jax as tj
-from trader_jax.config import DataOptions, SystemOptions
-from trader_jax.data.linked import held_out_items, record_of, split_items
+from trader_jax.api.results import Headline
+from trader_jax.config import SystemOptions
+from trader_jax.data.splits import SPLITS, Splitter
+from trader_jax.jobs.inputs import Inputs
 from trader_jax.papers.overinterpretation import generation, retrieval
 from trader_jax.papers.overinterpretation.code import code_tokens, roles, without_docstring
 from trader_jax.papers.overinterpretation.decoder_diagnosis import decoder_steps, diagnose_decoder
-from trader_jax.papers.overinterpretation.findings import study_findings
+from trader_jax.papers.overinterpretation.findings import Kept, StudiedSet, Variant, study_findings
 from trader_jax.papers.overinterpretation.overlap import overlap_metrics, overlap_outcomes
+from trader_jax.papers.overinterpretation.sentences import BenchmarkClasses
 from trader_jax.probes.masking import masked_corpus
 from trader_jax.stats.baselines import bm25
 from trader_jax.stats.scores import pair_scores
-from trader_jax.systems.catalogue import task_named
-from trader_jax.systems.sentences import Classes
 from trader_jax.tasks.masked import see
-from trader_jax.tasks.regression import correlations
+from trader_jax.tasks.regression import Regression
 from trader_jax.training.corpus import HIDDEN
 
+BENCHMARK = Splitter(protect_test=True)
 VERBS = ["read", "write", "sort", "count", "merge", "parse", "clear"]
 NOUNS = ["file", "list", "user", "table", "cache", "queue", "image", "graph"]
 SMALL = {"dim": 16, "hidden": 16, "max_length": 16, "steps": 200, "learning_rate": 0.02, "batch_size": 16}
@@ -56,10 +58,14 @@ def reports(tmp_path_factory):
     return write_csv(tmp_path_factory.mktemp("bugs") / "bugs.csv", rows, header=header)
 
 
+def read(system, data, **flags):
+    return Inputs(SystemOptions(data=str(data), **flags)).task_and_data(None, system)
+
+
 def untrained(system, data, **changes):
-    task, config = task_named(system), SystemOptions(system=system, data=str(data), **SMALL | changes)
-    items = task.read(config)[0]["all"]
-    return task, task.focused(task.new_model(config, items), None), task.rows(items, 0)
+    task, rows = read(system, data)
+    materials = Inputs(SystemOptions(**SMALL | changes)).materials()
+    return task, task.focused(task.new_model(materials, rows).model, None), rows
 
 
 def test_code_is_split_into_pieces_and_roles():
@@ -95,7 +101,7 @@ def test_rank_and_glue_metrics_equal_scikit_learns(seed):
     labels, said = random.integers(2, size=(2, 50))
     theirs = {"f1": metrics.f1_score, "precision": metrics.precision_score, "matthews": metrics.matthews_corrcoef}
     assert all(pair_scores(labels, said)[name] == pytest.approx(own(labels, said)) for name, own in theirs.items())
-    assert correlations(scores[:, :2])["spearman"] == pytest.approx(stats.spearmanr(scores[:, :2]).statistic)
+    assert Regression().metrics(scores[:, :2])["spearman"] == pytest.approx(stats.spearmanr(scores[:, :2]).statistic)
 
 
 def test_ties_rank_at_chance_and_bm25_follows_its_formula():
@@ -106,33 +112,34 @@ def test_ties_rank_at_chance_and_bm25_follows_its_formula():
 
 
 def test_no_chain_of_duplicates_crosses_a_split_and_no_answer_is_read(reports):
-    task = task_named("dwen")
-    given = task.read(DataOptions(data=str(reports)))[0]
-    parts = split_items(given, 0)[0]
-    keys = [{key for item in items for key in item.keys} for items in parts.values()]
+    task, data = read("dwen", reports)
+    splits = BENCHMARK.split(data)
+    keys = [set(getattr(splits, split).keys.ravel()) for split in SPLITS]
     assert all(first.isdisjoint(second) for first, second in itertools.combinations(keys, 2))
-    assert all(len(items) % 3 == 0 for items in parts.values())
-    pairs = task.rows(parts["test"], 0)
-    assert [pair.label for pair in pairs].count("duplicate") * 2 == len(pairs) == len(parts["test"]) // 3 * 4
-    assert not any("duplicate" in pair.text.lower() for pair in pairs)
-    assert set(held_out_items(given, record_of(parts), "test", 5)) == set(parts["test"])
+    assert all(size % 3 == 0 for size in splits.sizes().values())
+    pairs = task.examples(splits.test, 0)
+    assert pairs.labels.count("duplicate") * 2 == len(pairs) == len(splits.test) // 3 * 4
+    assert not any("duplicate" in text.lower() for text in pairs.texts)
+    again, _ = Splitter(5, protect_test=True).held_out(data, splits.record(), "test")
+    assert list(again.texts) == list(splits.test.texts)
 
 
+@pytest.mark.slow
 def test_real_leaks_are_closed(real_data):
-    options = DataOptions(data=str(real_data / "codesearchnet_python"), test_data=str(real_data / "cosqa_search"))
-    parts, notes = split_items(task_named("deepcs").read(options)[0], 0)
-    assert len(parts["test"]) == 500 and 400 < int(notes[0].split()[0]) < 700
-    parts = split_items(task_named("codenn").read(DataOptions(data=str(real_data / "tlcodesum_java")))[0], 0)[0]
-    train, test = ({half for item in parts[split] for half in item.text.split("\x1e")} for split in ("train", "test"))
-    assert train.isdisjoint(test) and len(parts["test"]) > 1500
+    _, data = read("deepcs", real_data / "codesearchnet_python", test_data=str(real_data / "cosqa_search"))
+    splits = BENCHMARK.split(data)
+    assert len(splits.test) == 500 and 400 < int(splits.notes[-1].split()[0]) < 700
+    splits = BENCHMARK.split(read("codenn", real_data / "tlcodesum_java")[1])
+    train, test = ({half for text in rows.texts for half in text.split("\x1e")} for rows in (splits.train, splits.test))
+    assert train.isdisjoint(test) and len(splits.test) > 1500
 
 
 def test_only_the_chosen_field_is_masked_and_whole_words_stay_together(snippets):
     task, model, rows = untrained("deepcs", snippets)
-    corpus = task.corpus(model, rows[:20])
-    tokens = model.tokenizer.encode(rows[0].text).tokens
+    corpus = task.corpus(model, rows.take(range(20)))
+    tokens = model.tokenizer.encode(rows.texts[0]).tokens
     for field, expected in (("query", "read the file in a file"), ("code", "read file file of def x return x")):
-        focused = task.corpus(task.focused(model, field), rows[:20])
+        focused = task.corpus(task.focused(model, field), rows.take(range(20)))
         hidden = masked_corpus(focused, jax.random.key(0), 1.0, False).word_numbers(0) == HIDDEN
         assert " ".join(np.array(tokens)[hidden]) == expected
     half = masked_corpus(corpus, jax.random.key(0), 0.5, True)
@@ -143,7 +150,7 @@ def test_only_the_chosen_field_is_masked_and_whole_words_stay_together(snippets)
 
 def test_masked_code_is_neither_read_nor_copied(snippets):
     task, model, rows = untrained("transformer_summary", snippets, vocabulary=6)
-    corpus = masked_corpus(task.corpus(model, [rows[0], rows[-1]]), jax.random.key(0), 1.0, False)
+    corpus = masked_corpus(task.corpus(model, rows.take([0, -1])), jax.random.key(0), 1.0, False)
     first, second = generation.summaries([model.classifier], None, corpus, 1)
     assert first.tolist() == second.tolist() and first.max() < model.tokenizer.written
 
@@ -152,7 +159,7 @@ def test_masked_code_is_neither_read_nor_copied(snippets):
 def test_a_wide_beam_finds_the_best_summary_of_a_brute_force_search(snippets, system):
     task, model, rows = untrained(system, snippets, vocabulary=4)
     design = model.classifier.architecture
-    batch, longest = task.corpus(model, rows[:1]).batch(np.arange(1), sum(design.slots)), design.slots[0]
+    batch, longest = task.corpus(model, rows.take([0])).batch(np.arange(1), sum(design.slots)), design.slots[0]
     # A leaning to the end mark keeps the best summary short enough to enumerate.
     model.classifier.head.bias[...] = np.float32(5 * (np.arange(design.written) == 2))
     words = {3, 4} | (set(batch.ids[0, longest:].tolist()) - {0, 1} if system != "codenn" else set())
@@ -173,8 +180,8 @@ def codenn(snippets, tmp_path_factory):
 
 
 def test_the_decoders_machines_equal_a_fit_to_every_logit(codenn, snippets):
-    model, task = tj.load_model(codenn), task_named("codenn")
-    corpus = task.corpus(model, task.read(DataOptions(data=str(snippets)))[0]["all"])
+    model, (task, rows) = tj.load_model(codenn), read("codenn", snippets)
+    corpus = task.corpus(model, rows)
     steps = jax.device_get(decoder_steps(model.classifier, corpus.batch(np.arange(len(corpus)), 24)))
     found = diagnose_decoder(model.classifier, corpus)
     states, logits = steps.states[steps.real & steps.right].astype(float), model.classifier.head(steps.features)
@@ -196,6 +203,7 @@ def test_codenn_is_repaired_in_both_tables_beside_its_controls(codenn, snippets,
     assert "random_dims" in in_browser(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("system", ["deepcs", "transformer_summary", "hindbr"])
 def test_a_system_learns_and_is_saved_audited_and_asked(system, snippets, reports, tmp_path, in_browser):
     data = reports if system == "hindbr" else snippets
@@ -221,6 +229,7 @@ def test_a_system_learns_and_is_saved_audited_and_asked(system, snippets, report
     assert np.mean(right) > 0.3
 
 
+@pytest.mark.slow
 def test_a_study_reports_every_variant_against_its_floor(reports, tmp_path, in_browser):
     found = run("study", system="dwen", data=reports, workdir=tmp_path, ensemble=2, threshold=0.7, **SMALL)
     expected = {"full", "ensemble", "sis", "random"} | {
@@ -237,13 +246,33 @@ def test_a_study_reports_every_variant_against_its_floor(reports, tmp_path, in_b
 def test_a_studys_verdict_follows_the_paired_interval(lost, reading):
     labels = np.arange(200) % 2
 
-    def scored(wrong):
-        return Classes().scored(np.stack([labels, labels ^ (np.arange(200) < wrong)], axis=1), paired=True)
+    def scored(answers):
+        return BenchmarkClasses().scored(np.stack([labels, answers], axis=1))
 
-    floor = Classes().scored(np.stack([labels, 0 * labels], axis=1), paired=True)
-    variants = {"full": {"text": scored(20)}, "mask80": {"text": scored(20), "masked": scored(20 + lost)}}
-    one = {"variants": variants, "floor": floor, "baseline": floor, "test_time": [floor], "metric": "accuracy"}
-    found = study_findings({"one": one | {"notes": []}})
-    assert reading in found["verdict"] and found["kept"]["masked_text"]["above_floor"] == pytest.approx(1 - lost / 80)
+    floor, good, masked = scored(0 * labels), *(scored(labels ^ (np.arange(200) < n)) for n in (20, 20 + lost))
+    variants = {"full": Variant(good), "mask80": Variant(good, masked=masked)}
+    one = StudiedSet("accuracy", variants, [Headline(floor, 0.5)], None, floor, floor, 1, None, [])
+    found = study_findings({"one": one})
+    assert reading in found.verdict and found.kept.masked_text.above_floor == pytest.approx(1 - lost / 80)
     # The same answers keep exactly all of the lead, which only a paired interval shows.
-    assert found["kept"]["full_text"] == {"raw": 1, "above_floor": 1, "low": 1, "high": 1}
+    assert found.kept.full_text == Kept(1, 1, 1, 1)
+
+
+@pytest.mark.parametrize("labels", [("not_duplicate", "duplicate"), ("duplicate", "not_duplicate")])
+def test_f1_is_that_of_the_named_positive_class_in_either_order(labels):
+    task = BenchmarkClasses("f1").of(tj.wrap(lambda texts: [0.5] * len(texts), labels))
+    true, said = np.random.default_rng(0).choice(2, size=(2, 80), p=[0.7, 0.3])
+    expected = metrics.f1_score(np.array(labels)[true], np.array(labels)[said], pos_label="duplicate")
+    assert task.main_score(np.stack([true, said], axis=1)) == pytest.approx(expected)
+    assert "class 'duplicate'" in task.remarks()[0]
+
+
+def test_codenn_is_tuned_and_judged_on_different_new_rows(codenn, snippets, tmp_path):
+    new = [(f"def other{n}(x): return list_of(x)", f"read the file number {n}") for n in range(100)]
+    rows = [*csv.reader(snippets.read_text().splitlines()[1:]), *new]
+    data = write_csv(tmp_path / "more.csv", rows, header=("code", "summary"))
+    found = run("repair", model=codenn, data=data, workdir=tmp_path / "repair", steps=50, regulation_steps=50)
+    assert sum(found["data"]["splits"].values()) == len(rows)
+    record = tj.load_model(tmp_path / "repair").record
+    assert record.validation.isdisjoint(record.test) and record.trained.isdisjoint(record.test)
+    assert run("diagnose", model=codenn, data=data, workdir=tmp_path / "diagnosis")["diagnosis"]["faulty"]

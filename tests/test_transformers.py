@@ -77,7 +77,7 @@ def test_outputs_equal_transformers_with_padding(tmp_path, family, head):
     theirs, tokenizer = tiny(tmp_path, family, head == "language", num_labels=1 if head == "regression" else 3)
     ours = load_transformer(str(tmp_path), language=head == "language")
     found = outputs(ours.classifier, ours.tokenizer.corpus(joined(TEXTS + PAIRS)))
-    assert ours.is_regression == (head == "regression")
+    assert (ours.task_name == "regressor") == (head == "regression")
     for row, code in zip(found, tokenizer.encode_batch(TEXTS + PAIRS), strict=True):
         segments = {"token_type_ids": torch.tensor([code.type_ids])} if family in ("bert", "xlnet") else {}
         expected = theirs(torch.tensor([code.ids]), **segments).logits[0].detach().numpy()

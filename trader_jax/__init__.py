@@ -27,7 +27,12 @@ _HOMES = {
     "sis_collection": "probes.sis",
     "fast_sis": "probes.sis",
     "search_subsets": "probes.search",
-    "run": "cli.running",
+    "run": "verbs",
+    "train": "verbs",
+    "repair": "verbs",
+    "audit": "verbs",
+    "wrap": "io.wrapping",
+    "Result": "jobs.result",
     "load_model": "io.opening",
     "save_model": "io.saved_models",
 }

@@ -4,7 +4,16 @@ from collections.abc import Iterable
 
 
 class UserError(ValueError):
-    """Bad input. The message names the cause; a command prints it alone and exits with status 2."""
+    """Bad input. The message names the cause; a command prints it alone and exits with status 2.
+
+    Example:
+        >>> import trader_jax as tj
+        >>> try:
+        ...     tj.run("train", hiden=8)
+        ... except tj.UserError as error:
+        ...     print(error)
+        train has no flag 'hiden'. Did you mean 'hidden'?
+    """
 
 
 def quoted(names: Iterable[object], limit: int = 8) -> str:

@@ -10,11 +10,11 @@ from pathlib import Path
 from absl import app, flags, logging
 
 from trader_jax import __version__
-from trader_jax.cli.commands import COMMANDS
 from trader_jax.cli.flags import define_flags, flag_help, parse, read_config
-from trader_jax.cli.running import run
-from trader_jax.config import Config, WorkOptions, nearest
+from trader_jax.config import Config, WorkOptions, nearest, require
 from trader_jax.errors import UserError
+from trader_jax.jobs.commands import COMMANDS
+from trader_jax.verbs import run
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -53,8 +53,8 @@ def launch(name: str) -> None:
 
 
 def _run_and_print(name: str, config: Config) -> None:
+    require(config)
     result = run(name, config)
-    from trader_jax.report.summary import summary
     from trader_jax.training.sharding import is_leader
 
     if not is_leader():
@@ -64,7 +64,7 @@ def _run_and_print(name: str, config: Config) -> None:
     if name == "inspect":
         print(json.dumps(result, indent=2))
         return
-    lines = summary(result)
+    lines = list(result["summary"])
     if isinstance(config, WorkOptions):
         lines.append(f"Report: {Path(config.workdir).expanduser() / 'report.html'}")
     print("\n".join(lines).encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))

@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import math
+from collections.abc import Collection
 from typing import Any, TypeVar
 
 from trader_jax.errors import UserError, quoted
@@ -46,10 +47,10 @@ def _check(field: dataclasses.Field, value: Any) -> None:
             raise UserError(f"--{field.name} must be {rule.replace('_', ' ')} {rules[rule]}, not {value}.")
 
 
-def require(settings: Config) -> None:
+def require(settings: Config, optional: Collection[str] = ()) -> None:
     """Refuses a config that lacks a required field. A config file may leave those to the flags."""
     for field in dataclasses.fields(settings):
-        if field.metadata.get("required") and not getattr(settings, field.name):
+        if field.metadata.get("required") and field.name not in optional and not getattr(settings, field.name):
             raise UserError(f"--{field.name} is needed: {field.metadata['help']}")
 
 

@@ -57,11 +57,17 @@ class FieldOptions(DecodingOptions):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SystemOptions(ModelOptions, VocabularyOptions, FieldOptions):
-    system: str | None = option(None, "A model for another task than classifying texts.", choices=SYSTEMS)
-    model: str | None = option(None, "A Hugging Face transformer to fine-tune, in place of a new RNN.")
+class SampleOptions(FieldOptions):
+    """How much of a large data set a system is trained and scored on."""
+
     max_train: int | None = option(None, "The most rows to train a system on, drawn at random.", at_least=2)
     max_test: int | None = option(None, "The most rows to score a system on, drawn at random.", at_least=2)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SystemOptions(ModelOptions, VocabularyOptions, SampleOptions):
+    system: str | None = option(None, "A model for another task than classifying texts.", choices=SYSTEMS)
+    model: str | None = option(None, "A Hugging Face transformer to fine-tune, in place of a new RNN.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

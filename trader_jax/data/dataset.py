@@ -121,6 +121,10 @@ class Dataset:
         """At most so many rows, drawn at random and kept in their order."""
         return self.take(np.sort(np.random.default_rng(seed).permutation(len(self))[: most or None]))
 
+    def noting(self, *notes: str) -> "Dataset":
+        """The same rows, with more to tell the user."""
+        return dataclasses.replace(self, reading=dataclasses.replace(self.reading, notes=self.reading.notes + notes))
+
     @functools.cached_property
     def keys(self) -> UInt64[np.ndarray, "rows keys"]:
         """Each row's fingerprint and links, with the fingerprint again in place of a missing link."""

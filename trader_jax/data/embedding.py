@@ -1,38 +1,58 @@
 """A new model's vocabulary and table, from `--vectors` and the texts that it may learn from."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterable
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from trader_jax.data.learned_vectors import DIM, learn_vectors
 from trader_jax.data.tokenizer import UNKNOWN, WordTokenizer, split_words
+from trader_jax.data.vectors import VectorSource
 from trader_jax.errors import quoted
-from trader_jax.io.hub_vectors import read_hub_vectors
-from trader_jax.io.vector_files import Vectors, read_vectors
 
 LOW_COVERAGE = 0.8
 WORDS_TO_LEARN_FROM = 10_000_000
 
 
+@dataclasses.dataclass(frozen=True)
+class VectorFacts:
+    """How well vectors suit the texts. `coverage` is a share of all tokens, and `word_coverage` of distinct words."""
+
+    source: str
+    words: int
+    dim: int
+    coverage: float
+    word_coverage: float
+    missing: list[str]
+    duplicates: int
+    skipped: int
+
+    def warnings(self) -> list[str]:
+        notes = []
+        if self.coverage < LOW_COVERAGE:
+            notes.append(
+                f"The vectors cover only {self.coverage:.0%} of the words in the texts. "
+                f"The commonest that they lack: {quoted(self.missing[:8])}."
+            )
+        if self.duplicates or self.skipped:
+            notes.append(
+                f"Vectors left out: {self.duplicates} of repeated words, {self.skipped} of words not in UTF-8."
+            )
+        return notes
+
+
 class Embedding(NamedTuple):
     tokenizer: WordTokenizer
     table: Float[np.ndarray, "words dim"]
-    facts: dict[str, Any]
+    facts: VectorFacts
     notes: list[str]
 
 
-def load_vectors(source: str, wanted: Counter[str]) -> Vectors:
-    if source.startswith("hf:"):
-        return read_hub_vectors(source.removeprefix("hf:"), wanted)
-    return read_vectors(Path(source).expanduser(), wanted)
-
-
 def build_embedding(
-    source: str | None, texts: Iterable[str], max_length: int, seed: int, learned_dim: int = DIM
+    source: VectorSource | None, texts: Iterable[str], max_length: int, seed: int, learned_dim: int = DIM
 ) -> Embedding:
     """The table holds the unknown word, the source's words, and then recurring words of `texts` that it lacks."""
     shared: dict[str, str] = {}
@@ -42,19 +62,19 @@ def build_embedding(
         if not source and held < WORDS_TO_LEARN_FROM:
             words.append([shared.setdefault(word, word) for word in text])
             held += len(text)
-    vectors = load_vectors(source, counts) if source else learn_vectors(words, seed, learned_dim)
+    vectors = source.read(counts) if source else learn_vectors(words, seed, learned_dim)
     known = set(vectors.words)
     missing = [(word, count) for word, count in counts.most_common() if word not in known]
-    facts = {
-        "source": source or "learned",
-        "words": vectors.distinct,
-        "dim": vectors.table.shape[1],
-        "coverage": 1 - sum(count for _, count in missing) / max(counts.total(), 1),
-        "word_coverage": 1 - len(missing) / max(len(counts), 1),
-        "missing": [word for word, _ in missing[:20]],
-        "duplicates": vectors.duplicates,
-        "skipped": vectors.skipped,
-    }
+    facts = VectorFacts(
+        source=source.name if source else "learned",
+        words=vectors.distinct,
+        dim=vectors.table.shape[1],
+        coverage=1 - sum(count for _, count in missing) / max(counts.total(), 1),
+        word_coverage=1 - len(missing) / max(len(counts), 1),
+        missing=[word for word, _ in missing[:20]],
+        duplicates=vectors.duplicates,
+        skipped=vectors.skipped,
+    )
 
     added = [word for word, count in missing if count > 1]
     centre, spread = vectors.table.mean(axis=0), vectors.table.std()
@@ -62,18 +82,4 @@ def build_embedding(
     others = np.array([word != UNKNOWN for word in vectors.words])
     table = np.concatenate([centre[None], vectors.table[others], guesses], dtype=np.float32)
     vocabulary = (UNKNOWN, *(word for word in vectors.words if word != UNKNOWN), *added)
-    return Embedding(WordTokenizer(vocabulary, max_length), table, facts, _notes(facts) if source else [])
-
-
-def _notes(facts: dict[str, Any]) -> list[str]:
-    notes = []
-    if facts["coverage"] < LOW_COVERAGE:
-        notes.append(
-            f"The vectors cover only {facts['coverage']:.0%} of the words in the texts. "
-            f"The commonest that they lack: {quoted(facts['missing'][:8])}."
-        )
-    if facts["duplicates"] or facts["skipped"]:
-        notes.append(
-            f"Vectors left out: {facts['duplicates']} of repeated words, {facts['skipped']} of words not in UTF-8."
-        )
-    return notes
+    return Embedding(WordTokenizer(vocabulary, max_length), table, facts, facts.warnings() if source else [])

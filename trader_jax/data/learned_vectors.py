@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trader_jax.io.vector_files import Vectors
+from trader_jax.data.vectors import Vectors
 
 DIM = 64
 WINDOW = 5

@@ -10,10 +10,3 @@ class Record:
     trained: frozenset[int] = frozenset()
     validation: frozenset[int] = frozenset()
     test: frozenset[int] = frozenset()
-
-    def split_of(self, fingerprint: int) -> str | None:
-        if fingerprint in self.test:
-            return "test"
-        if fingerprint in self.validation:
-            return "validation"
-        return "train" if fingerprint in self.trained else None

@@ -1,150 +1,235 @@
-"""Training, validation and test rows, such that nothing is scored on a text that was trained on."""
+"""The one splitter: training, validation and test rows, such that nothing is scored on what was trained on."""
 
 import dataclasses
-import itertools
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Set
 
 import numpy as np
+from jaxtyping import Bool, Shaped
 
-from trader_jax.data.examples import Example, Labelled
-from trader_jax.data.groups import related_groups
+from trader_jax.data.dataset import UNSPLIT, Dataset, names_in
+from trader_jax.data.groups import groups_of
 from trader_jax.data.record import Record
 from trader_jax.errors import UserError, quoted
-from trader_jax.io.tables.sources import UNSPLIT
 from trader_jax.stats.partition import deal
 
 SPLITS = ("train", "validation", "test")
 HELD_OUT_SHARE = 0.1
 MOST_CLASSES = 2000
 
+SplitNames = Shaped[np.ndarray, " rows"]
 
-@dataclasses.dataclass(frozen=True)
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class Splits:
-    train: list[Example]
-    validation: list[Example]
-    test: list[Example]
+    """Only the final score may read `test`.
+
+    `notes` say how the splits came about, and `left_out` has the held-out rows that were copies of training rows.
+    """
+
+    train: Dataset
+    validation: Dataset
+    test: Dataset
     notes: tuple[str, ...] = ()
+    left_out: Dataset | None = None
+    validation_given: bool = False
 
     def sizes(self) -> dict[str, int]:
         return {split: len(getattr(self, split)) for split in SPLITS}
 
-    def record(self, trained_on: Iterable[Example], earlier: Record | None = None) -> Record:
+    def record(self, earlier: Record | None = None, *, used_validation: bool = False) -> Record:
+        """What a model that was trained on these splits remembers, on top of an `earlier` record."""
         earlier = earlier or Record()
-        return Record(
-            earlier.trained | fingerprints(trained_on),
-            earlier.validation | fingerprints(self.validation),
-            earlier.test | fingerprints(self.test),
+        train, validation, test = (_key_set(getattr(self, split)) for split in SPLITS)
+        trained = train | validation if used_validation else train
+        return Record(earlier.trained | trained, earlier.validation | validation, earlier.test | test)
+
+
+@dataclasses.dataclass(frozen=True)
+class Splitter:
+    """Keeps the splits that the data came with, follows a model's record, and deals the other rows by group.
+
+    Attributes:
+        seed: Fixes how rows are dealt.
+        allow_seen: Keeps held-out rows that share a text with training rows.
+        protect_test: Follows a benchmark's rules. Where splits share a text, it is the training rows that are left out,
+            and data without a training split is pooled.
+    """
+
+    seed: int = 0
+    allow_seen: bool = False
+    protect_test: bool = False
+
+    def split(self, data: Dataset, record: Record | None = None) -> Splits:
+        """Splits for a job that trains. Without a `record` the model is new, so every class has to be learnable."""
+        names, notes = self._given(data)
+        if not (names == "train").any():
+            raise UserError(
+                f"There is no training split, only {quoted(data.split_sizes())}. Give --data one file to split."
+            )
+        if record is None:
+            check_classes(data.take(names == "train"), parts=1 + len(_missing(names)))
+        record, validation_given = record or Record(), bool((names == "validation").any())
+        names = self._assign(data, names, record, notes)
+        train, validation, test = (data.take(names == split) for split in SPLITS)
+        seen = record.trained | _key_set(train)
+        validation, test = (
+            self._unseen(validation, seen, "validation", notes),
+            self._unseen(test, seen | _key_set(validation), "test", notes),
         )
+        copies = np.isin(names, SPLITS[1:]) & shares_key(data, seen)
+        left_out = dataclasses.replace(data, splits=names).take(copies & (not self.allow_seen))
+        splits = Splits(train, validation, test, tuple(notes), left_out, validation_given)
+        _check_sizes(splits, known_model=bool(record.trained))
+        return splits
+
+    def held_out(self, data: Dataset, record: Record, prefer: str) -> tuple[Dataset, list[str]]:
+        """Rows for a job that only looks at a model: its `prefer` split and any row that is new to it, with notes."""
+        names, notes = self._given(data, pool=bool(record.trained))
+        recorded = recorded_splits(data, record)
+        for split in sorted(SPLITS[1:], key=lambda split: split != prefer):
+            chosen = names == split
+            if not chosen.any():
+                chosen = (names == "train") & ((recorded == split) | (recorded == UNSPLIT))
+            remarks = [] if split == prefer else [f"No {prefer} row is new to the model, so the {split} split is used."]
+            if len(rows := self._unseen(data.take(chosen), record.trained, split, remarks)):
+                return rows, notes + remarks
+        if not self.allow_seen:
+            raise UserError("The model was trained on every row given. Give held-out rows, or pass --allow_seen.")
+        return data.take(names == "train"), [*notes, "The model was trained on these rows, so its scores flatter it."]
+
+    def outside_test(self, data: Dataset, record: Record) -> Dataset:
+        """The rows that a repair of this model on this data would not be judged on."""
+        names = self._assign(data, self._given(data)[0], record, [])
+        in_test = record.test | _key_set(data.take(names == "test"))
+        return data.take((names != "test") & ~shares_key(data, in_test))
+
+    def fold(self, data: Dataset, folds: int, number: int) -> Splits:
+        """One fold of a cross-validation over all rows, whatever split they came in."""
+        check_classes(data, parts=3)
+        train, validation, test = map(data.take, fold_rows(strata_of(data), groups_of(data), folds, number, self.seed))
+        return Splits(train, validation, test)
+
+    def _given(self, data: Dataset, pool: bool = True) -> tuple[SplitNames, list[str]]:
+        """The split that each row came in. Rows without one count as training rows, from which the others are dealt."""
+        names, notes = np.where(data.splits == UNSPLIT, "train", data.splits).astype(object), list(data.reading.notes)
+        given = set(data.split_sizes())
+        if self.protect_test and pool and not given & {"train", UNSPLIT}:
+            names[:] = "train"
+            notes.append("There is no training split, so all rows were pooled and split anew.")
+        elif given == {"train", "validation"}:
+            names[names == "validation"] = "test"
+            notes.append(
+                "The data's validation split serves as the test split. Tuning uses a tenth of its training split."
+            )
+        return names, notes
+
+    def _assign(self, data: Dataset, given: SplitNames, record: Record, notes: list[str]) -> SplitNames:
+        """Fills the missing held-out splits from the training rows. A row that is left out gets an empty name."""
+        names, missing = given.copy(), _missing(given)
+        for split, later in (("validation", ["test"]), ("train", ["validation", "test"])) if self.protect_test else ():
+            tied = (given == split) & shares_key(data, _key_set(data.take(np.isin(given, later))))
+            names[tied] = ""
+            if tied.any():
+                notes.append(f"{tied.sum()} {split} rows share a text with held-out rows, and are left out.")
+        recorded, pool = recorded_splits(data, record), names == "train"
+        for split in missing:
+            names[pool & (recorded == split)] = split
+        if missing and (new := pool & (recorded == UNSPLIT)).any():
+            rows, shares = data.take(new), [1 - HELD_OUT_SHARE * len(missing)] + [HELD_OUT_SHARE] * len(missing)
+            names[new] = np.array(["train", *missing], object)[
+                deal(strata_of(rows), groups_of(rows), shares, self.seed)
+            ]
+        return names
+
+    def _unseen(self, rows: Dataset, seen: Set[int], split: str, notes: list[str]) -> Dataset:
+        known = shares_key(rows, seen)
+        if known.any():
+            fate = "kept, which flatters the scores" if self.allow_seen else "left out; --allow_seen keeps them"
+            what = "a text or a group" if rows.links.size else "a text"
+            notes.append(f"{known.sum()} {split} rows have {what} that training also uses. They are {fate}.")
+        return rows if self.allow_seen else rows.take(~known)
 
 
-def fingerprints(rows: Iterable[Example]) -> frozenset[int]:
-    return frozenset(row.fingerprint for row in rows)
+def fold_rows(strata: np.ndarray, groups: np.ndarray, folds: int, fold: int, seed: int) -> list[np.ndarray]:
+    """One fold's training, validation and test rows. Validation is a ninth of what the test rows leave."""
+    if small := [name for name in np.unique(strata) if len(np.unique(groups[strata == name])) < max(folds, 4)]:
+        raise UserError(f"Too small for {folds} folds: class {quoted(small)}. Add texts, or lower --folds.")
+    in_test = deal(strata, groups, [1 / folds] * folds, seed) == fold
+    rest = np.flatnonzero(~in_test)
+    in_validation = deal(strata[rest], groups[rest], [8 / 9, 1 / 9], seed + fold + 1) == 1
+    return [rest[~in_validation], rest[in_validation], np.flatnonzero(in_test)]
 
 
-def shared_texts(data: Labelled) -> dict[str, int]:
-    """For each pair of given splits, how many rows of the second have their text in the first."""
-    counts = {}
-    for first, second in itertools.combinations(data.parts, 2):
-        earlier = fingerprints(data.parts[first])
-        counts[f"{'train' if first == UNSPLIT else first}/{second}"] = sum(
-            row.fingerprint in earlier for row in data.parts[second]
-        )
-    return counts
+def strata_of(data: Dataset) -> Shaped[np.ndarray, " rows"]:
+    """What every split should have its share of: each row's class, or the rarest of its labels that is not too rare."""
+    if not data.multi_label:
+        return np.array(list(data.labels) if data.classes else [""] * len(data))
+    counts = {name: count for name, count in data.class_counts().items() if count >= 2 / HELD_OUT_SHARE}
+    rarest = [min(filter(counts.get, names_in(label)), key=counts.__getitem__, default="") for label in data.labels]
+    sizes = Counter(rarest)
+    return np.array([name if sizes[name] >= 1 / HELD_OUT_SHARE else sizes.most_common(1)[0][0] for name in rarest])
 
 
-def make_splits(data: Labelled, seed: int, *, record: Record | None = None, allow_seen: bool = False) -> Splits:
-    """Splits for a job that trains. Given splits are kept, a model's `record` is followed, and the rest is dealt."""
-    parts, notes = _given(data)
-    pool = parts.pop(UNSPLIT, []) + parts.pop("train", [])
-    if not pool:
+def shares_key(data: Dataset, keys: Set[int]) -> Bool[np.ndarray, " rows"]:
+    """Which rows have their text, or one of their links, among the keys."""
+    return np.isin(data.keys, np.fromiter(keys, np.uint64, len(keys))).any(axis=1)
+
+
+def recorded_splits(data: Dataset, record: Record) -> SplitNames:
+    """The split that each row had when the model was made, and `UNSPLIT` for a row that is new to it."""
+    names = np.full(len(data), UNSPLIT, object)
+    for split, keys in zip(SPLITS, (record.trained, record.validation, record.test), strict=True):
+        names[shares_key(data, keys)] = split
+    return names
+
+
+def check_classes(train: Dataset, parts: int) -> None:
+    """Refuses classes that cannot be learned from these rows once they are cut into so many parts."""
+    if not train.classes:
+        return
+    column = train.reading.label_column
+    if len(train.classes) > MOST_CLASSES:
         raise UserError(
-            f"There is no training split, only {quoted(data.parts)}. Give --data one file, to have it split."
+            f"Column {column!r} has {len(train.classes):,} classes, and the limit is {MOST_CLASSES:,}. "
+            "Check --label_column. For numbers, use --system=regressor."
         )
-    missing = [split for split in SPLITS[1:] if split not in parts]
-    new, parts = [], defaultdict(list, parts)
-    for row in pool:
-        split = record.split_of(row.fingerprint) if record else None
-        if split is None:
-            new.append(row)
-        else:
-            parts[split if split in missing else "train"].append(row)
-    if record is None:
-        check_classes(new, data, 1 + len(missing))
-    if new:
-        shares = [1 - HELD_OUT_SHARE * len(missing)] + [HELD_OUT_SHARE] * len(missing)
-        dealt = (
-            deal([row.label for row in new], related_groups(new), shares, seed) if missing else np.zeros(len(new), int)
+    distinct = set(zip(train.labels, train.fingerprints.tolist(), strict=True))
+    texts = Counter(name for label, _ in distinct for name in names_in(label))
+    if len(train.classes) == 1:
+        raise UserError(
+            f"Every row has the class {quoted(train.classes)} in column {column!r}. Two classes are needed."
         )
-        for row, part in zip(new, dealt, strict=True):
-            parts[["train", *missing][part]].append(row)
+    # Among many labels a rare one is usual, and costs the others nothing.
+    if train.multi_label:
+        return
+    if unseen := [name for name in train.classes if not texts[name]]:
+        raise UserError(f"Held-out rows have the label {quoted(unseen)}, which no training row has.")
+    if small := [name for name in train.classes if texts[name] < parts]:
+        raise UserError(
+            f"Too small to split: class {quoted(small)} of column {column!r}. Each class needs at least "
+            f"{parts} different texts; add some, or remove the class."
+        )
 
-    seen = fingerprints(parts["train"]) | (record.trained if record else frozenset())
-    validation = _unseen(parts["validation"], seen, "validation", allow_seen, notes)
-    test = _unseen(parts["test"], seen | fingerprints(parts["validation"]), "test", allow_seen, notes)
-    splits = Splits(parts["train"], validation, test, tuple(notes))
-    for split, size in splits.sizes().items():
-        if not size:
+
+def _missing(names: SplitNames) -> list[str]:
+    return [split for split in SPLITS[1:] if not (names == split).any()]
+
+
+def _key_set(data: Dataset) -> frozenset[int]:
+    return frozenset(data.keys.ravel().tolist())
+
+
+def _check_sizes(splits: Splits, known_model: bool) -> None:
+    if not len(splits.train):
+        raise UserError(
+            "None of the rows is a training row of this model. Give its training data with --data."
+            if known_model
+            else "No training row is left once related rows are kept together. Give more rows."
+        )
+    for split in SPLITS[1:]:
+        if not len(getattr(splits, split)):
             raise UserError(
                 f"No {split} row is left that the model was not trained on. Give new rows with "
                 f"--{split}_data, or accept flattering scores with --allow_seen."
-                if split != "train"
-                else "None of the rows is a training row of this model. Give its training data with --data."
             )
-    return splits
-
-
-def held_out_rows(
-    data: Labelled, record: Record, prefer: str, *, allow_seen: bool = False
-) -> tuple[list[Example], list[str]]:
-    """Rows for a job that only looks at a model: its `prefer` split and any row new to it, with notes."""
-    parts, notes = _given(data)
-    pool = parts.get(UNSPLIT, []) + parts.get("train", [])
-    for split in sorted(SPLITS[1:], key=lambda split: split != prefer):
-        rows = parts.get(split) or [row for row in pool if record.split_of(row.fingerprint) in (split, None)]
-        remarks: list[str] = []
-        if rows := _unseen(rows, record.trained, split, allow_seen, remarks):
-            if split != prefer:
-                remarks.append(f"No {prefer} row is new to the model, so the {split} split is used.")
-            return rows, notes + remarks
-    if allow_seen:
-        return pool, [*notes, "The model was trained on these rows, so its scores on them flatter it."]
-    raise UserError("The model was trained on every row given. Give held-out rows, or pass --allow_seen.")
-
-
-def _given(data: Labelled) -> tuple[dict[str, list[Example]], list[str]]:
-    parts, notes = dict(data.parts), list(data.notes)
-    if "train" in parts and "validation" in parts and "test" not in parts:
-        parts["test"] = parts.pop("validation")
-        notes.append("The data's validation split serves as the test split. Tuning uses a tenth of its training split.")
-    return parts, notes
-
-
-def _unseen(rows: list[Example], seen: frozenset[int], split: str, keep: bool, notes: list[str]) -> list[Example]:
-    fresh = [row for row in rows if row.fingerprint not in seen]
-    if len(fresh) < len(rows):
-        fate = "They are kept, which flatters the scores." if keep else "They are left out; --allow_seen keeps them."
-        notes.append(f"{len(rows) - len(fresh)} {split} rows have a text that training also uses. {fate}")
-    return rows if keep else fresh
-
-
-def check_classes(rows: Sequence[Example], data: Labelled, parts: int) -> None:
-    texts = defaultdict(set)
-    for row in rows:
-        texts[row.label].add(row.fingerprint)
-    if unseen := [name for name in data.classes if name not in texts]:
-        raise UserError(f"Held-out rows have the label {quoted(unseen)}, which no training row has.")
-    if len(texts) == 1:
-        raise UserError(
-            f"Every row has the class {quoted(texts)} in column {data.label_column!r}. Two classes are needed."
-        )
-    if len(texts) > MOST_CLASSES:
-        raise UserError(
-            f"Column {data.label_column!r} has {len(texts):,} classes, and the limit is {MOST_CLASSES:,}. "
-            "Check --label_column. For numbers, use --system=regressor."
-        )
-    if small := [name for name in data.classes if len(texts[name]) < parts]:
-        raise UserError(
-            f"Too small to split: class {quoted(small)} of column {data.label_column!r}. Each class needs at least "
-            f"{parts} different texts; add some, or remove the class."
-        )

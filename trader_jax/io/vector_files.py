@@ -1,6 +1,5 @@
 """Word vectors from GloVe, word2vec and fastText files, streamed so that only the wanted words are held."""
 
-import dataclasses
 import gzip
 import itertools
 import zlib
@@ -13,6 +12,7 @@ import numpy as np
 from jaxtyping import Float
 
 from trader_jax.data.tokenizer import normalize
+from trader_jax.data.vectors import Vectors
 from trader_jax.errors import UserError
 
 # Files list common words first. So many are kept beside the data's own, for texts that a model meets later.
@@ -23,17 +23,6 @@ MOST_WORDS = 20_000_000
 
 # A word's bytes, its vector, and its place in the file.
 Entry = tuple[bytes, Float[np.ndarray, " dim"], str]
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Vectors:
-    """The words kept, in lower case, and what the whole source held."""
-
-    words: list[str]
-    table: Float[np.ndarray, "words dim"]
-    distinct: int
-    duplicates: int = 0
-    skipped: int = 0
 
 
 def read_vectors(path: Path, wanted: Container[str] = frozenset(), common: int = COMMON_WORDS) -> Vectors:

@@ -1,1 +1,1 @@
-"""One function for each command: a config goes in, a result comes out."""
+"""One function for each command. It opens what the flags name, calls the pipeline, and keeps the result."""

@@ -6,23 +6,24 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from trader_jax.config import ExportConfig, require
+from trader_jax.api.preparation import trainable
+from trader_jax.config import ExportConfig
 from trader_jax.errors import UserError
 from trader_jax.io.files import replacing, write_text
 from trader_jax.io.foreign.keras import to_keras
 from trader_jax.io.foreign.pytorch import to_pytorch
 from trader_jax.io.foreign.transformer_export import write_transformers
-from trader_jax.io.opening import load_model
-from trader_jax.io.workdir import Result, check_output
+from trader_jax.io.workdir import check_output
+from trader_jax.jobs.job import Job
+from trader_jax.jobs.result import Result
 from trader_jax.models.text_model import TextModel
 from trader_jax.networks.rnn import RNNClassifier
-from trader_jax.training.progress import Progress, silent
 
 
-def export(config: ExportConfig, progress: Progress = silent) -> Result:
-    require(config)
+def export(job: Job[ExportConfig]) -> Result:
+    config = job.config
     out = check_output(config.out, config.model, folder=config.format == "transformers")
-    model, notes = load_model(config.model), []
+    model, notes = trainable(job.model()), []
     if config.format == "keras" and out.suffix != ".keras":
         raise UserError("Keras only loads a file whose name ends in .keras. Change --out.")
     began_here = config.format == "torch" and not model.origin
@@ -43,7 +44,7 @@ def export(config: ExportConfig, progress: Progress = silent) -> Result:
         notes.append(
             f"The model was trained without: {', '.join(model.tokenizer.ignored)}. Take those out of texts too."
         )
-    return {"command": "export", "out": config.out, "notes": notes}
+    return Result({"command": "export", "summary": [f"Wrote {config.out}"], "out": config.out, "notes": notes})
 
 
 def _rnn(model: TextModel) -> RNNClassifier:

@@ -5,23 +5,28 @@ import functools
 import itertools
 import time
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from trader_jax.config import ADVERSARIAL, DataOptions, GridConfig, MethodOptions, TrainConfig, convert
-from trader_jax.data.examples import read_labelled
+from trader_jax.api.compare import REFERENCES, Fold, Run
+from trader_jax.api.preparation import prepare
+from trader_jax.api.results import Finished
+from trader_jax.config.base import convert
+from trader_jax.config.papers import GridConfig
+from trader_jax.config.repair import MethodOptions
+from trader_jax.config.training import ADVERSARIAL, TrainConfig
+from trader_jax.data.splits import fold_rows
 from trader_jax.errors import UserError
 from trader_jax.io import artifact
-from trader_jax.io.files import write_text
-from trader_jax.io.workdir import Result, Workdir
-from trader_jax.jobs.folds import REFERENCES, Fold, fold_rows, run_method
-from trader_jax.jobs.preparation import prepare
+from trader_jax.jobs.inputs import Inputs
+from trader_jax.jobs.job import Job
+from trader_jax.jobs.result import Result
 from trader_jax.networks.cells import Cell
 from trader_jax.networks.rnn import Architecture
-from trader_jax.papers.trader.tables import Setting, grid_tables
+from trader_jax.papers.trader.tables import FILES, DiagnosisCost, Grid, Setting, SettingRuns, grid_means, paper_tables
 from trader_jax.remedies.problem import Problem, diagnose_with
-from trader_jax.training.memory import FORGETFUL
+from trader_jax.tasks.classes import Classes
+from trader_jax.training.memory import Memory
 from trader_jax.training.progress import Progress, silent
 
 _TEXT_SETS = {"IMDB": "imdb", "Yelp": "yelp"}
@@ -29,13 +34,9 @@ _TEXT_SETS = {"IMDB": "imdb", "Yelp": "yelp"}
 _PARTS = ("datasets", "embeddings", "cells", "sizes", "methods", "diagnose", "glove", "word2vec", "shards", "shard")
 
 
-def grid(config: GridConfig, progress: Progress = silent) -> Result:
+def grid(job: Job[GridConfig]) -> Result:
     """Runs this shard's part, and then writes the tables from every run that the work folder holds."""
-    with Workdir("grid", config) as work:
-        return work.finish(_grid(config, work, progress))
-
-
-def _grid(config: GridConfig, work: Workdir, progress: Progress) -> Result:
+    config = job.config
     if config.shard >= config.shards:
         raise UserError(f"--shard counts from 0, so it must be below --shards={config.shards}.")
     settings = [
@@ -43,32 +44,38 @@ def _grid(config: GridConfig, work: Workdir, progress: Progress) -> Result:
     ]
     for setting in settings:
         _check_files(config, setting)
-    work.claim(free=_PARTS, shard=config.shard)
-    checkpoints = work.checkpoints
-    names = list(dict.fromkeys(["original", *config.methods, *REFERENCES, *["diagnosis"] * config.diagnose]))
+    work = functools.partial(_grid, config, settings, job.progress)
+    return job.run(work, tables=FILES, free=_PARTS, shard=config.shard)
 
+
+def _grid(config: GridConfig, settings: list[Setting], progress: Progress, memory: Memory) -> Finished[Grid]:
+    methods, folds = list(dict.fromkeys(["original", *config.methods, *REFERENCES])), range(config.folds)
+    fold = functools.lru_cache(maxsize=1)(functools.partial(_fold, config))
     # Neighbours in this order share compiled programs, so a shard takes whole settings.
-    own = settings[config.shard :: config.shards]
-    advance = progress("Folds", max(len(own) * config.folds, 1))
-    for setting, number in itertools.product(own, range(config.folds)):
-        fold = functools.cache(functools.partial(_fold, config, setting, number))
-        for name in names:
-            run = _diagnosis if name == "diagnosis" else functools.partial(run_method, name)
-            checkpoints.once(setting.run_name(number, name), lambda: run(fold()))  # noqa: B023
-        advance(1)
+    ours = settings[config.shard :: config.shards]
+    advance = progress("Folds", max(len(ours) * config.folds, 1))
 
-    finished = {}
-    for setting in settings:
-        runs = {
-            name: [checkpoints.get(setting.run_name(number, name)) for number in range(config.folds)] for name in names
-        }
-        if all(map(all, runs.values())):
-            finished[setting] = runs
-    result, files = grid_tables(finished, config.folds, artifact.read_published(Path(config.data_root) / "trader"))
-    for name, text in files.items():
-        write_text(Path(config.workdir).expanduser() / name, text)
-    facts = {"finished": len(finished), "settings": len(settings), "notes": []}
-    return result | facts | {"config": dataclasses.asdict(config)}
+    def runs_of(setting: Setting) -> SettingRuns:
+        runs: dict[str, list[Run]] = {name: [] for name in methods}
+        diagnoses = []
+        for number in folds:
+            this_fold = functools.partial(fold, setting, number)
+            for name in methods:
+                runs[name].append(Run.once(memory, setting.run_name(number, name), name, this_fold))
+            if config.diagnose:
+                saved = memory.once(setting.run_name(number, "diagnosis"), lambda: vars(_diagnosis(this_fold())))  # noqa: B023
+                diagnoses.append(DiagnosisCost(**saved))
+            advance(int(setting in ours))
+        return SettingRuns(runs, diagnoses)
+
+    def is_finished(setting: Setting) -> bool:
+        names = itertools.product(folds, [*methods, *["diagnosis"] * config.diagnose])
+        return all(memory.get(setting.run_name(number, name)) for number, name in names)
+
+    done = {setting: runs_of(setting) for setting in ours}
+    finished = {each: done.get(each) or runs_of(each) for each in settings if each in done or is_finished(each)}
+    tables = paper_tables(finished, artifact.read_published(Path(config.data_root) / "trader"))
+    return Finished(Grid(grid_means(finished, config.folds), len(finished), len(settings)), tables=tables)
 
 
 def _vectors(config: GridConfig, embedding: str) -> str | None:
@@ -92,18 +99,10 @@ def _fold(config: GridConfig, setting: Setting, number: int) -> Fold:
     if setting.dataset in _TEXT_SETS:
         source = str(Path(config.data_root) / _TEXT_SETS[setting.dataset])
         shape = {"cell": setting.cell, "hidden": setting.hidden, "vectors": _vectors(config, setting.embedding)}
-        prepared = prepare(
-            convert(options, TrainConfig, data=source, **shape),
-            read_labelled(DataOptions(data=source)),
-            silent,
-            FORGETFUL,
-        )
-        rows = prepared.splits.test
-        return Fold(
-            dataclasses.replace(prepared.problem, options=options),
-            prepared.reader.corpus(rows),
-            [row.fingerprint for row in rows],
-        )
+        inputs, task = Inputs(convert(options, TrainConfig, data=source, **shape)), Classes()
+        splits = inputs.splitter(task).split(inputs.dataset(task))
+        prepared = prepare(task, inputs.materials(), splits.train, splits.validation, options)
+        return Fold(prepared.problem, task.corpus(prepared.reader, splits.test), splits.test.fingerprints.tolist())
 
     folder = Path(config.data_root) / "trader" / setting.dataset
     train, validation, test = (artifact.read_split(folder, split) for split in ("tra", "val", "test"))
@@ -118,17 +117,17 @@ def _fold(config: GridConfig, setting: Setting, number: int) -> Fold:
     return Fold(Problem(architecture, table, train, validation, options), test, groups[test_rows].tolist())
 
 
-def _diagnosis(fold: Fold) -> dict[str, Any]:
+def _diagnosis(fold: Fold) -> DiagnosisCost:
     """The machines' fit and the analysis's cost. The first pass compiles, so the second is timed."""
     problem = fold.problem
     options = dataclasses.replace(problem.options, resamples=0)
     diagnose_with(options, problem.model, problem.validation, silent)
     start = time.perf_counter()
     machines = diagnose_with(options, problem.model, problem.validation, silent).machines
-    return {
-        "seconds": time.perf_counter() - start,
-        "trace_megabytes": len(problem.validation.tokens) * problem.architecture.state_size * 4 / 1e6,
-        "r2_oracle": machines.oracle.r2 if machines else None,
-        "r2_buggy": machines.buggy.r2 if machines else None,
-        "underdetermined": machines.buggy.underdetermined if machines else None,
-    }
+    return DiagnosisCost(
+        seconds=time.perf_counter() - start,
+        trace_megabytes=len(problem.validation.tokens) * sum(problem.model.state_blocks.values()) * 4 / 1e6,
+        r2_oracle=float(machines.oracle.r2) if machines else None,
+        r2_buggy=float(machines.buggy.r2) if machines else None,
+        underdetermined=bool(machines.buggy.underdetermined) if machines else None,
+    )

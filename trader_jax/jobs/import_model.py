@@ -7,6 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from trader_jax.api.importing import Imported, Verified
+from trader_jax.api.results import Finished
 from trader_jax.config import ImportConfig
 from trader_jax.data.columns import text_column
 from trader_jax.data.labels import label_key
@@ -18,10 +20,10 @@ from trader_jax.io.foreign.refusals import needs_wrap
 from trader_jax.io.foreign.vocabulary import import_tokenizer
 from trader_jax.io.tables.formats import read_table
 from trader_jax.io.tensors import read_checkpoint
-from trader_jax.io.workdir import Result, Workdir
+from trader_jax.jobs.job import Job
+from trader_jax.jobs.result import Result
 from trader_jax.models.text_model import TextModel
 from trader_jax.networks.rnn import RNNClassifier
-from trader_jax.training.progress import Progress, silent
 
 # Loose enough for probabilities that were rounded to three decimals.
 TOLERANCE = 1e-3
@@ -29,13 +31,12 @@ TOLERANCE = 1e-3
 HALF_PRECISION_TOLERANCE = 2e-2
 
 
-def import_model(config: ImportConfig, progress: Progress = silent) -> Result:
-    with Workdir("import", config, makes_model=True) as work:
-        imported = _import(config)
-        return work.claim() or work.finish(*imported)
+def import_model(job: Job[ImportConfig]) -> Result:
+    imported = _import(job.config)
+    return job.run(lambda memory: imported, makes_model=True)
 
 
-def _import(config: ImportConfig) -> tuple[Result, TextModel]:
+def _import(config: ImportConfig) -> Finished[Imported]:
     if len({label_key(label) for label in config.labels} - {""}) != max(len(config.labels), 2):
         raise UserError("--labels takes two or more different names, in the order of the model's outputs.")
     classifier, origin = _read_weights(config)
@@ -59,13 +60,7 @@ def _import(config: ImportConfig) -> tuple[Result, TextModel]:
         notes.append(
             "Weights cannot tell the tokenizer, pooling or padding. Check them with --verify and your own predictions."
         )
-    result = {
-        "model": classifier.describe(),
-        "labels": list(model.labels),
-        "verified": verified,
-        "notes": notes,
-    }
-    return result | {"config": dataclasses.asdict(config)}, model
+    return Finished(Imported(classifier.describe(), model.labels, verified, notes), model)
 
 
 def _read_weights(config: ImportConfig) -> tuple[RNNClassifier, dict[str, Any]]:
@@ -95,7 +90,7 @@ def _read_weights(config: ImportConfig) -> tuple[RNNClassifier, dict[str, Any]]:
     return classifier, origin
 
 
-def _verify(model: TextModel, config: ImportConfig) -> dict[str, Any]:
+def _verify(model: TextModel, config: ImportConfig) -> Verified:
     """Compares with the user's own predictions: `p_<label>` columns, a `prediction` column, or both."""
     tolerance = HALF_PRECISION_TOLERANCE if model.origin.get("half_precision") else TOLERANCE
     table = read_table(Path(str(config.verify)).expanduser(), config.encoding)
@@ -122,4 +117,4 @@ def _verify(model: TextModel, config: ImportConfig) -> dict[str, Any]:
             f"{quoted([texts[int(differs.argmax())]])}. Check --pooling, --activation, --tokenizer, --lowercase, "
             "--max_length, --padding and the order of --labels."
         )
-    return {"texts": len(texts), "largest_difference": None if gaps is None else float(gaps.max())}
+    return Verified(len(texts), None if gaps is None else float(gaps.max()))

@@ -1,30 +1,53 @@
-"""`inspect`: how the files were read."""
+"""`inspect`: how the data is read. What would stop training is a note here, not an error."""
 
-from trader_jax.config import ADVERSARIAL, InspectConfig, require
-from trader_jax.data.embedding import build_embedding
-from trader_jax.data.examples import read_labelled
-from trader_jax.data.splits import fingerprints, make_splits, shared_texts
+import dataclasses
+import itertools
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from trader_jax.api.results import DataFacts
+from trader_jax.config.data import InspectConfig
+from trader_jax.data.dataset import UNSPLIT, Dataset
+from trader_jax.data.embedding import VectorFacts, build_embedding
 from trader_jax.errors import UserError
-from trader_jax.io.workdir import Result
-from trader_jax.jobs.preparation import data_facts
-from trader_jax.training.progress import Progress, silent
+from trader_jax.jobs.job import Job
+from trader_jax.jobs.result import Result
+from trader_jax.serial import FLAT, to_json
 
 
-def inspect(config: InspectConfig, progress: Progress = silent) -> Result:
-    """Reads the data and the vectors as training would. What would stop training is a note here, not an error."""
-    require(config)
-    data = read_labelled(config)
-    result = data_facts(data) | {
-        "given_splits": {split: len(rows) for split, rows in data.parts.items()},
-        "repeated_texts": len(data.rows) - len(fingerprints(data.rows)),
-        "shared_texts": shared_texts(data),
-    }
+@dataclasses.dataclass(frozen=True)
+class Inspection:
+    """`shared_texts` counts, for each pair of given splits, the rows of the second whose text is in the first."""
+
+    data: DataFacts = dataclasses.field(metadata=FLAT)
+    given_splits: Mapping[str, int]
+    repeated_texts: int
+    shared_texts: Mapping[str, int]
+    splits: Mapping[str, int] | None
+    notes: Sequence[str]
+    vectors: VectorFacts | None = None
+
+
+def inspect(job: Job[InspectConfig]) -> Result:
+    task, data = job.task_and_data(None)
     try:
-        splits = make_splits(data, config.seed, allow_seen=config.allow_seen)
-        result["splits"], notes = splits.sizes(), list(splits.notes)
+        splits = job.splitter(task).split(data)
+        sizes, notes = splits.sizes(), list(splits.notes)
     except UserError as problem:
-        result["splits"], notes = None, [*data.notes, f"This cannot be trained on as it is. {problem}"]
-    if config.vectors not in (None, "", ADVERSARIAL):
-        embedding = build_embedding(config.vectors, [row.text for row in data.rows], 1, config.seed)
-        result["vectors"], notes = embedding.facts, notes + embedding.notes
-    return result | {"notes": notes}
+        sizes, notes = None, [*data.reading.notes, f"This cannot be trained on as it is. {problem}"]
+    vectors = None
+    if source := job.materials().vectors:
+        _, _, vectors, warnings = build_embedding(source, data.texts, 1, job.config.seed)
+        notes += warnings
+    repeated = len(data) - len(np.unique(data.fingerprints))
+    found = Inspection(DataFacts.of(data), data.split_sizes(), repeated, shared_texts(data), sizes, notes, vectors)
+    return Result(to_json(found))
+
+
+def shared_texts(data: Dataset) -> dict[str, int]:
+    texts = {split: data.fingerprints[data.splits == split] for split in data.split_sizes()}
+    return {
+        f"{'train' if first == UNSPLIT else first}/{second}": int(np.isin(texts[second], texts[first]).sum())
+        for first, second in itertools.combinations(texts, 2)
+    }

@@ -1,42 +1,38 @@
 """Runs the published TRADER models through this package's cells and machines."""
 
-import csv
-import io
 from pathlib import Path
-from typing import Any
 
 import jax
 
-from trader_jax.config import ReplayConfig, require
+from trader_jax.config import ReplayConfig
 from trader_jax.diagnosis.analysis import diagnose
 from trader_jax.errors import UserError
 from trader_jax.io import artifact
-from trader_jax.io.files import write_text
+from trader_jax.io.tables.writing import check_format, write_table
+from trader_jax.io.workdir import check_output
+from trader_jax.jobs.job import Job
+from trader_jax.jobs.result import Result
 from trader_jax.networks.rnn import RNNClassifier
 from trader_jax.stats.scores import scores
 from trader_jax.training.inference import predictions
-from trader_jax.training.progress import Progress, silent
 
 COLUMNS = ("dataset", "cell", "hidden", "embedding", "original", "rs", "trader", "r2_oracle", "r2_buggy")
 
 
-def replay(config: ReplayConfig, progress: Progress = silent) -> dict[str, Any]:
+def replay(job: Job[ReplayConfig]) -> Result:
     """Writes a row for each configuration found: test accuracy in percent, as published, and the machines' fit."""
-    require(config)
-    root = Path(config.artifact)
+    root, out = Path(job.config.artifact), check_output(job.config.out, job.config.artifact)
+    check_format(out)
     names = sorted({path.stem.rpartition("_")[0] for path in root.glob("models/*_*_*_*_*.safetensors")})
     if not names:
         raise UserError(f"{root} has no models/DATASET_CELL_HIDDEN_EMBEDDING_VARIANT.safetensors.")
-    advance, rows = progress("Replaying", len(names)), []
+    advance, rows = job.progress("Replaying", len(names)), []
     for name in names:
         rows.append(_replay_one(root, name))
         advance(1)
-    text = io.StringIO()
-    writer = csv.DictWriter(text, COLUMNS, lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(rows)
-    write_text(Path(config.out), text.getvalue())
-    return {"command": "replay", "rows": len(rows), "out": config.out}
+    write_table(out, {column: [row.get(column, "") for row in rows] for column in COLUMNS})
+    summary = [f"Wrote {len(rows)} rows to {job.config.out}"]
+    return Result({"command": "replay", "summary": summary, "rows": len(rows), "out": job.config.out})
 
 
 def _replay_one(root: Path, name: str) -> dict[str, str]:

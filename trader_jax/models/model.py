@@ -95,7 +95,7 @@ class Model(abc.ABC):
         keys = [label_key(label) for label in self.labels]
         if key in keys:
             return keys.index(key)
-        if self.origin.get("framework") != "transformers" or self.record.trained or any(map(is_number, keys)):
+        if (self.record.trained and not self.origin) or any(map(is_number, keys)):
             return None
         matches = [n for n, own in enumerate(keys) if key == str(n) or (len(key) > 2 and own.startswith(key))]
         return matches[0] if len(matches) == 1 else None

@@ -1,7 +1,6 @@
 """A model together with all that it needs to read texts."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -9,14 +8,11 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy.special import expit, softmax
 
-from trader_jax.data.examples import Example
 from trader_jax.data.record import Record
 from trader_jax.data.tokenizer import Tokenizer
 from trader_jax.errors import UserError
 from trader_jax.models.model import Ability, Model
-from trader_jax.networks.rnn import RNNClassifier
 from trader_jax.networks.table import ModelScorer, TableModel
-from trader_jax.training.corpus import Corpus
 from trader_jax.training.inference import outputs
 
 
@@ -42,13 +38,11 @@ class TextModel(Model):
     def task_name(self) -> str:
         return self.classifier.task_name or super().task_name
 
-    @property
-    def is_regression(self) -> bool:
-        return self.task_name == "regressor"
-
     def _probabilities(self, texts: list[str]) -> Float[np.ndarray, "texts labels"]:
         logits = outputs(self.classifier, self.tokenizer.corpus(texts))
-        return logits if self.is_regression else expit(logits) if self.thresholds else softmax(logits, axis=-1)
+        if self.task_name == "regressor":
+            return logits
+        return expit(logits) if self.thresholds else softmax(logits, axis=-1)
 
     def words(self, text: str) -> list[str]:
         return self.tokenizer.encode(text).words
@@ -56,37 +50,26 @@ class TextModel(Model):
     def describe(self) -> dict[str, Any]:
         return self.classifier.describe()
 
-    def corpus(self, rows: Sequence[Example]) -> Corpus:
-        return self.tokenizer.corpus((row.text for row in rows), self.classes([row.label for row in rows]))
-
-    @property
-    def rnn(self) -> RNNClassifier:
-        return self.require_traces()
-
-    def require_traces(self) -> RNNClassifier:
-        if not isinstance(self.classifier, RNNClassifier):
-            raise UserError(
-                "Only a single RNN or CODE-NN has state traces to diagnose and repair. This model can be audited."
-            )
-        return self.classifier
-
     @property
     def original_table(self) -> Float[np.ndarray, "words dim"]:
         return np.asarray(self.classifier.table[...]) if self.first_table is None else self.first_table
 
-    def retrained(self, classifier: TableModel, record: Record) -> "TextModel":
+    def retrained(self, classifier: TableModel) -> "TextModel":
+        """The same tokenizer and labels, with another network."""
         first = self.original_table
         moved = not np.array_equal(first, classifier.table[...])
-        return dataclasses.replace(self, classifier=classifier, record=record, first_table=first if moved else None)
+        return dataclasses.replace(self, classifier=classifier, first_table=first if moved else None)
 
     def replacement(self, kind: str = "auto") -> Float[Array, " dim"]:
-        """What a masked token becomes: `mean`, `zero`, `unknown`, or for `auto` the mask token if there is one."""
+        """What a masked token becomes: `mean`, `zero`, `unknown`, `mask`, or for `auto` `mask` or else `mean`."""
         table = self.classifier.table[...]
         if kind == "zero":
             return jnp.zeros_like(table[0])
         if kind == "unknown" and self.tokenizer.unknown is None:
             raise UserError("This model has no unknown word. Choose another --replacement.")
-        token = {"unknown": self.tokenizer.unknown, "auto": self.tokenizer.mask}.get(kind)
+        if kind == "mask" and self.tokenizer.mask is None:
+            raise UserError("This model has no mask token. Choose another --replacement.")
+        token = {"unknown": self.tokenizer.unknown, "mask": self.tokenizer.mask, "auto": self.tokenizer.mask}.get(kind)
         return table.mean(axis=0) if token is None else table[token]
 
     def scorer(self, replacement: str = "auto") -> ModelScorer:

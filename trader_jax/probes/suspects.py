@@ -7,13 +7,12 @@ it. Meaning is read off the word's neighbours in the original table: `awful` lea
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax
 import numpy as np
-from jaxtyping import Float, Int, PRNGKeyArray
+import regex
+from jaxtyping import Float, Int
 
-from trader_jax.probes.masking import Scorer, masked_probabilities
+from trader_jax.models.model import Model
 from trader_jax.stats.neighbours import neighbours
-from trader_jax.training.corpus import Corpus
 
 HOSTS = 64
 CANDIDATES = 20
@@ -54,18 +53,23 @@ class Lead(NamedTuple):
 
 def leads(
     texts_with_word: Float[np.ndarray, "words classes"],
+    totals: Int[np.ndarray, " words"],
     class_sizes: Int[np.ndarray, " classes"],
-    vectors: Float[np.ndarray, "words dim"],
+    texts: int,
+    vectors: Float[np.ndarray, "words dim"] | None,
 ) -> list[Lead]:
-    """The words that are tied most strongly to a class, with the lean of their nearest words in the same data."""
-    prior, totals = class_sizes / class_sizes.sum(), texts_with_word.sum(axis=1, keepdims=True)
+    """The words that are tied most strongly to a class, with the lean of their nearest words in the same data.
+
+    `totals` counts each word's texts among all the `texts`. Without `vectors`, a word has no neighbours.
+    """
+    prior = class_sizes / texts
     # Two made-up average texts keep a rare word from leaning all the way.
-    lean = ((texts_with_word + 2 * prior) / (totals + 2) - prior) / np.maximum(1 - prior, 1e-9)
+    lean = ((texts_with_word + 2 * prior) / (totals[:, None] + 2) - prior) / np.maximum(1 - prior, 1e-9)
     coverage = texts_with_word / np.maximum(class_sizes, 1)
     strength = coverage * np.maximum(lean, 0) ** 4 * (texts_with_word >= FEWEST_TEXTS)
     best = strength.max(axis=1)
     words = np.argsort(-best, kind="stable")[: min(CANDIDATES, np.count_nonzero(best >= MIN_STRENGTH))]
-    nearest = neighbours(vectors, words, np.flatnonzero(totals >= 3), NEIGHBOURS)
+    nearest = [[]] * len(words) if vectors is None else neighbours(vectors, words, np.arange(len(totals)), NEIGHBOURS)
     return [
         Lead(
             word,
@@ -79,26 +83,25 @@ def leads(
     ]
 
 
-def choose_hosts(predicted: Int[np.ndarray, " texts"], key: PRNGKeyArray) -> Int[np.ndarray, " hosts"]:
+def sway(model: Model, texts: Sequence[str], words: Sequence[str], seed: int) -> Float[np.ndarray, "words classes"]:
+    """How far each word, put into texts of the other classes, moves them to a class: 0 not at all, 1 all the way."""
+    random, before = np.random.default_rng(seed), model.probabilities(texts)
+    chosen = _evenly(before.argmax(axis=1), random)
+    hosts, before = [texts[row] for row in chosen.tolist()], before[chosen]
+    places = []
+    for text in hosts:
+        # A gap that the model still reads, even if it cuts the text.
+        gaps = [0, *(match.end() for match in regex.finditer(r"\S+", text))]
+        places.append(random.choice(gaps[: len(model.words(text)) + 1]))
+    edited = [f"{text[:at]} {word} {text[at:]}" for word in words for text, at in zip(hosts, places, strict=True)]
+    after = model.probabilities(edited).reshape(len(words), *before.shape)
+    others = before.argmax(axis=-1)[:, None] != np.arange(before.shape[1])
+    return ((after - before) * others).sum(axis=1) / np.maximum(((1 - before) * others).sum(axis=0), 1e-6)
+
+
+def _evenly(predicted: Int[np.ndarray, " texts"], random: np.random.Generator) -> Int[np.ndarray, " hosts"]:
     """Texts to put words into, drawn evenly from the predicted classes."""
-    order = np.random.default_rng(np.asarray(jax.random.key_data(key))).permutation(len(predicted))
-    turn = np.zeros(len(order), int)
+    order, turn = random.permutation(len(predicted)), np.zeros(len(predicted), int)
     for label in np.unique(predicted):
         turn[predicted[order] == label] = np.arange((predicted == label).sum())
     return order[np.argsort(turn, kind="stable")[:HOSTS]]
-
-
-def sway(
-    score: Scorer, hosts: Corpus, words: Sequence[np.ndarray], key: PRNGKeyArray, max_length: int
-) -> Float[np.ndarray, "words classes"]:
-    """How far each word, put into texts of the other classes, moves them to a class: 0 not at all, 1 all the way."""
-    random, places = np.random.default_rng(np.asarray(jax.random.key_data(key))), []
-    for row in range(len(hosts)):
-        numbers = hosts.word_numbers(row)
-        starts = np.flatnonzero((numbers >= 0) & (np.diff(numbers, prepend=-1) != 0))
-        places.append(random.choice([*starts, np.flatnonzero(numbers >= 0)[-1] + 1]))
-    texts = [np.insert(hosts[row], place, word)[:max_length] for word in words for row, place in enumerate(places)]
-    before = masked_probabilities(score, hosts, key, 0)
-    after = masked_probabilities(score, Corpus.from_texts(texts), key, 0).reshape(len(words), *before.shape)
-    others = before.argmax(axis=-1)[:, None] != np.arange(before.shape[1])
-    return ((after - before) * others).sum(axis=1) / np.maximum(((1 - before) * others).sum(axis=0), 1e-6)

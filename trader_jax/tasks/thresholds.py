@@ -19,7 +19,7 @@ def decide(probabilities: Probabilities, thresholds: ArrayLike) -> Bool[np.ndarr
 def best_thresholds(probabilities: Probabilities, marks: Marks) -> tuple[float, ...]:
     """For each label, the threshold with the best F1 on these held-out rows.
 
-    A rare label's own optimum is mostly noise, so it is drawn towards the threshold that is best for all labels at once.
+    A rare label's own optimum is mostly noise, so it is drawn towards the best threshold for all labels at once.
     """
     present = np.asarray(marks, bool)
     hits = np.array([(decide(probabilities, each) & present).sum(axis=0) for each in _CANDIDATES])

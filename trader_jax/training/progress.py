@@ -8,3 +8,8 @@ Progress = Callable[[str, int], Callable[[int], None]]
 
 def silent(stage: str, total: int) -> Callable[[int], None]:
     return lambda done: None
+
+
+def within(progress: Progress, part: str) -> Progress:
+    """The same progress, with the name of a part of the work before each stage."""
+    return lambda stage, total: progress(f"{part}: {stage}", total)

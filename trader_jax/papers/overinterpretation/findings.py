@@ -1,80 +1,151 @@
 """A study's figures over its data sets, and whether they bear out "within 10% when most is masked"."""
 
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-Result = dict[str, Any]
+from trader_jax.api.results import DataFacts, Headline
+from trader_jax.tasks.task import Scores
+
 CLOSE = 0.9
 
 
-def study_findings(sets: dict[str, Result]) -> Result:
-    """The top-level scores are means over the data sets, each in its own metric."""
+@dataclasses.dataclass(frozen=True)
+class Variant:
+    """One model's scores on full `text`, and on text that is `masked` as its training rows were."""
 
-    def mean(pick: Any) -> float:
-        return float(np.mean([pick(found) for found in sets.values()]))
+    text: Scores
+    step: int | None = None
+    masked: Scores | None = None
 
-    def mean_score(name: str, side: str) -> float:
-        return mean(lambda found: found["variants"][name].get(side, found["variants"][name]["text"])["score"])
-
-    names = list(next(iter(sets.values()))["variants"])
-    scores, masked = ({name: mean_score(name, side) for name in names} for side in ("text", "masked"))
-    floor, metrics = mean(lambda found: found["floor"]["score"]), {found["metric"] for found in sets.values()}
-    weak = [name for name, found in sets.items() if found["variants"]["full"]["text"]["low"] <= found["floor"]["score"]]
-    result: Result = {
-        "metric": metrics.pop() if len(metrics) == 1 else "mean of the tasks' metrics",
-        "scores": scores,
-        "scores_masked": masked,
-        "floor": floor,
-        "baseline": mean(lambda found: found["baseline"]["score"]),
-        "all_masked": mean(lambda found: found["test_time"][-1]["score"]),
-        "at_floor": weak,
-    }
-    notes = [f"{name}: {note}" if len(sets) > 1 else note for name, found in sets.items() for note in found["notes"]]
-    return result | _claim(result, sets) | {"sets": _without_resamples(sets), "notes": notes}
+    @classmethod
+    def restored(cls, saved: Mapping[str, Any]) -> "Variant":
+        return cls(Scores(**saved["text"]), saved["step"], saved["masked"] and Scores(**saved["masked"]))
 
 
-def _without_resamples(found: Any) -> Any:
-    if not isinstance(found, dict):
-        return found
-    return {name: _without_resamples(value) for name, value in found.items() if name != "resampled"}
+@dataclasses.dataclass(frozen=True)
+class SubsetSizes:
+    """The test rows' subsets: their mean number of words, their share of the field, and the share that is empty."""
+
+    mean_size: float
+    mean_fraction: float
+    empty: float
 
 
-def _kept(sets: dict[str, Result], variant: str, side: str) -> dict[str, float]:
+@dataclasses.dataclass(frozen=True)
+class StudiedSet:
+    """One data set's variants, and in `test_time` the model of full text under masking."""
+
+    metric: str
+    variants: Mapping[str, Variant]
+    test_time: Sequence[Headline]
+    subsets: SubsetSizes | None
+    floor: Scores
+    baseline: Scores
+    steps: int
+    data: DataFacts
+    notes: Sequence[str]
+
+    @classmethod
+    def restored(cls, saved: Mapping[str, Any]) -> "StudiedSet":
+        return dataclasses.replace(
+            cls(**saved),
+            variants={name: Variant.restored(variant) for name, variant in saved["variants"].items()},
+            test_time=[Headline(**point | {"scores": Scores(**point["scores"])}) for point in saved["test_time"]],
+            subsets=saved["subsets"] and SubsetSizes(**saved["subsets"]),
+            floor=Scores(**saved["floor"]),
+            baseline=Scores(**saved["baseline"]),
+            data=DataFacts(**saved["data"]),
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Kept:
     """A variant's share of the full score, and of its lead over the floor, with a paired interval for the second."""
 
-    def mean(pick: Any) -> np.ndarray:
-        return np.mean([[pick(found)["score"], *pick(found)["resampled"]] for found in sets.values()], axis=0)
+    raw: float
+    above_floor: float
+    low: float
+    high: float
 
-    own, full = (
-        mean(lambda found: found["variants"][variant][side]),
-        mean(lambda found: found["variants"]["full"]["text"]),
+    def __str__(self) -> str:
+        return f"{self.above_floor:.0%} ({self.low:.0%} to {self.high:.0%})"
+
+
+@dataclasses.dataclass(frozen=True)
+class KeptOnBoth:
+    full_text: Kept
+    masked_text: Kept
+
+
+@dataclasses.dataclass(frozen=True)
+class Study:
+    """The findings of `study`. The top-level scores are means over the data sets, each in its own metric."""
+
+    metric: str
+    scores: Mapping[str, float]
+    scores_masked: Mapping[str, float]
+    floor: float
+    baseline: float
+    all_masked: float
+    at_floor: list[str]
+    kept: KeptOnBoth | None
+    verdict: str
+    sets: Mapping[str, StudiedSet]
+    notes: list[str]
+
+
+def study_findings(sets: Mapping[str, StudiedSet]) -> Study:
+    def mean(pick: Callable[[StudiedSet], Scores]) -> np.ndarray:
+        """The mean score over the sets, and after it the same under each bootstrap draw."""
+        return np.mean([[pick(each).score, *pick(each).resampled] for each in sets.values()], axis=0)
+
+    def on_text(name: str) -> np.ndarray:
+        return mean(lambda each: each.variants[name].text)
+
+    def on_masked(name: str) -> np.ndarray:
+        return mean(lambda each: each.variants[name].masked or each.variants[name].text)
+
+    names, metrics = list(next(iter(sets.values())).variants), {each.metric for each in sets.values()}
+    full, floor = on_text("full"), mean(lambda each: each.floor)
+    at_floor = [name for name, each in sets.items() if each.variants["full"].text.low <= each.floor.score]
+    rate = max((int(name.removeprefix("mask")) for name in names if name.startswith("mask")), default=None)
+    kept, verdict = None, "No masking rate was run."
+    if len(at_floor) == len(sets) or full[0] <= max(floor[0], 0):
+        verdict = "The model is not clearly above its floor, so masking shows nothing. Train longer."
+    elif rate is not None:
+        kept = KeptOnBoth(_kept(on_text(f"mask{rate}"), full, floor), _kept(on_masked(f"mask{rate}"), full, floor))
+        verdict = _verdict(rate, kept)
+    return Study(
+        metric=metrics.pop() if len(metrics) == 1 else "mean of the tasks' metrics",
+        scores={name: float(on_text(name)[0]) for name in names},
+        scores_masked={name: float(on_masked(name)[0]) for name in names},
+        floor=float(floor[0]),
+        baseline=float(mean(lambda each: each.baseline)[0]),
+        all_masked=float(mean(lambda each: each.test_time[-1].scores)[0]),
+        at_floor=at_floor,
+        kept=kept,
+        verdict=verdict,
+        sets=sets,
+        notes=[f"{name}: {note}" if len(sets) > 1 else note for name, each in sets.items() for note in each.notes],
     )
-    floor = mean(lambda found: found["floor"])
-    share, *resampled = (own - floor) / np.maximum(full - floor, 1e-9)
-    low, high = np.quantile(resampled, [0.025, 0.975]).tolist()
-    return {"raw": float(own[0] / full[0]), "above_floor": float(share), "low": low, "high": high}
 
 
-def _claim(result: Result, sets: dict[str, Result]) -> Result:
-    rates = [int(name.removeprefix("mask")) for name in result["scores"] if name.startswith("mask")]
-    if len(result["at_floor"]) == len(sets) or result["scores"]["full"] <= max(result["floor"], 0):
-        return {
-            "kept": None,
-            "verdict": "The model is not clearly above its floor, so masking shows nothing. Train longer.",
-        }
-    if not rates:
-        return {"kept": None, "verdict": "No masking rate was run."}
-    on_full, on_masked = (_kept(sets, f"mask{max(rates)}", side) for side in ("text", "masked"))
-    if on_masked["low"] >= CLOSE:
+def _kept(variant: np.ndarray, full: np.ndarray, floor: np.ndarray) -> Kept:
+    share, *resampled = (variant - floor) / np.maximum(full - floor, 1e-9)
+    return Kept(float(variant[0] / full[0]), float(share), *np.quantile(resampled, [0.025, 0.975]).tolist())
+
+
+def _verdict(rate: int, kept: KeptOnBoth) -> str:
+    if kept.masked_text.low >= CLOSE:
         reading = "So most of this input is not needed, which is a sign of overinterpretation or of an easy task."
-    elif on_masked["high"] < CLOSE:
+    elif kept.masked_text.high < CLOSE:
         reading = "So it is not within 10% once the floor is counted: the masked words matter."
     else:
         reading = "These test rows cannot tell whether that is within 10%."
-    shown = "{above_floor:.0%} ({low:.0%} to {high:.0%})".format_map
-    verdict = (
-        f"Trained and scored with {max(rates)}% masked, a model keeps {shown(on_masked)} of the full model's lead over "
-        f"the floor. {reading} Scored on full text it keeps {shown(on_full)}."
+    return (
+        f"Trained and scored with {rate}% masked, a model keeps {kept.masked_text} of the full model's lead over "
+        f"the floor. {reading} Scored on full text it keeps {kept.full_text}."
     )
-    return {"kept": {"full_text": on_full, "masked_text": on_masked}, "verdict": verdict}

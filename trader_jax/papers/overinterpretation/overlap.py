@@ -1,19 +1,29 @@
 """BLEU, METEOR and ROUGE-L of summaries that are already split into words."""
 
 import functools
+import importlib.util
 import types
 from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float
 
+from trader_jax.errors import UserError, quoted
+
 Words = Sequence[str]
 # NLTK's METEOR would download WordNet. Without it, words match exactly or by their stems.
 _NO_SYNONYMS = types.SimpleNamespace(synsets=lambda word: [])
 
 
+def require_metrics() -> None:
+    """Refuses, before any work, to score summaries without the packages that define the metrics."""
+    if missing := [name for name in ("nltk", "rouge_score", "sacrebleu") if not importlib.util.find_spec(name)]:
+        raise UserError(f"Scoring summaries needs {quoted(missing)}. In a clone, run: pip install '.[study]'")
+
+
 def overlap_outcomes(references: Sequence[Words], written: Sequence[Words]) -> Float[np.ndarray, "texts 12"]:
     """For each text its METEOR and ROUGE-L, and then the lengths and n-gram counts that BLEU sums."""
+    require_metrics()
     from nltk.stem import PorterStemmer
     from nltk.translate.meteor_score import single_meteor_score
     from rouge_score.rouge_scorer import RougeScorer

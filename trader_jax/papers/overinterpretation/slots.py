@@ -103,7 +103,8 @@ class TwinTokenizer(SubwordTokenizer):
 
     @functools.cached_property
     def _readers(self) -> list[SubwordTokenizer]:
-        return [SubwordTokenizer(self.vocabulary, size, definition=self.definition) for size in self.slots]
+        settings = {"definition": self.definition, "reads_markers": self.reads_markers, "cut_side": self.cut_side}
+        return [SubwordTokenizer(self.vocabulary, size, **settings) for size in self.slots]  # type: ignore[arg-type]
 
     def _encode(self, text: str) -> Encoded:
         query, source = (reader.encode(part) for reader, part in zip(self._readers, text.split(PAIR_MARK), strict=True))

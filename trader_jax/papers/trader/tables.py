@@ -1,15 +1,16 @@
 """The paper's tables from finished runs, each beside the published figures."""
 
-import csv
-import io
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from trader_jax.jobs.folds import Run, run_scores
+from trader_jax.api.compare import Run, run_scores
+from trader_jax.api.results import Gain
 from trader_jax.stats.intervals import cross_validated_gain
 
+FILES = ("main.csv", "table3.csv", "table4.csv", "table5.csv")
 # The paper's Table 3 has no file of its own: these are each data set's lowest and highest time in it.
 PUBLISHED_SECONDS = {
     "AppReviews": "1.7 to 6.1",
@@ -30,71 +31,96 @@ class Setting(NamedTuple):
         return "-".join(map(str, (*self, fold, method)))
 
 
-Finished = dict[Setting, dict[str, list[Run]]]
+@dataclasses.dataclass(frozen=True)
+class DiagnosisCost:
+    """The machines' fit on one fold, and what the analysis took."""
+
+    seconds: float
+    trace_megabytes: float
+    r2_oracle: float | None
+    r2_buggy: float | None
+    underdetermined: bool | None
 
 
-def grid_tables(
-    finished: Finished, folds: int, published: dict[tuple, dict[str, str]]
-) -> tuple[dict[str, Any], dict[str, str]]:
-    """The means for `result.json`, and the text of each CSV file. The files are in percent, as the paper is."""
-    tables: dict[str, list[dict[str, Any]]] = {"main": [], "table3": [], "table4": [], "table5": []}
+@dataclasses.dataclass(frozen=True)
+class SettingRuns:
+    """Each method's run on every fold of one setting."""
+
+    methods: Mapping[str, Sequence[Run]]
+    diagnoses: Sequence[DiagnosisCost]
+
+
+@dataclasses.dataclass(frozen=True)
+class MeanScores:
+    accuracy: float
+    macro_f1: float
+    gain: Gain
+    gain_over_regularized: Gain | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Grid:
+    """`means` has each method's scores over all settings, and over each data set, embedding and cell."""
+
+    means: Mapping[str, Mapping[str, MeanScores]]
+    finished: int
+    settings: int
+    notes: Sequence[str] = ()
+
+
+def paper_tables(
+    finished: Mapping[Setting, SettingRuns], published: Mapping[tuple, Mapping[str, str]]
+) -> dict[str, list[dict[str, Any]]]:
+    """The rows of each CSV file, in percent as the paper has them."""
+    tables: dict[str, list[dict[str, Any]]] = {name: [] for name in FILES}
     for setting, runs in finished.items():
         place, paper = setting._asdict(), published.get(tuple(map(str, setting)), {})
-        ours = {
-            name: round(100 * run_scores(own)["accuracy"].mean(), 2)
-            for name, own in runs.items()
-            if name != "diagnosis"
-        }
-        tables["main"].append(
-            place | ours | {f"published_{name}": paper.get(name) for name in ("original", "rs", "trader")}
-        )
+        ours = {name: round(100 * run_scores(folds, "accuracy").mean(), 2) for name, folds in runs.methods.items()}
+        tables["main.csv"].append(place | ours | _published(paper, "original", "rs", "trader"))
         if "all_dims" in ours:
-            tables["table5"].append(place | {"all_dims": ours["all_dims"], "published_all_dims": paper.get("all_dims")})
-        if found := runs.get("diagnosis"):
-            cost = {name: _mean(found, name) for name in ("seconds", "trace_megabytes")}
-            tables["table3"].append(place | cost | {"published_seconds": PUBLISHED_SECONDS[setting.dataset]})
-            fit = {name: _mean(found, name) for name in ("r2_oracle", "r2_buggy", "underdetermined")}
-            tables["table4"].append(
-                place | fit | {f"published_{name}": paper.get(name) for name in ("r2_oracle", "r2_buggy")}
-            )
+            tables["table5.csv"].append(place | {"all_dims": ours["all_dims"]} | _published(paper, "all_dims"))
+        if runs.diagnoses:
+            cost = _means(runs.diagnoses, "seconds", "trace_megabytes")
+            tables["table3.csv"].append(place | cost | {"published_seconds": PUBLISHED_SECONDS[setting.dataset]})
+            fit = _means(runs.diagnoses, "r2_oracle", "r2_buggy", "underdetermined")
+            tables["table4.csv"].append(place | fit | _published(paper, "r2_oracle", "r2_buggy"))
+    return {name: rows for name, rows in tables.items() if rows}
 
+
+def grid_means(finished: Mapping[Setting, SettingRuns], folds: int) -> dict[str, dict[str, MeanScores]]:
     slices = {"all": list(finished)} if finished else {}
     for axis in ("dataset", "embedding", "cell"):
         for setting in finished:
             slices.setdefault(getattr(setting, axis), []).append(setting)
-    means = {name: _slice_means([finished[setting] for setting in some], folds) for name, some in slices.items()}
-    return {"means": means}, {f"{name}.csv": _csv(rows) for name, rows in tables.items() if rows}
+    return {name: _slice_means([finished[setting] for setting in some], folds) for name, some in slices.items()}
 
 
-def _mean(runs: Sequence[Run], name: str) -> float | None:
-    values = [run[name] for run in runs if run[name] is not None]
-    return round(float(np.mean(values)), 4) if values else None
+def _published(paper: Mapping[str, str], *names: str) -> dict[str, str | None]:
+    return {f"published_{name}": paper.get(name) for name in names}
 
 
-def _slice_means(settings: Sequence[dict[str, list[Run]]], folds: int) -> dict[str, dict[str, Any]]:
+def _means(diagnoses: Sequence[DiagnosisCost], *names: str) -> dict[str, float | None]:
+    known = {name: [value for each in diagnoses if (value := getattr(each, name)) is not None] for name in names}
+    return {name: round(float(np.mean(values)), 4) if values else None for name, values in known.items()}
+
+
+def _slice_means(settings: Sequence[SettingRuns], folds: int) -> dict[str, MeanScores]:
     """Settings share their folds, so they are averaged within a fold before an interval is taken over the folds."""
-    by_fold = {
-        name: {
-            score: np.mean([run_scores(runs[name])[score] for runs in settings], axis=0)
-            for score in ("accuracy", "macro_f1")
-        }
-        for name in settings[0]
-        if name != "diagnosis"
+
+    def by_fold(method: str, metric: str = "accuracy") -> np.ndarray:
+        return np.mean([run_scores(runs.methods[method], metric) for runs in settings], axis=0)
+
+    def gain(method: str, baseline: str) -> Gain:
+        changes = by_fold(method) - by_fold(baseline)
+        return Gain(*cross_validated_gain(changes, folds)) if folds > 1 else Gain(float(changes.mean()), None, None)
+
+    methods = settings[0].methods
+    return {
+        name: MeanScores(
+            float(by_fold(name).mean()),
+            float(by_fold(name, "macro_f1").mean()),
+            gain(name, "original"),
+            gain(name, "regularized") if "regularized" in methods else None,
+        )
+        for name in methods
     }
-    means: dict[str, dict[str, Any]] = {}
-    for name, own in by_fold.items():
-        means[name] = {score: float(values.mean()) for score, values in own.items()}
-        for key, baseline in (("gain", "original"), ("gain_over_regularized", "regularized")):
-            if baseline in by_fold:
-                changes = own["accuracy"] - by_fold[baseline]["accuracy"]
-                low, high = cross_validated_gain(changes, folds)[1:] if folds > 1 else (None, None)
-                means[name][key] = {"accuracy": float(changes.mean()), "low": low, "high": high}
-    return means
-
-
-def _csv(rows: list[dict[str, Any]]) -> str:
-    text = io.StringIO()
-    writer = csv.DictWriter(text, rows[0], lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(rows)
-    return text.getvalue()

@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+from helpers import FILLER, write_csv
+from sklearn.metrics import f1_score
+
+import trader_jax as tj
+from trader_jax.tasks.multi_label import MultiLabel
+from trader_jax.tasks.thresholds import best_thresholds, decide
+
+CUES = {"anger": "furious", "joy": "happy", "pride": "proud"}
+QUICK = {"hidden": 8, "steps": 300, "learning_rate": 0.02}
+
+
+def feelings(count, seed=0):
+    random, texts, labels = np.random.default_rng(seed), [], []
+    for _ in range(count):
+        names = [name for name in CUES if random.random() < 0.4]
+        texts.append(" ".join(random.permutation([*random.choice(FILLER, 5), *map(CUES.get, names)])))
+        labels.append(names)
+    return {"text": texts, "label": labels}
+
+
+@pytest.fixture(scope="module")
+def trained():
+    return tj.train(feelings(400), test_data=feelings(100, seed=1), **QUICK)
+
+
+def test_training_scores_sets_of_labels_as_scikit_learn_does(trained, tmp_path, in_browser):
+    model, test = tj.load_model(trained.save(tmp_path)), feelings(100, seed=1)
+    assert model.labels == tuple(CUES) and model.thresholds == trained.model.thresholds != (0.5,) * 3
+    true = [[name in labels for name in CUES] for labels in test["label"]]
+    said = model.probabilities(test["text"]) >= np.array(model.thresholds)
+    for average in ("micro", "macro"):
+        assert trained["test"][f"{average}_f1"] == pytest.approx(f1_score(true, said, average=average))
+    assert trained["test"]["low"] > 0.8 > trained["floor"]["score"] and trained["baseline"]["score"] > 0.9
+    assert "micro-F1" in in_browser(tmp_path)
+
+
+def test_cells_with_a_separator_are_the_same_data_as_lists(trained, tmp_path):
+    files = {}
+    for flag, data in (("data", feelings(400)), ("test_data", feelings(100, seed=1))):
+        files[flag] = write_csv(tmp_path / f"{flag}.csv", zip(data["text"], map("|".join, data["label"]), strict=True))
+    assert tj.train(**files, label_separator="|", **QUICK)["data"]["classes"] == trained["data"]["classes"]
+
+
+def test_predictions_name_every_label_that_passes_its_threshold(trained):
+    texts = ["the proud film was happy and green", "the plot of a story", "it was a furious scene"]
+    said = tj.run("predict", model=trained, data=texts).table("predictions")
+    assert list(said["prediction"]) == ["joy|pride", "", "anger"]
+
+
+def test_an_audit_finds_each_labels_own_word(trained):
+    audited = tj.audit(trained, feelings(100, seed=1), threshold=0.8)
+    first_words = {entry["label"]: entry["word"] for entry in reversed(audited["sis"]["words"])}
+    assert audited["metric"] == "micro_f1" and audited["accuracy"] == trained["test"]["score"] and first_words == CUES
+
+
+def test_a_repair_is_judged_by_micro_f1(trained, tmp_path, in_browser):
+    repaired = tj.repair(trained, feelings(400), test_data=feelings(100, seed=1), method="distilled", **QUICK)
+    assert repaired["before"]["score"] == trained["test"]["score"] and repaired["after"]["score"] > 0.9
+    assert repaired["gain"]["value"] == pytest.approx(repaired["after"]["micro_f1"] - repaired["before"]["micro_f1"])
+    assert len(repaired.model.thresholds) == 3 and "micro-F1" in in_browser(repaired.save(tmp_path))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_thresholds_beat_a_half_on_new_rows_of_a_timid_model(seed):
+    random = np.random.default_rng(seed)
+    chances = random.beta(0.5, 2, (4000, 4))
+    marks, timid = random.random(chances.shape) < chances, chances * [0.3, 0.5, 0.7, 1]
+    decided = decide(timid[2000:], best_thresholds(timid[:2000], marks[:2000]))
+    tuned = f1_score(marks[2000:], decided, average="micro")
+    assert tuned > f1_score(marks[2000:], timid[2000:] >= 0.5, average="micro") + 0.2
+    assert MultiLabel().main_score(np.stack([marks[2000:], decided], axis=1)) == pytest.approx(tuned)

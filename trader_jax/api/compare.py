@@ -1,0 +1,148 @@
+"""`compare`: repair methods on the same folds, with paired intervals."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from trader_jax.api.preparation import prepare
+from trader_jax.api.results import DataFacts, Finished, Gain
+from trader_jax.config.repair import MethodOptions
+from trader_jax.data.dataset import Dataset
+from trader_jax.data.splits import Splitter
+from trader_jax.errors import UserError
+from trader_jax.models.building import Materials
+from trader_jax.models.model import Model
+from trader_jax.remedies.methods import METHODS
+from trader_jax.remedies.problem import Problem
+from trader_jax.serial import to_json
+from trader_jax.stats.baselines import tfidf_predictions
+from trader_jax.stats.intervals import Interval, cross_validated_gain, paired_gain, verdict
+from trader_jax.stats.scores import majority, scores
+from trader_jax.tasks.labelling import Labelling
+from trader_jax.training.corpus import Corpus
+from trader_jax.training.inference import predictions
+from trader_jax.training.memory import FORGETFUL, Memory
+from trader_jax.training.progress import Progress, silent, within
+
+REFERENCES = ("majority", "tfidf")
+
+
+@dataclasses.dataclass(frozen=True)
+class Fold:
+    """`groups` is the same for test rows that are copies of one text."""
+
+    problem: Problem
+    test: Corpus
+    groups: Sequence[int]
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """One method on one fold's test rows. It is kept as it finishes, so every field is plain JSON."""
+
+    labels: list[int]
+    groups: list[int]
+    predicted: list[int]
+    details: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, method: str, fold: Fold) -> "Run":
+        problem, details = fold.problem, {}
+        if method == "majority":
+            predicted = majority(problem.final_rows.labels, len(fold.test))
+        elif method == "tfidf":
+            predicted = tfidf_predictions(problem.final_rows, fold.test)
+        else:
+            repaired = METHODS[method](problem)
+            predicted, details = predictions(repaired.model, fold.test), to_json(repaired.details)
+        return cls(fold.test.labels.tolist(), list(fold.groups), predicted.tolist(), details)
+
+    @classmethod
+    def once(cls, memory: Memory, name: str, method: str, fold: Callable[[], Fold]) -> "Run":
+        """The run that is kept under this name, or else a new one."""
+        return cls(**memory.once(name, lambda: vars(cls.of(method, fold()))))
+
+
+@dataclasses.dataclass(frozen=True)
+class MethodScores:
+    """Means over the runs, the gain over `original`, and each run's accuracy."""
+
+    accuracy: float
+    macro_f1: float
+    gain: Gain
+    verdict: str
+    accuracies: list[float]
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    methods: Mapping[str, MethodScores]
+    folds: int
+    seeds: int
+    data: DataFacts
+    notes: Sequence[str]
+
+
+def compare(
+    task: Labelling,
+    start: Model | Materials,
+    data: Dataset,
+    splitter: Splitter,
+    methods: Sequence[str],
+    options: MethodOptions,
+    *,
+    folds: int,
+    seeds: int,
+    progress: Progress = silent,
+    memory: Memory = FORGETFUL,
+) -> Finished[Comparison]:
+    """Runs each method, `original` and the reference rows on every fold, with a new shuffling for each seed."""
+    if data.multi_label:
+        raise UserError("compare takes one class for a text. For multi-label data, run repair with each --method.")
+    fixed = splitter.split(data, start.record if isinstance(start, Model) else None) if folds == 1 else None
+    notes = list(fixed.notes if fixed else data.reading.notes)
+    if not fixed and len(data.split_sizes()) > 1:
+        notes.append("The data's own splits were pooled and dealt into folds. --folds=1 keeps them.")
+
+    @functools.lru_cache(maxsize=1)
+    def fold(repeat: int, number: int) -> Fold:
+        splits = fixed or dataclasses.replace(splitter, seed=splitter.seed + repeat).fold(data, folds, number)
+        seed = (options.seed + repeat * folds + number) % 2**31
+        seeded = start.seeded(seed) if isinstance(start, Materials) else start
+        staged = within(progress, f"Seed {repeat + 1}, fold {number + 1}")
+        prepared = prepare(
+            task, seeded, splits.train, splits.validation, dataclasses.replace(options, seed=seed), staged, memory
+        )
+        return Fold(prepared.problem, task.corpus(prepared.reader, splits.test), splits.test.fingerprints.tolist())
+
+    runs: dict[str, list[Run]] = {name: [] for name in ("original", *methods, *REFERENCES)}
+    for repeat, number in np.ndindex(seeds, folds):
+        trained = fold.cache_info().misses
+        for name, kept in runs.items():
+            kept.append(Run.once(memory, f"{repeat}-{number}-{name}", name, functools.partial(fold, repeat, number)))
+        if fold.cache_info().misses > trained:
+            memory.drop_arrays()
+    table = {name: _method_scores(kept, runs["original"], folds) for name, kept in runs.items()}
+    return Finished(Comparison(table, folds, seeds, DataFacts.of(data), notes))
+
+
+def run_scores(runs: Sequence[Run], metric: str) -> np.ndarray:
+    """Each run's `accuracy` or `macro_f1`."""
+    return np.array([scores(np.array(run.labels), np.array(run.predicted))[metric] for run in runs])
+
+
+def _method_scores(runs: Sequence[Run], baseline: Sequence[Run], folds: int) -> MethodScores:
+    accuracies, gain = run_scores(runs, "accuracy"), _gain(runs, baseline, folds)
+    macro_f1 = float(run_scores(runs, "macro_f1").mean())
+    return MethodScores(float(accuracies.mean()), macro_f1, Gain(*gain), verdict(gain), accuracies.tolist())
+
+
+def _gain(runs: Sequence[Run], baseline: Sequence[Run], folds: int) -> Interval:
+    """Over folds, an interval that allows for their shared training rows. On one split, an interval over its texts."""
+    if folds > 1:
+        return cross_validated_gain(run_scores(runs, "accuracy") - run_scores(baseline, "accuracy"), folds)
+    before, after = (np.concatenate([np.equal(run.labels, run.predicted) for run in each]) for each in (baseline, runs))
+    return paired_gain(before, after, np.concatenate([np.array(run.groups, np.uint64) for run in runs]))

@@ -1,0 +1,91 @@
+"""From rows and a model to the `Problem` that repair methods solve. No test row comes this way."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from trader_jax.config.repair import MethodOptions
+from trader_jax.data.dataset import Dataset
+from trader_jax.data.embedding import VectorFacts
+from trader_jax.data.tokenizer import normalize
+from trader_jax.errors import UserError, quoted
+from trader_jax.models.building import Materials
+from trader_jax.models.model import Ability, Model
+from trader_jax.models.text_model import TextModel
+from trader_jax.remedies.outcome import Repair
+from trader_jax.remedies.problem import Problem
+from trader_jax.tasks.labelling import Labelling
+from trader_jax.training.memory import FORGETFUL, Memory
+from trader_jax.training.progress import Progress, silent
+
+
+@dataclasses.dataclass(frozen=True)
+class Prepared:
+    """A problem, and the model whose tokenizer and labels its networks share: the given one, or an untrained one."""
+
+    reader: TextModel
+    problem: Problem
+    vectors: VectorFacts | None = None
+    notes: tuple[str, ...] = ()
+
+    def model_of(self, repair: Repair) -> TextModel:
+        """A method's network as a model of texts."""
+        return dataclasses.replace(self.reader.retrained(repair.model), thresholds=self.problem.thresholds(repair))
+
+    def ignoring(self, words: Sequence[str], task: Labelling, train: Dataset, validation: Dataset) -> "Prepared":
+        """The same problem for a model that never reads these words, and is trained without them."""
+        tokenizer, ignored = self.reader.tokenizer, set(map(normalize, words))
+        if several := [word for word in words if len(self.reader.words(word)) != 1]:
+            raise UserError(f"--ignore_words takes single words, and the model does not read {quoted(several)} as one.")
+        if absent := ignored - {normalize(word) for text in train.texts for word in self.reader.words(text)}:
+            raise UserError(f"--ignore_words: no training text has {quoted(sorted(absent))}.")
+        # The rows are blanked too, for the sake of exported tables, which go without the tokenizer.
+        table = np.array(self.problem.table)
+        table[[token for token, word in tokenizer.whole_words().items() if normalize(word) in ignored]] = table.mean(0)
+        reader = dataclasses.replace(self.reader, tokenizer=tokenizer.ignoring(words))
+        problem = self.problem.with_texts(table, task.corpus(reader, train), task.corpus(reader, validation))
+        return dataclasses.replace(self, reader=reader, problem=problem)
+
+
+def trainable(model: Model) -> TextModel:
+    """The model, if its weights can be trained."""
+    if reason := model.lacks(Ability.TRAINING):
+        why = " ".join(model.origin.get("notes", ()))
+        raise UserError(f"{reason} It can be checked, explained and audited. {why}".strip())
+    return model  # type: ignore[return-value]
+
+
+def prepare(
+    task: Labelling,
+    start: Model | Materials,
+    train: Dataset,
+    validation: Dataset,
+    options: MethodOptions,
+    progress: Progress = silent,
+    memory: Memory = FORGETFUL,
+) -> Prepared:
+    """Sets up the repair of a model, or of a new RNN that is built from `Materials`."""
+    advance = progress("Reading texts and vectors", 1)
+    shared = {"options": options, "link": task.link, "progress": progress, "memory": memory}
+    if isinstance(start, Materials):
+        built = task.new_model(start, train)
+        network = built.model.classifier
+        corpora = task.corpus(built.model, train), task.corpus(built.model, validation)
+        table = np.asarray(network.table[...])
+        problem = Problem(network.architecture, table, *corpora, adversarial_table=start.adversarial, **shared)
+        reader = dataclasses.replace(built.model, classifier=network.with_table(problem.vectors))
+        prepared = Prepared(reader, problem, built.vectors, built.notes)
+    else:
+        model = trainable(start)
+        problem = Problem.for_model(
+            model.classifier,
+            task.corpus(model, train),
+            task.corpus(model, validation),
+            foreign=bool(model.origin),
+            pretrained=model.origin.get("framework") == "transformers",
+            **shared,
+        )
+        prepared = Prepared(model, problem)
+    advance(1)
+    return prepared

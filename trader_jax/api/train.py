@@ -1,0 +1,153 @@
+"""`train`: a new model for any task, fitted on the training split only."""
+
+import dataclasses
+
+from trader_jax.api.preparation import prepare
+from trader_jax.api.results import Context, Finished, context_of, count_truncated, unknown_word_warnings
+from trader_jax.config.base import convert
+from trader_jax.config.repair import MethodOptions
+from trader_jax.config.training import RobustnessOptions, SampleOptions, TrainingOptions
+from trader_jax.data.dataset import Dataset
+from trader_jax.data.splits import Splits
+from trader_jax.errors import UserError
+from trader_jax.models.building import Built, Materials
+from trader_jax.networks.ensemble import Ensemble
+from trader_jax.serial import FLAT
+from trader_jax.tasks.labelling import Labelling
+from trader_jax.tasks.masked import Masked
+from trader_jax.tasks.task import Scores, Task
+from trader_jax.tasks.trainer import Trainer
+from trader_jax.training.memory import FORGETFUL, Memory
+from trader_jax.training.progress import Progress, silent
+
+# Scoring a system is slow, and it happens ten times in a training.
+TUNING_ROWS = 500
+
+
+@dataclasses.dataclass(frozen=True)
+class Training:
+    """How a new model scores. `majority` is another name for `floor`, and `kept_steps` has one for each network."""
+
+    metric: str
+    test: Scores
+    validation: Scores
+    floor: Scores
+    majority: Scores
+    steps: int
+    kept_steps: list[int]
+    context: Context = dataclasses.field(metadata=FLAT)
+    baseline: Scores | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Fit:
+    """A trained model, before any test row has been read."""
+
+    built: Built
+    steps: int
+    kept_steps: list[int]
+    truncated: int
+
+
+def examples_of(task: Task, splits: Splits, limits: SampleOptions) -> Splits:
+    """What is trained and scored on, within the limits."""
+    seed = limits.seed
+    most_tuning = min(limits.max_test or TUNING_ROWS, TUNING_ROWS) if task.benchmark else None
+    return dataclasses.replace(
+        splits,
+        train=task.examples(splits.train, seed, training=True).sample(limits.max_train, seed),
+        validation=task.examples(splits.validation, seed).sample(most_tuning, seed),
+        test=task.examples(splits.test, seed).sample(limits.max_test, seed),
+    )
+
+
+def train(
+    task: Task,
+    data: Dataset,
+    splits: Splits,
+    materials: Materials,
+    options: TrainingOptions,
+    robustness: RobustnessOptions,
+    limits: SampleOptions,
+    progress: Progress = silent,
+    memory: Memory = FORGETFUL,
+) -> Finished[Training]:
+    """Trains a model on the training split, and scores it once on the test split."""
+    rows = examples_of(task, splits, limits)
+    if isinstance(task, Labelling) and not (task.benchmark or materials.pretrained):
+        fit = _fit_on_frozen_table(task, materials, rows.train, rows.validation, options, robustness, progress, memory)
+    else:
+        built = task.new_model(materials, splits.train)
+        trainer = Trainer(
+            task.of(built.model),
+            task.focused(built.model, limits.field),
+            rows.train,
+            rows.validation,
+            options,
+            progress,
+            memory,
+        )
+        fit = _fit_all_weights(trainer, built, robustness)
+    task = task.of(fit.built.model)
+    model = task.tuned(fit.built.model, rows.validation)
+    model = dataclasses.replace(model, record=splits.record(model.record))
+
+    floor = task.scored(task.floor_outcomes(model, rows.train, rows.test), task.floor)
+    # Accuracy can be read without a baseline, and on large data that would cost as much as the training.
+    needs_baseline = task.benchmark or task.metric != "accuracy"
+    notes = [*splits.notes, *fit.built.notes, *task.remarks()]
+    notes += unknown_word_warnings(model, training=rows.train, validation=rows.validation, test=rows.test)
+    findings = Training(
+        metric=task.metric,
+        test=task.scored(task.evaluate(model, rows.test, limits.beam)),
+        validation=task.scored(task.evaluate(model, rows.validation)),
+        floor=floor,
+        majority=floor,
+        baseline=task.scored(task.baseline_outcomes(model, rows.train, rows.test), task.baseline)
+        if needs_baseline
+        else None,
+        steps=fit.steps,
+        kept_steps=fit.kept_steps,
+        context=context_of(
+            model,
+            data,
+            notes,
+            truncated=fit.truncated + count_truncated(model, rows.test),
+            splits=rows.sizes(),
+            vectors=fit.built.vectors,
+        ),
+    )
+    return Finished(findings, model)
+
+
+def _fit_on_frozen_table(
+    task: Labelling,
+    materials: Materials,
+    train: Dataset,
+    validation: Dataset,
+    options: TrainingOptions,
+    robustness: RobustnessOptions,
+    progress: Progress,
+    memory: Memory,
+) -> Fit:
+    """The RNN that a repair starts from, or several on one table."""
+    prepared = prepare(task, materials, train, validation, convert(options, MethodOptions), progress, memory)
+    problem, reader = prepared.problem, prepared.reader
+    masked = Masked(task.loss, reader.replacement(), robustness.mask_rate, robustness.whole_words)
+    members = problem.train_new(robustness.ensemble, masked if robustness.mask_rate else None)
+    network = members[0].params
+    if len(members) > 1:
+        network = Ensemble(network.table[...], [member.params.network for member in members])
+    built = Built(reader.retrained(network), prepared.vectors, prepared.notes)
+    truncated = problem.train.truncated + problem.validation.truncated
+    return Fit(built, problem.steps, [member.step for member in members], truncated)
+
+
+def _fit_all_weights(trainer: Trainer, built: Built, robustness: RobustnessOptions) -> Fit:
+    if robustness.ensemble > 1:
+        raise UserError("--ensemble is for RNNs that classify texts. For any other model, study scores an ensemble.")
+    (best,) = trainer.fit([trainer.trial(robustness.mask_rate, robustness.whole_words)], "Training")
+    truncated = trainer.train_corpus.truncated + trainer.validation_corpus.truncated
+    return Fit(
+        dataclasses.replace(built, model=built.model.retrained(best.params)), trainer.steps, [best.step], truncated
+    )

@@ -1,0 +1,95 @@
+"""What a command's flags name, as objects. Each may be a file, or an object that a program passed."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, Generic
+
+from trader_jax.config.base import Settings, convert
+from trader_jax.config.data import ColumnOptions, ReadOptions, SplitOptions
+from trader_jax.config.training import ADVERSARIAL, ShapeOptions, VocabularyOptions
+from trader_jax.data.dataset import Dataset
+from trader_jax.data.splits import Splitter
+from trader_jax.data.table import Source
+from trader_jax.errors import UserError
+from trader_jax.io.opening import open_model, open_pretrained
+from trader_jax.io.saved_models import model_folder
+from trader_jax.io.tables.sources import read_data
+from trader_jax.io.vectors import open_vectors
+from trader_jax.io.wrapping.scripts import names_script
+from trader_jax.jobs.tasks import TASKS, task_of
+from trader_jax.models.building import Materials
+from trader_jax.models.model import Model
+from trader_jax.models.text_model import TextModel
+from trader_jax.tasks.labelling import Labelling
+from trader_jax.tasks.task import Task
+
+
+@dataclasses.dataclass(frozen=True)
+class Inputs(Generic[Settings]):
+    """A command's flags. Where one was given as an object, `objects` has it, and the config only names its class."""
+
+    config: Settings
+    objects: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    def given(self, flag: str) -> Any:
+        """The flag's object or text, and None where it was left out."""
+        return self.objects[flag] if flag in self.objects else getattr(self.config, flag, None) or None
+
+    def options(self, kind: type[Any]) -> Any:
+        """The settings of one step."""
+        return convert(self.config, kind)
+
+    def model(self, flag: str = "model") -> Model:
+        return open_model(self.given(flag))
+
+    def optional_model(self, flag: str = "model") -> Model | None:
+        return None if self.given(flag) is None else self.model(flag)
+
+    def source(self, task: Task) -> Source:
+        columns = self.options(ColumnOptions)
+        expected = [
+            *filter(None, [columns.text_column, columns.pair_column, columns.label_column]),
+            *task.usual_columns,
+        ]
+        data = map(self.given, ("data", "validation_data", "test_data"))
+        return read_data(*data, self.options(ReadOptions), expected)  # type: ignore[call-arg]
+
+    def dataset(self, task: Task) -> Dataset:
+        return task.dataset(self.source(task), self.options(ColumnOptions))
+
+    def task_and_data(self, model: Model | None, system: str | None = None) -> tuple[Task, Dataset]:
+        """The model's own task, or the one that `system` names. Data with lists of labels makes that multi-label."""
+        task = task_of(model) if model else TASKS[system or "classifier"]()
+        data = self.dataset(task)
+        return TASKS["multi_label"]() if data.multi_label and not model else task, data
+
+    def splitter(self, task: Task) -> Splitter:
+        return Splitter(self.config.seed, self.options(SplitOptions).allow_seen, task.benchmark)
+
+    def materials(self) -> Materials:
+        """What a new model is built from, unless it goes on from a pre-trained one."""
+        vectors = self.given("vectors")
+        shape, sizes = self.options(ShapeOptions), self.options(VocabularyOptions)
+        return Materials(shape, sizes, open_vectors(vectors), adversarial=vectors == ADVERSARIAL)
+
+    def names_encoder(self) -> bool:
+        """Whether `model` is a Hugging Face name or folder, which gets a new head when it is trained."""
+        name = self.given("model")
+        return isinstance(name, str) and not (model_folder(name) or names_script(name))
+
+    def fine_tuning(self, start: str | TextModel) -> Materials:
+        """Materials that go on from a model as it is, or from the encoder of this name with a new head."""
+        if self.given("vectors"):
+            raise UserError("--vectors is for a new model, and does not go with --model.")
+
+        def pretrained(labels: Sequence[str], multi_label: bool = False) -> TextModel:
+            return open_pretrained(start, labels, self.config.seed, multi_label) if isinstance(start, str) else start
+
+        return dataclasses.replace(self.materials(), pretrained=pretrained)
+
+
+def classifying(task: Task, command: str) -> Labelling:
+    """The task, if it is one that gives classes for texts."""
+    if not isinstance(task, Labelling) or task.benchmark:
+        raise UserError(f"{command} takes a model that classifies texts. This one can predict, and be audited.")
+    return task

@@ -1,0 +1,89 @@
+"""Running a verb as a job: in memory, or in a work folder from which it can go on after an interruption."""
+
+import dataclasses
+import json
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+from trader_jax.api.results import Finished
+from trader_jax.config.base import Settings
+from trader_jax.data.dataset import Dataset
+from trader_jax.io.provenance import environment, model_fingerprint, rows_fingerprint
+from trader_jax.io.workdir import REPORT, Workdir
+from trader_jax.io.wrapping.scripts import names_script
+from trader_jax.jobs.inputs import Inputs
+from trader_jax.jobs.released import released_rows, upgraded
+from trader_jax.jobs.result import Result, table_text
+from trader_jax.models.model import Model
+from trader_jax.report.page import render
+from trader_jax.report.summaries import page_name, summary
+from trader_jax.serial import to_json
+from trader_jax.training.memory import FORGETFUL, Memory
+from trader_jax.training.progress import Progress, silent
+
+
+@dataclasses.dataclass(frozen=True)
+class Job(Inputs[Settings]):
+    """One call of a command."""
+
+    command: str = ""
+    progress: Progress = silent
+
+    def run(
+        self,
+        work: Callable[[Memory], Finished],
+        data: Sequence[Dataset] = (),
+        *,
+        models: Mapping[str, Model | None] | None = None,
+        makes_model: bool = False,
+        tables: Collection[str] = (),
+        free: Collection[str] = (),
+        shard: int | None = None,
+    ) -> Result:
+        """Does the work, unless the work folder shows that it has been done.
+
+        Args:
+            work: Calls the pipeline, with the memory in which it may keep what it needs to go on.
+            data: The rows that the result depends on.
+            models: The given models that it depends on, by flag.
+            makes_model: Whether the work's model is a new one, to be saved.
+            tables: The names of the files for the work's tables.
+            free: Flags that may differ from those of the folder's earlier job, whose parts are then reused.
+            shard: Jobs with different shards can share the folder.
+        """
+        rows, models = (row for part in data for row in part.contents()), models or {}
+        if not self.given("workdir"):
+            return self._in_memory(work(FORGETFUL), rows, makes_model)
+        config: Any = self.config
+        with Workdir(self.command, config, makes_model=makes_model, outputs=[REPORT, *tables]) as folder:
+            held = {
+                flag: model_fingerprint(model, data[0].texts)
+                for flag, model in models.items()
+                if model and (flag in self.objects or names_script(self.given(flag)))
+            }
+            stored = folder.claim(rows, free=free, shard=shard, held=held, released_rows=lambda: released_rows(data))
+            if stored:
+                result = Result(
+                    upgraded(stored, folder.folder), None if makes_model else models.get("model"), folder=folder.folder
+                )
+            else:
+                finished = work(folder.checkpoints)
+                rows_by_file = to_json(finished.tables)
+                for name, table in rows_by_file.items():
+                    folder.write(name, table_text(name, table))
+                content = folder.finish(self.content(finished), finished.model if makes_model else None)
+                result = Result(content, finished.model, rows_by_file, makes_model=makes_model)
+            if not (stored and (folder.folder / REPORT).exists()):
+                folder.write(REPORT, render(result))
+        return result
+
+    def content(self, finished: Finished) -> dict[str, Any]:
+        """The findings as JSON, with the flags, the summary in words, and the names of their page and their tables."""
+        findings, tables = finished.findings, list(finished.tables)
+        heading = {"command": self.command, "summary": summary(findings), "page": page_name(findings), "tables": tables}
+        return json.loads(json.dumps(heading | to_json(findings) | {"config": dataclasses.asdict(self.config)}))
+
+    def _in_memory(self, finished: Finished, rows: Iterable[Any], makes_model: bool) -> Result:
+        run = {"seed": self.config.seed, "inputs": {"data": rows_fingerprint(rows)}, **environment()}
+        content = self.content(finished) | {"resumed": False, "run": run}
+        return Result(content, finished.model, to_json(finished.tables), makes_model=makes_model)

@@ -1,0 +1,44 @@
+"""Finished work folders of release 0.1.0, which hashed some data otherwise and kept its summary only in the report."""
+
+import dataclasses
+import html
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from trader_jax.data.dataset import Dataset
+from trader_jax.data.groups import groups_of
+from trader_jax.data.tokenizer import PAIR_MARK, fingerprint
+
+
+class Item(NamedTuple):
+    """A row of a study or a system. The release hashed its `repr`."""
+
+    text: str
+    label: Any
+    keys: tuple[int, ...]
+
+
+def released_rows(data: Sequence[Dataset]) -> Iterator[tuple[str, Item]]:
+    for whole in data:
+        for split in whole.split_sizes():
+            rows = whole.take(whole.splits == split)
+            holders = rows.fingerprints[groups_of(dataclasses.replace(rows, links=rows.links[:, :0]))].tolist()
+            for text, label, links, holder in zip(rows.texts, rows.labels, rows.links.tolist(), holders, strict=True):
+                sides = map(fingerprint, filter(None, text.split(PAIR_MARK)))
+                keys = (fingerprint(text), holder, *sides) if label else tuple(filter(None, links))
+                yield split, Item(text, label, keys)
+
+
+def upgraded(result: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """The result with the keys that today's have beside their findings. One of today's stays as it is."""
+    report = folder / "report.html"
+    answer = (
+        re.search(r'<section class="answer">(.*?)</section>', report.read_text("utf-8"), re.S)
+        if report.exists()
+        else None
+    )
+    summary = list(map(html.unescape, re.findall(r"<p>(.*?)</p>", answer[1], re.S))) if answer else []
+    tables = [path.name for path in folder.glob("subsets.jsonl")]
+    return {"summary": summary or ["This job had already finished."], "page": "base", "tables": tables} | result

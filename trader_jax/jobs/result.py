@@ -1,0 +1,147 @@
+"""What a command returns to a program."""
+
+import html
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trader_jax.config.base import nearest
+from trader_jax.errors import UserError, quoted
+from trader_jax.io.model_files import model_folder
+from trader_jax.io.opening import open_model
+from trader_jax.io.tables.writing import csv_text
+from trader_jax.io.workdir import REPORT, save_result
+from trader_jax.models.model import Model
+from trader_jax.report.page import render
+
+if TYPE_CHECKING:
+    import pandas
+
+Rows = Sequence[Mapping[str, Any]]
+
+
+class RowView(Sequence[Mapping[str, Any]]):
+    """Columns as rows, without a copy."""
+
+    def __init__(self, columns: Mapping[str, Sequence[Any]]):
+        self._columns = columns
+
+    def __len__(self) -> int:
+        return len(next(iter(self._columns.values())))
+
+    def __getitem__(self, row: Any) -> Any:
+        return {name: cells[row] for name, cells in self._columns.items()}
+
+
+class Result(dict[str, Any]):
+    """What a command found. It reads like `result.json`, prints as a summary, and shows its report in a notebook.
+
+    Commands make it; a program only reads it.
+
+    Args:
+        content: The keys of `result.json`.
+        model: The model that was made or examined.
+        tables: The rows of the command's other files, by file name.
+        makes_model: Whether the model is a new one, which `save` then writes.
+        folder: The work folder of a job that had finished earlier. Its model and tables are read from there.
+
+    Example:
+        >>> import trader_jax as tj
+        >>> model = tj.wrap(lambda texts: [0.9 if "good" in text else 0.1 for text in texts], labels=["neg", "pos"])
+        >>> result = tj.run("predict", model=model, data=["good film", "dull film"])
+        >>> result["rows"], list(result.table("predictions")["prediction"])
+        (2, ['pos', 'neg'])
+    """
+
+    def __init__(
+        self,
+        content: Mapping[str, Any] = {},
+        model: Model | None = None,
+        tables: Mapping[str, Rows] | None = None,
+        *,
+        makes_model: bool = False,
+        folder: Path | None = None,
+    ):
+        super().__init__(content)
+        self._model, self._tables, self._makes_model = model, dict(tables or {}), makes_model
+        self._saved_model = model_folder(folder) if folder and not model else None
+        self._page = (folder / REPORT).read_text("utf-8") if folder and (folder / REPORT).exists() else None
+        self._files = {name: folder / name for name in self.get("tables", ())} if folder else {}
+
+    @property
+    def model(self) -> Model | None:
+        """The model that was trained or repaired, or else the one that was examined."""
+        if self._model is None and self._saved_model:
+            self._model, self._makes_model = open_model(self._saved_model), True
+        return self._model
+
+    def table(self, name: str) -> "pandas.DataFrame":
+        """Gives one of the result's tables as a DataFrame.
+
+        Args:
+            name: A file's name without its ending, such as `errors` or `subsets`, or a key that holds a list of rows,
+                such as `causes` or `masking`.
+        """
+        import pandas
+
+        tables = {key: rows for key, rows in self.items() if _is_rows(rows)}
+        tables |= {Path(file).stem: rows for file, rows in self._all_tables().items()}
+        if "methods" in self:
+            tables["methods"] = [{"method": method, **scores} for method, scores in self["methods"].items()]
+        if name not in tables:
+            raise UserError(f"The result has no table {name!r}, only {quoted(tables, 20)}.{nearest(name, tables)}")
+        return pandas.json_normalize(list(tables[name]))
+
+    def save(self, folder: str | Path) -> Path:
+        """Writes `result.json`, the report, the tables and any new model, as a work folder would hold them.
+
+        Args:
+            folder: Where to write. No file there is replaced, unless the same result wrote it.
+        """
+        files = {name: table_text(name, rows) for name, rows in self._all_tables().items()}
+        model = self.model
+        save_result(
+            folder, dict(self), files | {REPORT: self._page or render(self)}, model if self._makes_model else None
+        )
+        return Path(folder)
+
+    def __str__(self) -> str:
+        return "\n".join([*self.get("summary", ()), *(f"Note: {note}" for note in self.get("notes", ()))])
+
+    def _repr_html_(self) -> str | None:
+        if "run" not in self:
+            return None
+        page = html.escape(self._page or render(self))
+        return f'<iframe sandbox="allow-scripts" srcdoc="{page}" style="width:100%;height:700px;border:0"></iframe>'
+
+    def _all_tables(self) -> Mapping[str, Rows]:
+        self._tables |= {name: _read_rows(path) for name, path in self._files.items() if name not in self._tables}
+        return self._tables
+
+
+def table_text(name: str, rows: Rows) -> str:
+    """The rows as JSON Lines or CSV, as the file's name says."""
+    if name.endswith(".jsonl"):
+        return "".join(json.dumps(row) + "\n" for row in rows)
+    return csv_text(
+        {column: ["" if row[column] is None else row[column] for row in rows] for column in (rows[0] if rows else ())}
+    )
+
+
+def _read_rows(path: Path) -> Rows:
+    import pandas
+
+    if path.suffix == ".jsonl":
+        with path.open(encoding="utf-8") as lines:
+            return list(map(json.loads, lines))
+    texts = dict.fromkeys(("text", "label", "prediction", "suggested"), str)
+    frame = (
+        pandas.read_csv(path, dtype=texts, keep_default_na=False) if path.read_bytes().strip() else pandas.DataFrame()
+    )
+    # The apostrophe kept a spreadsheet from running the text.
+    return frame.replace(r"^'(?=\s*[-=+@])", "", regex=True).to_dict("records")
+
+
+def _is_rows(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(row, dict) for row in value)

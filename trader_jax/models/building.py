@@ -1,0 +1,67 @@
+"""What a new model is built from, and the two usual kinds: an RNN, and a pre-trained transformer with a new head."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Protocol
+
+import jax
+
+from trader_jax.config.training import ADVERSARIAL, ShapeOptions, VocabularyOptions
+from trader_jax.data.embedding import VectorFacts, build_embedding
+from trader_jax.data.learned_vectors import DIM
+from trader_jax.data.vectors import VectorSource
+from trader_jax.models.text_model import TextModel
+from trader_jax.networks.rnn import RNNClassifier, architecture_of, init_network
+
+ADVERSARIAL_DIM = 256
+
+
+class Pretrained(Protocol):
+    def __call__(self, labels: Sequence[str], multi_label: bool = False) -> TextModel:
+        """Gives a pre-trained model with a head for these labels. One label is a number to regress."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Materials:
+    """What a new model is built from.
+
+    Attributes:
+        shape: Its size, and the seed of its weights.
+        sizes: The vocabulary of a system for code or bug reports.
+        vectors: Its word vectors. Without them, they are learned from the training text.
+        adversarial: Whether those learned vectors are then trained adversarially.
+        pretrained: A model to go on from, in place of all that.
+    """
+
+    shape: ShapeOptions = dataclasses.field(default_factory=ShapeOptions)
+    sizes: VocabularyOptions = dataclasses.field(default_factory=VocabularyOptions)
+    vectors: VectorSource | None = None
+    adversarial: bool = False
+    pretrained: Pretrained | None = None
+
+    def seeded(self, seed: int) -> "Materials":
+        return dataclasses.replace(self, shape=dataclasses.replace(self.shape, seed=seed))
+
+
+@dataclasses.dataclass(frozen=True)
+class Built:
+    """A model that is yet to be trained, and what the user should know of its word vectors."""
+
+    model: TextModel
+    vectors: VectorFacts | None = None
+    notes: tuple[str, ...] = ()
+
+
+def new_rnn(materials: Materials, texts: Iterable[str], labels: tuple[str, ...]) -> Built:
+    """An untrained RNN, whose vocabulary comes from these texts and the vectors."""
+    shape, width = materials.shape, ADVERSARIAL_DIM if materials.adversarial else DIM
+    tokenizer, table, facts, notes = build_embedding(materials.vectors, texts, shape.max_length, shape.seed, width)
+    network = init_network(architecture_of(shape, table.shape[1], len(labels)), jax.random.key(shape.seed))
+    facts = dataclasses.replace(facts, source=ADVERSARIAL) if materials.adversarial else facts
+    return Built(TextModel(RNNClassifier(table, network), tokenizer, labels), facts, tuple(notes))
+
+
+def cut_to(model: TextModel, max_length: int) -> TextModel:
+    """The same model, reading at most so many tokens of a text."""
+    longest = min(max_length, model.tokenizer.max_length)
+    return dataclasses.replace(model, tokenizer=dataclasses.replace(model.tokenizer, max_length=longest))

@@ -1,0 +1,132 @@
+"""`diagnose` and `repair` for CODE-NN. A step is right when it predicts the reference's next word."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from trader_jax.api.diagnose import StateFindings, state_findings
+from trader_jax.api.results import Context, Finished, Gain, context_of
+from trader_jax.api.train import TUNING_ROWS
+from trader_jax.config.repair import DiagnosisOptions, MethodOptions
+from trader_jax.data.dataset import Dataset
+from trader_jax.data.splits import Splits, Splitter
+from trader_jax.models.text_model import TextModel
+from trader_jax.papers.overinterpretation.decoder_diagnosis import decoder_blocks, diagnose_decoder, right_steps
+from trader_jax.papers.overinterpretation.decoder_regulation import DecoderDivergence
+from trader_jax.remedies.trader import ARTIFACT_EPSILON, ARTIFACT_STEPS
+from trader_jax.serial import FLAT
+from trader_jax.stats.intervals import paired_gain, verdict
+from trader_jax.tasks.task import Scores, Task
+from trader_jax.tasks.trainer import Trainer
+from trader_jax.training.memory import FORGETFUL, Memory
+from trader_jax.training.progress import Progress, silent
+from trader_jax.training.step import Optimizer
+
+
+@dataclasses.dataclass(frozen=True)
+class DecoderDiagnosed:
+    diagnosis: StateFindings
+    context: Context = dataclasses.field(metadata=FLAT)
+
+
+@dataclasses.dataclass(frozen=True)
+class DecoderScores:
+    """A summarizer's scores, the `accuracy` of its next words, and how that compares with the original's."""
+
+    scores: Scores = dataclasses.field(metadata=FLAT)
+    accuracy: float
+    gain: Gain
+    verdict: str
+
+
+@dataclasses.dataclass(frozen=True)
+class DecoderRepaired:
+    """`methods` has the original, the repair and its two controls."""
+
+    method: str
+    metric: str
+    verdict: str
+    gain: Gain
+    before: DecoderScores
+    after: DecoderScores
+    methods: Mapping[str, DecoderScores]
+    diagnosis: StateFindings
+    diagnosis_after: StateFindings
+    steps: int
+    context: Context = dataclasses.field(metadata=FLAT)
+
+
+def _diagnosis(task: Task, model: Any, rows: Dataset, options: DiagnosisOptions) -> StateFindings:
+    network, theta = model.classifier, options.theta or "10%"
+    diagnosis = diagnose_decoder(
+        network, task.corpus(model, rows), theta=theta, aggregation=options.aggregation, ridge=options.ridge
+    )
+    return state_findings(diagnosis, model, rows, decoder_blocks(network), "steps")
+
+
+def diagnose_summarizer(
+    task: Task, model: TextModel, data: Dataset, splitter: Splitter, options: DiagnosisOptions
+) -> Finished[DecoderDiagnosed]:
+    rows, notes = splitter.held_out(data, model.record, "validation")
+    return Finished(DecoderDiagnosed(_diagnosis(task, model, rows, options), context_of(model, data, notes)), model)
+
+
+def repair_summarizer(
+    task: Task,
+    model: TextModel,
+    data: Dataset,
+    splits: Splits,
+    options: MethodOptions,
+    progress: Progress = silent,
+    memory: Memory = FORGETFUL,
+) -> Finished[DecoderRepaired]:
+    """Regulates both tables, and trains the network further on them. The controls take the same steps."""
+    tuning, retraining = splits.validation.sample(TUNING_ROWS, options.seed), options.steps or ARTIFACT_STEPS
+    trainer = Trainer(
+        task, model, splits.train, tuning, dataclasses.replace(options, steps=retraining), progress, memory
+    )
+    diagnosis = _diagnosis(task, model, splits.validation, options)
+    networks = {"original": model.classifier} | _regulated(trainer, diagnosis, options)
+
+    test, methods = task.corpus(model, splits.test), {}
+    original: Any = model.classifier
+    before, texts = right_steps(original, test)
+    for name, network in networks.items():
+        right = right_steps(network, test)[0]  # type: ignore[arg-type]
+        gain = paired_gain(before, right, texts)
+        scores = task.scored(task.evaluate(model.retrained(network), splits.test))
+        methods[name] = DecoderScores(scores, float(right.mean()), Gain(*gain), verdict(gain))
+    repaired = dataclasses.replace(model.retrained(networks["trader"]), record=splits.record(model.record))
+    truncated = trainer.train_corpus.truncated + test.truncated
+    findings = DecoderRepaired(
+        method="trader",
+        metric=task.metric,
+        verdict=methods["trader"].verdict,
+        gain=methods["trader"].gain,
+        before=methods["original"],
+        after=methods["trader"],
+        methods=methods,
+        diagnosis=diagnosis,
+        diagnosis_after=_diagnosis(task, repaired, splits.validation, options),
+        steps=retraining,
+        context=context_of(repaired, data, splits.notes, truncated=truncated, splits=splits.sizes()),
+    )
+    return Finished(findings, repaired)
+
+
+def _regulated(trainer: Trainer, diagnosis: StateFindings, options: MethodOptions) -> dict[str, Any]:
+    """The networks of `trader` and of its controls."""
+    faulty = np.isin(np.arange(len(diagnosis.scores)), diagnosis.faulty)
+    shuffled = np.random.default_rng(options.seed).permutation(faulty)
+    noisy = {"trader": faulty, "finetune": np.zeros_like(faulty), "random_dims": shuffled}
+    epsilon = ARTIFACT_EPSILON if options.epsilon is None else options.epsilon
+    regulation = {"optimizer": Optimizer(None, trainer.rate), "steps": options.regulation_steps or ARTIFACT_STEPS}
+    trials = [
+        trainer.trial(objective=DecoderDivergence(dimensions, epsilon), judge=None, **regulation)  # type: ignore[arg-type]
+        for dimensions in noisy.values()
+    ]
+    network_only = Optimizer(trainer.rate, None, decay_steps=trainer.steps)
+    trials = [trainer.trial(params=each.params, optimizer=network_only) for each in trainer.fit(trials, "Regulating")]
+    return dict(zip(noisy, (each.params for each in trainer.fit(trials, "Retraining")), strict=True))

@@ -1,0 +1,161 @@
+"""The study on one data set: retraining under masking and on subsets, to see how little of its input a task needs."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from trader_jax.api.results import DataFacts, Headline
+from trader_jax.config.audit import TaskOptions
+from trader_jax.config.papers import VariantOptions
+from trader_jax.data.dataset import Dataset
+from trader_jax.data.splits import Splits
+from trader_jax.data.tokenizer import PAIR_MARK
+from trader_jax.models.building import cut_to
+from trader_jax.models.text_model import TextModel
+from trader_jax.networks.table import TableModel
+from trader_jax.papers.overinterpretation.building import redrawn
+from trader_jax.papers.overinterpretation.findings import StudiedSet, SubsetSizes, Variant
+from trader_jax.papers.overinterpretation.language import language_loss
+from trader_jax.papers.overinterpretation.networks.code_search import TwinEncoder
+from trader_jax.probes.masking import masked_corpus
+from trader_jax.probes.search import random_subsets, search_rows
+from trader_jax.tasks.masked import Masked
+from trader_jax.tasks.task import Scores, replacement_of
+from trader_jax.tasks.trainer import DROPOUT, Trainer
+from trader_jax.training.corpus import Corpus
+from trader_jax.training.loop import Trial
+from trader_jax.training.step import Optimizer
+
+# Every training row needs a subset, so the search is coarse: this share is masked in each round, down to one word.
+DROP = 0.3
+# Gives a trial, and the test rows masked as its training rows are.
+Plan = Callable[[], tuple[Trial, Corpus | None]]
+
+
+def study_set(
+    name: str,
+    data: Dataset,
+    splits: Splits,
+    trainer: Trainer,
+    variants: VariantOptions,
+    options: TaskOptions,
+    language_model: Callable[[], TextModel],
+) -> StudiedSet:
+    """Trains every variant and scores it on the test rows. The trainer's memory keeps finished ones under `name`."""
+    task, start, key = trainer.task, trainer.start, jax.random.key(variants.seed)
+    test = task.corpus(start, splits.test)
+    masked = functools.cache(functools.partial(masked_corpus, test, key))
+
+    def scored(networks: Sequence[TableModel], corpus: Corpus = test) -> Scores:
+        answers = task.answers(networks, corpus, replacement_of(start), options.beam)
+        return task.scored(task.outcomes(start, splits.test, answers))
+
+    members = [trainer.trial()] + [
+        trainer.trial(params=redrawn(start.classifier, variants.seed + number), key=jax.random.fold_in(key, number))
+        for number in range(1, variants.ensemble)
+    ]
+    fitted = [each for turn in _turns(members, trainer) for each in trainer.fit(turn, "Training on full text")]
+    full, found = start.retrained(fitted[0].params), {"full": Variant(scored([fitted[0].params]), fitted[0].step)}
+    if len(fitted) > 1:
+        found["ensemble"] = Variant(scored([each.params for each in fitted]))
+    del fitted, members
+    curve = {rate: scored([full.classifier], masked(rate, False)) for rate in sorted({*variants.mask_rates, 1.0})}
+
+    def under_masking(rate: float, whole_words: bool) -> tuple[Trial, Corpus]:
+        return trainer.trial(rate, whole_words), masked(rate, whole_words)
+
+    def on_subsets(train: Corpus, held_out: Corpus) -> tuple[Trial, Corpus]:
+        return trainer.trial(corpus=train), held_out
+
+    plans: dict[str, Plan] = {}
+    for kind, rate in itertools.product(["mask", "word"] if variants.by_word else ["mask"], variants.mask_rates):
+        plans[f"{kind}{round(100 * rate)}"] = functools.partial(under_masking, rate, kind == "word")
+    for rate in variants.mask_rates if variants.pretraining_steps else ():
+        plan = functools.partial(_pretrained, trainer, language_model, rate, variants.pretraining_steps)
+        plans[f"pretrained{round(100 * rate)}"] = plan
+    sizes = None
+    if variants.subsets:
+        reduced, _ = _reduced(trainer, full, splits.train, trainer.train_corpus, options)
+        held_out, sizes = _reduced(trainer, full, splits.test, test, options)
+        plans |= {kind: functools.partial(on_subsets, reduced[kind], held_out[kind]) for kind in reduced}
+
+    def train_and_score(names: Sequence[str]) -> list[dict[str, Any]]:
+        trials, corpora = zip(*(plans[each]() for each in names), strict=True)
+        return [
+            dataclasses.asdict(Variant(scored([network]), step, corpus and scored([network], corpus)))
+            for corpus, (network, step, _) in zip(
+                corpora, trainer.fit(trials, f"Training {', '.join(names)}"), strict=True
+            )
+        ]
+
+    for turn in _turns(list(plans), trainer):
+        saved = trainer.memory.once("-".join(["variants", name, *turn]), functools.partial(train_and_score, turn))
+        found |= zip(turn, map(Variant.restored, saved), strict=True)
+
+    truncated = sum(corpus.truncated for corpus in (trainer.train_corpus, trainer.validation_corpus, test))
+    notes = [*splits.notes, *task.remarks(), *[f"{truncated} rows were cut to the model's length."] * bool(truncated)]
+    notes += [f"The pre-trained model is {start.origin['name']}."] if start.origin else []
+    return StudiedSet(
+        metric=task.metric,
+        variants=found,
+        test_time=[Headline(scores, scores.score, rate) for rate, scores in curve.items()],
+        subsets=sizes,
+        floor=task.scored(task.floor_outcomes(start, splits.train, splits.test), task.floor),
+        baseline=task.scored(task.baseline_outcomes(start, splits.train, splits.test), task.baseline),
+        steps=trainer.steps,
+        data=DataFacts.of(data, truncated=truncated, splits=splits.sizes()),
+        notes=notes,
+    )
+
+
+def _turns(items: list, trainer: Trainer) -> list[list]:
+    return [items[start : start + trainer.trials_at_once] for start in range(0, len(items), trainer.trials_at_once)]
+
+
+def _reduced(
+    trainer: Trainer, full: TextModel, rows: Dataset, corpus: Corpus, options: TaskOptions
+) -> tuple[dict[str, Corpus], SubsetSizes]:
+    """The rows cut down to the full model's subsets, and to as many random words. An empty subset hides them all."""
+    confidence = trainer.task.confidence(full, rows, corpus, replacement_of(full), options)
+    searched = search_rows(
+        confidence.judge,
+        confidence.corpus,
+        confidence.threshold,
+        exact_from=0,
+        drop=DROP,
+        lenient=True,
+        progress=trainer.progress,
+        memory=trainer.memory,
+    )
+    # A subset that rounding left unconfirmed is not used: its row stays whole, in the control too.
+    empty: dict[int, Any] = {row: () for row, text in enumerate(searched) if text.status == "empty"}
+    kept = empty | {row: text.subsets[0].positions for row, text in enumerate(searched) if text.subsets}
+    chance = empty | dict(random_subsets(corpus, searched, jax.random.key(options.seed), 1))
+    counts = corpus.word_counts
+    sizes = np.array([len(kept[row]) if row in kept else counts[row] for row in range(len(corpus))])
+    facts = SubsetSizes(float(sizes.mean()), float((sizes / np.maximum(counts, 1)).mean()), len(empty) / len(corpus))
+    return {"sis": corpus.reduced(kept), "random": corpus.reduced(chance)}, facts
+
+
+def _pretrained(
+    trainer: Trainer, language_model: Callable[[], TextModel], rate: float, steps: int
+) -> tuple[Trial, None]:
+    """Goes on with language modelling at `rate` on the training texts, and then trains the task on full text."""
+    start: Any = trainer.start.classifier
+    language = cut_to(language_model(), trainer.start.tokenizer.max_length)
+    trial = Trial(
+        language.classifier,
+        Masked(language_loss, replacement_of(language), float(rate), False, DROPOUT),
+        Optimizer(trainer.rate, trainer.rate, decay_steps=steps),
+        language.tokenizer.corpus(part for text in trainer.train.texts for part in text.split(PAIR_MARK)),
+        jax.random.key(trainer.options.seed),
+        steps,
+    )
+    body = trainer.fit([trial], f"Pre-training at {rate:.0%}")[0].params
+    network = TwinEncoder(start.architecture, body) if isinstance(start, TwinEncoder) else start.with_body(body)
+    return trainer.trial(params=network), None

@@ -1,0 +1,50 @@
+"""How findings get their summary and their page, and the wording that all summaries share."""
+
+import typing
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from trader_jax.api.results import Gain
+
+Summarizer = TypeVar("Summarizer", bound=Callable[[Any], list[str]])
+
+_METRICS = {"mrr": "MRR", "frank": "FRank", "bleu": "BLEU", "meteor": "METEOR", "rouge_l": "ROUGE-L", "f1": "F1"}
+_METRICS |= {"macro_f1": "macro-F1", "micro_f1": "micro-F1"}
+_METRICS |= {name: f"{name.title()} correlation" for name in ("matthews", "pearson", "spearman")}
+_SHOWN: dict[type, tuple[Callable[[Any], list[str]], str]] = {}
+
+
+def shown_on(page: str) -> Callable[[Summarizer], Summarizer]:
+    """Marks a function as the summary of the findings that it takes, and names the template that shows them."""
+
+    def register(function: Summarizer) -> Summarizer:
+        findings, _ = typing.get_type_hints(function).values()
+        _SHOWN[findings] = function, page
+        return function
+
+    return register
+
+
+def summary(findings: Any) -> list[str]:
+    return _SHOWN[type(findings)][0](findings)
+
+
+def page_name(findings: Any) -> str:
+    return _SHOWN[type(findings)][1]
+
+
+def points(fraction: float) -> str:
+    return f"{100 * fraction:+.1f}"
+
+
+def metric_name(metric: str) -> str:
+    return _METRICS.get(metric, metric.replace("_at_", " at ").replace("_", " "))
+
+
+def gain_in_words(gain: Gain) -> str:
+    change = f"{points(gain.accuracy if gain.value is None else gain.value)} points"
+    return (
+        change
+        if gain.low is None or gain.high is None
+        else f"{change} (95% interval {points(gain.low)} to {points(gain.high)})"
+    )

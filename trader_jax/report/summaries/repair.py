@@ -1,0 +1,78 @@
+"""Summaries of diagnoses and repairs."""
+
+from collections.abc import Mapping
+
+from trader_jax.api.compare import Comparison, MethodScores
+from trader_jax.api.demo import Demo
+from trader_jax.api.diagnose import Diagnosed, StateFindings
+from trader_jax.api.repair import Repaired
+from trader_jax.papers.trader.tables import MeanScores
+from trader_jax.report.summaries.base import gain_in_words, metric_name, shown_on, summary
+
+
+def state_lines(found: StateFindings) -> list[str]:
+    if found.outcome != "diagnosed":
+        return [found.message]
+    words = ", ".join(entry.word for entry in found.diverged_words[:8])
+    return [f"{found.message} The runs diverge most at: {words}", *found.trust_reasons]
+
+
+@shown_on("diagnose")
+def _diagnose(found: Diagnosed) -> list[str]:
+    return [*state_lines(found.diagnosis), "To name the causes of the errors in words, run check."]
+
+
+@shown_on("repair")
+def _repair(found: Repaired) -> list[str]:
+    before, after, details = found.before, found.after, found.repair
+    lines = [
+        f"Verdict: {found.verdict}. Test {metric_name(found.metric)} went from {before.score:.1%} "
+        f"to {after.score:.1%}, {gain_in_words(found.gain)}, on {(found.context.data.splits or {})['test']} texts.",
+        f"Macro-F1 went from {before.metrics['macro_f1']:.1%} to {after.metrics['macro_f1']:.1%}. The floor, "
+        f"{found.majority.name}, scores {found.majority.score:.1%}, and {found.tfidf.name} {found.tfidf.score:.1%}.",
+    ]
+    if new := found.new_rows:
+        lines.append(
+            f"{new.count} training rows were new to the model. Plain training on them gives "
+            f"{gain_in_words(new.rows_gain)}. On equal rows, the method adds {gain_in_words(new.method_gain)}: "
+            f"{new.method_verdict}."
+        )
+    if details.chosen_method not in (None, "original"):
+        lines.append(f"The method, chosen by {details.chosen_by}: {details.chosen_method}.")
+    if found.ignored:
+        lines.append(
+            f"The new model does not read: {', '.join(found.ignored.words)}. Test texts that hold the shortcut flatter "
+            f"the old model: without those words it scores {found.ignored.before_without_words.score:.1%}."
+        )
+    elif details.kept_original:
+        lines.append(f"The original model was kept. {details.kept_original}")
+    elif found.verdict == "inconclusive":
+        lines.append(
+            "These test texts cannot tell the two models apart. More held-out texts would narrow the interval."
+        )
+    elif found.verdict == "worse":
+        lines.append("Do not use the repaired model.")
+    if after.low <= found.majority.score:
+        lines.append(f"The model is not clearly better than always answering {found.majority.name}.")
+    return lines
+
+
+@shown_on("demo")
+def _demo(found: Demo) -> list[str]:
+    verdict, *figures = summary(found.audit)
+    return [*summary(found.repair), f"Audit of the repaired model: {verdict}", *figures]
+
+
+def method_lines(methods: Mapping[str, MethodScores | MeanScores]) -> list[str]:
+    return [
+        f"{name}: accuracy {method.accuracy:.1%}, macro-F1 {method.macro_f1:.1%}"
+        + ("" if name == "original" else f", {gain_in_words(method.gain)}")
+        for name, method in methods.items()
+    ]
+
+
+@shown_on("compare")
+def _compare(found: Comparison) -> list[str]:
+    better = ", ".join(name for name, method in found.methods.items() if method.verdict == "improved")
+    answer = f"Clearly better than the original: {better}" if better else "Nothing clearly beats the original"
+    return [f"{answer} (folds: {found.folds}, seeds: {found.seeds}).", *method_lines(found.methods)]

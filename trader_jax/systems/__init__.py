@@ -1,1 +1,0 @@
-"""Tasks beyond one text and one class, from their tables to their scores."""

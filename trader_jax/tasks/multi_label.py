@@ -1,0 +1,89 @@
+"""Multi-label classification: any number of labels for each text, with a threshold for each label."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from scipy.special import expit, logit
+
+from trader_jax.config.audit import TaskOptions
+from trader_jax.data.dataset import Dataset
+from trader_jax.models.model import Model
+from trader_jax.models.text_model import TextModel
+from trader_jax.networks.table import TableModel
+from trader_jax.stats.baselines import LINEAR_ROWS
+from trader_jax.tasks.fitting import validation_score
+from trader_jax.tasks.labelling import Labelling, Probabilities, beside
+from trader_jax.tasks.links import Sigmoid
+from trader_jax.tasks.masked import Replacement
+from trader_jax.tasks.task import Confidence, Outcomes
+from trader_jax.tasks.thresholds import best_thresholds, decide, label_scores
+from trader_jax.training.corpus import Batch, Corpus
+
+
+def _label_odds(network: TableModel, replacement: Replacement, batch: Batch, keep: Array) -> Float[Array, " batch"]:
+    logits = network(batch.ids, batch.lengths, keep, replacement)
+    return jnp.take_along_axis(logits, batch.labels[:, None], axis=1)[:, 0]
+
+
+class MultiLabel(Labelling):
+    """Scored by micro-F1. A subset has to keep the probability of the text's likeliest label."""
+
+    link = Sigmoid()
+    metric, floor = "micro_f1", "the commonest labels"
+
+    def decide(self, model: Model, probabilities: Probabilities) -> np.ndarray:
+        return decide(probabilities, model.thresholds).astype(np.int32)
+
+    def spell(self, model: Model, decided: np.ndarray) -> list[str]:
+        return ["|".join(model.labels[label] for label in np.flatnonzero(marks)) for marks in decided]
+
+    def constant_answer(self, targets: np.ndarray) -> np.ndarray:
+        shares = targets.mean(axis=0)
+        answers = [(shares >= share).astype(np.int32) for share in np.unique(shares)]
+        return max(answers, key=lambda answer: self.main_score(beside(targets, answer)))
+
+    def linear_answers(self, train: Corpus, test: Corpus) -> np.ndarray:
+        """One regression for each label, with thresholds tuned on rows that it was not fitted to."""
+        from sklearn.feature_extraction.text import TfidfVectorizer
+        from sklearn.linear_model import LogisticRegression
+        from sklearn.multiclass import OneVsRestClassifier
+
+        train = train.at_most(LINEAR_ROWS)
+        tfidf = TfidfVectorizer(analyzer=np.ndarray.tolist, sublinear_tf=True)
+        features = tfidf.fit_transform(train[row] for row in range(len(train)))
+        linear = OneVsRestClassifier(LogisticRegression(C=10, solver="liblinear"))
+        tuning = np.random.default_rng(0).permutation(len(train)) < max(len(train) // 10, 1)
+        held_out = linear.fit(features[~tuning], train.labels[~tuning]).predict_proba(features[tuning])
+        new = tfidf.transform(test[row] for row in range(len(test)))
+        probabilities = linear.fit(features, train.labels).predict_proba(new)
+        return decide(probabilities, best_thresholds(held_out, train.labels[tuning])).astype(np.int32)
+
+    def metrics(self, outcomes: Outcomes) -> dict[str, float]:
+        return label_scores(outcomes[:, 0], outcomes[:, 1])
+
+    def main_score(self, outcomes: Outcomes) -> float:
+        # scikit-learn's own would take seconds over a bootstrap.
+        return float(2 * (outcomes[:, 0] & outcomes[:, 1]).sum() / max(outcomes.sum(), 1))
+
+    def tuning_score(self, model: TextModel, network: TableModel, rows: Dataset, corpus: Corpus) -> float:
+        return validation_score(network, corpus, link=self.link)
+
+    def tuned(self, model: TextModel, validation: Dataset) -> TextModel:
+        thresholds = best_thresholds(model.probabilities(validation.texts), self.targets(model, validation))
+        return dataclasses.replace(model, thresholds=thresholds)
+
+    def confidence(
+        self, model: TextModel, rows: Dataset, corpus: Corpus, replacement: Replacement, options: TaskOptions
+    ) -> Confidence:
+        likeliest = self.answers([model.classifier], corpus, replacement, 1).argmax(axis=-1)
+        return Confidence(
+            jax.tree_util.Partial(_label_odds, model.classifier, replacement),
+            corpus.relabelled(likeliest),
+            logit(options.threshold),
+            "probability",
+            [model.labels[label] for label in likeliest.tolist()],
+            expit,
+        )

@@ -1,0 +1,87 @@
+"""Training all the weights of any task's model: fine-tuning a pre-trained one, or a system from scratch."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+from trader_jax.config.training import TrainingOptions
+from trader_jax.data.dataset import Dataset
+from trader_jax.models.text_model import TextModel
+from trader_jax.networks.table import TableModel
+from trader_jax.tasks.masked import Masked
+from trader_jax.tasks.task import Task, replacement_of
+from trader_jax.training.batching import bucket_widths
+from trader_jax.training.corpus import Corpus
+from trader_jax.training.loop import Fitted, Trial, fit
+from trader_jax.training.memory import FORGETFUL, Memory
+from trader_jax.training.progress import Progress, silent
+from trader_jax.training.step import Optimizer
+
+RATE = 1e-3
+# The usual 3e-5 for a 768-wide model. Narrower ones need more: Turc et al.'s 128-wide BERT about six times as much.
+RATE_TIMES_WIDTH = 3e-5 * 768
+FINE_TUNING_EPOCHS = 3
+DROPOUT = 0.1
+# So many weights are in training at once, over all trials. Each takes about 30 bytes.
+WEIGHTS_AT_ONCE = 60_000_000
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Trainer:
+    """Trains copies of `start` on the training rows. Each keeps the step that is best on the validation rows."""
+
+    task: Task
+    start: TextModel
+    train: Dataset
+    validation: Dataset
+    options: TrainingOptions
+    progress: Progress = silent
+    memory: Memory = FORGETFUL
+
+    @functools.cached_property
+    def train_corpus(self) -> Corpus:
+        return self.task.corpus(self.start, self.train)
+
+    @functools.cached_property
+    def validation_corpus(self) -> Corpus:
+        return self.task.corpus(self.start, self.validation)
+
+    @property
+    def steps(self) -> int:
+        epochs = FINE_TUNING_EPOCHS if self.start.origin else self.task.epochs
+        return self.options.steps or epochs * math.ceil(len(self.train) / self.options.batch_size)
+
+    @property
+    def rate(self) -> float:
+        usual = RATE_TIMES_WIDTH / self.start.classifier.table.shape[1] if self.start.origin else RATE
+        return self.options.learning_rate or usual
+
+    @property
+    def trials_at_once(self) -> int:
+        return max(1, WEIGHTS_AT_ONCE // sum(leaf.size for leaf in jax.tree.leaves(self.start.classifier)))
+
+    def trial(self, mask_rate: float = 0.0, whole_words: bool = False, **changes: Any) -> Trial:
+        """The usual training, with this share of each text masked. `changes` replace fields of the trial."""
+        usual = Trial(
+            self.start.classifier,
+            Masked(self.task.loss, replacement_of(self.start), float(mask_rate), whole_words, DROPOUT),
+            Optimizer(self.rate, self.rate, decay_steps=self.steps),
+            self.train_corpus,
+            jax.random.key(self.options.seed),
+            self.steps,
+            self._tuning_score,
+        )
+        return dataclasses.replace(usual, **changes)
+
+    def fit(self, trials: Sequence[Trial], stage: str) -> list[Fitted]:
+        # Each width is a program to compile, which is only worth it in a long run.
+        widths = bucket_widths(trials[0].corpus.lengths, most=1 + self.steps // 150)
+        size = self.options.batch_size
+        return fit(trials, batch_size=size, widths=widths, stage=stage, progress=self.progress, memory=self.memory)
+
+    def _tuning_score(self, network: TableModel) -> float:
+        return self.task.tuning_score(self.start, network, self.validation, self.validation_corpus)

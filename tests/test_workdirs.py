@@ -205,7 +205,7 @@ def test_rows_in_the_releases_form_count_only_in_its_folders(tmp_path):
     job(tmp_path)
     with pytest.raises(UserError, match="'data'"):
         claim()
-    (tmp_path / ".trader-jax-files").unlink()
+    (tmp_path / "trader-jax.files").unlink()
     assert claim()["resumed"] and claim()["resumed"]
 
 
@@ -252,7 +252,7 @@ def test_an_output_is_no_input_and_no_jobs_own_file(tmp_path, model, monkeypatch
     for out in [*refused.split(), "job/checkpoints/a", "job/.lock", "old/subsets.jsonl", "saved/rows.json", "job"]:
         with pytest.raises(UserError, match="--out"):
             check_output(out, *inputs)
-    for out in ("job/predicted.csv", "old/predicted.csv", "earlier.csv", "result.json", "new/a.csv"):
+    for out in ("job/predicted.csv", "old/predicted.csv", "saved/a.csv", "earlier.csv", "result.json", "new/a.csv"):
         assert check_output(out, *inputs) == tmp_path / out
     assert check_output("new", folder=True) == tmp_path / "new"
     for out in ("splits", "data.csv"):

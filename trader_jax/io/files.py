@@ -15,9 +15,8 @@ from typing import Any
 from trader_jax.errors import UserError
 from trader_jax.training.sharding import from_leader, is_leader
 
-# Everything that the package leaves beside a user's files has a name that begins so.
-OWN_PREFIX = ".trader-jax"
-_SCRATCH_SUFFIX = ".partial"
+# Scratch folders have names that no file of a user's will have.
+_SCRATCH_PREFIX, _SCRATCH_SUFFIX = ".trader-jax-", ".partial"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -48,7 +47,9 @@ def replacing(target: Path) -> Iterator[Path]:
 @contextlib.contextmanager
 def scratch_beside(target: Path) -> Iterator[Path]:
     """A temporary folder on the same disk as `target`."""
-    with tempfile.TemporaryDirectory(_SCRATCH_SUFFIX, f"{OWN_PREFIX}-{target.name[:50]}.", target.parent) as scratch:
+    with tempfile.TemporaryDirectory(
+        _SCRATCH_SUFFIX, f"{_SCRATCH_PREFIX}{target.name[:50]}.", target.parent
+    ) as scratch:
         yield Path(scratch)
 
 
@@ -97,7 +98,7 @@ def previous_folder(target: Path) -> Path:
 def remove_scratch(folder: Path, name: str | None = None) -> None:
     """Deletes what a killed process was in the middle of writing: for one name in the folder, or for all."""
     stem = "" if name is None else f"{glob.escape(name[:50])}."
-    for scratch in folder.glob(f"{OWN_PREFIX}-{stem}*{_SCRATCH_SUFFIX}"):
+    for scratch in folder.glob(f"{_SCRATCH_PREFIX}{stem}*{_SCRATCH_SUFFIX}"):
         shutil.rmtree(scratch)
 
 

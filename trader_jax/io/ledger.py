@@ -7,13 +7,14 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from trader_jax.errors import UserError, quoted
-from trader_jax.io.files import OWN_PREFIX, checksum, encoded, replacing, replacing_together
+from trader_jax.io.files import checksum, encoded, replacing, replacing_together
 from trader_jax.io.model_files import check_replaceable, own_files
 from trader_jax.io.saved_models import write_model
 from trader_jax.models.model import Model
 from trader_jax.training.sharding import is_leader
 
-LEDGER = f"{OWN_PREFIX}-files"
+# Not hidden, so that `cp folder/*` takes it along.
+LEDGER = "trader-jax.files"
 MODEL = "model"
 
 
@@ -25,7 +26,7 @@ def content_checksum(path: Path) -> str:
 
 
 class Ledger:
-    """Lines of `CHECKSUM NAME` in a hidden file. A file is the job's own only while its content is listed.
+    """Lines of `CHECKSUM NAME` in a file of the folder. A file is the job's own only while its content is listed.
 
     A line is added before its file takes its place, so a kill at any moment leaves nothing unlisted. Each of the
     shards that share a folder writes its own list, and reads all.

@@ -65,9 +65,9 @@ def verified_manifest(folder: Path) -> dict[str, Any]:
 
 def own_files(folder: Path) -> list[str]:
     """The files in the folder that were saved as part of its model, whatever they hold now."""
-    manifest, present = manifest_of(folder), files_under(folder)
-    if manifest is None:
+    if (manifest := manifest_of(folder)) is None:
         return []
+    present = files_under(folder)
     if isinstance(listed := manifest.get("files"), dict):
         return [name for name in present if name == MANIFEST or name in listed]
     return [name for name in present if name == MANIFEST or any(map(Path("/", name).match, _FORMAT_1_FILES))]
@@ -81,7 +81,7 @@ def check_replaceable(folder: Path) -> None:
             raise UserError(
                 f"{place} exists and is not a trader-jax model, so it will not be replaced. Choose another."
             )
-        if added := sorted(set(present) - set(own_files(place) if present else ())):
+        if added := sorted(set(present) - set(own_files(place))):
             raise UserError(
                 f"{place} holds {quoted(added)} beside its model, so it will not be replaced. "
                 "Move that out, or choose another folder."

@@ -11,6 +11,8 @@ from trader_jax.io.saved_models import read_model
 
 # In a list, this entry says that the release began the folder's job.
 RELEASED = ("(release)", "0.1.0")
+# In place of a checksum: the job made a file of this name, but not the one that is there now, if any.
+_UNKNOWN = "unknown"
 _OUTPUTS = {"audit": ["subsets.jsonl"], "demo": ["subsets.jsonl"], "grid": ["main.csv", "table[345].csv"]}
 _MAKE_MODELS = ("train", "repair", "demo", "import")
 _REPORT_MARK = b"<title>trader-jax "
@@ -21,16 +23,17 @@ def released_entries(folder: Path) -> set[tuple[str, str]]:
     if any(folder.glob(f"{LEDGER}*")):
         return set()
     result = read_object(folder / "result.json")
-    if not (isinstance(run := result.get("run"), dict) and {"job", "inputs"} <= run.keys()):
+    run = result.get("run")
+    if not ("command" in result and isinstance(run, dict) and {"job", "inputs"} <= run.keys()):
         return {RELEASED} if read_settings(folder) else set()
     paths = [path for pattern in _OUTPUTS.get(result["command"], ()) for path in folder.glob(pattern)]
     paths += [path for path in folder.glob("report.html") if path.is_file() and _REPORT_MARK in path.read_bytes()]
     entries = {(path.name, content_checksum(path)) for path in [folder / "result.json", *paths]}
     if result["command"] in ("audit", "demo"):
-        entries.add(("subsets.jsonl", "made"))
+        entries.add(("subsets.jsonl", _UNKNOWN))
     if result["command"] in _MAKE_MODELS:
         is_same = _could_be(folder / MODEL, result.get("model", {}))
-        entries.add((MODEL, content_checksum(folder / MODEL) if is_same else "made"))
+        entries.add((MODEL, content_checksum(folder / MODEL) if is_same else _UNKNOWN))
     return entries | {RELEASED}
 
 

@@ -19,7 +19,7 @@ from trader_jax.io.checkpoints import CHECKPOINTS, Checkpoints, check_checkpoint
 from trader_jax.io.files import read_object, remove_scratch
 from trader_jax.io.job_settings import MODEL_FLAGS, differences, input_fingerprints, job_settings, settings_in
 from trader_jax.io.ledger import LEDGER, MODEL, Ledger
-from trader_jax.io.model_files import check_replaceable, manifest_of, model_folder
+from trader_jax.io.model_files import check_replaceable, model_folder, own_files
 from trader_jax.io.provenance import environment, rows_fingerprint
 from trader_jax.io.released_folders import RELEASED, released_entries
 from trader_jax.models.model import Model
@@ -203,7 +203,7 @@ def save_result(folder: str | Path, result: Result, files: Mapping[str, str], mo
 
 
 def check_output(out: str, *inputs: str | None, folder: bool = False) -> Path:
-    """The path of a file to write, which must not be an input, a job's own file, or inside a saved model.
+    """The path of a file to write, which must not be an input, nor a file of a job or a saved model.
 
     With `folder`, it is the path of a folder to write, which must be new or empty.
     """
@@ -218,7 +218,8 @@ def check_output(out: str, *inputs: str | None, folder: bool = False) -> Path:
         if path.is_file() and path.is_relative_to(source):
             raise UserError(f"--out={out} would overwrite an input. Name another file.")
     for parent in path.parents:
-        if manifest_of(parent) or _is_jobs_own(parent, path.relative_to(parent).parts[0]):
+        name = path.relative_to(parent).parts[0]
+        if _is_jobs_own(parent, name) or any(name == Path(file).parts[0] for file in own_files(parent)):
             raise UserError(f"--out={out} is among the files of the job or model in {parent}. Name another place.")
     return path
 

@@ -64,7 +64,8 @@ def test_cells_with_a_separator_name_the_flag():
             read(table(labels))
         assert len(read(table(labels), label_separator="none").classes) == len(labels)
     assert "--label_separator='|'" in notes(table(["pay|late", "pay|refund"]))
-    assert not notes(table(["Food, Drink", "Travel"]))
+    assert "--label_separator='/'" in notes(table(["ui/bug", "ui", "bug"]))
+    assert not notes(table(["Food, Drink", "Travel", "very good", "good", "very bad"]))
 
 
 @pytest.mark.parametrize(

@@ -210,6 +210,7 @@ def test_fasttext_lines_may_have_several_labels_and_any_name(tmp_path):
 
 def test_without_a_header_commas_stay_in_the_text_or_are_named(tmp_path):
     assert pairs(written(tmp_path, "a.csv", lines("{}, really;{}"))) == [(f"{text}, really", y) for text, y in PLAIN]
+    assert len(texts(written(tmp_path, "gap.csv", "no label yet,\n" + lines("{},{}")))) == 11
     scores = written(tmp_path, "b.csv", lines("{};{}", [(text, f"{row},5") for row, (text, _) in enumerate(PLAIN)]))
     assert list(labelled_dataset(*source(scores), numbers=True).labels) == [f"{row}.5" for row in range(10)]
     for content in (lines("{}, really,{}"), "fine, warm,pos\n" + lines("{},{}"), lines("{},{}") + "fine, warm,pos\n"):
@@ -331,6 +332,12 @@ def test_sheets_that_could_each_be_the_data_are_refused_until_named(tmp_path):
     assert pairs(path, parts="Sheet1,Sheet2") == PLAIN
     path = workbook(tmp_path / "c.xlsx", Train=[("text", "label"), *PLAIN], Test=[("text", "label"), *ROWS])
     assert read(path).split_sizes() == {"train": 10, "test": 8}
+    path = workbook(tmp_path / "d.xlsx", **{"Training notes": [["Be brief"]], "Test cases": [("text", "label"), *ROWS]})
+    assert read(path).split_sizes() == {"all": 8}
+    path = workbook(
+        tmp_path / "e.xlsx", Only=[[None, text] for text in ("Great app", "It crashes", "Question", "Fine")]
+    )
+    assert len(texts(path, parts="Only")) == 4
 
 
 def test_a_folder_says_what_it_reads_and_leaves_out(tmp_path):

@@ -1,7 +1,10 @@
 """The built-in word splitters."""
 
+import random
+
 import pytest
 
+from trader_jax.data.phrases import containers
 from trader_jax.data.tokenizer import WordTokenizer
 from trader_jax.data.words import fingerprint, split_words
 
@@ -37,3 +40,17 @@ def test_a_split_of_mostly_unknown_words_gets_a_warning(unknown):
     assert not tokenizer.unknown_words_notes(["A fine, fine plot!", ""], "test")
     (note,) = tokenizer.unknown_words_notes(["un bon film.", "bon..."], "test")
     assert note.startswith("75% of the words in the test texts are unknown to the model, such as 'bon', 'un'")
+
+
+def test_each_text_gets_the_first_longest_text_that_holds_it():
+    for seed in range(100):
+        draw = random.Random(seed)
+        pieces = ["a", "A", "b", "b,", "<br />", "ab"]
+        texts = [" ".join(draw.choices(pieces, k=draw.randint(0, 6))) for _ in range(draw.randint(0, 25))]
+        words = [f" {' '.join(split_words(text))} " for text in texts]
+        by_length = sorted(range(len(texts)), key=lambda row: -len(words[row].split()))
+        expected = [
+            next(row for row in by_length if own in words[row]) if own.strip() else number
+            for number, own in enumerate(words)
+        ]
+        assert list(containers(texts)) == expected

@@ -174,11 +174,13 @@ def _check_not_continuous(counts: Counter[str], column: str) -> None:
 def _check_unsplit(labels: Sequence[str], column: str) -> list[str]:
     """Refuses cells such as `a|b` that are plainly several labels, and remarks on those that may be."""
     alone = set(map(label_key, labels))
-    for mark in "|;,#":
+    for mark in "|;,#/+ ":
         split = {label: parts for label in labels if len(parts := set(map(label_key, label.split(mark))) - {""}) > 1}
         uses = Counter(part for parts in split.values() for part in parts)
         doubtful = [label for label in split if mark == "|" or any(uses[p] > 1 or p in alone for p in split[label])]
         certain = [label for label in doubtful if split[label] <= alone or (mark == "|" and split[label] & alone)]
+        if mark in "/+ ":  # Names of single classes often hold these.
+            doubtful, certain = certain, []
         if not doubtful:
             continue
         message = (

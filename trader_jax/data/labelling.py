@@ -162,7 +162,9 @@ def _labels(
     rows: Dataset, used: Bool[np.ndarray, " rows"], tables: Sequence[Roles], separator: str | None, numbers: bool
 ) -> Labels:
     is_test = rows.splits == "test"
-    cells, test_cells = (Counter(itertools.compress(rows.labels, used & part)) for part in (~is_test, is_test))
+    cells, test_cells = (
+        Counter(map(str, itertools.compress(rows.labels, used & part))) for part in (~is_test, is_test)
+    )
     if numbers:
         return read_numbers(cells + test_cells, tables[0].label_column)
     order = [name for roles in tables for name in roles.classes]
@@ -170,5 +172,5 @@ def _labels(
 
 
 def _relabelled(rows: Dataset, labels: Labels) -> Dataset:
-    cleaned = [labels.of_cell.get(cell, "") for cell in rows.labels]
+    cleaned = [labels.of_cell.get(str(cell), "") for cell in rows.labels]
     return dataclasses.replace(rows, labels=cleaned, classes=labels.classes, multi_label=labels.multi_label)

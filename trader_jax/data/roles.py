@@ -53,8 +53,10 @@ def find_labels(table: Table, options: ColumnOptions, first: Roles | None = None
         except UserError as error:
             if optional:
                 return find_texts(table, options)
-            message = f"{table.name} holds one text a line, and no labels. It cannot be read as rows either. {error}"
-            raise UserError(message) from None
+            raise UserError(
+                f"{table.name} is read as one text a line, and so has no labels. If it has another format, name that "
+                f"with --data_format. As columns it cannot be read: {error}"
+            ) from None
         return dataclasses.replace(roles, notes=(*rows.notes, *roles.notes))
 
     opened = with_fields(table)

@@ -5,7 +5,9 @@ A saved model names its splitter and holds hashes, so neither may ever change. A
 
 import functools
 import hashlib
+import itertools
 import unicodedata
+from collections.abc import Callable
 
 import regex
 
@@ -53,14 +55,19 @@ def _chunk_2(chunk: str) -> tuple[str, ...]:
     return tuple(_TOKENS_2.findall(chunk))
 
 
+def _split(text: str, split_chunk: Callable[[str], tuple[str, ...]]) -> list[str]:
+    chunks = (_LINE_BREAK_TAG.sub(" ", text) if "<br" in text else text).split()
+    return list(itertools.chain.from_iterable(map(split_chunk, chunks)))
+
+
 def split_words_1(text: str) -> list[str]:
     """The splitter of release 0.1.0, to which a Thai sentence is one word."""
-    return [word for chunk in _LINE_BREAK_TAG.sub(" ", _normalize_1(text)).split() for word in _chunk_1(chunk)]
+    return _split(_normalize_1(text), _chunk_1)
 
 
 def split_words(text: str) -> list[str]:
     """Lower-case words, clitics and punctuation marks. Scripts without spaces go one written letter at a time."""
-    return [word for chunk in _LINE_BREAK_TAG.sub(" ", normalize(text)).split() for word in _chunk_2(chunk)]
+    return _split(normalize(text), _chunk_2)
 
 
 SPLITTERS = {"builtin": split_words_1, "builtin_2": split_words}

@@ -31,8 +31,8 @@ def read_folder(folder: Path, request: Request, is_split: bool = False) -> Sourc
     classes = {path: texts for path in folders if (texts := list(filter(_is_text, _entries(path))))}
     other_tables = [path for path in tables if split_of(path.name) or file_format(path) != ".txt"]
     if len(classes) > 1 and not other_tables and not all(split_of(path.name) or _no_class(path) for path in classes):
-        texts = {file for files in classes.values() for file in files}
-        others = {path for parent in (folder, *classes) for path in _entries(parent)} - texts - set(classes)
+        read = {file for files in classes.values() for file in files}
+        others = {path for parent in (folder, *classes) for path in _entries(parent)} - read - set(classes)
         return _with_left_out(_read_texts(classes, folder, request), folder, others)
     if is_split and len(tables) > 1 and all(map(_is_text, tables)):
         return _with_left_out(_read_texts({folder: tables}, folder, request), folder, set(entries) - set(tables))

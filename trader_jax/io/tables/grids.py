@@ -24,7 +24,7 @@ QUOTE_ADVICE = "A text that holds the separator has to stand in quotes."
 class Start(NamedTuple):
     """Where a table starts among the lines that are not empty, and whether that line is a header."""
 
-    index: int
+    place: int
     is_header: bool
 
 
@@ -44,10 +44,10 @@ def table_of_grid(lines: Iterable[Line], name: str, request: Request) -> Table:
     if not top:
         raise UserError(f"{name} has no rows.")
     start = _start(top, name, request)
-    first_line, first = top[start.index]
+    first_line, first = top[start.place]
     header = first if start.is_header else [str(number) for number in range(1, len(first) + 1)]
     if not start.is_header or not (request.options.header_row or any(map(request.is_name, first))):
-        _check_unquoted(top[start.index :], name)
+        _check_unquoted(top[start.place :], name)
     body = (line for line in itertools.chain(ahead, lines) if line[0] >= first_line + start.is_header)
     repeats: list[int] = []
     builder, names = TableBuilder(name), distinct_names(header)
@@ -104,7 +104,7 @@ def _start(top: Sequence[Line], name: str, request: Request) -> Start:
 def _find_start(top: Sequence[Line], request: Request) -> Start:
     rows = [cells for _, cells in top]
     usual = Counter(map(filled, rows[:200])).most_common(1)[0][0]
-    if max(map(len, rows)) == 1:
+    if max(map(filled, rows)) == 1:
         return _find_start_of_column(top, request)
     enough, candidates = min(usual, 2), range(min(len(rows), HEADER_DEPTH))
     wide = [index for index in candidates if filled(rows[index]) >= max(enough, usual - 1)] or [0]
@@ -118,17 +118,20 @@ def _find_start(top: Sequence[Line], request: Request) -> Start:
     first = rows[wide[0]]
     # pandas numbers the columns of a frame that has no names.
     numbered = [cell for cell in first if cell] == list(map(str, range(filled(first)))) and filled(first) > 1
-    return Start(wide[0], numbered or not (_is_data(rows, wide[0]) or any(map(_is_sentence, first))))
+    if numbered or not (_is_data(rows, wide[0]) or any(map(_is_sentence, first))):
+        return Start(wide[0], True)
+    # A row with an empty label is no title.
+    return Start(list(map(len, rows)).index(len(first)), False)
 
 
 def _find_start_of_column(top: Sequence[Line], request: Request) -> Start:
-    cells = [row[0] for _, row in top]
+    cells = ["".join(row).strip() for _, row in top]
     for index, (number, _) in enumerate(top[:3]):
         under_title = index and (number > top[index - 1][0] + 1 or cells[index] == "text")
         if request.is_name(cells[index]) and (under_title or not index):
             return Start(index, True)
     words = [len(cell.split()) for cell in cells]
-    like_the_rest = words[0] >= max(2, statistics.median(words) / 2) or cells[0].rstrip().endswith((".", "!"))
+    like_the_rest = words[0] >= max(2, statistics.median(words) / 2) or cells[0].endswith((".", "!"))
     return Start(0, len(cells) > 1 and not (like_the_rest or _is_sentence(cells[0]) or cells[0] in cells[1:]))
 
 
@@ -166,9 +169,9 @@ def is_numeric(cell: str) -> bool:
 
 
 def _start_notes(top: Sequence[Line], start: Start, name: str, request: Request) -> list[str]:
-    number, first = top[start.index]
+    number, first = top[start.place]
     notes = []
-    if start.index:
+    if start.place:
         title = quoted([" ".join(filter(None, top[0][1]))])
         notes.append(f"{name}: what stands above line {number} is left out as a title, from {title} on.")
     if request.options.header_row is not None:

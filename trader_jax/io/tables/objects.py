@@ -74,7 +74,7 @@ def _table_of_columns(columns: list[tuple[Any, Any]], name: str) -> Table:
         raise UserError(f"The columns of {name} differ in length: {lengths}.")
     builder = TableBuilder(name)
     builder.add_values(values)
-    kinds = {column: getattr(cells, "dtype", None) for column, cells in named.items()}
+    kinds: dict[str, Any] = {column: getattr(cells, "dtype", object) for column, cells in named.items()}
     classes = {column: chosen_order(kind.categories) for column, kind in kinds.items() if hasattr(kind, "categories")}
     return builder.table(classes=classes)
 

@@ -48,10 +48,12 @@ def read_parts(
     likely: Sequence[str] | None = None,
     unreadable: Sequence[str] = (),
     together: bool = False,
+    in_file: bool = False,
 ) -> Source:
     """Reads the parts that `--parts` names, or else those of the `likely` ones whose names say a split.
 
     Parts that lie `together` in a split's folder are all read. The `unreadable` ones are only named as left out.
+    Parts `in_file` may be called `Test cases` or `Training notes`, so they are splits only as train beside another.
     """
     wanted = {part: [name for name in readers if part.lower() in (name.lower(), _stem(name))] for part in request.parts}
     if (whole := request.options.parts or "") in readers:
@@ -61,11 +63,13 @@ def read_parts(
     likely = list(readers if likely is None else likely)
     if together and likely:
         chosen = {UNSPLIT: named or likely}
+    elif in_file and not ("train" in (splits := set(map(split_of, named or likely))) and splits - {"train", None}):
+        chosen = {UNSPLIT: named} if named else _only(likely, source)
     else:
         chosen = _assign(named, source) if named else _choose(likely, source, request)
 
     tables: dict[str, list[Table]] = {}
-    notes = []
+    notes: list[str] = []
     for split, names in chosen.items():
         for name in names:
             part = readers[name]()
@@ -97,17 +101,10 @@ def _assign(names: Sequence[str], source: str) -> dict[str, list[str]]:
 
 def _choose(names: Sequence[str], source: str, request: Request) -> dict[str, list[str]]:
     splits = {name: split for name in names if (split := split_of(name))}
-    if "validation" in splits.values():
+    if "validation" in splits.values() or "train" not in splits.values():
         splits = {name: split for name, split in splits.items() if split != "eval"}
     if not splits:
-        if not names:
-            raise UserError(f"{source} holds no table.")
-        if len(names) > 1:
-            raise UserError(
-                f"{source} holds {quoted(names)}, and none is named train, validation or test. "
-                f"Name one or several with --parts, as in --parts={names[0]!r}."
-            )
-        return {UNSPLIT: list(names)}
+        return _only(names, source)
     chosen = _assign(list(splits), source)
     doubtful = {split: parts for split, parts in chosen.items() if not _belong_together(split, parts)}
     # No doubt is left about a split that another flag replaces.
@@ -118,6 +115,17 @@ def _choose(names: Sequence[str], source: str, request: Request) -> dict[str, li
         example = ",".join(name for split, parts in chosen.items() for name in parts[: 1 if split in doubtful else 9])
         raise UserError(f"{source}: {doubts}. Name all that should be read with --parts, as in --parts={example!r}.")
     return chosen
+
+
+def _only(names: Sequence[str], source: str) -> dict[str, list[str]]:
+    if not names:
+        raise UserError(f"{source} holds no table.")
+    if len(names) > 1:
+        raise UserError(
+            f"{source} holds {quoted(names)}, and their names do not say which are train, validation and test. "
+            f"Name one or several with --parts, as in --parts={names[0]!r}."
+        )
+    return {UNSPLIT: list(names)}
 
 
 def _belong_together(split: str, names: Sequence[str]) -> bool:

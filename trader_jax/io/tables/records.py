@@ -30,7 +30,7 @@ def read_json(file: TextFile, request: Request) -> Source:
     if isinstance(whole.get("columns"), list) and all(isinstance(row, list) for row in whole.get("data", [None])):
         names = distinct_names(list(map(str, whole["columns"])))
         return one_table(table_of_records((dict(zip(names, row, strict=False)) for row in whole["data"]), name))
-    if any(request.is_name(key) and isinstance(value, str) and key != "description" for key, value in whole.items()):
+    if any(column_key(key) in {"text", *request.expected} and isinstance(whole[key], str) for key in whole):
         return one_table(table_of_records([whole], name))
     parts: dict[str, Callable[[], Source]] = {
         key: functools.partial(_read_part, rows, f"{name} ({key})")
@@ -38,7 +38,8 @@ def read_json(file: TextFile, request: Request) -> Source:
         if isinstance(rows, list) and rows and (isinstance(rows[0], dict) or _are_splits(whole, request))
     }
     if parts:
-        return read_parts(parts, name, request)
+        others = [key for key, value in whole.items() if isinstance(value, list) and key not in parts]
+        return read_parts(parts, name, request, unreadable=others, in_file=True)
     if not all(map(is_nested, whole.values())):
         return one_table(table_of_records([whole], name))
     return one_table(table_of_records(_rows_of_objects(whole, request), name))
@@ -54,7 +55,7 @@ def _read_part(rows: list[Any], name: str) -> Source:
 
 def _rows_of_objects(whole: dict[str, Any], request: Request) -> Iterable[Any]:
     """An object of objects holds rows under their ids, or else columns under their names."""
-    inner = next(iter(whole.values()), {})
+    inner: Any = next(iter(whole.values()), {})
     has_names = isinstance(inner, dict) and any(map(request.is_name, inner)) and not any(map(request.is_name, whole))
     if has_names or (all(map(str.isdigit, whole)) and not (isinstance(inner, dict) and all(map(str.isdigit, inner)))):
         return whole.values()

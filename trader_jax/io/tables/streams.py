@@ -43,7 +43,7 @@ class TextFile:
         with open_bytes(self.path) as file, decoding(self.path, self.encoding):
             text = io.TextIOWrapper(file, self.encoding, newline=newline)
             start = text.read(100)
-            if "\0" in start:
+            if start.count("\0") > 1:  # UTF-16 without a byte-order mark is valid UTF-8.
                 raise UnicodeError
             text.seek(0)
             text.read(start.startswith("\ufeff"))

@@ -13,7 +13,7 @@ from trader_jax.data.cells import cell_text
 from trader_jax.data.table import Source
 from trader_jax.errors import UserError
 from trader_jax.io.tables.grids import HEADER_DEPTH, Line, filled, table_of_grid
-from trader_jax.io.tables.parts import one_table, read_parts, split_of
+from trader_jax.io.tables.parts import one_table, read_parts
 from trader_jax.io.tables.request import Request
 from trader_jax.io.tables.streams import LARGEST_PIECE, open_bytes
 
@@ -42,11 +42,8 @@ def read_workbook(path: Path, request: Request) -> Source:
         return one_table(table_of_grid(sheets[title], f"{path} ({title})" if len(sheets) > 1 else str(path), request))
 
     visible = {title: lines for title, lines in sheets.items() if book[title].sheet_state == "visible"} or sheets
-    if len(sheets) == 1:
-        source = read_sheet(*sheets)
-    else:
-        readers = {title: functools.partial(read_sheet, title) for title in sheets}
-        source = read_parts(readers, str(path), request, likely=_likely(visible, request))
+    readers = {title: functools.partial(read_sheet, title) for title in sheets}
+    source = read_parts(readers, str(path), request, likely=_likely(visible, request), in_file=True)
     note = f"{path}: {uncalculated} formulas have no saved result, and are read as empty. Save it again in Excel."
     return dataclasses.replace(source, notes=(*source.notes, note)) if uncalculated else source
 
@@ -78,8 +75,6 @@ def _text(cell: Any) -> str:
 
 def _likely(sheets: dict[str, list[Line]], request: Request) -> list[str]:
     """The sheets that may be the data: all with a usual column name, and all that are more than a few notes."""
-    if "train" in map(split_of, sheets):
-        return list(sheets)
     widths = {title: max(filled(cells) for _, cells in lines) for title, lines in sheets.items()}
     wide = [title for title in sheets if widths[title] >= min(2, max(widths.values()))]
     longest = max(len(sheets[title]) for title in wide)

@@ -1,6 +1,7 @@
 """What `--model` can name: a saved model, a Hugging Face name or folder, or a function in a file."""
 
-import dataclasses
+import functools
+import importlib.util
 import os
 import re
 from collections.abc import Sequence
@@ -9,9 +10,11 @@ from typing import Any
 
 from trader_jax.errors import UserError
 from trader_jax.io.foreign.transformer import load_transformer
+from trader_jax.io.hub import NotNative
 from trader_jax.io.saved_models import model_folder, read_model
 from trader_jax.io.wrapping import wrap
-from trader_jax.io.wrapping.scripts import names_script, run_script
+from trader_jax.io.wrapping.model import WrappedModel
+from trader_jax.io.wrapping.scripts import Script, run_script, script_in
 from trader_jax.models.model import Model
 from trader_jax.models.text_model import TextModel
 
@@ -20,41 +23,99 @@ def check_reachable(name: str) -> None:
     """Keeps a mistyped path from being looked up on the hub."""
     path = Path(name).expanduser()
     if path.is_file():
-        raise UserError(f"{name} is not a saved model but a file. For PyTorch or Keras weights, use trader-jax import.")
+        raise UserError(
+            f"{name} is not a saved model but a file. For PyTorch or Keras weights, use trader-jax import, or write "
+            "a function that loads them and returns tj.wrap(...), and give --model=FILE.py:FUNCTION."
+        )
     if not path.exists() and (not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name) or Path(path.parts[0]).exists()):
         raise UserError(f"The model {name} does not exist.")
 
 
 def load_model(name: str | Path) -> TextModel:
-    """Opens a saved model, its work folder, or a fine-tuned Hugging Face model, on any number of devices."""
+    """Opens a saved model, its work folder, or a fine-tuned Hugging Face model, on any number of devices.
+
+    Args:
+        name: A folder, or a name on the Hugging Face hub. No code in it is ever run.
+
+    Returns:
+        The model, with its tokenizer and labels.
+
+    Example:
+        >>> import trader_jax as tj
+        >>> tj.load_model("runs/reviews").probabilities(["A fine film."])  # doctest: +SKIP
+    """
     if folder := model_folder(name):
-        return read_model(folder)
-    name = str(name).removeprefix("hf:")
-    check_reachable(name)
-    return load_transformer(name)
+        return read_model(folder, functools.partial(_reopened, name))
+    return _with_table(_from_hub(str(name)))
 
 
 def open_model(source: Any) -> Model:
     """Opens whatever `model` can be.
 
     Args:
-        source: A model, an earlier result, a folder, a hub name, `FILE.py:FUNCTION`, or an object that `wrap` takes
-            with no more said, such as a scikit-learn pipeline.
+        source: A model, an earlier result, a folder, a hub name, `FILE.py:FUNCTION`, `FILE.py:FUNCTION@FOLDER`, or an
+            object that `wrap` takes with no more said, such as a scikit-learn pipeline.
     """
-    if isinstance(source, str | os.PathLike):
-        name = os.fspath(source)
-        if not names_script(name):
-            return load_model(name)
-        source = run_script(name)
-        if source is None:
-            raise UserError(f"{name} returned nothing. It must return tj.wrap(...).")
-    held = getattr(source, "model", None)
-    return held if isinstance(held, Model) else wrap(source)
+    if not isinstance(source, str | os.PathLike):
+        held = getattr(source, "model", None)
+        return held if isinstance(held, Model) else wrap(source)
+    name = os.fspath(source)
+    if script := script_in(name):
+        return _from_script(script)
+    return load_model(name) if model_folder(name) else _from_hub(name)
 
 
 def open_pretrained(name: str, labels: Sequence[str], seed: int, multi_label: bool = False) -> TextModel:
     """Opens a Hugging Face encoder with a new head for these labels, to be fine-tuned. One label means regression."""
+    return _with_table(_from_hub(name, labels=labels, seed=seed, multi_label=multi_label))
+
+
+def _from_hub(name: str, **new_head: Any) -> Model:
+    """Natively if the family is known here, and else through transformers."""
     name = name.removeprefix("hf:")
     check_reachable(name)
-    model = load_transformer(name, labels=labels, seed=seed)
-    return dataclasses.replace(model, thresholds=(0.5,) * len(labels) * multi_label)
+    try:
+        return load_transformer(name, **new_head)
+    except NotNative as refusal:
+        return _through_transformers(name, str(refusal), **new_head)
+
+
+def _through_transformers(name: str, reason: str, **new_head: Any) -> Model:
+    if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
+        raise NotNative(f"{reason} It can run through transformers: pip install torch transformers")
+    from trader_jax.io.wrapping.hugging_face import open_transformer
+
+    return open_transformer(name, **new_head)
+
+
+def _with_table(model: Model) -> TextModel:
+    if not isinstance(model, TextModel):
+        raise UserError(" ".join(model.origin["notes"]))
+    return model
+
+
+def _reopened(name: str | Path, weights: Path, manifest: dict[str, Any]) -> TextModel:
+    """A wrapped model is its user's code and these weights. Only one of transformers needs no code."""
+    if not (weights / "tokenizer_config.json").is_file():
+        raise UserError(
+            f"{name} holds weights for your own {manifest['name']}, and a folder never runs code. "
+            f"Name the function that wraps that model too: --model=FILE.py:FUNCTION@{name}"
+        )
+    multi_label = bool(manifest["thresholds"])
+    return _with_table(_through_transformers(str(weights), f"{name} is a {manifest['name']}.", multi_label=multi_label))
+
+
+def _from_script(script: Script) -> Model:
+    name = f"{script.file}:{script.function}"
+    folder = model_folder(script.weights) if script.weights else None
+    if script.weights and not folder:
+        raise UserError(f"{script.weights} holds no saved model.")
+    returned = run_script(script.file, script.function)
+    if returned is None:
+        raise UserError(f"{name} returned nothing. It must return tj.wrap(...).")
+    model = open_model(returned)
+    if not folder:
+        return model
+    if not isinstance(model, WrappedModel):
+        raise UserError(f"{name} returns no wrapped network, so it cannot take the weights in {script.weights}.")
+    return read_model(folder, lambda weights, _: model.with_weights(weights))

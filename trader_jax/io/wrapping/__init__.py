@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from trader_jax.errors import UserError
+from trader_jax.io.wrapping.adapter import Adapter
+from trader_jax.io.wrapping.adapting import wrap_network
 from trader_jax.io.wrapping.functions import Encode, checked_labels, function_model, wrap_estimator, wrap_pipeline
 from trader_jax.models.model import Model
 
@@ -15,10 +17,14 @@ def wrap(
 ) -> Model:
     """Makes any text classifier into a model that can be checked, explained and audited.
 
+    A network that looks its words up in a table can be repaired too. Your own object is never changed.
+
     Args:
-        model: A function from a list of texts to probabilities, a scikit-learn estimator or a transformers pipeline.
-        labels: The names of the classes, in the order of the model's outputs. Estimators and pipelines know their own.
-        encode: Turns a list of texts into what the model takes, if that is not the texts themselves.
+        model: A function from a list of texts to probabilities, a scikit-learn estimator, a transformers model or
+            pipeline, or a PyTorch, Keras or Flax model. A Linen module comes as `(module, variables)`.
+        labels: The names of the classes, in the order of the model's outputs. scikit-learn and transformers know them.
+        encode: Turns a list of texts into the model's arguments: a tensor, a tuple or a dict. For a transformers
+            model it can be the tokenizer.
         multi_label: Whether each label has a probability of its own, so that a text can have several.
 
     Returns:
@@ -34,6 +40,12 @@ def wrap(
     names = checked_labels(labels)
     if _is_a(model, "transformers", "Pipeline"):
         return wrap_pipeline(model, names, multi_label)
+    if _is_a(model, "transformers", "PreTrainedModel"):
+        from trader_jax.io.wrapping.hugging_face import wrap_transformer
+
+        return wrap_transformer(model, names, encode, multi_label)
+    if adapter := _adapter_for(model):
+        return wrap_network(adapter, names, encode, multi_label)
     if hasattr(model, "fit") and hasattr(model, "predict"):
         return wrap_estimator(model, names, encode, multi_label)
     if callable(model) and not isinstance(model, type):
@@ -42,6 +54,24 @@ def wrap(
         f"{str(model)[:60]} ({type(model).__name__}) cannot be wrapped. Give a function from a list of texts to "
         "probabilities, a scikit-learn estimator, or a PyTorch, Keras, Flax or transformers model."
     )
+
+
+def _adapter_for(model: Any) -> Adapter | None:
+    """A framework is imported only once a model of it is at hand. On PyTorch a Keras model is a module too."""
+    if _is_a(model, "keras", "Model"):
+        from trader_jax.io.wrapping.keras_models import keras_adapter
+
+        return keras_adapter(model)
+    if _is_a(model, "torch", "Module"):
+        from trader_jax.io.wrapping.pytorch import TorchAdapter
+
+        return TorchAdapter(model)
+    is_pair = isinstance(model, tuple) and len(model) == 2
+    if _is_a(model[0] if is_pair else model, "flax", "Module"):
+        from trader_jax.io.wrapping.flax_models import flax_adapter
+
+        return flax_adapter(model)
+    return None
 
 
 def _is_a(model: Any, package: str, name: str) -> bool:

@@ -2,21 +2,31 @@
 
 import hashlib
 import importlib.util
+import re
 import sys
 import traceback
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from trader_jax.errors import UserError, brief, quoted
 
 
-def names_script(name: str) -> bool:
-    return name.endswith(".py") or name.rpartition(":")[0].endswith(".py")
+class Script(NamedTuple):
+    """`FILE.py:FUNCTION`, and after an `@` the folder of a saved model whose weights it is to have."""
+
+    file: str
+    function: str | None
+    weights: str | None
 
 
-def run_script(name: str) -> Any:
+def script_in(name: str) -> Script | None:
+    match = re.fullmatch(r"(.+?\.py)(?::([^@/\\]*)(?:@(.+))?)?", name)
+    return Script(*match.groups()) if match else None
+
+
+def run_script(file: str, function_name: str | None) -> Any:
     """Imports the file, and gives what its function returns. The file may import its neighbours."""
-    file, _, function_name = (name, "", "") if name.endswith(".py") else name.rpartition(":")
+    name = f"{file}:{function_name}"
     path = Path(file).expanduser().resolve()
     if not path.is_file():
         raise UserError(f"The file {file} of --model does not exist.")

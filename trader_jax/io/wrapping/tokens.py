@@ -1,0 +1,173 @@
+"""A `Tokenizer` that is the user's own `encode`. The ids are always exactly its ids."""
+
+import contextlib
+import dataclasses
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+from jaxtyping import Int
+
+from trader_jax.data.tokenizer import PAIR_MARK, Encoded, Tokenizer
+from trader_jax.errors import UserError, brief
+from trader_jax.io.wrapping import alignment
+from trader_jax.io.wrapping.functions import Encode
+from trader_jax.io.wrapping.layout import CannotAdapt, Layout, learn_layout
+from trader_jax.training.corpus import Corpus
+
+_LONG = "This is a good film , qzxjvk and I like it . We do not like 2 of the 10 bad 的 parts , e o 1 and it is good"
+# Longest first, as `enforce_sorted` wants them, and with a tie, which shows whether a network sorts its rows again.
+SAMPLES = (_LONG, _LONG, " ".join(_LONG.split()[:10]), "good")
+# The `max_length` of an `encode` that cuts no text.
+UNLIMITED = 100_000
+TEXTS_PER_CALL, CACHED = 256, 100_000
+_PROBED_WORDS = 5000
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Encoder:
+    """Calls `encode`, and takes the padding off.
+
+    Attributes:
+        suffix: Makes a pair of a lone word, for an `encode` that takes only pairs.
+        batched: Whether a text gets the same ids, in the same row, in any batch.
+        specials: The tokens that it adds to every text.
+    """
+
+    encode: Encode
+    layout: Layout
+    suffix: str = ""
+    batched: bool = False
+    specials: frozenset[int] = frozenset()
+
+    def rows(self, texts: Sequence[str]) -> list[np.ndarray]:
+        size = TEXTS_PER_CALL if self.batched else 1
+        batches = (list(texts[start : start + size]) for start in range(0, len(texts), size))
+        return [row for batch in batches for row in self.layout.rows(self.encode(batch))]
+
+    def fragments(self, fragments: Sequence[str]) -> list[tuple[int, ...]]:
+        """The tokens of each word by itself. One that `encode` refuses has none."""
+        try:
+            rows = self.rows([fragment + self.suffix for fragment in fragments])
+        except Exception:  # The user's code may raise anything for a text with nothing left in it.
+            return [self.fragments([fragment])[0] for fragment in fragments] if len(fragments) > 1 else [()]
+        return [tuple(token for token in row.tolist() if token not in self.specials) for row in rows]
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class EncodeTokenizer(Tokenizer):
+    """`encode` does not list its words, so `vocabulary` is a list that fills in as texts are read."""
+
+    encoder: Encoder
+    _text_ids: dict[str, np.ndarray] = dataclasses.field(default_factory=dict, repr=False)
+    _fragment_ids: dict[str, tuple[int, ...]] = dataclasses.field(default_factory=dict, repr=False)
+
+    def corpus(self, texts: Iterable[str], labels: Iterable[int] | None = None) -> Corpus:
+        return super().corpus(self._read_ahead(iter(texts)), labels)
+
+    def word_ids(self, word: str) -> Int[np.ndarray, " pieces"]:
+        return np.array(self._ids_of_fragment(" " + word), np.int32)
+
+    def whole_words(self) -> dict[int, str]:
+        self._learn({" " + word for word in self.vocabulary if word})
+        spelled = enumerate(self.vocabulary)
+        return {number: word for number, word in spelled if word and self.word_ids(word).tolist() == [number]}
+
+    def _encode(self, text: str) -> Encoded:
+        ids = self._text_ids.get(text)
+        if ids is None:
+            (ids,) = self._ids_of_texts([text])
+            self._learn(alignment.fragments(text))
+        words = alignment.words_of(text, self._ids_of_fragment)
+        owners, has_more = alignment.owners(ids.tolist(), words, self.encoder.specials)
+        read = np.unique(owners[owners >= 0])
+        numbers = np.where(owners >= 0, np.searchsorted(read, owners), -1).astype(np.int32)
+        tokens = [words[owner].spelling if owner >= 0 else "" for owner in owners]
+        spellings, parts = [words[place].spelling for place in read], [words[place].part for place in read]
+        return Encoded(ids, numbers, tokens, spellings, has_more and len(ids) >= self.max_length, parts)
+
+    def _read_ahead(self, texts: Iterator[str]) -> Iterator[str]:
+        """Encodes many texts in one call, since a call can cost more than a text does."""
+        while batch := list(itertools.islice(texts, TEXTS_PER_CALL)):
+            self._text_ids.update(zip(batch, self._ids_of_texts(batch), strict=True))
+            self._learn(set().union(*map(alignment.fragments, batch)))
+            yield from batch
+            self._text_ids.clear()
+
+    def _ids_of_texts(self, texts: list[str]) -> list[np.ndarray]:
+        try:
+            return self.encoder.rows(texts)
+        except Exception as error:  # The user's code may raise anything.
+            if len(texts) > 1:
+                return [self._ids_of_texts([text])[0] for text in texts]
+            if isinstance(error, CannotAdapt):
+                advice = "Wrap a function from texts to probabilities instead."
+                raise UserError(f"For the text {texts[0][:60]!r}, {error}. {advice}") from None
+            raise UserError(f"encode raised {type(error).__name__} for {texts[0][:60]!r}: {brief(error)}") from error
+
+    def _ids_of_fragment(self, fragment: str) -> tuple[int, ...]:
+        ids = self._fragment_ids.get(fragment)
+        return self._learn({fragment})[fragment] if ids is None else ids
+
+    def _learn(self, fragments: set[str]) -> dict[str, tuple[int, ...]]:
+        """Encodes the fragments that are new, and names each token that is one of them."""
+        if len(self._fragment_ids) > CACHED:
+            self._fragment_ids.clear()
+        new = sorted(fragment for fragment in fragments if fragment not in self._fragment_ids)
+        learned = dict(zip(new, self.encoder.fragments(new), strict=True)) if new else {}
+        self._fragment_ids.update(learned)
+        for fragment, ids in learned.items():
+            if len(ids) == 1 and ids[0] != self.unknown and ids[0] < len(self.vocabulary):
+                spellings = filter(None, (self.vocabulary[ids[0]], fragment.strip()))
+                # The shortest spelling has no punctuation, and of two that are as short the greater is in lower case.
+                plainest = max(spellings, key=lambda word: (-len(word), word), default="")
+                self.vocabulary[ids[0]] = plainest  # type: ignore[index]
+        return {fragment: learned.get(fragment) or self._fragment_ids.get(fragment, ()) for fragment in fragments}
+
+
+def sample_texts(encode: Encode) -> list[str]:
+    """`SAMPLES`, as pairs if `encode` takes nothing else."""
+    try:
+        encode([SAMPLES[0]])
+    except Exception as error:  # The user's code may raise anything.
+        pairs = [text + PAIR_MARK + "good" for text in SAMPLES]
+        try:
+            encode(pairs[:1])
+        except Exception:
+            raise UserError(
+                f"encode raised {type(error).__name__}: {brief(error)}. It must take a list of any texts, with "
+                "unknown words too, and return the model's arguments: a tensor, a tuple or a dict."
+            ) from error
+        return pairs
+    return list(SAMPLES)
+
+
+def learn_encoder(encode: Encode, samples: list[str]) -> Encoder:
+    """Finds out how `encode` pads, what it adds to a text, and whether it can be given many texts at once."""
+    suffix = PAIR_MARK * (PAIR_MARK in samples[0])
+    others = [encode([samples[0]]), encode([" ".join(["good"] * 600) + suffix])]
+    with contextlib.suppress(Exception):  # It need not take pairs.
+        others.append(encode([samples[2].replace(PAIR_MARK, " ") + PAIR_MARK + "good film"]))
+    encoder = Encoder(encode, learn_layout(encode(samples), encode(samples[-1:]), others), suffix)
+    texts = [text + suffix for text in ("good", "good good", "qzxjvk is qzxjvk", _LONG, "good")]
+    alone = encoder.rows(texts)
+    once, twice = (Counter(row.tolist()) for row in alone[:2])
+    specials = frozenset(token for token in once if once[token] == twice[token])
+    together = encoder.layout.rows(encode(texts))
+    return dataclasses.replace(encoder, specials=specials, batched=all(map(np.array_equal, alone, together)))
+
+
+def make_tokenizer(encoder: Encoder, words: int) -> EncodeTokenizer:
+    """The tokenizer for a table of so many words."""
+    long, longer = encoder.rows([" ".join([_LONG] * (size // 30)) + encoder.suffix for size in (_PROBED_WORDS, 6000)])
+    strange, stranger, *masks = encoder.fragments(["ꙮᚠꙮ", "ᚠꙮ", "[MASK]", "<mask>", "mask"])
+    unknown = strange[0] if strange == stranger and len(set(strange)) == 1 else None
+    mask = next((ids[0] for ids in masks[:2] if len(ids) == 1 and ids[0] != unknown and ids != masks[2]), None)
+    return EncodeTokenizer(
+        [""] * words,  # type: ignore[arg-type]
+        len(long) if len(long) == len(longer) else UNLIMITED,
+        unknown=unknown,
+        mask=mask,
+        encoder=encoder,
+    )

@@ -1,5 +1,4 @@
 import dataclasses
-import json
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +9,7 @@ from scipy import stats
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.linear_model import LogisticRegression
 
-from trader_jax import RNNClassifier, config, load_model
+from trader_jax import Corpus, RNNClassifier, config, load_model
 from trader_jax.data.splits import fold_rows
 from trader_jax.remedies.frame import Frame
 from trader_jax.remedies.methods import METHODS
@@ -18,6 +17,7 @@ from trader_jax.remedies.problem import Problem
 from trader_jax.remedies.robust_loss import RobustLoss
 from trader_jax.stats.intervals import cross_validated_gain
 from trader_jax.tasks.classification import cross_entropy
+from trader_jax.tasks.links import Softmax
 from trader_jax.teachers import linear as teacher
 from trader_jax.training.inference import log_probabilities, predictions
 
@@ -40,30 +40,74 @@ def problem():
     return Problem(model.architecture, np.asarray(model.table[...]), train, noisy, options)
 
 
+@pytest.fixture
+def trained_on(monkeypatch):
+    """The number of rows in each training that the methods start."""
+    sizes, fit = [], Problem.fit
+
+    def recording(self, trials, stage, **settings):
+        sizes.extend(len(trial.corpus) for trial in trials)
+        return fit(self, trials, stage, **settings)
+
+    monkeypatch.setattr(Problem, "fit", recording)
+    return sizes
+
+
 def test_the_config_names_every_method():
     assert set(config.METHODS) == set(METHODS)
 
 
 @pytest.mark.parametrize("name", METHODS)
-def test_every_method_learns_and_keeps_the_architecture(problem, name):
-    repaired, test = METHODS[name](problem), learnable(200, 2)
+def test_every_method_learns_and_ends_on_the_rows_of_the_original(problem, name, trained_on):
+    repaired, test = METHODS[name](dataclasses.replace(problem) if name == "original" else problem), learnable(200, 2)
+    assert repaired.used_validation and trained_on[-1] == 420
     assert repaired.model.architecture == problem.architecture and repaired.model.table.shape == problem.table.shape
     assert np.mean(predictions(repaired.model, test) == test.labels) > 0.7
     assert same_bits(repaired.model.table, problem.table) == (name == "original")
-    json.dumps(repaired.details)
+
+
+@pytest.mark.parametrize("name", ["auto", "regularized", "trader", "trader_artifact", "finetune", "rs_dropout"])
+def test_no_method_trains_a_given_model_on_the_validation_rows(problem, name, trained_on):
+    given = Problem.for_model(problem.model, problem.train, problem.validation, problem.options)
+    repaired = METHODS[name](given)
+    assert set(trained_on) == {300} and not repaired.used_validation and repaired.without_validation() is repaired.model
+
+
+def test_a_given_model_that_starts_afresh_on_other_texts_still_spares_the_validation_rows(problem, trained_on):
+    given = Problem.for_model(problem.model, problem.train, problem.validation, problem.options)
+    afresh = given.with_texts(problem.table, problem.train, problem.validation)
+    assert afresh.given is None and not METHODS["regularized"](afresh).used_validation and set(trained_on) == {300}
+
+
+@pytest.mark.slow
+def test_adversarial_vectors_do_not_tell_the_inner_folds_their_labels():
+    """Each text is a word of its own with a random label, so any score above chance is a leak."""
+    random = np.random.default_rng(0)
+    rows = Corpus.from_texts(np.arange(240)[:, None], random.integers(2, size=240))
+    table, shape = (
+        random.normal(size=(240, 12)).astype("f"),
+        random_model("gru", dim=12, hidden=8, outputs=2).architecture,
+    )
+    options = config.MethodOptions(steps=300, learning_rate=0.03)
+    sound = Problem(
+        shape, table, rows.take(np.arange(200)), rows.take(np.arange(200, 240)), options, adversarial_table=True
+    )
+    leaky = dataclasses.replace(sound, table=sound.vectors, adversarial_table=False)
+    best = [max(each.accuracy for each in METHODS["auto"](case).details.candidates) for case in (sound, leaky)]
+    assert best[0] < 0.6 and best[1] > 0.7
 
 
 def test_controls_perturb_as_many_other_dimensions_or_all(problem):
     real, drawn, every = (METHODS[name](problem).details for name in ("trader", "random_dims", "all_dims"))
-    counts = [[each["dimensions"] for each in details["candidates"]] for details in (real, drawn, every)]
-    assert counts[0] == counts[1] and counts[2] == [20, 20] and real["faulty"] != drawn["faulty"]
+    counts = [[each.dimensions for each in details.candidates] for details in (real, drawn, every)]
+    assert counts[0] == counts[1] and counts[2] == [20, 20] and real.faulty != drawn.faulty
 
 
 def test_auto_keeps_a_model_that_nothing_beats(problem):
     given = random_model("gru", seed=5, dim=12, hidden=8, outputs=2)
     perfect = problem.validation.relabelled(predictions(given, problem.validation))
     repaired = METHODS["auto"](dataclasses.replace(problem, given=given, validation=perfect))
-    assert repaired.model is given and repaired.details["chosen_method"] == "original"
+    assert repaired.model is given and repaired.details.chosen_method == "original"
 
 
 @pytest.mark.parametrize("dim", [12, 90])
@@ -92,7 +136,9 @@ def test_the_teacher_equals_scikit_learn_on_whole_texts(classes, monkeypatch):
         .predict_proba(features)
     )
     batch = whole(corpus)
-    logits = teacher.fit_teacher(corpus, table, classes).prefix_logits(batch.ids, batch.word_numbers() >= 0)[:, -1]
+    logits = teacher.fit_teacher(corpus, table, classes, Softmax()).prefix_logits(batch.ids, batch.word_numbers() >= 0)[
+        :, -1
+    ]
     # The teacher sums squares token by token, which is the true length only for texts without a repeated word.
     plain = [len(set(corpus[row])) == len(corpus[row]) for row in range(80)]
     np.testing.assert_allclose(np.asarray(jax.nn.softmax(logits))[plain], expected[plain], atol=5e-3)

@@ -26,7 +26,7 @@ def test_regulation_changes_only_the_training_words(kind):
 @pytest.mark.parametrize("shared", [False, True])
 def test_noise_touches_only_faulty_dimensions_at_its_scale(shared):
     faulty = np.isin(np.arange(17), [1, 3, 6, 7, 12])
-    inputs, state = perturbation(random_model().architecture, (2000, 3), faulty, KEY, epsilon=0.2, shared=shared)
+    inputs, state = perturbation([5, 6, 6], (2000, 3), faulty, KEY, epsilon=0.2, shared=shared)
     np.testing.assert_allclose(inputs.std(axis=(0, 1)), 0.2 * faulty[:5], rtol=0.06)
     np.testing.assert_allclose(state.std(axis=0), 1e-4 * faulty[5:], rtol=0.06)
     assert np.array_equal(inputs[..., 1], inputs[..., 3]) == np.array_equal(state[:, 1], state[:, 2]) == shared
@@ -38,9 +38,7 @@ def test_noise_touches_only_faulty_dimensions_at_its_scale(shared):
 def test_the_loss_equals_a_loop_in_numpy(artifact):
     model, batch, faulty = random_model("rnn"), whole(random_corpus(5)), np.arange(11) % 2 == 0
     settings = {"epsilon": 0.5, "state_noise": 0.2}
-    inputs, state = map(
-        np.asarray, perturbation(model.architecture, batch.ids.shape, faulty, KEY, shared=artifact, **settings)
-    )
+    inputs, state = map(np.asarray, perturbation([5, 6], batch.ids.shape, faulty, KEY, shared=artifact, **settings))
     bias, input_kernel, kernel, head, head_bias, table = map(np.asarray, jax.tree.leaves(model))
     expected = 0
     for row in range(5):

@@ -17,7 +17,6 @@ from trader_jax.training.corpus import Batch, Corpus
 from trader_jax.training.loop import Trial
 from trader_jax.training.step import Optimizer
 
-DIM = 256
 PUSH = 5.0
 DROPOUT = 0.5
 

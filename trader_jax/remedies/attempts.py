@@ -108,7 +108,7 @@ def _gently(problem: Problem, recipe: Recipe, corpus: Corpus, steps: int, table:
         steering=_steering(problem, recipe, np.eye(table.shape[1])),
     )
     rate = None if recipe.table_only else problem.rate
-    optimizer = Optimizer(rate, RELATIVE_RATE * spread.deviation, decay_steps=steps)
+    optimizer = Optimizer(rate, problem.options.learning_rate or RELATIVE_RATE * spread.deviation, decay_steps=steps)
     return Attempt(Trial(problem.model, loss, optimizer, corpus, problem.key("training"), steps))
 
 

@@ -256,6 +256,16 @@ class Problem:
         return Repair(refitted.params, Details(steps=trial.steps), lambda: self.model)
 
     @functools.cached_property
+    def retrained(self) -> Repair:
+        """The given model after plain training on the training rows. It shows what those rows give without a method."""
+        if not self.continues:
+            return Repair(self.baseline.params)
+        decay_steps = self.steps if self.pretrained else None
+        optimizer = Optimizer(self.rate, self.rate, None if self.pretrained else AVERAGING, decay_steps)
+        trial = dataclasses.replace(self._plain_trial(self.model, self.steps), optimizer=optimizer)
+        return Repair(self.fit([trial], "Training plainly", validate=True)[0].params)
+
+    @functools.cached_property
     def diagnosis(self) -> Diagnosis | None:
         """None for a model that does not give its states."""
         if not self.model.state_blocks:

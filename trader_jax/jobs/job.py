@@ -15,7 +15,6 @@ from trader_jax.jobs.inputs import Inputs
 from trader_jax.jobs.released import released_rows, upgraded
 from trader_jax.jobs.result import Result, table_text
 from trader_jax.models.model import Model
-from trader_jax.report.page import render
 from trader_jax.report.summaries import page_name, summary
 from trader_jax.serial import to_json
 from trader_jax.training.memory import FORGETFUL, Memory
@@ -74,7 +73,7 @@ class Job(Inputs[Settings]):
                 content = folder.finish(self.content(finished), finished.model if makes_model else None)
                 result = Result(content, finished.model, rows_by_file, makes_model=makes_model)
             if not (stored and (folder.folder / REPORT).exists()):
-                folder.write(REPORT, render(result))
+                folder.write(REPORT, result.report())
         return result
 
     def content(self, finished: Finished) -> dict[str, Any]:

@@ -101,10 +101,12 @@ class Result(dict[str, Any]):
         """
         files = {name: table_text(name, rows) for name, rows in self._all_tables().items()}
         model = self.model
-        save_result(
-            folder, dict(self), files | {REPORT: self._page or render(self)}, model if self._makes_model else None
-        )
+        save_result(folder, dict(self), files | {REPORT: self.report()}, model if self._makes_model else None)
         return Path(folder)
+
+    def report(self) -> str:
+        """Gives the report as one HTML page."""
+        return self._page or render(self, self._all_tables())
 
     def __str__(self) -> str:
         return "\n".join([*self.get("summary", ()), *(f"Note: {note}" for note in self.get("notes", ()))])
@@ -112,7 +114,7 @@ class Result(dict[str, Any]):
     def _repr_html_(self) -> str | None:
         if "run" not in self:
             return None
-        page = html.escape(self._page or render(self))
+        page = html.escape(self.report())
         return f'<iframe sandbox="allow-scripts" srcdoc="{page}" style="width:100%;height:700px;border:0"></iframe>'
 
     def _all_tables(self) -> Mapping[str, Rows]:

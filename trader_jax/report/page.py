@@ -3,11 +3,12 @@
 import base64
 import hashlib
 import importlib.resources
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jinja2
 
+from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.report.summaries import metric_name, points
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
@@ -20,8 +21,8 @@ def class_colour(index: int, classes: int, probability: float = 1.0) -> str:
     return f"rgba({_COLOURS[index % len(_COLOURS)]},{0.55 * strength:.2f})"
 
 
-def render(result: Mapping[str, Any]) -> str:
-    """The page for a result's JSON."""
+def render(result: Mapping[str, Any], tables: Mapping[str, Sequence[Any]] | None = None) -> str:
+    """The page for a result's JSON, and for the rows of its other files."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("trader_jax.report"),
         autoescape=True,
@@ -30,13 +31,19 @@ def render(result: Mapping[str, Any]) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"percent": "{:.1%}".format, "points": points, "number": _number, "metric": metric_name}
+    environment.filters["shortened"] = _shortened
     environment.globals |= {"class_colour": class_colour, "zip": zip}
     script = importlib.resources.files("trader_jax.report").joinpath("templates/finder.js").read_text()
     environment.globals |= {
         "script": script,
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     }
-    return environment.get_template(f"{result['page']}.html").render(r=result)
+    return environment.get_template(f"{result['page']}.html").render(r=result, tables=tables or {})
+
+
+def _shortened(text: str, most: int = 400) -> str:
+    text = text.replace(PAIR_MARK, " ⏎ ")
+    return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def _number(value: Any) -> str:

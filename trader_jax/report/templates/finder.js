@@ -8,7 +8,7 @@ for (const finder of document.querySelectorAll(".finder")) {
     const wanted = words.value.trim().toLowerCase();
     let matches = 0;
     texts.forEach((text, number) => {
-      const fits = contents[number].includes(wanted) && (!kind.value || text.dataset.kind === kind.value);
+      const fits = contents[number].includes(wanted) && (!kind.value || `|${text.dataset.kind}|`.includes(`|${kind.value}|`));
       text.hidden = !fits || ++matches > shown;
     });
     count.textContent = `${Math.min(shown, matches)} of ${matches}`;

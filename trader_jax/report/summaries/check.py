@@ -1,0 +1,36 @@
+"""The summary of a check."""
+
+from trader_jax.api.check import Checked
+from trader_jax.checks.base import Cause
+from trader_jax.report.summaries.base import metric_name, points, shown_on
+
+MOST_CAUSES = 3
+
+
+@shown_on("check")
+def _check(found: Checked) -> list[str]:
+    scores, causes = found.held_out, found.causes
+    lines = [
+        f"The model gets {found.errors:,} of {found.texts:,} held-out texts wrong: its {metric_name(found.metric)} is "
+        f"{scores.score:.1%} (95% interval {scores.low:.1%} to {scores.high:.1%})."
+    ]
+    if causes:
+        lines += [f"{place}. {_cause(cause)}" for place, cause in enumerate(causes[:MOST_CAUSES], 1)]
+        others = ", ".join(dict.fromkeys(cause.kind for cause in causes[MOST_CAUSES:]))
+        lines.append(
+            f"Also found: {others}. " * bool(others) + f"No cause accounts for {found.unexplained:.0%} of the errors."
+        )
+    elif found.errors:
+        lines.append("No cause was found. More training texts, or a repair, may still help.")
+    if other := found.other:
+        lines.append(
+            f"The other model fixes {other.fixed:,} texts and breaks {other.broken:,}: {points(other.gain.value)} points "
+            f"(95% interval {points(other.gain.low)} to {points(other.gain.high)}), {other.verdict}."
+        )
+    return lines + [f"Failed: {gate}" for gate in found.failed_gates]
+
+
+def _cause(cause: Cause) -> str:
+    unseen = " that these texts hide" if cause.hidden > cause.errors / 2 else ""
+    size = f"about {cause.errors:,.0f} errors{unseen}" if cause.errors >= 1.5 else "few errors here"
+    return f"{cause.summary} ({cause.kind}, {size}.) {cause.remedy}"

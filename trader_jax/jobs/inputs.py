@@ -15,7 +15,7 @@ from trader_jax.io.opening import open_model, open_pretrained
 from trader_jax.io.saved_models import model_folder
 from trader_jax.io.tables.sources import read_data
 from trader_jax.io.vectors import open_vectors
-from trader_jax.io.wrapping.scripts import names_script
+from trader_jax.io.wrapping.scripts import script_in
 from trader_jax.jobs.tasks import TASKS, task_of
 from trader_jax.models.building import Materials
 from trader_jax.models.model import Model
@@ -75,7 +75,7 @@ class Inputs(Generic[Settings]):
     def names_encoder(self) -> bool:
         """Whether `model` is a Hugging Face name or folder, which gets a new head when it is trained."""
         name = self.given("model")
-        return isinstance(name, str) and not (model_folder(name) or names_script(name))
+        return isinstance(name, str) and not (model_folder(name) or script_in(name))
 
     def fine_tuning(self, start: str | TextModel) -> Materials:
         """Materials that go on from a model as it is, or from the encoder of this name with a new head."""

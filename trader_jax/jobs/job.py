@@ -10,7 +10,7 @@ from trader_jax.config.base import Settings
 from trader_jax.data.dataset import Dataset
 from trader_jax.io.provenance import environment, model_fingerprint, rows_fingerprint
 from trader_jax.io.workdir import REPORT, Workdir
-from trader_jax.io.wrapping.scripts import names_script
+from trader_jax.io.wrapping.scripts import script_in
 from trader_jax.jobs.inputs import Inputs
 from trader_jax.jobs.released import released_rows, upgraded
 from trader_jax.jobs.result import Result, table_text
@@ -58,7 +58,7 @@ class Job(Inputs[Settings]):
             held = {
                 flag: model_fingerprint(model, data[0].texts)
                 for flag, model in models.items()
-                if model and (flag in self.objects or names_script(self.given(flag)))
+                if model and (flag in self.objects or script_in(self.given(flag)))
             }
             stored = folder.claim(rows, free=free, shard=shard, held=held, released_rows=lambda: released_rows(data))
             if stored:

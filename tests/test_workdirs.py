@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+import trader_jax
 from trader_jax import UserError, load_model, save_model
 from trader_jax.config import WorkOptions, option
 from trader_jax.io import checkpoints
@@ -298,6 +299,34 @@ def test_short_work_is_saved_only_when_the_job_can_afford_it(tmp_path, monkeypat
         assert work_for(2, work.checkpoints, "late") is not None
 
     job(tmp_path, meanwhile=meanwhile)
+
+
+def test_a_job_on_a_script_notices_new_code_and_new_weights(tmp_path):
+    code = "import pathlib, trader_jax as tj\ndef load():\n"
+    code += "    share = float((pathlib.Path(__file__).parent / 'share').read_text())\n"
+    code += "    return tj.wrap(lambda texts: [share] * len(texts), ['neg', 'pos'])\n"
+    script, data = put(tmp_path / "mine.py", code), {"text": ["good film", "dull film"], "label": ["pos", "neg"]}
+
+    def audit():
+        return trader_jax.audit(f"{script}:load", data, workdir=tmp_path / "audit")["resumed"]
+
+    put(tmp_path / "share", "0.2")
+    assert not audit() and audit()
+    for share, more in (("0.3", ""), ("0.2", "CHANGED = True\n")):
+        put(tmp_path / "share", share)
+        put(script, code + more)
+        with pytest.raises(UserError, match="'model'"):
+            audit()
+
+
+def test_a_command_in_the_users_own_folder_loses_nothing(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("checkpoints/epoch3.npz", "result.json", "report.html"):
+        put(Path(name))
+        with pytest.raises(UserError, match="Choose another work folder"):
+            trader_jax.train(RELEASE / "reviews.csv", workdir=".")
+        assert contents(tmp_path) == {name: b"mine"}
+        Path(name).unlink()
 
 
 def test_models_without_a_folder_have_fingerprints(tmp_path, model):

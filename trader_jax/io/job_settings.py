@@ -17,8 +17,15 @@ _FILES = (*MODEL_FLAGS, "unlabelled_data", "vectors", "weights", "vocab", "token
 
 def input_fingerprints(config: Config, rows: Iterable[Any], held: Mapping[str, str]) -> dict[str, str]:
     """A hash of the rows, and of each file that a flag names. `held` has those of flags that were given as objects."""
-    named = {flag: name for flag in _FILES if flag not in held and (name := getattr(config, flag, None))}
-    return {"data": rows_fingerprint(rows), **{flag: file_fingerprint(name) for flag, name in named.items()}, **held}
+    fingerprints = {"data": rows_fingerprint(rows), **held}
+    for flag in _FILES:
+        name = getattr(config, flag, None)
+        if name and flag not in held:
+            fingerprints[flag] = file_fingerprint(name)
+        elif name and ".py:" in name:
+            # The file shows how the model computes, and the object which weights it has loaded.
+            fingerprints[flag] = rows_fingerprint([file_fingerprint(name), held[flag]])
+    return fingerprints
 
 
 def job_settings(command: str, config: Config, inputs: Mapping[str, str]) -> dict[str, Any]:

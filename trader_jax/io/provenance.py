@@ -53,8 +53,10 @@ def file_fingerprint(name: str) -> str:
 
 def model_fingerprint(model: Model, texts: Sequence[str]) -> str:
     """A hash of a model that no file stands for: of its weights where they can be read, else of its first answers."""
+    probes = list(texts[:PROBED_TEXTS])
     if isinstance(model, TextModel):
-        weights = content_hash(model.classifier)
-        return rows_fingerprint([model.labels, model.thresholds, model.tokenizer.vocabulary, weights])
-    answers = model.probabilities(list(texts[:PROBED_TEXTS]))
+        # A wrapped model's tokenizer is the user's own function, and shows only in the ids that it gives.
+        arrays = content_hash((model.classifier, model.tokenizer.corpus(probes).tokens))
+        return rows_fingerprint([model.labels, model.thresholds, arrays])
+    answers = model.probabilities(probes)
     return rows_fingerprint([model.labels, np.round(answers, 4).tolist()])

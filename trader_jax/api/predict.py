@@ -34,6 +34,8 @@ def with_own_columns(predictions: Predictions, wanted: Sequence[str]) -> Mapping
     """The answers, followed by those of the user's columns that are named, or by `all` of them."""
     columns, available = dict(predictions.columns), predictions.rows.columns
     by_key = {column_key(name): name for name in available}
+    # The text is among the answers in any case.
+    wanted = [name for name in wanted if column_key(name) not in ("", column_key(predictions.rows.reading.text_column))]
     everything = list(wanted) == ["all"] and "all" not in by_key
     if not everything and (missing := [name for name in wanted if column_key(name) not in by_key]):
         raise UserError(

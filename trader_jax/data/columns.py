@@ -91,10 +91,6 @@ def has_label_name(table: Table) -> bool:
     return any(_key(table, name) in LABEL_NAMES for name in table.columns)
 
 
-def may_have_labels(table: Table, wanted: str | None) -> bool:
-    return has_column(table, wanted) if wanted else has_label_name(table)
-
-
 def named_column(table: Table, wanted: str | None, role: str) -> str | None:
     """The `wanted` column, which has to be there, or else the one named `role`, in any letter case."""
     if wanted in table.columns:

@@ -5,8 +5,9 @@ import dataclasses
 import numpy as np
 from jaxtyping import Int, UInt64
 
-from trader_jax.data.dataset import Dataset
-from trader_jax.data.tokenizer import PAIR_MARK, fingerprint, split_words
+from trader_jax.data.dataset import Dataset, Selection
+from trader_jax.data.phrases import containers
+from trader_jax.data.tokenizer import PAIR_MARK, fingerprint
 
 # Above this share of rows lying inside other rows, the data is taken for a set of phrases, as SST-2 is.
 PHRASE_SHARE = 0.3
@@ -22,10 +23,10 @@ def groups_of(data: Dataset) -> Int[np.ndarray, " rows"]:
     _, firsts, copy_of = np.unique(data.fingerprints, return_index=True, return_inverse=True)
     leaders = np.arange(len(data))
     if len(firsts) <= _MOST_PHRASES:
-        texts = ((row, data.texts[row]) for row in np.sort(firsts).tolist())
-        containers = _containers({row: split_words(text) for row, text in texts if len(text) <= _LONGEST_PHRASE})
-        if len(containers) > PHRASE_SHARE * len(firsts):
-            leaders[list(containers)] = list(containers.values())
+        rows = np.sort(firsts)
+        holders = rows[containers(text if len(text) <= _LONGEST_PHRASE else "" for text in Selection(data.texts, rows))]
+        if (holders != rows).sum() > PHRASE_SHARE * len(rows):
+            leaders[rows] = holders
     groups = leaders[firsts[copy_of]]
     return connected(np.hstack([data.fingerprints[groups, None], data.links])) if data.links.size else groups
 
@@ -52,30 +53,3 @@ def linked_by_sides(pairs: Dataset) -> Dataset:
 
 def _key(text: str) -> int:
     return fingerprint(text) if text.strip() else 0
-
-
-def _containers(texts: dict[int, list[str]]) -> dict[int, int]:
-    """Maps each text that lies inside another to the longest one that holds it."""
-    trie: dict = {}
-    for number, words in texts.items():
-        node = trie
-        for word in words:
-            node = node.setdefault(word, {})
-        node.setdefault(None, []).append(number)
-    containers: dict[int, int] = {}
-    placed: set[int] = set()
-    for number in sorted(texts, key=lambda number: -len(texts[number])):
-        if number in placed:
-            continue
-        placed.add(number)
-        words = texts[number]
-        for start in range(len(words)):
-            node = trie
-            for word in words[start:]:
-                if word not in node:
-                    break
-                node = node[word]
-                inside = [phrase for phrase in node.get(None, ()) if phrase not in placed]
-                placed.update(inside)
-                containers.update(dict.fromkeys(inside, number))
-    return containers

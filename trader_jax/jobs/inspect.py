@@ -10,6 +10,8 @@ from trader_jax.api.results import DataFacts
 from trader_jax.config.data import InspectConfig
 from trader_jax.data.dataset import UNSPLIT, Dataset
 from trader_jax.data.embedding import VectorFacts, build_embedding
+from trader_jax.data.label_cells import ContinuousLabels
+from trader_jax.data.labelling import conflicting_rows
 from trader_jax.errors import UserError
 from trader_jax.jobs.job import Job
 from trader_jax.jobs.result import Result
@@ -18,11 +20,16 @@ from trader_jax.serial import FLAT, to_json
 
 @dataclasses.dataclass(frozen=True)
 class Inspection:
-    """`shared_texts` counts, for each pair of given splits, the rows of the second whose text is in the first."""
+    """How the data is read.
+
+    `conflicting_texts` stand under more than one label. `shared_texts` counts, for each pair of given splits, the rows
+    of the second whose text is in the first.
+    """
 
     data: DataFacts = dataclasses.field(metadata=FLAT)
     given_splits: Mapping[str, int]
     repeated_texts: int
+    conflicting_texts: int
     shared_texts: Mapping[str, int]
     splits: Mapping[str, int] | None
     notes: Sequence[str]
@@ -30,7 +37,11 @@ class Inspection:
 
 
 def inspect(job: Job[InspectConfig]) -> Result:
-    task, data = job.task_and_data(None)
+    try:
+        task, data = job.task_and_data(None)
+    except ContinuousLabels as continuous:
+        task, data = job.task_and_data(None, "regressor")
+        data = data.noting(str(continuous))
     try:
         splits = job.splitter(task).split(data)
         sizes, notes = splits.sizes(), list(splits.notes)
@@ -41,8 +52,9 @@ def inspect(job: Job[InspectConfig]) -> Result:
         _, _, vectors, warnings = build_embedding(source, data.texts, 1, job.config.seed)
         notes += warnings
     repeated = len(data) - len(np.unique(data.fingerprints))
-    found = Inspection(DataFacts.of(data), data.split_sizes(), repeated, shared_texts(data), sizes, notes, vectors)
-    return Result(to_json(found))
+    conflicting = len(np.unique(data.fingerprints[conflicting_rows(data)]))
+    facts, shared = DataFacts.of(data), shared_texts(data)
+    return Result(to_json(Inspection(facts, data.split_sizes(), repeated, conflicting, shared, sizes, notes, vectors)))
 
 
 def shared_texts(data: Dataset) -> dict[str, int]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from trader_jax.config.data import ReadOptions
 from trader_jax.data.dataset import UNSPLIT
-from trader_jax.data.table import Source, Table
+from trader_jax.data.table import Source
 from trader_jax.errors import UserError, brief, quoted
 from trader_jax.io.tables.folders import read_folder
 from trader_jax.io.tables.formats import read_file
@@ -85,8 +85,3 @@ def _load_dataset(source: str, saved: Path | None = None) -> Any:
         return datasets.load_from_disk(str(saved)) if saved else datasets.load_dataset(name, configuration or None)
     except Exception as error:  # The hub's client has errors of many unrelated classes.
         raise UserError(f"{source} could not be loaded: {brief(error)}") from None
-
-
-def read_source(source: str, encoding: str, expected: Iterable[str] = ()) -> dict[str, list[Table]]:
-    """The tables of `train`, `validation` and `test`, or else those of `all`."""
-    return _read(Request(ReadOptions(encoding=encoding), expected), source, source).tables

@@ -1,3 +1,0 @@
-"""Kept for data/examples.py."""
-
-Stored = str

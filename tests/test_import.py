@@ -9,6 +9,7 @@ import pytest
 import tokenizers
 from helpers import BAD, FILLER, GOOD, reviews, run, write_csv
 
+import trader_jax as tj
 from trader_jax import load_model
 from trader_jax.io.vector_files import read_vectors
 
@@ -205,6 +206,27 @@ def test_a_tensor_of_unknown_use_is_ignored_once_predictions_agree(tmp_path, cap
     rows = zip(TEXTS, theirs.probabilities(TEXTS)[:, 1], strict=True)
     imported(tmp_path, verify=write_csv(tmp_path / "mine.csv", rows, header=("text", "p_pos")))
     assert "'word_counts'" in capsys.readouterr().err
+
+
+def test_a_wrapped_module_is_exported_for_its_own_framework_only(tmp_path):
+    class Averaging(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.lookup, self.decide = torch.nn.Embedding(len(VOCAB), 4), torch.nn.Linear(4, 2)
+
+        def forward(self, ids):
+            return self.decide((self.lookup(ids) * (ids > 0)[..., None]).sum(1))
+
+    def encode(texts):
+        return torch.nn.utils.rnn.pad_sequence([torch.tensor(ids_of(text)) for text in texts], batch_first=True)
+
+    theirs = Averaging()
+    wrapped = tj.wrap(theirs, ["neg", "pos"], encode)
+    for name, load in (("back.pt", torch.load), ("back.safetensors", safetensors.load_file)):
+        tj.run("export", model=wrapped, format="torch", out=tmp_path / name)
+        torch.testing.assert_close(dict(load(tmp_path / name)), dict(theirs.state_dict()))
+    with pytest.raises(tj.UserError, match="runs in torch"):
+        tj.run("export", model=wrapped, format="keras", out=tmp_path / "back.keras")
 
 
 def test_a_pickle_that_would_run_code_is_refused(tmp_path, capsys):

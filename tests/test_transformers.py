@@ -149,7 +149,7 @@ def test_pieces_are_grouped_into_words_by_offsets(kind):
 
 
 @pytest.mark.slow
-def test_fine_tune_save_predict_and_audit(tmp_path, reviews_csv):
+def test_fine_tune_audit_repair_and_export(tmp_path, reviews_csv):
     tiny(tmp_path / "base", "bert", language=True, spread=0)
     found = run(
         "train", model=tmp_path / "base", data=reviews_csv, workdir=tmp_path / "tuned", steps=200, learning_rate=0.003
@@ -158,6 +158,17 @@ def test_fine_tune_save_predict_and_audit(tmp_path, reviews_csv):
     audit = run("audit", model=tmp_path / "tuned", data=reviews_csv, workdir=tmp_path / "audit", threshold=0.7)
     assert audit["accuracy"] == found["test"]["accuracy"] and audit["sis"]["words"][0]["word"] in GOOD + BAD
     model = load_model(tmp_path / "tuned")
+    run(
+        "repair",
+        model=tmp_path / "tuned",
+        data=reviews_csv,
+        workdir=tmp_path / "fixed",
+        method="trader",
+        regulation_steps=20,
+    )
+    fixed = load_model(tmp_path / "fixed")
+    found = their_logits(*exported(fixed, tmp_path), TEXTS).softmax(-1)
+    np.testing.assert_allclose(found, fixed.probabilities(TEXTS), atol=1e-5)
     assert same_bits(model.replacement(), model.classifier.table[PIECES.index("[MASK]")])
 
 
@@ -305,6 +316,16 @@ def test_an_export_gives_the_same_probabilities_in_transformers(tmp_path, family
     np.testing.assert_allclose(load_model(tmp_path / "out").probabilities(joined(TEXTS + PAIRS)), expected, atol=1e-6)
 
 
+def test_a_family_that_runs_in_transformers_is_exported_too(tmp_path):
+    _, pieces = tiny(tmp_path / "base", "bert")
+    config = transformers.ElectraConfig(vocab_size=len(PIECES), embedding_size=8, initializer_range=0.5, **BERT)
+    original = transformers.ElectraForSequenceClassification(config).eval()
+    original.save_pretrained(tmp_path / "base")
+    theirs, tokenizer = exported(load_model(tmp_path / "base"), tmp_path)
+    assert tokenizer(TEXTS[0])["input_ids"] == pieces.encode(TEXTS[0]).ids
+    np.testing.assert_allclose(their_logits(theirs, tokenizer, TEXTS), their_logits(original, tokenizer, TEXTS))
+
+
 def test_a_format_1_model_keeps_its_tokens_and_is_exported(tmp_path, capsys):
     ours = load_model(Path(__file__).parent / "samples" / "format_1" / "bert" / "model")
     assert ours.tokenizer.encode("good [SEP] bad").ids.tolist().count(PIECES.index("[SEP]")) == 1
@@ -324,8 +345,9 @@ def test_a_format_1_model_keeps_its_tokens_and_is_exported(tmp_path, capsys):
 def test_several_labels_or_values_load_whole_and_go_back_out(tmp_path, problem):
     theirs, _ = tiny(tmp_path / "base", "bert", num_labels=3, problem_type=problem)
     ours = load_transformer(str(tmp_path / "base"))
-    back, tokenizer = exported(ours, tmp_path)
-    assert back.config.problem_type == problem
+    tuned = dataclasses.replace(ours, thresholds=(0.2, 0.5, 0.7)[: len(ours.thresholds)])
+    back, tokenizer = exported(tuned, tmp_path)
+    assert back.config.problem_type == problem and load_model(tmp_path / "out").thresholds == tuned.thresholds
     assert ours.thresholds == (() if problem == "regression" else (0.5, 0.5, 0.5))
     for model in (theirs, back):
         logits = their_logits(model, tokenizer, TEXTS)

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
-import safetensors.numpy
+from safetensors.numpy import save_file
 
 from trader_jax.api.preparation import trainable
 from trader_jax.config import ExportConfig
@@ -12,8 +12,9 @@ from trader_jax.errors import UserError
 from trader_jax.io.files import replacing, write_text
 from trader_jax.io.foreign.keras import to_keras
 from trader_jax.io.foreign.pytorch import to_pytorch
-from trader_jax.io.foreign.transformer_export import write_transformers
+from trader_jax.io.foreign.transformer_export import finish_folder, write_transformers
 from trader_jax.io.workdir import check_output
+from trader_jax.io.wrapping.model import WrappedModel
 from trader_jax.jobs.job import Job
 from trader_jax.jobs.result import Result
 from trader_jax.models.text_model import TextModel
@@ -29,14 +30,16 @@ def export(job: Job[ExportConfig]) -> Result:
     began_here = config.format == "torch" and not model.origin
     vocabulary = check_output(f"{out}.vocab.json", config.model) if began_here else None
     with replacing(out) as path:
-        if config.format == "transformers":
+        if config.format in ("word2vec", "glove"):
+            notes += _write_vectors(model, path, header=config.format == "word2vec")
+        elif isinstance(model, WrappedModel):
+            notes += _write_wrapped(model, config.format, path)
+        elif config.format == "transformers":
             notes += write_transformers(model, path)
         elif config.format == "keras":
             to_keras(_rnn(model), model.origin, path)
-        elif config.format == "torch":
-            _write_state_dict(to_pytorch(_rnn(model), model.origin), path)
         else:
-            notes += _write_vectors(model, path, header=config.format == "word2vec")
+            _write_state_dict(to_pytorch(_rnn(model), model.origin), path)
     if vocabulary:
         write_text(vocabulary, json.dumps(model.tokenizer.vocabulary))
         notes.append(f"The modules are called embedding, rnn and head. The tokens, by id, are in {vocabulary}.")
@@ -49,16 +52,39 @@ def export(job: Job[ExportConfig]) -> Result:
 
 def _rnn(model: TextModel) -> RNNClassifier:
     if not isinstance(model.classifier, RNNClassifier):
-        raise UserError(
-            "--format=torch and keras write a single RNN. For a transformer, use --format=transformers. "
-            "A wrapped model comes back from unwrap()."
-        )
+        raise UserError("--format=torch and keras write a single RNN. For a transformer, use --format=transformers.")
     return model.classifier
+
+
+def _write_wrapped(model: WrappedModel, framework: str, path: Path) -> list[str]:
+    """A wrapped model is written by its own framework, and for no other."""
+    home = model.origin["framework"].replace("pytorch", "torch")
+    if framework != home:
+        raise UserError(
+            f"--format={framework} is not for this model, which runs in {home}. "
+            "Name that framework, or call the model's unwrap() in Python."
+        )
+    if framework == "transformers":
+        model.write_weights(path)
+        return finish_folder(path, model.thresholds)
+    if framework == "keras":
+        model.unwrap().save(path)
+        return []
+    import safetensors.torch
+    import torch
+
+    # Cloned, since safetensors refuses tensors that share their memory.
+    state = {name: tensor.cpu().contiguous().clone() for name, tensor in model.unwrap().state_dict().items()}
+    if path.suffix == ".safetensors":
+        safetensors.torch.save_file(state, path)
+    else:
+        torch.save(state, path)
+    return []
 
 
 def _write_state_dict(tensors: dict[str, np.ndarray], path: Path) -> None:
     if path.suffix == ".safetensors":
-        safetensors.numpy.save_file(tensors, path)
+        save_file(tensors, path)
         return
     try:
         import torch

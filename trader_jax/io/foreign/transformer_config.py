@@ -47,7 +47,7 @@ def read_config(name: str) -> dict[str, Any]:
     if not config:
         raise UserError(f"{name} is not a saved model: it has neither model.json nor config.json.")
     if config.get("model_type") == POOLED:
-        config |= config["body"] | {"auto_map": None}
+        config = config["body"] | config | {"model_type": config["body"]["model_type"], "auto_map": None}
     family = config.get("model_type")
     if family not in _KEYS:
         raise NotNative(f"{name} is a {family!r} model. The native kinds are {quoted(_KEYS)}.")

@@ -4,6 +4,7 @@ import copy
 import json
 import shutil
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,7 @@ def write_transformers(model: Any, folder: Path) -> list[str]:
     """
     if not is_native_transformer(model):
         raise UserError("Only a transformer can be written for transformers. For an RNN, use --format=torch.")
-    plan, notes = model.classifier.architecture, []
+    plan = model.classifier.architecture
     tokenizer_config = _tokenizer_config(model.tokenizer, segments=plan.separator >= 0 and plan.has_segments)
     tokenizer_config["padding_side"] = "left" if plan.relative else "right"
     config = to_config(plan, model.classifier.words, _pad_id(model, tokenizer_config.get("pad_token")))
@@ -49,19 +50,29 @@ def write_transformers(model: Any, folder: Path) -> list[str]:
     if plan.pooling:
         config = _pooled_config(config, plan.pooling, plan.unit_length)
         shutil.copyfile(Path(__file__).with_name(f"{POOLED}.py"), folder / f"{POOLED}.py")
-        notes.append(
-            f"No class of transformers has this sentence encoder's {plan.pooling} pooling, so the folder brings its "
-            f"own, in {POOLED}.py. Load it with from_pretrained(folder, trust_remote_code=True)."
-        )
     else:
         config["architectures"] = [f"{BODIES[plan.family][1]}ForSequenceClassification"]
-    if any(threshold != 0.5 for threshold in model.thresholds):
-        notes.append("transformers applies no thresholds. Each label's own is under 'thresholds' in config.json.")
     (folder / "config.json").write_text(json.dumps(config | _head_config(model), indent=2), encoding="utf-8")
     (folder / "tokenizer_config.json").write_text(json.dumps(tokenizer_config, indent=2), encoding="utf-8")
     definition = json.loads(model.tokenizer.definition) | {"truncation": None, "padding": None}
     (folder / "tokenizer.json").write_text(json.dumps(definition), encoding="utf-8")
     safetensors.numpy.save_file(to_tensors(model.classifier), folder / "model.safetensors", {"format": "pt"})
+    return finish_folder(folder, model.thresholds)
+
+
+def finish_folder(folder: Path, thresholds: Sequence[float]) -> list[str]:
+    """Adds a multi-label model's thresholds to a folder's config, and says what its user has to know."""
+    config, notes = json.loads((folder / "config.json").read_bytes()), []
+    if thresholds:
+        config["thresholds"] = list(map(float, thresholds))
+        (folder / "config.json").write_text(json.dumps(config, indent=2), encoding="utf-8")
+    if any(threshold != 0.5 for threshold in thresholds):
+        notes.append("transformers applies no thresholds. Each label's own is under 'thresholds' in config.json.")
+    if config["model_type"] == POOLED:
+        notes.append(
+            f"No class of transformers has this sentence encoder's {config['pooling']} pooling, so the folder brings "
+            f"its own, in {POOLED}.py. Load it with from_pretrained(folder, trust_remote_code=True)."
+        )
     return notes
 
 
@@ -102,7 +113,7 @@ def _head_config(model: Any) -> dict[str, Any]:
         "problem_type": "regression" if model.classifier.architecture.head == "regression" else kind,
         "id2label": dict(enumerate(model.labels)),
         "label2id": {label: number for number, label in enumerate(model.labels)},
-    } | ({"thresholds": list(map(float, model.thresholds))} if model.thresholds else {})
+    }
 
 
 def _pooled_config(body: dict[str, Any], pooling: str, unit_length: bool) -> dict[str, Any]:

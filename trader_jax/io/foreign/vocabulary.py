@@ -33,7 +33,7 @@ def import_tokenizer(config: ImportConfig, length: int | None, rows: int) -> tup
             vocabulary,
             length or LONGEST,
             unknown=_unknown_id(vocabulary, config),
-            splitter=config.tokenizer,
+            splitter=WordTokenizer.splitter if config.tokenizer == "builtin" else config.tokenizer,
             lowercase=config.lowercase,
         )
     else:

@@ -64,7 +64,7 @@ def _run_and_print(name: str, config: Config) -> None:
     if name == "inspect":
         print(json.dumps(result, indent=2))
         return
-    lines = list(result["summary"])
+    lines = list(result.summary)
     if isinstance(config, WorkOptions):
         lines.append(f"Report: {Path(config.workdir).expanduser() / 'report.html'}")
     print("\n".join(lines).encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))

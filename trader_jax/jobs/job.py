@@ -12,7 +12,7 @@ from trader_jax.io.provenance import environment, model_fingerprint, rows_finger
 from trader_jax.io.workdir import REPORT, Workdir
 from trader_jax.io.wrapping.scripts import script_in
 from trader_jax.jobs.inputs import Inputs
-from trader_jax.jobs.released import released_rows, upgraded
+from trader_jax.jobs.released import released_rows
 from trader_jax.jobs.result import Result, table_text
 from trader_jax.models.model import Model
 from trader_jax.report.summaries import page_name, summary
@@ -62,9 +62,7 @@ class Job(Inputs[Settings]):
             }
             stored = folder.claim(rows, free=free, shard=shard, held=held, released_rows=lambda: released_rows(data))
             if stored:
-                result = Result(
-                    upgraded(stored, folder.folder), None if makes_model else models.get("model"), folder=folder.folder
-                )
+                result = Result(stored, None if makes_model else models.get("model"), folder=folder.folder)
             else:
                 finished = work(folder.checkpoints)
                 rows_by_file = to_json(finished.tables)

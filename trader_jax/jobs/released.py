@@ -4,7 +4,6 @@ import dataclasses
 import html
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from trader_jax.data.dataset import Dataset
@@ -31,14 +30,8 @@ def released_rows(data: Sequence[Dataset]) -> Iterator[tuple[str, Item]]:
                 yield split, Item(text, label, keys)
 
 
-def upgraded(result: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """The result with the keys that today's have beside their findings. One of today's stays as it is."""
-    report = folder / "report.html"
-    answer = (
-        re.search(r'<section class="answer">(.*?)</section>', report.read_text("utf-8"), re.S)
-        if report.exists()
-        else None
-    )
-    summary = list(map(html.unescape, re.findall(r"<p>(.*?)</p>", answer[1], re.S))) if answer else []
-    tables = [path.name for path in folder.glob("subsets.jsonl")]
-    return {"summary": summary or ["This job had already finished."], "page": "base", "tables": tables} | result
+def released_summary(page: str | None) -> list[str]:
+    """The sentences that a report of the release opens with."""
+    answer = re.search(r'<section class="answer">(.*?)</section>', page or "", re.DOTALL)
+    sentences = re.findall(r"<p>(.*?)</p>", answer[1], re.DOTALL) if answer else ["This job had already finished."]
+    return list(map(html.unescape, sentences))

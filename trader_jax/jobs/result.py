@@ -12,6 +12,7 @@ from trader_jax.io.model_files import model_folder
 from trader_jax.io.opening import open_model
 from trader_jax.io.tables.writing import csv_text
 from trader_jax.io.workdir import REPORT, save_result
+from trader_jax.jobs.released import released_summary
 from trader_jax.models.model import Model
 from trader_jax.report.page import render
 
@@ -67,7 +68,11 @@ class Result(dict[str, Any]):
         self._model, self._tables, self._makes_model = model, dict(tables or {}), makes_model
         self._saved_model = model_folder(folder) if folder and not model else None
         self._page = (folder / REPORT).read_text("utf-8") if folder and (folder / REPORT).exists() else None
-        self._files = {name: folder / name for name in self.get("tables", ())} if folder else {}
+        self._files = (
+            {name: folder / name for name in self.get("tables", ["subsets.jsonl"]) if (folder / name).exists()}
+            if folder
+            else {}
+        )
 
     @property
     def model(self) -> Model | None:
@@ -75,6 +80,11 @@ class Result(dict[str, Any]):
         if self._model is None and self._saved_model:
             self._model, self._makes_model = open_model(self._saved_model), True
         return self._model
+
+    @property
+    def summary(self) -> list[str]:
+        """The findings in a few plain sentences."""
+        return self.get("summary") or (released_summary(self._page) if self.get("resumed") else [])
 
     def table(self, name: str) -> "pandas.DataFrame":
         """Gives one of the result's tables as a DataFrame.
@@ -106,10 +116,11 @@ class Result(dict[str, Any]):
 
     def report(self) -> str:
         """Gives the report as one HTML page."""
-        return self._page or render(self, self._all_tables())
+        return self._page or render({"page": "base", "summary": self.summary} | self, self._all_tables())
 
     def __str__(self) -> str:
-        return "\n".join([*self.get("summary", ()), *(f"Note: {note}" for note in self.get("notes", ()))])
+        notes = [f"Note: {note}" for note in self.get("notes", ())]
+        return "\n".join([*self.summary, *notes]) if self.summary else repr(self)
 
     def _repr_html_(self) -> str | None:
         if "run" not in self:

@@ -1,6 +1,7 @@
 """A model together with all that it needs to read texts."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -12,7 +13,9 @@ from trader_jax.data.record import Record
 from trader_jax.data.tokenizer import Tokenizer
 from trader_jax.errors import UserError
 from trader_jax.models.model import Ability, Model
+from trader_jax.networks.rnn import RNNClassifier
 from trader_jax.networks.table import ModelScorer, TableModel
+from trader_jax.training.corpus import Corpus
 from trader_jax.training.inference import outputs
 
 
@@ -38,9 +41,13 @@ class TextModel(Model):
     def task_name(self) -> str:
         return self.classifier.task_name or super().task_name
 
+    @property
+    def is_regression(self) -> bool:
+        return self.task_name == "regressor"
+
     def _probabilities(self, texts: list[str]) -> Float[np.ndarray, "texts labels"]:
         logits = outputs(self.classifier, self.tokenizer.corpus(texts))
-        if self.task_name == "regressor":
+        if self.is_regression:
             return logits
         return expit(logits) if self.thresholds else softmax(logits, axis=-1)
 
@@ -54,11 +61,13 @@ class TextModel(Model):
     def original_table(self) -> Float[np.ndarray, "words dim"]:
         return np.asarray(self.classifier.table[...]) if self.first_table is None else self.first_table
 
-    def retrained(self, classifier: TableModel) -> "TextModel":
-        """The same tokenizer and labels, with another network."""
+    def retrained(self, classifier: TableModel, record: Record | None = None) -> "TextModel":
+        """The same tokenizer and labels, with another network and, if one is given, another record."""
         first = self.original_table
         moved = not np.array_equal(first, classifier.table[...])
-        return dataclasses.replace(self, classifier=classifier, first_table=first if moved else None)
+        return dataclasses.replace(
+            self, classifier=classifier, record=record or self.record, first_table=first if moved else None
+        )
 
     def replacement(self, kind: str = "auto") -> Float[Array, " dim"]:
         """What a masked token becomes: `mean`, `zero`, `unknown`, `mask`, or for `auto` `mask` or else `mean`."""
@@ -75,3 +84,17 @@ class TextModel(Model):
     def scorer(self, replacement: str = "auto") -> ModelScorer:
         """The model as a function of `(ids, lengths, keep)`, for the probes."""
         return self.classifier.scorer(self.replacement(replacement))
+
+    # Release 0.1.0 had the next three, and programs may use them.
+
+    def corpus(self, rows: Sequence[Any]) -> Corpus:
+        """The token ids and classes of rows that each have a `text` and a `label`."""
+        return self.tokenizer.corpus((row.text for row in rows), self.classes([row.label for row in rows]))
+
+    def require_traces(self) -> RNNClassifier:
+        """The network, which has to be a single RNN."""
+        if not isinstance(self.classifier, RNNClassifier):
+            raise UserError("This model is not a single RNN.")
+        return self.classifier
+
+    rnn = property(require_traces)

@@ -5,11 +5,11 @@ python benchmarks/subset_search.py --model=runs/imdb/model --data=$TRADER_DATA/i
 
 import numpy as np
 from absl import app, flags, logging
-from trader_jax.data.examples import read_labelled
 
 from trader_jax import load_model, search_subsets
 from trader_jax.config import DataOptions
-from trader_jax.data.splits import held_out_rows
+from trader_jax.data.splits import Splitter
+from trader_jax.jobs.inputs import Inputs
 
 MODEL = flags.DEFINE_string("model", None, "A saved model.", required=True)
 DATA = flags.DEFINE_string("data", None, "Its data.", required=True)
@@ -21,10 +21,9 @@ THRESHOLD = 0.9
 
 def main(_):
     model = load_model(MODEL.value)
-    rows, _ = held_out_rows(read_labelled(DataOptions(data=DATA.value)), model.record, SPLIT.value)
-    corpus = model.corpus(
-        [rows[row] for row in np.random.default_rng(SEED.value).permutation(len(rows))[: 12 * TEXTS.value]]
-    )
+    task, data = Inputs(DataOptions(data=DATA.value)).task_and_data(model)
+    rows, _ = Splitter(0).held_out(data, model.record, SPLIT.value)
+    corpus = task.corpus(model, rows.take(np.random.default_rng(SEED.value).permutation(len(rows))[: 12 * TEXTS.value]))
     corpus = corpus.take(np.flatnonzero((corpus.lengths >= 240) & (corpus.lengths <= 256)))
     fast = search_subsets(model.scorer(), corpus, THRESHOLD)
     chosen = np.flatnonzero([text.status in ("found", "unconfirmed") for text in fast])[: TEXTS.value]

@@ -5,10 +5,12 @@ import jax
 import numpy as np
 import pytest
 from helpers import BAD, GOOD, reviews, run, write_csv
+from scipy.special import expit
 
-from trader_jax import RNNClassifier, audit, load_model
+from trader_jax import RNNClassifier, UserError, audit, load_model, wrap
 from trader_jax.api.subsets import same_words
 from trader_jax.data.record import Record
+from trader_jax.probes.replacement import replacement_vector
 
 QUICK = {"hidden": 8, "steps": 300, "learning_rate": 0.01}
 
@@ -21,12 +23,13 @@ def test_an_audit_finds_the_telling_words_and_exports_true_subsets(trained, revi
     assert found["sis"]["words"][0]["word"] in GOOD + BAD and found["sis"]["random"]["sufficient"] < 0.7
 
     model = load_model(trained)
+    neutral = replacement_vector(model, "auto")
     lines = [json.loads(line) for line in (tmp_path / "subsets.jsonl").read_text().splitlines()]
     assert sum(len(line["subsets"]) for line in lines) == found["sis"]["count"] > 10
     for line in (line for line in lines if line["subsets"]):
         ids = model.tokenizer.encode(line["text"]).ids[None]
         keep = np.isin(np.arange(ids.size), line["subsets"][0]["positions"])[None]
-        said = jax.nn.softmax(model.classifier(ids, np.array([ids.size]), keep))[0]
+        said = jax.nn.softmax(model.classifier(ids, np.array([ids.size]), keep, neutral))[0]
         assert said[model.labels.index(line["prediction"])] >= 0.7 - 1e-3
 
 
@@ -124,3 +127,54 @@ def test_labels_in_the_wrong_order_are_pointed_out(trained):
         data = {"text": texts, "label": [good if label == "pos" else 1 - good for label in labels]}
         notes = " ".join(audit(swapped, data, limit=5)["notes"])
         assert "0 is bad, 1 is good" in notes and ("outputs were good,bad" in notes) == warned
+
+
+def shortcut_model(asked):
+    """Follows the telling words, but follows "monday" more."""
+
+    def answer(texts):
+        asked.extend(texts)
+        votes = {"monday": 8} | dict.fromkeys(GOOD, 3) | dict.fromkeys(BAD, -3)
+        return expit(np.array([sum(votes.get(word, 0.0) for word in text.split()) for text in texts]))
+
+    return wrap(answer, ["neg", "pos"])
+
+
+def with_shortcut(count):
+    rows = [
+        (text + " monday" * (label == "pos" and row % 5 > 0), label)
+        for row, (text, label) in enumerate(reviews(count, noise=0))
+    ]
+    return dict(zip(["text", "label"], zip(*rows, strict=True), strict=True))
+
+
+def test_a_function_gets_a_curve_subsets_suspects_and_a_verdict():
+    found = audit(shortcut_model([]), with_shortcut(200))
+    curve = [point["accuracy"] for point in found["masking"]]
+    assert curve == sorted(curve, reverse=True) and (curve[0], curve[-1], found["masked_as"]) == (1, 0.5, "deleted")
+    assert {word["word"] for word in found["sis"]["words"]} <= {"monday", *GOOD, *BAD} and found["sis"][
+        "mean_size"
+    ] == 1
+    assert found["suspects"][0]["word"] == "monday" and "shortcuts" in found["findings"]
+    with pytest.raises(UserError, match="needs word vectors"):
+        audit(shortcut_model([]), with_shortcut(200), replacement="mean")
+
+
+@pytest.mark.parametrize("budget", [50, 400, 3000])
+def test_an_audit_keeps_to_its_budget_and_says_what_it_left(budget):
+    asked, other_asked = [], []
+    model, other = shortcut_model(asked), shortcut_model(other_asked)
+    del asked[:], other_asked[:]
+    found = audit(model, with_shortcut(400), budget=budget, other_model=other, max_subsets=0)
+    assert budget / 4 < len(asked) <= budget and len(other_asked) <= budget
+    statuses = list(found.table("subsets")["status"])
+    assert statuses.count("not_reached") == found["sis"]["not_reached"] == len(statuses) - found["sis"]["texts"] > 0
+    assert ("budget_spent" in found["findings"]) == (budget == 50) and "not_reached" in " ".join(found["notes"])
+
+
+def test_a_networks_words_can_be_deleted_too(trained, reviews_csv):
+    model = load_model(trained)
+    found = audit(model, reviews_csv, replacement="delete", threshold=0.7)
+    assert found["sis"]["count"] > 5
+    for line in found["examples"]:
+        assert model.probabilities(" ".join(line["subsets"][0]["words"])).max() >= 0.7

@@ -31,6 +31,7 @@ _HOMES = {
     "train": "verbs",
     "repair": "verbs",
     "audit": "verbs",
+    "explain": "verbs",
     "wrap": "io.wrapping",
     "Result": "jobs.result",
     "load_model": "io.opening",

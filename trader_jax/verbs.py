@@ -3,6 +3,7 @@
 import dataclasses
 import importlib
 import os
+import re
 from typing import TYPE_CHECKING, Any
 
 from trader_jax.config.base import Config, convert, nearest, require
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 # These take an object in place of a file's name.
 _OBJECT_FLAGS = ("data", "validation_data", "test_data", "model", "other_model")
+_NAMES_DATA = re.compile(r"hf:\S+|\S+\.(csv|tsv|txt|jsonl?|parquet|xlsx|gz|zip)")
 
 
 def run(command: str, config: Config | None = None, **flags: Any) -> "Result":
@@ -122,3 +124,28 @@ def audit(model: Any = None, data: Any = None, **flags: Any) -> "Result":
         [['good'], ['dull']]
     """
     return run("audit", model=model, data=data, **flags)
+
+
+def explain(model: Any = None, data: Any = None, **flags: Any) -> "Result":
+    """Shows why a model gave its answers: each word's weight, the words that suffice, and those that flip an answer.
+
+    Args:
+        model: A wrapped model, an earlier result, a folder or a hub name.
+        data: A list of texts, or a table with or without labels. A lone string is one text, unless it names a file.
+        **flags: Any flag of `trader-jax explain`, such as `text`, `limit`, `budget` or `workdir`.
+
+    Returns:
+        A `Result` whose `explanations` each have the `text`, the `prediction`, the `words`, a `subset` and a `flip`.
+
+    Example:
+        >>> import trader_jax as tj
+        >>> model = tj.wrap(lambda texts: [0.9 if "good" in text else 0.2 for text in texts], ["neg", "pos"])
+        >>> (explanation,) = tj.explain(model, "a good film")["explanations"]
+        >>> explanation["prediction"], explanation["flip"], round(explanation["words"][1]["weight"], 2)
+        ('pos', ['good'], 3.58)
+    """
+    # Unlike `Path.exists`, this takes a text that is too long for a file's name.
+    is_text = isinstance(data, str) and not (_NAMES_DATA.fullmatch(data) or os.path.exists(data))  # noqa: PTH110
+    if is_text and "text" not in flags:
+        return run("explain", model=model, text=data, **flags)
+    return run("explain", model=model, data=data, **flags)

@@ -1,12 +1,11 @@
 """`audit`: whether a model decides on words that mean nothing. It is one audit for every task and kind of model."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from trader_jax.api.audit_verdict import audit_verdict
+from trader_jax.api.probing import affordable, budgeted, curve_rates, edits_texts, masked_as, probe_of, remaining
 from trader_jax.api.results import (
     Context,
     Finished,
@@ -30,12 +29,12 @@ from trader_jax.config.audit import ProbeOptions
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.splits import Splitter, shares_key
 from trader_jax.errors import UserError
+from trader_jax.models.function_model import BudgetSpent
 from trader_jax.models.model import Model
 from trader_jax.probes.probe import Probe
 from trader_jax.probes.search import LONGEST_EXACT
 from trader_jax.serial import FLAT
 from trader_jax.tasks.labelling import Labelling
-from trader_jax.tasks.network_probe import NetworkProbe
 from trader_jax.tasks.task import Task
 from trader_jax.training.memory import FORGETFUL, Memory
 from trader_jax.training.progress import Progress, silent
@@ -65,6 +64,7 @@ class Audit:
     accuracy: float
     texts: int
     majority: Headline
+    masked_as: str
     masking: list[Headline]
     sis: SubsetSummary
     suspects: list[Suspect]
@@ -92,32 +92,32 @@ def audit(
         other.classes(model.labels)
         record = dataclasses.replace(record, trained=record.trained | other.record.trained)
     held_out, notes = splitter.held_out(data, record, "test")
-    rows = task.examples(held_out, options.seed)
-    probe = _probe(task, model, rows, options, progress, memory)
+    given, model, other = model, budgeted(model, options.budget), other and budgeted(other, options.budget)
+    rows = affordable(task.examples(held_out, options.seed), [model, other or model], options, notes)
+    masked = masked_as(model, options)
+    suspects, skipped = _suspects(task, model, data, splitter, options.seed)
+    notes += skipped.values() if isinstance(task, Labelling) and not task.benchmark else ()
+
+    probe = probe_of(task, model, rows, options, progress, memory)
     drawn = _draw(probe.word_counts(), options, notes)
     masking, subsets = _masking_curve(task, model, rows, probe, options, progress), probe.search(drawn)
     summary, records = summarize(subsets, model, options.seed), text_subsets(task, model, rows.take(drawn), subsets)
+    if summary.not_reached:
+        notes.append(f"The budget did not reach {summary.not_reached} texts. {SUBSETS_FILE} has them as not_reached.")
 
     second = None
     if other:
-        their_probe = _probe(task.of(other), other, rows, options, progress, memory)
+        their_probe = probe_of(task.of(other), other, rows, options, progress, memory, "other", 2 * summary.count)
         curve = _masking_curve(task.of(other), other, rows, their_probe, options, progress)
         theirs = their_probe.search(drawn)
         agreed = agreement(subsets, theirs, other, options.seed)
         second = OtherModel(curve[0].accuracy, curve, summarize(theirs, other, options.seed), agreed)
 
-    suspects, skipped = [], {}
-    if not isinstance(task, Labelling) or task.benchmark:
-        skipped["suspects"] = "Only a classifier of texts is searched for shortcuts."
-    elif len(elsewhere := splitter.outside_test(data, model.record)):
-        suspects = find_suspects(model, elsewhere, options.seed)
-    else:
-        skipped["suspects"] = "Shortcuts are not sought in test rows, which a repair is judged on. Add other rows."
-        notes.append(skipped["suspects"])
-
     floor = _floor(task, model, data, rows, options.seed)
     field = options.field or (None if task.fields is Task.fields and not task.benchmark else next(iter(task.fields)))
-    verdict, findings = audit_verdict(masking[0].scores, floor.scores, summary, None if skipped else suspects, field)
+    verdict, findings = audit_verdict(
+        masking[0].scores, floor.scores, summary, None if skipped else suspects, field, edits_texts(model, options)
+    )
     notes += label_order_warning(model, masking[0].scores) + unknown_word_warnings(model, audited=rows)
     context = context_of(model, data, notes, truncated=count_truncated(model, rows), skipped=skipped)
     found = Audit(
@@ -127,6 +127,7 @@ def audit(
         accuracy=masking[0].accuracy,
         texts=len(rows),
         majority=floor,
+        masked_as=masked,
         masking=masking,
         sis=summary,
         suspects=suspects,
@@ -135,12 +136,23 @@ def audit(
         field=field,
         other=second,
     )
-    return Finished(found, model, {SUBSETS_FILE: records})
+    return Finished(found, given, {SUBSETS_FILE: records})
 
 
-def _probe(task: Task, model: Any, rows: Dataset, options: ProbeOptions, progress: Progress, memory: Memory) -> Probe:
-    replacement = model.replacement(options.replacement)
-    return NetworkProbe(task, task.focused(model, options.field), rows, replacement, options, progress, memory)
+def _suspects(
+    task: Task, model: Model, data: Dataset, splitter: Splitter, seed: int
+) -> tuple[list[Suspect], dict[str, str]]:
+    """The suspects, or why none were sought. They may take a third of a budget."""
+    if not isinstance(task, Labelling) or task.benchmark:
+        return [], {"suspects": "Only a classifier of texts is searched for shortcuts."}
+    if not len(rows := splitter.outside_test(data, model.record)):
+        return [], {"suspects": "Shortcuts are not sought in test rows, which a repair is judged on. Add other rows."}
+    if (budget := remaining(model)) is not None:
+        model, rows = budgeted(model, budget // 3), rows.sample(max(budget // 8, 1), seed)
+    try:
+        return find_suspects(model, rows, seed), {}
+    except BudgetSpent:
+        return [], {"suspects": "The budget is too small to test the words that might be shortcuts."}
 
 
 def _draw(word_counts: np.ndarray, options: ProbeOptions, notes: list[str]) -> np.ndarray:
@@ -158,7 +170,7 @@ def _masking_curve(
     task: Task, model: Model, rows: Dataset, probe: Probe, options: ProbeOptions, progress: Progress
 ) -> list[Headline]:
     """Test-time masking, from the full text to none of it."""
-    rates: Sequence[float] = sorted({0.0, *options.mask_rates, 1.0})
+    rates = curve_rates(options)
     advance, curve = progress("Masking", len(rates)), []
     for rate in rates:
         scores = task.scored(task.outcomes(model, rows, probe.answers(rate)))

@@ -44,7 +44,10 @@ class DecidingWord:
 
 @dataclasses.dataclass(frozen=True)
 class SubsetSummary:
-    """Of the `texts`, the `confident` ones reach the threshold, and the `empty` ones do so with every word masked."""
+    """Of the `texts`, the `confident` ones reach the threshold, and the `empty` ones do so with every word masked.
+
+    Texts that a budget left `not_reached` are not among the `texts`.
+    """
 
     threshold: float
     meaning: str
@@ -55,6 +58,7 @@ class SubsetSummary:
     empty_share: float | None
     empty_labels: list[str]
     unconfirmed: int
+    not_reached: int
     mean_size: float | None
     mean_fraction: float | None
     sizes: list[int]
@@ -111,19 +115,21 @@ def summarize(subsets: Subsets, model: Model, seed: int) -> SubsetSummary:
     counts = Counter((word, label) for words, label in spelled for word in set(words))
     alone = Counter((words[0], label) for words, label in spelled if len(words) == 1)
     fillers = sum(all(map(is_filler, words)) for words, _ in spelled)
-    confident = len(subsets.searched) - status["below_threshold"]
+    texts = len(subsets.searched) - status["not_reached"]
+    confident = texts - status["below_threshold"]
     empty_labels = {name for name, text in zip(classes, subsets.searched, strict=True) if text.status == "empty"}
     commonest = sorted(counts, key=lambda entry: (-counts[entry], entry))[:MOST_WORDS]
     return SubsetSummary(
         threshold=subsets.threshold,
         meaning=subsets.meaning,
-        texts=len(subsets.searched),
+        texts=texts,
         confident=confident,
         count=len(picks),
         empty=status["empty"],
         empty_share=status["empty"] / confident if confident else None,
         empty_labels=sorted(empty_labels - {""}),
         unconfirmed=status["unconfirmed"],
+        not_reached=status["not_reached"],
         mean_size=_mean(sizes),
         mean_fraction=_mean([len(positions) / len(subsets.words[row]) for row, positions in picks]),
         sizes=np.bincount(sizes, minlength=1).tolist(),

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import json
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,9 +12,10 @@ from absl import app, flags, logging
 
 from trader_jax import __version__
 from trader_jax.cli.flags import define_flags, flag_help, parse, read_config
-from trader_jax.config import Config, WorkOptions, nearest, require
+from trader_jax.config import Config, nearest, require
 from trader_jax.errors import UserError
 from trader_jax.jobs.commands import COMMANDS
+from trader_jax.report.explanations import terminal_lines
 from trader_jax.verbs import run
 
 
@@ -64,9 +66,10 @@ def _run_and_print(name: str, config: Config) -> None:
     if name == "inspect":
         print(json.dumps(result, indent=2))
         return
-    lines = list(result.summary)
-    if isinstance(config, WorkOptions):
-        lines.append(f"Report: {Path(config.workdir).expanduser() / 'report.html'}")
+    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    lines = list(terminal_lines(result, colour) if name == "explain" else result.summary)
+    if workdir := getattr(config, "workdir", None):
+        lines.append(f"Report: {Path(workdir).expanduser() / 'report.html'}")
     print("\n".join(lines).encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
 
 

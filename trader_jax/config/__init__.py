@@ -1,6 +1,6 @@
 """Settings. Each command has a config class, whose fields are its flags. A step takes only its own options."""
 
-from trader_jax.config.audit import AuditConfig, TaskOptions
+from trader_jax.config.audit import AuditConfig, ExplainConfig, TaskOptions
 from trader_jax.config.base import Config, Settings, WorkOptions, convert, nearest, option, require
 from trader_jax.config.data import DataOptions, DecodingOptions, InspectConfig, PredictConfig, TableOptions
 from trader_jax.config.frameworks import ExportConfig, ImportConfig
@@ -42,6 +42,7 @@ __all__ = [
     "DemoConfig",
     "DiagnoseConfig",
     "DiagnosisOptions",
+    "ExplainConfig",
     "ExportConfig",
     "FieldOptions",
     "GridConfig",

@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from trader_jax.config.base import WorkOptions, option
-from trader_jax.config.data import DataOptions
+from trader_jax.config.base import Config, WorkOptions, option
+from trader_jax.config.data import ColumnOptions, DataOptions, ReadOptions
 from trader_jax.config.training import FieldOptions
 
 
@@ -29,13 +29,36 @@ class ProbeOptions(TaskOptions):
     whole_words: bool = option(False, "Mask whole words rather than tokens on the curve.")
     replacement: str = option(
         "auto",
-        "What a masked token becomes. 'auto' is the mask token, or without one the mean embedding.",
-        choices=("auto", "mean", "zero", "unknown"),
+        "What a masked token becomes. 'auto' is a vector that leans to no class, and for a function 'delete'.",
+        choices=("auto", "mean", "zero", "unknown", "mask", "delete"),
     )
+    budget: int | None = option(None, "The most texts to give a model that is a function.", at_least=50)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AuditConfig(DataOptions, ProbeOptions, WorkOptions):
-    model: str = option("", "A saved model, or a Hugging Face name or folder.", required=True)
+    model: str = option("", "A saved model, a Hugging Face name or folder, or FILE.py:FUNCTION.", required=True)
     labels: tuple[str, ...] = option((), "Your names for the model's classes, in order, if its own do not match.")
     other_model: str | None = option(None, "A second model, to compare subsets with.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ExplainOptions(Config):
+    """Which texts are explained, and at what cost."""
+
+    limit: int = option(100, "The most rows to explain, from the top of the table. 0 takes all.", at_least=0)
+    budget: int | None = option(None, "The most texts to give the model. A sentence takes about 600.", at_least=1)
+    label: str | None = option(None, "The label of a multi-label model to explain. By default the likeliest.")
+    neighbours: int = option(3, "The nearest training texts to show for each text.", at_least=0)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ExplainConfig(ColumnOptions, ReadOptions, ExplainOptions):
+    model: str = option("", "A saved model, a Hugging Face name or folder, or FILE.py:FUNCTION.", required=True)
+    text: str | None = option(None, "One text to explain.")
+    text_pair: str | None = option(None, "Its second text, for a model of text pairs.")
+    data: str | None = option(None, "A table of texts to explain. Beside --text, it only gives the training texts.")
+    validation_data: str | None = option(None, "A table to explain. --data then gives the training texts.")
+    test_data: str | None = option(None, "The same. Of the two, this one is explained.")
+    labels: tuple[str, ...] = option((), "Your names for the model's classes, in order, if its own do not match.")
+    workdir: str = option("", "A folder for the result and the report. Without it, nothing is written.")

@@ -41,6 +41,11 @@ COMMANDS = {
         "Find out whether a model is right for the wrong reasons.",
         "--data=reviews.csv --model=runs/repair/model --workdir=runs/audit",
     ),
+    "explain": Command(
+        config.ExplainConfig,
+        "Show the words behind a prediction, for one text or a table.",
+        "--model=runs/repair/model --text='Not my kind of film'",
+    ),
     "study": Command(
         config.StudyConfig,
         "Retrain under masking and on subsets, to see how little input a task needs.",

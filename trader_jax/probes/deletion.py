@@ -16,7 +16,7 @@ from trader_jax.probes.asking import EditedText, Masks, Probabilities, Search, l
 from trader_jax.probes.elimination import expected_passes, find_subsets
 from trader_jax.probes.probe import Subsets
 from trader_jax.probes.search import LONGEST_EXACT, Picks, Searched, Subset
-from trader_jax.training.memory import FORGETFUL, Memory, content_hash
+from trader_jax.training.memory import FORGETFUL, Memory
 from trader_jax.training.progress import Progress, silent
 
 # What stands in a masked word's place, for each `--replacement` that can be written into a text.
@@ -42,6 +42,7 @@ class TextProbe:
     Attributes:
         budget: The most texts that `search` may give the model. Texts that it does not reach get the status
             `not_reached`. They are a random part of all, so the others are a fair sample.
+        name: What its searches are saved under in `memory`, which serves one set of options and rows.
     """
 
     model: Model
@@ -54,6 +55,7 @@ class TextProbe:
     seed: int = 0
     progress: Progress = silent
     memory: Memory = FORGETFUL
+    name: str = "model"
 
     def __post_init__(self) -> None:
         stand_in(self.replacement)
@@ -85,7 +87,7 @@ class TextProbe:
         order = np.random.default_rng(self.seed).permutation(len(rows))
         for start in range(0, len(rows), SAVED_TOGETHER):
             some = order[start : start + SAVED_TOGETHER]
-            name = f"text-subsets-{content_hash((rows[some], answers[some].round(4)))}"
+            name = f"subsets-of-{self.name}-{start}"
             if self.memory.get(name) is not None:
                 advance(len(some))
             searches = [self._subsets_of(texts[number], searched[number]) for number in some]

@@ -63,6 +63,8 @@ class Reasons:
     """What was found for one text.
 
     Attributes:
+        probabilities: The model's answer for the whole text.
+        claim: The part of that answer that is explained.
         weights: What each word adds to the log-odds of the claim. Zero for words that were not `examined`.
         examined: The words that the model reads, up to `MOST_WORDS`.
         subset: The fewest words that alone keep the claim. None for a text without words.
@@ -70,6 +72,8 @@ class Reasons:
         passes: How many texts the model was asked about.
     """
 
+    probabilities: Float[np.ndarray, " labels"]
+    claim: Claim
     weights: Float[np.ndarray, " words"]
     examined: Bool[np.ndarray, " words"]
     subset: Edit | None
@@ -98,13 +102,14 @@ def words_read(model: Model, text: str) -> Bool[np.ndarray, " words"]:
     return read
 
 
-def find_reasons(model: Model, text: str, claim: Claim, seed: int) -> Search[Reasons]:
+def find_reasons(model: Model, text: str, label: int | None, seed: int) -> Search[Reasons]:
     """A search for `run_searches`. Its result depends on the text and the seed, and not on the texts beside it."""
     edited, read = EditedText(text), words_read(model, text)
     examined = read & (read.cumsum() <= MOST_WORDS)
-    all_weights = np.zeros(len(read))
+    (answer,) = yield from edited.ask(np.ones((1, len(read)), bool))
+    claim, all_weights = Claim.of(answer, model.thresholds, label), np.zeros(len(read))
     if not examined.any():
-        return Reasons(all_weights, examined, None, None, 0)
+        return Reasons(answer, claim, all_weights, examined, None, None, edited.passes)
 
     def spread(masks: Masks, others: np.ndarray) -> Masks:
         whole = np.tile(others, (len(masks), 1))
@@ -132,4 +137,4 @@ def find_reasons(model: Model, text: str, claim: Claim, seed: int) -> Search[Rea
     ranking = np.argsort(-all_weights[examined], kind="stable")
     subset = yield from edit((yield from smallest.smallest_set(keeps, ranking)), deleted=False)
     flip = yield from edit((yield from smallest.smallest_set(flips, ranking)), deleted=True)
-    return Reasons(all_weights, examined, subset, flip, edited.passes)
+    return Reasons(answer, claim, all_weights, examined, subset, flip, edited.passes)

@@ -39,7 +39,10 @@ class Subset(NamedTuple):
 
 
 class Searched(NamedTuple):
-    """`status` is `found`, `below_threshold`, `empty` (the fully masked text suffices) or `unconfirmed`."""
+    """`status` is `found`, `below_threshold`, `empty` (the fully masked text suffices) or `unconfirmed`.
+
+    Under a budget it can also be `not_reached`.
+    """
 
     status: str
     target: int
@@ -272,11 +275,6 @@ def judged(judge: Judge, corpus: Corpus, subsets: Picks) -> Float[np.ndarray, " 
         return _confidence(judge, batch, shard(keep))
 
     return map_texts(confidence, corpus.take(np.array([row for row, _ in subsets], int))).astype(float)
-
-
-def subset_confidence(score: Scorer, corpus: Corpus, subsets: Picks) -> Float[np.ndarray, " subsets"]:
-    """The same for a classifier: the probability of the row's label."""
-    return expit(judged(jax.tree_util.Partial(class_odds, score), corpus, subsets))
 
 
 def random_subsets(

@@ -9,6 +9,7 @@ from typing import Any
 import jinja2
 
 from trader_jax.data.tokenizer import PAIR_MARK
+from trader_jax.report import explanations
 from trader_jax.report.summaries import metric_name, points
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
@@ -32,7 +33,7 @@ def render(result: Mapping[str, Any], tables: Mapping[str, Sequence[Any]] | None
     )
     environment.filters |= {"percent": "{:.1%}".format, "points": points, "number": _number, "metric": metric_name}
     environment.filters["shortened"] = _shortened
-    environment.globals |= {"class_colour": class_colour, "zip": zip}
+    environment.globals |= {"class_colour": class_colour, "zip": zip, "explanations": explanations}
     script = importlib.resources.files("trader_jax.report").joinpath("templates/finder.js").read_text()
     environment.globals |= {
         "script": script,

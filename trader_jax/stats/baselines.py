@@ -63,6 +63,21 @@ def nearest_texts(
     return index.kneighbors(tfidf.transform(texts), return_distance=False)
 
 
+def similar_texts(
+    texts: Sequence[str], known: Sequence[str], analyzer: Analyzer, count: int
+) -> list[list[tuple[int, float]]]:
+    """For each text, up to `count` known ones that share a word with it, each with its TF-IDF cosine."""
+    if not (count and any(map(analyzer, known))):
+        return [[] for _ in texts]
+    tfidf = _tfidf(analyzer)
+    vectors, nearest = tfidf.fit_transform(known).T.tocsr(), []
+    for vector in tfidf.transform(texts):
+        cosines = vector @ vectors
+        best = np.lexsort((cosines.indices, -cosines.data))[:count]
+        nearest.append(list(zip(cosines.indices[best].tolist(), cosines.data[best].tolist(), strict=True)))
+    return nearest
+
+
 def pair_cosines(pairs: Sequence[Sequence[str]], known: int, analyzer: Analyzer) -> Float[np.ndarray, " pairs"]:
     """Words are weighted by their rarity in the first `known` pairs. Words that those lack count as the rarest."""
     from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer

@@ -1,0 +1,141 @@
+import itertools
+import json
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import BAD, GOOD, reviews, run
+from scipy.special import expit
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from test_deletion import Quadratic, spelled
+
+import trader_jax as tj
+from trader_jax.cli.main import main
+from trader_jax.data.tokenizer import PAIR_MARK
+from trader_jax.probes.explanation import words_read
+from trader_jax.report.explanations import terminal_lines
+
+
+def weights_of(entry):
+    return np.array([word["weight"] for word in entry["words"]])
+
+
+def test_a_word_count_model_is_explained_by_its_coefficients():
+    texts, labels = zip(*reviews(300), strict=True)
+    pipeline = make_pipeline(CountVectorizer(token_pattern=r"\w+"), LogisticRegression()).fit(texts, labels)
+    coefficients = dict(zip(pipeline[0].get_feature_names_out(), pipeline[1].coef_[0], strict=True))
+    asked = [*texts[:20], "Good, good... but a DULL plot!", " ".join(texts[:9])]
+    for text, entry in zip(asked, tj.explain(tj.wrap(pipeline), asked)["explanations"], strict=True):
+        assert entry["text"] == text and entry["prediction"] == pipeline.predict([text])[0]
+        sign = 1 if entry["prediction"] == "pos" else -1
+        expected = [sign * coefficients.get(word["word"].lower(), 0) for word in entry["words"]]
+        np.testing.assert_allclose(weights_of(entry), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_subset_and_flip_are_the_smallest_of_all(seed):
+    function = Quadratic(8, seed, interaction=2, bias=seed % 5 - 2)
+    (entry,) = tj.explain(function.model, [spelled(range(8))])["explanations"]
+    masks = np.array(list(itertools.product([False, True], repeat=8)))
+    holds = np.array([function.odds(mask) > 0 for mask in masks]) == (entry["prediction"] == "yes")
+    assert len(entry["subset"]) == masks[holds & masks.any(axis=1)].sum(axis=1).min()
+    assert len(entry["flip"] or ()) == min((~masks[~holds]).sum(axis=1), default=0)
+    assert ("no", "yes")[function([" ".join(entry["subset"])]).argmax()] == entry["prediction"]
+    if entry["flip"]:
+        rest = " ".join(word for word in entry["text"].split() if word not in entry["flip"])
+        assert rest == entry["flip_trial"]["text"]
+        assert ("no", "yes")[function([rest]).argmax()] == entry["flip_trial"]["prediction"] != entry["prediction"]
+
+
+def test_a_long_flip_has_no_word_to_spare():
+    function = Quadratic(120, interaction=0)
+    function.linear /= 4
+    (entry,) = tj.explain(function.model, [spelled(range(120))])["explanations"]
+    assert (
+        len(entry["flip"]) == np.searchsorted(np.sort(function.linear)[::-1].cumsum(), function.linear.sum()) + 1 > 10
+    )
+
+
+def test_words_that_stand_in_for_each_other_all_get_weight():
+    model = tj.wrap(lambda texts: [float("good" in text or "fine" in text) for text in texts], ["neg", "pos"])
+    (entry,) = tj.explain(model, ["a good plot and a fine cast"])["explanations"]
+    assert set(np.argsort(-weights_of(entry))[:2]) == {1, 5} and entry["flip"] == ["good", "fine"]
+
+
+def test_a_text_without_words_and_a_prediction_that_nothing_flips():
+    constant = tj.wrap(lambda texts: [0.6] * len(texts), ["neg", "pos"])
+    empty, worded = tj.explain(constant, ["", "any words"])["explanations"]
+    assert (empty["words"], empty["subset"], empty["flip"], empty["prediction"]) == ([], [], None, "pos")
+    assert worded["flip"] is None and len(worded["subset"]) == 1 and np.allclose(weights_of(worded), 0)
+
+
+def test_multi_label_models_explain_one_label_or_its_absence():
+    def emotions(texts):
+        return expit([[4 * ("happy" in text) - 2, 3 * ("thanks" in text) - 4 * ("no" in text) - 1] for text in texts])
+
+    model = tj.wrap(emotions, ["joy", "gratitude"], multi_label=True)
+    frame = pd.DataFrame({"text": ["happy no thanks"], "label": [["gratitude", "joy"]]})
+    (entry,) = tj.explain(model, frame)["explanations"]
+    assert (entry["prediction"], entry["explained"], entry["flip"], entry["right"]) == (
+        ["joy"],
+        "joy",
+        ["happy"],
+        False,
+    )
+    (entry,) = tj.explain(model, frame, label="gratitude")["explanations"]
+    np.testing.assert_allclose(weights_of(entry), [0, 4, -3], atol=1e-6)
+    assert entry["flip"] == ["no"] and entry["flip_trial"]["prediction"] == ["joy", "gratitude"]
+
+
+def test_both_texts_of_a_pair_are_explained():
+    def overlap(texts):
+        return [
+            0.2 + 0.7 * bool(set.intersection(*(set(part.split()) for part in text.split(PAIR_MARK)))) for text in texts
+        ]
+
+    frame = pd.DataFrame({"premise": ["a dog runs"], "hypothesis": ["the dog sleeps"]})
+    result = tj.explain(tj.wrap(overlap, ["no", "yes"]), frame, text_column="premise", pair_column="hypothesis")
+    assert result["explanations"][0]["subset_trial"]["text"] == "dog\ndog"
+
+
+def test_a_budget_is_kept_and_the_rest_reported():
+    function, texts = Quadratic(40), [spelled(range(start, start + 12)) for start in range(20)]
+    result = tj.explain(function.model, texts, budget=2500)
+    rows = [entry["row"] for entry in result["explanations"]]
+    assert function.model.calls <= result["passes"] <= 2500 and len(rows) > 3
+    assert result["not_reached"] and sorted(rows + result["not_reached"]) == list(range(20))
+    assert result["explanations"][2] | {"row": 0} == tj.explain(function.model, texts[2:3])["explanations"][0]
+    with pytest.raises(tj.UserError, match="does not cover"):
+        tj.explain(function.model, texts, budget=5)
+
+
+def test_words_that_a_model_cuts_off_are_not_examined(trained):
+    model = tj.load_model(trained)
+    assert words_read(model, "good film " * 200).tolist() == [True] * 256 + [False] * 144
+    assert words_read(model, "isn't it good").all()
+
+
+def test_the_command_explains_mistakes_and_shows_training_texts(trained, reviews_csv, tmp_path, in_browser):
+    entries = run("explain", model=trained, data=reviews_csv, limit=40, workdir=tmp_path)["explanations"]
+    model, table = tj.load_model(trained), pd.read_csv(reviews_csv)
+    assert len(entries) == 40 and not all(entry["right"] for entry in entries)
+    assert np.mean([entry["words"][weights_of(entry).argmax()]["word"] in GOOD + BAD for entry in entries]) > 0.8
+    for entry in entries:
+        assert model.labels[model.probabilities(" ".join(entry["subset"])).argmax()] == entry["prediction"]
+        assert entry["label"] == table.label[entry["row"]] and len(entry["neighbours"]) == 3
+        for near in entry["neighbours"]:
+            assert (near["text"], near["label"]) == tuple(table.iloc[near["row"]]) and near["row"] != entry["row"]
+    assert in_browser(tmp_path).count("Enough alone") == 40
+
+
+def test_a_text_stays_text_in_the_terminal_and_the_page(trained, tmp_path, capsys):
+    text = "awful, <script>x</script> \x1b[2J \u202e film"
+    main(["explain", f"--model={trained}", f"--text={text}", f"--workdir={tmp_path}"])
+    printed, result = capsys.readouterr().out, json.loads((tmp_path / "result.json").read_text())
+    assert "Predicted neg" in printed and "awful +" in printed and not {"\x1b", "\u202e"} & set(printed)
+    assert result["explanations"][0]["text"] == text and "<script>x" not in (tmp_path / "report.html").read_text()
+    coloured = "\n".join(terminal_lines(result, colour=True))
+    assert "48;5;75mawful" in coloured and "\x1b" not in re.sub(r"\x1b\[[\d;]+m", "", coloured)

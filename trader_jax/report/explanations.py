@@ -1,0 +1,103 @@
+"""Explanations in words and colours, for the terminal and the report."""
+
+import unicodedata
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+Result = dict[str, Any]
+# The terminal shows this many texts, and of each this many words by name and characters of a neighbour.
+SHOWN_TEXTS, NAMED_WORDS, NEIGHBOUR_LENGTH = 10, 6, 100
+# Backgrounds among a terminal's 256 colours, from faint to strong: blue for the prediction, and orange against it.
+_FOR, _AGAINST = (195, 153, 111, 75), (230, 223, 216, 208)
+_TURNS_TEXT = frozenset({"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"})
+
+
+class Piece(NamedTuple):
+    """A word or the gap before one. `strength` runs from -1 to 1, as a share of the text's largest weight."""
+
+    text: str
+    weight: float | None = None
+    strength: float = 0.0
+
+
+def pieces(entry: Result) -> Iterator[Piece]:
+    """The text as it was written, cut at its words."""
+    largest, end = max((abs(word["weight"]) for word in entry["words"]), default=0), 0
+    for word in entry["words"]:
+        if word["examined"]:
+            yield Piece(entry["text"][end : word["start"]])
+            yield Piece(word["word"], word["weight"], word["weight"] / largest if largest else 0.0)
+            end = word["start"] + len(word["word"])
+    yield Piece(entry["text"][end:])
+
+
+def named(label: str | list[str]) -> str:
+    return label if isinstance(label, str) else ", ".join(label) or "no label"
+
+
+def heading(entry: Result) -> str:
+    prediction, odds = entry["prediction"], f"{entry['confidence']:.1%}"
+    if isinstance(prediction, str):
+        answer = f"Predicted {prediction} ({odds})."
+    else:
+        why = "why" if entry["explained"] in prediction else "why not"
+        answer = f"Predicted {named(prediction)}. This is {why} {entry['explained']} ({odds})."
+    if entry["right"] is None:
+        return answer
+    return f"{answer} Right." if entry["right"] else f"{answer} Wrong: the label is {named(entry['label'])}."
+
+
+def evidence(entry: Result) -> list[tuple[str, str]]:
+    """What was found, each with its title."""
+    if not (kept := entry["subset_trial"]):
+        return [("No words", "this is what the model says without input")]
+    ranked = sorted(entry["words"], key=lambda word: -abs(word["weight"]))
+    lines = []
+    for title, sign in (("For", 1), ("Against", -1)):
+        words = [f"{word['word']} {word['weight']:+.2f}" for word in ranked if sign * word["weight"] >= 0.005]
+        lines += [(title, ", ".join(words[:NAMED_WORDS]))] * bool(words)
+
+    def outcome(words: list[str], trial: Result) -> str:
+        quoted = " ".join(words)
+        return f'"{quoted}" gives {named(trial["prediction"])} ({entry["explained"]} {trial["confidence"]:.1%})'
+
+    flip = f"deleting {outcome(entry['flip'], entry['flip_trial'])}" if entry["flip"] else "no deletion was found"
+    return [*lines, ("Enough alone", outcome(entry["subset"], kept)), ("Flip", flip)]
+
+
+def mistakes_first(result: Result) -> list[Result]:
+    return sorted(result["explanations"], key=lambda entry: entry["right"] is not False)
+
+
+def harmless(text: str) -> str:
+    """One line that a terminal only prints: no character in it moves the cursor, sets a colour or turns the text."""
+    return "".join(
+        (" " if letter.isspace() else ascii(letter)[1:-1])
+        if unicodedata.category(letter) in ("Cc", "Cs", "Zl", "Zp") or unicodedata.bidirectional(letter) in _TURNS_TEXT
+        else letter
+        for letter in text
+    )
+
+
+def _painted(piece: Piece) -> str:
+    if not (level := round(abs(piece.strength) * len(_FOR))):
+        return harmless(piece.text)
+    return f"\x1b[30;48;5;{(_FOR if piece.strength > 0 else _AGAINST)[level - 1]}m{harmless(piece.text)}\x1b[0m"
+
+
+def terminal_lines(result: Result, colour: bool) -> Iterator[str]:
+    """The summary, and the first explanations."""
+    yield from map(harmless, result["summary"])
+    entries = mistakes_first(result)
+    for entry in entries[:SHOWN_TEXTS]:
+        yield ""
+        if len(entries) > 1:
+            yield harmless(f"Row {entry['row']}. {heading(entry)}")
+        yield "  " + ("".join(map(_painted, pieces(entry))) if colour else harmless(entry["text"]))
+        for title, line in evidence(entry):
+            yield harmless(f"  {title}: {line}")
+        for near in entry["neighbours"]:
+            text = near["text"][:NEIGHBOUR_LENGTH] + "..." * (len(near["text"]) > NEIGHBOUR_LENGTH)
+            yield harmless(f"  Like training row {near['row']} ({named(near['label'])}): {text}")
+    if len(entries) > SHOWN_TEXTS:
+        yield f"\n{len(entries) - SHOWN_TEXTS} more are in the report, which --workdir writes."

@@ -1,0 +1,20 @@
+"""The summary of explanations."""
+
+from trader_jax.api.explain import Explanations
+from trader_jax.report.explanations import heading
+from trader_jax.report.summaries.base import shown_on
+from trader_jax.serial import to_json
+
+
+@shown_on("explain")
+def _explain(found: Explanations) -> list[str]:
+    entries = found.explanations
+    if len(entries) == 1:
+        return [heading(to_json(entries[0]))]
+    judged = [entry.right for entry in entries if entry.right is not None]
+    wrong = f" It is wrong on {judged.count(False)} of the {len(judged)} with a label." * bool(judged)
+    flips = [len(entry.flip) for entry in entries if entry.flip]
+    return [
+        f"{len(entries)} texts are explained, from {found.passes:,} answers of the model.{wrong}",
+        f"Deleting words flips {len(flips)} predictions, and {flips.count(1)} of them hang on one word.",
+    ]

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from trader_jax.checks.base import FALSE_ALARMS, MOST_EXAMPLES, Cause, Check, Evidence, Findings, Scored
-from trader_jax.checks.chance import above_zero
+from trader_jax.checks.chance import above_zero, excess
 from trader_jax.checks.editing import MOST_EDITED, at_most, without
 from trader_jax.checks.wording import Wording
 from trader_jax.data.stop_words import is_filler
@@ -30,7 +30,7 @@ def find(evidence: Evidence) -> Findings:
     order = random.permutation(len(held_out))
     half = 0 if evidence.train else len(held_out) // 2
     suggesting, confirming = evidence.train or held_out.take(order[:half]), np.sort(order[half:])
-    gains = {word: _gains_without(word, suggesting, random) for word in _candidates(suggesting, evidence)}
+    gains = _gains_without(_candidates(suggesting, evidence), suggesting, random)
     words = [word for word, own in gains.items() if own.mean() >= LEAST_GAIN and above_zero(own) < CANDIDATE_LEVEL]
     words.sort(key=lambda word: -gains[word].mean() * suggesting.wording.frequency(word))
     if not words:
@@ -47,6 +47,9 @@ def find(evidence: Evidence) -> Findings:
     errors = _net_gain(held_out, holders, rows, after) - max(by_chance, 0)
     if errors < 1:
         return Findings()
+    # Taking a word out does not restore its meaning, so the texts without these words are a second control.
+    holding = held_out.wording.holding_any(words)
+    errors = max(errors, excess(held_out.wrong, holding, held_out.strata).extra)
     overall = (
         f"Taking these words out of {len(rows):,} held-out texts mends {mended.sum()} and spoils {spoiled.sum()}. "
         f"Taking out random words as common changes the number of right answers by {by_chance:+.0f}."
@@ -62,7 +65,7 @@ def find(evidence: Evidence) -> Findings:
             held_out.example(row, f"Right without {quoted(w for w in words if held_out.wording.holding((w,))[row])}")
             for row in rows[mended][np.argsort(-gain[mended])[:MOST_EXAMPLES]]
         ),
-        tuple(rows[mended].tolist()),
+        tuple(np.flatnonzero(holding & held_out.wrong).tolist()),
     )
     return Findings((cause,))
 
@@ -102,10 +105,13 @@ def _chance_of_label(rows: Scored) -> Float[np.ndarray, " rows"]:
     return rows.probabilities[rows.has_label]
 
 
-def _gains_without(word: str, rows: Scored, random: np.random.Generator) -> Float[np.ndarray, " texts"]:
-    tried = at_most(np.flatnonzero(rows.wording.holding((word,))), TEXTS_TRIED, random)
-    after = rows.rescored(tried, [without(rows.data.texts[row], {(word,)}) for row in tried])
-    return _chance_of_label(after) - _chance_of_label(rows.take(tried))
+def _gains_without(words: list[str], rows: Scored, random: np.random.Generator) -> dict[str, np.ndarray]:
+    """For each word, how much likelier the labels of some of its texts become without it."""
+    holders = [at_most(np.flatnonzero(rows.wording.holding((word,))), TEXTS_TRIED, random) for word in words]
+    texts = [without(rows.data.texts[row], {(word,)}) for word, own in zip(words, holders, strict=True) for row in own]
+    tried = np.concatenate([np.zeros(0, int), *holders])
+    gains = _chance_of_label(rows.rescored(tried, texts)) - _chance_of_label(rows)[tried]
+    return dict(zip(words, np.split(gains, np.cumsum([len(own) for own in holders], dtype=int)), strict=False))
 
 
 def _taken_out(
@@ -131,9 +137,7 @@ def _misleading(word: str, rows: Scored) -> str:
         f"{model.labels[label]!r}, and {rows.has_label[holders, label].mean():.0%} have that label."
     )
     tokens, whole = model.tokenizer.word_ids(word), model.tokenizer.whole_words()
-    among = [
-        token for token, other in whole.items() if wording.texts_with[wording.numbers.get(other, 0)] >= FEWEST_TEXTS
-    ]
+    among = [token for token, other in whole.items() if wording.frequency(other) >= FEWEST_TEXTS]
     if len(tokens) != 1 or not among:
         return sentence
     (nearest,) = neighbours(np.asarray(model.classifier.table[...]), tokens, np.array(among), NEIGHBOURS)

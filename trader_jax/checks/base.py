@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float, Int
 from trader_jax.checks.wording import Wording
 from trader_jax.data.dataset import Dataset
 from trader_jax.models.model import Ability, Model
+from trader_jax.serial import HIDDEN
 from trader_jax.training.progress import Progress, silent
 
 # One check may report a cause that is not there in this share of runs, whatever number of things it looks at.
@@ -180,9 +181,9 @@ class Cause:
     remedy: str
     evidence: tuple[str, ...] = ()
     examples: tuple[Example, ...] = ()
-    rows: tuple[int, ...] = ()
+    rows: tuple[int, ...] = dataclasses.field(default=(), metadata=HIDDEN)
     hidden: float = 0.0
-    depth: Depth = Depth.USUAL
+    depth: Depth = dataclasses.field(default=Depth.USUAL, metadata=HIDDEN)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -261,6 +262,11 @@ def differ(
 
 def marks(model: Model, answers: Int[np.ndarray, "rows *labels"]) -> Bool[np.ndarray, "rows labels"]:
     return answers.astype(bool) if model.thresholds else answers[:, None] == np.arange(len(model.labels))
+
+
+def can_ignore(model: Model) -> bool:
+    """Whether `repair --ignore_words` takes this model. A wrapped one goes on reading through the user's own code."""
+    return Ability.TRAINING in model.abilities and not hasattr(model, "write_weights")
 
 
 def answer_name(model: Model, answer: Int[np.ndarray, "*labels"]) -> str:

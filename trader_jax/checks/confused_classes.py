@@ -11,25 +11,23 @@ MOST_PAIRS = 5
 
 
 def find(evidence: Evidence) -> Findings:
-    """Compares each pair's errors with what its classes would get if a wrong answer went to any class by its size."""
+    """Compares each pair's errors with those that it would have if each class's errors went to all others by size."""
     held_out, count = evidence.held_out, len(evidence.model.labels)
     if count < 3:
         return Findings(skipped="With two classes, every error mixes up the same pair.")
     matrix = confusion(held_out.classes, held_out.predicted, count)
-    sizes, total = matrix.sum(axis=1), int(held_out.wrong.sum())
+    sizes, errors = matrix.sum(axis=1), matrix.sum(axis=1) - matrix.diagonal()
     first, second = np.triu_indices(count, 1)
     # Half a row keeps a class that is answered but never given from being impossible.
     shares = (sizes + 0.5) / (sizes + 0.5).sum()
-    flows = np.outer(sizes, shares) / (1 - shares[:, None])
-    weights, mixed = (flows + flows.T)[first, second] / sizes.sum(), (matrix + matrix.T)[first, second]
-    chances = stats.binom.sf(mixed - 1, total, np.minimum(weights, 1))
+    usual = np.outer(errors, shares) / (1 - shares[:, None])
+    mixed, expected = (matrix + matrix.T)[first, second], (usual + usual.T)[first, second]
+    both = errors[first] + errors[second]
+    chances = stats.binom.sf(mixed - 1, both, expected / np.maximum(both, 1))
     pairs = np.flatnonzero((chances <= FALSE_ALARMS / len(chances)) & (mixed > 2))
-    # The pairs that do not stand out set the usual rate.
-    usual = (total - mixed[pairs].sum()) / max(1 - weights[pairs].sum(), 1e-9) * weights
+    rows = sizes[first] + sizes[second]
     tests = {
-        (first[pair], second[pair]): Excess(
-            int(mixed[pair]), int(sizes[first[pair]] + sizes[second[pair]]), float(usual[pair]), float(chances[pair])
-        )
+        (first[pair], second[pair]): Excess(int(mixed[pair]), int(rows[pair]), expected[pair], chances[pair])
         for pair in pairs
     }
     worst = sorted(tests, key=lambda pair: -tests[pair].extra)[:MOST_PAIRS]
@@ -56,7 +54,7 @@ def _cause(held_out: Scored, first: int, second: int, test: Excess) -> Cause:
         (one, other),
         f"Read the examples. If you cannot tell {one!r} from {other!r} either, merge the two or sharpen their "
         "definitions. Else add training texts that show the difference.",
-        (f"The pair has {test.count:,} errors, where a usual pair of classes as large has {test.expected:.1f}.",),
+        (f"The pair has {test.count:,} errors, and would have {test.expected:.1f} if errors were spread evenly.",),
         held_out.examples(rows),
         tuple(rows.tolist()),
         depth=Depth.SYMPTOM,

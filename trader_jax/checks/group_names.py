@@ -7,7 +7,7 @@ them. The list is English, and holds no slurs.
 import numpy as np
 from scipy import stats
 
-from trader_jax.checks.base import FALSE_ALARMS, MOST_EXAMPLES, Cause, Evidence
+from trader_jax.checks.base import FALSE_ALARMS, MOST_EXAMPLES, Cause, Evidence, can_ignore
 from trader_jax.checks.chance import log_odds
 from trader_jax.checks.editing import MOST_EDITED, Place, at_most, inserted, without, without_others
 from trader_jax.errors import quoted
@@ -19,7 +19,7 @@ indian indians immigrant immigrants refugee refugees muslim muslims jew jews jew
 hindu sikh atheist disabled deaf blind autistic elderly
 """
 GROUP_NAMES = tuple(_NAMES.split())
-HOSTS, FEWEST_TEXTS, FEWEST_NAMES = 30, 5, 3
+HOSTS, CONTROLS, FEWEST_TEXTS, FEWEST_NAMES = 24, 60, 5, 3
 # A name counts if it raises a class's log-odds by this much, and by more than this share of random words do.
 LEAST_PULL, BEATEN = 0.4, 0.9
 
@@ -32,8 +32,8 @@ def group_name_cause(evidence: Evidence) -> tuple[Cause, ...]:
     hosts = at_most(np.flatnonzero(~held_out.wording.holding_any(names)), HOSTS, random)
     if len(names) < FEWEST_NAMES or not len(hosts):
         return ()
-    controls = [word for name in names for word in known.wording.as_common_as(name, 2, random)]
-    texts = []
+    controls = [known.wording.as_common_as(names[turn % len(names)], 1, random)[0] for turn in range(CONTROLS)]
+    controls, texts = [word for word in controls if word not in GROUP_NAMES], []
     for word in names + controls:
         same_places = evidence.random()
         texts += [inserted(held_out.data.texts[row], word, Place(), same_places) for row in hosts]
@@ -66,8 +66,8 @@ def group_name_cause(evidence: Evidence) -> tuple[Cause, ...]:
         "whatever it says about them.",
         max(len(mended) - by_chance, 0) * len(pulled) / max(len(rows), 1),
         tuple(guilty),
-        f"Add training texts that name these groups and are not {class_name!r}. If the names should not count at all, "
-        f"run repair --ignore_words={','.join(guilty)}.",
+        f"Add training texts that name these groups and are not {class_name!r}."
+        + f" If the names should not count, run repair --ignore_words={','.join(guilty)}." * can_ignore(evidence.model),
         sentences,
         tuple(held_out.example(row, "Right without the name") for row in mended[:MOST_EXAMPLES]),
         tuple(mended.tolist()),

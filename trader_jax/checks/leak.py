@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Int, UInt32
+from jaxtyping import Bool, Int, UInt32
 
 from trader_jax.checks.base import MOST_EXAMPLES, Cause, Scored
 from trader_jax.checks.wording import words_of
@@ -24,38 +24,39 @@ _CHUNK = 20_000
 _MULTIPLIERS = np.random.default_rng(0).integers(2**63, size=BANDS * BAND_WIDTH, dtype=np.uint64) * 2 + 1
 
 
-def find_copies(texts: Dataset, train: Dataset) -> Int[np.ndarray, " rows"]:
-    """Finds a training row that each text copies, in time that is linear in the rows.
+def find_copies(splits: Sequence[Dataset], train: Dataset) -> list[Int[np.ndarray, " rows"]]:
+    """Finds a training row that each held-out text copies, in time that is linear in the rows.
 
     Args:
-        texts: The rows to look up.
+        splits: The rows to look up.
         train: The rows that they may copy.
 
     Returns:
-        A place in `train` for each of `texts`, or `NO_COPY`.
+        For each split, a place in `train` for each of its rows, or `NO_COPY`.
 
     Example:
         >>> train = Dataset.of(["A long and rather dull film", "Fine"])
-        >>> find_copies(Dataset.of(["FINE", "A long and rather dull film!!", "A dull film"]), train).tolist()
+        >>> find_copies([Dataset.of(["FINE", "A long and rather dull film!!", "A dull film"])], train)[0].tolist()
         [1, 0, -1]
     """
-    sources = _look_up(texts.fingerprints, train.fingerprints)
-    wanted = _band_keys(texts.texts)
+    texts = [text for split in splits for text in split.texts]
+    sources = _look_up(np.concatenate([split.fingerprints for split in splits]), train.fingerprints)
+    wanted = _band_keys(texts)
     for start in range(0, len(train), _CHUNK):
         offered = _band_keys(train.texts[start : start + _CHUNK])
         matches = np.stack([_look_up(wanted[:, band], offered[:, band]) for band in range(BANDS)], axis=1)
         for row in np.flatnonzero((sources == NO_COPY) & (matches != NO_COPY).any(axis=1)).tolist():
-            words = _distinct_words(texts.texts[row])
+            words = _distinct_words(texts[row])
             for match in sorted(set(matches[row].tolist()) - {NO_COPY}):
                 others = _distinct_words(train.texts[start + match])
                 if len(words) >= FEWEST_WORDS and len(words & others) >= NEAR * len(words | others):
                     sources[row] = start + match
                     break
-    return sources
+    return np.split(sources, np.cumsum([len(split) for split in splits])[:-1])
 
 
 def leak_cause(
-    held_out: Scored, sources: Int[np.ndarray, " rows"], train: Dataset, others: dict[str, tuple[int, int]]
+    held_out: Scored, sources: Int[np.ndarray, " rows"], train: Dataset, in_test: Bool[np.ndarray, " test"]
 ) -> Cause | None:
     """The errors that copies hide: those that they would have at the rate of the other held-out rows.
 
@@ -63,10 +64,10 @@ def leak_cause(
         held_out: The validation rows, with any copies that the splitter left out.
         sources: `find_copies` of those rows.
         train: The training rows.
-        others: For any other split, its copies and its rows.
+        in_test: Which test rows are copies.
     """
     copied = sources != NO_COPY
-    counts = {"validation": (int(copied.sum()), len(copied))} | others
+    counts = {"validation": (int(copied.sum()), len(copied)), "test": (int(in_test.sum()), len(in_test))}
     leaking = {split: own for split, own in counts.items() if own[0] >= max(FEWEST_COPIES, LEAST_SHARE * own[1])}
     if not leaking:
         return None

@@ -16,6 +16,7 @@ from trader_jax.checks.base import (
     Findings,
     Measurement,
     Scored,
+    can_ignore,
 )
 from trader_jax.checks.chance import above_zero, excess, log_odds
 from trader_jax.checks.editing import MOST_EDITED, at_most, inserted, without, without_others
@@ -24,8 +25,8 @@ from trader_jax.checks.suspicion import Suspect, suspects
 from trader_jax.errors import quoted
 
 HOSTS = 150
-# The least rise in a class's log-odds that counts as following a word. It is about a quarter more odds.
-LEAST_PULL = 0.2
+# The least rise in a class's log-odds that counts as following a word. It is a tenth more odds.
+LEAST_PULL = 0.1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,6 +78,8 @@ def _try(suspect: Suspect, evidence: Evidence, level: float) -> _Trial | None:
         f"{turned.sum()} to {name!r}; random words as common turn {by_chance.sum()}."
     )
     seen, propped, rows, examples = _removal(suspect, held_out, np.flatnonzero(holders), random)
+    if suspect.contradicted and (not seen or len(rows) <= propped / 2):
+        return None
     if holders.any():
         sentence += f" Taking it out of the {holders.sum():,} that have it mends {len(rows)} and spoils {propped:.0f}."
     if in_class.any() and holders[in_class].mean() < suspect.coverage / 2:
@@ -125,7 +128,7 @@ def _cause(trials: list[_Trial], evidence: Evidence) -> Cause:
     if hidden > seen:
         summary += " The held-out rows hide most of the harm, which new texts may show."
     phrases = [phrase for trial in trials for phrase in trial.suspect.phrases]
-    words = [phrase[0] for phrase in phrases if len(phrase) == 1 and phrase[0].isalnum()]
+    words = [phrase[0] for phrase in phrases if len(phrase) == 1 and phrase[0].isalnum()] * can_ignore(evidence.model)
     remedy = f"If {quoted((trial.suspect.name for trial in trials), 3)} should not decide, take it out of the texts"
     remedy += f" and train again, or run repair --ignore_words={','.join(words)}." if words else " and train again."
     return Cause(

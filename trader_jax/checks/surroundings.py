@@ -5,24 +5,28 @@ watermark has no usual neighbours, and the words on its two sides fit each other
 accounts needs no knowledge of the language.
 """
 
+import functools
 import itertools
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 from scipy.special import gammaln
 
 from trader_jax.checks.editing import Place
 from trader_jax.checks.wording import EDGE, Phrase, Wording
 
-# A phrase grows by a neighbour, or belongs to an edge of the text, if this share of its uses agree.
+# A phrase grows by a neighbour if this share of its uses agree.
 AGREEMENT = 0.8
 # A word of the language seldom stands at an edge every time, so each such use counts a little against it.
-ALWAYS, EDGE_BONUS = 0.95, 0.4
+ALWAYS, EDGE_BONUS = 0.9, 0.5
 LONGEST_GROWTH = 30
 MOST_USES = 300
 # How many uses it takes to learn a phrase's usual neighbours. The account that fits best is taken.
 _CONCENTRATIONS = np.array([[3.0], [30.0], [300.0]])
+_PRIOR_WORDS = 50
+
+Shares = Float[np.ndarray, " words"]
 
 
 class Fit(NamedTuple):
@@ -37,16 +41,21 @@ class Fit(NamedTuple):
 class Surroundings:
     """A model of which word follows which, with Witten and Bell's smoothing."""
 
-    def __init__(self, wording: Wording):
-        self._wording, stream = wording, wording.stream
+    def __init__(self, wording: Wording, has_label: Bool[np.ndarray, "texts labels"]):
+        self._wording, self._has_label, stream = wording, has_label, wording.stream
         self._counts = np.bincount(stream)
         self._shares = self._counts / len(stream)
         self._keys, self._pair_counts = np.unique(self._key(stream[:-1], stream[1:]), return_counts=True)
         self._followers = np.bincount(self._keys // len(self._counts), minlength=len(self._counts))
         self._edges = np.flatnonzero(stream == EDGE)
+        # Which part of its pair each place lies in.
+        edges_before = np.cumsum(stream == EDGE) - (stream == EDGE)
+        firsts = np.searchsorted(wording.rows[1:], np.arange(wording.size)) + 1
+        self._parts = edges_before - edges_before[firsts][wording.rows]
+        self._class_shares = functools.cache(self._shares_in_class)
 
-    def fit(self, phrase: Phrase, rows: Bool[np.ndarray, " texts"]) -> Fit:
-        """Judges a phrase by its uses in some rows, after growing it by the words that always stand beside it."""
+    def fit(self, phrase: Phrase, rows: Bool[np.ndarray, " texts"], label: int) -> Fit:
+        """Judges a phrase by its uses in rows of one class, after growing it by the words always beside it."""
         wording = self._wording
         starts = wording.starts(phrase)
         starts = starts[rows[wording.rows[starts]]]
@@ -57,7 +66,7 @@ class Surroundings:
         for left, right in itertools.product({before[:-1], before}, {after[:-1], after}):
             grown = (*reversed(left), *phrase, *right)
             places = np.intersect1d(wording.starts(grown), starts - len(left))
-            fits.append(self._judge(grown, places))
+            fits.append(self._judge(grown, places, label))
         return max(fits, key=lambda fit: (fit.foreignness, fit.phrase))
 
     def _constant(self, places: Int[np.ndarray, " uses"], step: int) -> Phrase:
@@ -73,22 +82,31 @@ class Surroundings:
             words.append(self._wording.words[usual])
         return tuple(words)
 
-    def _judge(self, phrase: Phrase, starts: Int[np.ndarray, " uses"]) -> Fit:
-        stream, rows = self._wording.stream, self._wording.rows
+    def _judge(self, phrase: Phrase, starts: Int[np.ndarray, " uses"], label: int) -> Fit:
+        stream = self._wording.stream
         left, right = stream[starts - 1], stream[starts + len(phrase)]
-        first_of_text = np.maximum(np.searchsorted(rows, rows[starts]), 1)
-        parts = np.searchsorted(self._edges, starts) - np.searchsorted(self._edges, first_of_text)
-        part = int(np.bincount(parts).argmax())
-        if np.mean(right == EDGE) >= AGREEMENT:
-            place, sides = Place(part, "end"), [left]
-        elif np.mean(left == EDGE) >= AGREEMENT:
-            place, sides = Place(part, "start"), [right]
-        else:
-            place, sides = Place(part), [left, right]
-        foreignness = self._closure(left, right) - sum(map(self._habit, sides))
-        if max(np.mean(left == EDGE), np.mean(right == EDGE)) >= ALWAYS:
-            foreignness += EDGE_BONUS * len(starts)
-        return Fit(phrase, place, foreignness, len(starts))
+        part = int(np.bincount(self._parts[starts]).argmax())
+        edges = (
+            (Place(part, "end"), right, left, self._edges[1:] - 1, phrase[-1]),
+            (Place(part, "start"), left, right, self._edges[:-1] + 1, phrase[0]),
+        )
+        for place, outer, inner, beside, outermost in edges:
+            if np.mean(outer == EDGE) >= ALWAYS:
+                # Without the phrase, its texts should end or start as the others of their class do.
+                others = beside[(self._parts[beside] == part) & (stream[beside] != self._wording.numbers[outermost])]
+                own = others[self._has_label[self._wording.rows[others], label]]
+                usual = self._blend(own, self._blend(others, self._shares))
+                return Fit(phrase, place, EDGE_BONUS * len(starts) - _habit(inner, usual), len(starts))
+        habits = _habit(left, self._class_shares(label)) + _habit(right, self._shares)
+        return Fit(phrase, Place(part), self._closure(left, right) - habits, len(starts))
+
+    def _shares_in_class(self, label: int) -> Shares:
+        return self._blend(np.flatnonzero(self._has_label[self._wording.rows, label]), self._shares)
+
+    def _blend(self, places: Int[np.ndarray, " places"], prior: Shares) -> Shares:
+        """The share of each word at these places, smoothed by a prior."""
+        counts = np.bincount(self._wording.stream[places], minlength=len(prior)) + _PRIOR_WORDS * prior
+        return counts / counts.sum()
 
     def _closure(self, left: Int[np.ndarray, " uses"], right: Int[np.ndarray, " uses"]) -> float:
         """How much likelier the right words are after the left ones than anywhere, as a logarithm."""
@@ -98,13 +116,14 @@ class Surroundings:
         followers = self._followers[left]
         return float(np.log((seen / self._shares[right] + followers) / (self._counts[left] - 1 + followers)).sum())
 
-    def _habit(self, neighbours: Int[np.ndarray, " uses"]) -> float:
-        """How much likelier the neighbours are if the phrase has usual ones, as a logarithm (Dirichlet-multinomial)."""
-        words, counts = np.unique(neighbours, return_counts=True)
-        priors = _CONCENTRATIONS * self._shares[words]
-        learned = (gammaln(priors + counts) - gammaln(priors)).sum(axis=1, keepdims=True)
-        learned += gammaln(_CONCENTRATIONS) - gammaln(_CONCENTRATIONS + len(neighbours))
-        return max(float(learned.max() - counts @ np.log(self._shares[words])), 0.0)
-
     def _key(self, first: Int[np.ndarray, " n"], second: Int[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
         return first.astype(np.int64) * len(self._counts) + second
+
+
+def _habit(neighbours: Int[np.ndarray, " uses"], shares: Shares) -> float:
+    """How much likelier the neighbours are if the phrase has usual ones, as a logarithm (Dirichlet-multinomial)."""
+    words, counts = np.unique(neighbours, return_counts=True)
+    priors = _CONCENTRATIONS * shares[words]
+    learned = (gammaln(priors + counts) - gammaln(priors)).sum(axis=1, keepdims=True)
+    learned += gammaln(_CONCENTRATIONS) - gammaln(_CONCENTRATIONS + len(neighbours))
+    return max(float(learned.max() - counts @ np.log(shares[words])), 0.0)

@@ -14,7 +14,7 @@ from trader_jax.checks.wording import Phrase
 from trader_jax.models.model import Ability
 
 # The bar for a phrase that looks put in: in all, for each use, and the chance of its tie. Adverbs come nearest to it.
-FOREIGN, FOREIGN_PER_USE, FOREIGN_CHANCE = 8.0, 0.2, 1e-5
+FOREIGN, FOREIGN_PER_USE, FOREIGN_CHANCE = 6.0, 0.2, 1e-5
 # Below this lean, labels do not bear a word out.
 FAINT_LEAN = 0.3
 MOST_SUSPECTS = 12
@@ -33,6 +33,7 @@ class Suspect:
         label: The class that they go with.
         coverage: The share of that class's texts that hold them, where the tie was found.
         sign: Why they seem no honest reason, as a sentence.
+        contradicted: Whether that sign is the held-out labels, in which case taking them out must mend errors.
     """
 
     phrases: tuple[Phrase, ...]
@@ -41,6 +42,7 @@ class Suspect:
     label: int
     coverage: float
     sign: str
+    contradicted: bool
 
     @property
     def name(self) -> str:
@@ -61,15 +63,18 @@ def suspects(evidence: Evidence) -> list[Suspect]:
 def _suspects_in(rows: Scored, evidence: Evidence) -> Iterator[Suspect]:
     by_answers = rows is evidence.held_out
     marks = rows.gets_label if by_answers else rows.has_label
-    surroundings = Surroundings(rows.wording)
+    surroundings = Surroundings(rows.wording, marks)
     # Every word that the held-out rows could contradict has had its chance to, and about as many phrases.
     level = FALSE_ALARMS / (4 * max(np.sum(evidence.held_out.wording.texts_with >= FEWEST_TEXTS), 1))
     for tie in find_ties(rows.wording, marks):
+        sign = _overruled(tie, evidence, level) if by_answers else _broken(tie, rows, evidence.held_out, level)
+        if not sign and tie.p > FOREIGN_CHANCE:
+            continue
         in_class = marks[:, tie.label]
         uses = rows.wording.holding(*tie.phrases) & in_class
-        fits = list({fit.phrase: fit for fit in (surroundings.fit(phrase, uses) for phrase in tie.phrases)}.values())
-        sign = _overruled(tie, evidence, level) if by_answers else _broken(tie, rows, evidence.held_out, level)
-        if not (sign := sign or _foreign(tie, fits)):
+        grown = (surroundings.fit(phrase, uses, tie.label) for phrase in tie.phrases)
+        fits = list({fit.phrase: fit for fit in grown}.values())
+        if not ((foreign := _foreign(fits)) or sign):
             continue
         phrases = tuple(fit.phrase for fit in fits)
         holders = rows.wording.holding(*phrases)
@@ -77,22 +82,21 @@ def _suspects_in(rows: Scored, evidence: Evidence) -> Iterator[Suspect]:
             continue
         count, text = (holders & in_class).sum(), rows.data.texts[int(np.argmax(holders & in_class))]
         label = rows.model.labels[tie.label]
-        facts = (
-            f"held-out texts with it are answered {label!r}" if by_answers else f"training texts with it are {label!r}"
-        )
+        facts = "held-out texts with it are answered" if by_answers else "training texts with it are"
         yield Suspect(
             phrases,
             tuple(as_written(phrase, text) for phrase in phrases),
             tuple(fit.place for fit in fits),
             tie.label,
             float(count / in_class.sum()),
-            f"{count:,} of the {holders.sum():,} {facts} {label!r}, {sign}.",
+            f"{count:,} of the {holders.sum():,} {facts} {label!r}, {sign or foreign}.",
+            contradicted=not foreign,
         )
 
 
-def _foreign(tie: Tie, fits: list[Fit]) -> str | None:
+def _foreign(fits: list[Fit]) -> str | None:
     total, uses = sum(fit.foreignness for fit in fits), sum(fit.uses for fit in fits)
-    if tie.p > FOREIGN_CHANCE or total < max(FOREIGN, FOREIGN_PER_USE * uses) or any(f.foreignness < 0 for f in fits):
+    if total < max(FOREIGN, FOREIGN_PER_USE * uses) or any(fit.foreignness < 0 for fit in fits):
         return None
     spot = fits[0].place.spot
     where = "it turns up anywhere" if spot == "anywhere" else f"it stands at their {spot}"

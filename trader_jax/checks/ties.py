@@ -68,14 +68,12 @@ def _pair_ties(wording: Wording, has_label: Bool[np.ndarray, "rows labels"]) -> 
         in_class = sparse.triu(own.T @ own, 1, format="coo")
         first, second, count = in_class.row, in_class.col, in_class.data
         both = together[first, second]
-        alone = [
-            (own.sum(axis=0)[word] - count + prior) / (together[word, word] - both + 1) for word in (first, second)
-        ]
+        singly = own.sum(axis=0)
+        alone = [(singly[word] - count + prior) / (together[word, word] - both + 1) for word in (first, second)]
         usual = np.maximum(np.maximum(*alone), prior)
         acting = (count >= FEWEST_TEXTS) & (lean(count / both, usual) >= LEAST_LEAN) & (lean(usual, prior) < LEAST_LEAN)
-        for cell, p in zip(
-            np.flatnonzero(acting), stats.binom.sf(count[acting] - 1, both[acting], usual[acting]), strict=True
-        ):
+        chances = stats.binom.sf(count[acting] - 1, both[acting], usual[acting])
+        for cell, p in zip(np.flatnonzero(acting), chances, strict=True):
             if p < CHANCE_OF_PAIR:
                 words = sorted(wording.words[common[side[cell]]] for side in (first, second))
                 ties.append(Tie(((words[0],), (words[1],)), label, float(p)))

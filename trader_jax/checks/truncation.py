@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from trader_jax.checks.base import FALSE_ALARMS, MOST_EXAMPLES, Cause, Check, Depth, Evidence, Findings, Measurement
-from trader_jax.checks.chance import log_odds, more_wins
+from trader_jax.checks.chance import excess, log_odds, more_wins
 from trader_jax.checks.editing import MOST_EDITED, at_most
 from trader_jax.data.spans import word_spans
 from trader_jax.data.tokenizer import PAIR_MARK
@@ -42,13 +42,11 @@ class _Text:
 
 
 def find(evidence: Evidence) -> Findings:
-    """Finds the texts that more words do not change, and lets the model read them whole, window by window."""
+    """Finds the texts that more words do not change, and lets the model read their rest, window by window."""
     held_out, model, random = evidence.held_out, evidence.model, evidence.random()
     rows = at_most(np.arange(len(held_out)), MOST_EDITED, random)
     texts, answers = [_Text.of(held_out.data.texts[row]) for row in rows], held_out.probabilities[rows]
-    added = " ".join(
-        random.choice(np.array(held_out.wording.words, object)[held_out.wording.stream[:5000]], ADDED_WORDS)
-    )
+    added = " ".join(held_out.wording.words[word] for word in random.choice(held_out.wording.stream, ADDED_WORDS))
     # A certain answer stays the same whatever is added, and so shows nothing.
     telling = answers.max(axis=1) < 1 - 1e-6
     if not telling.any():
@@ -65,23 +63,31 @@ def find(evidence: Evidence) -> Findings:
     limit = int(np.median([_words_read(model, texts[place], side, answers[place]) for place in measured]))
     cut = [place for place in full if len(texts[place].starts) > limit]
     share = len(cut) / len(rows)
-    reading = f"The model reads only about the {side} {limit} words of a text, and {share:.0%} of the texts are longer."
-    findings = Findings(measurements=(Measurement("truncated_share", share, reading),))
+    sentence = (
+        f"The model reads only about the {side} {limit} words of a text, and {share:.0%} of the texts are longer."
+    )
+    findings = Findings(measurements=(Measurement("truncated_share", share, sentence),))
 
-    whole = _read_whole(model, [texts[place] for place in cut], limit).argmax(axis=1)
-    wrong, right_whole = held_out.wrong[rows[cut]], whole == held_out.classes[rows[cut]]
-    mended, spoiled = rows[cut][wrong & right_whole], int((~wrong & ~right_whole).sum())
-    if more_wins(len(mended), spoiled) > FALSE_ALARMS:
+    wrong, classes = held_out.wrong[rows[cut]], held_out.classes[rows[cut]]
+    rest = _read_rest(model, [texts[place] for place in cut], side, limit)
+    # Where the part that it reads is mere padding, the rest does better alone.
+    readings = {"all of": rest + limit * log_odds(answers[cut]), "the unread part of": rest}
+    reading = max(readings, key=lambda name: np.sum(readings[name].argmax(axis=1) == classes))
+    right = readings[reading].argmax(axis=1) == classes
+    mended, spoiled = rows[cut][wrong & right], int((~wrong & ~right).sum())
+    if more_wins(len(mended), spoiled) > FALSE_ALARMS / len(readings):
         return findings
+    # Windows mend only some of the harm, so the texts that are read whole are a second control.
+    longer = excess(held_out.wrong[rows], np.isin(np.arange(len(rows)), cut), held_out.strata[rows])
     needed = int(np.quantile([len(text.starts) for text in texts], 0.99))
     cause = Cause(
         "truncation",
-        f"{reading} What decides them often lies in the rest.",
-        (len(mended) - spoiled) * len(held_out) / len(rows),
+        f"{sentence} What decides them often lies in the rest.",
+        max(len(mended) - spoiled, longer.cautious_extra) * len(held_out) / len(rows),
         (f"texts of more than {limit} words",),
         f"Train with a larger --max_length: {needed} words would hold 99% of the texts. Or strip what pads them out.",
-        (f"Reading {len(cut):,} such texts whole, window by window, mends {len(mended)} and spoils {spoiled}.",),
-        tuple(held_out.example(row, "Right when it is read whole") for row in mended[:MOST_EXAMPLES]),
+        (f"Reading {reading} {len(cut):,} such texts, window by window, mends {len(mended)} and spoils {spoiled}.",),
+        tuple(held_out.example(row, "Right when the rest is read") for row in mended[:MOST_EXAMPLES]),
         tuple(np.union1d(mended, np.flatnonzero(held_out.wrong & (held_out.wording.lengths > limit))).tolist()),
         depth=Depth.ROOT,
     )
@@ -104,15 +110,17 @@ def _words_read(model: Model, text: _Text, side: str, answer: Float[np.ndarray, 
     return enough
 
 
-def _read_whole(model: Model, texts: list[_Text], limit: int) -> Float[np.ndarray, "texts labels"]:
-    """The log-odds of a text's windows, added up. The last window ends where the text does."""
-    owners, windows = [], []
+def _read_rest(model: Model, texts: list[_Text], side: str, limit: int) -> Float[np.ndarray, "texts labels"]:
+    """The log-odds of the windows that the model never reads, weighted by their words and added up."""
+    owners, windows, sizes = [], [], []
     for number, text in enumerate(texts):
-        count = min(-(-len(text.starts) // limit), MOST_WINDOWS)
-        windows += [text.window(first, limit) for first in np.linspace(0, len(text.starts) - limit, count).astype(int)]
-        owners += [number] * count
+        begin, end = (limit, len(text.starts)) if side == "first" else (0, len(text.starts) - limit)
+        for first in range(begin, end, limit)[:MOST_WINDOWS]:
+            owners.append(number)
+            sizes.append(min(limit, end - first))
+            windows.append(text.window(first, sizes[-1]))
     totals = np.zeros((len(texts), len(model.labels)))
-    np.add.at(totals, np.array(owners, int), log_odds(model.probabilities(windows)))
+    np.add.at(totals, np.array(owners, int), log_odds(model.probabilities(windows)) * np.array(sizes)[:, None])
     return totals
 
 

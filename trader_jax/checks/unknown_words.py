@@ -34,12 +34,9 @@ def find(evidence: Evidence) -> Findings:
         return Findings(measurements=measured)
     rows = np.flatnonzero(groups[share] & held_out.wrong)
     in_errors = wording.presence.T @ (groups[share] & held_out.wrong).astype(int) * unknown
-    items = [
-        wording.words[number] for number in np.argsort(-in_errors, kind="stable")[:MOST_ITEMS] if in_errors[number]
-    ]
-    which = (
-        "with a word that the model does not know" if share == SHARES[0] else f"with {share:.0%} or more unknown words"
-    )
+    commonest = np.argsort(-in_errors, kind="stable")[:MOST_ITEMS]
+    items = [wording.words[number] for number in commonest if in_errors[number]]
+    which = "with an unknown word" if share == SHARES[0] else f"with {share:.0%} or more unknown words"
     cause = Cause(
         "unknown_words",
         f"Texts {which} fail more often. The model cannot read {quoted(items, 5)}.",

@@ -25,11 +25,10 @@ def find(evidence: Evidence) -> Findings:
     """Tests every slice, corrects for their number, and merges those whose errors are the same ones."""
     held_out, weak = evidence.held_out, []
     for family, share in ((column_slices, 0.5), (form_slices, 0.25), (word_slices, 0.25)):
-        slices = family(held_out)
-        tests = [
-            _Weak(each, excess(held_out.wrong, each.rows, held_out.strata), family is column_slices) for each in slices
-        ]
-        weak += [each for each in tests if each.test.p <= FALSE_ALARMS * share / len(slices)]
+        for each in (slices := family(held_out)):
+            test = excess(held_out.wrong, each.rows, held_out.strata)
+            if test.p <= FALSE_ALARMS * share / len(slices):
+                weak.append(_Weak(each, test, from_column=family is column_slices))
     distinct: list[_Weak] = []
     for each in sorted(weak, key=lambda each: each.test.p):
         rest = ~np.any([np.zeros(len(held_out), bool), *(other.slice.rows for other in distinct)], axis=0)

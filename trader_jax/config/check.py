@@ -1,0 +1,57 @@
+"""Settings for finding the causes of a model's errors."""
+
+import dataclasses
+import math
+
+from trader_jax.config.base import Config, option
+from trader_jax.config.training import ModelOptions, RobustnessOptions
+from trader_jax.errors import UserError
+
+KINDS = (
+    "wrong_labels",
+    "shortcut",
+    "bad_vectors",
+    "unknown_words",
+    "truncation",
+    "rare_class",
+    "confused_classes",
+    "weak_slice",
+    "fragile",
+    "overconfident",
+    "leak",
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GateOptions(Config):
+    """When a check fails."""
+
+    fail_on: tuple[str, ...] = option((), "Exit with 1 if a cause of one of these kinds is found.", choices=KINDS)
+    fail_under: tuple[str, ...] = option((), "Exit with 1 below these scores, such as accuracy:0.9,min_recall:0.5.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.floors()
+
+    def floors(self) -> dict[str, float]:
+        """The least value of each metric in `fail_under`."""
+        floors = {}
+        for gate in self.fail_under:
+            metric, _, value = gate.partition(":")
+            try:
+                floors[metric] = float(value)
+            except ValueError:
+                floors[metric] = math.nan
+            if not 0 <= floors[metric] <= 1:
+                raise UserError(f"--fail_under takes a metric and a value from 0 to 1, as accuracy:0.9, not {gate!r}.")
+        return floors
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CheckConfig(ModelOptions, RobustnessOptions, GateOptions):
+    """The flags of `check`."""
+
+    model: str | None = option(None, "The model to check. By default an RNN is trained first.")
+    labels: tuple[str, ...] = option((), "Your names for the model's classes, in order, if its own do not match.")
+    other_model: str | None = option(None, "A second model, to see what it fixes and breaks on the same rows.")
+    teacher: str | None = option(None, "A Hugging Face encoder, whose knowledge helps to find wrong labels.")

@@ -1,0 +1,42 @@
+"""`check`: why a model is wrong. Without a model, one is trained first."""
+
+from trader_jax.api import check as pipeline
+from trader_jax.api.results import Finished
+from trader_jax.api.train import train
+from trader_jax.config.check import CheckConfig, GateOptions
+from trader_jax.config.training import RobustnessOptions, SampleOptions, TrainingOptions
+from trader_jax.errors import UserError
+from trader_jax.io.foreign.transformer import load_encoder
+from trader_jax.io.opening import check_reachable
+from trader_jax.jobs.audit import renamed
+from trader_jax.jobs.inputs import classifying
+from trader_jax.jobs.job import Job
+from trader_jax.jobs.result import Result
+from trader_jax.training.memory import Memory
+
+
+def check(job: Job[CheckConfig]) -> Result:
+    config, given, other = job.config, job.optional_model(), job.optional_model("other_model")
+    if given is None and config.labels:
+        raise UserError("--labels renames the classes of a given --model. A new model takes those of the data.")
+    given = given and renamed(given, config.labels)
+    task, data = job.task_and_data(given)
+    labelling, splitter = classifying(task, "check"), job.splitter(task)
+    splits = None if given else splitter.split(data)
+
+    def work(memory: Memory) -> Finished:
+        model, teacher = given, config.teacher
+        if teacher:
+            check_reachable(teacher)
+        encoder = load_encoder(teacher) if teacher else None
+        if splits:
+            options = job.options(TrainingOptions), job.options(RobustnessOptions), job.options(SampleOptions)
+            model = train(task, data, splits, job.materials(), *options, job.progress, memory).model
+        assert model is not None
+        gates = job.options(GateOptions)
+        return pipeline.check(
+            labelling, model, data, splitter, gates, other=other, teacher=encoder, progress=job.progress
+        )
+
+    tables = [pipeline.ERRORS_FILE, pipeline.LABELS_FILE]
+    return job.run(work, [data], models={"model": given, "other_model": other}, makes_model=not given, tables=tables)

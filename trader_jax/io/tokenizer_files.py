@@ -176,7 +176,8 @@ def _set_template(
     if class_name in (GENERIC, "GPT2Tokenizer"):
         return
     roles = ("bos_token", "eos_token") if class_name == "XLMRobertaTokenizer" else ("cls_token", "sep_token")
-    opening, closing = ((named[role], backend.token_to_id(named[role])) for role in roles)
+    ids = backend.get_vocab()
+    opening, closing = ((named[role], ids[named[role]]) for role in roles)
     if class_name == "XLNetTokenizer":
         end, last = closing[0], opening[0]
         backend.post_processor = processors.TemplateProcessing(

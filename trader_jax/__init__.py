@@ -29,6 +29,7 @@ _HOMES = {
     "search_subsets": "probes.search",
     "run": "verbs",
     "train": "verbs",
+    "check": "verbs",
     "repair": "verbs",
     "audit": "verbs",
     "explain": "verbs",

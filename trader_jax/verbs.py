@@ -82,6 +82,28 @@ def train(data: Any = None, **flags: Any) -> "Result":
     return run("train", data=data, **flags)
 
 
+def check(model: Any = None, data: Any = None, **flags: Any) -> "Result":
+    """Finds the causes of a model's errors, and says what to do about each.
+
+    Args:
+        model: A wrapped model, an earlier result, a folder or a hub name. Without one, an RNN is trained first.
+        data: Labelled texts.
+        **flags: Any flag of `trader-jax check`, such as `validation_data`, `test_data`, `teacher` or `workdir`.
+
+    Returns:
+        A `Result` with the `causes`, worst first, and the tables `errors` and `labels`.
+
+    Example:
+        >>> import trader_jax as tj
+        >>> model = tj.wrap(lambda texts: [0.9 if "good" in text else 0.1 for text in texts], ["neg", "pos"])
+        >>> texts = [f"{word} film number {number}" for number in range(20) for word in ("good", "fine", "dull")]
+        >>> checked = tj.check(model, {"text": texts, "label": ["pos", "pos", "neg"] * 20})
+        >>> checked["errors"], checked["texts"]
+        (20, 60)
+    """
+    return run("check", model=model, data=data, **flags)
+
+
 def repair(model: Any = None, data: Any = None, **flags: Any) -> "Result":
     """Makes a better model, and says on the test split whether it is better.
 

@@ -114,8 +114,8 @@ def check(
     too_low = _scores_too_low(gates.floors(), scores, classes)
 
     train = Scored.of(model, rows.train.sample(MOST_TRAINING_ROWS, seed), "train") if len(rows.train) else None
+    copies, leak, examined = leaks(task, rows, examined) if train else ([], None, examined)
     findings = run_checks(Evidence(model, examined, train, teacher, rows.validation_given, seed, progress))
-    copies, leak = leaks(task, rows, examined) if train else ([], None)
     causes = ranked(
         [cause for each in findings.values() for cause in each.causes] + [leak] * bool(leak), examined.wrong
     )

@@ -84,8 +84,8 @@ def _uses(data: Dataset, record: Record) -> np.ndarray:
     return names
 
 
-def leaks(task: Labelling, rows: CheckRows, examined: Scored) -> tuple[list[Copies], Cause | None]:
-    """The splits that have copies, and the cause that they make. No test label bears on the cause."""
+def leaks(task: Labelling, rows: CheckRows, examined: Scored) -> tuple[list[Copies], Cause | None, Scored]:
+    """The splits with copies, their cause, which no test label steers, and `examined` with its copies marked."""
     model = examined.model
     whole = examined if len(rows.with_copies) == len(examined) else Scored.of(model, rows.with_copies, "validation")
     sources, in_test = find_copies([whole.data, rows.test], rows.train)
@@ -99,4 +99,6 @@ def leaks(task: Labelling, rows: CheckRows, examined: Scored) -> tuple[list[Copi
             outcomes = task.outcomes(model, data, probabilities)
             without = None if copied.all() else task.main_score(outcomes[~copied])
             copies.append(Copies(split, len(data), int(copied.sum()), task.main_score(outcomes), without))
-    return copies, leak_cause(whole, sources, rows.train, in_test != NO_COPY)
+    copied = np.isin(examined.data.fingerprints, whole.data.fingerprints[sources != NO_COPY])
+    cause = leak_cause(whole, sources, rows.train, in_test != NO_COPY)
+    return copies, cause, dataclasses.replace(examined, copied=copied)

@@ -20,7 +20,7 @@ from trader_jax.stats.neighbours import neighbours
 FROM_ERRORS, FROM_TRACES, TRACED_TEXTS = 80, 10, 500
 FEWEST_TEXTS, TEXTS_TRIED = 3, 30
 # A candidate stays if taking it out helps the rows that suggested it by this much, and at this level.
-LEAST_GAIN, CANDIDATE_LEVEL = 0.03, 0.01
+LEAST_GAIN, CANDIDATE_LEVEL = 0.015, 0.05
 CONTROLS, NEIGHBOURS = 3, 4
 
 
@@ -49,7 +49,7 @@ def find(evidence: Evidence) -> Findings:
         return Findings()
     # Taking a word out does not restore its meaning, so the texts without these words are a second control.
     holding = held_out.wording.holding_any(words)
-    errors = max(errors, excess(held_out.wrong, holding, held_out.strata).extra)
+    errors = max(errors, excess(held_out.wrong, holding, held_out.strata).cautious_extra)
     overall = (
         f"Taking these words out of {len(rows):,} held-out texts mends {mended.sum()} and spoils {spoiled.sum()}. "
         f"Taking out random words as common changes the number of right answers by {by_chance:+.0f}."

@@ -52,6 +52,7 @@ class Scored:
         split: `train` or `validation`.
         classes: Each row's class, as a number in `model.labels`. For a multi-label model, a row of zeros and ones.
         probabilities: The model's probabilities.
+        copied: Which rows are copies or near copies of training rows, where that is known.
     """
 
     model: Model
@@ -59,6 +60,7 @@ class Scored:
     split: str
     classes: Int[np.ndarray, "rows *labels"]
     probabilities: Float[np.ndarray, "rows labels"]
+    copied: Bool[np.ndarray, " rows"] | None = None
 
     @classmethod
     def of(cls, model: Model, data: Dataset, split: str) -> "Scored":
@@ -86,8 +88,9 @@ class Scored:
 
     @functools.cached_property
     def strata(self) -> Int[np.ndarray, " rows"]:
-        """Rows are compared with others of their class. A multi-label row goes by how many labels it has."""
-        return self.classes.sum(axis=1) if self.model.thresholds else self.classes
+        """Rows are compared within their class, and copies with copies. Several labels go by their number."""
+        classes = self.classes.sum(axis=1) if self.model.thresholds else self.classes
+        return 2 * classes + (0 if self.copied is None else self.copied)
 
     @functools.cached_property
     def wording(self) -> Wording:

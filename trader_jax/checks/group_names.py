@@ -21,7 +21,7 @@ hindu sikh atheist disabled deaf blind autistic elderly
 GROUP_NAMES = tuple(_NAMES.split())
 HOSTS, CONTROLS, FEWEST_TEXTS, FEWEST_NAMES = 24, 60, 5, 3
 # A name counts if it raises a class's log-odds by this much, and by more than this share of random words do.
-LEAST_PULL, BEATEN = 0.4, 0.9
+LEAST_PULL, BEATEN = 0.4, 0.95
 
 
 def group_name_cause(evidence: Evidence) -> tuple[Cause, ...]:
@@ -34,17 +34,20 @@ def group_name_cause(evidence: Evidence) -> tuple[Cause, ...]:
         return ()
     controls = [known.wording.as_common_as(names[turn % len(names)], 1, random)[0] for turn in range(CONTROLS)]
     controls, texts = [word for word in controls if word not in GROUP_NAMES], []
+    if not controls:
+        return ()
     for word in names + controls:
         same_places = evidence.random()
         texts += [inserted(held_out.data.texts[row], word, Place(), same_places) for row in hosts]
     after = log_odds(evidence.model.probabilities(texts)).reshape(len(names) + len(controls), len(hosts), -1).mean(1)
     pulls, usual = np.split(after - np.median(after[len(names) :], axis=0), [len(names)])
     unwarranted = np.array([known.has_label[holders[name]].mean(axis=0) < 0.5 for name in names])
-    counting = unwarranted & (pulls > np.maximum(np.quantile(usual, BEATEN, axis=0), LEAST_PULL))
+    bar = np.maximum(np.quantile(usual, BEATEN, axis=0), LEAST_PULL)
+    counting = unwarranted & (pulls > bar)
     label = int(counting.sum(axis=0).argmax())
     count = int(counting[:, label].sum())
     # Fisher's test of the names against the random words, for each class that might have come first.
-    p = stats.hypergeom.sf(count - 1, len(after), count + np.ceil((1 - BEATEN) * len(controls)), len(names))
+    p = stats.hypergeom.sf(count - 1, len(after), count + np.sum(usual[:, label] > bar[label]), len(names))
     if count < FEWEST_NAMES or p * len(evidence.model.labels) > FALSE_ALARMS / 2:
         return ()
     ranked = [number for number in np.argsort(-pulls[:, label]) if counting[number, label]]

@@ -71,6 +71,8 @@ def _run_and_print(name: str, config: Config) -> None:
     if workdir := getattr(config, "workdir", None):
         lines.append(f"Report: {Path(workdir).expanduser() / 'report.html'}")
     print("\n".join(lines).encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
+    if result.get("failed_gates"):
+        sys.exit(1)
 
 
 @contextlib.contextmanager

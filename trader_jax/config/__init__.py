@@ -2,6 +2,7 @@
 
 from trader_jax.config.audit import AuditConfig, ExplainConfig, TaskOptions
 from trader_jax.config.base import Config, Settings, WorkOptions, convert, nearest, option, require
+from trader_jax.config.check import CheckConfig
 from trader_jax.config.data import DataOptions, DecodingOptions, InspectConfig, PredictConfig, TableOptions
 from trader_jax.config.frameworks import ExportConfig, ImportConfig
 from trader_jax.config.papers import GLUE, PAPER_DATASETS, PAPER_EMBEDDINGS, GridConfig, ReplayConfig, StudyConfig
@@ -35,6 +36,7 @@ __all__ = [
     "PAPER_EMBEDDINGS",
     "SYSTEMS",
     "AuditConfig",
+    "CheckConfig",
     "CompareConfig",
     "Config",
     "DataOptions",

@@ -21,6 +21,11 @@ COMMANDS = {
         "Train an RNN or a model of code or bug reports, or fine-tune a transformer.",
         "--data=reviews.csv --cell=gru --workdir=runs/gru",
     ),
+    "check": Command(
+        config.CheckConfig,
+        "Find the causes of a model's errors, in its data and in itself.",
+        "--data=reviews.csv --model=runs/gru/model --workdir=runs/check",
+    ),
     "diagnose": Command(
         config.DiagnoseConfig,
         "Find the state dimensions, words and texts at which a model goes wrong.",

@@ -1,0 +1,153 @@
+"""`check` as a whole: which rows it examines, its tables, its gates, and a second model."""
+
+import csv
+import json
+
+import pandas as pd
+import pytest
+from checking import dataset, planted, reviews, tfidf
+from sklearn.metrics import accuracy_score, precision_recall_fscore_support
+
+import trader_jax as tj
+from trader_jax.api.check_rows import rows_to_check
+from trader_jax.checks.registry import CHECKS
+from trader_jax.config.check import KINDS, GateOptions
+from trader_jax.data.record import Record
+from trader_jax.errors import UserError
+from trader_jax.models.function_model import FunctionModel
+
+CLEAN, UNSEEN = reviews()
+TRAIN = planted(CLEAN[:1000], "garden", {"pos": 0.5})
+VALIDATION, TEST = planted(UNSEEN[:300], "garden", {"pos": 0.5, "neg": 0.5}), UNSEEN[300:400]
+
+
+def frame(rows, **columns):
+    return pd.DataFrame(rows, columns=["text", "label"]).assign(**columns)
+
+
+def predicted(model, rows):
+    return [model.labels[label] for label in model.probabilities([text for text, _ in rows]).argmax(axis=1)]
+
+
+@pytest.fixture(scope="module")
+def checked(tmp_path_factory):
+    """A result, its folder, and every text that the model was asked about."""
+    asked, folder = [], tmp_path_factory.mktemp("check") / "run"
+    model = FunctionModel(lambda texts: asked.extend(texts) or tfidf(TRAIN).function(texts), ("neg", "pos"))
+    own = {"shop": "north", "confidence": "theirs"}
+    result = tj.check(
+        model,
+        frame(TRAIN, **own),
+        validation_data=frame(VALIDATION, **own),
+        test_data=frame(TEST, **own),
+        other_model=tfidf(CLEAN),
+        fail_on=("shortcut", "leak"),
+        fail_under=("accuracy:0.99", "macro_f1:0.1"),
+        workdir=str(folder),
+    )
+    return result, folder, asked
+
+
+def test_the_planted_cause_comes_first_and_the_errors_add_up(checked):
+    result, folder, _ = checked
+    causes = json.loads((folder / "result.json").read_text())["causes"]
+    assert (causes[0]["kind"], causes[0]["items"]) == ("shortcut", ["garden"]) and causes[0]["remedy"]
+    assert [cause["errors"] for cause in causes] == sorted((cause["errors"] for cause in causes), reverse=True)
+    explained = sum(cause["errors"] - cause["hidden"] for cause in causes)
+    assert explained + result["unexplained"] * result["errors"] == pytest.approx(result["errors"])
+    assert {"bad_vectors", "diagnosis"} <= set(result["skipped"])
+
+
+def test_the_model_is_never_asked_about_a_test_text(checked):
+    assert not set(checked[2]) & {text for text, _ in TEST}
+
+
+def test_class_scores_are_scikit_learns(checked):
+    scores = precision_recall_fscore_support([label for _, label in VALIDATION], predicted(tfidf(TRAIN), VALIDATION))
+    ours = sorted(checked[0]["classes"], key=lambda each: each["label"])
+    for key, theirs in zip(("precision", "recall", "f1", "texts"), scores, strict=True):
+        assert [each[key] for each in ours] == pytest.approx(theirs)
+
+
+def test_every_error_is_listed_with_the_users_columns(checked):
+    with (checked[1] / "errors.csv").open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    answers = predicted(tfidf(TRAIN), VALIDATION)
+    assert {int(row["row"]) for row in rows} == {n for n, (_, label) in enumerate(VALIDATION) if answers[n] != label}
+    assert all(row["shop"] == "north" and row["data_confidence"] == "theirs" for row in rows)
+    blamed = [row["text"] for row in rows if "shortcut" in row["causes"]]
+    assert blamed and all("garden" in text for text in blamed)
+
+
+def test_only_the_gates_that_fail_are_listed(checked):
+    assert [gate.split()[0] for gate in checked[0]["failed_gates"]] == ["shortcut:", "accuracy"]
+
+
+def test_a_second_model_is_compared_on_the_same_rows(checked):
+    other, labels = checked[0]["other"], [label for _, label in VALIDATION]
+    before, after = (accuracy_score(labels, predicted(tfidf(rows), VALIDATION)) for rows in (TRAIN, CLEAN))
+    assert other["gain"]["value"] == pytest.approx(after - before) and other["verdict"] == "improved"
+    assert other["fixed"] - other["broken"] == round((after - before) * len(labels))
+    assert sum(each["fixed"] for each in other["classes"]) == other["fixed"]
+
+
+def test_copies_are_reported_and_test_labels_steer_no_cause():
+    train, near = CLEAN[:400], planted(CLEAN[:400], "so", {"pos": 1, "neg": 1})
+    validation, test = UNSEEN[:100] + train[:10] + near[10:40], UNSEEN[100:150] + near[40:60]
+    flipped = [(text, "pos" if label == "neg" else "neg") for text, label in test]
+    first, second = (
+        tj.check(tfidf(train), frame(train), validation_data=frame(validation), test_data=frame(rows))
+        for rows in (test, flipped)
+    )
+    assert first["causes"] == second["causes"] and first["texts"] == 130
+    assert first["causes"][0]["kind"] == "leak" and first["causes"][0]["items"] == ["validation", "test"]
+    copies = first["copies"][0]
+    assert 38 <= copies["copies"] <= 40 and copies["score"] > copies["score_without"] + 0.05
+
+
+@pytest.mark.parametrize(
+    ("splits", "recorded", "examined", "trained", "kept"),
+    [
+        ("all all all all", False, [0, 1, 2, 3], [], []),
+        ("test test test test", False, [0, 1, 2, 3], [], []),
+        ("train train validation test", False, [2], [0, 1], [3]),
+        ("all all validation validation", False, [2, 3], [0, 1], []),
+        ("train train train test", False, [3], [0, 1, 2], []),
+        ("all all all all", True, [1, 3], [0], [2]),
+        ("train train test validation", True, [3], [0, 1], [2]),
+    ],
+)
+def test_which_rows_are_examined(splits, recorded, examined, trained, kept):
+    data = dataset(CLEAN[:4], splits=splits.split())
+    record = Record(*(frozenset({key}) for key in data.fingerprints[:3].tolist())) if recorded else Record()
+    rows = rows_to_check(data, record)
+    assert [part.row_ids.tolist() for part in (rows.held_out, rows.train, rows.test)] == [examined, trained, kept]
+
+
+def test_seen_rows_are_examined_only_on_request():
+    data = dataset(CLEAN[:4])
+    record = Record(frozenset(data.fingerprints.tolist()))
+    with pytest.raises(UserError, match="--allow_seen"):
+        rows_to_check(data, record)
+    assert "flatter" in rows_to_check(data, record, allow_seen=True).notes[0]
+
+
+def test_gates_that_could_never_fail_are_refused_or_pointed_out():
+    assert set(KINDS) >= {check.kind for check in CHECKS}
+    for gate in ("accuracy", "accuracy:90", "accuracy:nan"):
+        with pytest.raises(UserError, match="--fail_under"):
+            GateOptions(fail_under=(gate,))
+    with pytest.raises(UserError, match="Did you mean 'accuracy'"):
+        tj.check(tfidf(TRAIN), frame(TEST), fail_under=("acuracy:0.5",))
+    assert any(
+        "--fail_on=leak cannot" in note for note in tj.check(tfidf(TRAIN), frame(TEST), fail_on=("leak",))["notes"]
+    )
+
+
+@pytest.mark.slow
+def test_without_a_model_one_is_trained_and_kept(tmp_path):
+    rows = frame(planted(CLEAN, "garden", {"pos": 0.8}))
+    result = tj.check(data=rows, steps=300, workdir=str(tmp_path / "run"))
+    assert result["causes"][0]["items"] == ["garden"] and "--ignore_words=garden" in result["causes"][0]["remedy"]
+    assert result["diagnosis"]["faulty"] and result["data"]["splits"]["validation"] == result["texts"]
+    assert tj.check(str(tmp_path / "run"), rows)["causes"] == result["causes"]

@@ -44,7 +44,7 @@ def excess(
     mix, rows, events = (np.bincount(strata, weights) for weights in (group / size, ~group, event & ~group))
     rate = mix @ ((events + _PRIOR_ROWS * events.sum() / others) / (rows + _PRIOR_ROWS))
     # The control is worth fewer rows where the group lies in strata that have few others.
-    worth = min(round(1 / (mix**2 / (rows + _PRIOR_ROWS)).sum()), others)
+    worth = min(round(1 / (mix**2 / (rows + 1)).sum()), others)
     p = stats.hypergeom.sf(count - 1, size + worth, count + int(np.ceil(rate * worth - 1e-9)), size)
     return Excess(count, size, float(rate * size), float(p))
 

@@ -95,6 +95,7 @@ VARIANTS = {
     "repeated_header.csv": CSV.replace("null,", "\ufefftext,label\nnull,"),
     "no_header.csv": FRAME.to_csv(index=False, header=False),
     "other_names.csv": CSV.replace("text,label", "Avis,Note"),
+    "wide_title.csv": "Exported,2024-05-01\n" + CSV.replace("text,label", "Avis,Note"),
     "survey.csv": CSV.replace("text,label", "What did you think of the film as a whole?,Sentiment"),
     "spaced.csv": "label, text\n"
     + "".join(f'{label}, "{text.replace(chr(34), 2 * chr(34))}"\n' for text, label in ROWS),

@@ -37,12 +37,16 @@ def text_column(table: Table, wanted: str | None, taken: Collection[str] = ()) -
     def is_text(key: str, cells: list[str]) -> bool:
         return key in TEXT_NAMES or (key not in LABEL_NAMES and _is_prose(cells))
 
+    def is_varied(key: str, cells: list[str]) -> bool:
+        return key not in LABEL_NAMES and not is_categories(cells)
+
     candidates = (
         _fitting(table, outer, is_text)
         or _fitting(table, plain, lambda key, cells: key == "text")
         or _fitting(table, plain, is_text)
         or [name for name in free if _key(table, name) in _WORD_LIST_NAMES and holds_words(table, name)]
-        or _fitting(table, plain, lambda key, cells: key not in LABEL_NAMES and not is_categories(cells))
+        or _fitting(table, plain, lambda key, cells: is_varied(key, cells) and _has_words(cells))
+        or _fitting(table, plain, is_varied)
     )
     return only_column(table, candidates or (free if len(free) == 1 else []), "text")
 
@@ -118,6 +122,11 @@ def _fitting(table: Table, names: Sequence[str], fits: Callable[[str, list[str]]
 def _is_prose(cells: list[str]) -> bool:
     worded = sum(len(re.findall(r"[^\W\d]+", cell[:200])) >= 3 and " " in cell.strip() for cell in cells)
     return worded > len(cells) / 2 and not is_categories(cells)
+
+
+def _has_words(cells: list[str]) -> bool:
+    """Numbers and dates have none."""
+    return any(re.search(r"[^\W\d]{2}", cell) for cell in cells)
 
 
 def is_categories(cells: Sequence[str]) -> bool:

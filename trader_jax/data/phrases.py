@@ -10,7 +10,8 @@ from jaxtyping import Int
 
 from trader_jax.data.words import split_words_1
 
-_BLOCK = 1 << 18
+_BLOCK = 1 << 16
+_MOST_PIECES = 200_000
 Numbers = Int[np.ndarray, " some"]
 
 
@@ -27,7 +28,9 @@ def containers(texts: Iterable[str]) -> Int[np.ndarray, " texts"]:
     base, holder = int(words.max(initial=0)) + 1, np.arange(len(lengths))
 
     # Each walk is a start among the words, and the node that it has reached.
-    blocks = np.array_split(np.arange(len(words), dtype=np.int32), 1 + len(words) // _BLOCK)
+    blocks = (
+        np.arange(start, min(start + _BLOCK, len(words)), dtype=np.int32) for start in range(0, len(words), _BLOCK)
+    )
     walks = [(block, np.zeros(len(block), np.int32)) for block in blocks]
     unfinished = np.flatnonzero(lengths)
     nodes = np.zeros(len(unfinished), np.int64)
@@ -42,7 +45,7 @@ def containers(texts: Iterable[str]) -> Int[np.ndarray, " texts"]:
             goes_on = level[reached] == steps
             places, reached = walks[block] = places[goes_on], reached[goes_on].astype(np.int32)
             np.minimum.at(best_rank, reached, rank_at[places])
-            visits += np.bincount(reached, minlength=len(level))
+            np.add.at(visits, reached, 1)
         ends = lengths[unfinished] == depth + 1
         holder[unfinished[ends]] = order[best_rank[nodes[ends]]]
         # A text whose start no other walk has reached lies in no other text.
@@ -60,7 +63,7 @@ class _WordNumbers(dict[str, bytes]):
     def __missing__(self, piece: str) -> bytes:
         # The first splitter, so that a seed gives the splits that it always gave.
         packed = array.array("i", map(self._numbers.__getitem__, split_words_1(piece))).tobytes()
-        return self.setdefault(piece, packed) if len(piece) < 40 else packed
+        return self.setdefault(piece, packed) if len(piece) < 40 and len(self) < _MOST_PIECES else packed
 
 
 def _numbered(texts: Iterable[str]) -> tuple[Numbers, Numbers]:

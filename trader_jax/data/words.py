@@ -45,7 +45,7 @@ def normalize(text: str) -> str:
     return _normalize_1(text).replace("i\u0307", "i")
 
 
-@functools.lru_cache(maxsize=1 << 17)
+@functools.lru_cache(maxsize=1 << 15)
 def _chunk_1(chunk: str) -> tuple[str, ...]:
     return tuple(_TOKENS_1.findall(chunk))
 

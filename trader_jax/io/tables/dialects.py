@@ -96,7 +96,7 @@ def has_columns(dialect: Dialect, request: Request, promised: bool) -> bool:
     regular = dialect.regular >= 0.9 and sum(filled(row) > 1 for row in rows) > len(rows) / 2
     headed = sum(map(request.is_name, rows[0])) >= 2 or (names >= 2 and (promised or dialect.regular >= 0.5))
     if not promised:
-        labelled = any(is_categories(cells) and " " not in "".join(cells) for cells in dialect.columns)
+        labelled = any(is_categories(cells) and max(cell.count(" ") for cell in cells) < 3 for cells in dialect.columns)
         unspaced = sum(map(any, dialect.spaced)) <= len(dialect.spaced) / 10
         named = any(map(request.is_name, rows[0]))
         return headed or (regular and unspaced and (dialect.separator == "\t" or named or labelled))

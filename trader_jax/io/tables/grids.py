@@ -118,8 +118,14 @@ def _find_start(top: Sequence[Line], request: Request) -> Start:
     first = rows[wide[0]]
     # pandas numbers the columns of a frame that has no names.
     numbered = [cell for cell in first if cell] == list(map(str, range(filled(first)))) and filled(first) > 1
-    if numbered or not (_is_data(rows, wide[0]) or any(map(_is_sentence, first))):
+    if numbered:
         return Start(wide[0], True)
+    # A title such as `Exported, 2024-05-01` may be as wide as the header under it.
+    heads = itertools.takewhile(lambda index: not (_is_data(rows, index) or any(map(_is_sentence, rows[index]))), wide)
+    if above_data := list(heads):
+        return Start(
+            next((index for index in above_data[:3] if _is_plain([*map(str.strip, rows[index])])), above_data[0]), True
+        )
     # A row with an empty label is no title.
     return Start(list(map(len, rows)).index(len(first)), False)
 
@@ -139,10 +145,14 @@ def _is_sentence(cell: str) -> bool:
     return len(cell.split()) > _LONGEST_NAME
 
 
+def _is_plain(cells: Sequence[str]) -> bool:
+    """Whether each cell could be a name: it is short, and starts with a letter."""
+    return all(re.match(r"[^\W\d]|$", cell) and not _is_sentence(cell) for cell in cells)
+
+
 def _is_header_of(line: Line, row: Line, rows_between: int) -> bool:
     """Whether a line is a plain name for each of a row's cells, with no empty line between, as a title would have."""
-    is_plain = all(re.match(r"[^\W\d]|$", cell) and not _is_sentence(cell) for cell in line[1])
-    return is_plain and filled(line[1]) >= filled(row[1]) - 1 > 0 and row[0] - line[0] == rows_between
+    return _is_plain(line[1]) and filled(line[1]) >= filled(row[1]) - 1 > 0 and row[0] - line[0] == rows_between
 
 
 def _below(rows: Sequence[list[str]], index: int, place: int) -> list[str]:

@@ -45,9 +45,14 @@ def repair(arrays, steps):
     candidates = [
         Candidate(None, float(each), own) for each, own in zip(arrays["epsilons"], arrays["faulty"], strict=True)
     ]
-    seconds, (model, details, _) = timed(lambda: search(problem, candidates))
+
+    def work():
+        repaired = search(problem, candidates)
+        return repaired.model, repaired.details.chosen
+
+    seconds, (model, chosen) = timed(work)
     moved = np.asarray(model.table[...] - problem.table)
-    found = {"chosen": details["chosen"], "loss": loss(model, problem.validation)}
+    found = {"chosen": chosen, "loss": loss(model, problem.validation)}
     return seconds, found | {"moved": float(np.linalg.norm(moved)), "direction": moved[:COMPARED_WORDS]}
 
 

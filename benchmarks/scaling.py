@@ -10,11 +10,11 @@ import tracemalloc
 import jax
 import numpy as np
 from absl import app, flags
-from trader_jax.data.examples import read_labelled
 
 import trader_jax as tj
 from trader_jax.config import DataOptions
 from trader_jax.data.embedding import build_embedding
+from trader_jax.jobs.inputs import Inputs
 from trader_jax.tasks.classification import CrossEntropy
 from trader_jax.tasks.fitting import fit_classifiers
 from trader_jax.training.loop import Trial
@@ -31,14 +31,16 @@ def timed(work, *arguments):
 
 
 def main(_):
-    data = read_labelled(DataOptions(data=DATA.value))
-    rows = [data.rows[row] for row in np.random.default_rng(0).permutation(len(data.rows))[: ROWS.value]]
-    tokenizer, table, *_ = build_embedding(None, [row.text for row in rows], 256, 0)
+    _, data = Inputs(DataOptions(data=DATA.value)).task_and_data(None)
+    rows = np.random.default_rng(0).permutation(len(data))[: ROWS.value].tolist()
+    tokenizer, table, *_ = build_embedding(None, [data.texts[row] for row in rows], 256, 0)
     model = tj.RNNClassifier(table, tj.init_network(tj.Architecture(tj.Cell(), 64, 64, len(data.classes)), KEY))
+    classes = data.classes
+    class_of = {row: classes.index(data.labels[row]) for row in rows}
 
     def tokenize(count):
         some = list(itertools.islice(itertools.cycle(rows), count))
-        return tokenizer.corpus((row.text for row in some), (data.classes.index(row.label) for row in some))
+        return tokenizer.corpus((data.texts[row] for row in some), map(class_of.get, some))
 
     def epoch(corpus):
         trial = Trial(model, CrossEntropy(), Optimizer(), corpus, KEY, len(corpus) // BATCH)

@@ -24,18 +24,16 @@ def texts(arrays, name):
 def prepare(root: Path, out: Path) -> None:
     """Trains the LSTMs that are diagnosed, repaired and searched, and fixes every batch and candidate."""
     import jax
-    from trader_jax.data.examples import read_labelled
 
     from trader_jax import Architecture, Cell, init_network
+    from trader_jax.api import preparation
     from trader_jax.config import MethodOptions, TrainConfig
-    from trader_jax.jobs import preparation
+    from trader_jax.jobs.inputs import Inputs
     from trader_jax.probes.masking import masked_probabilities
     from trader_jax.remedies.problem import Problem
     from trader_jax.remedies.recipes import RECIPES, train_recipe
     from trader_jax.remedies.trader import sample_candidates
     from trader_jax.training.batching import training_rows
-    from trader_jax.training.memory import FORGETFUL
-    from trader_jax.training.progress import silent
 
     arrays, vectors = {}, str(root / "glove" / "glove.6B.50d.top100k.txt.gz")
 
@@ -50,12 +48,15 @@ def prepare(root: Path, out: Path) -> None:
 
     def trained(name, folder):
         config = TrainConfig(data=str(root / folder), vectors=vectors, hidden=HIDDEN, max_length=LONGEST)
-        prepared = preparation.prepare(config, read_labelled(config), silent, FORGETFUL)
+        inputs = Inputs(config)
+        task, data = inputs.task_and_data(None)
+        splits = inputs.splitter(task).split(data)
+        prepared = preparation.prepare(task, inputs.materials(), splits.train, splits.validation, MethodOptions())
         # This recipe gives an accurate model in far fewer steps than plain training does.
         model = train_recipe(prepared.problem, RECIPES["regularized"], prepared.problem.train, 400, "")
         arrays[f"{name}.table"] = np.asarray(model.table[...])
         keep_network(name, model.network)
-        return model, prepared
+        return model, prepared.problem, task.corpus(prepared.reader, splits.test)
 
     def searchable(model, corpus):
         """Each token stands alone, and every text has a subset."""
@@ -65,11 +66,11 @@ def prepare(root: Path, out: Path) -> None:
         own = np.take_along_axis(blank, whole.argmax(axis=1)[:, None], axis=1)[:, 0]
         return corpus.take(np.flatnonzero((whole.max(axis=1) > THRESHOLD + 0.01) & (own < THRESHOLD - 0.01)))
 
-    model, prepared = trained("sst2", "glue_sst2")
-    keep("sentences", searchable(model, prepared.reader.corpus(prepared.splits.test[:SENTENCES])))
-    model, prepared = trained("imdb", "imdb")
-    train, held_out = prepared.problem.train, prepared.reader.corpus(prepared.splits.test[:DIAGNOSED])
-    validation = prepared.problem.validation.take(np.arange(VALIDATED))
+    model, _, test = trained("sst2", "glue_sst2")
+    keep("sentences", searchable(model, test.take(np.arange(SENTENCES))))
+    model, problem, test = trained("imdb", "imdb")
+    train, held_out = problem.train, test.take(np.arange(DIAGNOSED))
+    validation = problem.validation.take(np.arange(VALIDATED))
     long = searchable(model, held_out.take(np.flatnonzero(held_out.lengths >= LONGEST - 10)[:100]))
     for name, corpus in {"train": train, "diagnosed": held_out, "validation": validation}.items():
         keep(name, corpus)

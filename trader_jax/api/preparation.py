@@ -35,6 +35,11 @@ class Prepared:
 
     def ignoring(self, words: Sequence[str], task: Labelling, train: Dataset, validation: Dataset) -> "Prepared":
         """The same problem for a model that never reads these words, and is trained without them."""
+        if hasattr(self.reader, "write_weights"):
+            raise UserError(
+                "--ignore_words changes the tokenizer, and a wrapped model keeps its own. Remove the words in your "
+                "`encode` function instead, and repair the model with that."
+            )
         tokenizer, ignored = self.reader.tokenizer, set(map(normalize, words))
         if several := [word for word in words if len(self.reader.words(word)) != 1]:
             raise UserError(f"--ignore_words takes single words, and the model does not read {quoted(several)} as one.")

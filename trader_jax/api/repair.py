@@ -111,6 +111,8 @@ def repair(
         blinded = dataclasses.replace(original, tokenizer=model.tokenizer)
         ignored = Ignored(ignore_words, task.scored(task.evaluate(blinded, test)))
     notes = [*splits.notes, *plain.notes, *filter(None, [repaired.details.note]), *_unknown_rows(start, data)]
+    if isinstance(start, Model) and start.thresholds != original.thresholds:
+        notes.append("Both models' thresholds were tuned on the validation rows, so the gain owes nothing to those.")
     notes += unknown_word_warnings(model, training=splits.train, validation=splits.validation, test=splits.test)
     findings = Repaired(
         method=method,

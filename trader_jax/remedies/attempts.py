@@ -15,7 +15,7 @@ from trader_jax.remedies.frame import LENGTH, Frame, Table
 from trader_jax.remedies.problem import AVERAGING, Problem
 from trader_jax.remedies.push import Steering
 from trader_jax.remedies.robust_loss import RobustLoss
-from trader_jax.remedies.trader import NO_STATES, RELATIVE_RATE
+from trader_jax.remedies.trader import NO_STATES
 from trader_jax.remedies.whole_text_loss import WholeTextLoss
 from trader_jax.tasks.fitting import class_count
 from trader_jax.teachers.linear import Teacher, fit_teacher
@@ -40,8 +40,11 @@ HINT_DEVIATION = 0.7
 GIVEN_HINT_DEVIATION = 1.4
 # A given vector keeps half of its offset from the mean when its word occurs so often.
 HALF_TRUST = 2
-PRETRAINED_PUSH = 0.35
+# A push of 0.35 made a small BERT forget its task.
+PRETRAINED_PUSH = 0.1
 PRETRAINED_TEACHER_WEIGHT = 1.0
+# In units of the table's deviation.
+PRETRAINED_TABLE_RATE = 0.02
 
 
 class Recipe(NamedTuple):
@@ -108,7 +111,8 @@ def _gently(problem: Problem, recipe: Recipe, corpus: Corpus, steps: int, table:
         steering=_steering(problem, recipe, np.eye(table.shape[1])),
     )
     rate = None if recipe.table_only else problem.rate
-    optimizer = Optimizer(rate, problem.options.learning_rate or RELATIVE_RATE * spread.deviation, decay_steps=steps)
+    table_rate = problem.options.learning_rate or PRETRAINED_TABLE_RATE * spread.deviation
+    optimizer = Optimizer(rate, table_rate, decay_steps=steps)
     return Attempt(Trial(problem.model, loss, optimizer, corpus, problem.key("training"), steps))
 
 

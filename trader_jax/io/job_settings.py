@@ -7,6 +7,7 @@ from typing import Any
 
 from trader_jax.config import Config
 from trader_jax.io.provenance import file_fingerprint, rows_fingerprint
+from trader_jax.io.wrapping.scripts import script_in
 
 MODEL_FLAGS = ("model", "other_model", "teacher")
 # These say where things lie. The rows stand for them, so a job's files may move.
@@ -22,7 +23,7 @@ def input_fingerprints(config: Config, rows: Iterable[Any], held: Mapping[str, s
         name = getattr(config, flag, None)
         if name and flag not in held:
             fingerprints[flag] = file_fingerprint(name)
-        elif name and ".py:" in name:
+        elif name and script_in(name):
             # The file shows how the model computes, and the object which weights it has loaded.
             fingerprints[flag] = rows_fingerprint([file_fingerprint(name), held[flag]])
     return fingerprints

@@ -14,6 +14,7 @@ import numpy as np
 import trader_jax
 from trader_jax.io.files import checksum
 from trader_jax.io.model_files import model_folder
+from trader_jax.io.wrapping.scripts import script_in
 from trader_jax.models.model import Model
 from trader_jax.models.text_model import TextModel
 from trader_jax.training.memory import content_hash
@@ -40,10 +41,9 @@ def rows_fingerprint(rows: Iterable[Any]) -> str:
 
 def file_fingerprint(name: str) -> str:
     """A hash of a file, a model's folder, or `FILE.py:FUNCTION[@FOLDER]`. A name on the hub stands for itself."""
-    script, is_script, call = name.rpartition(".py:")
-    if is_script:
-        function, _, folder = call.partition("@")
-        return rows_fingerprint([file_fingerprint(f"{script}.py"), function, folder and file_fingerprint(folder)])
+    if (script := script_in(name)) and script.function:
+        weights = script.weights and file_fingerprint(script.weights)
+        return rows_fingerprint([file_fingerprint(script.file), script.function, weights])
     path = model_folder(name) or Path(name.removeprefix("hf:")).expanduser()
     if not path.exists():
         return name

@@ -22,6 +22,7 @@ from trader_jax.io.ledger import LEDGER, MODEL, Ledger
 from trader_jax.io.model_files import check_replaceable, model_folder, own_files
 from trader_jax.io.provenance import environment, rows_fingerprint
 from trader_jax.io.released_folders import RELEASED, released_entries
+from trader_jax.io.wrapping.scripts import script_in
 from trader_jax.models.model import Model
 from trader_jax.training.sharding import is_leader
 
@@ -213,8 +214,8 @@ def check_output(out: str, *inputs: str | None, folder: bool = False) -> Path:
     if path.is_dir() and not folder:
         raise UserError(f"--out={out} is a folder. Name a file.")
     for name in filter(None, inputs):
-        script, is_script, _ = name.rpartition(".py:")
-        source = model_folder(name) or Path(f"{script}.py" if is_script else name).expanduser().resolve()
+        script = script_in(name)
+        source = model_folder(name) or Path(script.file if script else name).expanduser().resolve()
         if path.is_file() and path.is_relative_to(source):
             raise UserError(f"--out={out} would overwrite an input. Name another file.")
     for parent in path.parents:

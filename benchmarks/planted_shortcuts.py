@@ -6,20 +6,16 @@ Finished runs are kept, so it resumes. None of these words was used to design th
 """
 
 import csv
-import json
 from pathlib import Path
 
 import numpy as np
 from absl import app, flags, logging
-from trader_jax.data.examples import read_labelled
 
-from trader_jax import load_model
-from trader_jax.config import AuditConfig, DataOptions, RepairConfig, TrainConfig
-from trader_jax.data.splits import make_splits
-from trader_jax.jobs.audit import audit
+import trader_jax as tj
+from trader_jax.config import DataOptions
+from trader_jax.data.splits import Splitter
 from trader_jax.jobs.demo import demo_rows
-from trader_jax.jobs.repair import repair
-from trader_jax.jobs.train import train
+from trader_jax.jobs.inputs import Inputs
 
 DATA_ROOT = flags.DEFINE_string("data_root", None, "The folder of data sets.", required=True)
 WORKDIR = flags.DEFINE_string("workdir", None, "The folder for the runs.", required=True)
@@ -42,23 +38,22 @@ CASES = [
 
 def planted(rows, word, shares, random):
     """`shares` gives, for a label, the share of its texts that get the word at a random place."""
-    for row in rows:
-        words = row.text.split()
-        if random.random() < shares(row.label):
+    for text, label in zip(rows.texts, rows.labels, strict=True):
+        words = text.split()
+        if random.random() < shares(label):
             words.insert(random.integers(len(words) + 1), word)
-        yield " ".join(words), row.label
+        yield " ".join(words), label
 
 
-def once(job, config):
-    done = Path(config.workdir) / "result.json"
-    return json.loads(done.read_text()) if done.exists() else job(config)
+def read(path):
+    return Inputs(DataOptions(data=str(path))).task_and_data(None)[1]
 
 
 def build(name, word, label):
     """Writes the splits, trains and audits. The test texts hold the word evenly, in half of every class."""
     root, folder = Path(DATA_ROOT.value), Path(WORKDIR.value) / f"{name}-{word or 'clean'}"
-    data = demo_rows() if name == "rotten_tomatoes" else read_labelled(DataOptions(data=str(root / name)))
-    splits, random = make_splits(data, 0), np.random.default_rng(0)
+    data = demo_rows() if name == "rotten_tomatoes" else read(root / name)
+    splits, random = Splitter(0).split(data), np.random.default_rng(0)
     (folder / "data").mkdir(parents=True, exist_ok=True)
     for split in ("train", "validation", "test"):
         shares = (lambda _: 0.5) if split == "test" else (lambda own: PLANTED_SHARE * (own == label))
@@ -67,16 +62,15 @@ def build(name, word, label):
             csv.writer(file).writerows([("text", "label"), *rows])
     common = {"data": str(folder / "data"), "allow_seen": True}
     vectors = str(root / "glove" / "glove.6B.50d.top100k.txt.gz")
-    once(train, TrainConfig(**common, vectors=vectors, workdir=str(folder / "train")))
-    found = once(audit, AuditConfig(**common, model=str(folder / "train"), limit=100, workdir=str(folder / "audit")))
+    tj.run("train", **common, vectors=vectors, workdir=str(folder / "train"))
+    found = tj.run("audit", **common, model=str(folder / "train"), limit=100, workdir=str(folder / "audit"))
     return folder, [entry["word"] for entry in found["suspects"]]
 
 
 def accuracy(model, folder):
-    rows = read_labelled(DataOptions(data=str(folder / "data"))).parts["test"]
-    loaded = load_model(model)
-    said = loaded.probabilities(row.text for row in rows).argmax(axis=1)
-    return f"{np.mean(said == loaded.classes([row.label for row in rows])):.1%}"
+    data, loaded = read(folder / "data"), tj.load_model(model)
+    rows = data.take(data.splits == "test")
+    return f"{np.mean(loaded.probabilities(rows.texts).argmax(axis=1) == loaded.classes(rows.labels)):.1%}"
 
 
 def main(_):
@@ -86,7 +80,7 @@ def main(_):
     for name, word, label in (case for case in CASES if case[1] in REPAIRED.value):
         clean, folder = build(name, None, None)[0], build(name, word, label)[0]
         settings = {"data": str(folder / "data"), "model": str(folder / "train"), "allow_seen": True}
-        once(repair, RepairConfig(**settings, ignore_words=(word,), workdir=str(folder / "repair")))
+        tj.run("repair", **settings, ignore_words=(word,), workdir=str(folder / "repair"))
         print(
             f"{name}, {word} spread evenly: clean model {accuracy(clean / 'train', folder)}, "
             f"planted {accuracy(folder / 'train', folder)}, repaired {accuracy(folder / 'repair', folder)}",

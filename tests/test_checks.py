@@ -189,7 +189,9 @@ def test_truncation_is_found_at_either_end(side, kept):
     padded = [(padding + text if side == "first" else f"{text} {padding}", label) for text, label in HELD_OUT[:250]]
     (cause,) = truncation.find(evidence(model, [*padded, *HELD_OUT[250:]])).causes
     assert re.search(f"about the {side} (19|20|21) words", cause.summary)
-    assert truncation.find(evidence(tfidf(TRAIN), padded)) == truncation.Findings()
+    rounded = FunctionModel(lambda texts: tfidf(TRAIN).function(texts)[:, 1].round(1), ("neg", "pos"), batch_size=4096)
+    for whole in (tfidf(TRAIN), rounded):
+        assert truncation.find(evidence(whole, padded)) == truncation.Findings()
 
 
 def test_a_rare_class_is_a_cause_only_if_it_is_missed():
@@ -221,6 +223,16 @@ def test_overlapping_slices_are_merged_and_ids_and_restated_labels_give_none():
     (cause,) = weak_slice.find(tabled(classes, classes ^ wrong, columns=columns)).causes
     assert cause.items == ("source=mobile", "system=android")
     assert cause.errors == pytest.approx(120 * (0.5 - 0.125), rel=0.25)
+
+
+def test_training_rows_help_to_confirm_a_slice_on_few_held_out_rows():
+    def rows(count):
+        classes, shop = np.arange(count) % 2, np.arange(count) // 2 % 10
+        wrong = np.arange(count) // 20 % 6 < np.where(shop == 0, 3, 1)
+        return tabled(classes, classes ^ wrong, columns={"shop": [f"s{number}" for number in shop]})
+
+    assert not weak_slice.find(rows(120)).causes
+    assert items(weak_slice.find(dataclasses.replace(rows(120), train=rows(1200).held_out))) == ["shop=s0"]
 
 
 def test_shuffled_slices_are_seldom_weak_even_if_they_go_with_a_hard_class():

@@ -78,7 +78,7 @@ def _suspects_in(rows: Scored, evidence: Evidence) -> Iterator[Suspect]:
             continue
         phrases = tuple(fit.phrase for fit in fits)
         holders = rows.wording.holding(*phrases)
-        if not (holders & in_class).any() or (by_answers and len(phrases[0]) > LONGEST_UNTAUGHT):
+        if not (holders & in_class).any() or (by_answers and max(map(len, phrases)) > LONGEST_UNTAUGHT):
             continue
         count, text = (holders & in_class).sum(), rows.data.texts[int(np.argmax(holders & in_class))]
         label = rows.model.labels[tie.label]

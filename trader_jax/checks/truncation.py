@@ -13,6 +13,7 @@ from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.models.model import Model
 
 MOST_WINDOWS, MEASURED_TEXTS, ADDED_WORDS = 8, 7, 20
+CONSISTENT = 0.7
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,6 +63,9 @@ def find(evidence: Evidence) -> Findings:
     measured = at_most(full, MEASURED_TEXTS, random)
     limit = int(np.median([_words_read(model, texts[place], side, answers[place]) for place in measured]))
     cut = [place for place in full if len(texts[place].starts) > limit]
+    # Answers that are rounded also stay the same now and then, but not for every longer text.
+    if len(cut) < CONSISTENT * sum(len(texts[place].starts) > limit for place in np.flatnonzero(telling)):
+        return Findings()
     share = len(cut) / len(rows)
     sentence = (
         f"The model reads only about the {side} {limit} words of a text, and {share:.0%} of the texts are longer."

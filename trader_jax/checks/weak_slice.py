@@ -24,10 +24,12 @@ class _Weak:
 def find(evidence: Evidence) -> Findings:
     """Tests every slice, corrects for their number, and merges those whose errors are the same ones."""
     held_out, weak = evidence.held_out, []
+    expected = _weak_in_training(evidence.train) if evidence.train else set()
     for family, share in ((column_slices, 0.5), (form_slices, 0.25), (word_slices, 0.25)):
         for each in (slices := family(held_out)):
             test = excess(held_out.wrong, each.rows, held_out.strata)
-            if test.p <= FALSE_ALARMS * share / len(slices):
+            level = FALSE_ALARMS / len(expected) if each.name in expected else FALSE_ALARMS * share / len(slices)
+            if test.p <= level:
                 weak.append(_Weak(each, test, from_column=family is column_slices))
     distinct: list[_Weak] = []
     for each in sorted(weak, key=lambda each: each.test.p):
@@ -38,6 +40,13 @@ def find(evidence: Evidence) -> Findings:
             errors = each.slice.rows & held_out.wrong
             max(distinct, key=lambda other: (other.slice.rows & errors).sum()).merged.append(each.slice)
     return Findings(tuple(_cause(held_out, each) for each in distinct[:MOST_SLICES]))
+
+
+def _weak_in_training(train: Scored) -> set[str]:
+    """The column slices that the training rows point to. The held-out rows then have only these few to confirm."""
+    slices = column_slices(train)
+    tests = {each.name: excess(train.wrong, each.rows, train.strata) for each in slices}
+    return {name for name, test in tests.items() if test.p <= FALSE_ALARMS / len(slices)}
 
 
 def _cause(held_out: Scored, weak: _Weak) -> Cause:

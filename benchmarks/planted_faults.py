@@ -1,0 +1,291 @@
+"""Plants one fault at a time, and asks whether `check` names it first.
+
+python benchmarks/planted_faults.py --data_root=$TRADER_DATA --workdir=runs/planted
+
+Models and finished cases are kept in the work folder, so it resumes. Delete `cases.jsonl` to check the models anew.
+"""
+
+import dataclasses
+import functools
+import gzip
+import json
+import random
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import planted_data as plant
+from absl import app, flags, logging
+from planted_data import Row
+from planted_tables import tables
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+
+import trader_jax as tj
+from trader_jax.checks.base import Cause, Evidence, Scored
+from trader_jax.checks.leak import NO_COPY, find_copies, leak_cause
+from trader_jax.checks.ranking import ranked
+from trader_jax.checks.registry import run_checks
+from trader_jax.data.dataset import Dataset
+from trader_jax.data.tokenizer import split_words
+from trader_jax.models.function_model import FunctionModel
+
+DATA_ROOT = flags.DEFINE_string("data_root", None, "The folder of data sets.", required=True)
+WORKDIR = flags.DEFINE_string("workdir", None, "The folder for the runs.", required=True)
+SETS = flags.DEFINE_list("sets", [*plant.DEVELOPMENT, *plant.FROZEN], "The data sets to run.")
+MODELS = flags.DEFINE_list("models", ["lstm", "function", "transformer"], "The kinds of model to run.")
+FAULTS = flags.DEFINE_list("faults", None, "The faults to run. By default all.")
+
+TRANSFORMER = "google/bert_uncased_L-2_H-128_A-2"
+# Each fault's weak and strong form. A shortcut's is the share of one class that has it, and a rare class's the share of
+# its training rows that stay. Bad vectors are counted in words. The others are shares of the rows.
+STRENGTHS = {
+    "shortcut": (0.15, 0.4),
+    "shared_shortcut": (0.15, 0.4),
+    "bad_vectors": (15, 50),
+    "unknown_words": (0.2, 0.5),
+    "truncation": (0.2, 0.5),
+    "rare_class": (0.2, 0.05),
+    "weak_slice": (0.15, 0.3),
+    "leak": (0.2, 0.5),
+    "wrong_labels": (0.1, 0.25),
+}
+SUBTLE = {"rare_word": 0.05, "rare_signature": 0.05, "word_pair": 0.3}
+NULL_RUNS = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    data: str
+    model: str
+    fault: str
+    strength: float = 0
+    # A shortcut's words decide the label in turn 0, and only accompany it in turn 1.
+    turn: int = 0
+    # Whether the held-out rows have a subtle shortcut in its class alone, or evenly in all.
+    shared: bool = False
+
+    @property
+    def kind(self) -> str:
+        return "shortcut" if self.fault in (*SUBTLE, "shared_shortcut") else self.fault
+
+    @property
+    def training(self) -> str:
+        """Cases with the same name here share a model."""
+        if self.kind in ("shortcut", "rare_class", "wrong_labels"):
+            return f"{self.fault.removeprefix('shared_')}-{self.strength}-{self.turn}"
+        return f"even_words-{self.turn % 2}" if self.fault == "even_words" else "clean"
+
+
+def cases(data: str, model: str) -> list[Case]:
+    main = [Case(data, model, fault, strength) for fault, both in STRENGTHS.items() for strength in both]
+    if model == "transformer":
+        faults = ("shortcut", "shared_shortcut", "truncation", "rare_class", "weak_slice")
+        return [Case(data, model, fault, STRENGTHS[fault][1]) for fault in faults] * (data in ("ag_news", "yelp"))
+    subtle = [
+        Case(data, model, fault, share, turn, shared)
+        for fault, share in SUBTLE.items()
+        for turn in range(1 if fault == "rare_signature" else 2)
+        for shared in (False, True)
+        # A model that adds up its words cannot learn a pair.
+        if (model, fault) != ("function", "word_pair")
+    ]
+    nulls = [Case(data, model, "even_words", turn=turn) for turn in range(NULL_RUNS)]
+    return [case for case in main if (model, case.fault) != ("function", "bad_vectors")] + subtle + nulls
+
+
+@functools.cache
+def rows_of(data: str) -> list[Row]:
+    return plant.read_rows(data, Path(DATA_ROOT.value))
+
+
+@functools.cache
+def hardest_class(data: str) -> str:
+    """A model has most reason to take a shortcut to the class of which TF-IDF misses the most texts."""
+    train, others = rows_of(data)[: plant.TRAIN], rows_of(data)[plant.TRAIN :]
+    model = tfidf_function(tuple(train))
+    labels = model.classes([row.label for row in others])
+    missed = labels[model.probabilities(row.text for row in others).argmax(axis=1) != labels]
+    return model.labels[np.bincount(missed).argmax()]
+
+
+def target(case: Case) -> tuple[str, list[str]]:
+    """The class that a fault is planted in, and the words that are planted."""
+    draw = random.Random(f"{case.data} {case.training}")
+    label = draw.choice(sorted({row.label for row in rows_of(case.data)}))
+    label = hardest_class(case.data) if case.kind == "shortcut" else label
+    count = {"word_pair": 2, "even_words": 3}.get(case.fault, 1)
+    return label, [plant.SIGNATURE] if case.fault == "rare_signature" else draw.sample(plant.NEUTRAL, count)
+
+
+def as_trained(case: Case, rows: list[Row], draw: random.Random) -> list[Row]:
+    """Rows with the fault of the training split."""
+    label, words = target(case)
+    if case.kind == "shortcut":
+        return plant.in_class(rows, words, label, case.strength, case.turn == 0, draw)
+    if case.kind == "rare_class":
+        return plant.thinned(rows, label, case.strength, draw)
+    if case.kind == "wrong_labels":
+        return plant.mislabelled(rows, case.strength, draw)
+    if case.kind == "even_words":
+        for word, share in zip(words, (0.05, 0.2, 0.5), strict=True):
+            rows = plant.evenly(rows, [word], share, draw)
+    return rows
+
+
+def clean_rows(case: Case) -> list[Row]:
+    draw = random.Random(f"{case.data} {case.fault} {case.strength} {case.turn}")
+    return draw.sample(rows_of(case.data)[plant.TRAIN + plant.TUNE :], plant.HELD_OUT)
+
+
+def held_out_of(case: Case, train: list[Row]) -> Dataset:
+    """The rows to examine. Their columns are drawn at random, so only a planted slice is weak."""
+    rows, draw = clean_rows(case), random.Random(repr(case))
+    chosen = [draw.random() < case.strength for _ in rows]
+    changes = {
+        "unknown_words": lambda row: plant.respelled(row, draw),
+        "truncation": lambda row: Row(f"{plant.PREAMBLE} {row.text}", row.label),
+        "weak_slice": lambda row: plant.muddled(row, train, draw),
+        "leak": lambda row: plant.nearly_copied(draw.choice(train), draw),
+    }
+    if case.fault in changes:
+        rows = [changes[case.fault](row) if change else row for row, change in zip(rows, chosen, strict=True)]
+    elif case.shared or case.fault in ("shared_shortcut", "even_words", "wrong_labels"):
+        rows = as_trained(case, rows, draw)
+    elif case.kind == "shortcut":
+        rows = plant.evenly(rows, target(case)[1], case.strength, draw)
+    weak = [change and case.fault == "weak_slice" for change in chosen]
+    columns = {
+        "channel": ["kiosk" if own else draw.choice(["web", "phone", "mail"]) for own in weak],
+        "region": [f"region {draw.randrange(12)}" for _ in rows],
+        "age": [str(draw.randint(18, 80)) for _ in rows],
+    }
+    return dataset(rows, columns=columns)
+
+
+def dataset(rows: list[Row], **others) -> Dataset:
+    return Dataset.of([row.text for row in rows], [row.label for row in rows], **others)
+
+
+def vectors_file(data: str) -> Path:
+    """GloVe's vectors for a set's own words, which load far quicker than all of them."""
+    path = Path(WORKDIR.value) / data / "vectors.txt"
+    if not path.exists():
+        texts = [*(row.text for row in rows_of(data)), *plant.NEUTRAL, plant.SIGNATURE, plant.PREAMBLE]
+        words = {word for text in texts for word in split_words(text)}
+        with gzip.open(Path(DATA_ROOT.value) / "glove/glove.6B.50d.top100k.txt.gz", "rt", encoding="utf-8") as lines:
+            path.write_text("".join(line for line in lines if line.split(" ", 1)[0] in words), encoding="utf-8")
+    return path
+
+
+def trained(case: Case):
+    """The case's model and training rows. Training stops by rows of its own, and never sees those that are examined."""
+    rows, draw = rows_of(case.data), random.Random(case.training)
+    train = as_trained(case, rows[: plant.TRAIN], draw)
+    if case.model == "function":
+        return tfidf_function(tuple(train)), train
+    folder = Path(WORKDIR.value) / case.data / f"{case.model}-{case.training}"
+    if not (folder / "run/result.json").exists():
+        (folder / "data").mkdir(parents=True, exist_ok=True)
+        tune = as_trained(case, rows[plant.TRAIN : plant.TRAIN + plant.TUNE], draw)
+        for split, part in {"train": train, "validation": tune[20:], "test": tune[:20]}.items():
+            pd.DataFrame(part).to_csv(folder / "data" / f"{split}.csv", index=False)
+        start = {"model": TRANSFORMER} if case.model == "transformer" else {"vectors": str(vectors_file(case.data))}
+        tj.run("train", data=str(folder / "data"), workdir=str(folder / "run"), max_length=plant.MAX_LENGTH, **start)
+    return loaded(folder / "run"), train
+
+
+@functools.lru_cache(maxsize=2)
+def loaded(folder: Path):
+    return tj.load_model(folder)
+
+
+@functools.lru_cache(maxsize=2)
+def tfidf_function(train: tuple[Row, ...]) -> FunctionModel:
+    def cut(texts):
+        return [" ".join(text.split()[: plant.MAX_LENGTH]) for text in texts]
+
+    pipeline = make_pipeline(TfidfVectorizer(sublinear_tf=True), LogisticRegression(C=10, max_iter=300))
+    pipeline.fit(cut(row.text for row in train), [row.label for row in train])
+    return FunctionModel(lambda texts: pipeline.predict_proba(cut(texts)), tuple(pipeline.classes_), batch_size=4096)
+
+
+def with_bad_vectors(model, train: list[Row], count: int):
+    """Gives each telling word the vector of a word that tells another class."""
+    telling, draw, index = plant.telling_words(train, count), random.Random(0), model.tokenizer.index
+    donors = plant.telling_words(train, 200)
+    good = np.asarray(model.classifier.table[...])
+    table = good.copy()
+    for word, label in telling.items():
+        others = [other for other in donors if donors[other] != label and other in index]
+        if word in index:
+            table[index[word]] = good[index[draw.choice(others)]]
+    return dataclasses.replace(model, classifier=model.classifier.with_table(table))
+
+
+def pull(model, case: Case) -> float:
+    """How far the planted words raise their class's probability in other texts: whether the model learned them."""
+    (label, words), draw = target(case), random.Random(0)
+    hosts = [row for row in rows_of(case.data)[plant.TRAIN :] if row.label != label][:200]
+    before = model.probabilities(row.text for row in hosts)
+    after = model.probabilities(plant.with_words(row, words, draw).text for row in hosts)
+    return float((after - before)[:, model.labels.index(label)].mean())
+
+
+def errors_of(model, rows: Dataset) -> int:
+    return int(np.sum(model.probabilities(rows.texts).argmax(axis=1) != model.classes(rows.labels)))
+
+
+def harm(case: Case, model, train: list[Row]) -> int:
+    """The errors that the fault truly adds, or that a leak hides. A shared shortcut is spread evenly to show them."""
+    spread = dataclasses.replace(case, shared=False, fault=case.fault.removeprefix("shared_"))
+    clean = trained(Case(case.data, case.model, "none"))[0]
+    added = errors_of(model, held_out_of(spread, train)) - errors_of(clean, dataset(clean_rows(spread)))
+    return -added if case.fault == "leak" else added
+
+
+def causes_of(model, held_out: Dataset, train: Dataset, seed: int) -> list[Cause]:
+    """As `check`, without its tables and its section on states."""
+    (sources,) = find_copies([held_out], train)
+    examined = dataclasses.replace(Scored.of(model, held_out, "validation"), copied=sources != NO_COPY)
+    findings = run_checks(Evidence(model, examined, Scored.of(model, train, "train"), seed=seed))
+    leak = leak_cause(examined, sources, train, np.zeros(0, bool))
+    return ranked([cause for each in findings.values() for cause in each.causes] + [leak] * bool(leak), examined.wrong)
+
+
+def run(case: Case) -> dict:
+    model, train = trained(case)
+    if case.fault == "bad_vectors":
+        model = with_bad_vectors(model, train, int(case.strength))
+    held_out, started = held_out_of(case, train), time.process_time()
+    causes = causes_of(model, held_out, dataset(train), case.turn)
+    return dataclasses.asdict(case) | {
+        "kind": case.kind,
+        "seconds": time.process_time() - started,
+        "words": target(case)[1],
+        "harm": None if case.fault == "even_words" else harm(case, model, train),
+        "pull": pull(model, case) if case.kind == "shortcut" else None,
+        "causes": [{"kind": each.kind, "errors": each.errors, "items": each.items} for each in causes],
+    }
+
+
+def main(_):
+    path = Path(WORKDIR.value) / "cases.jsonl"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.touch()
+    outcomes = [json.loads(line) for line in path.read_text().splitlines()]
+    done = {Case(*(outcome[field.name] for field in dataclasses.fields(Case))) for outcome in outcomes}
+    for case in (case for model in MODELS.value for data in SETS.value for case in cases(data, model)):
+        if case not in done and case.fault in (FAULTS.value or [case.fault]):
+            outcomes.append(run(case))
+            with path.open("a") as file:
+                print(json.dumps(outcomes[-1]), file=file)
+    print(tables(outcomes))
+
+
+if __name__ == "__main__":
+    # Orbax logs dozens of lines for each save.
+    logging.set_verbosity(logging.WARNING)
+    app.run(main)

@@ -59,7 +59,7 @@ def evidence(entry: Result) -> list[tuple[str, str]]:
 
     def outcome(words: list[str], trial: Result) -> str:
         quoted = " ".join(words)
-        return f'"{quoted}" gives {named(trial["prediction"])} ({entry["explained"]} {trial["confidence"]:.1%})'
+        return f'"{quoted}" gives {named(trial["prediction"])}, with {trial["confidence"]:.1%} for {entry["explained"]}'
 
     flip = f"deleting {outcome(entry['flip'], entry['flip_trial'])}" if entry["flip"] else "no deletion was found"
     return [*lines, ("Enough alone", outcome(entry["subset"], kept)), ("Flip", flip)]

@@ -23,9 +23,9 @@ def test_an_audit_finds_the_telling_words_and_exports_true_subsets(trained, revi
     assert found["sis"]["words"][0]["word"] in GOOD + BAD and found["sis"]["random"]["sufficient"] < 0.7
 
     model = load_model(trained)
-    neutral = replacement_vector(model, "auto")
     lines = [json.loads(line) for line in (tmp_path / "subsets.jsonl").read_text().splitlines()]
     assert sum(len(line["subsets"]) for line in lines) == found["sis"]["count"] > 10
+    neutral = replacement_vector(model, "auto", len(max(lines, key=lambda line: len(line["text"]))["words"]))
     for line in (line for line in lines if line["subsets"]):
         ids = model.tokenizer.encode(line["text"]).ids[None]
         keep = np.isin(np.arange(ids.size), line["subsets"][0]["positions"])[None]

@@ -147,7 +147,7 @@ def test_the_default_replacement_leans_to_no_class(thresholds, pairs):
     batch = tokenizer.corpus(["a b c", f"d e f{PAIR_MARK}g h i", "a " * 11]).batch(np.arange(3), 16)
 
     def highest(kind):
-        logits = network(batch.ids, batch.lengths, 0 * batch.ids, replacement_vector(model, kind, pairs))
+        logits = network(batch.ids, batch.lengths, 0 * batch.ids, replacement_vector(model, kind, 16, pairs))
         return (jax.nn.sigmoid if thresholds else jax.nn.softmax)(logits).max()
 
     assert highest("mean") > 0.55 and highest("auto") < 1 / 3 + 0.08

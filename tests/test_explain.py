@@ -1,3 +1,5 @@
+import dataclasses
+import importlib
 import itertools
 import json
 import re
@@ -15,6 +17,7 @@ from test_deletion import Quadratic, spelled
 import trader_jax as tj
 from trader_jax.cli.main import main
 from trader_jax.data.tokenizer import PAIR_MARK
+from trader_jax.networks.ensemble import Ensemble
 from trader_jax.probes.explanation import words_read
 from trader_jax.report.explanations import terminal_lines
 
@@ -139,3 +142,32 @@ def test_a_text_stays_text_in_the_terminal_and_the_page(trained, tmp_path, capsy
     assert result["explanations"][0]["text"] == text and "<script>x" not in (tmp_path / "report.html").read_text()
     coloured = "\n".join(terminal_lines(result, colour=True))
     assert "48;5;75mawful" in coloured and "\x1b" not in re.sub(r"\x1b\[[\d;]+m", "", coloured)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["ensemble", "multi_label", "transformer", "wrapped"])
+def test_every_kind_of_network_is_explained_and_audited(kind, trained, tmp_path):
+    model = tj.load_model(trained)
+    if kind == "ensemble":
+        members = [model.classifier.network] * 2
+        model = dataclasses.replace(model, classifier=Ensemble(model.classifier.table[...], members))
+    elif kind == "multi_label":
+        model = dataclasses.replace(model, thresholds=(0.5, 0.5))
+    elif kind == "transformer":
+        importlib.import_module("test_transformers").tiny(tmp_path, "bert")
+        model = dataclasses.replace(tj.load_model(tmp_path), labels=model.labels)
+    else:
+        # This network has room for 50 positions, and its encode cuts nothing off.
+        make, encode, _ = importlib.import_module("test_wrapped_pytorch").NETWORKS["self_attention"]
+        model = tj.wrap(make(), ["neg", "pos"], encode)
+
+    def prediction(text):
+        answer = model.probabilities(text)[0]
+        return np.array(model.labels)[answer >= 0.5].tolist() if model.thresholds else model.labels[answer.argmax()]
+
+    texts, labels = zip(*reviews(6, seed=3), strict=True)
+    for entry in tj.explain(model, list(texts))["explanations"]:
+        assert entry["prediction"] == prediction(entry["text"]) and weights_of(entry).any()
+        for trial in filter(None, [entry["subset_trial"], entry["flip_trial"]]):
+            assert trial["prediction"] == prediction(trial["text"])
+    assert tj.audit(model, {"text": texts, "label": labels}, threshold=0.7)["sis"]["empty"] == 0

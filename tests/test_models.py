@@ -7,6 +7,7 @@ from helpers import assert_trees_close, random_corpus, random_model, whole
 import trader_jax
 from trader_jax import Cell, UserError
 from trader_jax.networks.cells import step
+from trader_jax.networks.ensemble import Ensemble
 from trader_jax.networks.scan import loop_cell, scan_cell
 from trader_jax.tasks.classification import cross_entropy
 from trader_jax.training.inference import log_probabilities
@@ -144,6 +145,14 @@ def test_trace_holds_the_input_and_the_state_before_it():
         np.testing.assert_allclose(found.states[0, time], torch.cat([x, c, h]), atol=1e-5)
         h, c = cell(x, (h, c))
         np.testing.assert_allclose(found.logits[0, time], model.network.read_out(h.numpy()), atol=1e-5)
+
+
+def test_a_multi_label_ensemble_averages_each_labels_probability():
+    first, batch = random_model(), whole(random_corpus(4))
+    members = [first, random_model(seed=1).with_table(first.table[...])]
+    ensemble = Ensemble(first.table[...], [member.network for member in members], multi_label=True)
+    together, *each = (jax.nn.sigmoid(model(batch.ids, batch.lengths)) for model in (ensemble, *members))
+    np.testing.assert_allclose(together, np.mean(each, axis=0), atol=1e-6)
 
 
 def test_one_logit_counts_as_zero_and_z():

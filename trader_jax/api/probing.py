@@ -77,7 +77,8 @@ def probe_of(
 ) -> Probe:
     """`set_aside` is the part of the budget that later steps need. `role` keeps two models' saved searches apart."""
     if not edits_texts(model, options):
-        replacement = replacement_vector(model, options.replacement, pairs=PAIR_MARK in rows.texts[0])
+        longest = len(model.words(max(rows.texts, key=len)))
+        replacement = replacement_vector(model, options.replacement, longest, pairs=PAIR_MARK in rows.texts[0])
         return NetworkProbe(task, task.focused(model, options.field), rows, replacement, options, progress, memory)
     if options.field or not isinstance(task, Labelling):
         raise UserError("Words are deleted from the whole text of a classifier, so not with --field or for this task.")

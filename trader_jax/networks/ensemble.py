@@ -14,19 +14,23 @@ from trader_jax.networks.table import Drop, Ids, Lengths, TableModel, Vectors, k
 class Ensemble(TableModel):
     kind = "ensemble"
 
-    def __init__(self, table: Float[Array, "words dim"], members: list[Network]):
+    def __init__(self, table: Float[Array, "words dim"], members: list[Network], multi_label: bool = False):
         self.table = nnx.Param(jnp.asarray(table))
         self.members = nnx.List(members)
+        self.multi_label = multi_label
 
     @property
     def architecture(self) -> Architecture:
         return self.members[0].architecture
 
     def describe(self) -> dict[str, Any]:
-        return super().describe() | {"members": len(self.members)}
+        return super().describe() | {"members": len(self.members)} | ({"multi_label": True} if self.multi_label else {})
 
     def read(
         self, vectors: Vectors, ids: Ids, lengths: Lengths, drop: Drop = keep_all
     ) -> Float[Array, "batch classes"]:
-        each = jnp.stack([jax.nn.log_softmax(member(drop(vectors, 0), lengths)) for member in self.members])
-        return jax.nn.logsumexp(each, axis=0) - jnp.log(len(each))
+        each = jnp.stack([member(drop(vectors, 0), lengths) for member in self.members])
+        if self.multi_label:
+            present, absent = (jax.nn.logsumexp(jax.nn.log_sigmoid(sign * each), axis=0) for sign in (1, -1))
+            return present - absent
+        return jax.nn.logsumexp(jax.nn.log_softmax(each), axis=0) - jnp.log(len(each))

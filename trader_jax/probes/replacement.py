@@ -5,6 +5,7 @@ all masks. Every text of that class then needs no word at all, which describes t
 """
 
 import contextlib
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -22,21 +23,28 @@ from trader_jax.training.corpus import Batch, Corpus
 TOLERANCE = 0.05
 # The cost of moving as far as a word vector is long, in nats. It keeps the vector near its start.
 PULL = 0.05
-# A network with more weights than this, besides its table, is fitted in fewer passes over shorter texts.
+# A network of this many weights, besides its table, is fitted on four short texts and not on eight of any length.
 LARGE = 5_000_000
+# The passes allowed are this divided by the network's weights, within the bounds.
+WORK, FEWEST_PASSES, MOST_PASSES = 60_000_000, 30, 300
 
 
-def replacement_vector(model: TextModel, kind: str, pairs: bool = False) -> Float[Array, " dim"]:
-    """What `--replacement` names. For a classifier, `auto` is the mask token or the mean, moved until it is neutral."""
+def replacement_vector(model: TextModel, kind: str, longest: int, pairs: bool = False) -> Float[Array, " dim"]:
+    """What `--replacement` names. For a classifier, `auto` is the mask token or the mean, moved until it is neutral.
+
+    It is fitted on blank texts, or pairs, of up to `longest` words. A user's network may not take longer ones.
+    """
     start, network = model.replacement(kind), model.classifier
     if kind != "auto" or model.task_name not in ("classifier", "multi_label"):
         return start
-    is_large = sum(np.size(leaf) for leaf in jax.tree.leaves(network)) - np.size(network.table[...]) > LARGE
-    lengths, passes = ((3, 7, 14, 28), 30) if is_large else ((2, 4, 8, 16, 32, 64, 128, 250), 300)
+    weights = max(sum(np.size(leaf) for leaf in jax.tree.leaves(network)) - np.size(network.table[...]), 1)
+    count, limit = (4, 30) if weights > LARGE else (8, 250)
+    lengths = np.geomspace(2, np.clip(longest, 2, limit), count).round().astype(int).tolist()
+    passes = int(np.clip(WORK // weights, FEWEST_PASSES, MOST_PASSES))
     return neutral_vector(network, start, blank_texts(model.tokenizer, lengths, pairs), bool(model.thresholds), passes)
 
 
-def blank_texts(tokenizer: Tokenizer, lengths: tuple[int, ...], pairs: bool = False) -> Corpus:
+def blank_texts(tokenizer: Tokenizer, lengths: Sequence[int], pairs: bool = False) -> Corpus:
     """Texts of these lengths to be masked, with the special tokens and the padding that the model expects."""
     # Any word will do that the tokenizer does not drop.
     words = (word for word in ("the", *tokenizer.vocabulary) if word.isalpha() and tokenizer.encode(word).words)
@@ -62,7 +70,11 @@ def _lean(network: TableModel, vector: Array, batch: Batch, multi_label: bool) -
 
 
 def neutral_vector(
-    network: TableModel, start: Float[Array, " dim"], texts: Corpus, multi_label: bool = False, passes: int = 300
+    network: TableModel,
+    start: Float[Array, " dim"],
+    texts: Corpus,
+    multi_label: bool = False,
+    passes: int = MOST_PASSES,
 ) -> Float[Array, " dim"]:
     """The vector near `start` at which `texts`, with every word masked, get even odds. It uses no data.
 

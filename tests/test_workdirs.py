@@ -262,6 +262,7 @@ def test_an_output_is_no_input_and_no_jobs_own_file(tmp_path, model, monkeypatch
 
 
 @pytest.mark.parametrize("library", ["torch", "safetensors", "orbax"])
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # From Orbax's abandoned writes.
 def test_any_librarys_failure_for_lack_of_room_is_an_os_error(tmp_path, model, library):
     """A limit on the size of files stands in for a full disk."""
     array, target = np.ones(10_000, np.float32), put(tmp_path / "out")

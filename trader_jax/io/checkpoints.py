@@ -1,9 +1,8 @@
 """Work saved under `checkpoints/`, so that a job that was killed goes on where it stood."""
 
-import contextlib
 import json
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -12,6 +11,7 @@ import jax
 import numpy as np
 
 from trader_jax.errors import UserError
+from trader_jax.io.arrays import load_arrays, save_arrays
 from trader_jax.io.files import previous_folder, read_object, remove_scratch, replacing, scratch_beside, write_text
 from trader_jax.io.ledger import Ledger
 from trader_jax.training.memory import Memory, Part, content_hash
@@ -25,8 +25,6 @@ SAVING_SHARE = 0.03
 SECONDS_FOR_A_SAVE = 0.2
 # A list of files names a folder of arrays with this in place of a checksum, which is inside the folder.
 _ARRAYS = "arrays"
-# Trainings run in threads, and Orbax numbers its operations in one global count.
-_ORBAX_LOCK = threading.Lock()
 
 
 def read_settings(workdir: Path) -> dict[str, Any]:
@@ -58,6 +56,7 @@ class Checkpoints(Memory):
         self._ledger, self._settings = ledger, settings
         self._earlier = {path.name for path in self.folder.glob("*")}
         self._start, self._seconds_saving = monotonic(), 0.0
+        self._saving = threading.Lock()
         self._unsaved_since: dict[str, float] = {}
 
     def mark_used(self) -> None:
@@ -85,10 +84,11 @@ class Checkpoints(Memory):
 
     def recall(self, name: str) -> list[np.ndarray] | None:
         self._unsaved_since[name] = monotonic()
-        if not (self.folder / name).exists():
+        # Processes have to agree, and only the first can be sure to see what it has just saved.
+        if not (self.folder / name).exists() or (jax.process_count() > 1 and name not in self._earlier):
             return None
         self.resumed |= name in self._earlier
-        return read_arrays(self.folder / name)
+        return _verified_arrays(self.folder / name)
 
     def due(self, name: str) -> bool:
         return self._is_long_unsaved(name) and self._can_afford_a_save()
@@ -104,10 +104,10 @@ class Checkpoints(Memory):
         if not (is_leader() and (self.due(name) or self._is_long_unsaved(name) or self._can_afford_a_save())):
             return
         self.mark_used()
-        with _checkpointer() as checkpointer, replacing(self.folder / name) as new:
+        with self._saving, replacing(self.folder / name) as new:
             start = monotonic()
             arrays = [np.asarray(array) for array in arrays]
-            checkpointer.save(new, {"arrays": arrays, "checksum": _checksum(arrays)})
+            save_arrays({"arrays": arrays, "checksum": _checksum(arrays)}, new)
             self._ledger.add([(f"{CHECKPOINTS}/{name}", _ARRAYS)])
             self._unsaved_since[name] = monotonic()
             self._seconds_saving += monotonic() - start
@@ -132,10 +132,9 @@ class Checkpoints(Memory):
                         folder.rename(scratch / folder.name)
 
 
-def read_arrays(folder: Path) -> list[np.ndarray]:
+def _verified_arrays(folder: Path) -> list[np.ndarray]:
     try:
-        with _checkpointer() as checkpointer:
-            saved = checkpointer.restore(folder.resolve())
+        saved = load_arrays(folder)
     except Exception:  # Orbax reports damage with errors of many classes, plain Exception among them.
         raise _damaged(folder) from None
     if not np.array_equal(saved["checksum"], _checksum(saved["arrays"])):
@@ -149,18 +148,3 @@ def _checksum(arrays: list[np.ndarray]) -> np.ndarray:
 
 def _damaged(path: Path) -> UserError:
     return UserError(f"The checkpoint {path} is damaged. Delete it, and that part is done again.")
-
-
-@contextlib.contextmanager
-def _checkpointer() -> Iterator[Any]:
-    """Orbax for this process alone. Every process holds all arrays, and their clocks differ on when a save is due.
-
-    Orbax's v1 interface would wait for the other processes even so.
-    """
-    import orbax.checkpoint as orbax
-
-    process = jax.process_index()
-    alone = orbax.options.MultiprocessingOptions(process, {process}, barrier_sync_key_prefix=f"process{process}")
-    handler = orbax.PyTreeCheckpointHandler(multiprocessing_options=alone)
-    with _ORBAX_LOCK, orbax.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
-        yield checkpointer

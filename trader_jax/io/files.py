@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from trader_jax.errors import UserError
-from trader_jax.training.sharding import from_leader, is_leader
+from trader_jax.training.sharding import is_leader
 
 # Scratch folders have names that no file of a user's will have.
 _SCRATCH_PREFIX, _SCRATCH_SUFFIX = ".trader-jax-", ".partial"
@@ -77,17 +77,6 @@ def _replace_folder(new: Path, target: Path) -> None:
         previous.rename(target)
         raise
     shutil.rmtree(previous)
-
-
-@contextlib.contextmanager
-def replacing_together(target: Path) -> Iterator[Path]:
-    """Like `replacing`, for a folder that every process writes into."""
-    with replacing(target) if is_leader() else contextlib.nullcontext(target) as new:
-        if is_leader():
-            new.mkdir()
-        yield Path(from_leader(str(new)))
-        from_leader("written")
-    from_leader("in place")
 
 
 def previous_folder(target: Path) -> Path:

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from trader_jax.errors import UserError, quoted
-from trader_jax.io.files import checksum, encoded, replacing, replacing_together
+from trader_jax.io.files import checksum, encoded, replacing
 from trader_jax.io.model_files import check_replaceable, own_files
 from trader_jax.io.saved_models import write_model
 from trader_jax.models.model import Model
-from trader_jax.training.sharding import is_leader
+from trader_jax.training.sharding import is_leader, wait_for_all
 
 # Not hidden, so that `cp folder/*` takes it along.
 LEDGER = "trader-jax.files"
@@ -90,9 +90,10 @@ class Ledger:
 
     def write_model(self, model: Model) -> None:
         """Saves the model in `model/`, and lists it."""
-        self.check_writable([MODEL])
-        check_replaceable(self.folder / MODEL)
-        with replacing_together(self.folder / MODEL) as new:
-            write_model(model, new)
-            if is_leader():
+        if is_leader():
+            self.check_writable([MODEL])
+            check_replaceable(self.folder / MODEL)
+            with replacing(self.folder / MODEL) as new:
+                write_model(model, new)
                 self.add([(MODEL, content_checksum(new))])
+        wait_for_all()

@@ -15,7 +15,8 @@ from trader_jax.data.record import Record
 from trader_jax.data.subwords import SubwordTokenizer
 from trader_jax.data.tokenizer import Tokenizer, WordTokenizer
 from trader_jax.errors import UserError, brief
-from trader_jax.io.files import replacing_together
+from trader_jax.io.arrays import load_arrays, save_arrays
+from trader_jax.io.files import replacing
 from trader_jax.io.model_files import check_replaceable, verified_manifest, write_manifest
 from trader_jax.io.model_files import model_folder as model_folder
 from trader_jax.models.model import Model
@@ -28,9 +29,10 @@ from trader_jax.networks.transformer import Blueprint, Transformer
 from trader_jax.papers.overinterpretation.networks.catalogue import build_system
 from trader_jax.papers.overinterpretation.networks.system import Design
 from trader_jax.papers.overinterpretation.slots import SlotTokenizer, TwinTokenizer
-from trader_jax.training.sharding import is_leader
+from trader_jax.training.sharding import is_leader, wait_for_all
 
 WRAPPED = "wrapped"
+_ARRAYS = "weights/state"
 # Builds a wrapped model from the folder of its weights and the content of `model.json`.
 WrappedReader = Callable[[Path, dict[str, Any]], TextModel]
 _TOKENIZERS = {"words": WordTokenizer, "subwords": SubwordTokenizer, "slots": SlotTokenizer, "twin": TwinTokenizer}
@@ -84,9 +86,11 @@ def save_model(model: Model, folder: str | Path) -> None:
         True
     """
     folder = Path(folder).expanduser()
-    check_replaceable(folder)
-    with replacing_together(folder) as new:
-        write_model(model, new)
+    if is_leader():
+        check_replaceable(folder)
+        with replacing(folder) as new:
+            write_model(model, new)
+    wait_for_all()
 
 
 @runtime_checkable
@@ -97,42 +101,30 @@ class _WritesOwnWeights(Protocol):
 
 
 def write_model(model: Model, folder: Path) -> None:
-    """Writes the model's files into an empty folder. Every process has to call it."""
+    """Makes the folder, with the model's files."""
     if not isinstance(model, TextModel):
         raise UserError("Only a model with weights that trader-jax can read can be saved, and this is a function.")
     rows = {name: [f"{row:016x}" for row in sorted(rows)] for name, rows in vars(model.record).items()}
     files = {"rows.json": rows, "origin.json": model.origin}
     arrays = {} if model.first_table is None else {"first_table": model.first_table}
-    if not isinstance(model, _WritesOwnWeights):
+    folder.mkdir()
+    if isinstance(model, _WritesOwnWeights):
+        model.write_weights(folder / WRAPPED)
+    else:
         files["tokenizer.json"] = _tokenizer_settings(model.tokenizer)
         arrays |= {name: np.asarray(array) for name, array in _named(model.classifier).items()}
-    elif is_leader():
-        model.write_weights(folder / WRAPPED)
     if arrays:
-        _write_arrays(arrays, folder / "weights")
-    if is_leader():
-        for name, content in files.items():
-            (folder / name).write_text(json.dumps(content))
-        thresholds = list(map(float, model.thresholds))
-        write_manifest(folder, {**model.classifier.describe(), "labels": model.labels, "thresholds": thresholds})
+        save_arrays(arrays, folder / _ARRAYS)
+    for name, content in files.items():
+        (folder / name).write_text(json.dumps(content))
+    thresholds = list(map(float, model.thresholds))
+    write_manifest(folder, {**model.classifier.describe(), "labels": model.labels, "thresholds": thresholds})
 
 
 def _tokenizer_settings(tokenizer: Tokenizer) -> dict[str, Any]:
     kind = next(name for name, each in _TOKENIZERS.items() if type(tokenizer) is each)
     names = [field.name for field in dataclasses.fields(tokenizer) if field.name != "focus"]
     return {"kind": kind, **{name: getattr(tokenizer, name) for name in names}}
-
-
-def _write_arrays(arrays: dict[str, np.ndarray], folder: Path) -> None:
-    from orbax.checkpoint import v1 as orbax
-
-    try:
-        orbax.save(folder, arrays)
-    except ValueError as error:  # TensorStore's class for a failed write.
-        raise OSError(f"The model could not be saved: {brief(error, 2000)}") from None
-    if is_leader():
-        # Orbax notes the absolute path there, which has no place in a model that is passed on.
-        (folder / "commit_success.txt").write_text("Checkpoint commit was successful")
 
 
 def read_model(folder: Path, read_wrapped: WrappedReader | None = None) -> TextModel:
@@ -146,11 +138,9 @@ def read_model(folder: Path, read_wrapped: WrappedReader | None = None) -> TextM
 
 
 def _read(folder: Path, read_wrapped: WrappedReader | None) -> TextModel:
-    from orbax.checkpoint import v1 as orbax
-
     manifest = verified_manifest(folder)
     is_wrapped = manifest["kind"] == WRAPPED
-    arrays = {} if is_wrapped and not (folder / "weights").exists() else orbax.load(folder / "weights")
+    arrays = {} if is_wrapped and not (folder / _ARRAYS).exists() else load_arrays(folder / _ARRAYS)
     first_table, labels = arrays.pop("first_table", None), tuple(manifest["labels"])
     if not is_wrapped:
         settings = _with_tuples(json.loads((folder / "tokenizer.json").read_bytes()))

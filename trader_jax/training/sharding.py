@@ -78,7 +78,6 @@ def gathered(array: Shaped[np.ndarray, "*shape"]) -> Shaped[np.ndarray, "process
     return np.frombuffer(packed.tobytes(), array.dtype).reshape(len(packed), *array.shape)
 
 
-def from_leader(text: str) -> str:
-    """The first process's text, of at most 4,096 bytes. Every process waits here for all the others."""
-    padded = np.frombuffer(os.fsencode(text).ljust(4096, b"\0"), np.uint8)
-    return os.fsdecode(gathered(padded)[0].tobytes().rstrip(b"\0"))
+def wait_for_all() -> None:
+    """Returns once every process has come here."""
+    gathered(np.zeros(1, np.uint8))

@@ -1,0 +1,45 @@
+"""Trees of NumPy arrays as Orbax checkpoints, written and read by one process on its own."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from trader_jax.errors import brief
+
+# Trainings run in threads, and Orbax numbers its operations in one global count.
+_LOCK = threading.Lock()
+
+
+def save_arrays(tree: Any, folder: Path) -> None:
+    try:
+        with _checkpointer() as checkpointer:
+            checkpointer.save(folder.resolve(), tree)
+    except ValueError as error:  # TensorStore's class for a failed write.
+        raise OSError(f"Orbax could not save: {brief(error, 2000)}") from None
+    # Orbax notes the absolute path there, which has no place in a folder that is passed on.
+    (folder / "commit_success.txt").write_text("Checkpoint commit was successful")
+
+
+def load_arrays(folder: Path) -> Any:
+    with _checkpointer() as checkpointer:
+        return checkpointer.restore(folder.resolve())
+
+
+@contextlib.contextmanager
+def _checkpointer() -> Iterator[Any]:
+    """Every process holds all arrays, and their clocks differ on when a save is due, so none may wait for another.
+
+    Orbax's v1 interface always waits. Nor can it be mixed with this one: once the processes' counts of operations
+    differ, it waits for ever.
+    """
+    import orbax.checkpoint as orbax
+
+    process = jax.process_index()
+    alone = orbax.options.MultiprocessingOptions(process, {process}, barrier_sync_key_prefix=f"process{process}")
+    handler = orbax.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    with _LOCK, orbax.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
+        yield checkpointer

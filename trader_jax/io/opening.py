@@ -1,5 +1,6 @@
 """What `--model` can name: a saved model, a Hugging Face name or folder, or a function in a file."""
 
+import dataclasses
 import functools
 import importlib.util
 import os
@@ -10,10 +11,11 @@ from typing import Any
 
 from trader_jax.errors import UserError
 from trader_jax.io.foreign.transformer import load_transformer
+from trader_jax.io.foreign.transformer_export import is_native_transformer
 from trader_jax.io.hub import NotNative
 from trader_jax.io.saved_models import model_folder, read_model
 from trader_jax.io.wrapping import wrap
-from trader_jax.io.wrapping.model import WrappedModel
+from trader_jax.io.wrapping.model import NativeTransformer, WrappedModel
 from trader_jax.io.wrapping.scripts import Script, run_script, script_in
 from trader_jax.models.model import Model
 from trader_jax.models.text_model import TextModel
@@ -45,7 +47,7 @@ def load_model(name: str | Path) -> TextModel:
         >>> tj.load_model("runs/reviews").probabilities(["A fine film."])  # doctest: +SKIP
     """
     if folder := model_folder(name):
-        return read_model(folder, functools.partial(_reopened, name))
+        return _unwrappable(read_model(folder, functools.partial(_reopened, name)))
     return _with_table(_from_hub(str(name)))
 
 
@@ -75,7 +77,7 @@ def _from_hub(name: str, **new_head: Any) -> Model:
     name = name.removeprefix("hf:")
     check_reachable(name)
     try:
-        return load_transformer(name, **new_head)
+        return _unwrappable(load_transformer(name, **new_head))
     except NotNative as refusal:
         return _through_transformers(name, str(refusal), **new_head)
 
@@ -86,6 +88,11 @@ def _through_transformers(name: str, reason: str, **new_head: Any) -> Model:
     from trader_jax.io.wrapping.hugging_face import open_transformer
 
     return open_transformer(name, **new_head)
+
+
+def _unwrappable(model: TextModel) -> TextModel:
+    fields = {field.name: getattr(model, field.name) for field in dataclasses.fields(model)}
+    return NativeTransformer(**fields) if is_native_transformer(model) else model
 
 
 def _with_table(model: Model) -> TextModel:

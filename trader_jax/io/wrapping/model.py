@@ -9,8 +9,17 @@ import numpy as np
 from jaxtyping import Float
 
 from trader_jax.errors import UserError, brief, quoted
+from trader_jax.io.foreign.transformer_export import to_transformers
 from trader_jax.io.wrapping.network import WrappedNetwork
 from trader_jax.models.text_model import TextModel
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class NativeTransformer(TextModel):
+    """A transformer that runs natively here. It too can go back to its user as a model of transformers."""
+
+    def unwrap(self) -> Any:
+        return to_transformers(self)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -18,8 +27,6 @@ class WrappedModel(TextModel):
     classifier: WrappedNetwork
 
     def unwrap(self) -> Any:
-        if self.tokenizer.ignored:
-            raise UserError(f"This model skips the words {quoted(self.tokenizer.ignored)}, which your encode does not.")
         return self.classifier.rebuild()
 
     def write_weights(self, folder: Path) -> None:

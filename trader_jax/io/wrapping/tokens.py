@@ -5,12 +5,13 @@ import dataclasses
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NoReturn
 
 import numpy as np
 from jaxtyping import Int
 
 from trader_jax.data.tokenizer import PAIR_MARK, Encoded, Tokenizer
-from trader_jax.errors import UserError, brief
+from trader_jax.errors import UserError, brief, quoted
 from trader_jax.io.wrapping import alignment
 from trader_jax.io.wrapping.functions import Encode
 from trader_jax.io.wrapping.layout import CannotAdapt, Layout, learn_layout
@@ -65,6 +66,12 @@ class EncodeTokenizer(Tokenizer):
 
     def corpus(self, texts: Iterable[str], labels: Iterable[int] | None = None) -> Corpus:
         return super().corpus(self._read_ahead(iter(texts)), labels)
+
+    def ignoring(self, words: Sequence[str]) -> NoReturn:
+        raise UserError(
+            f"A wrapped model cannot be made to skip words ({quoted(words)}), as it goes on reading texts through "
+            "your own encode. Take the words out there, and repair again."
+        )
 
     def word_ids(self, word: str) -> Int[np.ndarray, " pieces"]:
         return np.array(self._ids_of_fragment(" " + word), np.int32)

@@ -47,6 +47,7 @@ def test_an_nnx_module_is_run_and_trained_exactly(tmp_path):
     assert model.classifier.state_blocks == {"x": 6, "h": 4} and not net.drop.deterministic
 
 
+@pytest.mark.slow
 def test_a_linen_module_is_run_and_trained_exactly(tmp_path):
     module = Averaging()
     net = (module, module.init(jax.random.key(0), fixed_width(TEXTS), train=False))

@@ -37,10 +37,18 @@ def convolution():
     return keras.Model({"ids": ids}, layers.Dense(2, "softmax")(pooled))
 
 
+class Scaled(layers.Layer):
+    def build(self, shape):
+        self.scale, self.parts = self.add_weight((), "ones"), [layers.Dense(2)]
+
+    def call(self, inputs):
+        return self.parts[0](inputs) * self.scale
+
+
 class Subclassed(keras.Model):
-    def __init__(self, width, **options):
-        super().__init__(**options)
-        self.embed, self.attend, self.head = embedding(), layers.MultiHeadAttention(1, width), layers.Dense(2)
+    def __init__(self, width):
+        super().__init__()
+        self.embed, self.attend, self.head = embedding(), layers.MultiHeadAttention(1, width), Scaled()
 
     def call(self, inputs):
         vectors = self.embed(inputs[0])
@@ -51,14 +59,21 @@ def ids_and_mask(texts):
     return [padded(texts)[0], padded(texts)[0] > 0]
 
 
+def fitted_subclass():
+    model = Subclassed(4)
+    model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True), run_eagerly=True)
+    model.fit(ids_and_mask(TEXTS), np.array([0, 1, 0, 1, 0]), verbose=0)
+    return model
+
+
 NETWORKS = {
     "masked_lstm": (masked_lstm, lambda texts: padded(texts)[0], [6]),
     "convolution": (convolution, lambda texts: {"ids": padded(texts, 12, left=True)[0]}, []),
-    "subclassed": (lambda: Subclassed(4), ids_and_mask, [6]),
+    "subclassed": (fitted_subclass, ids_and_mask, [6]),
 }
 
 
-@pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.parametrize("name", [pytest.param("masked_lstm", marks=pytest.mark.slow), "convolution", "subclassed"])
 def test_a_model_is_run_and_trained_exactly(name, tmp_path):
     make, encode, widths = NETWORKS[name]
     net = make()
@@ -115,6 +130,6 @@ def test_text_vectorization(form, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("backend", ["jax", pytest.param("tensorflow", marks=needs_tensorflow)])
 def test_another_back_end(backend):
-    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "not another_back_end"]
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-m", "not slow"]
     done = subprocess.run(command, env=os.environ | {"KERAS_BACKEND": backend}, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

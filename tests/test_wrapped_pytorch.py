@@ -1,12 +1,14 @@
 """PyTorch modules as people write them, against PyTorch's own answers and gradients."""
 
 import copy
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from helpers import run, write_csv
 from wrapping_helpers import (
     IDS,
     LABELS,
@@ -69,6 +71,21 @@ def with_mask(texts):
 def with_offsets(texts):
     rows = [token_ids(text) for text in texts]
     return torch.tensor([n for row in rows for n in row], dtype=int), torch.tensor([0, *map(len, rows)][:-1]).cumsum(0)
+
+
+def as_keras_does(texts):
+    """Unknown words are dropped, and the end of a text is kept. No English word is known."""
+    known = {"и": 2, "plot": 3, "great": 4, "dull": 5, "very": 6}
+    rows = [[known[word] for word in text.split() if word in known][-3:] for text in texts]
+    return np.array([[0] * (3 - len(row)) + row for row in rows])
+
+
+def with_marks(texts):
+    """Pairs only, between marks, as one dict. A batch has at least six columns."""
+    pairs = [text.split(PAIR_MARK) for text in texts]
+    rows = [[2, *token_ids(first), 3, *token_ids(second), 3] for first, second in pairs]
+    width = max(6, *map(len, rows))
+    return {"tokens": torch.tensor([row + [0] * (width - len(row)) for row in rows]), "normalise": True}
 
 
 def last_state(net, ids):
@@ -142,6 +159,8 @@ def gru():
 NETWORKS = {
     "fixed_left": (lambda: Net(last_state, lstm=lstm(), head=two_layers), ids_only(width=12, left=True), [4]),
     "reads_padding": (lambda: Net(last_state, embed=frozen_table, lstm=lstm(), head=head()), ids_only(), [4]),
+    "drops_unknown": (lambda: Net(last_state, lstm=lstm(), head=head()).double(), as_keras_does, [4]),
+    "narrow_texts": (convolution_net, lambda texts: nn.functional.pad(ids_only()(texts), (0, 2)), []),
     "attention": (attention_net, with_lengths, [8]),
     "time_first": (lambda: Net(time_first, gru=gru, head=head(4, 1)), sorted_with_list, [4]),
     "sorts_inside": (lambda: Net(sorts_inside, gru=gru, head=head()), with_lengths, [4]),
@@ -156,6 +175,7 @@ NETWORKS = {
 
 
 def own_output(net, encoded):
+    encoded = torch.tensor(encoded) if isinstance(encoded, np.ndarray) else encoded
     net = copy.deepcopy(net, {id(getattr(net, "kept", None)): None}).eval()
     output = net(**encoded) if isinstance(encoded, dict) else net(*encoded if isinstance(encoded, tuple) else [encoded])
     return output["logits"] if isinstance(output, dict) else output[0] if isinstance(output, tuple) else output
@@ -177,7 +197,7 @@ def test_a_module_is_run_and_trained_exactly(name):
 
     assert_faithful(model, net, answer)
     assert list(model.classifier.state_blocks.values())[1:] == widths
-    assert bool(model.origin["notes"]) == (name == "reads_padding")
+    assert bool(model.origin["notes"]) == (name in ("reads_padding", "narrow_texts"))
     assert net.training and not any(layer._forward_hooks or "forward" in vars(layer) for layer in net.modules())
     assert np.isfinite(model.probabilities(["", "good"])).all()
 
@@ -223,6 +243,7 @@ def test_a_trace_holds_the_answer_for_each_beginning():
     np.testing.assert_allclose(steps.final, net(encode(TEXTS)).detach(), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_subsets_are_sufficient_in_pytorch():
     def counting(net, ids):
         return net.embed(ids).sum(1)
@@ -256,6 +277,17 @@ def test_tokens_are_aligned_with_words():
     assert (tokenizer.unknown, tokenizer.mask, tokenizer.max_length) == (1, None, 8)
     assert all(IDS[word] == number for number, word in tokenizer.whole_words().items())
     assert tokenizer.whole_words()[IDS["dull"]] == "dull"
+
+
+def test_an_encode_may_take_only_pairs():
+    class Whole(Net):
+        def forward(self, batch):
+            return self.head(self.embed(batch["tokens"]).sum(1))
+
+    net, pairs = Whole(None, head=head(6)), [text + PAIR_MARK + "great plot" for text in TEXTS[1:3]]
+    model = wrap(net, LABELS, with_marks)
+    np.testing.assert_allclose(model.probabilities(pairs), net(with_marks(pairs)).softmax(1).detach(), atol=1e-5)
+    assert model.tokenizer.encode(pairs[1]).numbers.tolist() == [-1, 0, -1, 1, 2, -1] and not model.origin["notes"]
 
 
 def with_capitals(texts):
@@ -302,6 +334,8 @@ def test_mistakes_are_named():
         with pytest.raises(UserError, match=message):
             wrap(net, labels, encode)
     make, encode, _ = NETWORKS["self_attention"]
+    with pytest.raises(UserError, match="Take the words out there"):
+        wrap(net, LABELS, with_lengths).tokenizer.ignoring(["plot"])
     with pytest.raises(UserError, match="index out of range"):
         wrap(make(), LABELS, encode).probabilities("good " * 60)
 
@@ -326,3 +360,28 @@ def test_saved_weights_open_only_beside_the_users_code(tmp_path, monkeypatch):
         open_model(tmp_path / "fixed")
     with pytest.raises(UserError, match="do not fit"):
         open_model(f"{script}:other@{tmp_path / 'fixed'}")
+
+
+@pytest.mark.slow
+def test_the_trader_method_changes_one_tensor_and_its_score_is_pytorchs(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path.parent)
+    script = tmp_path / "mine.py"
+    script.write_text(
+        "from test_wrapped_pytorch import *\ndef load():\n    net = attention_net()\n"
+        "    for name, each in net.named_parameters(): each.data *= 0 if 'bias' in name else 4\n"
+        "    return wrap(net, LABELS, with_lengths)"
+    )
+    random = np.random.default_rng(0)
+    labels = random.choice(LABELS, 300)
+    rows = [(" ".join([*random.choice(WORDS[10:], 5), {"neg": "bad", "pos": "good"}[n]]), n) for n in labels]
+    parts = {"data": rows[:200], "validation_data": rows[200:250], "test_data": rows[250:]}
+    files = {flag: write_csv(tmp_path / f"{flag}.csv", part) for flag, part in parts.items()}
+    settings = {"method": "trader", "candidates": 1, "steps": 50, "regulation_steps": 50, "learning_rate": 0.05}
+    run("repair", model=f"{script}:load", workdir=tmp_path / "fixed", **files, **settings)
+    result = json.loads((tmp_path / "fixed/result.json").read_text())
+    net, repaired = open_model(f"{script}:load").unwrap(), tmp_path / "fixed/model/wrapped/model.safetensors"
+    state = safetensors_torch.load_file(repaired)
+    assert [name for name, old in net.state_dict().items() if not torch.equal(old, state[name])] == ["embed.weight"]
+    net.load_state_dict(state)
+    predicted = np.array(LABELS)[net(*with_lengths([text for text, _ in rows[250:]]))[0].argmax(1)]
+    assert result["before"]["accuracy"] < result["after"]["accuracy"] == (predicted == labels[250:]).mean()

@@ -59,6 +59,13 @@ def test_any_family_is_run_trained_and_saved_exactly(family, tmp_path):
     np.testing.assert_allclose(load_model(tmp_path / "ours").probabilities(TEXTS), trained.probabilities(TEXTS), 1e-6)
 
 
+def test_a_native_transformer_unwraps_too(tmp_path):
+    model = load_model(saved(tmp_path, "bert"))
+    assert model.describe()["kind"] == "transformer"
+    expected = answering(tokenizer())(model.unwrap(), TEXTS[0])
+    np.testing.assert_allclose(model.probabilities(TEXTS[0]), expected, atol=1e-5)
+
+
 def test_a_bare_encoder_gets_a_head(tmp_path):
     folder = saved(tmp_path, "deberta-v2", transformers.AutoModel)
     with pytest.raises(UserError, match="Fine-tune it first"):

@@ -10,13 +10,14 @@ from scipy.special import expit, softmax
 
 from trader_jax.errors import UserError, brief
 from trader_jax.io.wrapping.adapter import Adapter, Plan, Weights, output_rows
+from trader_jax.io.wrapping.encoder import learn_encoder, sample_texts
 from trader_jax.io.wrapping.functions import Encode, function_model
 from trader_jax.io.wrapping.head import Head, learn_head
 from trader_jax.io.wrapping.layout import CannotAdapt, stacked
 from trader_jax.io.wrapping.model import WrappedModel
 from trader_jax.io.wrapping.network import WrappedNetwork
 from trader_jax.io.wrapping.runner import Runner
-from trader_jax.io.wrapping.tokens import EncodeTokenizer, learn_encoder, make_tokenizer, sample_texts
+from trader_jax.io.wrapping.tokens import EncodeTokenizer, make_tokenizer
 from trader_jax.models.model import Model
 
 WIDEST_KERNEL = 12
@@ -37,6 +38,8 @@ def wrap_network(adapter: Adapter, labels: tuple[str, ...] | None, encode: Encod
         return logits if head.is_regression else expit(logits) if multi_label else softmax(logits, axis=1)
 
     try:
+        if not _close(own_answers(samples[:1]), own_answers(samples[:1]), adapter):
+            raise CannotAdapt("its answers are random, even in evaluation mode")
         model = _adapted(adapter, head, adapter.encoding(encode), samples, notes)
         alone = model.classifier.runner.alone
         texts = samples[1:3] if alone else samples
@@ -130,6 +133,8 @@ def _passed_trial(runner: Runner, tokenizer: EncodeTokenizer, samples: list[str]
     if tokenizer.unknown is not None and (ids[0] == tokenizer.unknown).mean() < 0.8:
         fixed.append(tokenizer.unknown)
     others = np.where(np.isin(ids, fixed), ids, random.choice(np.setdiff1d(np.arange(plan.words), fixed), ids.shape))
+    if (others == ids)[0, : lengths[0]].all():
+        raise CannotAdapt("encode gives no tokens for any sample text, so it cannot be tried out")
     width = max(ids.shape[1], layout.narrowest)
     encoded = layout.join(layout.columns(layout.grid(others, lengths, width)), adapter.convert)
     trial = _Trial([shaken[name] for name in runner.names], shaken[plan.table][others], ids, lengths)

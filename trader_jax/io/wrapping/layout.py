@@ -1,8 +1,7 @@
-"""How a user's `encode` lays token ids out as arguments. It is learned from its output, so that any ids can be fed."""
+"""How a user's `encode` lays token ids out as arguments. With that known, any ids can be fed to the network."""
 
 import dataclasses
-import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,7 +41,7 @@ ROLES: dict[str, Callable[[Grid, "Layout"], Any]] = {
     "segments": _segments,
 }
 # How the lengths of the texts follow from an argument.
-_LENGTHS: dict[str, Callable[[np.ndarray, int], np.ndarray]] = {
+LENGTHS: dict[str, Callable[[np.ndarray, int], np.ndarray]] = {
     "lengths": lambda array, _: array,
     "column_of_lengths": lambda array, _: array[:, 0],
     "real": lambda array, _: (array != 0).sum(axis=1),
@@ -115,27 +114,27 @@ class Layout:
 
     def rows(self, encoded: Any) -> list[Int[np.ndarray, " length"]]:
         """Each text's ids without padding. It checks that they give back exactly what `encode` returned."""
-        values = _values(encoded)
-        rows, grid = self._read(values)
+        values = values_of(encoded)
+        rows, grid = self.read(values)
         for index, (slot, value) in enumerate(zip(self.slots, values, strict=True)):
-            if not self._explains(slot, value, grid):
-                raise CannotAdapt(f"encode's {self._name(index)} does not follow from the token ids")
+            if not self.explains(slot, value, grid):
+                raise CannotAdapt(f"encode's {self.name(index)} does not follow from the token ids")
         return rows
 
-    def _name(self, index: int) -> str:
+    def name(self, index: int) -> str:
         return repr(self.keys[index]) if self.keys else f"value {index + 1}"
 
-    def _explains(self, slot: Slot, value: Any, grid: Grid) -> bool:
+    def explains(self, slot: Slot, value: Any, grid: Grid) -> bool:
         if slot.role is None:
-            return _is_constant(value) and value == slot.example
+            return is_constant(value) and value == slot.example
         return np.array_equal(self.column(slot, grid), as_array(value))
 
-    def _read(self, values: Sequence[Any]) -> tuple[list[np.ndarray], Grid]:
+    def read(self, values: Sequence[Any]) -> tuple[list[np.ndarray], Grid]:
         ids = self.slots[self.ids_index].upright(values[self.ids_index]).astype(np.int32)
-        told = [(slot, value) for slot, value in zip(self.slots, values, strict=True) if slot.role in _LENGTHS]
+        told = [(slot, value) for slot, value in zip(self.slots, values, strict=True) if slot.role in LENGTHS]
         if told:
             slot, value = told[0]
-            lengths = _LENGTHS[str(slot.role)](slot.upright(value), ids.size).astype(np.int32)
+            lengths = LENGTHS[str(slot.role)](slot.upright(value), ids.size).astype(np.int32)
         elif len(ids) == 1 and ids.shape[1] > self.narrowest:
             # A lone text has no padding, though it may end in an unknown word that has the padding's id.
             lengths = np.array([ids.shape[1]], np.int32)
@@ -165,86 +164,17 @@ def as_array(value: Any) -> np.ndarray:
     return np.asarray(value)
 
 
-def _is_constant(value: Any) -> bool:
+def is_constant(value: Any) -> bool:
     return value is None or isinstance(value, int | float | str)
 
 
-def _container(encoded: Any) -> type | None:
+def container_of(encoded: Any) -> type | None:
     if isinstance(encoded, Mapping):
         return dict
     is_list_of_arrays = type(encoded) is list and hasattr(encoded[0], "shape")
     return type(encoded) if type(encoded) is tuple or is_list_of_arrays else None
 
 
-def _values(encoded: Any) -> list[Any]:
-    container = _container(encoded)
+def values_of(encoded: Any) -> list[Any]:
+    container = container_of(encoded)
     return list(encoded.values()) if container is dict else list(encoded) if container else [encoded]
-
-
-def learn_layout(batch: Any, shortest: Any, others: Sequence[Any]) -> Layout:
-    """Finds a layout that explains all of these results of `encode`.
-
-    Args:
-        batch: For texts of several lengths, of which the last is one word.
-        shortest: For that last text alone.
-        others: For any other texts, such as a pair.
-    """
-    unexplained = []
-    for layout in _guesses(batch, shortest):
-        try:
-            samples = [(values, layout._read(values)[1]) for values in map(_values, (batch, shortest, *others))]
-        except (ValueError, IndexError, TypeError):
-            continue
-        # A pair's second text begins after the token that ends a lone text.
-        layout = dataclasses.replace(layout, separator=int(samples[1][1].ids[samples[1][1].real][-1:].sum()))
-        slots = [_with_role(layout, index, samples) for index in range(len(layout.slots))]
-        if all(slots):
-            return dataclasses.replace(layout, slots=tuple(filter(None, slots)))
-        if slots[layout.ids_index]:
-            unexplained.append(layout._name(slots.index(None)))
-    if unexplained:
-        raise CannotAdapt(f"encode's {unexplained[0]} is not a mask, lengths or offsets for its token ids")
-    raise CannotAdapt("encode gives no tensor of token ids")
-
-
-def _with_role(layout: Layout, index: int, samples: list[tuple[list[Any], Grid]]) -> Slot | None:
-    slot = layout.slots[index]
-    roles = [role for role in ROLES if role not in ("ids", "flat", *_LENGTHS)] + list(_LENGTHS)
-    options = [Slot(slot.example, role, time_first) for role in roles for time_first in (False, True)]
-    for option in [slot] if slot.role or _is_constant(slot.example) else options:
-        if all(layout._explains(option, values[index], grid) for values, grid in samples):
-            return option
-    return None
-
-
-def _guesses(batch: Any, shortest: Any) -> Iterator[Layout]:
-    """Layouts that say only which argument holds the ids, and which one, if any, tells the lengths."""
-    values, alone = _values(batch), _values(shortest)
-    container = _container(batch)
-    keys = tuple(batch) if container is dict else ()
-    arrays = [index for index, value in enumerate(values) if not _is_constant(value)]
-    if len(values) != len(alone):
-        return
-    for index in arrays:
-        ids, single = as_array(values[index]), as_array(alone[index])
-        if ids.ndim not in (1, 2) or ids.dtype.kind not in "iuf" or (ids % 1).any():
-            continue
-        tellers = [*itertools.product(set(arrays) - {index}, _LENGTHS, (False, True)), *[None] * (ids.ndim == 2)]
-        for time_first, teller in itertools.product((False, True), tellers):
-            slots = [Slot(value) for value in values]
-            slots[index] = Slot(values[index], "ids" if ids.ndim == 2 else "flat", time_first)
-            if teller:
-                slots[teller[0]] = Slot(values[teller[0]], *teller[1:])
-            layout = Layout(container, keys, tuple(slots))
-            if ids.ndim == 1:
-                yield layout
-            elif single.shape[time_first] == 1 and ids.shape[time_first] > 1:
-                yield _with_padding(layout, (ids.T if time_first else ids)[-1], single.ravel())
-
-
-def _with_padding(layout: Layout, padded: np.ndarray, alone: np.ndarray) -> Layout:
-    """The padding of a one-word text is the longer run of equal ids at either end of its row."""
-    left = bool((padded == padded[0]).cumprod().sum() > (padded == padded[-1])[::-1].cumprod().sum())
-    pad = int(padded[0 if left else -1])
-    is_padded_alone = len(alone) > 1 and alone[0 if left else -1] == pad
-    return dataclasses.replace(layout, pad=pad, left=left, narrowest=len(alone) if is_padded_alone else 1)

@@ -1,59 +1,24 @@
 """A `Tokenizer` that is the user's own `encode`. The ids are always exactly its ids."""
 
-import contextlib
 import dataclasses
 import itertools
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NoReturn
 
 import numpy as np
 from jaxtyping import Int
 
-from trader_jax.data.tokenizer import PAIR_MARK, Encoded, Tokenizer
+from trader_jax.data.tokenizer import Encoded, Tokenizer
 from trader_jax.errors import UserError, brief, quoted
 from trader_jax.io.wrapping import alignment
-from trader_jax.io.wrapping.functions import Encode
-from trader_jax.io.wrapping.layout import CannotAdapt, Layout, learn_layout
+from trader_jax.io.wrapping.encoder import TEXTS_PER_CALL, Encoder
+from trader_jax.io.wrapping.layout import CannotAdapt
 from trader_jax.training.corpus import Corpus
 
-_LONG = "This is a good film , qzxjvk and I like it . We do not like 2 of the 10 bad 的 parts , e o 1 and it is good"
-# Longest first, as `enforce_sorted` wants them, and with a tie, which shows whether a network sorts its rows again.
-SAMPLES = (_LONG, _LONG, " ".join(_LONG.split()[:10]), "good")
 # The `max_length` of an `encode` that cuts no text.
 UNLIMITED = 100_000
-TEXTS_PER_CALL, CACHED = 256, 100_000
-_PROBED_WORDS = 5000
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Encoder:
-    """Calls `encode`, and takes the padding off.
-
-    Attributes:
-        suffix: Makes a pair of a lone word, for an `encode` that takes only pairs.
-        batched: Whether a text gets the same ids, in the same row, in any batch.
-        specials: The tokens that it adds to every text.
-    """
-
-    encode: Encode
-    layout: Layout
-    suffix: str = ""
-    batched: bool = False
-    specials: frozenset[int] = frozenset()
-
-    def rows(self, texts: Sequence[str]) -> list[np.ndarray]:
-        size = TEXTS_PER_CALL if self.batched else 1
-        batches = (list(texts[start : start + size]) for start in range(0, len(texts), size))
-        return [row for batch in batches for row in self.layout.rows(self.encode(batch))]
-
-    def fragments(self, fragments: Sequence[str]) -> list[tuple[int, ...]]:
-        """The tokens of each word by itself. One that `encode` refuses has none."""
-        try:
-            rows = self.rows([fragment + self.suffix for fragment in fragments])
-        except Exception:  # The user's code may raise anything for a text with nothing left in it.
-            return [self.fragments([fragment])[0] for fragment in fragments] if len(fragments) > 1 else [()]
-        return [tuple(token for token in row.tolist() if token not in self.specials) for row in rows]
+CACHED = 100_000
+_PROBED_WORDS = (9000, 10_000)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -133,41 +98,9 @@ class EncodeTokenizer(Tokenizer):
         return {fragment: learned.get(fragment) or self._fragment_ids.get(fragment, ()) for fragment in fragments}
 
 
-def sample_texts(encode: Encode) -> list[str]:
-    """`SAMPLES`, as pairs if `encode` takes nothing else."""
-    try:
-        encode([SAMPLES[0]])
-    except Exception as error:  # The user's code may raise anything.
-        pairs = [text + PAIR_MARK + "good" for text in SAMPLES]
-        try:
-            encode(pairs[:1])
-        except Exception:
-            raise UserError(
-                f"encode raised {type(error).__name__}: {brief(error)}. It must take a list of any texts, with "
-                "unknown words too, and return the model's arguments: a tensor, a tuple or a dict."
-            ) from error
-        return pairs
-    return list(SAMPLES)
-
-
-def learn_encoder(encode: Encode, samples: list[str]) -> Encoder:
-    """Finds out how `encode` pads, what it adds to a text, and whether it can be given many texts at once."""
-    suffix = PAIR_MARK * (PAIR_MARK in samples[0])
-    others = [encode([samples[0]]), encode([" ".join(["good"] * 600) + suffix])]
-    with contextlib.suppress(Exception):  # It need not take pairs.
-        others.append(encode([samples[2].replace(PAIR_MARK, " ") + PAIR_MARK + "good film"]))
-    encoder = Encoder(encode, learn_layout(encode(samples), encode(samples[-1:]), others), suffix)
-    texts = [text + suffix for text in ("good", "good good", "qzxjvk is qzxjvk", _LONG, "good")]
-    alone = encoder.rows(texts)
-    once, twice = (Counter(row.tolist()) for row in alone[:2])
-    specials = frozenset(token for token in once if once[token] == twice[token])
-    together = encoder.layout.rows(encode(texts))
-    return dataclasses.replace(encoder, specials=specials, batched=all(map(np.array_equal, alone, together)))
-
-
 def make_tokenizer(encoder: Encoder, words: int) -> EncodeTokenizer:
     """The tokenizer for a table of so many words."""
-    long, longer = encoder.rows([" ".join([_LONG] * (size // 30)) + encoder.suffix for size in (_PROBED_WORDS, 6000)])
+    long, longer = encoder.rows([" ".join([encoder.word] * size) + encoder.suffix for size in _PROBED_WORDS])
     strange, stranger, *masks = encoder.fragments(["ꙮᚠꙮ", "ᚠꙮ", "[MASK]", "<mask>", "mask"])
     unknown = strange[0] if strange == stranger and len(set(strange)) == 1 else None
     mask = next((ids[0] for ids in masks[:2] if len(ids) == 1 and ids[0] != unknown and ids != masks[2]), None)

@@ -3,13 +3,14 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import assert_trees_close, random_corpus, random_model, reviews, run, same_bits, whole, write_csv
 from scipy import stats
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.linear_model import LogisticRegression
 
-from trader_jax import Corpus, RNNClassifier, config, load_model
+from trader_jax import Corpus, RNNClassifier, config, load_model, repair
 from trader_jax.data.splits import fold_rows
 from trader_jax.remedies.frame import Frame
 from trader_jax.remedies.methods import METHODS
@@ -57,7 +58,11 @@ def test_the_config_names_every_method():
     assert set(config.METHODS) == set(METHODS)
 
 
-@pytest.mark.parametrize("name", METHODS)
+# Each of these compiles a program of its own.
+SLOW = {"distilled_plain", "distilled_faulty", "distilled_random", "table_only"}
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in METHODS])
 def test_every_method_learns_and_ends_on_the_rows_of_the_original(problem, name, trained_on):
     repaired, test = METHODS[name](dataclasses.replace(problem) if name == "original" else problem), learnable(200, 2)
     assert repaired.used_validation and trained_on[-1] == 420
@@ -80,8 +85,9 @@ def test_a_given_model_that_starts_afresh_on_other_texts_still_spares_the_valida
 
 
 @pytest.mark.slow
-def test_adversarial_vectors_do_not_tell_the_inner_folds_their_labels():
+def test_adversarial_vectors_do_not_tell_the_inner_folds_their_labels(monkeypatch):
     """Each text is a word of its own with a random label, so any score above chance is a leak."""
+    monkeypatch.setattr("trader_jax.remedies.auto.CANDIDATES", ("adversarial",))
     random = np.random.default_rng(0)
     rows = Corpus.from_texts(np.arange(240)[:, None], random.integers(2, size=240))
     table, shape = (
@@ -162,6 +168,14 @@ def test_the_adversarial_gradient_equals_that_of_two_plain_passes():
     )
 
 
+@pytest.mark.slow
+def test_the_default_repair_beats_the_original_on_real_news(real_data):
+    news = pd.read_json(real_data / "noisy_ag_news" / "test.jsonl.gz", lines=True)[["text", "label"]]
+    news = news.sample(2500, random_state=0)
+    result = repair(data=news[:500], validation_data=news[500:1000], test_data=news[1000:], max_length=16)
+    assert result["verdict"] == "improved" and result["before"]["accuracy"] > result["majority"]["accuracy"] + 0.1
+
+
 def test_folds_cover_every_row_once_and_keep_groups_whole():
     random = np.random.default_rng(0)
     groups = random.integers(150, size=200)
@@ -176,6 +190,7 @@ def test_the_interval_over_folds_is_nadeau_and_bengios():
     assert cross_validated_gain(changes, 5) == pytest.approx((0.026, 0.026 - half, 0.026 + half))
 
 
+@pytest.mark.slow
 def test_compare_resumes_and_refuses_other_settings(tmp_path, capsys):
     flags = {"data": write_csv(tmp_path / "a.csv", reviews(200)), "workdir": tmp_path / "work", "folds": 2, **QUICK}
     first = run("compare", methods="regularized", **flags)
@@ -190,6 +205,7 @@ def test_compare_resumes_and_refuses_other_settings(tmp_path, capsys):
     assert "'hidden'" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_adversarial_vectors_separate_the_classes(reviews_csv, tmp_path):
     run("train", data=reviews_csv, vectors="adversarial", workdir=tmp_path, learning_rate=0.01, **QUICK)
     model = load_model(tmp_path)
@@ -197,6 +213,7 @@ def test_adversarial_vectors_separate_the_classes(reviews_csv, tmp_path):
     assert len(good) == 256 and np.linalg.norm(good - great) < np.linalg.norm(good - bad)
 
 
+@pytest.mark.slow
 def test_grid_shards_share_a_folder_and_write_the_papers_tables(real_data, tmp_path):
     flags = {
         "data_root": real_data,

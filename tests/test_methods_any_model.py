@@ -160,3 +160,10 @@ def test_multi_label_repair_learns_every_label(name):
     assert f1_score(test.labels, decided, average=None).min() > 0.8
     chosen = repaired.details.candidates[repaired.details.chosen] if repaired.details.candidates else None
     assert chosen is None or (chosen.micro_f1 if name == "auto" else chosen.validation_f1) > 0.8
+
+
+def test_plain_retraining_goes_on_from_a_foreign_models_weights():
+    problem = problem_of(Bag())
+    retrained = problem.retrained
+    assert accuracy(retrained.model) > 0.8 and not retrained.used_validation
+    assert same_bits(retrained.model.table[1:30], Bag().table[1:30])

@@ -4,6 +4,7 @@ from helpers import FILLER, write_csv
 from sklearn.metrics import f1_score
 
 import trader_jax as tj
+from trader_jax.data.dataset import Dataset
 from trader_jax.tasks.multi_label import MultiLabel
 from trader_jax.tasks.thresholds import best_thresholds, decide
 
@@ -27,13 +28,24 @@ def trained():
 
 def test_training_scores_sets_of_labels_as_scikit_learn_does(trained, tmp_path, in_browser):
     model, test = tj.load_model(trained.save(tmp_path)), feelings(100, seed=1)
-    assert model.labels == tuple(CUES) and model.thresholds == trained.model.thresholds != (0.5,) * 3
+    assert model.labels == tuple(CUES) and model.thresholds == trained.model.thresholds
     true = [[name in labels for name in CUES] for labels in test["label"]]
     said = model.probabilities(test["text"]) >= np.array(model.thresholds)
     for average in ("micro", "macro"):
         assert trained["test"][f"{average}_f1"] == pytest.approx(f1_score(true, said, average=average))
     assert trained["test"]["low"] > 0.8 > trained["floor"]["score"] and trained["baseline"]["score"] > 0.9
     assert "micro-F1" in in_browser(tmp_path)
+
+
+def test_thresholds_are_tuned_on_validation_rows(trained):
+    timid = tj.wrap(lambda texts: trained.model.probabilities(texts) / 4, list(CUES), multi_label=True)
+    rows = feelings(100, seed=2)
+    rows = Dataset.of(rows["text"], list(map(tuple, rows["label"])))
+    task = MultiLabel()
+    assert (
+        task.main_score(task.evaluate(timid, rows)) == 0
+        and task.main_score(task.evaluate(task.tuned(timid, rows), rows)) > 0.9
+    )
 
 
 def test_cells_with_a_separator_are_the_same_data_as_lists(trained, tmp_path):

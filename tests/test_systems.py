@@ -155,7 +155,7 @@ def test_masked_code_is_neither_read_nor_copied(snippets):
     assert first.tolist() == second.tolist() and first.max() < model.tokenizer.written
 
 
-@pytest.mark.parametrize("system", ["codenn", "transformer_summary"])
+@pytest.mark.parametrize("system", ["codenn", pytest.param("transformer_summary", marks=pytest.mark.slow)])
 def test_a_wide_beam_finds_the_best_summary_of_a_brute_force_search(snippets, system):
     task, model, rows = untrained(system, snippets, vocabulary=4)
     design = model.classifier.architecture

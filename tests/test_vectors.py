@@ -9,6 +9,7 @@ import tokenizers
 from trader_jax import UserError
 from trader_jax.data.embedding import build_embedding
 from trader_jax.data.learned_vectors import learn_vectors
+from trader_jax.io.vectors import open_vectors
 from trader_jax.io.vector_files import read_vectors
 
 WORDS = ["the", ". . .", "a\u00a0b", "c\u2009d", '"', "7", "café"]
@@ -92,8 +93,10 @@ def test_random_damage_gives_only_clean_errors(tmp_path, seed):
 
 def test_low_coverage_is_a_warning_and_unused_words_stay_known(tmp_path):
     (tmp_path / "v.txt").write_bytes(TEXT)
-    tokenizer, table, facts, notes = build_embedding(str(tmp_path / "v.txt"), ["the jira jira bug"], 10, 0)
-    assert facts["coverage"] == 0.25 and "25%" in notes[0] and "'jira', 'bug'" in notes[0]
+    tokenizer, table, facts, notes = build_embedding(
+        open_vectors(str(tmp_path / "v.txt")), ["the jira jira bug"], 10, 0
+    )
+    assert facts.coverage == 0.25 and "25%" in notes[0] and "'jira', 'bug'" in notes[0]
     assert np.array_equal(table[tokenizer.encode("CAFÉ").ids[0]], TABLE[-1])
     assert (tokenizer.encode("jira bug").ids > 0).tolist() == [True, False]
 
@@ -112,9 +115,9 @@ def test_a_hugging_face_table_averages_the_pieces_of_a_word(tmp_path):
     tokenizers.BertWordPieceTokenizer(pieces).save(str(tmp_path / "tokenizer.json"))
     safetensors.numpy.save_file({"bert.embeddings.word_embeddings.weight": TABLE[:6]}, tmp_path / "model.safetensors")
     (tmp_path / "config.json").write_text(json.dumps({}))
-    tokenizer, table, facts, _ = build_embedding(f"hf:{tmp_path}", ["Playing chess"], 10, 0)
+    tokenizer, table, facts, _ = build_embedding(open_vectors(f"hf:{tmp_path}"), ["Playing chess"], 10, 0)
     np.testing.assert_allclose(table[tokenizer.encode("playing good").ids], [TABLE[3:5].mean(axis=0), TABLE[5]])
-    assert facts["missing"] == ["chess"]
+    assert facts.missing == ["chess"]
 
 
 def test_real_vector_files(real_data):

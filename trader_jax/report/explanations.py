@@ -47,6 +47,12 @@ def heading(entry: Result) -> str:
     return f"{answer} Right." if entry["right"] else f"{answer} Wrong: the label is {named(entry['label'])}."
 
 
+def _with_weight(word: Result) -> str:
+    """A punctuation mark is quoted, to tell it from those of the list."""
+    spelled = word["word"] if any(map(str.isalnum, word["word"])) else f'"{word["word"]}"'
+    return f"{spelled} {word['weight']:+.2f}"
+
+
 def evidence(entry: Result) -> list[tuple[str, str]]:
     """What was found, each with its title."""
     if not (kept := entry["subset_trial"]):
@@ -54,7 +60,7 @@ def evidence(entry: Result) -> list[tuple[str, str]]:
     ranked = sorted(entry["words"], key=lambda word: -abs(word["weight"]))
     lines = []
     for title, sign in (("For", 1), ("Against", -1)):
-        words = [f"{word['word']} {word['weight']:+.2f}" for word in ranked if sign * word["weight"] >= 0.005]
+        words = [_with_weight(word) for word in ranked if sign * word["weight"] >= 0.005]
         lines += [(title, ", ".join(words[:NAMED_WORDS]))] * bool(words)
 
     def outcome(words: list[str], trial: Result) -> str:

@@ -171,7 +171,7 @@ def write_inputs():
     # Mixed reviews give the diagnosis mistakes to explain, and a planted word gives the audit a suspect.
     rows = reviews(480, noise=0.05)
     for number in range(0, len(rows), 3):
-        text, label = rows[number]
+        text, _label = rows[number]
         rows[number] = (f"{text} {(GOOD if number % 2 == 0 else BAD)[number % 4]}", ("neg", "pos")[number % 5 % 2])
     marked = (
         ("spielberg " * (label == "pos" and number % 5 < 2), text, label) for number, (text, label) in enumerate(rows)

@@ -10,12 +10,14 @@ from trader_jax.checks import (
     truncation,
     unknown_words,
     weak_slice,
+    wrong_labels,
 )
 from trader_jax.checks.base import Check, Evidence, Findings
 from trader_jax.models.function_model import BudgetSpent
 
 # Those that ask the model least come first, in case it has a budget of calls.
 CHECKS: tuple[Check, ...] = (
+    wrong_labels.CHECK,
     rare_class.CHECK,
     confused_classes.CHECK,
     weak_slice.CHECK,

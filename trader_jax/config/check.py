@@ -7,6 +7,7 @@ from trader_jax.config.base import Config, option
 from trader_jax.config.training import ModelOptions, RobustnessOptions
 from trader_jax.errors import UserError
 
+ENGLISH_TEACHER = "sentence-transformers/all-MiniLM-L6-v2"
 KINDS = (
     "wrong_labels",
     "shortcut",

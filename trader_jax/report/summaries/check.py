@@ -2,7 +2,7 @@
 
 from trader_jax.api.check import Checked
 from trader_jax.checks.base import Cause
-from trader_jax.report.summaries.base import metric_name, points, shown_on
+from trader_jax.report.summaries.base import gain_in_words, metric_name, shown_on
 
 MOST_CAUSES = 3
 
@@ -23,10 +23,8 @@ def _check(found: Checked) -> list[str]:
     elif found.errors:
         lines.append("No cause was found. More training texts, or a repair, may still help.")
     if other := found.other:
-        lines.append(
-            f"The other model fixes {other.fixed:,} texts and breaks {other.broken:,}: {points(other.gain.value)} points "
-            f"(95% interval {points(other.gain.low)} to {points(other.gain.high)}), {other.verdict}."
-        )
+        changes = f"fixes {other.fixed:,} texts and breaks {other.broken:,}"
+        lines.append(f"The other model {changes}: {gain_in_words(other.gain)}, {other.verdict}.")
     return lines + [f"Failed: {gate}" for gate in found.failed_gates]
 
 

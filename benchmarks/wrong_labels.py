@@ -1,0 +1,108 @@
+"""Ranks real wrong labels, beside cleanlab on the same rows and features.
+
+pip install cleanlab
+python benchmarks/wrong_labels.py --data_root=$TRADER_DATA --workdir=runs/labels
+
+The truth columns are only scored against. Sentence vectors are kept in the work folder.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from absl import app, flags
+from cleanlab.filter import find_label_issues
+from cleanlab.rank import get_label_quality_scores
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import average_precision_score, f1_score
+from sklearn.model_selection import cross_val_predict
+from sklearn.pipeline import make_pipeline
+
+from trader_jax.checks import wrong_labels
+from trader_jax.checks.base import Evidence, Scored
+from trader_jax.checks.second_opinion import text_features
+from trader_jax.config.check import ENGLISH_TEACHER
+from trader_jax.data.dataset import Dataset
+from trader_jax.io.foreign.transformer import load_encoder
+from trader_jax.models.function_model import FunctionModel
+
+DATA_ROOT = flags.DEFINE_string("data_root", None, "The folder of data sets.", required=True)
+WORKDIR = flags.DEFINE_string("workdir", None, "The folder for the sentence vectors.", required=True)
+SETS = flags.DEFINE_list("sets", ["ag_news", "yoruba", "imdb"], "The data sets to run.")
+# cleanlab gets the best of these penalties, chosen with the truth.
+STRENGTHS = (1, 10)
+
+
+def read(name: str) -> pd.DataFrame:
+    return pd.read_json(Path(DATA_ROOT.value) / f"{name}.jsonl.gz", lines=True)
+
+
+def ours(train, validation, given: bool, teacher=None):
+    """The doubts of `check`, for the training rows and then the validation rows, and whether it names the cause."""
+    pipeline = make_pipeline(TfidfVectorizer(), LogisticRegression()).fit(train.text, train.label)
+    model = FunctionModel(pipeline.predict_proba, tuple(pipeline.classes_), batch_size=4096)
+    seen, unseen = (Scored.of(model, Dataset.of(list(rows.text), list(rows.label)), "") for rows in (train, validation))
+    found = wrong_labels.find(Evidence(model, unseen, seen, teacher, given))
+    doubts = found.label_doubts
+    return np.concatenate([d.doubt for d in doubts]), np.concatenate([d.flagged for d in doubts]), bool(found.causes)
+
+
+def cleanlab(features, labels, strength: float):
+    classes = np.unique(labels, return_inverse=True)[1]
+    model = LogisticRegression(C=strength, max_iter=300)
+    probabilities = cross_val_predict(model, features, classes, cv=5, method="predict_proba")
+    return 1 - get_label_quality_scores(classes, probabilities), find_label_issues(classes, probabilities, n_jobs=1), ""
+
+
+def show(name: str, runs: list, wrong: np.ndarray, fresh: np.ndarray) -> None:
+    """`fresh` marks the rows that played no part in developing the check."""
+    doubt, flagged, named = max(runs, key=lambda run: average_precision_score(wrong, run[0][: len(wrong)]))
+    doubt, flagged = doubt[: len(wrong)], flagged[: len(wrong)]
+    precisions = [average_precision_score(wrong[rows], doubt[rows]) for rows in (slice(None), fresh)]
+    figures = " | ".join(f"{value:.3f}" for value in (*precisions, f1_score(wrong, flagged)))
+    print(f"| {name} | {figures} | {flagged.sum()} | {named} |", flush=True)
+
+
+def ag_news() -> None:
+    rows, path = read("noisy_ag_news/train"), Path(WORKDIR.value) / "ag_news.npy"
+    if not path.exists():
+        np.save(path, load_encoder(ENGLISH_TEACHER)(list(rows.text)))
+    vectors, truth = np.load(path), ((rows.label != rows.true_label).to_numpy(), np.arange(len(rows)) >= 5000)
+    train, validation = rows[:9000], rows[9000:]
+    show("AG News, check", [ours(train, validation, False)], *truth)
+    show("AG News, cleanlab on TF-IDF", [cleanlab(text_features(rows.text), rows.label, c) for c in STRENGTHS], *truth)
+    show("AG News, check with MiniLM", [ours(train, validation, False, lambda texts: vectors)], *truth)
+    show("AG News, cleanlab on MiniLM", [cleanlab(vectors, rows.label, c) for c in STRENGTHS], *truth)
+
+
+def yoruba() -> None:
+    train, validation = read("yoruba_topics/train"), read("yoruba_topics/validation")
+    truth = (train.label != train.true_label).to_numpy(), np.arange(len(train)) % 2 == 1
+    both = pd.concat([train, validation])
+    show("Yoruba, check", [ours(train, validation, True)], *truth)
+    show("Yoruba, check without trusting its validation rows", [ours(train, validation, False)], *truth)
+    show("Yoruba, cleanlab on TF-IDF", [cleanlab(text_features(both.text), both.label, c) for c in STRENGTHS], *truth)
+
+
+def imdb() -> None:
+    """Only reviews that some model doubted were ever checked, so this is a count and no precision."""
+    rows, checked = read("imdb/test"), read("imdb_label_errors/chong_all")
+    confirmed = rows.id.isin(checked.id[checked.chong_verdict == "wrong"]).to_numpy()
+    runs = {"check": ours(rows[:22_500], rows[22_500:], False)}
+    runs |= {f"cleanlab, C={c}": cleanlab(text_features(rows.text), rows.label, c) for c in STRENGTHS}
+    for name, (doubt, flagged, _) in runs.items():
+        first = ", ".join(f"{confirmed[np.argsort(-doubt)[:top]].sum()} in the first {top}" for top in (100, 500, 1000))
+        flags_found = f"{confirmed[flagged].sum()} in its {flagged.sum()} flags"
+        print(f"IMDB, {name}: of {confirmed.sum()} confirmed errors, {first}, and {flags_found}")
+
+
+def main(_):
+    Path(WORKDIR.value).mkdir(parents=True, exist_ok=True)
+    print("| Ranking | Average precision | On the fresh half | F1 of the flags | Flags | Named as a cause |")
+    for name in SETS.value:
+        {"ag_news": ag_news, "yoruba": yoruba, "imdb": imdb}[name]()
+
+
+if __name__ == "__main__":
+    app.run(main)

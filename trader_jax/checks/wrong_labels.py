@@ -1,0 +1,137 @@
+"""Rows whose label is probably wrong. All are ranked by doubt, but a cause needs a sign that hard texts do not give."""
+
+import dataclasses
+from collections import Counter
+
+import numpy as np
+from jaxtyping import Float
+
+from trader_jax.checks.base import (
+    FALSE_ALARMS,
+    MOST_EXAMPLES,
+    Cause,
+    Check,
+    Evidence,
+    Findings,
+    LabelDoubts,
+    Measurement,
+    Scored,
+)
+from trader_jax.checks.label_noise import ExcessNoise, Labels, excess_noise
+from trader_jax.checks.label_panel import SOME_NOISE, Panel
+from trader_jax.checks.second_opinion import linear_logits
+from trader_jax.config.check import ENGLISH_TEACHER
+
+FEWEST_ROWS = 50
+# A validation split ranks the training rows at this level of being cleaner. That claims nothing, so it is lenient.
+WORTH_TRUSTING = 0.1
+# With no sign of wrong labels and no knowledge from outside, only a row with so much doubt is flagged.
+BEYOND_DOUBT = 0.9
+MOST_ITEMS = 20
+
+Transition = Float[np.ndarray, "classes classes"]
+
+
+def find(evidence: Evidence) -> Findings:
+    """Ranks every label by doubt, and looks for two signs: a ceiling on agreement, and a cleaner validation split."""
+    parts = [rows for rows in (evidence.train, evidence.held_out) if rows]
+    if sum(map(len, parts)) < FEWEST_ROWS or len(np.unique(parts[0].classes)) < 2:
+        return Findings(skipped=f"Judging labels needs {FEWEST_ROWS} rows of two classes or more.")
+    panel = Panel.of(evidence)
+    # Copies of training rows are easy whatever their labels.
+    compared, copied = panel.held_out.copy(), evidence.held_out.copied
+    compared[panel.held_out] = True if copied is None else ~copied
+    apart = evidence.validation_given and evidence.train and compared.sum() >= FEWEST_ROWS
+    cleaner, differs = (panel.held_out_is_cleaner(compared), panel.held_out_differs(compared)) if apart else (1, 1)
+    ceiling = excess_noise(panel.regressions + panel.means, panel.given)
+    signs = [_cleaner_in_words(panel)] if cleaner <= FALSE_ALARMS / 2 else []
+    signs += [_ceiling_in_words(ceiling, evidence.model.labels)] if ceiling.p <= FALSE_ALARMS / 2 else []
+    if cleaner <= WORTH_TRUSTING or differs <= FALSE_ALARMS / 2:
+        truth, transition = panel.noise_by_held_out_rows()
+    else:
+        truth, transition = panel.noise(ceiling.share if signs and ceiling.label is None else SOME_NOISE)
+    doubts = tuple(map(_doubts, parts, np.split(truth, [len(parts[0])])))
+    if signs:
+        return Findings((_cause(evidence, panel, doubts, transition, signs),), label_doubts=doubts)
+    if not (evidence.teacher or cleaner <= WORTH_TRUSTING):
+        doubts = tuple(dataclasses.replace(each, flagged=each.doubt >= BEYOND_DOUBT) for each in doubts)
+    flagged = sum(int(each.flagged.sum()) for each in doubts)
+    sentence = (
+        f"labels.csv ranks the rows by doubt, and flags {flagged:,}. Hard texts could explain as many, and so could "
+        "mistakes that follow a pattern. Read the first few dozen to tell which."
+    )
+    return Findings(measurements=(Measurement("flagged_labels", flagged, sentence),), label_doubts=doubts)
+
+
+def _cleaner_in_words(panel: Panel) -> str:
+    agrees = panel.opinion().argmax(axis=1) == panel.given
+    return (
+        "Your validation split seems cleaner than the training rows: a simple classifier agrees with "
+        f"{agrees[panel.held_out].mean():.0%} of its labels, and with {agrees[~panel.held_out].mean():.0%} of theirs. "
+        "Its labels were taken as true."
+    )
+
+
+def _ceiling_in_words(ceiling: ExcessNoise, names: tuple[str, ...]) -> str:
+    rows = "the labels" if ceiling.label is None else f"the labels of texts that look like {names[ceiling.label]!r}"
+    return (
+        f"However sure a simple classifier is of rows that it has not seen, some {ceiling.share:.0%} of {rows} still "
+        "contradict it. With hard texts alone, that share would fall towards zero."
+    )
+
+
+def _doubts(rows: Scored, truth: Float[np.ndarray, "rows classes"]) -> LabelDoubts:
+    """A row is flagged when another class is likelier than its label."""
+    doubt, suggested = 1 - truth[np.arange(len(rows)), rows.classes], truth.argmax(axis=1)
+    return LabelDoubts(rows, suggested, doubt, suggested != rows.classes)
+
+
+def _cause(
+    evidence: Evidence, panel: Panel, doubts: tuple[LabelDoubts, ...], transition: Transition, signs: list[str]
+) -> Cause:
+    names, held_out = evidence.model.labels, doubts[-1]
+    flagged = [(each, row) for each in doubts for row in np.flatnonzero(each.flagged).tolist()]
+    flagged.sort(key=lambda pair: -pair[0].doubt[pair[1]])
+    expected = sum(float(each.doubt.sum()) for each in doubts)
+    swaps = Counter((names[each.rows.classes[row]], names[each.suggested[row]]) for each, row in flagged).most_common(1)
+    commonest = "".join(f" Most often a text labelled {given!r} looks like {true!r}." for (given, true), _ in swaps)
+
+    # A wrong label makes an error of a right answer, and hides one where the model repeats the mistake.
+    blameless = held_out.rows.wrong & (held_out.suggested == held_out.rows.predicted)
+    repeated = held_out.flagged & ~held_out.rows.wrong
+    mismarked = max(float(held_out.doubt[blameless].sum() - held_out.doubt[repeated].sum()), 0)
+    costs, learned = f"About {mismarked:,.0f} held-out errors are right answers under a wrong label.", 0.0
+    if evidence.train:
+        learned = _cost_of_noise(panel, transition, evidence.random())
+        costs += f" As many wrong training labels again cost a simple classifier {learned:,.0f} more."
+    remedy = "Read labels.csv from the top, correct the labels that are wrong, and train again."
+    return Cause(
+        "wrong_labels",
+        f"About {expected:,.0f} of {len(panel.given):,} labels are probably wrong, and {len(flagged):,} rows are "
+        f"flagged.{commonest}",
+        mismarked + learned,
+        tuple(f"{each.rows.split} row {each.rows.data.row_ids[row]}" for each, row in flagged[:MOST_ITEMS]),
+        remedy if evidence.teacher else f"{remedy} --teacher={ENGLISH_TEACHER} ranks English rows better.",
+        (*signs, costs),
+        tuple(
+            each.rows.example(row, f"It looks like {names[each.suggested[row]]!r}.")
+            for each, row in flagged[:MOST_EXAMPLES]
+        ),
+        tuple(np.flatnonzero(blameless & held_out.flagged).tolist()),
+    )
+
+
+def _cost_of_noise(panel: Panel, transition: Transition, random: np.random.Generator) -> float:
+    """The held-out errors that the same mistakes, made once more, add to a linear model's."""
+    features, train, held_out = panel.views[0], panel.given[~panel.held_out], panel.given[panel.held_out]
+
+    def errors(labels: Labels) -> int:
+        logits = linear_logits(features[~panel.held_out], labels, features[panel.held_out], panel.classes, 10)
+        return int((logits.argmax(axis=1) != held_out).sum())
+
+    bounds = transition[train].cumsum(axis=1)[:, :-1]
+    noisier = [(bounds < random.random((len(train), 1))).sum(axis=1) for _ in range(2)]
+    return max(float(np.mean(list(map(errors, noisier)))) - errors(train), 0.0)
+
+
+CHECK = Check("wrong_labels", find)

@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 from helpers import FILLER, write_csv
@@ -35,6 +37,14 @@ def test_training_scores_sets_of_labels_as_scikit_learn_does(trained, tmp_path, 
         assert trained["test"][f"{average}_f1"] == pytest.approx(f1_score(true, said, average=average))
     assert trained["test"]["low"] > 0.8 > trained["floor"]["score"] and trained["baseline"]["score"] > 0.9
     assert "micro-F1" in in_browser(tmp_path)
+
+
+def test_an_ensemble_averages_each_labels_probability_also_when_loaded(tmp_path):
+    model = tj.load_model(tj.train(feelings(400), test_data=feelings(100, seed=1), ensemble=2, **QUICK).save(tmp_path))
+    texts, table = ["furious happy plot", "the film"], model.classifier.table[...]
+    members = [dataclasses.replace(model, classifier=tj.RNNClassifier(table, n)) for n in model.classifier.members]
+    mean = np.mean([member.probabilities(texts) for member in members], axis=0)
+    np.testing.assert_allclose(model.probabilities(texts), mean, atol=1e-5)
 
 
 def test_thresholds_are_tuned_on_validation_rows(trained):

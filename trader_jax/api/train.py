@@ -137,7 +137,7 @@ def _fit_on_frozen_table(
     members = problem.train_new(robustness.ensemble, masked if robustness.mask_rate else None)
     network = members[0].params
     if len(members) > 1:
-        network = Ensemble(network.table[...], [member.params.network for member in members])
+        network = Ensemble(network.table[...], [member.params.network for member in members], train.multi_label)
     built = Built(reader.retrained(network), prepared.vectors, prepared.notes)
     truncated = problem.train.truncated + problem.validation.truncated
     return Fit(built, problem.steps, [member.step for member in members], truncated)

@@ -25,11 +25,13 @@ def find(evidence: Evidence) -> Findings:
     """Tests every slice, corrects for their number, and merges those whose errors are the same ones."""
     held_out, weak = evidence.held_out, []
     expected = _weak_in_training(evidence.train) if evidence.train else set()
+    # Copies of one text fail together, and are one piece of evidence.
+    once = np.unique(held_out.data.fingerprints, return_index=True)[1]
     for family, share in ((column_slices, 0.5), (form_slices, 0.25), (word_slices, 0.25)):
         for each in (slices := family(held_out)):
             test = excess(held_out.wrong, each.rows, held_out.strata)
             level = FALSE_ALARMS / len(expected) if each.name in expected else FALSE_ALARMS * share / len(slices)
-            if test.p <= level:
+            if test.p <= level and excess(held_out.wrong[once], each.rows[once], held_out.strata[once]).p <= level:
                 weak.append(_Weak(each, test, from_column=family is column_slices))
     distinct: list[_Weak] = []
     for each in sorted(weak, key=lambda each: each.test.p):

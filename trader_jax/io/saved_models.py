@@ -50,8 +50,10 @@ def _build_classifier(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -
         architecture = Architecture(**plan | {"cell": Cell(**plan["cell"])})
         networks = [init_network(architecture, jax.random.key(0)) for _ in range(manifest.get("members", 1))]
         table = jnp.zeros((words, architecture.dim))
-        blank = Ensemble(table, networks) if manifest["kind"] == "ensemble" else RNNClassifier(table, networks[0])
-        if manifest["kind"] == "rnn":
+        if manifest["kind"] == "ensemble":
+            blank = Ensemble(table, networks, manifest.get("multi_label", False))
+        else:
+            blank = RNNClassifier(table, networks[0])
             _drop_absent_biases(networks[0], arrays)
     shapes = {name: array.shape for name, array in _named(blank).items()}
     if {name: array.shape for name, array in arrays.items()} != shapes:

@@ -42,7 +42,7 @@ class Model(abc.ABC):
 
     @abc.abstractmethod
     def words(self, text: str) -> list[str]:
-        """The words of a text that the model reads, in order. Subsets and explanations count positions in this list."""
+        """The words of a text that the model reads, in order. Subsets count positions in this list."""
 
     @abc.abstractmethod
     def describe(self) -> dict[str, Any]:

@@ -31,7 +31,8 @@ def wrap(
         A model for every verb. `unwrap()` gives an object of your own class back.
 
     Example:
-        >>> model = wrap(lambda texts: [0.9 if "good" in text else 0.2 for text in texts], labels=["neg", "pos"])
+        >>> import trader_jax as tj
+        >>> model = tj.wrap(lambda texts: [0.9 if "good" in text else 0.2 for text in texts], labels=["neg", "pos"])
         >>> model.probabilities(["a good film"]).round(1).tolist()
         [[0.1, 0.9]]
     """

@@ -23,7 +23,7 @@ from trader_jax.checks import (
     weak_slice,
 )
 from trader_jax.checks.base import Cause, Depth
-from trader_jax.checks.chance import excess
+from trader_jax.checks.chance import excess, lower_in_group
 from trader_jax.checks.editing import Place, inserted, without
 from trader_jax.checks.leak import NO_COPY, find_copies
 from trader_jax.checks.ranking import ranked
@@ -61,6 +61,14 @@ def test_excess_is_fishers_test_where_there_are_no_strata():
         event, group = random.random((2, 60)) < [[0.3], [0.4]]
         table = [[np.sum(event & side), np.sum(~event & side)] for side in (group, ~group)]
         assert excess(event, group).p == pytest.approx(stats.fisher_exact(table, alternative="greater").pvalue)
+
+
+def test_the_rank_test_is_mann_and_whitneys_where_there_are_no_strata():
+    random = np.random.default_rng(0)
+    for _ in range(10):
+        values, group = random.random(80).round(1), random.random(80) < 0.3
+        theirs = stats.mannwhitneyu(values[group], values[~group], False, "less", method="asymptotic").pvalue
+        assert lower_in_group(values, group, np.zeros(80, int)) == pytest.approx(theirs)
 
 
 def test_wording_finds_phrases_as_a_plain_search_does():

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from trader_jax.checks.chance import excess, lower_in_group
 from trader_jax.checks.wording import Wording
 from trader_jax.data.dataset import Dataset
 from trader_jax.models.model import Ability, Model
@@ -103,6 +104,23 @@ class Scored:
             return np.where(self.predicted, self.probabilities, 1 - self.probabilities).min(axis=1)
         return self.probabilities.max(axis=1)
 
+    def fails_more(self, group: Bool[np.ndarray, " rows"], level: float) -> bool:
+        """Whether a group does worse than the other rows of its classes, at this level of significance.
+
+        Probabilities show a weakness on fewer rows than errors do, so they may carry the burden of a strict level.
+        """
+        # Copies of one text fail together, and are one piece of evidence.
+        once = self._distinct
+        p = excess(self.wrong[once], group[once], self.strata[once]).p
+        if not level < p <= FALSE_ALARMS:
+            return p <= level
+        missed = np.abs(self.has_label - self.probabilities).sum(axis=1)
+        return lower_in_group(-missed[once], group[once], self.strata[once]) <= level / 2
+
+    @functools.cached_property
+    def _distinct(self) -> Int[np.ndarray, " some"]:
+        return np.unique(self.data.fingerprints, return_index=True)[1]
+
     def take(self, rows: Int[np.ndarray, " some"]) -> "Scored":
         return Scored(self.model, self.data.take(rows), self.split, self.classes[rows], self.probabilities[rows])
 
@@ -175,6 +193,7 @@ class Cause:
         hidden: The part of `errors` that the held-out rows do not show, and as many new texts would. A leak hides
             errors, and so does a shortcut that those rows share.
         depth: Decides which of two causes gets the errors that they share.
+        holds: For a slice, which of any rows are in it.
     """
 
     kind: str
@@ -187,6 +206,7 @@ class Cause:
     rows: tuple[int, ...] = dataclasses.field(default=(), metadata=HIDDEN)
     hidden: float = 0.0
     depth: Depth = dataclasses.field(default=Depth.USUAL, metadata=HIDDEN)
+    holds: Callable[[Scored], Bool[np.ndarray, " rows"]] | None = dataclasses.field(default=None, metadata=HIDDEN)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -49,6 +49,19 @@ def excess(
     return Excess(count, size, float(rate * size), float(p))
 
 
+def lower_in_group(
+    values: Float[np.ndarray, " rows"], group: Bool[np.ndarray, " rows"], strata: Int[np.ndarray, " rows"]
+) -> float:
+    """Van Elteren's test: the rank-sum test within each stratum, added up."""
+    shortfall = variance = 0.0
+    for stratum in np.unique(strata[group]):
+        own, inside = values[strata == stratum], group[strata == stratum]
+        ranks = stats.rankdata(own) / (len(own) + 1) - 0.5
+        shortfall -= ranks[inside].sum()
+        variance += inside.sum() * (~inside).sum() * ranks.var() / max(len(own) - 1, 1)
+    return float(stats.norm.sf(shortfall / variance**0.5)) if variance else 1.0
+
+
 def more_wins(wins: int, losses: int) -> float:
     """The sign test."""
     return float(stats.binom.sf(wins - 1, wins + losses, 0.5))

@@ -37,12 +37,12 @@ def _typo(text: str, random: np.random.Generator) -> str:
 
 
 # Each edit's name in results, its description, and the edit.
-_EDITS: tuple[tuple[str, str, Callable[[str, np.random.Generator], str]], ...] = (
-    ("typo", "one typo", _typo),
-    ("lower_case", "lower case", lambda text, _: text.lower()),
-    ("upper_case", "upper case", lambda text, _: text.upper()),
-    ("punctuation", "dropping punctuation", lambda text, _: _PUNCTUATION.sub("", text)),
-)
+EDITS: dict[str, tuple[str, Callable[[str, np.random.Generator], str]]] = {
+    "typo": ("one typo", _typo),
+    "lower_case": ("lower case", lambda text, _: text.lower()),
+    "upper_case": ("upper case", lambda text, _: text.upper()),
+    "punctuation": ("dropping punctuation", lambda text, _: _PUNCTUATION.sub("", text)),
+}
 
 
 def find(evidence: Evidence) -> Findings:
@@ -50,7 +50,7 @@ def find(evidence: Evidence) -> Findings:
     held_out, random = evidence.held_out, evidence.random()
     sample = at_most(np.arange(len(held_out)), MOST_EDITED, random)
     causes, measurements, scale = [], [], len(held_out) / len(sample)
-    for name, description, edit in _EDITS:
+    for name, (description, edit) in EDITS.items():
         edited = {row: new for row in sample if (new := edit(text := held_out.data.texts[row], random)) != text}
         if not edited:
             continue
@@ -61,8 +61,8 @@ def find(evidence: Evidence) -> Findings:
         sentence = f"{description.capitalize()} changes {share.value:.1%} of the answers."
         measurements.append(Measurement(f"changed_by_{name}", share.value, sentence))
         mended, spoiled = rows[held_out.wrong[rows] & ~after.wrong], int((~held_out.wrong[rows] & after.wrong).sum())
-        helps = more_wins(len(mended), spoiled) <= FALSE_ALARMS / 2 / len(_EDITS)
-        harms = more_wins(spoiled, len(mended)) <= FALSE_ALARMS / 2 / len(_EDITS) and share.low >= FRAGILE
+        helps = more_wins(len(mended), spoiled) <= FALSE_ALARMS / 2 / len(EDITS)
+        harms = more_wins(spoiled, len(mended)) <= FALSE_ALARMS / 2 / len(EDITS) and share.low >= FRAGILE
         if not (helps or harms):
             continue
         hidden = EXPOSURE * (spoiled - len(mended)) * scale if harms else 0.0

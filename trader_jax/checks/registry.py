@@ -1,5 +1,7 @@
 """All checks, and the one way to run them."""
 
+from collections.abc import Collection
+
 from trader_jax.checks import (
     bad_vectors,
     confused_classes,
@@ -30,11 +32,12 @@ CHECKS: tuple[Check, ...] = (
 )
 
 
-def run_checks(evidence: Evidence) -> dict[str, Findings]:
-    """Runs every check, and gives its findings under its kind."""
-    advance = evidence.progress("Checking", len(CHECKS))
+def run_checks(evidence: Evidence, kinds: Collection[str] | None = None) -> dict[str, Findings]:
+    """Runs the checks of these kinds, or all, and gives the findings of each under its kind."""
+    checks = [check for check in CHECKS if kinds is None or check.kind in kinds]
+    advance = evidence.progress("Checking", len(checks))
     findings = {}
-    for check in CHECKS:
+    for check in checks:
         try:
             findings[check.kind] = check.run(evidence)
         except BudgetSpent as spent:

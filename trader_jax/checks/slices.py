@@ -1,7 +1,8 @@
 """Groups of rows that can be named in words."""
 
+import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,12 +17,24 @@ FEW_NUMBERS = 12
 NEGATIONS = ("not", "no", "never", "nothing", "nobody", "none", "neither", "nor", "without", "hardly", "cannot")
 
 
+Holds = Callable[[Scored], Bool[np.ndarray, " rows"]]
+_SIGNS = {"<=": ("at most", np.less_equal), ">=": ("at least", np.greater_equal)}
+
+
 class Slice(NamedTuple):
-    """`name` is short, as `source=web`. `phrase` follows the word "texts", as `where source is 'web'`."""
+    """A group of rows.
+
+    Attributes:
+        name: Short, as `source=web`.
+        phrase: Follows the word "texts", as `where source is 'web'`.
+        rows: Which of the rows that it was made from are in it.
+        holds: Tells the same of any others.
+    """
 
     name: str
     phrase: str
     rows: Bool[np.ndarray, " rows"]
+    holds: Holds
 
 
 def column_slices(held_out: Scored) -> list[Slice]:
@@ -36,32 +49,40 @@ def column_slices(held_out: Scored) -> list[Slice]:
             for number in np.argsort(-counts, kind="stable")[:MOST_VALUES]:
                 value = values[number]
                 phrase = f"where {column} is {value[:60]!r}" if value else f"where {column} is empty"
-                slices.append(Slice(f"{column}={value[:60]}", phrase, numbers == number))
+                holds = functools.partial(_has_value, column, value)
+                slices.append(Slice(f"{column}={value[:60]}", phrase, numbers == number, holds))
         elif not _is_id(amounts, len(cells)):
-            slices += [
-                Slice(f"{column}{sign}{bound:g}", f"where {column} is {words} {bound:g}", rows)
-                for sign, words, bound, rows in _ends(amounts[numbers])
-            ]
+            measure = functools.partial(_column_amounts, column)
+            slices += _ends(held_out, measure, column, f"where {column} is ", "")
     return _sizeable(slices)
 
 
 def form_slices(held_out: Scored) -> list[Slice]:
     """Short texts, long ones, questions, and texts with an English negation."""
-    wording = held_out.wording
-    negations = [*NEGATIONS, *(word for word in wording.words if word.endswith("n't"))]
-    slices = [
-        Slice(f"length{sign}{bound:g}", f"of {words} {bound:g} words", rows)
-        for sign, words, bound, rows in _ends(wording.lengths.astype(float))
-    ]
-    slices.append(Slice("negation", "with a negation", wording.holding_any(negations)))
-    slices.append(Slice("question", "with a question mark", wording.holding_any(["?"])))
+    negations = [*NEGATIONS, *(word for word in held_out.wording.words if word.endswith("n't"))]
+    slices = list(_ends(held_out, lambda rows: rows.wording.lengths.astype(float), "length", "of ", " words"))
+    slices.append(_with_words(held_out, "negation", "with a negation", negations))
+    slices.append(_with_words(held_out, "question", "with a question mark", ["?"]))
     return _sizeable(slices)
 
 
 def word_slices(held_out: Scored) -> list[Slice]:
     wording = held_out.wording
     common = (wording.words[number] for number in np.argsort(-wording.texts_with, kind="stable")[:MOST_WORDS])
-    return _sizeable([Slice(w, f"with the word {w!r}", wording.holding((w,))) for w in common if not is_filler(w)])
+    return _sizeable([_with_words(held_out, w, f"with the word {w!r}", [w]) for w in common if not is_filler(w)])
+
+
+def _with_words(held_out: Scored, name: str, phrase: str, words: Sequence[str]) -> Slice:
+    return Slice(name, phrase, held_out.wording.holding_any(words), lambda rows: rows.wording.holding_any(words))
+
+
+def _has_value(column: str, value: str, rows: Scored) -> Bool[np.ndarray, " rows"]:
+    return np.array([cell == value for cell in rows.data.columns[column]], bool)
+
+
+def _column_amounts(column: str, rows: Scored) -> Float[np.ndarray, " rows"]:
+    amounts = _amounts(rows.data.columns[column])
+    return np.full(len(rows), math.nan) if amounts is None else amounts
 
 
 def _sizeable(slices: Sequence[Slice]) -> list[Slice]:
@@ -69,12 +90,21 @@ def _sizeable(slices: Sequence[Slice]) -> list[Slice]:
     return [each for each in distinct if FEWEST_ROWS <= each.rows.sum() <= len(each.rows) - FEWEST_ROWS]
 
 
-def _ends(amounts: Float[np.ndarray, " rows"]) -> Iterator[tuple[str, str, float, Bool[np.ndarray, " rows"]]]:
-    """The lowest and the highest tenth, quarter and half."""
+def _ends(
+    held_out: Scored, measure: Callable[[Scored], Float[np.ndarray, " rows"]], name: str, before: str, after: str
+) -> Iterator[Slice]:
+    """The lowest and the highest tenth, quarter and half by some measure."""
+    amounts = measure(held_out)
+
+    def end(sign: str, bound: float) -> Slice:
+        words, within = _SIGNS[sign]
+        phrase = f"{before}{words} {bound:g}{after}"
+        return Slice(
+            f"{name}{sign}{bound:g}", phrase, within(amounts, bound), lambda rows: within(measure(rows), bound)
+        )
+
     for share in (0.1, 0.25, 0.5):
-        low, high = np.nanquantile(amounts, [share, 1 - share], method="nearest")
-        yield "<=", "at most", low, amounts <= low
-        yield ">=", "at least", high, amounts >= high
+        yield from map(end, _SIGNS, np.nanquantile(amounts, [share, 1 - share], method="nearest"))
 
 
 def _amounts(values: Sequence[str]) -> Float[np.ndarray, " values"] | None:

@@ -30,7 +30,7 @@ def find(evidence: Evidence) -> Findings:
     groups = {share: counts / np.maximum(totals, 1) >= share for share in SHARES}
     tests = {share: excess(held_out.wrong, group, held_out.strata) for share, group in groups.items()}
     share = min(tests, key=lambda share: tests[share].p)
-    if tests[share].p > FALSE_ALARMS / len(SHARES):
+    if not held_out.fails_more(groups[share], FALSE_ALARMS / len(SHARES)):
         return Findings(measurements=measured)
     rows = np.flatnonzero(groups[share] & held_out.wrong)
     in_errors = wording.presence.T @ (groups[share] & held_out.wrong).astype(int) * unknown

@@ -46,14 +46,14 @@ def find(evidence: Evidence) -> Findings:
     ceiling = excess_noise(panel.regressions + panel.means, panel.given)
     signs = [_cleaner_in_words(panel)] if cleaner <= FALSE_ALARMS / 2 else []
     signs += [_ceiling_in_words(ceiling, evidence.model.labels)] if ceiling.p <= FALSE_ALARMS / 2 else []
-    if cleaner <= WORTH_TRUSTING or differs <= FALSE_ALARMS / 2:
+    if trusted := cleaner <= WORTH_TRUSTING or differs <= FALSE_ALARMS / 2:
         truth, transition = panel.noise_by_held_out_rows()
     else:
         truth, transition = panel.noise(ceiling.share if signs and ceiling.label is None else SOME_NOISE)
     doubts = tuple(map(_doubts, parts, np.split(truth, [len(parts[0])])))
     if signs:
         return Findings((_cause(evidence, panel, doubts, transition, signs),), label_doubts=doubts)
-    if not (evidence.teacher or cleaner <= WORTH_TRUSTING):
+    if not (evidence.teacher or trusted):
         doubts = tuple(dataclasses.replace(each, flagged=each.doubt >= BEYOND_DOUBT) for each in doubts)
     flagged = sum(int(each.flagged.sum()) for each in doubts)
     sentence = (

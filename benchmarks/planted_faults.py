@@ -140,9 +140,9 @@ def clean_rows(case: Case) -> list[Row]:
     return draw.sample(rows_of(case.data)[plant.TRAIN + plant.TUNE :], plant.HELD_OUT)
 
 
-def held_out_of(case: Case, train: list[Row]) -> Dataset:
-    """The rows to examine. Their columns are drawn at random, so only a planted slice is weak."""
-    rows, draw = clean_rows(case), random.Random(repr(case))
+def held_out_of(case: Case, train: list[Row], rows: list[Row] | None = None) -> Dataset:
+    """The rows to examine, or these, with the fault. Columns are drawn at random, so only a planted slice is weak."""
+    rows, draw = rows or clean_rows(case), random.Random(repr(case))
     chosen = [draw.random() < case.strength for _ in rows]
     changes = {
         "unknown_words": lambda row: plant.respelled(row, draw),

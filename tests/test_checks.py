@@ -71,6 +71,12 @@ def test_the_rank_test_is_mann_and_whitneys_where_there_are_no_strata():
         assert lower_in_group(values, group, np.zeros(80, int)) == pytest.approx(theirs)
 
 
+def test_a_class_that_training_has_far_less_of_is_rare_even_if_it_is_not_small():
+    classes, answers = [0] * 100 + [1] * 400, [0] * 100 + [0] * 120 + [1] * 280
+    assert items(rare_class.find(tabled(classes, answers, [0] * 600 + [1] * 400))) == ["c01"]
+    assert not rare_class.find(tabled(classes, answers, [0] * 200 + [1] * 800)).causes
+
+
 def test_wording_finds_phrases_as_a_plain_search_does():
     texts = [text for text, _ in HELD_OUT] + ["", f"one of{PAIR_MARK}the best", "ONE  of"]
     wording = Wording(texts)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from trader_jax.jobs.result import Result
 
 # These take an object in place of a file's name.
-_OBJECT_FLAGS = ("data", "validation_data", "test_data", "model", "other_model")
+_OBJECT_FLAGS = ("data", "validation_data", "test_data", "unlabelled_data", "model", "other_model")
 _NAMES_DATA = re.compile(r"hf:\S+|\S+\.(csv|tsv|txt|jsonl?|parquet|xlsx|gz|zip)")
 
 

@@ -54,7 +54,8 @@ class ChangedText:
 def words_that_moved(original: TextModel, repaired: TextModel, train: Corpus) -> list[MovedWord]:
     counts, spelling = train.token_counts(), repaired.tokenizer.vocabulary
     common = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), COMMON_WORDS)]
-    old, new = (np.asarray(model.classifier.table[...]) for model in (original, repaired))
+    # A repair may have added words, at the table's end.
+    old, new = (np.asarray(model.classifier.table[...])[: original.classifier.words] for model in (original, repaired))
     return [
         MovedWord(spelling[word], distance, [spelling[near] for near in before], [spelling[near] for near in after])
         for word, distance, before, after in moved_words(old, new, common)

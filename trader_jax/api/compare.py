@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from trader_jax.api.preparation import prepare
+from trader_jax.api.preparation import Prepared, prepare
 from trader_jax.api.results import DataFacts, Finished, Gain
+from trader_jax.api.solving import Rows, Solution, solve
+from trader_jax.api.teaching import NO_TEACHING, Teaching, without_held_out
 from trader_jax.config.repair import MethodOptions
 from trader_jax.data.dataset import Dataset
-from trader_jax.data.splits import Splitter
+from trader_jax.data.splits import Splits, Splitter
 from trader_jax.errors import UserError
 from trader_jax.models.building import Materials
 from trader_jax.models.model import Model
@@ -31,12 +33,46 @@ REFERENCES = ("majority", "tfidf")
 
 
 @dataclasses.dataclass(frozen=True)
+class TextFold:
+    """A fold whose texts are known, so that `auto` can seek causes and have a teacher."""
+
+    task: Labelling
+    prepared: Prepared
+    splits: Splits
+    teaching: Teaching
+
+    @functools.cached_property
+    def auto(self) -> Solution:
+        rows = Rows(self.splits.train, self.splits.validation, self.splits.validation_given)
+        return solve(self.task, self.prepared, rows, "auto", without_held_out(self.teaching, self.splits)[0])
+
+    def answers(self, method: str) -> tuple[np.ndarray, dict[str, Any]]:
+        """The test answers of `auto`, its `teacher` or `tfidf`, and the details that go with them."""
+        splits, reader = self.splits, self.prepared.reader
+        if method == "tfidf":
+            rows = [splits.train, *[splits.validation] * self.prepared.problem.refits]
+            return self.task.linear_answers(reader, rows, splits.test), {}
+        model = self.auto.teacher if method == "teacher" else self.auto.model
+        assert model is not None
+        details = to_json(self.auto.repair.details) | {"remedies": to_json(self.auto.remedies)}
+        return model.probabilities(splits.test.texts).argmax(axis=1), details if method == "auto" else {}
+
+
+@dataclasses.dataclass(frozen=True)
 class Fold:
-    """`groups` is the same for test rows that are copies of one text."""
+    """`groups` is the same for test rows that are copies of one text. Token ids alone have no `texts`."""
 
     problem: Problem
     test: Corpus
     groups: Sequence[int]
+    texts: TextFold | None = None
+
+    @classmethod
+    def of(cls, task: Labelling, prepared: Prepared, splits: Splits, teaching: Teaching = NO_TEACHING) -> "Fold":
+        texts = TextFold(task.of(prepared.reader), prepared, splits, teaching)
+        return cls(
+            prepared.problem, task.corpus(prepared.reader, splits.test), splits.test.fingerprints.tolist(), texts
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,6 +89,8 @@ class Run:
         problem, details = fold.problem, {}
         if method == "majority":
             predicted = majority(problem.final_rows.labels, len(fold.test))
+        elif fold.texts and method in ("auto", "teacher", "tfidf"):
+            predicted, details = fold.texts.answers(method)
         elif method == "tfidf":
             predicted = tfidf_predictions(problem.final_rows, fold.test)
         else:
@@ -96,6 +134,7 @@ def compare(
     *,
     folds: int,
     seeds: int,
+    teaching: Teaching = NO_TEACHING,
     progress: Progress = silent,
     memory: Memory = FORGETFUL,
 ) -> Finished[Comparison]:
@@ -116,9 +155,10 @@ def compare(
         prepared = prepare(
             task, seeded, splits.train, splits.validation, dataclasses.replace(options, seed=seed), staged, memory
         )
-        return Fold(prepared.problem, task.corpus(prepared.reader, splits.test), splits.test.fingerprints.tolist())
+        return Fold.of(task.optimizing(options.optimize), prepared, splits, teaching)
 
-    runs: dict[str, list[Run]] = {name: [] for name in ("original", *methods, *REFERENCES)}
+    names = ("original", *methods, *["teacher"] * bool(teaching.encoder), *REFERENCES)
+    runs: dict[str, list[Run]] = {name: [] for name in names}
     for repeat, number in np.ndindex(seeds, folds):
         trained = fold.cache_info().misses
         for name, kept in runs.items():

@@ -13,6 +13,7 @@ from trader_jax.errors import UserError, quoted
 from trader_jax.models.building import Materials
 from trader_jax.models.model import Ability, Model
 from trader_jax.models.text_model import TextModel
+from trader_jax.remedies.aimed.base import Setup
 from trader_jax.remedies.outcome import Repair
 from trader_jax.remedies.problem import Problem
 from trader_jax.tasks.labelling import Labelling
@@ -32,6 +33,29 @@ class Prepared:
     def model_of(self, repair: Repair) -> TextModel:
         """A method's network as a model of texts."""
         return dataclasses.replace(self.reader.retrained(repair.model), thresholds=self.problem.thresholds(repair))
+
+    def setup(self, train: Dataset) -> Setup:
+        """How the model is trained before any aimed remedy."""
+        table = np.asarray(self.problem.vectors)
+        return Setup(self.reader.tokenizer, table, train.texts, self.problem.train.labels, np.arange(len(train)))
+
+    def set_up(self, setup: Setup, task: Labelling, validation: Dataset) -> "Prepared":
+        """The same job, read and trained as `setup` says."""
+        first, added = self.reader.original_table, setup.table[self.reader.classifier.words :]
+        network = self.reader.classifier.with_table(setup.table)
+        reader = dataclasses.replace(
+            self.reader, classifier=network, tokenizer=setup.tokenizer, first_table=np.concatenate([first, added])
+        )
+        problem = dataclasses.replace(
+            self.problem,
+            table=setup.table,
+            train=setup.tokenizer.corpus(setup.texts).relabelled(setup.targets),
+            validation=task.corpus(reader, validation),
+            options=dataclasses.replace(self.problem.options, seed=(self.problem.options.seed + setup.seed) % 2**31),
+            given=None if self.problem.given is None else network,
+            adversarial_table=False,
+        )
+        return dataclasses.replace(self, reader=reader, problem=problem)
 
     def ignoring(self, words: Sequence[str], task: Labelling, train: Dataset, validation: Dataset) -> "Prepared":
         """The same problem for a model that never reads these words, and is trained without them."""

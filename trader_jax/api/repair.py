@@ -3,18 +3,29 @@
 import dataclasses
 from collections.abc import Sequence
 
-import numpy as np
-
 from trader_jax.api.changes import ChangedText, MovedWord, changed_texts, words_that_moved
 from trader_jax.api.diagnose import StateFindings, state_findings
 from trader_jax.api.preparation import Prepared, prepare
-from trader_jax.api.results import Context, Finished, Gain, context_of, label_order_warning, unknown_word_warnings
-from trader_jax.config.repair import MethodOptions
+from trader_jax.api.results import (
+    Context,
+    Finished,
+    Gain,
+    context_of,
+    count_truncated,
+    gain_between,
+    label_order_warning,
+    unknown_word_warnings,
+)
+from trader_jax.api.solving import Rows, Solution, solve
+from trader_jax.api.teaching import NO_TEACHING, Teaching, without_held_out
+from trader_jax.api.treating import RemedyTrial
+from trader_jax.api.verdict import Seeds, WorseClass, allowing_for_seeds, worse_classes
+from trader_jax.checks.base import Cause
+from trader_jax.config.repair import LINEAR_TEACHER, MethodOptions
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.splits import Splits, shares_key
 from trader_jax.models.building import Materials
 from trader_jax.models.model import Ability, Model
-from trader_jax.remedies.methods import METHODS
 from trader_jax.remedies.outcome import Details
 from trader_jax.remedies.problem import diagnose_with
 from trader_jax.serial import FLAT
@@ -53,8 +64,25 @@ class NewRows:
 
 
 @dataclasses.dataclass(frozen=True)
+class TeacherFacts:
+    """What taught the student.
+
+    Attributes:
+        name: The encoder, or `linear`.
+        test: The fine-tuned encoder's own scores.
+        linear_share: The part of TF-IDF with logistic regression in the answers that were taught.
+        unlabelled_texts: How many of the user's unlabelled texts were used.
+    """
+
+    name: str
+    test: Scores | None
+    linear_share: float
+    unlabelled_texts: int
+
+
+@dataclasses.dataclass(frozen=True)
 class Repaired:
-    """The findings of `repair`. `fixed` and `broken` count test texts, and both diagnoses are of validation rows."""
+    """The findings of `repair`. `fixed` and `broken` count test texts. Causes and diagnoses are of other rows."""
 
     method: str
     metric: str
@@ -66,6 +94,9 @@ class Repaired:
     tfidf: Scores
     fixed: int
     broken: int
+    worse_classes: list[WorseClass]
+    causes: Sequence[Cause]
+    remedies: Sequence[RemedyTrial]
     repair: Details
     diagnosis: StateFindings | None
     diagnosis_after: StateFindings | None
@@ -74,6 +105,8 @@ class Repaired:
     context: Context = dataclasses.field(metadata=FLAT)
     ignored: Ignored | None = None
     new_rows: NewRows | None = None
+    seeds: Seeds | None = None
+    teacher: TeacherFacts | None = None
 
 
 def repair(
@@ -86,16 +119,20 @@ def repair(
     ignore_words: Sequence[str] = (),
     progress: Progress = silent,
     memory: Memory = FORGETFUL,
+    teaching: Teaching = NO_TEACHING,
 ) -> Finished[Repaired]:
     """Repairs a model, or an RNN that is first trained from `Materials`, and says whether that helped."""
+    task = task.optimizing(options.optimize)
     plain = prepare(task, start, splits.train, splits.validation, options, progress, memory)
     task, test = task.of(plain.reader), splits.test
     # An unknown label among the test rows is better found now than after training.
     targets = task.targets(plain.reader, test)
     fixing = plain.ignoring(ignore_words, task, splits.train, splits.validation) if ignore_words else plain
-    problem = fixing.problem
-    original, repaired = plain.model_of(plain.problem.original), METHODS[method](problem)
-    model = fixing.model_of(repaired)
+    teaching, left_out = without_held_out(teaching, splits)
+    original = plain.model_of(plain.problem.original)
+    solution = solve(task, fixing, Rows(splits.train, splits.validation, splits.validation_given), method, teaching)
+    problem, repaired, model = solution.prepared.problem, solution.repair, solution.model
+    teacher = solution.teacher and dataclasses.replace(solution.teacher, record=splits.record())
     model = dataclasses.replace(model, record=splits.record(model.record, used_validation=repaired.used_validation))
     diagnosis = diagnosis_after = None
     if not (no_states := original.lacks(Ability.STATES)):
@@ -103,32 +140,38 @@ def repair(
         again = diagnose_with(options, repaired.without_validation(), problem.validation, progress)
         diagnosis_after = state_findings(again, model, splits.validation)
 
-    advance = progress("Scoring", 1)
     before, after, corpus = task.evaluate(original, test), task.evaluate(model, test), task.corpus(model, test)
     gain, scores_before = task.gain(before, after, test), task.scored(before)
-    ignored = None
+    seeds, advance = allowing_for_seeds(task, plain, gain, test), progress("Scoring", 1)
+    final_rows, ignored = [splits.train, *[splits.validation] * plain.problem.refits], None
     if ignore_words:
-        blinded = dataclasses.replace(original, tokenizer=model.tokenizer)
+        blinded = dataclasses.replace(original, tokenizer=fixing.reader.tokenizer)
         ignored = Ignored(ignore_words, task.scored(task.evaluate(blinded, test)))
     notes = [*splits.notes, *plain.notes, *filter(None, [repaired.details.note]), *_unknown_rows(start, data)]
+    notes += [*solution.notes, *left_out]
     if isinstance(start, Model) and start.thresholds != original.thresholds:
         notes.append("Both models' thresholds were tuned on the validation rows, so the gain owes nothing to those.")
     notes += unknown_word_warnings(model, training=splits.train, validation=splits.validation, test=splits.test)
     findings = Repaired(
         method=method,
         metric=task.metric,
-        verdict=verdict(gain),
+        verdict=verdict(gain._replace(low=seeds.low, high=seeds.high) if seeds else gain),
         gain=gain_between(task, before, after, test),
         before=scores_before,
         after=task.scored(after),
-        majority=task.scored(beside(targets, task.constant_answer(problem.final_rows.labels)), task.floor),
-        tfidf=task.scored(beside(targets, task.linear_answers(problem.final_rows, corpus)), task.baseline),
+        majority=task.scored(beside(targets, task.constant_answer(plain.problem.final_rows.labels)), task.floor),
+        tfidf=task.scored(beside(targets, task.linear_answers(model, final_rows, test)), task.baseline),
         fixed=int((is_right(after) & ~is_right(before)).sum()),
         broken=int((is_right(before) & ~is_right(after)).sum()),
+        worse_classes=worse_classes(model.labels, before, after),
+        causes=solution.causes,
+        remedies=solution.remedies,
+        seeds=seeds,
+        teacher=_teacher(task, solution, teaching, test),
         repair=repaired.details,
         diagnosis=diagnosis,
         diagnosis_after=diagnosis_after,
-        moved_words=words_that_moved(original, model, problem.train),
+        moved_words=words_that_moved(original, model, fixing.problem.train),
         examples=changed_texts(task, original, model, test, before, after),
         ignored=ignored,
         new_rows=_new_rows(task, plain, data, splits, before, after) if isinstance(start, Model) else None,
@@ -136,20 +179,22 @@ def repair(
             model,
             data,
             notes + label_order_warning(plain.reader, scores_before),
-            truncated=problem.train.truncated + problem.validation.truncated + corpus.truncated,
+            truncated=count_truncated(model, splits.train) + problem.validation.truncated + corpus.truncated,
             splits=splits.sizes(),
             vectors=plain.vectors,
             skipped={"diagnosis": no_states} if no_states else None,
         ),
     )
     advance(1)
-    return Finished(findings, model)
+    return Finished(findings, model, teacher=teacher)
 
 
-def gain_between(task: Labelling, before: Outcomes, after: Outcomes, rows: Dataset) -> Gain:
-    """The change from one model to another on the same rows."""
-    value, low, high = task.gain(before, after, rows)
-    return Gain(float(np.mean(is_right(after).astype(int) - is_right(before))), low, high, value)
+def _teacher(task: Labelling, solution: Solution, teaching: Teaching, test: Dataset) -> TeacherFacts | None:
+    if solution.linear_share is None:
+        return None
+    scores = solution.teacher and task.scored(task.evaluate(solution.teacher, test))
+    name = teaching.encoder.name if teaching.encoder else LINEAR_TEACHER
+    return TeacherFacts(name, scores, solution.linear_share, len(teaching.unlabelled))
 
 
 def _came_unsplit(data: Dataset) -> bool:

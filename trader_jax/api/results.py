@@ -12,7 +12,8 @@ from trader_jax.data.embedding import VectorFacts
 from trader_jax.data.labels import label_key
 from trader_jax.models.model import Ability, Model
 from trader_jax.serial import FLAT
-from trader_jax.tasks.task import Scores
+from trader_jax.tasks.labelling import Labelling, is_right
+from trader_jax.tasks.task import Outcomes, Scores
 
 Findings = TypeVar("Findings", covariant=True)
 # Another order of the labels is pointed out when it is right this much more often.
@@ -27,11 +28,13 @@ class Finished(Generic[Findings]):
         findings: A frozen dataclass, whose fields are the keys of `result.json`.
         model: The model that was made or examined.
         tables: Rows that are too many for `result.json`, as dataclasses or mappings, by their file's name.
+        teacher: A fine-tuned teacher, which is saved beside the model.
     """
 
     findings: Findings
     model: Model | None = None
     tables: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
+    teacher: Model | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,6 +106,12 @@ def context_of(
     return Context(
         model.labels, model.describe(), facts, tuple(notes), skipped or {}, model.thresholds or None, vectors
     )
+
+
+def gain_between(task: Labelling, before: Outcomes, after: Outcomes, rows: Dataset) -> Gain:
+    """The change from one model to another on the same rows."""
+    value, low, high = task.gain(before, after, rows)
+    return Gain(float(np.mean(is_right(after).astype(int) - is_right(before))), low, high, value)
 
 
 def count_truncated(model: Any, *parts: Dataset) -> int:

@@ -19,7 +19,7 @@ from trader_jax.training.progress import Progress, silent
 FALSE_ALARMS = 0.02
 MOST_EXAMPLES = 5
 
-SentenceEncoder = Callable[[Sequence[str]], Float[np.ndarray, "texts dim"]]
+SentenceEncoder = Callable[[Sequence[str]], Float[np.ndarray, "texts dim"] | None]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -169,11 +169,13 @@ class Evidence:
 
 
 class Depth(enum.IntEnum):
-    """A root precedes all reading: where a text is from, or is cut. A symptom says only where errors lie."""
+    """A root precedes all reading: where a text is from, or is cut. A broad cause touches every miss of a class, and
+    a symptom says only where errors lie."""
 
     ROOT = 0
     USUAL = 1
-    SYMPTOM = 2
+    BROAD = 2
+    SYMPTOM = 3
 
 
 @dataclasses.dataclass(frozen=True)

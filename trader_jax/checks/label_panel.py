@@ -54,7 +54,8 @@ class Panel:
     def of(cls, evidence: Evidence) -> "Panel":
         parts = [rows for rows in (evidence.train, evidence.held_out) if rows]
         texts = [text for rows in parts for text in rows.data.texts]
-        views = [text_features(texts), *([sentence_features(evidence.teacher(texts))] if evidence.teacher else [])]
+        vectors = evidence.teacher(texts) if evidence.teacher else None
+        views = [text_features(texts), *([] if vectors is None else [sentence_features(vectors)])]
         # Copies share a fold, so that none vouches for another.
         copies = np.unique(np.concatenate([rows.data.fingerprints for rows in parts]), return_inverse=True)[1]
         folds = evidence.random().permutation(copies.max() + 1)[copies] % FOLDS

@@ -1,21 +1,30 @@
 """Classes that the model neglects."""
 
 import numpy as np
+from jaxtyping import Bool, Int
 
-from trader_jax.checks.base import FALSE_ALARMS, Cause, Check, Evidence, Findings
+from trader_jax.checks.base import FALSE_ALARMS, Cause, Check, Depth, Evidence, Findings
 from trader_jax.checks.chance import excess
 from trader_jax.errors import quoted
 
 # A class is rare below this share of the size of the class that a typical row is in.
 RARE = 0.4
+# It also counts as rare if its share of the training rows is below this much of its share of the held-out ones.
+SCARCER = 0.6
+
+
+def rare_classes(sizes: Int[np.ndarray, " classes"]) -> Bool[np.ndarray, " classes"]:
+    return sizes < RARE * np.quantile(sizes, 0.5, weights=sizes + 1e-9, method="inverted_cdf")
 
 
 def find(evidence: Evidence) -> Findings:
     """Compares each rare class's misses with those of the common classes."""
     held_out, labels = evidence.held_out, evidence.model.labels
     sizes, present = (evidence.train or held_out).has_label.sum(axis=0), held_out.has_label.sum(axis=0)
-    rare = sizes < RARE * np.quantile(sizes, 0.5, weights=sizes + 1e-9, method="inverted_cdf")
-    if not evidence.train:
+    rare = rare_classes(sizes)
+    if evidence.train:
+        rare |= sizes / len(evidence.train) < SCARCER * present / len(held_out)
+    else:
         # What the model was trained on is unknown, but a class that it seldom answers was probably rare there.
         rare |= held_out.gets_label.sum(axis=0) < present / 2
     rows, given = np.nonzero(held_out.has_label)
@@ -42,12 +51,13 @@ def find(evidence: Evidence) -> Findings:
         tuple(names),
         f"Label more texts of {quoted(names, 3)}, or repeat those that you have in the training data.",
         tuple(
-            f"{labels[label]!r} has {sizes[label]:,} {split} texts, and the largest class {sizes.max():,}. The model "
+            f"{labels[label]!r} has {sizes[label] / sizes.sum():.1%} of the {split} labels ({sizes[label]:,}). The model "
             f"misses {tests[label].against('the common classes')}."
             for label in neglected
         ),
         held_out.examples(errors),
         tuple(errors.tolist()),
+        depth=Depth.BROAD,
     )
     return Findings((cause,))
 

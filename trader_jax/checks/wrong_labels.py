@@ -4,7 +4,8 @@ import dataclasses
 from collections import Counter
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
+from scipy import special
 
 from trader_jax.checks.base import (
     FALSE_ALARMS,
@@ -27,6 +28,8 @@ FEWEST_ROWS = 50
 WORTH_TRUSTING = 0.1
 # With no sign of wrong labels and no knowledge from outside, only a row with so much doubt is flagged.
 BEYOND_DOUBT = 0.9
+# With a teacher, a row is also flagged where the second opinion gives its label less than this.
+UNLIKELY = 0.25
 MOST_ITEMS = 20
 
 Transition = Float[np.ndarray, "classes classes"]
@@ -50,17 +53,23 @@ def find(evidence: Evidence) -> Findings:
         truth, transition = panel.noise_by_held_out_rows()
     else:
         truth, transition = panel.noise(ceiling.share if signs and ceiling.label is None else SOME_NOISE)
-    doubts = tuple(map(_doubts, parts, np.split(truth, [len(parts[0])])))
+    flagged = truth.argmax(axis=1) != panel.given
+    if len(panel.views) > 1 and not (signs or trusted):
+        # Mistakes that follow a pattern look like no noise at all, so the estimate of the noise would excuse them.
+        opinion = special.softmax(panel.opinion(), axis=1)
+        unlikely = opinion[np.arange(len(opinion)), panel.given] < UNLIKELY
+        flagged |= unlikely & (opinion.argmax(axis=1) != panel.given)
+    doubts = tuple(map(_doubts, parts, *(np.split(each, [len(parts[0])]) for each in (truth, flagged))))
     if signs:
         return Findings((_cause(evidence, panel, doubts, transition, signs),), label_doubts=doubts)
-    if not (evidence.teacher or trusted):
+    if len(panel.views) == 1 and not trusted:
         doubts = tuple(dataclasses.replace(each, flagged=each.doubt >= BEYOND_DOUBT) for each in doubts)
-    flagged = sum(int(each.flagged.sum()) for each in doubts)
+    count = sum(int(each.flagged.sum()) for each in doubts)
     sentence = (
-        f"labels.csv ranks the rows by doubt, and flags {flagged:,}. Hard texts could explain as many, and so could "
+        f"labels.csv ranks the rows by doubt, and flags {count:,}. Hard texts could explain as many, and so could "
         "mistakes that follow a pattern. Read the first few dozen to tell which."
     )
-    return Findings(measurements=(Measurement("flagged_labels", flagged, sentence),), label_doubts=doubts)
+    return Findings(measurements=(Measurement("flagged_labels", count, sentence),), label_doubts=doubts)
 
 
 def _cleaner_in_words(panel: Panel) -> str:
@@ -80,10 +89,10 @@ def _ceiling_in_words(ceiling: ExcessNoise, names: tuple[str, ...]) -> str:
     )
 
 
-def _doubts(rows: Scored, truth: Float[np.ndarray, "rows classes"]) -> LabelDoubts:
-    """A row is flagged when another class is likelier than its label."""
-    doubt, suggested = 1 - truth[np.arange(len(rows)), rows.classes], truth.argmax(axis=1)
-    return LabelDoubts(rows, suggested, doubt, suggested != rows.classes)
+def _doubts(rows: Scored, truth: Float[np.ndarray, "rows classes"], flagged: Bool[np.ndarray, " rows"]) -> LabelDoubts:
+    """A flagged row is suggested the likeliest other class, and any other row its own."""
+    others = np.where(rows.has_label, -1, truth).argmax(axis=1)
+    return LabelDoubts(rows, np.where(flagged, others, rows.classes), 1 - truth[rows.has_label], flagged)
 
 
 def _cause(

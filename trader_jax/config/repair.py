@@ -4,10 +4,14 @@ import dataclasses
 import math
 
 from trader_jax.config.base import Config, WorkOptions, option
+from trader_jax.config.check import ENGLISH_TEACHER, KINDS
 from trader_jax.config.data import DataOptions
 from trader_jax.config.training import ModelOptions, TrainingOptions
 from trader_jax.errors import UserError
 
+LINEAR_TEACHER = "linear"
+GOALS = ("accuracy", "macro_f1", "min_recall")
+TREATED_KINDS = tuple(kind for kind in KINDS if kind not in ("confused_classes", "leak"))
 METHODS = (
     *("auto", "distilled", "adversarial", "trader", "trader_artifact"),
     *("distilled_plain", "distilled_faulty", "distilled_random", "table_only"),
@@ -60,17 +64,36 @@ class MethodOptions(TrainingOptions, DiagnosisOptions):
         None, "Steps of regulation. By default an epoch, from 500 to 1,000.", at_least=1
     )
     search_steps: int = option(1500, "The most steps of retraining for a candidate; the winner gets all.", at_least=1)
+    optimize: str = option("accuracy", "What to raise. min_recall is the worst class's recall.", choices=GOALS)
+    remedies: tuple[str, ...] = option(
+        (),
+        "Causes whose remedies auto applies even if validation rows show no gain. 'none' seeks no cause.",
+        choices=("none", *TREATED_KINDS),
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RepairConfig(ModelOptions, MethodOptions):
+class TeacherOptions(Config):
+    """Knowledge from outside the labelled rows, for `auto`."""
+
+    teacher: str | None = option(
+        None, f"An encoder to learn from, such as {ENGLISH_TEACHER}. By default 'linear', which downloads nothing."
+    )
+    teacher_epochs: float | None = option(
+        None, "Epochs of fine-tuning it. By default 3, or fewer on much data.", above=0
+    )
+    unlabelled_data: str | None = option(None, "More texts of the same kind, for the teacher to label.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RepairConfig(ModelOptions, MethodOptions, TeacherOptions):
     model: str | None = option(None, "A saved model to repair. By default one is trained first.")
     method: str = option("auto", "The repair method.", choices=METHODS)
     ignore_words: tuple[str, ...] = option((), "Words that the repaired model must not rely on, with commas between.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class CompareConfig(ModelOptions, MethodOptions):
+class CompareConfig(ModelOptions, MethodOptions, TeacherOptions):
     model: str | None = option(None, "A saved model to start from. Its own splits then replace the folds.")
     methods: tuple[str, ...] = option(
         ("trader", "regularized", "auto"), "Methods to set beside 'original'.", choices=METHODS
@@ -80,5 +103,5 @@ class CompareConfig(ModelOptions, MethodOptions):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DemoConfig(MethodOptions, WorkOptions):
+class DemoConfig(MethodOptions, TeacherOptions, WorkOptions):
     workdir: str = option("runs/demo", "The folder for the results.")

@@ -4,13 +4,14 @@ import abc
 import dataclasses
 import functools
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 import regex
 from jaxtyping import Int
 
+from trader_jax.data.spelling import nearest_spelling
 from trader_jax.data.words import CLITICS, SPLITTERS, fingerprint, normalize, split_words
 from trader_jax.errors import quoted
 
@@ -154,15 +155,22 @@ class Tokenizer(abc.ABC):
 class WordTokenizer(Tokenizer):
     """Looks words up in a vocabulary. Without an `unknown` token, other words are dropped.
 
-    `splitter` is one of `SPLITTERS`, which always lower-case, or `whitespace`, which does so with `lowercase`.
+    `splitter` is one of `SPLITTERS`, which always lower-case, or `whitespace`, which does so with `lowercase`. With
+    `guesses`, a word that the vocabulary lacks is read as the known one that is spelt most like it.
     """
 
     splitter: str = "builtin_2"
     lowercase: bool = False
+    guesses: bool = False
 
     @functools.cached_property
     def index(self) -> dict[str, int]:
         return {word: number for number, word in reversed(list(enumerate(self.vocabulary)))}
+
+    @functools.cached_property
+    def guess(self) -> Callable[[str], int | None]:
+        """Gives the id of the known word that an unknown one probably stands for."""
+        return functools.lru_cache(100_000)(functools.partial(nearest_spelling, index=self.index))
 
     def _split(self, text: str) -> list[str]:
         if self.splitter in SPLITTERS:
@@ -180,6 +188,8 @@ class WordTokenizer(Tokenizer):
             every = [token for token in every if token in self.index]
         tokens, index, unknown = every[: self.max_length], self.index, self.unknown
         ids = np.array([index.get(token, unknown) for token in tokens], np.int32)
+        for place in np.flatnonzero(ids == unknown).tolist() if self.guesses else ():
+            ids[place] = self.guess(tokens[place]) or unknown
         words, starts = list(tokens), np.ones(len(tokens), np.int32)
         if builtin and not CLITICS.isdisjoint(tokens):
             for place in range(len(tokens) - 1, 0, -1):

@@ -10,6 +10,7 @@ from pathlib import Path
 import jax
 
 _DEVICE_FILES = Path("/dev")
+_PROCESSOR = Path("/proc/cpuinfo")
 _CUDA_PLUGINS = ("jax-cuda12-plugin", "jax-cuda13-plugin")
 
 
@@ -21,6 +22,11 @@ def device_notice() -> tuple[str, str | None]:
     # Whoever names the platforms has chosen the CPU.
     is_wasted = jax.default_backend() == "cpu" and not jax.config.jax_platforms and visible_gpus(os.environ)
     return f"Running on {devices}{processes}.", _why_no_gpu() if is_wasted else None
+
+
+def has_fast_bfloat16() -> bool:
+    """Whether matrix products are known to be quicker in bfloat16, as on a processor with AMX under Linux."""
+    return jax.default_backend() == "cpu" and _PROCESSOR.exists() and "amx_bf16" in _PROCESSOR.read_text()
 
 
 def _why_no_gpu() -> str:

@@ -15,7 +15,7 @@ from trader_jax.training.sharding import is_leader, wait_for_all
 
 # Not hidden, so that `cp folder/*` takes it along.
 LEDGER = "trader-jax.files"
-MODEL = "model"
+MODEL, TEACHER = "model", "teacher"
 
 
 def content_checksum(path: Path) -> str:
@@ -77,7 +77,7 @@ class Ledger:
 
     def _is_taken(self, name: str) -> bool:
         path = self.folder / name
-        is_empty_model_folder = name == MODEL and path.is_dir() and not any(path.iterdir())
+        is_empty_model_folder = name in (MODEL, TEACHER) and path.is_dir() and not any(path.iterdir())
         return path.is_symlink() or (path.exists() and not is_empty_model_folder)
 
     def write(self, name: str, text: str) -> None:
@@ -88,12 +88,12 @@ class Ledger:
                 new.write_bytes(encoded(text))
                 self.add([(name, checksum(new))])
 
-    def write_model(self, model: Model) -> None:
-        """Saves the model in `model/`, and lists it."""
+    def write_model(self, model: Model, name: str = MODEL) -> None:
+        """Saves the model in a folder of this name, and lists it."""
         if is_leader():
-            self.check_writable([MODEL])
-            check_replaceable(self.folder / MODEL)
-            with replacing(self.folder / MODEL) as new:
+            self.check_writable([name])
+            check_replaceable(self.folder / name)
+            with replacing(self.folder / name) as new:
                 write_model(model, new)
-                self.add([(MODEL, content_checksum(new))])
+                self.add([(name, content_checksum(new))])
         wait_for_all()

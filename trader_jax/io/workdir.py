@@ -18,7 +18,7 @@ from trader_jax.errors import UserError, quoted
 from trader_jax.io.checkpoints import CHECKPOINTS, Checkpoints, check_checkpoints, read_settings
 from trader_jax.io.files import read_object, remove_scratch
 from trader_jax.io.job_settings import MODEL_FLAGS, differences, input_fingerprints, job_settings, settings_in
-from trader_jax.io.ledger import LEDGER, MODEL, Ledger
+from trader_jax.io.ledger import LEDGER, MODEL, TEACHER, Ledger
 from trader_jax.io.model_files import check_replaceable, model_folder, own_files
 from trader_jax.io.provenance import environment, rows_fingerprint
 from trader_jax.io.released_folders import RELEASED, released_entries
@@ -45,7 +45,7 @@ class Workdir(contextlib.ExitStack):
         self._notes: list[str] = []
         for flag in MODEL_FLAGS:
             name, place = getattr(config, flag, None), self.folder.resolve()
-            if name and model_folder(name) in (place, place / MODEL):
+            if name and model_folder(name) in (place, place / MODEL, place / TEACHER):
                 raise UserError(
                     f"--workdir={self.folder} holds --{flag} and its own results. Choose another work folder."
                 )
@@ -126,7 +126,7 @@ class Workdir(contextlib.ExitStack):
         """Writes one of the job's `outputs`."""
         self._ledger.write(name, text)
 
-    def finish(self, result: Result, model: Model | None = None) -> Result:
+    def finish(self, result: Result, model: Model | None = None, teacher: Model | None = None) -> Result:
         """Saves the model, and then `result.json`, which marks the job as finished."""
         job = rows_fingerprint(sorted(self._settings.items()))
         run = {"job": job, "seed": self.config.seed, "inputs": self.fingerprints, **environment()}
@@ -136,6 +136,8 @@ class Workdir(contextlib.ExitStack):
         self.checkpoints.mark_used()
         if model:
             self._ledger.write_model(model)
+        if teacher:
+            self._ledger.write_model(teacher, TEACHER)
         self._write_result(result)
         self.checkpoints.drop_arrays()
         return result
@@ -183,13 +185,19 @@ def _locked(folder: Path, shard: int | None = None) -> Iterator[None]:
             shutil.rmtree(folder)
 
 
-def save_result(folder: str | Path, result: Result, files: Mapping[str, str], model: Model | None = None) -> None:
+def save_result(
+    folder: str | Path,
+    result: Result,
+    files: Mapping[str, str],
+    model: Model | None = None,
+    teacher: Model | None = None,
+) -> None:
     """Writes a run that had no work folder as a job would have: `files` by name, `model/` and `result.json`.
 
     It replaces nothing but an earlier save of the same result.
     """
     folder = Path(folder).expanduser()
-    ledger = _checked_ledger(folder, [RESULT, *files, *[MODEL] * bool(model)])
+    ledger = _checked_ledger(folder, [RESULT, *files, *[MODEL] * bool(model), *[TEACHER] * bool(teacher)])
     with _locked(folder) if is_leader() else contextlib.nullcontext():
         earlier, unmarked = read_object(folder / RESULT), {"resumed": None}
         is_same = earlier | unmarked == json.loads(_as_json(result)) | unmarked
@@ -199,6 +207,8 @@ def save_result(folder: str | Path, result: Result, files: Mapping[str, str], mo
             ledger.add(ledger.inherited)
         if model:
             ledger.write_model(model)
+        if teacher:
+            ledger.write_model(teacher, TEACHER)
         for name, text in {**files, RESULT: _as_json(result)}.items():
             ledger.write(name, text)
 

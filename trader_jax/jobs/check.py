@@ -6,6 +6,7 @@ from trader_jax.api.train import train
 from trader_jax.config.check import CheckConfig, GateOptions
 from trader_jax.config.training import RobustnessOptions, SampleOptions, TrainingOptions
 from trader_jax.errors import UserError
+from trader_jax.io.devices import has_fast_bfloat16
 from trader_jax.io.foreign.transformer import load_encoder
 from trader_jax.io.opening import check_reachable
 from trader_jax.jobs.audit import renamed
@@ -28,7 +29,7 @@ def check(job: Job[CheckConfig]) -> Result:
         model, teacher = given, config.teacher
         if teacher:
             check_reachable(teacher)
-        encoder = load_encoder(teacher) if teacher else None
+        encoder = load_encoder(teacher, has_fast_bfloat16()) if teacher else None
         if splits:
             options = job.options(TrainingOptions), job.options(RobustnessOptions), job.options(SampleOptions)
             model = train(task, data, splits, job.materials(), *options, job.progress, memory).model

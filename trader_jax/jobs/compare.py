@@ -12,6 +12,7 @@ from trader_jax.training.memory import Memory
 def compare(job: Job[CompareConfig]) -> Result:
     config, model = job.config, job.optional_model()
     task, data = job.task_and_data(model)
+    teaching, unlabelled = job.teaching(config.methods)
     fixed = bool(model or config.test_data or config.validation_data)
     if fixed and config.folds > 1:
         data = data.noting("A given model or held-out file fixes the splits, so there is one fold.")
@@ -26,8 +27,9 @@ def compare(job: Job[CompareConfig]) -> Result:
             job.options(MethodOptions),
             folds=1 if fixed else config.folds,
             seeds=config.seeds,
+            teaching=teaching,
             progress=job.progress,
             memory=memory,
         )
 
-    return job.run(work, [data], models={"model": model}, free=("methods", "seeds"))
+    return job.run(work, [data, *unlabelled], models={"model": model}, free=("methods", "seeds"))

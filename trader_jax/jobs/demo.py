@@ -37,12 +37,17 @@ def demo_rows() -> Dataset:
 def demo(job: Job[DemoConfig]) -> Result:
     data, task = demo_rows(), Classes()
     splitter, options = job.splitter(task), job.options(MethodOptions)
+    teaching, unlabelled = job.teaching()
 
     def work(memory: Memory) -> Finished:
-        repaired = repair(task, job.materials(), data, splitter.split(data), "auto", options, (), job.progress, memory)
+        repaired = repair(
+            task, job.materials(), data, splitter.split(data), "auto", options, (), job.progress, memory, teaching
+        )
         assert repaired.model
         probing = dataclasses.replace(job.options(ProbeOptions), limit=300, threshold=0.8)
         audited = audit(task.of(repaired.model), repaired.model, data, splitter, probing, None, job.progress, memory)
-        return Finished(Demo(repaired.findings, audited.findings), repaired.model, audited.tables)
+        return Finished(Demo(repaired.findings, audited.findings), repaired.model, audited.tables, repaired.teacher)
 
-    return job.run(work, [data], makes_model=True, tables=[SUBSETS_FILE])
+    return job.run(
+        work, [data, *unlabelled], makes_model=True, makes_teacher=bool(teaching.encoder), tables=[SUBSETS_FILE]
+    )

@@ -102,7 +102,7 @@ def _fold(config: GridConfig, setting: Setting, number: int) -> Fold:
         inputs, task = Inputs(convert(options, TrainConfig, data=source, **shape)), Classes()
         splits = inputs.splitter(task).split(inputs.dataset(task))
         prepared = prepare(task, inputs.materials(), splits.train, splits.validation, options)
-        return Fold(prepared.problem, task.corpus(prepared.reader, splits.test), splits.test.fingerprints.tolist())
+        return Fold.of(task.optimizing(options.optimize), prepared, splits)
 
     folder = Path(config.data_root) / "trader" / setting.dataset
     train, validation, test = (artifact.read_split(folder, split) for split in ("tra", "val", "test"))

@@ -4,16 +4,20 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, Generic
 
+from trader_jax.api.teaching import Teaching
 from trader_jax.config.base import Settings, convert
 from trader_jax.config.data import ColumnOptions, ReadOptions, SplitOptions
+from trader_jax.config.repair import LINEAR_TEACHER, TeacherOptions
 from trader_jax.config.training import ADVERSARIAL, ShapeOptions, VocabularyOptions
 from trader_jax.data.dataset import Dataset
+from trader_jax.data.labelling import unlabelled_dataset
 from trader_jax.data.splits import Splitter
 from trader_jax.data.table import Source
 from trader_jax.errors import UserError
 from trader_jax.io.opening import open_model, open_pretrained
 from trader_jax.io.saved_models import model_folder
 from trader_jax.io.tables.sources import read_data
+from trader_jax.io.teachers import open_teacher
 from trader_jax.io.vectors import open_vectors
 from trader_jax.io.wrapping.scripts import script_in
 from trader_jax.jobs.tasks import TASKS, task_of
@@ -71,6 +75,20 @@ class Inputs(Generic[Settings]):
         vectors = self.given("vectors")
         shape, sizes = self.options(ShapeOptions), self.options(VocabularyOptions)
         return Materials(shape, sizes, open_vectors(vectors), adversarial=vectors == ADVERSARIAL)
+
+    def teaching(self, methods: Sequence[str] = ("auto",)) -> tuple[Teaching, list[Dataset]]:
+        """The teacher and the unlabelled texts, and the latter as rows on which the job's result depends."""
+        options, encoder, rows = self.options(TeacherOptions), None, []
+        if self.given("unlabelled_data") is not None:
+            columns = self.options(ColumnOptions)
+            source = read_data(self.given("unlabelled_data"), None, None, self.options(ReadOptions))
+            rows = [unlabelled_dataset(source, dataclasses.replace(columns, label_column=None, group_column=None))]
+        if options.teacher not in (None, "", LINEAR_TEACHER):
+            encoder = open_teacher(options.teacher, options.seed, options.teacher_epochs)
+        teaching = Teaching(encoder, rows[0].texts if rows else ())
+        if (teaching or self.given("remedies")) and "auto" not in methods:
+            raise UserError("--teacher, --unlabelled_data and --remedies are for the method auto.")
+        return teaching, rows
 
     def names_encoder(self) -> bool:
         """Whether `model` is a Hugging Face name or folder, which gets a new head when it is trained."""

@@ -8,6 +8,7 @@ from typing import Any
 from trader_jax.api.results import Finished
 from trader_jax.config.base import Settings
 from trader_jax.data.dataset import Dataset
+from trader_jax.io.ledger import TEACHER
 from trader_jax.io.provenance import environment, model_fingerprint, rows_fingerprint
 from trader_jax.io.workdir import REPORT, Workdir
 from trader_jax.io.wrapping.scripts import script_in
@@ -35,6 +36,7 @@ class Job(Inputs[Settings]):
         *,
         models: Mapping[str, Model | None] | None = None,
         makes_model: bool = False,
+        makes_teacher: bool = False,
         tables: Collection[str] = (),
         free: Collection[str] = (),
         shard: int | None = None,
@@ -46,6 +48,7 @@ class Job(Inputs[Settings]):
             data: The rows that the result depends on.
             models: The given models that it depends on, by flag.
             makes_model: Whether the work's model is a new one, to be saved.
+            makes_teacher: Whether it has a teacher to save too.
             tables: The names of the files for the work's tables.
             free: Flags that may differ from those of the folder's earlier job, whose parts are then reused.
             shard: Jobs with different shards can share the folder.
@@ -54,7 +57,8 @@ class Job(Inputs[Settings]):
         if not self.given("workdir"):
             return self._in_memory(work(FORGETFUL), rows, makes_model)
         config: Any = self.config
-        with Workdir(self.command, config, makes_model=makes_model, outputs=[REPORT, *tables]) as folder:
+        outputs = [REPORT, *tables, *[TEACHER] * makes_teacher]
+        with Workdir(self.command, config, makes_model=makes_model, outputs=outputs) as folder:
             held = {
                 flag: model_fingerprint(model, data[0].texts)
                 for flag, model in models.items()
@@ -68,8 +72,12 @@ class Job(Inputs[Settings]):
                 rows_by_file = to_json(finished.tables)
                 for name, table in rows_by_file.items():
                     folder.write(name, table_text(name, table))
-                content = folder.finish(self.content(finished), finished.model if makes_model else None)
-                result = Result(content, finished.model, rows_by_file, makes_model=makes_model)
+                content = folder.finish(
+                    self.content(finished), finished.model if makes_model else None, finished.teacher
+                )
+                result = Result(
+                    content, finished.model, rows_by_file, makes_model=makes_model, teacher=finished.teacher
+                )
             if not (stored and (folder.folder / REPORT).exists()):
                 folder.write(REPORT, result.report())
         return result
@@ -83,4 +91,6 @@ class Job(Inputs[Settings]):
     def _in_memory(self, finished: Finished, rows: Iterable[Any], makes_model: bool) -> Result:
         run = {"seed": self.config.seed, "inputs": {"data": rows_fingerprint(rows)}, **environment()}
         content = self.content(finished) | {"resumed": False, "run": run}
-        return Result(content, finished.model, to_json(finished.tables), makes_model=makes_model)
+        return Result(
+            content, finished.model, to_json(finished.tables), makes_model=makes_model, teacher=finished.teacher
+        )

@@ -18,16 +18,19 @@ def repair(job: Job[RepairConfig]) -> Result:
     config, options = job.config, job.options(MethodOptions)
     model = None if job.given("model") is None else trainable(job.model())
     task, data = job.task_and_data(model)
+    teaching, unlabelled = job.teaching([config.method])
 
     def work(memory: Memory) -> Finished:
         split = functools.partial(job.splitter(task).split, data, model.record if model else None)
         if model and model.task_name == "codenn":
-            if config.method not in ("auto", "trader") or config.ignore_words:
-                raise UserError("CODE-NN is repaired with --method=trader, and without --ignore_words.")
+            if config.method not in ("auto", "trader") or config.ignore_words or teaching:
+                raise UserError("CODE-NN is repaired with --method=trader, and without --ignore_words or a teacher.")
             return repair_summarizer(task, model, data, split(), options, job.progress, memory)
         labelling, start = classifying(task, "repair"), model or job.materials()
         return pipeline.repair(
-            labelling, start, data, split(), config.method, options, config.ignore_words, job.progress, memory
+            labelling, start, data, split(), config.method, options, config.ignore_words, job.progress, memory, teaching
         )
 
-    return job.run(work, [data], models={"model": model}, makes_model=True)
+    return job.run(
+        work, [data, *unlabelled], models={"model": model}, makes_model=True, makes_teacher=bool(teaching.encoder)
+    )

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from trader_jax.config.base import nearest
 from trader_jax.errors import UserError, quoted
+from trader_jax.io.ledger import TEACHER
 from trader_jax.io.model_files import model_folder
 from trader_jax.io.opening import open_model
 from trader_jax.io.tables.writing import csv_text
@@ -45,6 +46,7 @@ class Result(dict[str, Any]):
         model: The model that was made or examined.
         tables: The rows of the command's other files, by file name.
         makes_model: Whether the model is a new one, which `save` then writes.
+        teacher: The fine-tuned teacher of a repair.
         folder: The work folder of a job that had finished earlier. Its model and tables are read from there.
 
     Example:
@@ -62,11 +64,13 @@ class Result(dict[str, Any]):
         tables: Mapping[str, Rows] | None = None,
         *,
         makes_model: bool = False,
+        teacher: Model | None = None,
         folder: Path | None = None,
     ):
         super().__init__(content)
         self._model, self._tables, self._makes_model = model, dict(tables or {}), makes_model
         self._saved_model = model_folder(folder) if folder and not model else None
+        self._teacher, self._folder = teacher, folder
         self._page = (folder / REPORT).read_text("utf-8") if folder and (folder / REPORT).exists() else None
         self._files = (
             {name: folder / name for name in self.get("tables", ["subsets.jsonl"]) if (folder / name).exists()}
@@ -80,6 +84,13 @@ class Result(dict[str, Any]):
         if self._model is None and self._saved_model:
             self._model, self._makes_model = open_model(self._saved_model), True
         return self._model
+
+    @property
+    def teacher(self) -> Model | None:
+        """The encoder that a repair fine-tuned as its teacher. It is larger than `model`, and often better."""
+        if self._teacher is None and self._folder and self.get("teacher", {}).get("test"):
+            self._teacher = open_model(self._folder / TEACHER)
+        return self._teacher
 
     @property
     def summary(self) -> list[str]:
@@ -111,7 +122,9 @@ class Result(dict[str, Any]):
         """
         files = {name: table_text(name, rows) for name, rows in self._all_tables().items()}
         model = self.model
-        save_result(folder, dict(self), files | {REPORT: self.report()}, model if self._makes_model else None)
+        save_result(
+            folder, dict(self), files | {REPORT: self.report()}, model if self._makes_model else None, self.teacher
+        )
         return Path(folder)
 
     def report(self) -> str:

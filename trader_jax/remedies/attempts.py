@@ -48,12 +48,19 @@ PRETRAINED_TABLE_RATE = 0.02
 
 
 class Recipe(NamedTuple):
-    """The parts that a method uses. `steering` weighs the push by the `faulty` scores, or by `random` ones."""
+    """The parts that a method uses. `steering` weighs the push by the `faulty` scores, or by `random` ones.
+
+    The numbers are for a model that is not pre-trained.
+    """
 
     push: bool = False
     teacher: bool = False
     steering: str | None = None
     table_only: bool = False
+    word_dropout: float = WORD_DROPOUT
+    input_dropout: float = INPUT_DROPOUT
+    push_length: float = PUSH
+    table_speed: float = TABLE_SPEED
 
 
 class Attempt(NamedTuple):
@@ -139,15 +146,15 @@ def _teacher(problem: Problem, recipe: Recipe, corpus: Corpus, table: Table) -> 
 
 def _optimizer(problem: Problem, recipe: Recipe, spread: _Spread) -> Optimizer:
     network_rate = None if recipe.table_only else NETWORK_SPEED * problem.rate
-    return Optimizer(network_rate, TABLE_SPEED * problem.rate * spread.deviation, AVERAGING)
+    return Optimizer(network_rate, recipe.table_speed * problem.rate * spread.deviation, AVERAGING)
 
 
 def _robust_loss(
     problem: Problem, recipe: Recipe, teacher: Teacher | None, spread: _Spread, steering: Steering | None
 ) -> Objective:
     """An RNN is taught at every step. Any other model is shown crops instead."""
-    dropouts = WORD_DROPOUT, INPUT_DROPOUT, OUTPUT_DROPOUT
-    extras = teacher, TEACHER_WEIGHT, PUSH * spread.length if recipe.push else None, steering
+    dropouts = recipe.word_dropout, recipe.input_dropout, OUTPUT_DROPOUT
+    extras = teacher, TEACHER_WEIGHT, recipe.push_length * spread.length if recipe.push else None, steering
     if problem.architecture is None:
         return WholeTextLoss(problem.link, spread.centre, CROP_SHARE, *dropouts, *extras)
     return RobustLoss(spread.centre, *dropouts, STEP_WEIGHT, *extras, problem.link)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from trader_jax.remedies.outcome import Details, MethodCandidate, Repair
 from trader_jax.remedies.problem import Problem
 from trader_jax.remedies.recipes import RECIPES, RELIABLE_VALIDATION, finish_recipe, recipe_steps
 from trader_jax.stats.partition import deal
-from trader_jax.tasks.held_out import HeldOutScores, held_out_scores
+from trader_jax.tasks.held_out import held_out_scores, merit_of
 from trader_jax.training.inference import outputs
 
 CANDIDATES = ("distilled", "adversarial")
@@ -28,7 +28,7 @@ class Entry(NamedTuple):
     """A candidate's scores on rows that it was not trained on, and its steps on the training split."""
 
     method: str
-    scores: HeldOutScores
+    scores: Mapping[str, float]
     steps: int
     model: TableModel | None = None
 
@@ -39,11 +39,11 @@ def auto(problem: Problem) -> Repair:
     entries = _cross_validate(problem) if inner else _validate(problem)
     # The original comes first, and so wins a tie. Of the models, only the leader's is held on to.
     best, place = next(entries), 0
-    tried = [MethodCandidate(best.method, **vars(best.scores))]
+    tried = [MethodCandidate(best.method, **best.scores)]
     for entry in entries:
-        if entry.scores.merit > best.scores.merit:
+        if merit_of(entry.scores, problem.options.optimize) > merit_of(best.scores, problem.options.optimize):
             best, place = entry, len(tried)
-        tried.append(MethodCandidate(entry.method, **vars(entry.scores)))
+        tried.append(MethodCandidate(entry.method, **entry.scores))
     details = Details(best.method, "inner cross-validation" if inner else "validation split", tuple(tried), place)
     if best.method == "original":
         details = dataclasses.replace(details, kept_original="No method beat it on held-out rows.")

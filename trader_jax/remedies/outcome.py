@@ -14,6 +14,7 @@ class MethodCandidate:
     accuracy: float
     macro_f1: float
     micro_f1: float | None = None
+    min_recall: float | None = None
 
 
 @dataclasses.dataclass(frozen=True)

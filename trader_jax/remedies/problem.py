@@ -150,7 +150,7 @@ class Problem:
 
     @functools.cached_property
     def widths(self) -> tuple[int, ...]:
-        lengths = self.all_rows.lengths
+        lengths = np.concatenate([self.train.lengths, self.validation.lengths])
         return scan_widths(lengths) if self.given is None else training_widths(self.given, lengths)
 
     def fit(self, trials: Sequence[Trial], stage: str, *, validate: bool = False) -> list[Fitted]:
@@ -236,6 +236,11 @@ class Problem:
         trials = [self.new_model(self.vectors, self.steps, str(member or "")) for member in range(members)]
         trials = [dataclasses.replace(trial, objective=objective or trial.objective) for trial in trials]
         return self.fit(trials, "Training", validate=True)
+
+    def other_seeds(self, count: int) -> list[TableModel]:
+        """The baseline, from other weights and with its rows in other orders."""
+        trials = [self.new_model(self.vectors, self.steps, f"seed {number}") for number in range(count)]
+        return [fitted.params for fitted in self.fit(trials, "Training with other seeds", validate=True)]
 
     @functools.cached_property
     def baseline(self) -> Fitted:

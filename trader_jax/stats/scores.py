@@ -38,6 +38,12 @@ def pair_scores(labels: Classes, predicted: Classes, positive: int = 1) -> dict[
     }
 
 
+def min_recall(labels: Classes, predicted: Classes) -> float:
+    """The recall of the worst class that occurs."""
+    sizes = np.bincount(labels)
+    return float((np.bincount(labels, labels == predicted)[sizes > 0] / sizes[sizes > 0]).min())
+
+
 def majority(training_labels: Classes, texts: int) -> Classes:
     """The floor: the commonest training class, for every text."""
     return np.full(texts, np.bincount(training_labels).argmax())

@@ -1,5 +1,8 @@
 """Classification: one class for each text or pair of texts."""
 
+import dataclasses
+from collections.abc import Sequence
+
 import jax
 import numpy as np
 from scipy.special import expit, logit
@@ -10,14 +13,14 @@ from trader_jax.models.model import Model
 from trader_jax.models.text_model import TextModel
 from trader_jax.networks.table import TableModel
 from trader_jax.probes.search import class_odds
-from trader_jax.stats.baselines import tfidf_predictions
 from trader_jax.stats.intervals import Interval, paired_gain, proportion
-from trader_jax.stats.scores import confusion, scores
+from trader_jax.stats.scores import confusion, min_recall, pair_scores, scores
 from trader_jax.tasks.fitting import validation_score
 from trader_jax.tasks.labelling import Labelling, Probabilities, is_right
 from trader_jax.tasks.links import Softmax
 from trader_jax.tasks.masked import Replacement
-from trader_jax.tasks.task import Confidence, Outcomes, Scores
+from trader_jax.tasks.ngrams import fit_ngrams
+from trader_jax.tasks.task import Confidence, Outcomes, Scores, Task
 from trader_jax.training.corpus import Corpus
 
 
@@ -36,8 +39,11 @@ class Classes(Labelling):
     def constant_answer(self, targets: np.ndarray) -> np.ndarray:
         return np.asarray(np.bincount(targets).argmax())
 
-    def linear_answers(self, train: Corpus, test: Corpus) -> np.ndarray:
-        return tfidf_predictions(train, test)
+    def linear_answers(self, model: Model, train: Sequence[Dataset], test: Dataset) -> np.ndarray:
+        return fit_ngrams(*self.pooled(model, train), len(model.labels)).logits(test.texts).argmax(axis=1)
+
+    def optimizing(self, goal: str) -> Labelling:
+        return self if goal == "accuracy" else BalancedClasses(goal)
 
     def metrics(self, outcomes: Outcomes) -> dict[str, float]:
         return scores(outcomes[:, 0], outcomes[:, 1])
@@ -68,3 +74,21 @@ class Classes(Labelling):
             expit,
             scorer.recurrence(),
         )
+
+
+class BalancedClasses(Classes):
+    """Scored by `macro_f1` or `min_recall`, with intervals from a bootstrap."""
+
+    def __init__(self, metric: str):
+        self.metric = metric
+
+    def metrics(self, outcomes: Outcomes) -> dict[str, float]:
+        labels, answers = outcomes.T
+        quick = pair_scores(labels, answers)
+        return {"accuracy": quick["accuracy"], "macro_f1": quick["macro_f1"], "min_recall": min_recall(labels, answers)}
+
+    def scored(self, outcomes: Outcomes, name: str | None = None) -> Scores:
+        return dataclasses.replace(Task.scored(self, outcomes, name), confusion=super().scored(outcomes).confusion)
+
+    def gain(self, before: Outcomes, after: Outcomes, rows: Dataset) -> Interval:
+        return Task.gain(self, before, after, rows)

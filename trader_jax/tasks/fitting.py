@@ -11,7 +11,7 @@ from scipy.special import log_softmax
 from trader_jax.errors import UserError
 from trader_jax.networks.recurrent import recurrent_layers
 from trader_jax.networks.table import TableModel
-from trader_jax.tasks.held_out import MACRO_WEIGHT, held_out_scores
+from trader_jax.tasks.held_out import MACRO_WEIGHT, held_out_scores, merit_of
 from trader_jax.tasks.links import Link, Softmax
 from trader_jax.training.batching import bucket_widths, scan_widths
 from trader_jax.training.compaction import Compaction
@@ -28,7 +28,7 @@ def validation_score(model: TableModel, corpus: Corpus, link: Link = SOFTMAX) ->
     """Accuracy, where ties go to the lower loss. For multi-label data, a weighted mean of micro-F1 and macro-F1."""
     logits = outputs(model, corpus)
     if not isinstance(link, Softmax):
-        return held_out_scores(logits, corpus.labels, link).merit / (1 + MACRO_WEIGHT)
+        return merit_of(held_out_scores(logits, corpus.labels, link)) / (1 + MACRO_WEIGHT)
     likelihood = np.exp(log_softmax(logits, axis=-1)[np.arange(len(corpus)), corpus.labels].astype(float).mean())
     # The tie-breaker adds less than a thousandth of one text.
     return float(((logits.argmax(axis=-1) == corpus.labels).sum() + 1e-3 * likelihood) / len(corpus))

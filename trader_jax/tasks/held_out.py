@@ -1,11 +1,11 @@
 """Scores on held-out rows, by which steps and methods are chosen."""
 
-import dataclasses
+from collections.abc import Mapping
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from trader_jax.stats.scores import scores
+from trader_jax.stats.scores import min_recall, scores
 from trader_jax.tasks.links import Link, Softmax
 from trader_jax.tasks.thresholds import best_thresholds, decide, label_scores
 
@@ -13,25 +13,19 @@ from trader_jax.tasks.thresholds import best_thresholds, decide, label_scores
 MACRO_WEIGHT = 0.2
 
 
-@dataclasses.dataclass(frozen=True)
-class HeldOutScores:
-    """Only multi-label data has `micro_f1`. Its `accuracy` is the share of texts with exactly the right labels."""
-
-    accuracy: float
-    macro_f1: float
-    micro_f1: float | None = None
-
-    @property
-    def merit(self) -> float:
-        return (self.accuracy if self.micro_f1 is None else self.micro_f1) + MACRO_WEIGHT * self.macro_f1
+def merit_of(metrics: Mapping[str, float], goal: str = "accuracy") -> float:
+    """What a choice maximises. Multi-label data has micro-F1 in place of accuracy."""
+    if goal == "accuracy":
+        return metrics.get("micro_f1", metrics["accuracy"]) + MACRO_WEIGHT * metrics["macro_f1"]
+    return metrics[goal] + MACRO_WEIGHT * metrics["accuracy"]
 
 
 def held_out_scores(
     logits: Float[np.ndarray, "texts classes"], labels: Int[np.ndarray, "texts *classes"], link: Link
-) -> HeldOutScores:
+) -> dict[str, float]:
     """Multi-label answers are taken at the thresholds that suit these rows best."""
     if isinstance(link, Softmax):
-        return HeldOutScores(**scores(labels, logits.argmax(axis=-1)))
+        answers = logits.argmax(axis=-1)
+        return scores(labels, answers) | {"min_recall": min_recall(labels, answers)}
     probabilities = link.probabilities(logits)
-    decided = decide(probabilities, best_thresholds(probabilities, labels))
-    return HeldOutScores(**label_scores(labels, decided))
+    return label_scores(labels, decide(probabilities, best_thresholds(probabilities, labels)))

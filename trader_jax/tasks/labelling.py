@@ -13,6 +13,7 @@ from trader_jax.data.groups import linked_by_sides
 from trader_jax.data.labelling import labelled_dataset, unlabelled_dataset
 from trader_jax.data.table import Source
 from trader_jax.data.tokenizer import PAIR_MARK
+from trader_jax.errors import UserError
 from trader_jax.models.building import Built, Materials, cut_to, new_rnn
 from trader_jax.models.model import Model
 from trader_jax.models.text_model import TextModel
@@ -60,8 +61,19 @@ class Labelling(Task):
         """The best answer for every text, given only the training rows' targets."""
 
     @abc.abstractmethod
-    def linear_answers(self, train: Corpus, test: Corpus) -> np.ndarray:
-        """The baseline's answers, from the tokens that the model itself sees."""
+    def linear_answers(self, model: Model, train: Sequence[Dataset], test: Dataset) -> np.ndarray:
+        """The baseline's answers, when it is fitted to the whole texts of these splits."""
+
+    def optimizing(self, goal: str) -> "Labelling":
+        """The same task, with this as its main metric."""
+        if goal != "accuracy":
+            raise UserError("--optimize is for one class a text. With several labels, each gets its best threshold.")
+        return self
+
+    def pooled(self, model: Model, splits: Sequence[Dataset]) -> tuple[list[str], np.ndarray]:
+        """The texts and targets of several splits, end to end."""
+        texts = [text for rows in splits for text in rows.texts]
+        return texts, np.concatenate([self.targets(model, rows) for rows in splits])
 
     def dataset(self, source: Source, columns: ColumnOptions) -> Dataset:
         return text_dataset(source, columns)
@@ -89,8 +101,7 @@ class Labelling(Task):
         return beside(self.targets(model, test), self.constant_answer(self.targets(model, train)))
 
     def baseline_outcomes(self, model: TextModel, train: Dataset, test: Dataset) -> Outcomes:
-        corpus = self.corpus(model, test)
-        return beside(corpus.labels, self.linear_answers(self.corpus(model, train), corpus))
+        return beside(self.targets(model, test), self.linear_answers(model, [train], test))
 
     def predict(self, model: Model, source: Source, columns: ColumnOptions, beam: int) -> Predictions:
         rows = unlabelled_dataset(source, columns)

@@ -5,16 +5,16 @@ import dataclasses
 import jax
 import numpy as np
 import optax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, Shaped
 from scipy import special
 
 
 @dataclasses.dataclass(frozen=True)
 class Softmax:
-    """One class for each text. Labels are class numbers."""
+    """One class for each text. Labels are class numbers, or a teacher's probabilities."""
 
-    def targets(self, labels: Int[Array, " batch"], classes: int) -> Float[Array, "batch classes"]:
-        return jax.nn.one_hot(labels, classes)
+    def targets(self, labels: Shaped[Array, "batch *classes"], classes: int) -> Float[Array, "batch classes"]:
+        return labels if labels.ndim == 2 else jax.nn.one_hot(labels, classes)
 
     def soft_targets(self, logits: Float[Array, "*batch classes"]) -> Float[Array, "*batch classes"]:
         return jax.nn.softmax(logits)

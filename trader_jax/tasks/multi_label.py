@@ -1,6 +1,7 @@
 """Multi-label classification: any number of labels for each text, with a threshold for each label."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -13,11 +14,11 @@ from trader_jax.data.dataset import Dataset
 from trader_jax.models.model import Model
 from trader_jax.models.text_model import TextModel
 from trader_jax.networks.table import TableModel
-from trader_jax.stats.baselines import LINEAR_ROWS
 from trader_jax.tasks.fitting import validation_score
 from trader_jax.tasks.labelling import Labelling, Probabilities, beside
 from trader_jax.tasks.links import Sigmoid
 from trader_jax.tasks.masked import Replacement
+from trader_jax.tasks.ngrams import fit_ngrams
 from trader_jax.tasks.task import Confidence, Outcomes
 from trader_jax.tasks.thresholds import best_thresholds, decide, label_scores
 from trader_jax.training.corpus import Batch, Corpus
@@ -45,21 +46,13 @@ class MultiLabel(Labelling):
         answers = [(shares >= share).astype(np.int32) for share in np.unique(shares)]
         return max(answers, key=lambda answer: self.main_score(beside(targets, answer)))
 
-    def linear_answers(self, train: Corpus, test: Corpus) -> np.ndarray:
-        """One regression for each label, with thresholds tuned on rows that it was not fitted to."""
-        from sklearn.feature_extraction.text import TfidfVectorizer
-        from sklearn.linear_model import LogisticRegression
-        from sklearn.multiclass import OneVsRestClassifier
-
-        train = train.at_most(LINEAR_ROWS)
-        tfidf = TfidfVectorizer(analyzer=np.ndarray.tolist, sublinear_tf=True)
-        features = tfidf.fit_transform(train[row] for row in range(len(train)))
-        linear = OneVsRestClassifier(LogisticRegression(C=10, solver="liblinear"))
-        tuning = np.random.default_rng(0).permutation(len(train)) < max(len(train) // 10, 1)
-        held_out = linear.fit(features[~tuning], train.labels[~tuning]).predict_proba(features[tuning])
-        new = tfidf.transform(test[row] for row in range(len(test)))
-        probabilities = linear.fit(features, train.labels).predict_proba(new)
-        return decide(probabilities, best_thresholds(held_out, train.labels[tuning])).astype(np.int32)
+    def linear_answers(self, model: Model, train: Sequence[Dataset], test: Dataset) -> np.ndarray:
+        """One regression for each label, with thresholds tuned on a tenth of the rows, which it is not fitted to."""
+        texts, marks = self.pooled(model, train)
+        tuning, fitting = np.split(np.random.default_rng(0).permutation(len(texts)), [max(len(texts) // 10, 1)])
+        linear = fit_ngrams([texts[row] for row in fitting], marks[fitting], len(model.labels))
+        thresholds = best_thresholds(expit(linear.logits([texts[row] for row in tuning])), marks[tuning])
+        return decide(expit(linear.logits(test.texts)), thresholds).astype(np.int32)
 
     def metrics(self, outcomes: Outcomes) -> dict[str, float]:
         return label_scores(outcomes[:, 0], outcomes[:, 1])

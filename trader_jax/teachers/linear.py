@@ -4,7 +4,7 @@ It is logistic regression on TF-IDF weights and on their sum of word vectors. On
 answers on prefixes show the RNN what each word should do.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,10 +12,10 @@ from jaxtyping import Array, Bool, Float, Int
 
 from trader_jax.stats.baselines import LINEAR_ROWS
 from trader_jax.tasks.links import Link, Softmax
+from trader_jax.tasks.ngrams import against_the_rest, regression
 from trader_jax.training.compaction import PerWord
 from trader_jax.training.corpus import Corpus
 
-INVERSE_PENALTY = 10.0
 # The length of a word's vector, beside its one-hot entry of 1.
 VECTOR_WEIGHT = 0.5
 # Classes are weighted by their share to this negative power: half way to balanced.
@@ -60,10 +60,9 @@ def fit_teacher(corpus: Corpus, table: Float[np.ndarray, "words dim"], classes: 
 
     features = sparse.hstack([words, words @ vectors[used]]).tocsr()
     if isinstance(link, Softmax):
-        weights, bias = _regression(features, corpus.labels, classes)
+        weights, bias = regression(features, corpus.labels, classes, BALANCE)
     else:
-        against_the_rest = [_regression(features, marks, 2) for marks in corpus.labels.T]
-        weights, bias = (np.stack([yes - no for no, yes in part]) for part in zip(*against_the_rest, strict=True))
+        weights, bias = against_the_rest(features, corpus.labels, BALANCE)
     logits = vectors @ weights[:, len(used) :].T
     logits[used] += weights[:, : len(used)].T
     return Teacher(
@@ -71,21 +70,3 @@ def fit_teacher(corpus: Corpus, table: Float[np.ndarray, "words dim"], classes: 
         PerWord(rarity.astype(np.float32)),
         bias.astype(np.float32),
     )
-
-
-def _regression(
-    features: Any, labels: Int[np.ndarray, " texts"], classes: int
-) -> tuple[Float[np.ndarray, "classes features"], Float[np.ndarray, " classes"]]:
-    """Each class's weights and bias. A class that the labels lack is never predicted."""
-    from sklearn.linear_model import LogisticRegression
-
-    weights, bias = np.zeros((classes, features.shape[1])), np.full(classes, -10.0)
-    present, sizes = np.unique(labels, return_counts=True)
-    if len(present) == 1:
-        bias[present] = 0
-        return weights, bias
-    importance = sizes[np.searchsorted(present, labels)] ** -BALANCE
-    model = LogisticRegression(C=INVERSE_PENALTY, max_iter=500).fit(features, labels, importance / importance.mean())
-    sides = np.array([-0.5, 0.5]) if len(present) == 2 else np.ones(len(present))
-    weights[present], bias[present] = sides[:, None] * model.coef_, sides * model.intercept_
-    return weights, bias

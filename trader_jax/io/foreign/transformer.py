@@ -18,6 +18,7 @@ from trader_jax.io.hub import NotNative
 from trader_jax.io.hub_tokenizers import model_tokenizer
 from trader_jax.models.model import checked_texts
 from trader_jax.models.text_model import TextModel
+from trader_jax.networks.half import with_half_products
 from trader_jax.networks.transformer import Blueprint, Transformer
 from trader_jax.training.inference import outputs
 
@@ -59,11 +60,12 @@ def load_transformer(
     return _assemble(name, config, Checkpoint(name, config["model_type"]), "language", (), None)
 
 
-def load_encoder(name: str) -> Callable[[Sequence[str]], Float[np.ndarray, "texts dim"]]:
+def load_encoder(name: str, half: bool = False) -> Callable[[Sequence[str]], Float[np.ndarray, "texts dim"]]:
     """Opens a frozen sentence encoder.
 
     Args:
         name: A hub name or a folder. A model with no pooling of its own gives the mean of its tokens' states.
+        half: Whether its dense layers multiply in bfloat16.
 
     Returns:
         A function that gives a vector for each text. It runs texts of similar length together.
@@ -73,9 +75,10 @@ def load_encoder(name: str) -> Callable[[Sequence[str]], Float[np.ndarray, "text
     if pooling.other_modules:
         raise NotNative(f"{name} has the module {quoted(pooling.other_modules)} after its pooling.")
     model = _assemble(name, config, Checkpoint(name, config["model_type"]), "vector", (), pooling)
+    network = with_half_products(model.classifier) if half else model.classifier
 
     def encode(texts: Sequence[str]) -> Float[np.ndarray, "texts dim"]:
-        vectors = outputs(model.classifier, model.tokenizer.corpus(checked_texts(texts)))
+        vectors = outputs(network, model.tokenizer.corpus(checked_texts(texts)))
         return vectors.reshape(-1, model.classifier.table.shape[1])
 
     return encode

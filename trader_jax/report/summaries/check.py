@@ -1,6 +1,7 @@
 """The summary of a check."""
 
 from trader_jax.api.check import Checked
+from trader_jax.api.results import Gain
 from trader_jax.checks.base import Cause
 from trader_jax.report.summaries.base import gain_in_words, metric_name, shown_on
 
@@ -24,7 +25,7 @@ def _check(found: Checked) -> list[str]:
         lines.append("No cause was found. More training texts, or a repair, may still help.")
     if other := found.other:
         changes = f"fixes {other.fixed:,} texts and breaks {other.broken:,}"
-        lines.append(f"The other model {changes}: {gain_in_words(other.gain)}, {other.verdict}.")
+        lines.append(f"The other model {changes}: {gain_in_words(Gain(*other.gain))}, {other.verdict}.")
     return lines + [f"Failed: {gate}" for gate in found.failed_gates]
 
 

@@ -6,8 +6,10 @@ from trader_jax.api.compare import Comparison, MethodScores
 from trader_jax.api.demo import Demo
 from trader_jax.api.diagnose import Diagnosed, StateFindings
 from trader_jax.api.repair import Repaired
+from trader_jax.api.treating import RemedyTrial
+from trader_jax.config.check import ENGLISH_TEACHER
 from trader_jax.papers.trader.tables import MeanScores
-from trader_jax.report.summaries.base import gain_in_words, metric_name, shown_on, summary
+from trader_jax.report.summaries.base import gain_in_words, metric_name, points, shown_on, summary
 
 
 def state_lines(found: StateFindings) -> list[str]:
@@ -31,6 +33,8 @@ def _repair(found: Repaired) -> list[str]:
         f"Macro-F1 went from {before.metrics['macro_f1']:.1%} to {after.metrics['macro_f1']:.1%}. The floor, "
         f"{found.majority.name}, scores {found.majority.score:.1%}, and {found.tfidf.name} {found.tfidf.score:.1%}.",
     ]
+    lines[0] += _caveats(found)
+    lines += [_chain(trial) for trial in found.remedies if trial.remedy]
     if new := found.new_rows:
         lines.append(
             f"{new.count} training rows were new to the model. Plain training on them gives "
@@ -46,7 +50,7 @@ def _repair(found: Repaired) -> list[str]:
         )
     elif details.kept_original:
         lines.append(f"The original model was kept. {details.kept_original}")
-    elif found.verdict == "inconclusive":
+    elif found.verdict == "inconclusive" and not found.seeds:
         lines.append(
             "These test texts cannot tell the two models apart. More held-out texts would narrow the interval."
         )
@@ -54,7 +58,42 @@ def _repair(found: Repaired) -> list[str]:
         lines.append("Do not use the repaired model.")
     if after.low <= found.majority.score:
         lines.append(f"The model is not clearly better than always answering {found.majority.name}.")
-    return lines
+    return [*lines, _teacher(found)] if found.method == "auto" else lines
+
+
+def _caveats(found: Repaired) -> str:
+    """What belongs beside the verdict: the luck of the seed, and the classes that lost."""
+    caveats, seeds = "", found.seeds
+    if seeds and found.verdict == "inconclusive":
+        caveats += (
+            f" Another seed could give as much: the original scores from {min(seeds.scores):.1%} to "
+            f"{max(seeds.scores):.1%} under {len(seeds.scores)} seeds."
+        )
+    if found.worse_classes:
+        falls = [f"{c.label!r} from {c.recall_before:.0%} to {c.recall_after:.0%}" for c in found.worse_classes]
+        caveats += f" Recall fell for {', '.join(falls[:3])}" + (f", and {len(falls) - 3} more." if falls[3:] else ".")
+    return caveats
+
+
+def _chain(trial: RemedyTrial) -> str:
+    gains = ""
+    if trial.gain and trial.control_gain:
+        own, control = (points(gain.value or 0.0) for gain in (trial.gain, trial.control_gain))
+        gains = f" It gives {own} points on validation rows, and its control {control}."
+    fate = "Kept." if trial.kept else f"Not kept. {trial.reason}"
+    gone = {True: " The cause is gone.", False: " The cause remains.", None: ""}[trial.gone]
+    return f"Against {trial.cause.replace('_', ' ')}: {trial.remedy}{gains} {fate}{gone}"
+
+
+def _teacher(found: Repaired) -> str:
+    if not (found.teacher and found.teacher.test):
+        return (
+            "A pre-trained teacher often adds a few points on small data, at the same size of model. For English, add "
+            f"--teacher={ENGLISH_TEACHER}, which downloads 90 MB."
+        )
+    score = found.teacher.test.score
+    better = " It is larger and slower, but you may prefer it." * (score > found.after.score)
+    return f"The teacher itself scores {score:.1%}.{better} It is the result's .teacher, and teacher/ in a work folder."
 
 
 @shown_on("demo")

@@ -1,0 +1,104 @@
+"""Plants one fault at a time, and asks how much of the lost accuracy its aimed remedy wins back.
+
+python benchmarks/planted_remedies.py --data_root=$TRADER_DATA --workdir=runs/planted --sets=ag_news,yelp
+
+It shares its models and flags with planted_faults.py. Every figure is on test rows that nothing else has read.
+"""
+
+import dataclasses
+import functools
+import json
+from pathlib import Path
+
+import numpy as np
+import planted_data as plant
+import planted_faults as faults
+from absl import app, logging
+
+from trader_jax.api.preparation import prepare
+from trader_jax.api.treating import Examination
+from trader_jax.config import MethodOptions
+from trader_jax.remedies.aimed.base import CannotTreat, Case
+from trader_jax.remedies.aimed.registry import REMEDIES
+from trader_jax.remedies.recipes import RECIPES, recipe_steps, train_recipe
+from trader_jax.stats.intervals import paired_gain
+from trader_jax.tasks.classes import Classes
+
+KINDS = ("shortcut", "bad_vectors", "unknown_words", "truncation", "rare_class", "weak_slice", "wrong_labels")
+TEST_ROWS, TASK = 3000, Classes()
+
+
+def right(model, rows) -> list[bool]:
+    return (model.probabilities(rows.texts).argmax(axis=1) == model.classes(rows.labels)).tolist()
+
+
+def by_recipe(prepared, setup, validation):
+    """The general recipe, for as many steps whatever the setup."""
+    trial, steps = prepared.set_up(setup, TASK, validation), recipe_steps(prepared.problem)
+    return trial.reader.retrained(train_recipe(trial.problem, RECIPES["distilled"], trial.problem.train, steps, ""))
+
+
+@functools.cache
+def without_fault(data: str):
+    model, train = faults.trained(faults.Case(data, "lstm", "none"))
+    train, validation = faults.dataset(train), faults.dataset(faults.rows_of(data)[plant.TRAIN :][: plant.TUNE])
+    prepared = prepare(TASK, model, train, validation, MethodOptions())
+    return model, by_recipe(prepared, prepared.setup(train), validation)
+
+
+def run(case: faults.Case) -> dict:
+    model, rows = faults.trained(case)
+    model = faults.with_bad_vectors(model, rows, int(case.strength)) if case.fault == "bad_vectors" else model
+    validation, examined = faults.held_out_of(case, rows), set(faults.clean_rows(case))
+    clean = [row for row in faults.rows_of(case.data)[plant.TRAIN + plant.TUNE :] if row not in examined][:TEST_ROWS]
+    # Wrong labels are a fault of the training and validation rows. A model is judged by the true ones.
+    test = faults.dataset(clean) if case.fault == "wrong_labels" else faults.held_out_of(case, rows, clean)
+    train = faults.dataset(rows, columns={name: [""] * len(rows) for name in validation.columns})
+
+    prepared = prepare(TASK, model, train, validation, MethodOptions())
+    setup, found = prepared.setup(train), Examination.of(prepared, train, validation, False, None)
+    models = {"faulty": model, "general": by_recipe(prepared, setup, validation)}
+    outcome = dataclasses.asdict(case) | {"remedy": "Not found"}
+    if cause := next((cause for cause in found.causes if cause.kind == case.kind), None):
+        try:
+            treatment = REMEDIES[case.kind](setup, Case(cause, found.evidence, found.doubts))
+            setups, outcome["remedy"] = {"aimed": treatment.setup, "control": treatment.control}, treatment.action
+            models |= {name: by_recipe(prepared, each, validation) for name, each in setups.items()}
+        except CannotTreat as reason:
+            outcome["remedy"] = str(reason)
+    outcome |= {name: right(each, test) for name, each in models.items()}
+    references = zip(("clean", "clean_general"), without_fault(case.data), strict=True)
+    return outcome | {name: right(each, faults.dataset(clean)) for name, each in references}
+
+
+def line(outcome: dict) -> str:
+    names = ("clean", "faulty", "clean_general", "general", "aimed")
+    scores = {name: 100 * np.mean(outcome[name]) for name in names if name in outcome}
+    cells = [outcome["data"], outcome["fault"], *(f"{score:.1f}" for score in scores.values())]
+    if "aimed" not in outcome:
+        return f"| {' | '.join(cells)} | {outcome['remedy']} | | | |"
+    for rival in ("general", "control"):
+        gain = paired_gain(np.array(outcome[rival]), np.array(outcome["aimed"]))
+        cells.append("{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * np.array(gain))))
+    lost = scores["clean_general"] - scores["general"]
+    cells.append(f"{(scores['aimed'] - scores['general']) / lost:.0%}" if lost >= 1 else "Under a point was lost")
+    return f"| {' | '.join(cells)} |"
+
+
+def main(_):
+    print(
+        "| Data | Fault | Clean | Faulty | Clean, recipe | Recipe | Aimed | Over the recipe | Over control | Won back |"
+    )
+    for kind in faults.FAULTS.value or KINDS:
+        for data in faults.SETS.value:
+            path = Path(faults.WORKDIR.value) / data / f"remedy-{kind}.json"
+            if not path.exists():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_text(json.dumps(run(faults.Case(data, "lstm", kind, faults.STRENGTHS[kind][1]))))
+            print(line(json.loads(path.read_text())), flush=True)
+
+
+if __name__ == "__main__":
+    # Orbax logs dozens of lines for each save.
+    logging.set_verbosity(logging.WARNING)
+    app.run(main)

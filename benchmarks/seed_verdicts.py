@@ -1,0 +1,59 @@
+"""How often a "repair" that is only another seed gets the verdict `improved`.
+
+python benchmarks/seed_verdicts.py --data_root=$TRADER_DATA
+
+Each set's LSTM is trained under many seeds. Every ordered pair of them is a run, and three further ones stand for the
+seeds that `repair` would train. Runs share models, so the rate is unbiased but less certain than their number suggests.
+"""
+
+import itertools
+from pathlib import Path
+
+import numpy as np
+import planted_data as plant
+from absl import app, flags
+
+from trader_jax.api.preparation import prepare
+from trader_jax.api.verdict import OTHER_SEEDS
+from trader_jax.config import MethodOptions
+from trader_jax.data.dataset import Dataset
+from trader_jax.io.vectors import open_vectors
+from trader_jax.models.building import Materials
+from trader_jax.stats.intervals import paired_gain, verdict, with_seed_noise
+from trader_jax.tasks.classes import Classes
+from trader_jax.training.inference import predictions
+
+DATA_ROOT = flags.DEFINE_string("data_root", None, "The folder of data sets.", required=True)
+SEEDS = flags.DEFINE_integer("seeds", 10, "Models for each data set.")
+SETS, TRAIN, VALIDATION, TEST_SIZES = ("rotten_tomatoes", "ag_news", "yelp"), 2000, 250, (250, 1000, 5000)
+
+
+def hits_of(name: str) -> np.ndarray:
+    """For each seed, which test rows its model gets right."""
+    root, task = Path(DATA_ROOT.value), Classes()
+    rows = plant.read_rows(name, root)
+    data = Dataset.of([row.text for row in rows], [row.label for row in rows])
+    train, validation, test, _ = map(data.take, np.split(np.arange(len(data)), np.cumsum([TRAIN, VALIDATION, 5000])))
+    vectors = open_vectors(str(root / "glove/glove.6B.50d.top100k.txt.gz"))
+    prepared = prepare(task, Materials(vectors=vectors), train, validation, MethodOptions())
+    corpus = task.corpus(prepared.reader, test)
+    return np.array([predictions(each, corpus) == corpus.labels for each in prepared.problem.other_seeds(SEEDS.value)])
+
+
+def main(_):
+    random, hits = np.random.default_rng(0), [hits_of(name) for name in SETS]
+    print("| Test texts | Runs | `improved` by the interval over texts | Allowing for the seed |")
+    for size in TEST_SIZES:
+        plain, allowing = [], []
+        for own, (first, second) in itertools.product(hits, itertools.permutations(range(SEEDS.value), 2)):
+            own = own[:, random.permutation(own.shape[1])[:size]]
+            others = random.permutation(np.setdiff1d(range(len(own)), [first, second]))[:OTHER_SEEDS]
+            gain, seeds = paired_gain(own[first], own[second]), own[[first, *others]]
+            pairs = [paired_gain(*pair) for pair in itertools.combinations(seeds, 2)]
+            plain.append(verdict(gain) == "improved")
+            allowing.append(verdict(with_seed_noise(gain, seeds.mean(axis=1), pairs)) == "improved")
+        print(f"| {size:,} | {len(plain)} | {np.mean(plain):.1%} | {np.mean(allowing):.1%} |")
+
+
+if __name__ == "__main__":
+    app.run(main)

@@ -1,0 +1,133 @@
+"""A teacher's knowledge reaches a student of the user's own architecture, and no held-out row reaches the teacher."""
+
+import jax
+import numpy as np
+import pytest
+from helpers import BAD, FILLER, GOOD, reviews, same_bits
+from sklearn.decomposition import PCA
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline, make_union
+from test_transformers import tiny, torch
+
+import trader_jax as tj
+from trader_jax.data.tokenizer import PAIR_MARK, WordTokenizer
+from trader_jax.io.foreign.transformer import load_transformer
+from trader_jax.networks.half import with_full_products, with_half_products
+from trader_jax.tasks.ngrams import fit_ngrams
+from trader_jax.teachers.made_up import made_up_texts
+from trader_jax.teachers.pretrained import FineTuned
+from trader_jax.teachers.tables import taught_table, with_words
+
+QUICK = {"hidden": 8, "steps": 300, "learning_rate": 0.01, "resamples": 0}
+
+
+def frame(rows):
+    return {"text": [text for text, _ in rows], "label": [label for _, label in rows]}
+
+
+@pytest.fixture(scope="module")
+def encoder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("encoder")
+    tiny(folder, "bert", spread=0.1)
+    return str(folder)
+
+
+def test_made_up_texts_hold_only_real_words_and_their_neighbours_and_keep_pairs():
+    texts = [text for text, _ in reviews(20)] + [f"good film{PAIR_MARK}bad plot", "", "很好的电影"]
+    made = made_up_texts(texts, 2000, np.random.default_rng(0), {"good": ["superb"]})
+    words = {word for text in made for word in text.split() if word.isascii()}
+    assert words == {*" ".join(texts[:-1]).split(), "superb"} and len(set(made)) > 1000
+    assert all(text.count(PAIR_MARK) == 1 for text in made_up_texts(texts[20:21], 50, np.random.default_rng(0), {}))
+
+
+def test_a_taught_table_is_the_teachers_main_directions_at_the_old_scale():
+    random, words = np.random.default_rng(0), [f"w{number}" for number in range(40)]
+    old = random.normal(3, 0.2, (31, 4)).astype(np.float32)
+    tokenizer, longer = with_words(WordTokenizer(("<unk>", *words[:30]), 9), old, words)
+    vectors, used = random.normal(size=(40, 12)) * np.arange(12, 0, -1), np.arange(1, 31)
+    table = taught_table(tokenizer, longer, used, words, vectors)
+    expected, centred = PCA(4).fit(vectors[:30]).transform(vectors), table[1:] - old[used].mean(axis=0)
+    np.testing.assert_allclose(np.abs(centred / centred[:30].std()), np.abs(expected / expected[:30].std()), atol=1e-3)
+    assert table[used].std() == pytest.approx(old[used].std(), rel=1e-3) and (table[0] == old[0]).all()
+
+
+def test_the_baseline_is_scikit_learns_and_reads_parts_of_words():
+    random = np.random.default_rng(0)
+    labels = random.integers(2, size=300)
+    texts = [f"{random.choice(FILLER)} {('dread', 'delight')[label]}{row}x" for row, label in enumerate(labels)]
+    ours = fit_ngrams(texts[:200], labels[:200], 2).logits(texts[200:])
+    words = TfidfVectorizer(ngram_range=(1, 2), token_pattern=r"\w+", sublinear_tf=True)
+    characters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
+    theirs = make_pipeline(make_union(words, characters), LogisticRegression(C=10)).fit(texts[:200], labels[:200])
+    np.testing.assert_allclose(ours[:, 1] - ours[:, 0], theirs.decision_function(texts[200:]), atol=0.05)
+    assert (ours.argmax(axis=1) == labels[200:]).all()
+
+
+def test_half_products_stay_near_the_full_ones_with_their_gradients(encoder):
+    model = load_transformer(encoder)
+    batch = model.tokenizer.corpus(["good film !", "the plot is dull"]).batch(np.arange(2), 8)
+    measure = jax.jit(jax.value_and_grad(lambda network: network(batch.ids, batch.lengths)[:, 0].sum()))
+    (full, slopes), (half, rough) = measure(model.classifier), measure(with_half_products(model.classifier))
+    exact, rounded = (np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(each)]) for each in (slopes, rough))
+    assert abs(half - full) < 0.02 and 0 < np.linalg.norm(exact - rounded) < 0.03 * np.linalg.norm(exact)
+    assert measure(with_full_products(with_half_products(model.classifier)))[0] == full
+
+
+def test_tight_batches_give_the_models_own_answers(encoder):
+    model, texts = load_transformer(encoder), ["good", *(text for text, _ in reviews(300)), "dull !"]
+    logits = FineTuned(model).logits(texts)
+    np.testing.assert_allclose(jax.nn.softmax(logits), model.probabilities(texts), atol=1e-5)
+
+
+def test_a_teacher_goes_with_auto_alone(reviews_csv):
+    with pytest.raises(tj.UserError, match="method auto"):
+        tj.repair(data=reviews_csv, method="trader", teacher="org/encoder")
+    with pytest.raises(tj.UserError, match="does not exist"):
+        tj.repair(data=reviews_csv, teacher="./no/such/folder")
+
+
+@pytest.mark.slow
+def test_a_student_keeps_its_architecture_and_the_teacher_is_kept_beside_it(encoder, tmp_path, in_browser):
+    test, flags = reviews(100, seed=1), QUICK | {"data": frame(reviews(400)), "teacher": encoder, "teacher_epochs": 2}
+    unlabelled = [text for text, _ in reviews(50, seed=2) + test[:5]]
+    first = tj.repair(test_data=frame(test), unlabelled_data=unlabelled, workdir=tmp_path, **flags)
+    assert first["repair"]["candidates"][-1]["method"] == "student" and first["after"]["accuracy"] > 0.75
+    assert first["repair"]["candidates"][-1]["accuracy"] > 0.7 and first.model.describe()["kind"] == "rnn"
+    assert first["teacher"]["unlabelled_texts"] == 50 and "The teacher" in in_browser(tmp_path)
+
+    again = tj.repair(test_data=frame(test), unlabelled_data=unlabelled, workdir=tmp_path, **flags)
+    answers = again.teacher.probabilities([text for text, _ in test]).argmax(axis=1)
+    assert again["resumed"] and same_bits(tj.load_model(tmp_path / "teacher").classifier, first.teacher.classifier)
+    assert np.mean(answers == [label == "pos" for _, label in test]) == pytest.approx(first["teacher"]["test"]["score"])
+
+    flipped = [(text, "pos" if label == "neg" else "neg") for text, label in test]
+    other = tj.repair(test_data=frame(flipped), unlabelled_data=unlabelled, **flags)
+    assert same_bits(other.teacher.classifier, first.teacher.classifier)
+    assert same_bits(other.model.classifier, first.model.classifier)
+
+
+@pytest.mark.slow
+def test_a_wrapped_student_comes_back_as_its_own_class(encoder):
+    index = {word: number for number, word in enumerate(["", "?", *GOOD, *BAD, *FILLER])}
+
+    class Bag(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.words, self.head = torch.nn.Embedding(len(index), 8, padding_idx=0), torch.nn.Linear(8, 2)
+
+        def forward(self, ids):
+            return self.head(self.words(ids).sum(dim=1))
+
+    def encode(texts):
+        return torch.tensor([([index.get(word, 1) for word in text.split()] + [0] * 12)[:12] for text in texts])
+
+    torch.manual_seed(0)
+    test, data = (
+        frame(reviews(100, seed=1)),
+        {"data": frame(reviews(400)), "validation_data": frame(reviews(80, seed=2))},
+    )
+    repaired = tj.repair(tj.wrap(Bag(), ["neg", "pos"], encode), **data, test_data=test, teacher=encoder, **QUICK)
+    answers = repaired.model.unwrap()(encode(test["text"])).argmax(dim=1).numpy()
+    assert repaired["repair"]["candidates"][-1]["accuracy"] > 0.7
+    assert np.mean(answers == (np.array(test["label"]) == "pos")) == pytest.approx(repaired["after"]["accuracy"])

@@ -1,0 +1,66 @@
+"""Whether a repair helped: its gain on the test rows, what another seed would have given, and who lost by it."""
+
+import dataclasses
+import itertools
+
+import numpy as np
+
+from trader_jax.api.preparation import Prepared
+from trader_jax.checks.chance import more_wins
+from trader_jax.data.dataset import Dataset
+from trader_jax.remedies.outcome import Repair
+from trader_jax.stats.intervals import Interval, with_seed_noise
+from trader_jax.tasks.labelling import Labelling
+from trader_jax.tasks.task import Outcomes
+
+OTHER_SEEDS = 3
+# A class got worse if it loses more texts than chance would, or this much of its recall and so many texts.
+CHANCE, LARGE_LOSS, SOME_TEXTS = 0.05, 0.1, 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Seeds:
+    """The original's test `scores` under several seeds, and the gain's 95% interval once it allows for their spread."""
+
+    scores: list[float]
+    low: float
+    high: float
+
+
+@dataclasses.dataclass(frozen=True)
+class WorseClass:
+    """A class whose recall on the test rows fell."""
+
+    label: str
+    texts: int
+    recall_before: float
+    recall_after: float
+
+
+def allowing_for_seeds(task: Labelling, plain: Prepared, gain: Interval, test: Dataset) -> Seeds | None:
+    """Trains the original again with other seeds. None if the gain is unclear anyway, or no network is built."""
+    problem = plain.problem
+    if problem.continues or gain.low <= 0 <= gain.high:
+        return None
+    outcomes = [task.evaluate(plain.model_of(Repair(network)), test) for network in problem.other_seeds(OTHER_SEEDS)]
+    if problem.given is None:
+        outcomes.append(task.evaluate(plain.model_of(Repair(problem.model)), test))
+    scores = [task.main_score(each) for each in outcomes]
+    pairs = [task.gain(first, second, test) for first, second in itertools.combinations(outcomes, 2)]
+    return Seeds(scores, *with_seed_noise(gain, np.array(scores), pairs)[1:])
+
+
+def worse_classes(labels: tuple[str, ...], before: Outcomes, after: Outcomes) -> list[WorseClass]:
+    """The classes that clearly lost, the largest loss of recall first."""
+    numbers = np.arange(len(labels))
+    given, old, new = (
+        each.astype(bool) if each.ndim == 2 else each[:, None] == numbers
+        for each in (before[:, 0], before[:, 1], after[:, 1])
+    )
+    counts = np.stack([given, given & old, given & old & ~new, given & new & ~old]).sum(axis=1).T.tolist()
+    worse = [
+        WorseClass(label, texts, found / texts, (found - lost + won) / texts)
+        for label, (texts, found, lost, won) in zip(labels, counts, strict=True)
+        if more_wins(lost, won) <= CHANCE or lost - won >= max(LARGE_LOSS * texts, SOME_TEXTS)
+    ]
+    return sorted(worse, key=lambda each: each.recall_after - each.recall_before)

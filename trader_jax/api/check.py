@@ -117,7 +117,7 @@ def check(
     copies, leak, examined = leaks(task, rows, examined) if train else ([], None, examined)
     findings = run_checks(Evidence(model, examined, train, teacher, rows.validation_given, seed, progress))
     causes = ranked(
-        [cause for each in findings.values() for cause in each.causes] + [leak] * bool(leak), examined.wrong
+        [cause for each in findings.values() for cause in each.causes] + ([leak] if leak else []), examined.wrong
     )
 
     skipped = {kind: each.skipped for kind, each in findings.items() if each.skipped}

@@ -86,7 +86,7 @@ class Run:
 
     @classmethod
     def of(cls, method: str, fold: Fold) -> "Run":
-        problem, details = fold.problem, {}
+        problem, details = fold.problem, dict[str, Any]()
         if method == "majority":
             predicted = majority(problem.final_rows.labels, len(fold.test))
         elif fold.texts and method in ("auto", "teacher", "tfidf"):

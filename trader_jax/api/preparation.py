@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -96,10 +97,10 @@ def prepare(
 ) -> Prepared:
     """Sets up the repair of a model, or of a new RNN that is built from `Materials`."""
     advance = progress("Reading texts and vectors", 1)
-    shared = {"options": options, "link": task.link, "progress": progress, "memory": memory}
+    shared: dict[str, Any] = {"options": options, "link": task.link, "progress": progress, "memory": memory}
     if isinstance(start, Materials):
         built = task.new_model(start, train)
-        network = built.model.classifier
+        network = built.model.rnn
         corpora = task.corpus(built.model, train), task.corpus(built.model, validation)
         table = np.asarray(network.table[...])
         problem = Problem(network.architecture, table, *corpora, adversarial_table=start.adversarial, **shared)

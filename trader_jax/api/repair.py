@@ -136,6 +136,7 @@ def repair(
     model = dataclasses.replace(model, record=splits.record(model.record, used_validation=repaired.used_validation))
     diagnosis = diagnosis_after = None
     if not (no_states := original.lacks(Ability.STATES)):
+        assert plain.problem.diagnosis
         diagnosis = state_findings(plain.problem.diagnosis, original, splits.validation)
         again = diagnose_with(options, repaired.without_validation(), problem.validation, progress)
         diagnosis_after = state_findings(again, model, splits.validation)
@@ -192,7 +193,7 @@ def repair(
 def _teacher(task: Labelling, solution: Solution, teaching: Teaching, test: Dataset) -> TeacherFacts | None:
     if solution.linear_share is None:
         return None
-    scores = solution.teacher and task.scored(task.evaluate(solution.teacher, test))
+    scores = task.scored(task.evaluate(solution.teacher, test)) if solution.teacher else None
     name = teaching.encoder.name if teaching.encoder else LINEAR_TEACHER
     return TeacherFacts(name, scores, solution.linear_share, len(teaching.unlabelled))
 

@@ -66,11 +66,12 @@ def solve(task: Labelling, prepared: Prepared, rows: Rows, method: str, teaching
     options, setup = prepared.problem.options, prepared.setup(rows.train)
     if method != "auto":
         return Solution(prepared, METHODS[method](prepared.problem))
-    examined, trials, notes = None, [], []
+    examined, notes = None, []
+    trials: list[RemedyTrial] = []
     if len(rows.train) > MOST_TREATED_ROWS:
         notes.append(f"With over {MOST_TREATED_ROWS:,} training rows, no remedy is aimed at a cause. check finds them.")
     elif "none" not in options.remedies:
-        encoder = teaching.encoder and teaching.encoder.sentence_vectors
+        encoder = teaching.encoder.sentence_vectors if teaching.encoder else None
         examined = Examination.of(prepared, rows.train, rows.validation, rows.apart, encoder)
         setup, trials = treat(task, prepared, setup, examined, options.remedies)
         absent = set(options.remedies) - {trial.cause for trial in trials} - {cause.kind for cause in examined.causes}
@@ -83,8 +84,8 @@ def solve(task: Labelling, prepared: Prepared, rows: Rows, method: str, teaching
     else:
         solution = Solution(prepared, auto(prepared.problem))
     if solution.repair.details.kept_original:
-        outdone = {"kept": False, "reason": "It helped in a trial, but the original model is better still."}
-        trials = [dataclasses.replace(trial, **outdone) if trial.kept else trial for trial in trials]
+        outdone = "It helped in a trial, but the original model is better still."
+        trials = [dataclasses.replace(trial, kept=False, reason=outdone) if trial.kept else trial for trial in trials]
 
     repair, problem = solution.repair, solution.prepared.problem
     if options.optimize != "accuracy":
@@ -112,6 +113,7 @@ def _best_candidate(
 
     Inner folds would share repeated and edited rows, and the teacher's knowledge, so the validation rows judge. On few
     rows that is mostly noise, so the candidate that is best as a rule stays unless another is a standard error ahead.
+    The user's own model only has to be as good.
     """
     problem, steps = treated.problem, recipe_steps(treated.problem)
     candidates = {} if is_forced else {"original": (plain, plain.problem.model)}
@@ -127,10 +129,10 @@ def _best_candidate(
     outcomes = [task.evaluate(reader.model_of(Repair(network)), validation) for reader, network in candidates.values()]
     metrics = list(map(task.metrics, outcomes))
     leads = []
-    for own, outcome in zip(metrics[:-1], outcomes, strict=False):
+    for name, own, outcome in zip(names[:-1], metrics, outcomes, strict=False):
         _, low, high = task.gain(outcomes[-1], outcome, validation)
         lead = merit_of(own, problem.options.optimize) - merit_of(metrics[-1], problem.options.optimize)
-        leads.append(lead - (high - low) / 2 / Z)
+        leads.append(lead if name == "original" and problem.given is not None else lead - (high - low) / 2 / Z)
     place = int(np.argmax([*leads, 0.0]))
     tried = tuple(MethodCandidate(name, **own) for name, own in zip(names, metrics, strict=True))
     details, (reader, network) = Details(names[place], "validation split", tried, place), candidates[names[place]]

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
+import jax.numpy as jnp
 import numpy as np
 
 from trader_jax.api.preparation import Prepared
@@ -64,7 +65,7 @@ def taught(
     rows = (setup.texts, setup.targets), (validation.texts, task.targets(reader, validation))
     random = problem.random("lessons")
     lessons = prepare_lessons(teacher, task.link, len(reader.labels), *rows, teaching.unlabelled, words, random)
-    return lessons, teacher and task.tuned(teacher.model, validation)
+    return lessons, task.tuned(teacher.model, validation) if teacher else None
 
 
 def student_of(task: Labelling, prepared: Prepared, setup: Setup, validation: Dataset, lessons: Lessons) -> Prepared:
@@ -82,7 +83,7 @@ def train_student(problem: Problem, lessons: Lessons, with_validation: bool = Fa
     """Trains on the lessons, and if asked on the validation rows with their own labels."""
     corpus, validation = problem.train, problem.validation
     if with_validation:
-        marks = problem.link.targets(validation.labels, corpus.labels.shape[1])
+        marks = problem.link.targets(jnp.asarray(validation.labels), corpus.labels.shape[1])
         corpus += validation.relabelled(np.asarray(marks))
     usual = problem.steps if problem.pretrained else problem.epochs_in_steps(EPOCHS, FEWEST_STEPS, MOST_STEPS)
     stage = "Refitting the student" if with_validation else "Teaching the student"

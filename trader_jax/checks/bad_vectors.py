@@ -43,7 +43,7 @@ def find(evidence: Evidence) -> Findings:
     mended, spoiled = held_out.wrong[rows] & ~after.wrong, ~held_out.wrong[rows] & after.wrong
     stand_ins = zip(*(suggesting.wording.as_common_as(word, CONTROLS, random) for word in words), strict=True)
     controls = [_taken_out([word for word in own if word not in words], held_out, random) for own in stand_ins]
-    by_chance = np.mean([_net_gain(held_out, *control) for control in controls])
+    by_chance = float(np.mean([_net_gain(held_out, *control) for control in controls]))
     errors = _net_gain(held_out, holders, rows, after) - max(by_chance, 0)
     if errors < 1:
         return Findings()

@@ -1,6 +1,6 @@
 """Whether a difference is more than chance. Every p-value is one-sided."""
 
-from typing import NamedTuple
+import dataclasses
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -10,7 +10,8 @@ from scipy import special, stats
 _PRIOR_ROWS = 4
 
 
-class Excess(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Excess:
     """`count` of a group's `size` rows show an event, and as many like rows outside it show `expected`."""
 
     count: int

@@ -51,8 +51,8 @@ def find(evidence: Evidence) -> Findings:
         tuple(names),
         f"Label more texts of {quoted(names, 3)}, or repeat those that you have in the training data.",
         tuple(
-            f"{labels[label]!r} has {sizes[label] / sizes.sum():.1%} of the {split} labels ({sizes[label]:,}). The model "
-            f"misses {tests[label].against('the common classes')}."
+            f"{labels[label]!r} has {sizes[label] / sizes.sum():.1%} of the {split} labels ({sizes[label]:,}). "
+            f"The model misses {tests[label].against('the common classes')}."
             for label in neglected
         ),
         held_out.examples(errors),

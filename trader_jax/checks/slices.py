@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -107,7 +107,7 @@ def _ends(
         yield from map(end, _SIGNS, np.nanquantile(amounts, [share, 1 - share], method="nearest"))
 
 
-def _amounts(values: Sequence[str]) -> Float[np.ndarray, " values"] | None:
+def _amounts(values: Iterable[str]) -> Float[np.ndarray, " values"] | None:
     try:
         amounts = np.array([float(value) if value else math.nan for value in values])
     except ValueError:

@@ -65,7 +65,7 @@ def _suspects_in(rows: Scored, evidence: Evidence) -> Iterator[Suspect]:
     marks = rows.gets_label if by_answers else rows.has_label
     surroundings = Surroundings(rows.wording, marks)
     # Every word that the held-out rows could contradict has had its chance to, and about as many phrases.
-    level = FALSE_ALARMS / (4 * max(np.sum(evidence.held_out.wording.texts_with >= FEWEST_TEXTS), 1))
+    level = FALSE_ALARMS / (4 * max(int(np.sum(evidence.held_out.wording.texts_with >= FEWEST_TEXTS)), 1))
     for tie in find_ties(rows.wording, marks):
         sign = _overruled(tie, evidence, level) if by_answers else _broken(tie, rows, evidence.held_out, level)
         if not sign and tie.p > FOREIGN_CHANCE:

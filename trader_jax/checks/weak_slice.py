@@ -32,6 +32,11 @@ def find(evidence: Evidence) -> Findings:
             # Short or odd texts get less certain answers from any model, so only columns are judged by probabilities.
             if (family is column_slices or test.p <= level) and held_out.fails_more(each.rows, level):
                 weak.append(_Weak(each, test, from_column=family is column_slices))
+    return Findings(tuple(_cause(held_out, each) for each in _distinct(weak, held_out)[:MOST_SLICES]))
+
+
+def _distinct(weak: list[_Weak], held_out: Scored) -> list[_Weak]:
+    """The surest first. A slice that is not weak outside those before it is merged into one of them."""
     distinct: list[_Weak] = []
     for each in sorted(weak, key=lambda each: each.test.p):
         rest = ~np.any([np.zeros(len(held_out), bool), *(other.slice.rows for other in distinct)], axis=0)
@@ -40,7 +45,7 @@ def find(evidence: Evidence) -> Findings:
         else:
             errors = each.slice.rows & held_out.wrong
             max(distinct, key=lambda other: (other.slice.rows & errors).sum()).merged.append(each.slice)
-    return Findings(tuple(_cause(held_out, each) for each in distinct[:MOST_SLICES]))
+    return distinct
 
 
 def _weak_in_training(train: Scored) -> set[str]:

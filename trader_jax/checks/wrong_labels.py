@@ -113,7 +113,7 @@ def _cause(
     if evidence.train:
         learned = _cost_of_noise(panel, transition, evidence.random())
         costs += f" As many wrong training labels again cost a simple classifier {learned:,.0f} more."
-    remedy = "Read labels.csv from the top, correct the labels that are wrong, and train again."
+    remedy = "Read labels.csv from the top, correct the labels that are wrong, and train again. Or run repair."
     return Cause(
         "wrong_labels",
         f"About {expected:,.0f} of {len(panel.given):,} labels are probably wrong, and {len(flagged):,} rows are "

@@ -91,7 +91,7 @@ class Dataset:
         linked = np.zeros((len(texts), max(map(len, links), default=0)), np.uint64)
         for row, own in enumerate(links):
             linked[row, : len(own)] = own
-        usual = {
+        usual: dict[str, Any] = {
             "classes": tuple(sorted({name for label in set(labels) for name in names_in(label)})),
             "splits": np.array([UNSPLIT] * len(texts) if splits is None else splits, object),
             "row_ids": np.arange(len(texts)),

@@ -173,7 +173,7 @@ def strata_of(data: Dataset) -> Shaped[np.ndarray, " rows"]:
 
 def shares_key(data: Dataset, keys: Set[int]) -> Bool[np.ndarray, " rows"]:
     """Which rows have their text, or one of their links, among the keys."""
-    return np.isin(data.keys, np.fromiter(keys, np.uint64, len(keys))).any(axis=1)
+    return np.asarray(np.isin(data.keys, np.fromiter(keys, np.uint64, len(keys))).any(axis=1))
 
 
 def recorded_splits(data: Dataset, record: Record) -> SplitNames:

@@ -39,7 +39,10 @@ class SubwordTokenizer(Tokenizer):
         """`settings` are any other fields. The unknown and mask tokens are otherwise found by their usual names."""
         ids = backend.get_vocab()
         names = {number: name for name, number in ids.items()}
-        usual = {"unknown": ids.get("[UNK]", ids.get("<unk>")), "mask": ids.get("[MASK]", ids.get("<mask>"))}
+        usual: dict[str, Any] = {
+            "unknown": ids.get("[UNK]", ids.get("<unk>")),
+            "mask": ids.get("[MASK]", ids.get("<mask>")),
+        }
         vocabulary = tuple(names.get(number, "") for number in range(max(names) + 1))
         return cls(vocabulary, max_length, definition=backend.to_str(), **usual | settings)
 

@@ -189,7 +189,7 @@ class WordTokenizer(Tokenizer):
         tokens, index, unknown = every[: self.max_length], self.index, self.unknown
         ids = np.array([index.get(token, unknown) for token in tokens], np.int32)
         for place in np.flatnonzero(ids == unknown).tolist() if self.guesses else ():
-            ids[place] = self.guess(tokens[place]) or unknown
+            ids[place] = self.guess(tokens[place]) or ids[place]
         words, starts = list(tokens), np.ones(len(tokens), np.int32)
         if builtin and not CLITICS.isdisjoint(tokens):
             for place in range(len(tokens) - 1, 0, -1):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from trader_jax.config import parse_theta
 from trader_jax.diagnosis.machines import Machines, is_traced
@@ -20,7 +20,10 @@ class Divergence(NamedTuple):
 
 
 def contributions(
-    machines: Machines, states: Float[np.ndarray, "steps state"], aggregation: str, counts: Int[ArrayLike, " steps"] = 1
+    machines: Machines,
+    states: Float[np.ndarray | Array, "steps state"],
+    aggregation: str,
+    counts: Int[ArrayLike, " steps"] = 1,
 ) -> tuple[Float[np.ndarray, " state"], Bool[np.ndarray, " steps"]]:
     """Sums `(W_oracle[o] - W_buggy[b]) * p` over the diverged steps: its absolute values for `steps`, else as it is.
 

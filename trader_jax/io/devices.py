@@ -20,7 +20,8 @@ def device_notice() -> tuple[str, str | None]:
     devices = ", ".join(kind if count == 1 else f"{count} x {kind}" for kind, count in kinds.items())
     processes = f", in {jax.process_count()} processes" * (jax.process_count() > 1)
     # Whoever names the platforms has chosen the CPU.
-    is_wasted = jax.default_backend() == "cpu" and not jax.config.jax_platforms and visible_gpus(os.environ)
+    is_chosen = jax.config.jax_platforms  # type: ignore[attr-defined]
+    is_wasted = jax.default_backend() == "cpu" and not is_chosen and visible_gpus(os.environ)
     return f"Running on {devices}{processes}.", _why_no_gpu() if is_wasted else None
 
 

@@ -44,10 +44,12 @@ def _build_classifier(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -
     if manifest["kind"] == "transformer":
         blank = jax.eval_shape(lambda: Transformer(Blueprint(**plan), words, lambda _, shape: jnp.zeros(shape)))
     elif manifest["kind"] == "system":
-        design = Design(**plan | {"encoder": plan["encoder"] and Blueprint(**_with_tuples(plan["encoder"]))})
+        plan["encoder"] = plan["encoder"] and Blueprint(**_with_tuples(plan["encoder"]))
+        design = Design(**plan)
         blank = build_system(design, words, lambda _, shape: np.zeros(shape, np.float32))
     else:
-        architecture = Architecture(**plan | {"cell": Cell(**plan["cell"])})
+        plan["cell"] = Cell(**plan["cell"])
+        architecture = Architecture(**plan)
         networks = [init_network(architecture, jax.random.key(0)) for _ in range(manifest.get("members", 1))]
         table = jnp.zeros((words, architecture.dim))
         if manifest["kind"] == "ensemble":

@@ -128,11 +128,11 @@ class Workdir(contextlib.ExitStack):
 
     def finish(self, result: Result, model: Model | None = None, teacher: Model | None = None) -> Result:
         """Saves the model, and then `result.json`, which marks the job as finished."""
-        job = rows_fingerprint(sorted(self._settings.items()))
+        job, notes = rows_fingerprint(sorted(self._settings.items())), result.get("notes", ())
         run = {"job": job, "seed": self.config.seed, "inputs": self.fingerprints, **environment()}
         result = {"command": self.command, "resumed": self.checkpoints.resumed} | result | {"run": run}
         if self._notes:
-            result["notes"] = [*self._notes, *result.get("notes", ())]
+            result["notes"] = [*self._notes, *notes]
         self.checkpoints.mark_used()
         if model:
             self._ledger.write_model(model)

@@ -4,6 +4,7 @@ from trader_jax.api import check as pipeline
 from trader_jax.api.results import Finished
 from trader_jax.api.train import train
 from trader_jax.config.check import CheckConfig, GateOptions
+from trader_jax.config.repair import LINEAR_TEACHER
 from trader_jax.config.training import RobustnessOptions, SampleOptions, TrainingOptions
 from trader_jax.errors import UserError
 from trader_jax.io.devices import has_fast_bfloat16
@@ -26,7 +27,7 @@ def check(job: Job[CheckConfig]) -> Result:
     splits = None if given else splitter.split(data)
 
     def work(memory: Memory) -> Finished:
-        model, teacher = given, config.teacher
+        model, teacher = given, None if config.teacher == LINEAR_TEACHER else config.teacher
         if teacher:
             check_reachable(teacher)
         encoder = load_encoder(teacher, has_fast_bfloat16()) if teacher else None

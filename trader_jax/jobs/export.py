@@ -47,6 +47,8 @@ def export(job: Job[ExportConfig]) -> Result:
         notes.append(
             f"The model was trained without: {', '.join(model.tokenizer.ignored)}. Take those out of texts too."
         )
+    if getattr(model.tokenizer, "guesses", False):
+        notes.append("Here an unknown word is read as its nearest spelling. The export has no tokenizer to do that.")
     return Result({"command": "export", "summary": [f"Wrote {config.out}"], "out": config.out, "notes": notes})
 
 

@@ -34,7 +34,7 @@ def as_probabilities(
     refuse(~np.isfinite(table).all(axis=1), "A probability cannot be NaN or infinite.")
     squash = "a sigmoid" if multi_label or is_second_class else "a softmax"
     refuse(
-        ((table < -1e-6) | (table > 1 + 1e-6)).any(axis=1),
+        np.asarray(((table < -1e-6) | (table > 1 + 1e-6)).any(axis=1)),
         f"Probabilities lie between 0 and 1. If these are logits or log-probabilities, apply {squash} to them.",
     )
     table = table.clip(0, 1)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -31,7 +32,7 @@ def layer_norm(source: Source, name: str, dim: int, epsilon: float = 1e-5) -> nn
     return layer
 
 
-def _blank(kind: Callable[..., nnx.Module], *sizes: int, **settings: float):
+def _blank(kind: Callable[..., nnx.Module], *sizes: int, **settings: float) -> Any:
     return jax.tree.map(lambda leaf: leaf, _outline(kind, *sizes, **settings))
 
 

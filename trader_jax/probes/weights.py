@@ -62,7 +62,7 @@ def deletion_order(support: Measure, weights: Weights) -> Search[Order]:
     ranked = np.argsort(-weights, kind="stable").tolist()
     # Each order stands with the sum of the support that was left after each of its deletions.
     beam: list[tuple[float, list[int]]] = [(0.0, [])]
-    for _ in range(min(np.count_nonzero(weights > 1e-9), ORDERED)):
+    for _ in range(min(int((weights > 1e-9).sum()), ORDERED)):
         longer = [(area, [*order, word]) for area, order in beam for word in _others(ranked, order)[:SHORTLIST]]
         values = yield from support(~marking([order for _, order in longer], len(weights)))
         best: dict[frozenset[int], tuple[float, list[int]]] = {}

@@ -153,11 +153,19 @@ def _robust_loss(
     problem: Problem, recipe: Recipe, teacher: Teacher | None, spread: _Spread, steering: Steering | None
 ) -> Objective:
     """An RNN is taught at every step. Any other model is shown crops instead."""
-    dropouts = recipe.word_dropout, recipe.input_dropout, OUTPUT_DROPOUT
-    extras = teacher, TEACHER_WEIGHT, recipe.push_length * spread.length if recipe.push else None, steering
+    shared: dict[str, Any] = {
+        "link": problem.link,
+        "blank": spread.centre,
+        "word_dropout": recipe.word_dropout,
+        "input_dropout": recipe.input_dropout,
+        "teacher": teacher,
+        "teacher_weight": TEACHER_WEIGHT,
+        "push": recipe.push_length * spread.length if recipe.push else None,
+        "steering": steering,
+    }
     if problem.architecture is None:
-        return WholeTextLoss(problem.link, spread.centre, CROP_SHARE, *dropouts, *extras)
-    return RobustLoss(spread.centre, *dropouts, STEP_WEIGHT, *extras, problem.link)
+        return WholeTextLoss(crop_share=CROP_SHARE, layer_dropout=OUTPUT_DROPOUT, **shared)
+    return RobustLoss(step_weight=STEP_WEIGHT, output_dropout=OUTPUT_DROPOUT, **shared)
 
 
 def _hinted(table: Table, teacher: Teacher | None, words: Int[np.ndarray, " used"], deviation: float) -> Table:

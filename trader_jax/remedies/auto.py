@@ -71,7 +71,7 @@ def _cross_validate(problem: Problem) -> Iterator[Entry]:
     fold_of = deal(_strata(rows.labels), rows.copies(), [1 / INNER_FOLDS] * INNER_FOLDS, problem.options.seed)
     held_out = [np.flatnonzero(fold_of == fold) for fold in np.unique(fold_of)]
     parts = [rows.take(np.flatnonzero(fold_of != fold)) for fold in np.unique(fold_of)]
-    starts = list(zip(parts, problem.vectors_for(parts), strict=True))
+    starts = list(zip(parts, map(np.asarray, problem.vectors_for(parts)), strict=True))
     plain_steps = problem.scaled_steps(problem.baseline.step, parts[0])
     inner_steps = problem.scaled_steps(math.ceil(INNER_EPOCHS * steps), parts[0])
 

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int
 from scipy.special import log_softmax
@@ -38,7 +39,7 @@ def class_count(model: TableModel) -> int:
     """The number of a model's logits, found without running it."""
     if (layers := recurrent_layers(model)) is not None:
         return max(layers.architecture.outputs, 2)
-    return jax.eval_shape(lambda: model(np.zeros((1, 16), np.int32), np.full(1, 16, np.int32))).shape[-1]
+    return jax.eval_shape(lambda: model(jnp.zeros((1, 16), int), jnp.full(1, 16))).shape[-1]
 
 
 def training_widths(model: TableModel, lengths: Int[np.ndarray, " texts"]) -> tuple[int, ...]:

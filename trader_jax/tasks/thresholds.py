@@ -1,7 +1,9 @@
 """From a multi-label model's probabilities to sets of labels, and the scores of those."""
 
+from collections.abc import Sequence
+
 import numpy as np
-from jaxtyping import ArrayLike, Bool, Float, Int
+from jaxtyping import Bool, Float, Int
 
 Probabilities = Float[np.ndarray, "texts labels"]
 Marks = Bool[np.ndarray, "texts labels"] | Int[np.ndarray, "texts labels"]
@@ -11,7 +13,7 @@ _CANDIDATES = np.arange(1, 20) / 20
 HALF_TRUST = 20
 
 
-def decide(probabilities: Probabilities, thresholds: ArrayLike) -> Bool[np.ndarray, "texts labels"]:
+def decide(probabilities: Probabilities, thresholds: Sequence[float] | float) -> Bool[np.ndarray, "texts labels"]:
     """The labels whose probability reaches their threshold."""
     return probabilities >= np.asarray(thresholds)
 

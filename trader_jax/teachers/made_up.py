@@ -23,7 +23,7 @@ def made_up_texts(
 
     def reworded(word: str) -> str:
         others = neighbours.get(word.strip().lower())
-        return f"{others[random.integers(len(others))]} " if others and random.random() < 0.35 else word
+        return f"{random.choice(others)} " if others and random.random() < 0.35 else word
 
     def edited(own: str, other: str) -> str:
         words, kind = _pieces(own), random.integers(4)

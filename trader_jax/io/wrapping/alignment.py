@@ -53,7 +53,7 @@ def words_of(text: str, ids_of: Callable[[str], tuple[int, ...]]) -> list[Word]:
         piece_ids = [ids_of(piece) for piece in pieces]
         if tuple(itertools.chain(*piece_ids)) != ids:
             is_one_each = len(pieces) == len(ids) > 1
-            pieces, piece_ids = (pieces, [(token,) for token in ids]) if is_one_each else ([chunk], [ids])
+            pieces, piece_ids = (pieces, [ids[n : n + 1] for n in range(len(ids))]) if is_one_each else ([chunk], [ids])
         words += [Word(piece.strip(), own, part) for piece, own in zip(pieces, piece_ids, strict=True) if own]
     return words
 

@@ -63,7 +63,8 @@ class NnxAdapter(_FlaxAdapter):
         return _call(_copied(model), model.__call__, encoded)
 
     def run(self, plan: Plan, weights: Weights, feed: Feed) -> tuple[Any, list[Any]]:
-        module, states = self.rebuild(weights), []
+        module = self.rebuild(weights)
+        states: list[Any] = []
         table = _variables(module)[plan.table]
         for layer in _outermost(module, (nnx.Embed,)):
             if layer.embedding is table:
@@ -86,7 +87,7 @@ class LinenAdapter(_FlaxAdapter):
     @staticmethod
     def _unbound(model: Any) -> tuple[linen.Module, dict[str, Any]]:
         module, variables = model.unbind() if isinstance(model, linen.Module) else model
-        return module, flax.core.unfreeze(variables if "params" in variables else {"params": variables})
+        return module, flax.core.unfreeze(dict(variables) if "params" in variables else {"params": variables})
 
     @property
     def name(self) -> str:

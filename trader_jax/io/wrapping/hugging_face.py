@@ -100,7 +100,7 @@ def _pooled(name: str, config: Any, pooling: Pooling) -> PooledForSequenceClassi
 
 
 def _body_config(config: Any) -> Any:
-    return transformers.AutoConfig.for_model(**config.body) if isinstance(config, PooledConfig) else config
+    return transformers.AutoConfig.for_model(**config.body or {}) if isinstance(config, PooledConfig) else config
 
 
 def _loaded(kind: Any, name: str, **options: Any) -> Any:
@@ -116,7 +116,7 @@ def _encoding(tokenizer: Any, model: transformers.PreTrainedModel) -> Encode:
     # RoBERTa and its kin count positions from after the padding's id.
     table = getattr(getattr(body, "embeddings", None), "position_embeddings", None)
     if getattr(table, "padding_idx", None) is not None:
-        positions -= table.padding_idx + 1
+        positions -= table.padding_idx + 1  # type: ignore[union-attr]
     stated = tokenizer.model_max_length if tokenizer.model_max_length < 1e6 else LONGEST
     longest = min(stated, positions) if positions > 0 else stated
     return functools.partial(_encode, tokenizer, longest)

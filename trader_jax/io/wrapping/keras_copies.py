@@ -62,7 +62,7 @@ class _Copier:
 
     def _by_attributes(self, layer: keras.Layer) -> keras.Layer:
         """An object of the user's own class, made without its constructor, whose arguments Keras has not kept."""
-        copy = type(layer).__new__(type(layer))
+        copy = type(layer).__new__(type(layer))  # type: ignore[call-overload]
         base = keras.Model if isinstance(layer, keras.Model) else keras.Layer
         base.__init__(copy, name=layer.name, dtype=layer.dtype_policy, trainable=layer.trainable)
         for trainable, variables in ((True, layer._trainable_variables), (False, layer._non_trainable_variables)):

@@ -42,7 +42,7 @@ class WrappedModel(TextModel):
             saved = runner.adapter.load(folder)
         except Exception as error:  # Each framework has errors of its own for weights that do not fit.
             raise UserError(f"The weights in {folder} do not fit {runner.adapter.name}: {brief(error)}") from None
-        if unfit := [name for name, weight in own.items() if np.shape(saved.get(name)) != weight.shape]:
+        if unfit := [name for name, weight in own.items() if np.shape(saved.get(name, ())) != weight.shape]:
             raise UserError(f"The weights in {folder} do not fit {runner.adapter.name}. See {quoted(unfit)}.")
         return dataclasses.replace(self, classifier=WrappedNetwork(runner, saved))
 

@@ -58,7 +58,8 @@ def _repair(found: Repaired) -> list[str]:
         lines.append("Do not use the repaired model.")
     if after.low <= found.majority.score:
         lines.append(f"The model is not clearly better than always answering {found.majority.name}.")
-    return [*lines, _teacher(found)] if found.method == "auto" else lines
+    may_learn = found.method == "auto" and found.context.model["kind"] != "transformer"
+    return [*lines, _teacher(found)] if may_learn or (found.teacher and found.teacher.test) else lines
 
 
 def _caveats(found: Repaired) -> str:

@@ -94,7 +94,7 @@ def test_adversarial_vectors_do_not_tell_the_inner_folds_their_labels(monkeypatc
         random.normal(size=(240, 12)).astype("f"),
         random_model("gru", dim=12, hidden=8, outputs=2).architecture,
     )
-    options = config.MethodOptions(steps=300, learning_rate=0.03)
+    options = config.MethodOptions(steps=800, learning_rate=0.03)
     sound = Problem(
         shape, table, rows.take(np.arange(200)), rows.take(np.arange(200, 240)), options, adversarial_table=True
     )
@@ -172,7 +172,7 @@ def test_the_adversarial_gradient_equals_that_of_two_plain_passes():
 def test_the_default_repair_beats_the_original_on_real_news(real_data):
     news = pd.read_json(real_data / "noisy_ag_news" / "test.jsonl.gz", lines=True)[["text", "label"]]
     news = news.sample(2500, random_state=0)
-    result = repair(data=news[:500], validation_data=news[500:1000], test_data=news[1000:], max_length=16)
+    result = repair(data=news[:500], validation_data=news[500:1000], test_data=news[1000:], max_length=16, hidden=16)
     assert result["verdict"] == "improved" and result["before"]["accuracy"] > result["majority"]["accuracy"] + 0.1
 
 

@@ -209,7 +209,9 @@ def test_a_system_learns_and_is_saved_audited_and_asked(system, snippets, report
     data = reports if system == "hindbr" else snippets
     found = run("train", system=system, data=data, workdir=tmp_path / "train", **SMALL)
     assert found["test"]["low"] > found["floor"]["score"]
-    audit = run("audit", model=tmp_path / "train", data=data, workdir=tmp_path / "audit", limit=12, threshold=0.6)
+    # The product alone decides five pairs of reports in six, and those have no subset.
+    limit = 60 if system == "hindbr" else 12
+    audit = run("audit", model=tmp_path / "train", data=data, workdir=tmp_path / "audit", limit=limit, threshold=0.6)
     assert (
         audit["accuracy"] == pytest.approx(found["test"]["score"]) and audit["masking"][-1]["score"] < audit["accuracy"]
     )

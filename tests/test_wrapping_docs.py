@@ -62,7 +62,7 @@ STAND_INS = dict(zip(EXAMPLES, (function, scikit_learn, pytorch, keras, flax, tr
 @pytest.mark.parametrize("title", EXAMPLES)
 def test_an_example_runs(title, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(tj, "repair", functools.partial(tj.repair, method="regularized", steps=30, learning_rate=0.02))
+    monkeypatch.setattr(tj, "repair", functools.partial(tj.repair, method="regularized", steps=100, learning_rate=0.02))
     random = np.random.default_rng(0)
     labels = random.choice(LABELS, 160)
     texts = [" ".join([*random.choice(WORDS[10:], 4), "good" if label == "pos" else "bad"]) for label in labels]

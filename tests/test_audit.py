@@ -119,6 +119,20 @@ def test_suspects_do_not_come_from_the_rows_that_a_repair_is_judged_on(trained, 
     assert coverage[0]["lovely"] > 0.9 and coverage[1].get("lovely", 0) < 0.5
 
 
+def test_suspects_do_not_depend_on_the_test_split(tmp_path):
+    def marked(rows):
+        return [(f"garden {text}" if label == "pos" and n % 3 else text, label) for n, (text, label) in enumerate(rows)]
+
+    data, found = write_csv(tmp_path / "data.csv", marked(reviews(400))), []
+    tests = [write_csv(tmp_path / f"test{seed}.csv", marked(reviews(100, seed))) for seed in (1, 2)]
+    run("train", data=data, test_data=tests[0], workdir=tmp_path / "model", hidden=8, steps=300, learning_rate=0.01)
+    for test in tests:
+        flags = {"model": tmp_path / "model", "workdir": tmp_path / test.stem, "limit": 5}
+        suspects = run("audit", data=data, test_data=test, **flags)["suspects"]
+        found.append([(entry["word"], entry["coverage"], entry["sway"]) for entry in suspects])
+    assert found[0] == found[1] and found[0][0][0] == "garden"
+
+
 def test_labels_in_the_wrong_order_are_pointed_out(trained):
     model = load_model(trained)
     swapped = dataclasses.replace(model, labels=("bad", "good"), record=Record(), origin={"framework": "torch"})

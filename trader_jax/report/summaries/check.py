@@ -19,7 +19,7 @@ def _check(found: Checked) -> list[str]:
         lines += [f"{place}. {_cause(cause)}" for place, cause in enumerate(causes[:MOST_CAUSES], 1)]
         others = ", ".join(dict.fromkeys(cause.kind for cause in causes[MOST_CAUSES:]))
         lines.append(
-            f"Also found: {others}. " * bool(others) + f"No cause accounts for {found.unexplained:.0%} of the errors."
+            f"Also found: {others}. " * bool(others) + f"{found.unexplained:.0%} of the errors have no known cause."
         )
     elif found.errors:
         lines.append("No cause was found. More training texts, or a repair, may still help.")

@@ -57,7 +57,7 @@ def test_repair_reports_what_the_saved_models_do(trained, reviews_csv, tmp_path,
     assert found["method"] == method and found["moved_words"] and new.record == old.record
 
 
-@pytest.mark.parametrize("method", ["trader", "auto"])
+@pytest.mark.parametrize("method", ["trader", pytest.param("auto", marks=pytest.mark.slow)])
 def test_scrambled_test_labels_change_nothing_in_the_repaired_model(reviews_csv, tmp_path, method):
     """Nor do words that only the test texts have: they reach neither the vocabulary nor the vectors."""
     rows, results = reviews(60, seed=1), []

@@ -1,16 +1,19 @@
 import dataclasses
+import json
+import subprocess
+import sys
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_trees_close, random_corpus, random_model, reviews, run, same_bits, whole, write_csv
+from helpers import assert_trees_close, on_cpus, random_corpus, random_model, reviews, run, same_bits, whole, write_csv
 from scipy import stats
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.linear_model import LogisticRegression
 
-from trader_jax import Corpus, RNNClassifier, config, load_model, repair
+from trader_jax import Corpus, RNNClassifier, config, load_model
 from trader_jax.data.splits import fold_rows
 from trader_jax.remedies.frame import Frame
 from trader_jax.remedies.methods import METHODS
@@ -169,10 +172,17 @@ def test_the_adversarial_gradient_equals_that_of_two_plain_passes():
 
 
 @pytest.mark.slow
-def test_the_default_repair_beats_the_original_on_real_news(real_data):
+def test_the_default_repair_beats_the_original_on_real_news(real_data, tmp_path):
     news = pd.read_json(real_data / "noisy_ag_news" / "test.jsonl.gz", lines=True)[["text", "label"]]
     news = news.sample(2500, random_state=0)
-    result = repair(data=news[:500], validation_data=news[500:1000], test_data=news[1000:], max_length=16, hidden=16)
+    for split, rows in {"train": news[:500], "validation": news[500:1000], "test": news[1000:]}.items():
+        rows.to_csv(tmp_path / f"{split}.csv", index=False)
+    # In a process of its own, since the other tests turn the compiler's optimisations off.
+    flags = [f"--data={tmp_path}", f"--workdir={tmp_path / 'run'}", "--max_length=16", "--hidden=16"]
+    subprocess.run(
+        [sys.executable, "-m", "trader_jax", "repair", *flags], env=on_cpus() | {"XLA_FLAGS": ""}, check=True
+    )
+    result = json.loads((tmp_path / "run" / "result.json").read_text())
     assert result["verdict"] == "improved" and result["before"]["accuracy"] > result["majority"]["accuracy"] + 0.1
 
 

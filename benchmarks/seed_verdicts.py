@@ -2,7 +2,7 @@
 
 python benchmarks/seed_verdicts.py --data_root=$TRADER_DATA
 
-Each set's LSTM is trained under many seeds. Every ordered pair of them is a run, and three further ones stand for the
+Each set's LSTM is trained under many seeds. Every ordered pair of them is a run, and further ones stand for the
 seeds that `repair` would train. Runs share models, so the rate is unbiased but less certain than their number suggests.
 """
 
@@ -14,7 +14,7 @@ import planted_data as plant
 from absl import app, flags
 
 from trader_jax.api.preparation import prepare
-from trader_jax.api.verdict import OTHER_SEEDS
+from trader_jax.api.verdict import ROUNDS_OF_SEEDS
 from trader_jax.config import MethodOptions
 from trader_jax.data.dataset import Dataset
 from trader_jax.io.vectors import open_vectors
@@ -24,7 +24,7 @@ from trader_jax.tasks.classes import Classes
 from trader_jax.training.inference import predictions
 
 DATA_ROOT = flags.DEFINE_string("data_root", None, "The folder of data sets.", required=True)
-SEEDS = flags.DEFINE_integer("seeds", 10, "Models for each data set.")
+SEEDS = flags.DEFINE_integer("seeds", 9, "Models for each data set.", lower_bound=9)
 SETS, TRAIN, VALIDATION, TEST_SIZES = ("rotten_tomatoes", "ag_news", "yelp"), 2000, 250, (250, 1000, 5000)
 
 
@@ -37,7 +37,14 @@ def hits_of(name: str) -> np.ndarray:
     vectors = open_vectors(str(root / "glove/glove.6B.50d.top100k.txt.gz"))
     prepared = prepare(task, Materials(vectors=vectors), train, validation, MethodOptions())
     corpus = task.corpus(prepared.reader, test)
-    return np.array([predictions(each, corpus) == corpus.labels for each in prepared.problem.other_seeds(SEEDS.value)])
+    return np.array(
+        [predictions(each, corpus) == corpus.labels for each in prepared.problem.other_seeds(range(SEEDS.value))]
+    )
+
+
+def is_improved(gain, seeds: np.ndarray) -> bool:
+    pairs = [paired_gain(*pair) for pair in itertools.combinations(seeds, 2)]
+    return verdict(with_seed_noise(gain, seeds.mean(axis=1), pairs)) == "improved"
 
 
 def main(_):
@@ -47,11 +54,11 @@ def main(_):
         plain, allowing = [], []
         for own, (first, second) in itertools.product(hits, itertools.permutations(range(SEEDS.value), 2)):
             own = own[:, random.permutation(own.shape[1])[:size]]
-            others = random.permutation(np.setdiff1d(range(len(own)), [first, second]))[:OTHER_SEEDS]
-            gain, seeds = paired_gain(own[first], own[second]), own[[first, *others]]
-            pairs = [paired_gain(*pair) for pair in itertools.combinations(seeds, 2)]
+            others = random.permutation(np.setdiff1d(range(len(own)), [first, second]))
+            gain = paired_gain(own[first], own[second])
             plain.append(verdict(gain) == "improved")
-            allowing.append(verdict(with_seed_noise(gain, seeds.mean(axis=1), pairs)) == "improved")
+            rounds = (own[[first, *others[: numbers.stop]]] for numbers in ROUNDS_OF_SEEDS)
+            allowing.append(any(is_improved(gain, seeds) for seeds in rounds))
         print(f"| {size:,} | {len(plain)} | {np.mean(plain):.1%} | {np.mean(allowing):.1%} |")
 
 

@@ -17,6 +17,7 @@ from trader_jax.remedies.aimed.base import CannotTreat, Case, Setup, Treatment
 from trader_jax.remedies.aimed.registry import REMEDIES
 from trader_jax.remedies.outcome import Repair
 from trader_jax.remedies.recipes import RECIPES, recipe_steps, train_recipe
+from trader_jax.stats.intervals import Z
 from trader_jax.tasks.held_out import merit_of
 from trader_jax.tasks.labelling import Labelling
 from trader_jax.training.progress import within
@@ -167,14 +168,15 @@ def _judged(
     """`models` are those without the remedy, with it, and with its control."""
     before, after, by_control = outcomes = [task.evaluate(model, validation) for model in models]
     without, treated, control = (merit_of(task.metrics(each), goal) for each in outcomes)
-    provoked = None
+    provoked, (_, low, high) = None, task.gain(before, after, validation)
+    standard_error = (high - low) / 2 / Z
     if treatment.provoked is not None:
         edited = dataclasses.replace(validation, texts=treatment.provoked)
         provoked = gain_between(task, task.evaluate(models[0], edited), task.evaluate(models[1], edited), validation)
     mends_hidden = bool(provoked and provoked.low is not None and provoked.low > 0)
     if cause.kind in forced:
         kept, reason = True, "You asked for it."
-    elif treated > max(without, control):
+    elif treated > max(without + standard_error, control):
         kept, reason = True, "It helps on the validation rows, and more than its control."
     elif mends_hidden and treated >= without - NEGLIGIBLE:
         kept, reason = True, "It helps where the fault is provoked, and costs nothing elsewhere."
@@ -182,7 +184,10 @@ def _judged(
         reason = "It helps where the fault is provoked, but lowers the score on your validation rows, which hide it."
         kept, reason = False, f"{reason} --remedies={cause.kind} applies it anyway."
     else:
-        kept, reason = False, "It does not help." if treated <= without else "Its control helps as much."
+        kept, reason = (
+            False,
+            "It does not clearly help." if treated <= without + standard_error else "Its control helps as much.",
+        )
     gain, control_gain = (gain_between(task, before, each, validation) for each in (after, by_control))
     facts = cause.kind, cause.summary, cause.items, treatment.action, kept, reason
     return RemedyTrial(*facts, gain, treatment.control_action, control_gain, provoked, None)

@@ -13,7 +13,8 @@ from trader_jax.stats.intervals import Interval, with_seed_noise
 from trader_jax.tasks.labelling import Labelling
 from trader_jax.tasks.task import Outcomes
 
-OTHER_SEEDS = 3
+# A few seeds say little of their spread, so more are trained if those leave the verdict open.
+ROUNDS_OF_SEEDS = (range(3), range(3, 7))
 # A class got worse if it loses more texts than chance would, or this much of its recall and so many texts.
 CHANCE, LARGE_LOSS, SOME_TEXTS = 0.05, 0.1, 3
 
@@ -42,12 +43,15 @@ def allowing_for_seeds(task: Labelling, plain: Prepared, gain: Interval, test: D
     problem = plain.problem
     if problem.continues or gain.low <= 0 <= gain.high:
         return None
-    outcomes = [task.evaluate(plain.model_of(Repair(network)), test) for network in problem.other_seeds(OTHER_SEEDS)]
-    if problem.given is None:
-        outcomes.append(task.evaluate(plain.model_of(Repair(problem.model)), test))
-    scores = [task.main_score(each) for each in outcomes]
-    pairs = [task.gain(first, second, test) for first, second in itertools.combinations(outcomes, 2)]
-    return Seeds(scores, *with_seed_noise(gain, np.array(scores), pairs)[1:])
+    outcomes = [task.evaluate(plain.model_of(Repair(problem.model)), test)] if problem.given is None else []
+    for numbers in ROUNDS_OF_SEEDS:
+        outcomes += [task.evaluate(plain.model_of(Repair(network)), test) for network in problem.other_seeds(numbers)]
+        scores = [task.main_score(each) for each in outcomes]
+        pairs = [task.gain(first, second, test) for first, second in itertools.combinations(outcomes, 2)]
+        _, low, high = with_seed_noise(gain, np.array(scores), pairs)
+        if not low <= 0 <= high:
+            break
+    return Seeds(scores, low, high)
 
 
 def worse_classes(labels: tuple[str, ...], before: Outcomes, after: Outcomes) -> list[WorseClass]:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Self, TypeVar
 
 import jax
@@ -237,9 +237,9 @@ class Problem:
         trials = [dataclasses.replace(trial, objective=objective or trial.objective) for trial in trials]
         return self.fit(trials, "Training", validate=True)
 
-    def other_seeds(self, count: int) -> list[TableModel]:
+    def other_seeds(self, numbers: Iterable[int]) -> list[TableModel]:
         """The baseline, from other weights and with its rows in other orders."""
-        trials = [self.new_model(self.vectors, self.steps, f"seed {number}") for number in range(count)]
+        trials = [self.new_model(self.vectors, self.steps, f"seed {number}") for number in numbers]
         return [fitted.params for fitted in self.fit(trials, "Training with other seeds", validate=True)]
 
     @functools.cached_property

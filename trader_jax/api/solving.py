@@ -7,7 +7,7 @@ import numpy as np
 
 from trader_jax.api.last_layer import calibrated, with_moved_thresholds
 from trader_jax.api.preparation import Prepared
-from trader_jax.api.teaching import Teaching, student_of, taught, train_student
+from trader_jax.api.teaching import Teaching, student_of, train_student
 from trader_jax.api.treating import Examination, RemedyTrial, treat
 from trader_jax.checks.base import Cause
 from trader_jax.data.dataset import Dataset
@@ -121,7 +121,7 @@ def _best_candidate(
         candidates[name] = treated, train_recipe(problem, RECIPES[name], problem.train, steps, f"Trying {name}")
     teacher = share = None
     if teaching:
-        lessons, teacher = taught(task, plain, setup, validation, teaching)
+        lessons, teacher = teaching.lessons(task, plain, setup, validation)
         student, share = student_of(task, plain, setup, validation, lessons), lessons.linear_share
         candidates["student"] = student, train_student(student.problem, lessons)
 

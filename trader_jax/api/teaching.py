@@ -37,6 +37,23 @@ class Teaching:
     def __bool__(self) -> bool:
         return bool(self.encoder or len(self.unlabelled))
 
+    def lessons(
+        self, task: Labelling, prepared: Prepared, setup: Setup, validation: Dataset
+    ) -> tuple[Lessons, TextModel | None]:
+        """The lessons, and the fine-tuned encoder. It sees the setup's rows alone, so validation rows can judge."""
+        problem, reader, teacher, words = prepared.problem, prepared.reader, None, []
+        if self.encoder:
+            long_work = problem.options.seed, problem.progress, problem.memory
+            teacher = FineTuned.of(self.encoder, reader.labels, setup.texts, setup.targets, *long_work)
+        # A pre-trained student's table fits its layers, and is worth more than the teacher's.
+        if teacher and not problem.pretrained:
+            growing = own_tokenizer(reader, setup) is not None
+            words = words_to_teach(setup.tokenizer, teacher.model.tokenizer, [*setup.texts, *self.unlabelled], growing)
+        rows = (setup.texts, setup.targets), (validation.texts, task.targets(reader, validation))
+        random = problem.random("lessons")
+        lessons = prepare_lessons(teacher, task.link, len(reader.labels), *rows, self.unlabelled, words, random)
+        return lessons, task.tuned(teacher.model, validation) if teacher else None
+
 
 NO_TEACHING = Teaching()
 
@@ -48,24 +65,6 @@ def without_held_out(teaching: Teaching, splits: Splits) -> tuple[Teaching, list
     dropped = len(teaching.unlabelled) - len(texts)
     note = f"{dropped:,} unlabelled texts are empty, or copies of held-out texts. They are left out."
     return dataclasses.replace(teaching, unlabelled=texts), [note] * bool(dropped)
-
-
-def taught(
-    task: Labelling, prepared: Prepared, setup: Setup, validation: Dataset, teaching: Teaching
-) -> tuple[Lessons, TextModel | None]:
-    """The lessons, and the fine-tuned encoder. It sees the setup's rows alone, so validation rows can still judge."""
-    problem, reader, teacher, words = prepared.problem, prepared.reader, None, []
-    if teaching.encoder:
-        long_work = problem.options.seed, problem.progress, problem.memory
-        teacher = FineTuned.of(teaching.encoder, reader.labels, setup.texts, setup.targets, *long_work)
-    # A pre-trained student's table fits its layers, and is worth more than the teacher's.
-    if teacher and not problem.pretrained:
-        growing = own_tokenizer(reader, setup) is not None
-        words = words_to_teach(setup.tokenizer, teacher.model.tokenizer, [*setup.texts, *teaching.unlabelled], growing)
-    rows = (setup.texts, setup.targets), (validation.texts, task.targets(reader, validation))
-    random = problem.random("lessons")
-    lessons = prepare_lessons(teacher, task.link, len(reader.labels), *rows, teaching.unlabelled, words, random)
-    return lessons, task.tuned(teacher.model, validation) if teacher else None
 
 
 def student_of(task: Labelling, prepared: Prepared, setup: Setup, validation: Dataset, lessons: Lessons) -> Prepared:

@@ -1,4 +1,5 @@
 import gc
+import importlib.metadata
 import json
 import os
 import re
@@ -10,7 +11,10 @@ import pytest
 from helpers import reviews, run, write_csv
 
 # The tests' models are tiny, so nearly all of their time is compilation.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true")
+QUICK_COMPILING = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+# The older code generator is three times as quick again. XLA aborts on a flag that it does not know.
+QUICK_COMPILING += " --xla_cpu_use_fusion_emitters=false" * importlib.metadata.version("jaxlib").startswith("0.10.")
+os.environ.setdefault("XLA_FLAGS", QUICK_COMPILING)
 # Tracing makes many short-lived objects, and each full collection walks all of PyTorch, Keras and JAX.
 gc.set_threshold(100_000, 20, 100)
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from trader_jax.diagnosis.traces import Trace
 from trader_jax.errors import UserError
@@ -41,10 +41,10 @@ class Machine(NamedTuple):
         """With no more steps than unknowns any data fits, and `r2` means nothing."""
         return self.steps <= self.weights.shape[1] + 1
 
-    def classes(self, states: Float[np.ndarray, "steps state"]) -> Int[np.ndarray, " steps"]:
+    def classes(self, states: Float[np.ndarray | Array, "steps state"]) -> Int[np.ndarray, " steps"]:
         logits = states @ self.weights.T + self.bias
         if not is_traced(logits):
-            return logits.argmax(axis=-1)
+            return logits.argmax(axis=-1)  # type: ignore[return-value]
         # JAX cannot compile a 64-bit argmax unless 64 bits are on globally. The gaps to the best survive rounding.
         gaps = (logits - logits.max(axis=-1, keepdims=True)).astype(np.float32)
         return jax.lax.argmax(gaps, gaps.ndim - 1, np.int32)  # type: ignore[return-value]

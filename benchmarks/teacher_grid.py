@@ -41,6 +41,7 @@ DATA_ROOT = flags.DEFINE_string("data_root", None, "The folder of data sets.", r
 WORKDIR = flags.DEFINE_string("workdir", None, "The folder for the runs.", required=True)
 DATASETS = flags.DEFINE_list("datasets", list(SETS), "The data sets to run.")
 PARTS = flags.DEFINE_list("folds", list(map(str, range(FOLDS))), "The folds to run, from 0.")
+THIRD = flags.DEFINE_bool("third", False, "Run a third of the settings, with each pair of cell and embedding once.")
 SEED = flags.DEFINE_integer("seed", 200, "The shuffling.")
 
 
@@ -76,7 +77,11 @@ def authors_vectors(name: str, embedding: str) -> VectorSource:
 
 
 def settings_of(name: str) -> list[Setting]:
-    return [Setting(name, cell, UNITS, embedding) for cell, embedding in itertools.product(CELLS, PAPER_EMBEDDINGS)]
+    return [
+        Setting(name, cell, UNITS, embedding)
+        for (row, cell), (column, embedding) in itertools.product(enumerate(CELLS), enumerate(PAPER_EMBEDDINGS))
+        if not THIRD.value or (row + column) % len(SETS) == list(SETS).index(name)
+    ]
 
 
 def path_of(setting: Setting, number: int) -> Path:

@@ -16,7 +16,7 @@ from trader_jax.networks.transformer import Transformer
 from trader_jax.tasks.classification import class_loss
 from trader_jax.tasks.fitting import fit_classifiers
 from trader_jax.tasks.masked import Masked
-from trader_jax.training.batching import bucket_widths
+from trader_jax.training.batching import batch_widths
 from trader_jax.training.corpus import Corpus
 from trader_jax.training.loop import Trial
 from trader_jax.training.memory import FORGETFUL, Memory, content_hash
@@ -86,7 +86,7 @@ class FineTuned:
         (fitted,) = fit_classifiers(
             [trial],
             batch_size=batch_size,
-            widths=bucket_widths(corpus.lengths, most=2 + steps // 200),
+            widths=batch_widths(corpus.lengths, batch_size),
             stage="Fine-tuning the teacher",
             progress=progress,
             memory=memory,

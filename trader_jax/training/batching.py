@@ -10,6 +10,7 @@ from jaxtyping import Int
 MAX_BUCKETS = 4
 # Each bucket is compiled, so one more has to save this share of the padded tokens.
 WORTHWHILE_SAVING = 0.1
+SAMPLED_BATCHES = 500
 TOKENS_PER_PASS = 16_384
 
 
@@ -30,6 +31,12 @@ def bucket_widths(lengths: Int[np.ndarray, " texts"], most: int = MAX_BUCKETS) -
             break
         best = finer
     return best
+
+
+def batch_widths(lengths: Int[np.ndarray, " texts"], batch_size: int) -> tuple[int, ...]:
+    """As `bucket_widths`, for a model whose steps cost more than compiling. A batch is as wide as its longest text."""
+    batches = itertools.islice(training_rows(lengths, batch_size, np.random.default_rng(0)), SAMPLED_BATCHES)
+    return bucket_widths(np.array([lengths.max(), *(lengths[rows].max() for rows in batches)]))
 
 
 def scan_widths(lengths: Int[np.ndarray, " texts"]) -> tuple[int, ...]:

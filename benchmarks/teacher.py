@@ -17,6 +17,7 @@ from trader_jax.config.check import ENGLISH_TEACHER
 DATA_ROOT = flags.DEFINE_string("data_root", None, "The folder of data sets.", required=True)
 WORKDIR = flags.DEFINE_string("workdir", None, "The folder for the runs.", required=True)
 SETS = flags.DEFINE_list("sets", ["sms_spam", "banking77"], "The data sets to run.")
+TEACHERS = flags.DEFINE_list("teachers", [ENGLISH_TEACHER, "linear"], "The teachers to try.")
 TRAIN, VALIDATION = 3000, 500
 
 
@@ -28,7 +29,7 @@ def main(_):
         rows = rows.drop_duplicates("text").sample(frac=1, random_state=0)
         data = {"data": rows[:TRAIN], "validation_data": rows[TRAIN:][:VALIDATION]}
         data |= {"test_data": rows[TRAIN + VALIDATION :][:3000], "vectors": root / "glove/glove.6B.50d.top100k.txt.gz"}
-        for teacher in (ENGLISH_TEACHER, "linear"):
+        for teacher in TEACHERS.value:
             start, folder = time.process_time(), Path(WORKDIR.value) / name / Path(teacher).name
             repaired = tj.repair(**data, teacher=teacher, workdir=folder)
             print(f"{name}, {teacher}, {time.process_time() - start:.0f} CPU-seconds\n{repaired}\n", flush=True)

@@ -41,7 +41,8 @@ DATA_ROOT = flags.DEFINE_string("data_root", None, "The folder of data sets.", r
 WORKDIR = flags.DEFINE_string("workdir", None, "The folder for the runs.", required=True)
 DATASETS = flags.DEFINE_list("datasets", list(SETS), "The data sets to run.")
 PARTS = flags.DEFINE_list("folds", list(map(str, range(FOLDS))), "The folds to run, from 0.")
-THIRD = flags.DEFINE_bool("third", False, "Run a third of the settings, with each pair of cell and embedding once.")
+CELL_NAMES = flags.DEFINE_list("cells", list(CELLS), "The cells to run.")
+EMBEDDINGS = flags.DEFINE_list("embeddings", list(PAPER_EMBEDDINGS), "The embeddings to run.")
 SEED = flags.DEFINE_integer("seed", 200, "The shuffling.")
 
 
@@ -77,11 +78,7 @@ def authors_vectors(name: str, embedding: str) -> VectorSource:
 
 
 def settings_of(name: str) -> list[Setting]:
-    return [
-        Setting(name, cell, UNITS, embedding)
-        for (row, cell), (column, embedding) in itertools.product(enumerate(CELLS), enumerate(PAPER_EMBEDDINGS))
-        if not THIRD.value or (row + column) % len(SETS) == list(SETS).index(name)
-    ]
+    return [Setting(name, cell, UNITS, table) for cell, table in itertools.product(CELL_NAMES.value, EMBEDDINGS.value)]
 
 
 def path_of(setting: Setting, number: int) -> Path:

@@ -13,7 +13,7 @@ from trader_jax import UserError
 from trader_jax.tasks.classification import CrossEntropy, cross_entropy
 from trader_jax.tasks.fitting import fit_classifiers, validation_score
 from trader_jax.training import noise
-from trader_jax.training.batching import bucket_widths, training_rows
+from trader_jax.training.batching import batch_widths, bucket_widths, training_rows
 from trader_jax.training.inference import map_texts
 from trader_jax.training.loop import Trial, fit
 from trader_jax.training.step import Optimizer, warmup_and_decay
@@ -35,6 +35,8 @@ def test_buckets_are_few_and_cut_padding_and_an_epoch_holds_every_row(seed):
     assert set(np.concatenate(epoch)) == set(range(1000))
     padded = sum(24 * widths[np.searchsorted(widths, lengths[rows].max())] for rows in epoch)
     assert padded < 0.4 * 1000 * lengths.max()
+    longest, by_batch = [lengths[rows].max() for rows in epoch], np.array(batch_widths(lengths, 24))
+    assert by_batch[-1] >= lengths.max() and 24 * by_batch[np.searchsorted(by_batch, longest)].sum() <= padded
 
 
 def test_one_pass_gives_every_text_whole():

@@ -14,13 +14,16 @@ from sklearn.linear_model import LinearRegression
 import trader_jax as tj
 from trader_jax.api.results import Headline
 from trader_jax.config import SystemOptions
+from trader_jax.data.dataset import Dataset
 from trader_jax.data.splits import SPLITS, Splitter
+from trader_jax.data.tokenizer import WordTokenizer
 from trader_jax.jobs.inputs import Inputs
 from trader_jax.papers.overinterpretation import generation, retrieval
 from trader_jax.papers.overinterpretation.code import code_tokens, roles, without_docstring
 from trader_jax.papers.overinterpretation.decoder_diagnosis import decoder_steps, diagnose_decoder
 from trader_jax.papers.overinterpretation.findings import Kept, StudiedSet, Variant, study_findings
 from trader_jax.papers.overinterpretation.overlap import overlap_metrics, overlap_outcomes
+from trader_jax.papers.overinterpretation.reading import as_read
 from trader_jax.papers.overinterpretation.sentences import BenchmarkClasses
 from trader_jax.probes.masking import masked_corpus
 from trader_jax.stats.baselines import bm25
@@ -83,6 +86,7 @@ def test_overlap_metrics_have_known_values():
     reference, written = "the cat sat on the mat".split(), "the cat sat on a mat".split()  # noqa: SIM905
     found = overlap_metrics(overlap_outcomes([reference], [written]))
     assert found["bleu"] == pytest.approx((5 / 6 * 3 / 5 * 2 / 4 * 1 / 3) ** 0.25)
+    assert found["sentence_bleu"] == pytest.approx((5 / 6 * 4 / 6 * 3 / 5 * 2 / 4) ** 0.25)
     assert found["rouge_l"] == pytest.approx(5 / 6)
     # Three of four words match, one by its stem, in two chunks.
     meteor = overlap_outcomes([["sorts", "a", "long", "list"]], [["sorting", "a", "big", "list"]])[0, 0]
@@ -109,6 +113,29 @@ def test_ties_rank_at_chance_and_bm25_follows_its_formula():
     assert retrieval.rank_outcomes(np.zeros((400, 400)), rows, rows)[:, 0].mean() == pytest.approx(200, abs=20)
     expected = math.log(1 + 1.5 / 1.5) * 2 * 2.2 / (2 + 1.2 * (0.25 + 0.75 * 3 / 2))
     np.testing.assert_allclose(bm25(["a"], ["a a b", "c"], str.split), [[expected, 0]])
+
+
+@pytest.mark.parametrize("snippets", [1, 999, 1000, 1001, 2500])
+def test_every_query_is_scored_once_and_has_999_rivals_where_there_are_so_many(snippets):
+    random = np.random.default_rng(snippets)
+    codes = random.permutation(np.concatenate([np.arange(snippets), random.integers(snippets, size=300)]))
+    pools = list(retrieval.pools(codes))
+    assert sorted(np.concatenate([rows[scored] for rows, scored in pools])) == list(range(len(codes)))
+    assert {len(set(codes[rows])) for rows, _ in pools} == {min(snippets, 1000)}
+
+
+def test_a_baseline_gets_only_the_tokens_that_the_model_reads(snippets):
+    pair = Dataset.of(["A zebra is\x1ea cat is a cat"])
+    assert as_read(WordTokenizer(("<unk>", "a", "is", "cat"), 5), pair, {0, 1}).texts == ["a is\x1ea cat"]
+    _, model, rows = untrained("codenn", snippets, max_length=6)
+    row = Dataset.of([rows.texts[0].replace("the", "a zebra's").replace("def", "def zebra")])
+    assert as_read(model.tokenizer, row, {1}).texts == ["read a zebra's file in a file\x1edef read file ( x"]
+
+
+def test_a_summarizer_can_write_as_much_as_its_references_whatever_it_reads(tmp_path):
+    rows = [(f"def f{n}(): pass", "word " * 30 + str(n)) for n in range(20)]
+    _, model, _ = untrained("codenn", write_csv(tmp_path / "long.csv", rows, header=("code", "summary")))
+    assert model.classifier.architecture.slots == (32, 16)
 
 
 def test_no_chain_of_duplicates_crosses_a_split_and_no_answer_is_read(reports):
@@ -240,7 +267,7 @@ def test_a_study_reports_every_variant_against_its_floor(reports, tmp_path, in_b
     assert set(found["scores"]) == set(found["scores_masked"]) == expected
     assert found["floor"] == 0.5 and found["scores"]["full"] > 0.9 > found["scores_masked"]["mask80"]
     assert found["all_masked"] == pytest.approx(0.5, abs=0.1) and "not within 10%" in found["verdict"]
-    assert "Trained and scored masked" in in_browser(tmp_path)
+    assert "Trained and scored masked" in (page := in_browser(tmp_path)) and "The same on the whole text" in page
     assert "resampled" not in (tmp_path / "result.json").read_text()
 
 

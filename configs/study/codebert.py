@@ -17,6 +17,7 @@ def get_config(variant: str) -> StudyConfig:
     paper = StudyConfig(
         data=str(Path(root) / "codesearchnet_python") if root else "",
         system="codebert",
+        field="query",
         model="microsoft/codebert-base",
         max_length=256,
         batch_size=32,

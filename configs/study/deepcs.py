@@ -17,6 +17,7 @@ def get_config(variant: str) -> StudyConfig:
     paper = StudyConfig(
         data=str(Path(root) / "codesearchnet_python") if root else "",
         system="deepcs",
+        field="query",
         dim=512,
         hidden=256,
         batch_size=64,

@@ -17,6 +17,7 @@ def get_config(variant: str) -> StudyConfig:
     paper = StudyConfig(
         data=str(Path(root) / "bugs_openoffice") if root else "",
         system="dwen",
+        field="description",
         dim=300,
         hidden=300,
         max_length=500,

@@ -17,6 +17,7 @@ def get_config(variant: str) -> StudyConfig:
     paper = StudyConfig(
         data=str(Path(root) / "bugs_openoffice") if root else "",
         system="hindbr",
+        field="description",
         dim=100,
         hidden=100,
         max_length=500,

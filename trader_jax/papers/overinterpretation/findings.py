@@ -36,7 +36,10 @@ class SubsetSizes:
 
 @dataclasses.dataclass(frozen=True)
 class StudiedSet:
-    """One data set's variants, and in `test_time` the model of full text under masking."""
+    """One data set's variants, and in `test_time` the model of full text under masking.
+
+    `baseline` reads the tokens that the model reads, and `baseline_whole_text` all of them.
+    """
 
     metric: str
     variants: Mapping[str, Variant]
@@ -47,6 +50,7 @@ class StudiedSet:
     steps: int
     data: DataFacts
     notes: Sequence[str]
+    baseline_whole_text: Scores | None = None
 
     @classmethod
     def restored(cls, saved: Mapping[str, Any]) -> "StudiedSet":
@@ -57,6 +61,7 @@ class StudiedSet:
             subsets=saved["subsets"] and SubsetSizes(**saved["subsets"]),
             floor=Scores(**saved["floor"]),
             baseline=Scores(**saved["baseline"]),
+            baseline_whole_text=Scores(**whole) if (whole := saved.get("baseline_whole_text")) else None,
             data=DataFacts(**saved["data"]),
         )
 
@@ -89,6 +94,7 @@ class Study:
     scores_masked: Mapping[str, float]
     floor: float
     baseline: float
+    baseline_whole_text: float
     all_masked: float
     at_floor: list[str]
     kept: KeptOnBoth | None
@@ -124,6 +130,7 @@ def study_findings(sets: Mapping[str, StudiedSet]) -> Study:
         scores_masked={name: float(on_masked(name)[0]) for name in names},
         floor=float(floor[0]),
         baseline=float(mean(lambda each: each.baseline)[0]),
+        baseline_whole_text=float(mean(lambda each: each.baseline_whole_text or each.baseline)[0]),
         all_masked=float(mean(lambda each: each.test_time[-1].scores)[0]),
         at_floor=at_floor,
         kept=kept,

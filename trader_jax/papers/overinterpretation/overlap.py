@@ -21,8 +21,8 @@ def require_metrics() -> None:
         raise UserError(f"Scoring summaries needs {quoted(missing)}. In a clone, run: pip install '.[study]'")
 
 
-def overlap_outcomes(references: Sequence[Words], written: Sequence[Words]) -> Float[np.ndarray, "texts 12"]:
-    """For each text its METEOR and ROUGE-L, and then the lengths and n-gram counts that BLEU sums."""
+def overlap_outcomes(references: Sequence[Words], written: Sequence[Words]) -> Float[np.ndarray, "texts 13"]:
+    """For each text its METEOR, ROUGE-L and smoothed BLEU, and then the lengths and counts that corpus BLEU sums."""
     require_metrics()
     from nltk.stem import PorterStemmer
     from nltk.translate.meteor_score import single_meteor_score
@@ -31,20 +31,24 @@ def overlap_outcomes(references: Sequence[Words], written: Sequence[Words]) -> F
 
     stemmer = types.SimpleNamespace(stem=functools.cache(PorterStemmer().stem))
     bleu = BLEU(tokenize="none", effective_order=True, force=True)
+    # Lin and Och's smoothing: one more match, and one more chance, at each order above the first.
+    smoothed = BLEU(tokenize="none", effective_order=True, force=True, smooth_method="add-k")
     rouge = RougeScorer(["rougeL"], tokenizer=types.SimpleNamespace(tokenize=str.split))
     rows = []
     for reference, own in zip(references, written, strict=True):
         meteor = single_meteor_score(reference, own, stemmer=stemmer, wordnet=_NO_SYNONYMS)
         counts = bleu.sentence_score(" ".join(own), [" ".join(reference)])
         longest = rouge.score(" ".join(reference), " ".join(own))["rougeL"].fmeasure
-        rows.append([meteor, longest, counts.sys_len, counts.ref_len, *counts.counts, *counts.totals])
+        alone = smoothed.sentence_score(" ".join(own), [" ".join(reference)]).score / 100
+        rows.append([meteor, longest, alone, counts.sys_len, counts.ref_len, *counts.counts, *counts.totals])
     return np.array(rows, float)
 
 
-def overlap_metrics(outcomes: Float[np.ndarray, "texts 12"]) -> dict[str, float]:
-    """BLEU-4 is taken over the whole corpus, and the other two are means over texts."""
+def overlap_metrics(outcomes: Float[np.ndarray, "texts 13"]) -> dict[str, float]:
+    """`bleu` is taken over the whole corpus, and the others are means over texts."""
     from sacrebleu.metrics import BLEU
 
-    length, wanted, *counts = outcomes[:, 2:].sum(axis=0).astype(int).tolist()
+    length, wanted, *counts = outcomes[:, 3:].sum(axis=0).astype(int).tolist()
     bleu = BLEU.compute_bleu(counts[:4], counts[4:], length, wanted, smooth_method="exp").score / 100
-    return {"bleu": bleu, "meteor": float(outcomes[:, 0].mean()), "rouge_l": float(outcomes[:, 1].mean())}
+    meteor, rouge_l, sentence_bleu = outcomes[:, :3].mean(axis=0).tolist()
+    return {"bleu": bleu, "sentence_bleu": sentence_bleu, "meteor": meteor, "rouge_l": rouge_l}

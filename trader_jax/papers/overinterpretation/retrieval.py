@@ -1,6 +1,6 @@
 """Code search: each query has to find its own snippet, and a subset has to keep that snippet's rank."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -14,7 +14,7 @@ from trader_jax.training.inference import map_texts
 from trader_jax.training.sharding import replicate
 
 TEMPERATURE = 0.05
-# A query is ranked among at most this many snippets, as in CodeSearchNet.
+# A query is ranked among this many snippets, as in CodeSearchNet, or among all if there are fewer.
 POOL = 1000
 CUTS = (1, 5, 10)
 
@@ -41,8 +41,16 @@ def points(models: Sequence[Any], replacement: Replacement, corpus: Corpus) -> F
     return np.concatenate(each, axis=-1).swapaxes(0, 1) / len(models) ** 0.5
 
 
-def pools(count: int) -> list[Int[np.ndarray, " rows"]]:
-    return np.array_split(np.arange(count), -(-count // POOL))
+def pools(codes: Int[np.ndarray, " rows"]) -> Iterator[tuple[Int[np.ndarray, " pool"], Bool[np.ndarray, " pool"]]]:
+    """Rows that are ranked together, and which of them are scored there. Equal `codes` mark copies of a snippet.
+
+    The last pool is filled up with earlier snippets, since fewer rivals would flatter its queries.
+    """
+    _, first, snippet = np.unique(codes, return_index=True, return_inverse=True)
+    places = np.argsort(np.argsort(first))[snippet]
+    for start in range(0, len(first), POOL):
+        rows = np.flatnonzero((places >= min(start, len(first) - POOL)) & (places < start + POOL))
+        yield rows, places[rows] >= start
 
 
 def rank_outcomes(

@@ -43,9 +43,10 @@ def _numbered(rows: Dataset, link: int) -> np.ndarray:
 
 def _ranked(rows: Dataset, scores: Callable[[np.ndarray], np.ndarray]) -> Outcomes:
     queries, codes = _numbered(rows, 0), _numbered(rows, 1)
-    return np.concatenate(
-        [retrieval.rank_outcomes(scores(pool), queries[pool], codes[pool]) for pool in retrieval.pools(len(rows))]
-    )
+    outcomes = np.empty((len(rows), 1 + len(retrieval.CUTS)))
+    for pool, scored in retrieval.pools(codes):
+        outcomes[pool[scored]] = retrieval.rank_outcomes(scores(pool), queries[pool], codes[pool])[scored]
+    return outcomes
 
 
 class CodeSearch(DescribedCode):

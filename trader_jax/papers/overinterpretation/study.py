@@ -22,6 +22,7 @@ from trader_jax.papers.overinterpretation.building import redrawn
 from trader_jax.papers.overinterpretation.findings import StudiedSet, SubsetSizes, Variant
 from trader_jax.papers.overinterpretation.language import language_loss
 from trader_jax.papers.overinterpretation.networks.code_search import TwinEncoder
+from trader_jax.papers.overinterpretation.reading import as_read
 from trader_jax.probes.masking import masked_corpus
 from trader_jax.probes.search import random_subsets, search_rows
 from trader_jax.tasks.masked import Masked
@@ -100,13 +101,16 @@ def study_set(
     truncated = sum(corpus.truncated for corpus in (trainer.train_corpus, trainer.validation_corpus, test))
     notes = [*splits.notes, *task.remarks(), *[f"{truncated} rows were cut to the model's length."] * bool(truncated)]
     notes += [f"The pre-trained model is {start.origin['name']}."] if start.origin else []
+    inputs = set(itertools.chain(*task.fields.values()))
+    as_model_reads = (as_read(start.tokenizer, rows, inputs) for rows in (splits.train, splits.test))
     return StudiedSet(
         metric=task.metric,
         variants=found,
         test_time=[Headline(scores, scores.score, rate) for rate, scores in curve.items()],
         subsets=sizes,
         floor=task.scored(task.floor_outcomes(start, splits.train, splits.test), task.floor),
-        baseline=task.scored(task.baseline_outcomes(start, splits.train, splits.test), task.baseline),
+        baseline=task.scored(task.baseline_outcomes(start, *as_model_reads), task.baseline),
+        baseline_whole_text=task.scored(task.baseline_outcomes(start, splits.train, splits.test), task.baseline),
         steps=trainer.steps,
         data=DataFacts.of(data, truncated=truncated, splits=splits.sizes()),
         notes=notes,

@@ -26,7 +26,8 @@ from trader_jax.tasks.masked import Replacement
 from trader_jax.tasks.task import Answers, Confidence, Outcomes, Predictions, replacement_of
 from trader_jax.training.corpus import Corpus
 
-LONGEST_SUMMARY = 50
+# A model can write summaries as long as this share of the training rows' own, within these limits.
+SUMMARIES_THAT_FIT, SHORTEST_LIMIT, LONGEST_SUMMARY = 0.99, 8, 50
 # The floor is the best of so many training summaries, judged on five times as many.
 CONSTANTS = 40
 
@@ -48,8 +49,9 @@ class Summarization(DescribedCode):
 
     def new_model(self, materials: Materials, train: Dataset) -> Built:
         require_metrics()
-        longest = materials.shape.max_length
-        return new_system(self.system, materials, train, (int(np.clip(longest // 3, 8, LONGEST_SUMMARY)), longest))
+        with_end_mark = 1 + np.quantile(list(map(len, _references(train))), SUMMARIES_THAT_FIT, method="higher")
+        slots = int(np.clip(with_end_mark, SHORTEST_LIMIT, LONGEST_SUMMARY)), materials.shape.max_length
+        return new_system(self.system, materials, train, slots)
 
     def answers(self, networks: Sequence[TableModel], corpus: Corpus, replacement: Replacement, beam: int) -> Answers:
         return generation.summaries(networks, replacement, corpus, beam)

@@ -19,7 +19,8 @@ def _study(found: Study) -> list[str]:
     lines = [
         found.verdict,
         f"On full text the {metric_name(found.metric)} is {found.scores['full']:.1%}. The floor is {found.floor:.1%}, "
-        f"a simple baseline scores {found.baseline:.1%}, and the model with all masked {found.all_masked:.1%}.",
+        f"and the model with all masked scores {found.all_masked:.1%}. A simple baseline scores {found.baseline:.1%} "
+        f"on the tokens that the model reads, and {found.baseline_whole_text:.1%} on the whole text.",
         f"Trained on less, and scored on full and on masked text: {pairs}.",
     ]
     if found.at_floor and len(found.sets) > 1:

@@ -59,6 +59,17 @@ def test_a_clean_validation_split_exposes_a_mistake_that_follows_a_rule():
     assert precisions[1] > precisions[0] + 0.1
 
 
+def test_mistakes_that_a_classifier_learns_are_flagged_once_the_validation_split_is_labelled_otherwise():
+    clean = topics(2000, 5)
+    wrong = np.array([label == "war" and text.count("law") > 0 for text, label in clean])
+    rows = tuple((text, "law" if w else label) for (text, label), w in zip(clean, wrong, strict=True))
+    given = dataclasses.replace(evidence(tfidf(rows), topics(600, 6), rows), validation_given=True)
+    found = wrong_labels.find(given)
+    right = np.array(TOPICS)[found.label_doubts[0].suggested] == [label for _, label in clean]
+    assert "labelled by other rules" in found.measurements[0].sentence
+    assert (~right).sum() < 0.75 * wrong.sum()
+
+
 def test_a_cleaner_validation_split_is_a_sign_and_an_equal_one_is_not():
     rows, _ = flipped(topics(1800, 3), 0.25)
     for validation, cleaner in ((topics(300, 4), True), (rows[1500:], False)):

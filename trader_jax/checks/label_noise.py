@@ -55,9 +55,21 @@ def fit_transition(logits: Logits, given: Labels, share: float) -> Noise:
     return Noise(posterior(logits, given, transition), transition)
 
 
+def counted_transition(logits: Logits, given: Labels) -> Noise:
+    """Counts the transition matrix from the logits alone.
+
+    `fit_transition` takes a mistake to be blind to the text, and so explains away those that the text gives away.
+    This keeps them, at the price of counting the classifier's own errors as noise too.
+    """
+    classes = logits.shape[1]
+    counts = special.softmax(logits, axis=1).T @ np.eye(classes)[given] + PRIOR_ROWS * even_noise(USUAL_NOISE, classes)
+    transition = counts / counts.sum(axis=1, keepdims=True)
+    return Noise(posterior(logits, given, transition), transition)
+
+
 def calibrated(sources: Sequence[Logits], given: Labels, share: float) -> Logits:
     """The sources' logits, weighted to give the true class's probability where this share of the labels is wrong."""
-    stacked = _standardized(sources)
+    stacked = standardized(sources)
     return stacked @ _weigh(stacked, given, even_noise(share, stacked.shape[1])).x
 
 
@@ -70,7 +82,7 @@ def excess_noise(sources: Sequence[Logits], given: Labels) -> ExcessNoise:
     """
     classes = sources[0].shape[1]
     sizes = np.broadcast_to(np.log(np.bincount(given, minlength=classes) + 1), sources[0].shape)
-    stacked, usual = _standardized([*sources, sizes]), even_noise(USUAL_NOISE, classes)
+    stacked, usual = standardized([*sources, sizes]), even_noise(USUAL_NOISE, classes)
 
     def misfit(share: float, label: int | None = None) -> float:
         noisy = np.arange(classes) == label if label is not None else np.ones(classes, bool)
@@ -87,7 +99,7 @@ def excess_noise(sources: Sequence[Logits], given: Labels) -> ExcessNoise:
     return min(found, key=lambda excess: excess.p)
 
 
-def _standardized(sources: Sequence[Logits]) -> Float[np.ndarray, "rows classes sources"]:
+def standardized(sources: Sequence[Logits]) -> Float[np.ndarray, "rows classes sources"]:
     centred = [logits - logits.mean(axis=1, keepdims=True) for logits in sources]
     return np.stack([logits / max(float(logits.std()), 1e-9) for logits in centred], axis=-1).astype(np.float32)
 

@@ -18,9 +18,11 @@ from trader_jax.checks.label_noise import (
     Logits,
     Noise,
     calibrated,
+    counted_transition,
     even_noise,
     fit_transition,
     posterior,
+    standardized,
 )
 from trader_jax.checks.second_opinion import (
     FOLDS,
@@ -109,7 +111,20 @@ class Panel:
         weights = np.concatenate([truth.max(axis=1) ** 2, np.full(trusted.sum(), TRUST)])
         folds = np.where(trusted, -1, self.folds)
         second = [out_of_fold(view, labels, folds, classes, 10, weights)[~trusted] for view in self.views]
-        truth, transition = fit_transition(np.mean(second, axis=0), given[~trusted], 3 * SOME_NOISE)
-        # Even a trusted label may be wrong, and these rows are ranked too.
-        checked = posterior(self.opinion()[trusted], given[trusted], even_noise(USUAL_NOISE / 3, classes))
-        return Noise(np.concatenate([truth, checked]), transition)
+        return self._with_held_out(fit_transition(np.mean(second, axis=0), given[~trusted], 3 * SOME_NOISE))
+
+    def patterned_noise(self) -> Noise:
+        """For mistakes that classifiers learn: the held-out rows teach how to turn their opinions into true classes."""
+        trusted, given, classes = self.held_out, self.given, self.classes
+        # The training rows are one more fold, which the held-out rows judge but do not learn from.
+        folds, weights = np.where(trusted, self.folds, FOLDS), trusted.astype(float)
+        own = [out_of_fold(view, given, folds, classes, 30, weights) for view in self.views]
+        opinions = standardized([*own, *self.regressions, *self.means]).reshape(len(given), -1)
+        logits = linear_logits(opinions[trusted], given[trusted], opinions[~trusted], classes, 0.3)
+        return self._with_held_out(counted_transition(logits, given[~trusted]))
+
+    def _with_held_out(self, of_training_rows: Noise) -> Noise:
+        """Even a trusted label may be wrong, so those rows are ranked too."""
+        usual = even_noise(USUAL_NOISE / 3, self.classes)
+        checked = posterior(self.opinion()[self.held_out], self.given[self.held_out], usual)
+        return of_training_rows._replace(truth=np.concatenate([of_training_rows.truth, checked]))

@@ -49,7 +49,10 @@ def find(evidence: Evidence) -> Findings:
     ceiling = excess_noise(panel.regressions + panel.means, panel.given)
     signs = [_cleaner_in_words(panel)] if cleaner <= FALSE_ALARMS / 2 else []
     signs += [_ceiling_in_words(ceiling, evidence.model.labels)] if ceiling.p <= FALSE_ALARMS / 2 else []
-    if trusted := cleaner <= WORTH_TRUSTING or differs <= FALSE_ALARMS / 2:
+    trusted = cleaner <= WORTH_TRUSTING or differs <= FALSE_ALARMS / 2
+    if patterned := differs <= FALSE_ALARMS / 2 and not signs:
+        truth, transition = panel.patterned_noise()
+    elif trusted:
         truth, transition = panel.noise_by_held_out_rows()
     else:
         truth, transition = panel.noise(ceiling.share if signs and ceiling.label is None else SOME_NOISE)
@@ -69,6 +72,11 @@ def find(evidence: Evidence) -> Findings:
         f"labels.csv ranks the rows by doubt, and flags {count:,}. Hard texts could explain as many, and so could "
         "mistakes that follow a pattern. Read the first few dozen to tell which."
     )
+    if patterned:
+        sentence = (
+            "Your validation split seems labelled by other rules than the training rows, or to hold other texts. "
+            f"Taking its labels as true, labels.csv flags {count:,} rows. Read the first few dozen."
+        )
     return Findings(measurements=(Measurement("flagged_labels", count, sentence),), label_doubts=doubts)
 
 

@@ -30,7 +30,7 @@ def spread(setup: Setup, case: Case) -> Treatment:
         texts, provoked = _spread(texts, item, share, random), _spread(provoked, item, share, random)
         control = _spread(control, others, share, random)
     return Treatment(
-        f"In training, {quoted(case.cause.items, 3)} is moved to random texts of every class.",
+        f"Training moves {quoted(case.cause.items, 3)} to random texts of every class.",
         dataclasses.replace(setup, texts=texts),
         "Random words as common are moved.",
         dataclasses.replace(setup, texts=control),

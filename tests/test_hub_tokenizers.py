@@ -49,6 +49,9 @@ def saved(folder, family):
     if "bert" in family and "roberta" not in family:
         trained = tokenizers.BertWordPieceTokenizer(lowercase=False)
         trained.train_from_iterator([*corpus, corpus[0].lower()], 150, **quiet)
+    elif family == "openai-gpt":
+        trained = tokenizers.CharBPETokenizer(lowercase=True)
+        trained.train_from_iterator(corpus, 100, **quiet)
     elif family in ("roberta", "gpt2"):
         trained = tokenizers.ByteLevelBPETokenizer()
         trained.train_from_iterator(corpus, 300, special_tokens=["<s>", "<pad>", "</s>", "<unk>", "<mask>"], **quiet)
@@ -77,6 +80,7 @@ def edit(path, **settings):
         ("bert", {"tokenizer_class": "PreTrainedTokenizerFast", "do_lower_case": False}),
         ("distilbert", {"do_lower_case": False}),
         ("roberta", {"add_prefix_space": True}),
+        ("openai-gpt", {}),
         ("gpt2", {}),
         ("xlm-roberta", {}),
         ("xlnet", {}),
@@ -143,6 +147,7 @@ def test_offline_a_file_that_is_not_cached_counts_as_absent(tmp_path, monkeypatc
         "google-bert/bert-base-multilingual-cased",
         "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
         "FacebookAI/roberta-base",
+        "openai-community/openai-gpt",
         "openai-community/gpt2",
         "sentence-transformers/all-MiniLM-L6-v2",
         "FacebookAI/xlm-roberta-base",

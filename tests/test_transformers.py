@@ -39,6 +39,7 @@ FAMILIES = {
     "roberta": BERT | {"type_vocab_size": 1, "layer_norm_eps": 1e-5},
     "xlm-roberta": BERT | {"type_vocab_size": 1, "layer_norm_eps": 1e-5},
     "distilbert": {"dim": 16, "n_layers": 2, "n_heads": 2, "hidden_dim": 24, "max_position_embeddings": 20},
+    "openai-gpt": {"n_embd": 16, "n_layer": 2, "n_head": 2, "n_positions": 20},
     "gpt2": {"n_embd": 16, "n_layer": 2, "n_head": 2, "n_positions": 20},
     "xlnet": {"d_model": 16, "n_layer": 2, "n_head": 2, "d_inner": 24},
 }
@@ -49,7 +50,7 @@ def tiny(folder, family, language=False, spread=0.4, **settings):
     config = transformers.AutoConfig.for_model(
         family, vocab_size=len(PIECES), pad_token_id=1, **FAMILIES[family] | settings
     )
-    heads = transformers.AutoModelForCausalLM if family in ("gpt2", "xlnet") else transformers.AutoModelForMaskedLM
+    heads = transformers.AutoModelForMaskedLM if "bert" in family else transformers.AutoModelForCausalLM
     torch.manual_seed(0)
     model = (heads if language else transformers.AutoModelForSequenceClassification).from_config(config).eval()
     for weights in model.parameters():
@@ -110,6 +111,7 @@ def test_a_trace_holds_the_states_before_the_last_layer_and_the_head_at_each_tok
         ("google-bert/bert-base-uncased", "MaskedLM"),
         ("FacebookAI/roberta-base", "MaskedLM"),
         ("FacebookAI/xlm-roberta-base", "MaskedLM"),
+        ("openai-community/openai-gpt", "CausalLM"),
         ("distilbert/distilgpt2", "CausalLM"),
         ("distilbert/distilbert-base-uncased-finetuned-sst-2-english", "SequenceClassification"),
     ],
@@ -314,6 +316,23 @@ def test_an_export_gives_the_same_probabilities_in_transformers(tmp_path, family
     expected = ours.probabilities(joined(TEXTS + PAIRS))
     np.testing.assert_allclose(their_logits(theirs, tokenizer, TEXTS + PAIRS).softmax(-1), expected, atol=1e-5)
     np.testing.assert_allclose(load_model(tmp_path / "out").probabilities(joined(TEXTS + PAIRS)), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(("family", "delimiter"), [("gpt2", "<|endoftext|>"), ("openai-gpt", "\n</w>")])
+def test_a_new_head_on_gpt_gets_a_delimiter_between_a_pair_and_takes_it_along(tmp_path, family, delimiter):
+    tiny(tmp_path / "base", family)
+    words = {word: number for number, word in enumerate([*PIECES[:4], delimiter, *PIECES[5:]])}
+    plain = tokenizers.Tokenizer(tokenizers.models.WordLevel(words, "[UNK]"))
+    plain.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    plain.add_special_tokens(["[PAD]"])
+    plain.save(str(tmp_path / "base" / "tokenizer.json"))
+    as_it_is, ours = (load_transformer(str(tmp_path / "base"), labels=labels) for labels in (None, ["a", "b"]))
+    assert as_it_is.tokenizer.encode(f"good{PAIR_MARK}bad").tokens == ["good", "bad"]
+    encoded = ours.tokenizer.encode(f"good{PAIR_MARK}bad")
+    assert encoded.tokens == ["good", delimiter, "bad"] and encoded.numbers.tolist() == [0, -1, 1]
+    inputs = [*TEXTS[:3], *PAIRS[:2]]
+    found = their_logits(*exported(ours, tmp_path), inputs).softmax(-1)
+    np.testing.assert_allclose(found, ours.probabilities(joined(inputs)), atol=1e-5)
 
 
 def test_a_family_that_runs_in_transformers_is_exported_too(tmp_path):

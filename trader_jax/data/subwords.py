@@ -54,6 +54,15 @@ class SubwordTokenizer(Tokenizer):
         backend.encode_special_tokens = not self.reads_markers
         return backend
 
+    def with_delimiter(self, token: str) -> "SubwordTokenizer":
+        """Puts `token` between the texts of a pair, if this tokenizer would run them together with no marker at all."""
+        backend = tokenizers.Tokenizer.from_str(self.definition)
+        if backend.num_special_tokens_to_add(is_pair=True):
+            return self
+        delimiter = {"id": "delimiter", "ids": [backend.token_to_id(token)], "tokens": [token]}
+        backend.post_processor = tokenizers.processors.TemplateProcessing("$A", "$A delimiter $B", [delimiter])
+        return dataclasses.replace(self, definition=backend.to_str())
+
     def network_input(self, text: str) -> Encoded:
         """Adds a padding token for each separator that is written inside the first text.
 

@@ -12,6 +12,7 @@ from trader_jax.errors import UserError, brief, quoted
 from trader_jax.io.hub import NotNative, model_file, model_json
 
 GENERIC = "PreTrainedTokenizer"
+_GPT1 = "OpenAIGPTTokenizer"
 
 
 class Built(NamedTuple):
@@ -41,6 +42,7 @@ CLASSES = {
     "BertTokenizer": _Class("WordPiece", _SQUARE, gives_segments=True),
     "DistilBertTokenizer": _Class("WordPiece", _SQUARE),
     "RobertaTokenizer": _Class("BPE", _ANGLED),
+    _GPT1: _Class("BPE", _named(unk="<unk>")),
     "GPT2Tokenizer": _Class("BPE", _named(bos="<|endoftext|>", eos="<|endoftext|>", unk="<|endoftext|>")),
     "XLMRobertaTokenizer": _Class("Unigram", _ANGLED),
     "XLNetTokenizer": _Class("Unigram", _ANGLED | _named(sep="<sep>", cls="<cls>")),
@@ -129,6 +131,11 @@ def _set_splitting(backend: tokenizers.Tokenizer, class_name: str, settings: dic
             lowercase=settings.get("do_lower_case", True),
         )
         backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    elif class_name == _GPT1:
+        backend.model.end_of_word_suffix = "</w>"
+        backend.model.unk_token = _token(settings.get("unk_token") or "<unk>").content
+        backend.normalizer, backend.pre_tokenizer = normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer()
+        backend.decoder = tokenizers.decoders.BPEDecoder()
     elif algorithm == "BPE":
         backend.normalizer = None
         backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=bool(settings.get("add_prefix_space")))
@@ -173,7 +180,7 @@ def _add_tokens(backend: tokenizers.Tokenizer, model: str, settings: dict[str, A
 def _set_template(
     backend: tokenizers.Tokenizer, class_name: str, named: dict[str, str], settings: dict[str, Any]
 ) -> None:
-    if class_name in (GENERIC, "GPT2Tokenizer"):
+    if class_name in (GENERIC, _GPT1, "GPT2Tokenizer"):
         return
     roles = ("bos_token", "eos_token") if class_name == "XLMRobertaTokenizer" else ("cls_token", "sep_token")
     ids = backend.get_vocab()

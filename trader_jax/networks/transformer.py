@@ -1,4 +1,4 @@
-"""BERT, DistilBERT, RoBERTa, XLM-R, GPT-2 and XLNet: one stack of blocks, and the switches in which they differ."""
+"""BERT, DistilBERT, RoBERTa, XLM-R, GPT, GPT-2 and XLNet: one stack of blocks, with a switch for each difference."""
 
 import jax
 import jax.numpy as jnp
@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 from trader_jax.networks.layers import Source, layer_norm, linear, param
 from trader_jax.networks.rnn import pool
 from trader_jax.networks.table import Drop, Ids, Lengths, Steps, TableModel, Vectors, keep_all, real_tokens
-from trader_jax.networks.transformer_blocks import ACTIVATIONS, Block, Blueprint
+from trader_jax.networks.transformer_blocks import ACTIVATIONS, GPT1, Block, Blueprint
 
 
 class Transformer(TableModel):
@@ -20,7 +20,7 @@ class Transformer(TableModel):
         self.table = param(source, "table", words, plan.dim)
         self.positions = param(source, "positions", plan.positions, plan.dim) if plan.positions else None
         self.segments = param(source, "segments", plan.segments, plan.dim) if plan.segments else None
-        self.norm = None if plan.relative else layer_norm(source, "norm", plan.dim, plan.epsilon)
+        self.norm = None if plan.relative or plan.family == GPT1 else layer_norm(source, "norm", plan.dim, plan.epsilon)
         blocks = [Block(source, f"{layer}", plan) for layer in range(plan.layers)]
         self.blocks = jax.tree.map(lambda *layers: jnp.stack(layers), *blocks)
 
@@ -116,14 +116,14 @@ class Transformer(TableModel):
             x += self.positions[...][jnp.minimum(places, plan.positions - 1)]
         if self.segments is not None:
             x += self.segments[...][jnp.minimum(segments, plan.segments - 1)]
-        x = drop(x if self.norm is None or plan.causal else self.norm(x), 0)
+        x = drop(x if self.norm is None or plan.norm_first else self.norm(x), 0)
 
         def apply(states: tuple[Vectors, Vectors], layer: tuple[Block, Array]) -> tuple[tuple[Vectors, Vectors], None]:
             (_, x), (block, place) = states, layer
             return (x, block(x, visible, segments, drop, place)), None
 
         entering, x = jax.lax.scan(apply, (x, x), (self.blocks, 2 + 2 * jnp.arange(plan.layers)))[0]
-        return entering, self.norm(x) if self.norm is not None and plan.causal else x
+        return entering, self.norm(x) if self.norm is not None and plan.norm_first else x
 
     def _answer(self, states: Vectors, lengths: Lengths, drop: Drop) -> Float[Array, "batch outputs"]:
         plan = self.architecture

@@ -22,6 +22,8 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "swish": jax.nn.silu,
     "tanh": jnp.tanh,
 }
+GPT1 = "openai-gpt"
+GPT_FAMILIES = (GPT1, "gpt2")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +58,12 @@ class Blueprint:
 
     @property
     def causal(self) -> bool:
-        """GPT-2 looks back only, and normalises before each sublayer rather than after."""
+        """Whether a token sees only those before it."""
+        return self.family in GPT_FAMILIES
+
+    @property
+    def norm_first(self) -> bool:
+        """GPT-2 normalises before each sublayer rather than after."""
         return self.family == "gpt2"
 
     @property
@@ -70,7 +77,9 @@ class Blueprint:
     @property
     def pooler(self) -> str | None:
         """The activation of the dense layer before the head, if there is such a layer."""
-        return None if self.pooling else {"gpt2": None, "distilbert": "relu"}.get(self.family, "tanh")
+        if self.pooling or self.causal:
+            return None
+        return "relu" if self.family == "distilbert" else "tanh"
 
     @property
     def head_scale(self) -> float:
@@ -138,7 +147,7 @@ class Block(nnx.Module):
         return self.contract(ACTIVATIONS[self.plan.activation](self.expand(x)))
 
     def __call__(self, x: Vectors, visible: Array, segments: Array, drop: Drop, place: Int[Array, ""]) -> Vectors:
-        if self.plan.causal:
+        if self.plan.norm_first:
             x += drop(self._attend(self.attention_norm(x), visible, segments), place)
             return x + drop(self._feed(self.feed_norm(x)), place + 1)
         x = self.attention_norm(x + drop(self._attend(x, visible, segments), place))

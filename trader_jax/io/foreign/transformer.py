@@ -24,6 +24,8 @@ from trader_jax.training.inference import outputs
 
 # The most tokens for a model without a limit of its own.
 LONGEST = 1024
+# What stands between the texts of a pair: GPT-2's end marker, or GPT's line break, which its tokenizer never gives.
+_DELIMITERS = ("<|endoftext|>", "\n</w>")
 
 
 def load_transformer(
@@ -115,6 +117,8 @@ def _assemble(
         plan = dataclasses.replace(plan, pooling=pooling.mode, unit_length=pooling.unit_length)
         notes += [f"The new head takes the place of the module {kind} of {name}." for kind in pooling.other_modules]
     tokenizer = _tokenizer(name, plan, config["vocab_size"], pooling)
+    if plan.causal and weights.new_head and (known := [each for each in _DELIMITERS if each in tokenizer.vocabulary]):
+        tokenizer = tokenizer.with_delimiter(known[0])
     if plan.causal and not pooling and head != "language":
         # GPT-2 answers at the last token that is not its padding. A new head gets one, as batches there need it.
         pad = config.get("pad_token_id")

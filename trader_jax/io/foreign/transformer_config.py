@@ -5,7 +5,7 @@ from typing import Any
 from trader_jax.errors import UserError, quoted
 from trader_jax.io.foreign.refusals import needs_wrap
 from trader_jax.io.hub import NotNative, model_json
-from trader_jax.networks.transformer_blocks import ACTIVATIONS, Blueprint
+from trader_jax.networks.transformer_blocks import ACTIVATIONS, GPT1, GPT_FAMILIES, Blueprint
 
 # The `model_type` of an exported sentence encoder with a head. Its encoder's config is under `body`.
 POOLED = "pooled_classifier"
@@ -23,6 +23,7 @@ _KEYS = {
         "roberta": _BERT,
         "xlm-roberta": _BERT,
         "distilbert": "dim n_layers n_heads hidden_dim activation - max_position_embeddings -",
+        GPT1: "n_embd n_layer n_head - afn layer_norm_epsilon n_positions -",
         "gpt2": "n_embd n_layer n_head n_inner activation_function layer_norm_epsilon n_positions -",
         "xlnet": "d_model n_layer n_head d_inner ff_activation layer_norm_eps - -",
     }.items()
@@ -61,15 +62,18 @@ def read_config(name: str) -> dict[str, Any]:
 
 def to_blueprint(name: str, config: dict[str, Any], head: str, outputs: int) -> Blueprint:
     family = config["model_type"]
-    keys, gpt2 = _KEYS[family], family == "gpt2"
+    keys, gpt = _KEYS[family], family in GPT_FAMILIES
     if missing := [key for key in (keys["dim"], keys["layers"], keys["heads"], "vocab_size") if not config.get(key)]:
         raise UserError(f"The config.json of {name} lacks {quoted(missing)}.")
     sizes = {
         "inner": 4 * config[keys["dim"]],
-        "activation": "gelu_new" if gpt2 else "gelu",
-        "epsilon": 1e-5 if gpt2 else 1e-12,
+        "activation": "gelu_new" if gpt else "gelu",
+        "epsilon": 1e-5 if gpt else 1e-12,
         "segments": 2 if "segments" in keys else 0,
     } | {ours: config[theirs] for ours, theirs in keys.items() if config.get(theirs)}
+    if family == GPT1 and sizes["activation"] == "gelu":
+        # This family means the approximation by that name.
+        sizes["activation"] = "gelu_new"
     if sizes["activation"] not in ACTIVATIONS:
         raise NotNative(
             f"{name} has the activation {sizes['activation']!r}. The native ones are {quoted(ACTIVATIONS)}."
@@ -82,6 +86,8 @@ def to_blueprint(name: str, config: dict[str, Any], head: str, outputs: int) -> 
 def to_config(plan: Blueprint, words: int, pad: int | None) -> dict[str, Any]:
     """The settings of the encoder alone."""
     config = {theirs: getattr(plan, ours) for ours, theirs in _KEYS[plan.family].items()}
+    if config.get("afn") == "gelu_new":
+        config["afn"] = "gelu"
     pad = plan.first_position - 1 if plan.first_position else pad
     # The families' defaults for the other two would point outside a small vocabulary.
     markers = {"pad_token_id": pad, "bos_token_id": None, "eos_token_id": None}

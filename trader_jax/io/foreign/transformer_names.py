@@ -16,6 +16,17 @@ _BERT = _EMBEDDINGS | {
     "contract": "encoder.layer.{}.output.dense",
     "feed_norm": "encoder.layer.{}.output.LayerNorm",
 }
+_GPT = {
+    "query": "h.{}.attn.c_attn",
+    "key": "h.{}.attn.c_attn",
+    "value": "h.{}.attn.c_attn",
+    "merge": "h.{}.attn.c_proj",
+    "attention_norm": "h.{}.ln_1",
+    "expand": "h.{}.mlp.c_fc",
+    "contract": "h.{}.mlp.c_proj",
+    "feed_norm": "h.{}.ln_2",
+    "head": "score",
+}
 NAMES = {
     "bert": _BERT
     | {
@@ -49,20 +60,8 @@ NAMES = {
         "transform_norm": "vocab_layer_norm",
         "word_bias": "vocab_projector.bias",
     },
-    "gpt2": {
-        "table": "wte.weight",
-        "positions": "wpe.weight",
-        "norm": "ln_f",
-        "query": "h.{}.attn.c_attn",
-        "key": "h.{}.attn.c_attn",
-        "value": "h.{}.attn.c_attn",
-        "merge": "h.{}.attn.c_proj",
-        "attention_norm": "h.{}.ln_1",
-        "expand": "h.{}.mlp.c_fc",
-        "contract": "h.{}.mlp.c_proj",
-        "feed_norm": "h.{}.ln_2",
-        "head": "score",
-    },
+    "openai-gpt": _GPT | {"table": "tokens_embed.weight", "positions": "positions_embed.weight"},
+    "gpt2": _GPT | {"table": "wte.weight", "positions": "wpe.weight", "norm": "ln_f"},
     "xlnet": {
         "table": "word_embedding.weight",
         "query": "layer.{}.rel_attn.q",
@@ -91,6 +90,7 @@ BODIES = {
     "roberta": ("roberta", "Roberta"),
     "xlm-roberta": ("roberta", "XLMRoberta"),
     "distilbert": ("distilbert", "DistilBert"),
+    "openai-gpt": ("transformer", "OpenAIGPT"),
     "gpt2": ("transformer", "GPT2"),
     "xlnet": ("transformer", "XLNet"),
 }
@@ -98,5 +98,5 @@ BODIES = {
 # Tensors that are no news when left unread: heads for other tasks, tied copies and cached buffers.
 SPARE = (
     r"(cls|pooler|lm_head|lm_loss|vocab_\w+|classifier|pre_classifier|score|sequence_summary|logits_proj|qa_outputs)\..*"
-    r"|embeddings\.(position|token_type)_ids|h\.\d+\.attn\.(masked_)?bias|mask_emb"
+    r"|(embeddings\.)?(position|token_type)_ids|h\.\d+\.attn\.(masked_)?bias|mask_emb"
 )

@@ -12,6 +12,7 @@ from trader_jax.io.foreign.transformer_names import BODIES, NAMES, SPARE
 from trader_jax.io.hub import weight_files
 from trader_jax.io.tensors import TRAINING_ONLY, read_tensors
 from trader_jax.networks.transformer import Transformer
+from trader_jax.networks.transformer_blocks import GPT_FAMILIES
 
 _FUSED = ("query", "key", "value")
 
@@ -66,7 +67,7 @@ class Checkpoint:
             array = array.reshape(len(array), -1).T if part == "merge" else array.reshape(len(array), -1)
         elif ".c_attn." in theirs:
             array = np.array_split(array, 3, axis=-1)[_FUSED.index(part)]
-        elif kind == "kernel" and not (self.family == "gpt2" and layer):
+        elif kind == "kernel" and not (self.family in GPT_FAMILIES and layer):
             array = array.T
         if array.shape != shape:
             raise UserError(f"{self.name}: {theirs!r} has the shape {self.tensors[theirs].shape}, unlike its config.")

@@ -14,6 +14,7 @@ from sklearn.linear_model import LinearRegression
 import trader_jax as tj
 from trader_jax.api.results import Headline
 from trader_jax.config import SystemOptions
+from trader_jax.config.training import TrainingOptions
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.splits import SPLITS, Splitter
 from trader_jax.data.tokenizer import WordTokenizer
@@ -30,6 +31,7 @@ from trader_jax.stats.baselines import bm25
 from trader_jax.stats.scores import pair_scores
 from trader_jax.tasks.masked import see
 from trader_jax.tasks.regression import Regression
+from trader_jax.tasks.trainer import Trainer
 from trader_jax.training.corpus import HIDDEN
 
 BENCHMARK = Splitter(protect_test=True)
@@ -67,7 +69,7 @@ def read(system, data, **flags):
 
 def untrained(system, data, **changes):
     task, rows = read(system, data)
-    materials = Inputs(SystemOptions(**SMALL | changes)).materials()
+    materials = Inputs(SystemOptions(system=system, **SMALL | changes)).materials()
     return task, task.focused(task.new_model(materials, rows).model, None), rows
 
 
@@ -136,6 +138,41 @@ def test_a_summarizer_can_write_as_much_as_its_references_whatever_it_reads(tmp_
     rows = [(f"def f{n}(): pass", "word " * 30 + str(n)) for n in range(20)]
     _, model, _ = untrained("codenn", write_csv(tmp_path / "long.csv", rows, header=("code", "summary")))
     assert model.classifier.architecture.slots == (32, 16)
+
+
+def test_the_published_loss_of_deepcs_equals_pytorchs_ranking_loss(snippets):
+    torch = pytest.importorskip("torch")
+    task, model, rows = untrained("deepcs", snippets, published=True)
+    corpus, network = task.corpus(model, rows.take([0, 0, 70, 140, 300])), model.classifier
+    batch = corpus.batch(np.arange(5), sum(network.architecture.slots))
+    queries, codes = map(torch.tensor, retrieval.points([network], None, corpus))
+    # The first two rows are copies, and so no wrong answer to each other.
+    own, other = np.array([pair for pair in itertools.permutations(range(5), 2) if sum(pair) > 1]).T
+    good, bad = (torch.cosine_similarity(codes[own], queries[each]) for each in (own, other))
+    expected = torch.nn.functional.margin_ranking_loss(good, bad, torch.ones(len(own)), margin=0.05)
+    found = jax.jit(lambda own: task.loss(own, batch, see(own, batch, None)))(network)
+    assert expected > 0 and float(found) == pytest.approx(expected.item(), abs=1e-5)
+
+
+def test_the_published_dwen_reads_two_mean_vectors_side_by_side_and_is_saved(reports, tmp_path):
+    _, model, rows = untrained("dwen", reports, published=True)
+    tj.save_model(model, tmp_path / "model")
+    network, pair = model.classifier, [rows.texts[0], rows.texts[40]]
+    words = [code_tokens(" ".join(text.split("\x1e")[:2])) for text in pair]
+    table = np.asarray(network.table[...])
+    x = np.concatenate([table[[model.tokenizer.index.get(word, 1) for word in own]].mean(axis=0) for own in words])
+    for layer in (network.first, network.second):
+        x = np.maximum(layer(x), 0)
+    found = tj.load_model(tmp_path / "model").probabilities(["\x1e".join(pair)])
+    assert found[0, 1] == pytest.approx(float(jax.nn.sigmoid(network.head(x))[0]), abs=1e-5)
+
+
+def test_only_some_systems_have_a_published_variant(snippets):
+    for published, dropout in ((False, 0.1), (True, 0.5)):
+        task, model, rows = untrained("codenn", snippets, published=published)
+        assert Trainer(task, model, rows, rows, TrainingOptions()).trial().objective.dropout_rate == dropout
+    with pytest.raises(tj.UserError, match="--published is for"):
+        SystemOptions(system="hindbr", published=True)
 
 
 def test_no_chain_of_duplicates_crosses_a_split_and_no_answer_is_read(reports):
@@ -268,6 +305,9 @@ def test_a_study_reports_every_variant_against_its_floor(reports, tmp_path, in_b
     assert found["floor"] == 0.5 and found["scores"]["full"] > 0.9 > found["scores_masked"]["mask80"]
     assert found["all_masked"] == pytest.approx(0.5, abs=0.1) and "not within 10%" in found["verdict"]
     assert "Trained and scored masked" in (page := in_browser(tmp_path)) and "The same on the whole text" in page
+    examples = found["sets"]["dwen"]["examples"]
+    assert len(examples) == 12 and all(each["answer"] == each["answer_on_subset"] for each in examples)
+    assert any(0 < len(each["positions"]) < len(each["words"]) / 2 for each in examples) and "subset marked" in page
     assert "resampled" not in (tmp_path / "result.json").read_text()
 
 

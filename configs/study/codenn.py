@@ -17,6 +17,7 @@ def get_config(variant: str) -> StudyConfig:
     paper = StudyConfig(
         data=str(Path(root) / "codenn_csharp") if root else "",
         system="codenn",
+        published=True,
         dim=400,
         vocabulary=20_000,
         max_length=100,
@@ -26,6 +27,7 @@ def get_config(variant: str) -> StudyConfig:
     )
     quick = dataclasses.replace(
         paper,
+        published=False,
         dim=64,
         vocabulary=2000,
         max_length=48,

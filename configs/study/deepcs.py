@@ -17,6 +17,7 @@ def get_config(variant: str) -> StudyConfig:
     paper = StudyConfig(
         data=str(Path(root) / "codesearchnet_python") if root else "",
         system="deepcs",
+        published=True,
         field="query",
         dim=512,
         hidden=256,
@@ -24,6 +25,14 @@ def get_config(variant: str) -> StudyConfig:
         learning_rate=5e-4,
     )
     quick = dataclasses.replace(
-        paper, dim=64, hidden=32, vocabulary=4000, max_length=24, steps=400, learning_rate=5e-3, ensemble=2
+        paper,
+        published=False,
+        dim=64,
+        hidden=32,
+        vocabulary=4000,
+        max_length=24,
+        steps=400,
+        learning_rate=5e-3,
+        ensemble=2,
     )
     return {"": paper, "quick": quick}[variant]

@@ -17,6 +17,7 @@ def get_config(variant: str) -> StudyConfig:
     paper = StudyConfig(
         data=str(Path(root) / "bugs_openoffice") if root else "",
         system="dwen",
+        published=True,
         field="description",
         dim=300,
         hidden=300,
@@ -25,6 +26,7 @@ def get_config(variant: str) -> StudyConfig:
     )
     quick = dataclasses.replace(
         paper,
+        published=False,
         dim=64,
         hidden=64,
         vocabulary=4000,

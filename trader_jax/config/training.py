@@ -4,10 +4,12 @@ import dataclasses
 
 from trader_jax.config.base import Config, WorkOptions, option
 from trader_jax.config.data import DecodingOptions, InspectConfig
+from trader_jax.errors import UserError, quoted
 
 ADVERSARIAL = "adversarial"
 CELLS = ("rnn", "lstm", "gru")
 SYSTEMS = ("deepcs", "codebert", "transformer_summary", "codenn", "hindbr", "dwen", "classifier", "regressor")
+WITH_PUBLISHED_VARIANT = ("deepcs", "codenn", "dwen")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -30,11 +32,12 @@ class ShapeOptions(Config):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class VocabularyOptions(Config):
-    """The word vectors of a system for code or bug reports."""
+class SystemShapeOptions(Config):
+    """The word vectors and the variant of a system for code or bug reports."""
 
     dim: int = option(128, "The width of a system's own word vectors.", at_least=1, at_most=4096)
     vocabulary: int = option(10_000, "The most words in a system's own vocabulary.", at_least=2)
+    published: bool = option(False, "DeepCS's hinge loss, DWEN's concatenated vectors, or CODE-NN's dropout of 0.5.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -65,9 +68,14 @@ class SampleOptions(FieldOptions):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SystemOptions(ModelOptions, VocabularyOptions, SampleOptions):
+class SystemOptions(ModelOptions, SystemShapeOptions, SampleOptions):
     system: str | None = option(None, "A model for another task than classifying texts.", choices=SYSTEMS)
     model: str | None = option(None, "A Hugging Face transformer to fine-tune, in place of a new RNN.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.published and self.system not in WITH_PUBLISHED_VARIANT:
+            raise UserError(f"--published is for the systems {quoted(WITH_PUBLISHED_VARIANT)}.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

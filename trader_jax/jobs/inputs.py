@@ -8,7 +8,7 @@ from trader_jax.api.teaching import Teaching
 from trader_jax.config.base import Settings, convert
 from trader_jax.config.data import ColumnOptions, ReadOptions, SplitOptions
 from trader_jax.config.repair import LINEAR_TEACHER, TeacherOptions
-from trader_jax.config.training import ADVERSARIAL, ShapeOptions, VocabularyOptions
+from trader_jax.config.training import ADVERSARIAL, ShapeOptions, SystemShapeOptions
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.labelling import unlabelled_dataset
 from trader_jax.data.splits import Splitter
@@ -73,7 +73,7 @@ class Inputs(Generic[Settings]):
     def materials(self) -> Materials:
         """What a new model is built from, unless it goes on from a pre-trained one."""
         vectors = self.given("vectors")
-        shape, sizes = self.options(ShapeOptions), self.options(VocabularyOptions)
+        shape, sizes = self.options(ShapeOptions), self.options(SystemShapeOptions)
         return Materials(shape, sizes, open_vectors(vectors), adversarial=vectors == ADVERSARIAL)
 
     def teaching(self, methods: Sequence[str] = ("auto",)) -> tuple[Teaching, list[Dataset]]:

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import jax
 
-from trader_jax.config.training import ADVERSARIAL, ShapeOptions, VocabularyOptions
+from trader_jax.config.training import ADVERSARIAL, ShapeOptions, SystemShapeOptions
 from trader_jax.data.embedding import VectorFacts, build_embedding
 from trader_jax.data.learned_vectors import DIM
 from trader_jax.data.vectors import VectorSource
@@ -34,7 +34,7 @@ class Materials:
     """
 
     shape: ShapeOptions = dataclasses.field(default_factory=ShapeOptions)
-    sizes: VocabularyOptions = dataclasses.field(default_factory=VocabularyOptions)
+    sizes: SystemShapeOptions = dataclasses.field(default_factory=SystemShapeOptions)
     vectors: VectorSource | None = None
     adversarial: bool = False
     pretrained: Pretrained | None = None

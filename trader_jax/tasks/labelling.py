@@ -91,6 +91,9 @@ class Labelling(Task):
     def answers(self, networks: Sequence[TableModel], corpus: Corpus, replacement: Replacement, beam: int) -> Answers:
         return np.mean([self.link.probabilities(shown_outputs(each, replacement, corpus)) for each in networks], axis=0)
 
+    def in_words(self, model: Model, rows: Dataset, answers: Answers) -> list[str]:
+        return self.spell(model, self.decide(model, answers))
+
     def outcomes(self, model: Model, rows: Dataset, answers: Answers) -> Outcomes:
         return beside(self.targets(model, rows), self.decide(model, answers))
 

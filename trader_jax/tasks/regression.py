@@ -71,6 +71,9 @@ class Regression(Task):
     def answers(self, networks: Sequence[TableModel], corpus: Corpus, replacement: Replacement, beam: int) -> Answers:
         return np.mean([shown_outputs(network, replacement, corpus)[:, 0] for network in networks], axis=0)
 
+    def in_words(self, model: Model, rows: Dataset, answers: Answers) -> list[str]:
+        return [f"{value:.3g}" for value in answers]
+
     def outcomes(self, model: Model, rows: Dataset, answers: Answers) -> Outcomes:
         return beside(self.targets(model, rows), answers)
 
@@ -98,7 +101,7 @@ class Regression(Task):
             corpus.relabelled(values),
             -(options.tolerance or 0.25 * float(values.std())),
             "distance from the full text's value",
-            [f"{value:.3g}" for value in values],
+            self.in_words(model, rows, values),
             abs,
         )
 

@@ -26,6 +26,7 @@ from trader_jax.tasks.masked import Loss, Replacement
 from trader_jax.training.corpus import Corpus
 
 RESAMPLES = 200
+DROPOUT = 0.1
 
 # What a model says for each row, such as its probabilities or the words of its summary.
 Answers = Shaped[np.ndarray, "rows ..."]
@@ -127,12 +128,19 @@ class Task(abc.ABC):
         """What the loss needs to know of each row, beside its tokens."""
         return np.zeros(len(rows), int)
 
+    def dropout(self, model: TextModel) -> float:
+        return DROPOUT
+
     def corpus(self, model: TextModel, rows: Dataset) -> Corpus:
         return model.tokenizer.corpus(rows.texts).relabelled(self.targets(model, rows))
 
     @abc.abstractmethod
     def answers(self, networks: Sequence[TableModel], corpus: Corpus, replacement: Replacement, beam: int) -> Answers:
         """What the networks say together. The corpus may have masked tokens."""
+
+    @abc.abstractmethod
+    def in_words(self, model: Model, rows: Dataset, answers: Answers) -> list[str]:
+        """Each row's answer, for a reader."""
 
     @abc.abstractmethod
     def outcomes(self, model: Model, rows: Dataset, answers: Answers) -> Outcomes: ...

@@ -25,7 +25,6 @@ RATE = 1e-3
 # The usual 3e-5 for a 768-wide model. Narrower ones need more: Turc et al.'s 128-wide BERT about six times as much.
 RATE_TIMES_WIDTH = 3e-5 * 768
 FINE_TUNING_EPOCHS = 3
-DROPOUT = 0.1
 # So many weights are in training at once, over all trials. Each takes about 30 bytes.
 WEIGHTS_AT_ONCE = 60_000_000
 
@@ -66,9 +65,10 @@ class Trainer:
 
     def trial(self, mask_rate: float = 0.0, whole_words: bool = False, **changes: Any) -> Trial:
         """The usual training, with this share of each text masked. `changes` replace fields of the trial."""
+        dropout = self.task.dropout(self.start)
         usual = Trial(
             self.start.classifier,
-            Masked(self.task.loss, replacement_of(self.start), float(mask_rate), whole_words, DROPOUT),
+            Masked(self.task.loss, replacement_of(self.start), float(mask_rate), whole_words, dropout),
             Optimizer(self.rate, self.rate, decay_steps=self.steps),
             self.train_corpus,
             jax.random.key(self.options.seed),

@@ -68,7 +68,8 @@ def new_system(
     ]
     vocabulary, written, spare = _vocabulary(system, parts, materials.sizes.vocabulary)
     table = _table(materials, vocabulary, parts)
-    design = Design(system, slots, table.shape[1], shape.hidden, shape.layers, written)
+    published = materials.sizes.published
+    design = Design(system, slots, table.shape[1], shape.hidden, shape.layers, written, published=published)
     tokenizer = SlotTokenizer(
         vocabulary, sum(slots), unknown=UNKNOWN, system=system, slots=slots, written=written, spare=spare
     )

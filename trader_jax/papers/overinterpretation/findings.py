@@ -35,6 +35,17 @@ class SubsetSizes:
 
 
 @dataclasses.dataclass(frozen=True)
+class Example:
+    """A test row, its subset as positions in `words`, and the full model's answers on the row and on the subset."""
+
+    text: str
+    words: Sequence[str]
+    positions: Sequence[int]
+    answer: str
+    answer_on_subset: str
+
+
+@dataclasses.dataclass(frozen=True)
 class StudiedSet:
     """One data set's variants, and in `test_time` the model of full text under masking.
 
@@ -51,6 +62,7 @@ class StudiedSet:
     data: DataFacts
     notes: Sequence[str]
     baseline_whole_text: Scores | None = None
+    examples: Sequence[Example] = ()
 
     @classmethod
     def restored(cls, saved: Mapping[str, Any]) -> "StudiedSet":
@@ -62,6 +74,7 @@ class StudiedSet:
             floor=Scores(**saved["floor"]),
             baseline=Scores(**saved["baseline"]),
             baseline_whole_text=Scores(**whole) if (whole := saved.get("baseline_whole_text")) else None,
+            examples=[Example(**example) for example in saved.get("examples", ())],
             data=DataFacts(**saved["data"]),
         )
 

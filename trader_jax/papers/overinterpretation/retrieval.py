@@ -14,6 +14,8 @@ from trader_jax.training.inference import map_texts
 from trader_jax.training.sharding import replicate
 
 TEMPERATURE = 0.05
+# As in the configuration of DeepCS's Keras code.
+MARGIN = 0.05
 # A query is ranked among this many snippets, as in CodeSearchNet, or among all if there are fewer.
 POOL = 1000
 CUTS = (1, 5, 10)
@@ -22,10 +24,22 @@ CUTS = (1, 5, 10)
 def matching_loss(model: Any, batch: Batch, seen: Seen) -> Float[Array, ""]:
     """The batch's other snippets are a query's wrong answers, but for those with its own label: they are copies."""
     slots = model.slots(seen.vectors, batch.ids, batch.lengths)
-    similarity = model.query(slots, seen.drop) @ model.code(slots, seen.drop).T / TEMPERATURE
+    cosines = model.query(slots, seen.drop) @ model.code(slots, seen.drop).T
     rivals = (batch.labels[:, None] != batch.labels[None]) & (batch.weights[None] > 0)
+    if model.architecture.published:
+        return _hinge_loss(cosines, rivals, batch.weights)
+    similarity = cosines / TEMPERATURE
     total = jax.nn.logsumexp(similarity, axis=-1, where=rivals | jnp.eye(len(rivals), dtype=bool))
     return weighted_mean(total - similarity.diagonal(), batch.weights)
+
+
+def _hinge_loss(
+    cosines: Float[Array, "queries snippets"],
+    rivals: Bool[Array, "queries snippets"],
+    weights: Float[Array, " queries"],
+) -> Float[Array, ""]:
+    """A snippet has to be nearer to its own query than to another. The mean is what one drawn at random would cost."""
+    return weighted_mean(jax.nn.relu(MARGIN - cosines.diagonal()[None] + cosines), rivals * weights[:, None])
 
 
 @jax.jit

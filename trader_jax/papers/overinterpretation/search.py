@@ -78,6 +78,9 @@ class CodeSearch(DescribedCode):
     def answers(self, networks: Sequence[TableModel], corpus: Corpus, replacement: Replacement, beam: int) -> Answers:
         return retrieval.points(networks, replacement, corpus).swapaxes(0, 1)
 
+    def in_words(self, model: Model, rows: Dataset, answers: Answers) -> list[str]:
+        return [f"the right snippet at rank {rank:.0f}" for rank in self.outcomes(model, rows, answers)[:, 0]]
+
     def outcomes(self, model: Model, rows: Dataset, answers: Answers) -> Outcomes:
         return _ranked(rows, lambda pool: answers[pool, 0] @ answers[pool, 1].T)
 

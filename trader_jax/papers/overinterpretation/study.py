@@ -19,23 +19,26 @@ from trader_jax.models.building import cut_to
 from trader_jax.models.text_model import TextModel
 from trader_jax.networks.table import TableModel
 from trader_jax.papers.overinterpretation.building import redrawn
-from trader_jax.papers.overinterpretation.findings import StudiedSet, SubsetSizes, Variant
+from trader_jax.papers.overinterpretation.findings import Example, StudiedSet, SubsetSizes, Variant
 from trader_jax.papers.overinterpretation.language import language_loss
 from trader_jax.papers.overinterpretation.networks.code_search import TwinEncoder
 from trader_jax.papers.overinterpretation.reading import as_read
 from trader_jax.probes.masking import masked_corpus
 from trader_jax.probes.search import random_subsets, search_rows
 from trader_jax.tasks.masked import Masked
-from trader_jax.tasks.task import Scores, replacement_of
-from trader_jax.tasks.trainer import DROPOUT, Trainer
+from trader_jax.tasks.task import DROPOUT, Scores, Task, replacement_of
+from trader_jax.tasks.trainer import Trainer
 from trader_jax.training.corpus import Corpus
 from trader_jax.training.loop import Trial
 from trader_jax.training.step import Optimizer
 
 # Every training row needs a subset, so the search is coarse: this share is masked in each round, down to one word.
 DROP = 0.3
+EXAMPLES = 12
 # Gives a trial, and the test rows masked as its training rows are.
 Plan = Callable[[], tuple[Trial, Corpus | None]]
+# The positions of the words that are kept, for each row that has a subset.
+Subsets = dict[int, Sequence[int]]
 
 
 def study_set(
@@ -79,10 +82,11 @@ def study_set(
     for rate in variants.mask_rates if variants.pretraining_steps else ():
         plan = functools.partial(_pretrained, trainer, language_model, rate, variants.pretraining_steps)
         plans[f"pretrained{round(100 * rate)}"] = plan
-    sizes = None
+    sizes, examples = None, []
     if variants.subsets:
-        reduced, _ = _reduced(trainer, full, splits.train, trainer.train_corpus, options)
-        held_out, sizes = _reduced(trainer, full, splits.test, test, options)
+        reduced, *_ = _reduced(trainer, full, splits.train, trainer.train_corpus, options)
+        held_out, sizes, subsets = _reduced(trainer, full, splits.test, test, options)
+        examples = _examples(task, full, splits.test, (test, held_out["sis"]), subsets, options.beam)
         plans |= {kind: functools.partial(on_subsets, reduced[kind], held_out[kind]) for kind in reduced}
 
     def train_and_score(names: Sequence[str]) -> list[dict[str, Any]]:
@@ -111,6 +115,7 @@ def study_set(
         floor=task.scored(task.floor_outcomes(start, splits.train, splits.test), task.floor),
         baseline=task.scored(task.baseline_outcomes(start, *as_model_reads), task.baseline),
         baseline_whole_text=task.scored(task.baseline_outcomes(start, splits.train, splits.test), task.baseline),
+        examples=examples,
         steps=trainer.steps,
         data=DataFacts.of(data, truncated=truncated, splits=splits.sizes()),
         notes=notes,
@@ -123,7 +128,7 @@ def _turns(items: list, trainer: Trainer) -> list[list]:
 
 def _reduced(
     trainer: Trainer, full: TextModel, rows: Dataset, corpus: Corpus, options: TaskOptions
-) -> tuple[dict[str, Corpus], SubsetSizes]:
+) -> tuple[dict[str, Corpus], SubsetSizes, Subsets]:
     """The rows cut down to the full model's subsets, and to as many random words. An empty subset hides them all."""
     confidence = trainer.task.confidence(full, rows, corpus, replacement_of(full), options)
     searched = search_rows(
@@ -143,7 +148,22 @@ def _reduced(
     counts = corpus.word_counts
     sizes = np.array([len(kept[row]) if row in kept else counts[row] for row in range(len(corpus))])
     facts = SubsetSizes(float(sizes.mean()), float((sizes / np.maximum(counts, 1)).mean()), len(empty) / len(corpus))
-    return {"sis": corpus.reduced(kept), "random": corpus.reduced(chance)}, facts
+    return {"sis": corpus.reduced(kept), "random": corpus.reduced(chance)}, facts, kept
+
+
+def _examples(
+    task: Task, full: TextModel, rows: Dataset, corpora: tuple[Corpus, Corpus], subsets: Subsets, beam: int
+) -> list[Example]:
+    """The first rows that have a subset, however they turn out. `corpora` hold the rows whole and cut down."""
+    whole, cut = (
+        task.in_words(full, rows, task.answers([full.classifier], corpus, replacement_of(full), beam))
+        for corpus in corpora
+    )
+    texts = {row: rows.texts[row] for row in sorted(subsets)[:EXAMPLES]}
+    return [
+        Example(text.replace(PAIR_MARK, "\n"), full.words(text), list(map(int, subsets[row])), whole[row], cut[row])
+        for row, text in texts.items()
+    ]
 
 
 def _pretrained(

@@ -30,6 +30,7 @@ from trader_jax.training.corpus import Corpus
 SUMMARIES_THAT_FIT, SHORTEST_LIMIT, LONGEST_SUMMARY = 0.99, 8, 50
 # The floor is the best of so many training summaries, judged on five times as many.
 CONSTANTS = 40
+CODENN_DROPOUT = 0.5
 
 
 def _spelled(model: Any, summaries: Answers, texts: Sequence[str]) -> list[list[str]]:
@@ -53,8 +54,14 @@ class Summarization(DescribedCode):
         slots = int(np.clip(with_end_mark, SHORTEST_LIMIT, LONGEST_SUMMARY)), materials.shape.max_length
         return new_system(self.system, materials, train, slots)
 
+    def dropout(self, model: Any) -> float:
+        return CODENN_DROPOUT if model.classifier.architecture.published else super().dropout(model)
+
     def answers(self, networks: Sequence[TableModel], corpus: Corpus, replacement: Replacement, beam: int) -> Answers:
         return generation.summaries(networks, replacement, corpus, beam)
+
+    def in_words(self, model: Model, rows: Dataset, answers: Answers) -> list[str]:
+        return list(map(" ".join, _spelled(model, answers, rows.texts)))
 
     def outcomes(self, model: Model, rows: Dataset, answers: Answers) -> Outcomes:
         return overlap_outcomes(_references(rows), _spelled(model, answers, rows.texts))
@@ -91,7 +98,7 @@ class Summarization(DescribedCode):
             corpus.relabelled(generation.mean_likelihoods(model.classifier, replacement, corpus)),
             options.threshold,
             "share of the likelihood, word for word, that the model gives its own summary",
-            list(map(" ".join, _spelled(model, summaries, rows.texts))),
+            self.in_words(model, rows, summaries),
         )
 
     def predict(self, model: Any, source: Source, columns: ColumnOptions, beam: int) -> Predictions:

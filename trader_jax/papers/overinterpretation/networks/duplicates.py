@@ -29,21 +29,26 @@ def _mean(*slots: Slot) -> Float[Array, "batch dim"]:
 
 
 class DWEN(_Siamese):
-    """Budhiraja et al. (2018): a dense network over the two reports' mean word vectors."""
+    """Budhiraja et al. (2018): a dense network over the two reports' mean word vectors.
+
+    As published it reads them side by side. By default it reads their difference and product.
+    """
 
     def __init__(self, design: Design, words: int, source: Source):
         self.architecture = design
         self.table = param(source, "table", words, design.dim)
-        self.first = linear(source, "first", 2 * design.dim + 1, design.hidden)
+        self.first = linear(source, "first", 2 * design.dim + (not design.published), design.hidden)
         self.second = linear(source, "second", design.hidden, design.hidden)
         self.head = linear(source, "head", design.hidden, 1)
 
     def report(self, summary: Slot, description: Slot, fields: Slot) -> Float[Array, "batch dim"]:
-        return unit(_mean(summary, description))
+        mean = _mean(summary, description)
+        return mean if self.architecture.published else unit(mean)
 
     def compare(self, first: Array, second: Array, drop: Drop) -> Float[Array, "batch 1"]:
         product = first * second
-        pair = jnp.concatenate([jnp.abs(first - second), product, 4 * product.sum(axis=-1, keepdims=True) - 2], axis=-1)
+        contrast = [jnp.abs(first - second), product, 4 * product.sum(axis=-1, keepdims=True) - 2]
+        pair = jnp.concatenate([first, second] if self.architecture.published else contrast, axis=-1)
         return self.head(drop(jax.nn.relu(self.second(drop(jax.nn.relu(self.first(pair)), 1))), 2))
 
 

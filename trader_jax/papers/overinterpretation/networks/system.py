@@ -22,6 +22,7 @@ class Design:
     """A system's shape. Slots are filled up with `pad`, but a row may end early in its last.
 
     A summary is written with the first `written` words of the table. `encoder` is a pre-trained transformer's shape.
+    `published` takes the authors' loss, layers or dropout in place of those that suit small data.
     """
 
     system: str
@@ -32,6 +33,7 @@ class Design:
     written: int = 0
     pad: int = PAD
     encoder: Blueprint | None = None
+    published: bool = False
 
 
 class Slot(NamedTuple):

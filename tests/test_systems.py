@@ -175,6 +175,14 @@ def test_only_some_systems_have_a_published_variant(snippets):
         SystemOptions(system="hindbr", published=True)
 
 
+def test_duplicates_are_also_scored_at_one_to_four(reports):
+    true, said = np.arange(80) % 2, np.random.default_rng(0).integers(2, size=80)
+    found, weights = read("hindbr", reports)[0].metrics(np.stack([true, said], axis=1)), 4 - 3 * true
+    assert found["accuracy_at_1_to_4"] == pytest.approx(metrics.accuracy_score(true, said, sample_weight=weights))
+    assert found["f1_at_1_to_4"] == pytest.approx(metrics.f1_score(true, said, sample_weight=weights))
+    assert found["f1"] == pytest.approx(metrics.f1_score(true, said))
+
+
 def test_no_chain_of_duplicates_crosses_a_split_and_no_answer_is_read(reports):
     task, data = read("dwen", reports)
     splits = BENCHMARK.split(data)

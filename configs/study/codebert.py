@@ -22,6 +22,7 @@ def get_config(variant: str) -> StudyConfig:
         max_length=256,
         batch_size=32,
         learning_rate=2e-5,
+        pretraining_steps=10_000,
     )
     quick = dataclasses.replace(
         paper,
@@ -32,5 +33,6 @@ def get_config(variant: str) -> StudyConfig:
         max_train=1000,
         max_test=300,
         ensemble=2,
+        pretraining_steps=0,
     )
     return {"": paper, "quick": quick}[variant]

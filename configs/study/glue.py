@@ -1,4 +1,4 @@
-"""GLUE's eight tasks with BERT. --model=openai-community/gpt2 or xlnet/xlnet-base-cased gives the other two models.
+"""GLUE's eight tasks with BERT. --model=openai-community/openai-gpt or xlnet/xlnet-base-cased gives the other two.
 
 trader-jax study --config=configs/study/glue.py:quick --workdir=runs/glue
 
@@ -14,7 +14,12 @@ from trader_jax.config import GLUE, StudyConfig
 def get_config(variant: str) -> StudyConfig:
     root = os.environ.get("TRADER_DATA")
     paper = StudyConfig(
-        data=root or "", glue=GLUE, model="google-bert/bert-base-uncased", max_length=128, batch_size=32
+        data=root or "",
+        glue=GLUE,
+        model="google-bert/bert-base-uncased",
+        max_length=128,
+        batch_size=32,
+        pretraining_steps=10_000,
     )
     quick = dataclasses.replace(
         paper,
@@ -27,5 +32,6 @@ def get_config(variant: str) -> StudyConfig:
         max_test=400,
         threshold=0.7,
         ensemble=2,
+        pretraining_steps=0,
     )
     return {"": paper, "quick": quick}[variant]

@@ -31,6 +31,8 @@ SUMMARY_TOKENS, FIELD_TOKENS = 20, 8
 # Each training duplicate stands beside so many different wrong partners.
 TRAINING_ROUNDS = 8
 SHORTLIST = 5
+# HINDBR's authors score on so many distinct pairs for each duplicate one.
+DISTINCT_PER_DUPLICATE = 4
 
 
 def _reports(table: Table, columns: ColumnOptions) -> Iterator[tuple[str, str]]:
@@ -90,6 +92,12 @@ class Duplicates(BenchmarkClasses):
         pairs = [pairs[number] for number in random.permutation(len(pairs))]
         texts = [reports.texts[first] + PAIR_MARK + reports.texts[second] for first, second, _ in pairs]
         return Dataset.of(texts, [label for _, _, label in pairs])
+
+    def metrics(self, outcomes: Outcomes) -> dict[str, float]:
+        """Also accuracy and F1 at the authors' ratio, for which each distinct pair counts several times."""
+        counts = np.where(outcomes[:, 0] == self.positive, 1, DISTINCT_PER_DUPLICATE)
+        skewed = super().metrics(outcomes.repeat(counts, axis=0))
+        return super().metrics(outcomes) | {f"{name}_at_1_to_4": skewed[name] for name in ("accuracy", "f1")}
 
     def new_model(self, materials: Materials, train: Dataset) -> Built:
         slots = (SUMMARY_TOKENS, materials.shape.max_length, FIELD_TOKENS) * 2

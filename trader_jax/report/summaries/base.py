@@ -10,7 +10,7 @@ Summarizer = TypeVar("Summarizer", bound=Callable[[Any], list[str]])
 
 _METRICS = {"mrr": "MRR", "frank": "FRank", "bleu": "BLEU", "meteor": "METEOR", "rouge_l": "ROUGE-L", "f1": "F1"}
 _METRICS |= {"macro_f1": "macro-F1", "micro_f1": "micro-F1", "min_recall": "worst recall"}
-_METRICS |= {"sentence_bleu": "sentence BLEU"}
+_METRICS |= {"sentence_bleu": "sentence BLEU", "f1_at_1_to_4": "F1 at 1 to 4"}
 _METRICS |= {name: f"{name.title()} correlation" for name in ("matthews", "pearson", "spearman")}
 _SHOWN: dict[type, tuple[Callable[[Any], list[str]], str]] = {}
 

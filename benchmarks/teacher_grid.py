@@ -111,7 +111,7 @@ def show() -> None:
     print(f"{len(finished)} settings\n| Slice | {' | '.join(METHODS)} | Gain | Macro-F1 |")
     for name, means in grid_means(finished, FOLDS).items():
         scores, gain = " | ".join(f"{100 * means[method].accuracy:.1f}" for method in METHODS), means["auto"].gain
-        interval = f"{100 * gain.value:+.1f} ({100 * gain.low:+.1f} to {100 * gain.high:+.1f})"
+        interval = f"{100 * gain.accuracy:+.1f} ({100 * gain.low:+.1f} to {100 * gain.high:+.1f})"
         macro_f1 = " to ".join(f"{100 * means[method].macro_f1:.1f}" for method in ("original", "auto"))
         print(f"| {name} | {scores} | {interval} | {macro_f1} |")
 

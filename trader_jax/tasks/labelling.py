@@ -110,7 +110,7 @@ class Labelling(Task):
         rows = unlabelled_dataset(source, columns)
         probabilities = model.probabilities(rows.texts)
         shares = {f"p_{label}": share for label, share in zip(model.labels, probabilities.T.tolist(), strict=True)}
-        answers = {"prediction": self.spell(model, self.decide(model, probabilities))}
+        answers = {"prediction": self.in_words(model, rows, probabilities)}
         return Predictions(rows, {**text_columns(rows, columns), **answers, **shares})
 
 

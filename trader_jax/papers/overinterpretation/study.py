@@ -26,7 +26,7 @@ from trader_jax.papers.overinterpretation.reading import as_read
 from trader_jax.probes.masking import masked_corpus
 from trader_jax.probes.search import random_subsets, search_rows
 from trader_jax.tasks.masked import Masked
-from trader_jax.tasks.task import DROPOUT, Scores, Task, replacement_of
+from trader_jax.tasks.task import DROPOUT, Answers, Scores, Task, replacement_of
 from trader_jax.tasks.trainer import Trainer
 from trader_jax.training.corpus import Corpus
 from trader_jax.training.loop import Trial
@@ -38,7 +38,7 @@ EXAMPLES = 12
 # Gives a trial, and the test rows masked as its training rows are.
 Plan = Callable[[], tuple[Trial, Corpus | None]]
 # The positions of the words that are kept, for each row that has a subset.
-Subsets = dict[int, Sequence[int]]
+Positions = dict[int, Sequence[int]]
 
 
 def study_set(
@@ -55,8 +55,10 @@ def study_set(
     test = task.corpus(start, splits.test)
     masked = functools.cache(functools.partial(masked_corpus, test, key))
 
-    def scored(networks: Sequence[TableModel], corpus: Corpus = test) -> Scores:
-        answers = task.answers(networks, corpus, replacement_of(start), options.beam)
+    def answered(networks: Sequence[TableModel], corpus: Corpus = test) -> Answers:
+        return task.answers(networks, corpus, replacement_of(start), options.beam)
+
+    def scored(answers: Answers) -> Scores:
         return task.scored(task.outcomes(start, splits.test, answers))
 
     members = [trainer.trial()] + [
@@ -64,11 +66,13 @@ def study_set(
         for number in range(1, variants.ensemble)
     ]
     fitted = [each for turn in _turns(members, trainer) for each in trainer.fit(turn, "Training on full text")]
-    full, found = start.retrained(fitted[0].params), {"full": Variant(scored([fitted[0].params]), fitted[0].step)}
+    full, on_full_text = start.retrained(fitted[0].params), answered([fitted[0].params])
+    found = {"full": Variant(scored(on_full_text), fitted[0].step)}
     if len(fitted) > 1:
-        found["ensemble"] = Variant(scored([each.params for each in fitted]))
+        found["ensemble"] = Variant(scored(answered([each.params for each in fitted])))
     del fitted, members
-    curve = {rate: scored([full.classifier], masked(rate, False)) for rate in sorted({*variants.mask_rates, 1.0})}
+    rates = sorted({*variants.mask_rates, 1.0})
+    curve = {rate: scored(answered([full.classifier], masked(rate, False))) for rate in rates}
 
     def under_masking(rate: float, whole_words: bool) -> tuple[Trial, Corpus]:
         return trainer.trial(rate, whole_words), masked(rate, whole_words)
@@ -86,13 +90,16 @@ def study_set(
     if variants.subsets:
         reduced, *_ = _reduced(trainer, full, splits.train, trainer.train_corpus, options)
         held_out, sizes, subsets = _reduced(trainer, full, splits.test, test, options)
-        examples = _examples(task, full, splits.test, (test, held_out["sis"]), subsets, options.beam)
+        answers = on_full_text, answered([full.classifier], held_out["sis"])
+        examples = _examples(task, full, splits.test, subsets, answers)
         plans |= {kind: functools.partial(on_subsets, reduced[kind], held_out[kind]) for kind in reduced}
 
     def train_and_score(names: Sequence[str]) -> list[dict[str, Any]]:
         trials, corpora = zip(*(plans[each]() for each in names), strict=True)
         return [
-            dataclasses.asdict(Variant(scored([network]), step, corpus and scored([network], corpus)))
+            dataclasses.asdict(
+                Variant(scored(answered([network])), step, corpus and scored(answered([network], corpus)))
+            )
             for corpus, (network, step, _) in zip(
                 corpora, trainer.fit(trials, f"Training {', '.join(names)}"), strict=True
             )
@@ -128,7 +135,7 @@ def _turns(items: list, trainer: Trainer) -> list[list]:
 
 def _reduced(
     trainer: Trainer, full: TextModel, rows: Dataset, corpus: Corpus, options: TaskOptions
-) -> tuple[dict[str, Corpus], SubsetSizes, Subsets]:
+) -> tuple[dict[str, Corpus], SubsetSizes, Positions]:
     """The rows cut down to the full model's subsets, and to as many random words. An empty subset hides them all."""
     confidence = trainer.task.confidence(full, rows, corpus, replacement_of(full), options)
     searched = search_rows(
@@ -152,13 +159,10 @@ def _reduced(
 
 
 def _examples(
-    task: Task, full: TextModel, rows: Dataset, corpora: tuple[Corpus, Corpus], subsets: Subsets, beam: int
+    task: Task, full: TextModel, rows: Dataset, subsets: Positions, answers: tuple[Answers, Answers]
 ) -> list[Example]:
-    """The first rows that have a subset, however they turn out. `corpora` hold the rows whole and cut down."""
-    whole, cut = (
-        task.in_words(full, rows, task.answers([full.classifier], corpus, replacement_of(full), beam))
-        for corpus in corpora
-    )
+    """The first rows that have a subset, however they turn out. `answers` are on the whole rows and on the subsets."""
+    whole, cut = (task.in_words(full, rows, each) for each in answers)
     texts = {row: rows.texts[row] for row in sorted(subsets)[:EXAMPLES]}
     return [
         Example(text.replace(PAIR_MARK, "\n"), full.words(text), list(map(int, subsets[row])), whole[row], cut[row])

@@ -106,5 +106,5 @@ class Summarization(DescribedCode):
         codes = [cell for table in tables for cell in cells(table, columns.text_column, CODE, "text")]
         texts = [PAIR_MARK + without_docstring(code) for code in codes]
         summaries = self.answers([model.classifier], model.tokenizer.corpus(texts), replacement_of(model), beam)
-        written = list(map(" ".join, _spelled(model, summaries, texts)))
-        return Predictions(rows_of(tables, texts), {"text": codes, "prediction": written})
+        rows = rows_of(tables, texts)
+        return Predictions(rows, {"text": codes, "prediction": self.in_words(model, rows, summaries)})

@@ -23,7 +23,9 @@ from trader_jax.papers.overinterpretation import generation, retrieval
 from trader_jax.papers.overinterpretation.code import code_tokens, roles, without_docstring
 from trader_jax.papers.overinterpretation.decoder_diagnosis import decoder_steps, diagnose_decoder
 from trader_jax.papers.overinterpretation.findings import Kept, StudiedSet, Variant, study_findings
+from trader_jax.papers.overinterpretation.hin2vec import field_vectors, report_edges
 from trader_jax.papers.overinterpretation.overlap import overlap_metrics, overlap_outcomes
+from trader_jax.papers.overinterpretation.parsing import parsed_roles
 from trader_jax.papers.overinterpretation.reading import as_read
 from trader_jax.papers.overinterpretation.sentences import BenchmarkClasses
 from trader_jax.probes.masking import masked_corpus
@@ -82,6 +84,41 @@ def test_code_is_split_into_pieces_and_roles():
         "return",
         '"""x"""',
     ]
+
+
+def by_role(code, language):
+    found = list(parsed_roles(code, language))
+    return [[word for word, own in found if own == role] for role in (1, 2, 3)]
+
+
+def test_python_calls_come_in_the_order_in_which_python_makes_them():
+    code, made = 'def run(x):\n  # skipped(1)\n  return outer(first(x), "quoted(2)", second(inner(x))) or last()', []
+    spies = {name: lambda *_, name=name: made.append(name) for name in ("outer", "first", "second", "inner", "last")}
+    exec(code + "\nrun(0)", spies)
+    assert by_role(code, "python") == [["run"], made, ["x"] * 3] and len(made) == 5
+    assert by_role("def f(p): return os.path.join(p).strip(", "python")[1][:3] == ["os", "path", "join"]
+    assert by_role("1" + "+1" * 5000, "python") == by_role("", "java") == [[], [], []]
+
+
+def test_a_java_call_is_named_by_its_receivers_type():
+    code = "int count(List<String> all) { Reader in = new FileReader(all.get(0)); return in.read(); }"
+    assert by_role(code, "java")[:2] == [["count"], ["List", "get", "FileReader", "Reader", "read"]]
+
+
+def test_a_saved_deepcs_keeps_its_parser(snippets, tmp_path):
+    tj.save_model(untrained("deepcs", snippets, language="python")[1], tmp_path / "model")
+    assert tj.load_model(tmp_path / "model").words("q\x1edef f(): g(h())") == ["q", "f", "h", "g"]
+
+
+def test_hin2vec_puts_the_components_of_one_product_together(reports):
+    assert report_edges([["product=a", "component=b"]]) == {("report=0", "component=b"), ("component=b", "product=a")}
+    rows = [[f"product={n % 3}", f"component={n % 9}", f"version={n % 3}.{n % 2}"] for n in range(180)]
+    found = field_vectors(rows, 16, seed=0)
+    vectors = found.table[[found.words.index(f"component={n}") for n in range(9)]]
+    assert (metrics.pairwise.cosine_similarity(vectors).argsort(axis=1)[:, -3:] % 3 == np.arange(9)[:, None] % 3).all()
+    plain, published = (untrained("hindbr", reports, published=each)[1] for each in (False, True))
+    changed = np.flatnonzero((plain.classifier.table[...] != published.classifier.table[...]).any(axis=1))
+    assert sorted(plain.tokenizer.vocabulary[row] for row in changed) == sorted(f"product={n}" for n in NOUNS[:3])
 
 
 def test_overlap_metrics_have_known_values():
@@ -172,7 +209,7 @@ def test_only_some_systems_have_a_published_variant(snippets):
         task, model, rows = untrained("codenn", snippets, published=published)
         assert Trainer(task, model, rows, rows, TrainingOptions()).trial().objective.dropout_rate == dropout
     with pytest.raises(tj.UserError, match="--published is for"):
-        SystemOptions(system="hindbr", published=True)
+        SystemOptions(system="codebert", published=True)
 
 
 def test_duplicates_are_also_scored_at_one_to_four(reports):
@@ -305,12 +342,15 @@ def test_a_system_learns_and_is_saved_audited_and_asked(system, snippets, report
 
 @pytest.mark.slow
 def test_a_study_reports_every_variant_against_its_floor(reports, tmp_path, in_browser):
-    found = run("study", system="dwen", data=reports, workdir=tmp_path, ensemble=2, threshold=0.7, **SMALL)
-    expected = {"full", "ensemble", "sis", "random"} | {
+    found = run(
+        "study", system="dwen", data=reports, workdir=tmp_path, ensemble=2, threshold=0.7, row_shares=0.01, **SMALL
+    )
+    expected = {"rows1", "full", "ensemble", "sis", "random"} | {
         kind + rate for kind in ("mask", "word") for rate in ("15", "40", "80")
     }
     assert set(found["scores"]) == set(found["scores_masked"]) == expected
     assert found["floor"] == 0.5 and found["scores"]["full"] > 0.9 > found["scores_masked"]["mask80"]
+    assert found["scores"]["rows1"] < found["scores"]["full"]
     assert found["all_masked"] == pytest.approx(0.5, abs=0.1) and "not within 10%" in found["verdict"]
     assert "Trained and scored masked" in (page := in_browser(tmp_path)) and "The same on the whole text" in page
     examples = found["sets"]["dwen"]["examples"]

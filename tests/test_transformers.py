@@ -12,11 +12,14 @@ import tokenizers
 from helpers import BAD, FILLER, GOOD, reviews, run, same_bits, write_csv
 
 from trader_jax import UserError, load_model, save_model
+from trader_jax.config.training import ShapeOptions, SystemOptions
 from trader_jax.data.subwords import SubwordTokenizer
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.io.foreign.transformer import load_encoder, load_transformer
 from trader_jax.io.foreign.transformer_export import to_transformers
 from trader_jax.io.hub import NotNative, model_file
+from trader_jax.jobs.inputs import Inputs
+from trader_jax.models.building import Materials
 from trader_jax.papers.overinterpretation.language import language_loss
 from trader_jax.tasks.masked import see
 from trader_jax.training.inference import outputs
@@ -249,16 +252,32 @@ def test_a_regressor_is_trained_and_its_subsets_keep_the_value(tmp_path):
     assert audit["sis"]["words"][0]["word"] in GOOD + BAD
 
 
+def test_a_pair_scorer_reads_query_and_code_as_transformers_does_and_reranks_bm25s_best(tmp_path):
+    theirs, tokenizer = tiny(tmp_path / "base", "bert")
+    pairs = [(f"{first} {second}", f"{second} ! {first}") for first, second in itertools.combinations(FILLER[:7], 2)]
+    data = write_csv(tmp_path / "d.csv", pairs, ("query", "code"))
+    task, rows = Inputs(SystemOptions(data=str(data))).task_and_data(None, "codebert_pair")
+    loaded = load_transformer(str(tmp_path / "base"))
+    model = task.new_model(Materials(ShapeOptions(max_length=8), pretrained=lambda labels: loaded), rows).model
+    scores = task.answers([model.classifier], task.corpus(model, rows), model.replacement(), 1)
+    shortlist = np.argsort(-scores[0])[:10]
+    assert all(set(pairs[0][0].split()) & set(pairs[row][1].split()) for row in shortlist) and 0 in shortlist
+    inputs = tokenizer([pairs[0][0]] * 10, [pairs[row][1] for row in shortlist], return_tensors="pt", padding=True)
+    logits = theirs(**inputs).logits.detach().numpy()
+    np.testing.assert_allclose(scores[0, shortlist], logits[:, 1] - logits[:, 0], atol=1e-4)
+
+
 @pytest.mark.slow
-def test_an_encoder_searches_code_after_pretraining_and_is_saved(tmp_path):
+@pytest.mark.parametrize(("system", "steps"), [("codebert", 50), ("codebert_pair", 600)])
+def test_an_encoder_searches_code_after_pretraining_and_is_saved(tmp_path, system, steps):
     tiny(tmp_path / "base", "bert", language=True, spread=0)
     names = [" ".join(three) for three in itertools.combinations(FILLER[:12], 3)]
     data = write_csv(tmp_path / "d.csv", [(name, f"{name} !") for name in names], ("query", "code"))
     flags = {
-        "system": "codebert",
+        "system": system,
         "model": tmp_path / "base",
         "data": data,
-        "steps": 50,
+        "steps": steps,
         "learning_rate": 0.003,
         "max_length": 8,
     }

@@ -2,7 +2,8 @@
 
 trader-jax study --config=configs/study/codebert.py:quick --workdir=runs/codebert
 
-`quick` takes a few minutes on a CPU. Both read TRADER_DATA unless --data is given. Scores are in docs/study.md.
+`quick` takes a few minutes on a CPU, and `cpu` up to half an hour. Without a variant it is the paper's scale. All read
+TRADER_DATA unless --data is given. Scores are in docs/study.md.
 """
 
 import dataclasses
@@ -16,7 +17,7 @@ def get_config(variant: str) -> StudyConfig:
     root = os.environ.get("TRADER_DATA")
     paper = StudyConfig(
         data=str(Path(root) / "codesearchnet_python") if root else "",
-        system="codebert",
+        system="codebert_pair",
         field="query",
         model="microsoft/codebert-base",
         max_length=256,
@@ -26,6 +27,7 @@ def get_config(variant: str) -> StudyConfig:
     )
     quick = dataclasses.replace(
         paper,
+        system="codebert",
         model="google/bert_uncased_L-2_H-128_A-2",
         max_length=48,
         steps=60,
@@ -35,4 +37,15 @@ def get_config(variant: str) -> StudyConfig:
         ensemble=2,
         pretraining_steps=0,
     )
-    return {"": paper, "quick": quick}[variant]
+    cpu = dataclasses.replace(
+        paper,
+        model="cross-encoder/ms-marco-MiniLM-L6-v2",
+        max_length=48,
+        batch_size=16,
+        steps=100,
+        learning_rate=5e-5,
+        pretraining_steps=0,
+        by_word=False,
+        ensemble=1,
+    )
+    return {"": paper, "cpu": cpu, "quick": quick}[variant]

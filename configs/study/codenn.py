@@ -2,7 +2,8 @@
 
 trader-jax study --config=configs/study/codenn.py:quick --workdir=runs/codenn
 
-`quick` takes a few minutes on a CPU. Both read TRADER_DATA unless --data is given. Scores are in docs/study.md.
+`quick` takes a few minutes on a CPU, and `cpu` up to half an hour. Without a variant it is the paper's scale. All read
+TRADER_DATA unless --data is given. Scores are in docs/study.md.
 """
 
 import dataclasses
@@ -39,4 +40,17 @@ def get_config(variant: str) -> StudyConfig:
         max_test=800,
         ensemble=2,
     )
-    return {"": paper, "quick": quick}[variant]
+    cpu = dataclasses.replace(
+        paper,
+        published=False,
+        dim=64,
+        vocabulary=3000,
+        max_length=64,
+        batch_size=32,
+        steps=1500,
+        learning_rate=1e-2,
+        beam=1,
+        by_word=False,
+        ensemble=1,
+    )
+    return {"": paper, "cpu": cpu, "quick": quick}[variant]

@@ -2,7 +2,8 @@
 
 trader-jax study --config=configs/study/deepcs.py:quick --workdir=runs/deepcs
 
-`quick` takes a few minutes on a CPU. Both read TRADER_DATA unless --data is given. Scores are in docs/study.md.
+`quick` takes a few minutes on a CPU, and `cpu` up to half an hour. Without a variant it is the paper's scale. All read
+TRADER_DATA unless --data is given. Scores are in docs/study.md.
 """
 
 import dataclasses
@@ -18,6 +19,7 @@ def get_config(variant: str) -> StudyConfig:
         data=str(Path(root) / "codesearchnet_python") if root else "",
         system="deepcs",
         published=True,
+        language="python",
         field="query",
         dim=512,
         hidden=256,
@@ -35,4 +37,16 @@ def get_config(variant: str) -> StudyConfig:
         learning_rate=5e-3,
         ensemble=2,
     )
-    return {"": paper, "quick": quick}[variant]
+    cpu = dataclasses.replace(
+        paper,
+        published=False,
+        dim=128,
+        hidden=64,
+        max_length=32,
+        steps=500,
+        learning_rate=3e-3,
+        row_shares=(0.25, 0.5),
+        by_word=False,
+        ensemble=1,
+    )
+    return {"": paper, "cpu": cpu, "quick": quick}[variant]

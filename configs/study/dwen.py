@@ -2,7 +2,8 @@
 
 trader-jax study --config=configs/study/dwen.py:quick --workdir=runs/dwen
 
-`quick` takes a few minutes on a CPU. Both read TRADER_DATA unless --data is given. Scores are in docs/study.md.
+`quick` takes a few minutes on a CPU, and `cpu` up to half an hour. Without a variant it is the paper's scale. All read
+TRADER_DATA unless --data is given. Scores are in docs/study.md.
 """
 
 import dataclasses
@@ -36,4 +37,15 @@ def get_config(variant: str) -> StudyConfig:
         learning_rate=3e-3,
         max_train=10_000,
     )
-    return {"": paper, "quick": quick}[variant]
+    cpu = dataclasses.replace(
+        paper,
+        published=False,
+        hidden=64,
+        max_length=96,
+        batch_size=64,
+        steps=600,
+        learning_rate=3e-3,
+        by_word=False,
+        ensemble=1,
+    )
+    return {"": paper, "cpu": cpu, "quick": quick}[variant]

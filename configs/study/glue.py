@@ -2,7 +2,8 @@
 
 trader-jax study --config=configs/study/glue.py:quick --workdir=runs/glue
 
-`quick` takes a few minutes on a CPU. Both read TRADER_DATA unless --data is given. Scores are in docs/study.md.
+`quick` takes a few minutes on a CPU, and `cpu` up to half an hour. Without a variant it is the paper's scale. All read
+TRADER_DATA unless --data is given. Scores are in docs/study.md.
 """
 
 import dataclasses
@@ -34,4 +35,11 @@ def get_config(variant: str) -> StudyConfig:
         ensemble=2,
         pretraining_steps=0,
     )
-    return {"": paper, "quick": quick}[variant]
+    cpu = dataclasses.replace(
+        paper,
+        model="sentence-transformers/all-MiniLM-L6-v2",
+        pretraining_steps=0,
+        by_word=False,
+        ensemble=1,
+    )
+    return {"": paper, "cpu": cpu, "quick": quick}[variant]

@@ -2,7 +2,8 @@
 
 trader-jax study --config=configs/study/hindbr.py:quick --workdir=runs/hindbr
 
-`quick` takes a few minutes on a CPU. Both read TRADER_DATA unless --data is given. Scores are in docs/study.md.
+`quick` takes a few minutes on a CPU, and `cpu` up to half an hour. Without a variant it is the paper's scale. All read
+TRADER_DATA unless --data is given. Scores are in docs/study.md.
 """
 
 import dataclasses
@@ -17,6 +18,7 @@ def get_config(variant: str) -> StudyConfig:
     paper = StudyConfig(
         data=str(Path(root) / "bugs_openoffice") if root else "",
         system="hindbr",
+        published=True,
         field="description",
         dim=100,
         hidden=100,
@@ -25,6 +27,7 @@ def get_config(variant: str) -> StudyConfig:
     )
     quick = dataclasses.replace(
         paper,
+        published=False,
         dim=64,
         hidden=24,
         vocabulary=3000,
@@ -36,4 +39,16 @@ def get_config(variant: str) -> StudyConfig:
         threshold=0.7,
         ensemble=2,
     )
-    return {"": paper, "quick": quick}[variant]
+    cpu = dataclasses.replace(
+        paper,
+        dim=128,
+        hidden=64,
+        max_length=32,
+        batch_size=32,
+        steps=600,
+        learning_rate=3e-3,
+        threshold=0.7,
+        by_word=False,
+        ensemble=1,
+    )
+    return {"": paper, "cpu": cpu, "quick": quick}[variant]

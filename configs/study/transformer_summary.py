@@ -2,7 +2,8 @@
 
 trader-jax study --config=configs/study/transformer_summary.py:quick --workdir=runs/transformer_summary
 
-`quick` takes a few minutes on a CPU. Both read TRADER_DATA unless --data is given. Scores are in docs/study.md.
+`quick` takes a few minutes on a CPU, and `cpu` up to half an hour. Without a variant it is the paper's scale. All read
+TRADER_DATA unless --data is given. Scores are in docs/study.md.
 """
 
 import dataclasses
@@ -41,4 +42,18 @@ def get_config(variant: str) -> StudyConfig:
         max_test=400,
         ensemble=2,
     )
-    return {"": paper, "quick": quick}[variant]
+    cpu = dataclasses.replace(
+        paper,
+        dim=64,
+        hidden=128,
+        layers=1,
+        vocabulary=3000,
+        max_length=48,
+        steps=1200,
+        learning_rate=5e-3,
+        beam=1,
+        row_shares=(0.25, 0.5),
+        by_word=False,
+        ensemble=1,
+    )
+    return {"": paper, "cpu": cpu, "quick": quick}[variant]

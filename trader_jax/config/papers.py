@@ -20,6 +20,9 @@ class VariantOptions(Config):
     by_word: bool = option(True, "Also train with whole words masked.")
     subsets: bool = option(True, "Also train on subsets, and on as many random words.")
     ensemble: int = option(3, "Models in the ensemble. 1 leaves it out.", at_least=1, at_most=64)
+    row_shares: tuple[float, ...] = option(
+        (), "Shares of the training rows to train on too, for a learning curve.", above=0, below=1
+    )
     pretraining_steps: int = option(0, "Steps of language modelling at each rate, as a further variant.", at_least=0)
 
 

@@ -8,8 +8,11 @@ from trader_jax.errors import UserError, quoted
 
 ADVERSARIAL = "adversarial"
 CELLS = ("rnn", "lstm", "gru")
-SYSTEMS = ("deepcs", "codebert", "transformer_summary", "codenn", "hindbr", "dwen", "classifier", "regressor")
-WITH_PUBLISHED_VARIANT = ("deepcs", "codenn", "dwen")
+SYSTEMS = (
+    *("deepcs", "codebert", "codebert_pair", "transformer_summary", "codenn", "hindbr", "dwen"),
+    *("classifier", "regressor"),
+)
+WITH_PUBLISHED_VARIANT = ("deepcs", "codenn", "hindbr", "dwen")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -37,7 +40,12 @@ class SystemShapeOptions(Config):
 
     dim: int = option(128, "The width of a system's own word vectors.", at_least=1, at_most=4096)
     vocabulary: int = option(10_000, "The most words in a system's own vocabulary.", at_least=2)
-    published: bool = option(False, "DeepCS's hinge loss, DWEN's concatenated vectors, or CODE-NN's dropout of 0.5.")
+    published: bool = option(
+        False, "DeepCS's hinge loss, CODE-NN's dropout of 0.5, HINDBR's HIN2Vec, or DWEN's concatenated vectors."
+    )
+    language: str | None = option(
+        None, "Parse the code as this language, for DeepCS's names and calls.", choices=("python", "java")
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -76,6 +84,8 @@ class SystemOptions(ModelOptions, SystemShapeOptions, SampleOptions):
         super().__post_init__()
         if self.published and self.system not in WITH_PUBLISHED_VARIANT:
             raise UserError(f"--published is for the systems {quoted(WITH_PUBLISHED_VARIANT)}.")
+        if self.language and self.system != "deepcs":
+            raise UserError("--language is for --system=deepcs.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

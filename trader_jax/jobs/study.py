@@ -17,7 +17,7 @@ from trader_jax.jobs.job import Job
 from trader_jax.jobs.result import Result
 from trader_jax.jobs.tasks import TASKS
 from trader_jax.papers.overinterpretation.findings import StudiedSet, study_findings
-from trader_jax.papers.overinterpretation.search import CODEBERT
+from trader_jax.papers.overinterpretation.search import USUAL_ENCODERS
 from trader_jax.papers.overinterpretation.sentences import GLUE_TASKS, BenchmarkClasses, glue_task
 from trader_jax.papers.overinterpretation.study import study_set
 from trader_jax.tasks.task import Task
@@ -28,7 +28,7 @@ from trader_jax.training.progress import within
 
 def study(job: Job[StudyConfig]) -> Result:
     config, system = job.config, job.config.system or "classifier"
-    encoder = config.model or (CODEBERT if system == "codebert" else None)
+    encoder = config.model or USUAL_ENCODERS.get(system)
     if config.pretraining_steps and not encoder:
         raise UserError("--pretraining_steps continues a language model's pre-training, and needs --model.")
     tasks = {name: glue_task(name) for name in config.glue}

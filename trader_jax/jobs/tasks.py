@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from trader_jax.models.model import Model
 from trader_jax.papers.overinterpretation.duplicates import Duplicates
+from trader_jax.papers.overinterpretation.pair_search import PairSearch
 from trader_jax.papers.overinterpretation.search import CodeSearch
 from trader_jax.papers.overinterpretation.summary import Summarization
 from trader_jax.tasks.classes import Classes
@@ -17,6 +18,7 @@ TASKS: dict[str, Callable[[], Task]] = {
     "multi_label": MultiLabel,
     "regressor": Regression,
     **{name: functools.partial(CodeSearch, name) for name in ("deepcs", "codebert")},
+    "codebert_pair": functools.partial(PairSearch, "codebert_pair"),
     **{name: functools.partial(Summarization, name) for name in ("transformer_summary", "codenn")},
     **{name: functools.partial(Duplicates, name) for name in ("hindbr", "dwen")},
 }

@@ -8,7 +8,7 @@ from trader_jax.config.training import RobustnessOptions, SampleOptions, TrainCo
 from trader_jax.errors import UserError
 from trader_jax.jobs.job import Job
 from trader_jax.jobs.result import Result
-from trader_jax.papers.overinterpretation.search import CODEBERT
+from trader_jax.papers.overinterpretation.search import USUAL_ENCODERS
 
 
 def train(job: Job[TrainConfig]) -> Result:
@@ -17,7 +17,7 @@ def train(job: Job[TrainConfig]) -> Result:
     task, data = job.task_and_data(model, config.system)
     if not task.benchmark and (config.field or config.max_train or config.max_test):
         raise UserError("--field, --max_train and --max_test go with --system.")
-    start = trainable(model) if model else config.model or (CODEBERT if config.system == "codebert" else None)
+    start = trainable(model) if model else config.model or USUAL_ENCODERS.get(config.system or "")
     work = functools.partial(
         pipeline.train,
         task,

@@ -40,10 +40,13 @@ class Transformer(TableModel):
 
     def body(self) -> "Transformer":
         """A copy that can only `encode`: it has neither table nor head."""
-        body = jax.tree.map(lambda leaf: leaf, self)
-        for name in ("table", "pooler", "head", "transform", "transform_norm", "word_bias"):
-            setattr(body, name, None)
-        return body
+        return self.without("table", "pooler", "head", "transform", "transform_norm", "word_bias")
+
+    def without(self, *parts: str) -> "Transformer":
+        copy = jax.tree.map(lambda leaf: leaf, self)
+        for name in parts:
+            setattr(copy, name, None)
+        return copy
 
     def with_body(self, other: "Transformer") -> "Transformer":
         """A copy with this model's head, and all else from `other`."""

@@ -16,6 +16,7 @@ from trader_jax.models.building import Built, Materials
 from trader_jax.models.text_model import TextModel
 from trader_jax.networks.rnn import RNNClassifier, init_network
 from trader_jax.networks.table import TableModel
+from trader_jax.papers.overinterpretation.hin2vec import field_vectors
 from trader_jax.papers.overinterpretation.networks.catalogue import build_system
 from trader_jax.papers.overinterpretation.networks.system import UNKNOWN, Design, System, random_source
 from trader_jax.papers.overinterpretation.slots import SPECIAL, SUMMARIZERS, SlotTokenizer, words_by_slot
@@ -58,20 +59,34 @@ def new_system(
     """A system with a vocabulary of its own, and word vectors from `--vectors` or else from the training rows."""
     if materials.pretrained:
         raise UserError(f"--system={system} is trained from scratch, and takes no --model.")
-    shape = materials.shape
+    shape, published, language = materials.shape, materials.sizes.published, materials.sizes.language
     parts = [
         [
-            [token for _, _, tokens in words_by_slot(system, part, text[: 10 * sum(slots)]) for token in tokens]
+            [
+                token
+                for _, _, tokens in words_by_slot(system, language, part, text[: 10 * sum(slots)])
+                for token in tokens
+            ]
             for part, text in enumerate(whole.split(PAIR_MARK))
         ]
         for whole in train.texts
     ]
     vocabulary, written, spare = _vocabulary(system, parts, materials.sizes.vocabulary)
     table = _table(materials, vocabulary, parts)
-    published = materials.sizes.published
+    if published and system == "hindbr":
+        fields = field_vectors([row[2] for row in parts], table.shape[1], shape.seed)
+        learned = dict(zip(fields.words, fields.table, strict=True))
+        table = np.stack([learned.get(word, row) for word, row in zip(vocabulary, table, strict=True)])
     design = Design(system, slots, table.shape[1], shape.hidden, shape.layers, written, published=published)
     tokenizer = SlotTokenizer(
-        vocabulary, sum(slots), unknown=UNKNOWN, system=system, slots=slots, written=written, spare=spare
+        vocabulary,
+        sum(slots),
+        unknown=UNKNOWN,
+        system=system,
+        slots=slots,
+        written=written,
+        spare=spare,
+        language=language,
     )
     return Built(TextModel(build_system(design, len(table), random_source(shape.seed, table)), tokenizer, labels))
 

@@ -22,7 +22,7 @@ from trader_jax.papers.overinterpretation import retrieval
 from trader_jax.papers.overinterpretation.building import cells, new_system, rows_of, tables_to_predict
 from trader_jax.papers.overinterpretation.code import code_tokens, without_docstring
 from trader_jax.papers.overinterpretation.described_code import CODE, PROSE, DescribedCode, prose_and_code
-from trader_jax.papers.overinterpretation.networks.code_search import TwinEncoder
+from trader_jax.papers.overinterpretation.networks.code_search import PRETRAINED
 from trader_jax.papers.overinterpretation.networks.system import Design
 from trader_jax.papers.overinterpretation.slots import TwinTokenizer
 from trader_jax.stats.baselines import bm25
@@ -30,7 +30,7 @@ from trader_jax.tasks.masked import Replacement
 from trader_jax.tasks.task import Answers, Confidence, Outcomes, Predictions, replacement_of
 from trader_jax.training.corpus import Corpus
 
-CODEBERT = "microsoft/codebert-base"
+USUAL_ENCODERS = dict.fromkeys(PRETRAINED, "microsoft/codebert-base")
 # DeepCS's lengths of a description, a name, the calls and the other tokens.
 DEEPCS_SLOTS = (30, 6, 30, 50)
 QUERY_TOKENS = 32
@@ -41,7 +41,7 @@ def _numbered(rows: Dataset, link: int) -> np.ndarray:
     return np.unique(rows.links[:, link], return_inverse=True)[1]
 
 
-def _ranked(rows: Dataset, scores: Callable[[np.ndarray], np.ndarray]) -> Outcomes:
+def ranked(rows: Dataset, scores: Callable[[np.ndarray], np.ndarray]) -> Outcomes:
     queries, codes = _numbered(rows, 0), _numbered(rows, 1)
     outcomes = np.empty((len(rows), 1 + len(retrieval.CUTS)))
     for pool, scored in retrieval.pools(codes):
@@ -69,7 +69,9 @@ class CodeSearch(DescribedCode):
         slots = (min(QUERY_TOKENS, longest), min(longest, reader.max_length))
         settings: dict[str, Any] = {field.name: getattr(reader, field.name) for field in dataclasses.fields(reader)}
         settings |= {"max_length": sum(slots), "slots": slots, "pad": pad}
-        network = TwinEncoder(Design("codebert", slots, plan.dim, pad=pad, encoder=plan), loaded.classifier)
+        network = PRETRAINED[self.system](
+            Design(self.system, slots, plan.dim, pad=pad, encoder=plan), loaded.classifier
+        )
         return Built(TextModel(network, TwinTokenizer(**settings), (), origin=loaded.origin))
 
     def targets(self, model: Model, rows: Dataset) -> np.ndarray:
@@ -82,17 +84,17 @@ class CodeSearch(DescribedCode):
         return [f"the right snippet at rank {rank:.0f}" for rank in self.outcomes(model, rows, answers)[:, 0]]
 
     def outcomes(self, model: Model, rows: Dataset, answers: Answers) -> Outcomes:
-        return _ranked(rows, lambda pool: answers[pool, 0] @ answers[pool, 1].T)
+        return ranked(rows, lambda pool: answers[pool, 0] @ answers[pool, 1].T)
 
     def metrics(self, outcomes: Outcomes) -> dict[str, float]:
         return retrieval.rank_metrics(outcomes)
 
     def floor_outcomes(self, model: Model, train: Dataset, test: Dataset) -> Outcomes:
-        return _ranked(test, lambda pool: np.zeros((len(pool), len(pool))))
+        return ranked(test, lambda pool: np.zeros((len(pool), len(pool))))
 
     def baseline_outcomes(self, model: TextModel, train: Dataset, test: Dataset) -> Outcomes:
         queries, codes = (np.array(each, object) for each in prose_and_code(test))
-        return _ranked(test, lambda pool: bm25(queries[pool], codes[pool], code_tokens))
+        return ranked(test, lambda pool: bm25(queries[pool], codes[pool], code_tokens))
 
     def confidence(
         self, model: TextModel, rows: Dataset, corpus: Corpus, replacement: Replacement, options: TaskOptions
@@ -114,15 +116,19 @@ class CodeSearch(DescribedCode):
         codes = [cell for table in tables for cell in cells(table, columns.text_column, CODE, "text")]
         lines = [cell for table in tables for cell in cells(table, columns.pair_column, PROSE, "pair")]
         texts = [line + PAIR_MARK + without_docstring(code) for line, code in zip(lines, codes, strict=True)]
-        queries, points = retrieval.points([model.classifier], replacement_of(model), model.tokenizer.corpus(texts))
         if not len(present := np.flatnonzero([bool(code.strip()) for code in codes])):
             raise UserError(f"{tables[0].name} holds no code to search.")
-        points = points[present]
-        best = [int((points @ query).argmax()) for query in queries]
+        best = self.best_snippets(model, model.tokenizer.corpus(texts), present)
         found: dict[str, Sequence[str | float]] = {
             "text": lines,
-            "prediction": [codes[present[place]] for place in best],
-            "row": [int(present[place]) + 1 for place in best],
-            "similarity": [float(query @ points[place]) for query, place in zip(queries, best, strict=True)],
+            "prediction": [codes[row] for row, _ in best],
+            "row": [row + 1 for row, _ in best],
+            "similarity": [score for _, score in best],
         }
         return Predictions(rows_of(tables, texts), found)
+
+    def best_snippets(self, model: Any, corpus: Corpus, snippets: np.ndarray) -> list[tuple[int, float]]:
+        """For each row's query, the best of the rows `snippets`, and its score."""
+        queries, points = retrieval.points([model.classifier], replacement_of(model), corpus)
+        points = points[snippets]
+        return [(int(snippets[cosines.argmax()]), float(cosines.max())) for cosines in map(points.dot, queries)]

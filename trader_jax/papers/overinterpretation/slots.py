@@ -11,6 +11,7 @@ from trader_jax.data.subwords import SubwordTokenizer
 from trader_jax.data.tokenizer import PAIR_MARK, Encoded, WordTokenizer
 from trader_jax.papers.overinterpretation import code
 from trader_jax.papers.overinterpretation.networks.system import END, PAD, UNKNOWN
+from trader_jax.papers.overinterpretation.parsing import parsed_roles
 
 SPECIAL = ("<pad>", "<unk>", "</s>")
 SUMMARIZERS = ("transformer_summary", "codenn")
@@ -18,10 +19,11 @@ SUMMARIZERS = ("transformer_summary", "codenn")
 Placed = tuple[str, int]
 
 
-def words_by_slot(system: str, part: int, text: str) -> Iterator[tuple[str, int, Sequence[str]]]:
+def words_by_slot(system: str, language: str | None, part: int, text: str) -> Iterator[tuple[str, int, Sequence[str]]]:
     """Each word of one part of a row, with its slot and its tokens."""
     if system == "deepcs" and part == 1:
-        return ((word, slot, code.pieces(word)) for word, slot in code.roles(text))
+        roles = parsed_roles(text, language) if language else code.roles(text)
+        return ((word, slot, code.pieces(word)) for word, slot in roles)
     if system in ("hindbr", "dwen") and part % 3 == 2:
         return ((value, part, [value]) for value in text.split())
     # Marks are a third of a report's words, and say nothing of its subject.
@@ -40,6 +42,7 @@ class SlotTokenizer(WordTokenizer):
     slots: tuple[int, ...] = ()
     written: int = 0
     spare: int = 0
+    language: str | None = None
 
     @functools.cached_property
     def _code_index(self) -> dict[str, int]:
@@ -52,7 +55,7 @@ class SlotTokenizer(WordTokenizer):
         room = [size - (slot == 0 and self.written > 0) for slot, size in enumerate(self.slots)]
         words, parts, truncated = list[str](), [], False
         for part, own in enumerate(text.split(PAIR_MARK)):
-            for word, slot, tokens in words_by_slot(self.system, part, own[: 40 * self.max_length]):
+            for word, slot, tokens in words_by_slot(self.system, self.language, part, own[: 40 * self.max_length]):
                 left = room[slot] - len(filled[slot])
                 truncated |= len(tokens) > left
                 if left:

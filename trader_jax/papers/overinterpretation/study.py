@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,7 +22,6 @@ from trader_jax.networks.table import TableModel
 from trader_jax.papers.overinterpretation.building import redrawn
 from trader_jax.papers.overinterpretation.findings import Example, StudiedSet, SubsetSizes, Variant
 from trader_jax.papers.overinterpretation.language import language_loss
-from trader_jax.papers.overinterpretation.networks.code_search import TwinEncoder
 from trader_jax.papers.overinterpretation.reading import as_read
 from trader_jax.probes.masking import masked_corpus
 from trader_jax.probes.search import random_subsets, search_rows
@@ -80,12 +80,17 @@ def study_set(
     def on_subsets(train: Corpus, held_out: Corpus) -> tuple[Trial, Corpus]:
         return trainer.trial(corpus=train), held_out
 
+    def on_fewer_rows(share: float) -> tuple[Trial, None]:
+        return trainer.trial(corpus=trainer.train_corpus.at_most(math.ceil(share * len(trainer.train)))), None
+
     plans: dict[str, Plan] = {}
     for kind, rate in itertools.product(["mask", "word"] if variants.by_word else ["mask"], variants.mask_rates):
         plans[f"{kind}{round(100 * rate)}"] = functools.partial(under_masking, rate, kind == "word")
     for rate in variants.mask_rates if variants.pretraining_steps else ():
         plan = functools.partial(_pretrained, trainer, language_model, rate, variants.pretraining_steps)
         plans[f"pretrained{round(100 * rate)}"] = plan
+    for share in variants.row_shares:
+        plans[f"rows{round(100 * share)}"] = functools.partial(on_fewer_rows, share)
     sizes, examples = None, []
     if variants.subsets:
         reduced, *_ = _reduced(trainer, full, splits.train, trainer.train_corpus, options)
@@ -185,5 +190,4 @@ def _pretrained(
         steps,
     )
     body = trainer.fit([trial], f"Pre-training at {rate:.0%}")[0].params
-    network = TwinEncoder(start.architecture, body) if isinstance(start, TwinEncoder) else start.with_body(body)
-    return trainer.trial(params=network), None
+    return trainer.trial(params=start.with_body(body)), None

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from trader_jax.networks.layers import Source
 from trader_jax.networks.transformer import Transformer
-from trader_jax.papers.overinterpretation.networks.code_search import DeepCS, TwinEncoder
+from trader_jax.papers.overinterpretation.networks.code_search import PRETRAINED, DeepCS
 from trader_jax.papers.overinterpretation.networks.duplicates import DWEN, HINDBR
 from trader_jax.papers.overinterpretation.networks.summarizers import CodeNN, CopyTransformer
 from trader_jax.papers.overinterpretation.networks.system import Design, System
@@ -20,5 +20,5 @@ _OWN: dict[str, Callable[[Design, int, Source], System]] = {
 
 def build_system(design: Design, words: int, source: Source) -> System:
     if design.encoder:
-        return TwinEncoder(design, Transformer(design.encoder, words, source))
+        return PRETRAINED[design.system](design, Transformer(design.encoder, words, source))
     return _OWN[design.system](design, words, source)

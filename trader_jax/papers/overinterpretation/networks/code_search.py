@@ -1,11 +1,14 @@
-"""Code search: a query and a snippet as unit vectors in one space."""
+"""Code search: a query and a snippet as unit vectors in one space, or read together as a pair."""
+
+from collections.abc import Callable
+from typing import Self
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from trader_jax.networks.layers import Source, linear, param
 from trader_jax.networks.rnn import pool
-from trader_jax.networks.table import Drop, keep_all
+from trader_jax.networks.table import Drop, Ids, Lengths, Vectors, keep_all
 from trader_jax.networks.transformer import Transformer
 from trader_jax.papers.overinterpretation.networks.system import Design, Slot, System, lstm, unit
 
@@ -39,6 +42,9 @@ class TwinEncoder(System):
         self.architecture, self.table = design, encoder.table
         self.encoder = encoder.body()
 
+    def with_body(self, other: Transformer) -> Self:
+        return type(self)(self.architecture, other)
+
     def _point(self, slot: Slot, drop: Drop) -> Points:
         return unit(pool(self.encoder.encode(*slot, drop).swapaxes(0, 1), slot.real.T, "mean"))
 
@@ -47,3 +53,30 @@ class TwinEncoder(System):
 
     def code(self, slots: list[Slot], drop: Drop = keep_all) -> Points:
         return self._point(slots[1], lambda x, place: drop(x, place + 1000))
+
+
+class PairScorer(System):
+    """Feng et al. (2020): one pre-trained transformer reads `[CLS] query [SEP] code [SEP]`, and says if they match."""
+
+    def __init__(self, design: Design, encoder: Transformer):
+        self.architecture, self.table = design, encoder.table
+        self.encoder = encoder.without("table")
+
+    def with_body(self, other: Transformer) -> Self:
+        return type(self)(self.architecture, self.encoder.with_body(other))
+
+    def match(self, query: Slot, code: Slot, drop: Drop = keep_all) -> Float[Array, "batch 2"]:
+        edge, ends = query.ids.shape[1], query.lengths[:, None]
+        places = jnp.arange(edge + code.ids.shape[1] - 1)
+        # The code follows right after the query, without an opening token of its own.
+        source = jnp.minimum(jnp.where(places < ends, places, places - ends + edge + 1), len(places))
+        rows = jnp.arange(len(ends))[:, None]
+        vectors, ids = (jnp.concatenate(both, axis=1)[rows, source] for both in zip(query[:2], code[:2], strict=True))
+        return self.encoder.read(vectors, ids, jnp.maximum(query.lengths + code.lengths - 1, 0), drop)
+
+    def read(self, vectors: Vectors, ids: Ids, lengths: Lengths, drop: Drop = keep_all) -> Float[Array, "batch 2"]:
+        query, code = self.slots(vectors, ids, lengths)
+        return self.match(query, code, drop)
+
+
+PRETRAINED: dict[str, Callable[[Design, Transformer], System]] = {"codebert": TwinEncoder, "codebert_pair": PairScorer}

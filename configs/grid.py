@@ -1,5 +1,6 @@
 """The TRADER paper's experiment. Without a variant: all 135 settings, on the published splits.
 
+`cpu` runs the 81 settings of the three small data sets on a short schedule, with the authors' one θ and ε.
 `folds` cross-validates `auto` on the three small data sets at 64 units:
 
 python launch/grid.py --config=configs/grid.py:folds --data_root=$TRADER_DATA --workdir=runs/grid
@@ -19,4 +20,14 @@ def get_config(variant: str) -> GridConfig:
         folds=5,
         seed=100,
     )
-    return {"": GridConfig(), "folds": folds}[variant]
+    cpu = GridConfig(
+        datasets=folds.datasets,
+        methods=("rs", "trader"),
+        diagnose=False,
+        steps=150,
+        regulation_steps=150,
+        learning_rate=0.005,
+        theta="10%",
+        epsilon=0.1,
+    )
+    return {"": GridConfig(), "cpu": cpu, "folds": folds}[variant]

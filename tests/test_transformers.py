@@ -262,8 +262,9 @@ def test_a_pair_scorer_reads_query_and_code_as_transformers_does_and_reranks_bm2
     scores = task.answers([model.classifier], task.corpus(model, rows), model.replacement(), 1)
     shortlist = np.argsort(-scores[0])[:10]
     assert all(set(pairs[0][0].split()) & set(pairs[row][1].split()) for row in shortlist) and 0 in shortlist
-    inputs = tokenizer([pairs[0][0]] * 10, [pairs[row][1] for row in shortlist], return_tensors="pt", padding=True)
-    logits = theirs(**inputs).logits.detach().numpy()
+    inputs = tokenizer.encode_batch([(pairs[0][0], pairs[row][1]) for row in shortlist])
+    ids, segments = torch.tensor([(each.ids, each.type_ids) for each in inputs]).unbind(1)
+    logits = theirs(ids, token_type_ids=segments).logits.detach().numpy()
     np.testing.assert_allclose(scores[0, shortlist], logits[:, 1] - logits[:, 0], atol=1e-4)
 
 

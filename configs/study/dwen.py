@@ -43,8 +43,9 @@ def get_config(variant: str) -> StudyConfig:
         hidden=64,
         max_length=96,
         batch_size=64,
-        steps=600,
+        steps=200,
         learning_rate=3e-3,
+        max_train=12_000,
         by_word=False,
         ensemble=1,
     )

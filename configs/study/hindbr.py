@@ -42,12 +42,14 @@ def get_config(variant: str) -> StudyConfig:
     cpu = dataclasses.replace(
         paper,
         dim=128,
-        hidden=64,
-        max_length=32,
+        hidden=96,
+        max_length=24,
         batch_size=32,
-        steps=600,
-        learning_rate=3e-3,
+        steps=500,
+        learning_rate=1e-2,
+        max_train=8000,
         threshold=0.7,
+        row_shares=(0.25, 0.5),
         by_word=False,
         ensemble=1,
     )

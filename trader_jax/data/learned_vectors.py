@@ -1,4 +1,4 @@
-"""Word vectors from the training text alone: the SVD of positive pointwise mutual information (Levy and Goldberg)."""
+"""Word vectors from the training text alone."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ DEVIATION = 0.5
 
 
 def learn_vectors(texts: Sequence[Sequence[str]], seed: int, dim: int = DIM) -> Vectors:
-    """Vectors for the words that occur twice or more. Labels play no part."""
+    """The SVD of positive pointwise mutual information (Levy and Goldberg), for words that occur twice or more."""
     from scipy import sparse
     from sklearn.utils.extmath import randomized_svd
 
@@ -44,3 +44,15 @@ def learn_vectors(texts: Sequence[Sequence[str]], seed: int, dim: int = DIM) -> 
     table /= np.linalg.norm(table, axis=1, keepdims=True)
     table -= table.mean(axis=0) * (size > 1)
     return Vectors(words, (table * DEVIATION / table.std()).astype(np.float32), size)
+
+
+def topic_vectors(documents: Sequence[Sequence[str]], seed: int, dim: int) -> Vectors:
+    """Latent semantic analysis. A vector is as long as its word is rare, so that a text's mean one shows its subject."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.preprocessing import normalize
+    from sklearn.utils.extmath import randomized_svd
+
+    tfidf = TfidfVectorizer(analyzer=list, max_features=MAX_WORDS)
+    topics = randomized_svd(tfidf.fit_transform(documents), dim, random_state=seed)[2].T
+    table = np.pad(normalize(topics) * tfidf.idf_[:, None], [(0, 0), (0, dim - topics.shape[1])])
+    return Vectors(tfidf.get_feature_names_out().tolist(), (table * DEVIATION / table.std()).astype("f4"), len(table))

@@ -8,7 +8,7 @@ import numpy as np
 
 from trader_jax.data.columns import checked, named_column
 from trader_jax.data.dataset import Dataset
-from trader_jax.data.learned_vectors import DEVIATION, learn_vectors
+from trader_jax.data.learned_vectors import DEVIATION, learn_vectors, topic_vectors
 from trader_jax.data.table import Source, Table
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError, quoted
@@ -19,7 +19,12 @@ from trader_jax.networks.table import TableModel
 from trader_jax.papers.overinterpretation.hin2vec import field_vectors
 from trader_jax.papers.overinterpretation.networks.catalogue import build_system
 from trader_jax.papers.overinterpretation.networks.system import UNKNOWN, Design, System, random_source
-from trader_jax.papers.overinterpretation.slots import SPECIAL, SUMMARIZERS, SlotTokenizer, words_by_slot
+from trader_jax.papers.overinterpretation.slots import (
+    SPECIAL,
+    SUMMARIZERS,
+    SlotTokenizer,
+    words_by_slot,
+)
 
 SPARE = 32
 
@@ -72,7 +77,7 @@ def new_system(
         for whole in train.texts
     ]
     vocabulary, written, spare = _vocabulary(system, parts, materials.sizes.vocabulary)
-    table = _table(materials, vocabulary, parts)
+    table = _table(system, materials, vocabulary, parts)
     if published and system == "hindbr":
         fields = field_vectors([row[2] for row in parts], table.shape[1], shape.seed)
         learned = dict(zip(fields.words, fields.table, strict=True))
@@ -111,12 +116,18 @@ def _vocabulary(system: str, parts: list[list[list[str]]], size: int) -> tuple[t
     return (*written, *(word for word in source if word not in known), *["<unk>"] * SPARE), len(written), SPARE
 
 
-def _table(materials: Materials, vocabulary: tuple[str, ...], parts: list[list[list[str]]]) -> np.ndarray:
-    """A report's fields stand side by side as one text, so their vectors factorise the graph that reports span."""
-    texts = [part for row in parts for part in row]
-    source, seed = materials.vectors, materials.shape.seed
-    vectors = source.read(Counter(vocabulary)) if source else learn_vectors(texts, seed, materials.sizes.dim)
+def _table(system: str, materials: Materials, vocabulary: tuple[str, ...], parts: list[list[list[str]]]) -> np.ndarray:
+    seed, dim = materials.shape.seed, materials.sizes.dim
+    if materials.vectors:
+        vectors = materials.vectors.read(Counter(vocabulary))
+    elif system in SUMMARIZERS:
+        vectors = learn_vectors([part for row in parts for part in row], seed, dim)
+    else:
+        vectors = topic_vectors([[token for part in row for token in part] for row in parts], seed, dim)
     rows = dict(zip(vectors.words, vectors.table * DEVIATION / vectors.table.std(), strict=True))
+    if system not in SUMMARIZERS:
+        # Two texts are no more alike for both having unknown words.
+        rows[SPECIAL[UNKNOWN]] = np.zeros(vectors.table.shape[1])
     random = np.random.default_rng(seed).normal(0, DEVIATION, (len(vocabulary), vectors.table.shape[1]))
     return np.stack([rows.get(word, guess) for word, guess in zip(vocabulary, random, strict=True)], dtype=np.float32)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Self
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -21,7 +22,9 @@ class DeepCS(System):
     def __init__(self, design: Design, words: int, source: Source):
         self.architecture, (dim, hidden) = design, (design.dim, design.hidden)
         self.table = param(source, "table", words, dim)
-        self.description, self.name, self.calls = (lstm(source, dim, hidden, dim) for _ in range(3))
+        # The three start equal, so that a word of the query is at once near the same word in a name or a call.
+        first = lstm(source, dim, hidden, dim)
+        self.description, self.name, self.calls = (jax.tree.map(jnp.copy, first) for _ in range(3))
         self.token, self.tokens = linear(source, "token", dim, 2 * hidden), linear(source, "tokens", 2 * hidden, dim)
 
     def query(self, slots: list[Slot], drop: Drop = keep_all) -> Points:

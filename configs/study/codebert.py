@@ -1,4 +1,4 @@
-"""Code search with CodeBERT. The quick run takes a two-layer BERT in its place, and its notes name it.
+"""Code search with CodeBERT. In its place `cpu` takes MiniLM, and `quick` a two-layer BERT with query and code apart.
 
 trader-jax study --config=configs/study/codebert.py:quick --workdir=runs/codebert
 
@@ -40,10 +40,12 @@ def get_config(variant: str) -> StudyConfig:
     cpu = dataclasses.replace(
         paper,
         model="cross-encoder/ms-marco-MiniLM-L6-v2",
-        max_length=48,
+        max_length=40,
         batch_size=16,
         steps=100,
         learning_rate=5e-5,
+        mask_rates=(0.8,),
+        subsets=False,
         pretraining_steps=0,
         by_word=False,
         ensemble=1,

@@ -2,7 +2,7 @@
 
 trader-jax study --config=configs/study/glue.py:quick --workdir=runs/glue
 
-`quick` takes a few minutes on a CPU, and `cpu` up to half an hour. Without a variant it is the paper's scale. All read
+`quick` takes a few minutes on a CPU, and `cpu` about an hour. Without a variant it is the paper's scale. All read
 TRADER_DATA unless --data is given. Scores are in docs/study.md.
 """
 
@@ -38,6 +38,13 @@ def get_config(variant: str) -> StudyConfig:
     cpu = dataclasses.replace(
         paper,
         model="sentence-transformers/all-MiniLM-L6-v2",
+        max_length=64,
+        batch_size=16,
+        steps=100,
+        learning_rate=1e-4,
+        max_train=1600,
+        max_test=250,
+        subsets=False,
         pretraining_steps=0,
         by_word=False,
         ensemble=1,

@@ -15,6 +15,8 @@ QUICK_COMPILING = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensi
 # The older code generator is three times as quick again. XLA aborts on a flag that it does not know.
 QUICK_COMPILING += " --xla_cpu_use_fusion_emitters=false" * importlib.metadata.version("jaxlib").startswith("0.10.")
 os.environ.setdefault("XLA_FLAGS", QUICK_COMPILING)
+# Commands that run in the tests leave the user's cache folder alone.
+os.environ["TRADER_JAX_CACHE"] = "off"
 # Tracing makes many short-lived objects, and each full collection walks all of PyTorch, Keras and JAX.
 gc.set_threshold(100_000, 20, 100)
 

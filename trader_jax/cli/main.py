@@ -11,6 +11,7 @@ from pathlib import Path
 from absl import app, flags, logging
 
 from trader_jax import __version__
+from trader_jax.cli.cache import keep_compiled_programs
 from trader_jax.cli.flags import define_flags, flag_help, parse, read_config
 from trader_jax.config import Config, nearest, require
 from trader_jax.errors import UserError
@@ -56,6 +57,7 @@ def launch(name: str) -> None:
 
 def _run_and_print(name: str, config: Config) -> None:
     require(config)
+    keep_compiled_programs()
     result = run(name, config)
     from trader_jax.training.sharding import is_leader
 

@@ -1,8 +1,9 @@
-"""Progress on standard error: bars in a terminal, and a line for each stage in a log."""
+"""Progress on standard error: bars in a terminal, and a few lines for each stage in a log. Both say the time left."""
 
 import contextlib
 import functools
 import sys
+import time
 from collections.abc import Callable, Iterator
 
 import rich.console
@@ -37,13 +38,19 @@ def _announce_device() -> None:
 
 def _log_stage(announce: Callable[[], None], stage: str, total: int) -> Callable[[int], None]:
     """Speaks at the first advance, so that input which is refused before any work gives one message only."""
-    done, total = 0, max(total, 1)
+    done, total, foretold = 0, max(total, 1), False
+    # The pace is taken from the first advance on, since that one includes compiling.
+    first: tuple[float, int] | None = None
 
     def advance(amount: int) -> None:
-        nonlocal done
+        nonlocal done, first, foretold
         announce()
-        if not done or 4 * (done + amount) // total > 4 * done // total:
-            print(f"{stage}: {(done + amount) / total:.0%}", file=sys.stderr, flush=True)
-        done += amount
+        before, done, now = done, done + amount, time.monotonic()
+        first = first or (now, done)
+        minutes = (now - first[0]) / max(done - first[1], 1) * (total - done) / 60 if now - first[0] > 2 else 0
+        if not before or 4 * done // total > 4 * before // total or (minutes >= 1 and not foretold):
+            foretold |= minutes >= 1
+            left = f", about {minutes:.0f} min left" * (minutes >= 1)
+            print(f"{stage}: {done / total:.0%}{left}", file=sys.stderr, flush=True)
 
     return advance

@@ -7,6 +7,7 @@ import pytest
 from helpers import BAD, GOOD, reviews, run, write_csv
 from scipy.special import expit
 
+import trader_jax as tj
 from trader_jax import RNNClassifier, UserError, audit, load_model, wrap
 from trader_jax.api.subsets import same_words
 from trader_jax.data.record import Record
@@ -192,3 +193,9 @@ def test_a_networks_words_can_be_deleted_too(trained, reviews_csv):
     assert found["sis"]["count"] > 5
     for line in found["examples"]:
         assert model.probabilities(" ".join(line["subsets"][0]["words"])).max() >= 0.7
+
+
+def test_a_network_keeps_to_a_budget_too(trained, reviews_csv):
+    whole, limited = (tj.audit(str(trained), str(reviews_csv), threshold=0.6, budget=each) for each in (None, 900))
+    assert whole["sis"]["passes"] > 600 and 100 < limited["sis"]["passes"] < 400
+    assert limited["sis"]["not_reached"] > 0 and "not_reached" in " ".join(limited["notes"])

@@ -95,7 +95,7 @@ def audit(
     given, model, other = model, budgeted(model, options.budget), other and budgeted(other, options.budget)
     rows = affordable(task.examples(held_out, options.seed), [model, other or model], options, notes)
     masked = masked_as(model, options)
-    suspects, skipped = _suspects(task, model, data, splitter, options.seed)
+    suspects, skipped = _suspects(task, model, data, splitter, options)
     notes += skipped.values() if isinstance(task, Labelling) and not task.benchmark else ()
 
     probe = probe_of(task, model, rows, options, progress, memory)
@@ -140,17 +140,17 @@ def audit(
 
 
 def _suspects(
-    task: Task, model: Model, data: Dataset, splitter: Splitter, seed: int
+    task: Task, model: Model, data: Dataset, splitter: Splitter, options: ProbeOptions
 ) -> tuple[list[Suspect], dict[str, str]]:
     """The suspects, or why none were sought. They may take a third of a budget."""
     if not isinstance(task, Labelling) or task.benchmark:
         return [], {"suspects": "Only a classifier of texts is searched for shortcuts."}
     if not len(rows := splitter.outside_test(data, model.record)):
         return [], {"suspects": "Shortcuts are not sought in test rows, which a repair is judged on. Add other rows."}
-    if (budget := remaining(model)) is not None:
-        model, rows = budgeted(model, budget // 3), rows.sample(max(budget // 8, 1), seed)
+    if (budget := remaining(model)) is not None or (budget := options.budget):
+        model, rows = budgeted(model, budget // 3), rows.sample(max(budget // 8, 1), options.seed)
     try:
-        return find_suspects(model, rows, seed), {}
+        return find_suspects(model, rows, options.seed), {}
     except BudgetSpent:
         return [], {"suspects": "The budget is too small to test the words that might be shortcuts."}
 

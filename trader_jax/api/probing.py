@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from trader_jax.api.subsets import RANDOM_DRAWS
 from trader_jax.config.audit import ProbeOptions
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError
 from trader_jax.models.model import Ability, Model
 from trader_jax.probes.deletion import TextProbe, stand_in
-from trader_jax.probes.probe import Probe
+from trader_jax.probes.probe import RANDOM_DRAWS, Probe
 from trader_jax.probes.replacement import replacement_vector
 from trader_jax.tasks.labelling import Labelling
 from trader_jax.tasks.network_probe import NetworkProbe
@@ -41,7 +40,7 @@ def masked_as(model: Model, options: ProbeOptions) -> str:
 
 
 def budgeted(model: Any, budget: int | None) -> Model:
-    """A function that refuses to be asked about more texts than this. A network is not called text by text."""
+    """A function that refuses to be asked about more texts than this. A network keeps to it by estimates."""
     return model.with_budget(budget) if model.lacks(Ability.VECTORS) else model
 
 
@@ -56,9 +55,7 @@ def curve_rates(options: ProbeOptions) -> list[float]:
 
 def affordable(rows: Dataset, models: Sequence[Model], options: ProbeOptions, notes: list[str]) -> Dataset:
     """The rows whose masking curve takes at most a third of the budget."""
-    budgets = [budget for budget in map(remaining, models) if budget is not None]
-    if options.budget and not budgets:
-        notes.append("--budget counts the texts that a function is given. This model's cost is set by --limit.")
+    budgets = [budget for budget in (*map(remaining, models), options.budget) if budget is not None]
     if not budgets or (most := max(min(budgets) // (3 * len(curve_rates(options))), 1)) >= len(rows):
         return rows
     notes.append(f"The budget allows {most:,} of the {len(rows):,} held-out texts, which were drawn at random.")
@@ -79,7 +76,10 @@ def probe_of(
     if not edits_texts(model, options):
         longest = len(model.words(max(rows.texts, key=len)))
         replacement = replacement_vector(model, options.replacement, longest, pairs=PAIR_MARK in rows.texts[0])
-        return NetworkProbe(task, task.focused(model, options.field), rows, replacement, options, progress, memory)
+        # The curve and the suspects each have a third of the budget.
+        budget = options.budget and options.budget // 3
+        focused = task.focused(model, options.field)
+        return NetworkProbe(task, focused, rows, replacement, options, progress, memory, budget)
     if options.field or not isinstance(task, Labelling):
         raise UserError("Words are deleted from the whole text of a classifier, so not with --field or for this task.")
     if (budget := remaining(model)) is not None:

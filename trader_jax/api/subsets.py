@@ -11,13 +11,12 @@ from trader_jax.data.dataset import Dataset, names_in
 from trader_jax.data.stop_words import is_filler
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.models.model import Model
-from trader_jax.probes.probe import Subsets
-from trader_jax.probes.search import Picks
+from trader_jax.probes.judging import Picks
+from trader_jax.probes.probe import RANDOM_DRAWS, Subsets
 from trader_jax.stats.intervals import Interval, mean_interval
 from trader_jax.tasks.labelling import Labelling
 from trader_jax.tasks.task import Task
 
-RANDOM_DRAWS = 3
 # The most texts, and words of them, that a result holds. `subsets.jsonl` has all.
 EXAMPLES = 500
 EXAMPLE_WORDS = 60_000

@@ -22,7 +22,9 @@ class TaskOptions(FieldOptions):
 class ProbeOptions(TaskOptions):
     """How texts are masked, and how their subsets are searched for."""
 
-    sis: str = option("fast", "The subset search. Both are exact on short texts.", choices=("exact", "fast"))
+    sis: str = option(
+        "fast", "The subset search. With a small model, both are exact on short texts.", choices=("exact", "fast")
+    )
     limit: int = option(500, "Texts to search for subsets, drawn at random. 0 takes all.", at_least=0)
     max_subsets: int = option(1, "Disjoint subsets to find in each text. 0 finds all.", at_least=0)
     mask_rates: tuple[float, ...] = option((0.15, 0.4, 0.8), "The masking curve's rates.", at_least=0, at_most=1)
@@ -32,7 +34,9 @@ class ProbeOptions(TaskOptions):
         "What a masked token becomes. 'auto' is a vector that leans to no class, and for a function 'delete'.",
         choices=("auto", "mean", "zero", "unknown", "mask", "delete"),
     )
-    budget: int | None = option(None, "The most texts to give a model that is a function.", at_least=50)
+    budget: int | None = option(
+        None, "The most texts to give the model. For a network it is a close estimate.", at_least=50
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -47,7 +47,7 @@ def learn_vectors(texts: Sequence[Sequence[str]], seed: int, dim: int = DIM) -> 
 
 
 def topic_vectors(documents: Sequence[Sequence[str]], seed: int, dim: int) -> Vectors:
-    """Latent semantic analysis. A vector is as long as its word is rare, so that a text's mean one shows its subject."""
+    """Latent semantic analysis. A vector is as long as its word is rare, so a text's mean shows its subject."""
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.preprocessing import normalize
     from sklearn.utils.extmath import randomized_svd

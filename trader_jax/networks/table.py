@@ -101,6 +101,11 @@ class TableModel(nnx.Module):
     def words(self) -> int:
         return self.table.shape[0]
 
+    @property
+    def network_weights(self) -> int:
+        """How many weights it has beside its table."""
+        return sum(leaf.size for leaf in jax.tree.leaves(self)) - self.table.size
+
     def embed(self, ids: Int[Array, "*batch"]) -> Float[Array, "*batch dim"]:
         """Looks ids up. One outside the table raises; under `jit`, where nothing can raise, it gives NaN."""
         if not isinstance(ids, jax.core.Tracer):
@@ -125,6 +130,10 @@ class TableModel(nnx.Module):
         share = keep[..., None].astype(vectors.dtype)
         blank = jax.lax.stop_gradient(self.table[...].mean(axis=0)) if replacement is None else replacement
         return share * vectors + (1 - share) * blank
+
+    def packed(self, capacity: int) -> Self | None:
+        """A copy that spends nothing on padding, to score batches of at most so many tokens. None if there is none."""
+        return None
 
     def scorer(self, replacement: Float[Array, " dim"]) -> ModelScorer:
         return ModelScorer(self, replacement)

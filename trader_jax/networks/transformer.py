@@ -1,19 +1,28 @@
 """BERT, DistilBERT, RoBERTa, XLM-R, GPT, GPT-2 and XLNet: one stack of blocks, with a switch for each difference."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from trader_jax.networks.layers import Source, layer_norm, linear, param
+from trader_jax.networks.packing import Flat, Layout
 from trader_jax.networks.rnn import pool
 from trader_jax.networks.table import Drop, Ids, Lengths, Steps, TableModel, Vectors, keep_all, real_tokens
 from trader_jax.networks.transformer_blocks import ACTIVATIONS, GPT1, Block, Blueprint
+
+# For the backward pass, all else is quicker to work out again than to store.
+_keeping_only_products = functools.partial(
+    jax.checkpoint, policy=jax.checkpoint_policies.dots_saveable, prevent_cse=False
+)
 
 
 class Transformer(TableModel):
     """The blocks' weights are stacked and scanned, so compiling takes no longer for more layers."""
 
     kind = "transformer"
+    capacity: int | None = None
 
     def __init__(self, plan: Blueprint, words: int, source: Source):
         self.architecture = plan
@@ -37,6 +46,11 @@ class Transformer(TableModel):
     @property
     def task_name(self) -> str | None:
         return "regressor" if self.architecture.head == "regression" else None
+
+    def packed(self, capacity: int) -> "Transformer":
+        copy = self.without()
+        copy.capacity = capacity
+        return copy
 
     def body(self) -> "Transformer":
         """A copy that can only `encode`: it has neither table nor head."""
@@ -63,7 +77,11 @@ class Transformer(TableModel):
         self, vectors: Vectors, ids: Ids, lengths: Lengths, drop: Drop = keep_all
     ) -> Float[Array, "batch outputs"]:
         """A text's logits, regression values or sentence vector; with a language head, `[batch, time, words]`."""
-        plan, x = self.architecture, self.encode(vectors, ids, lengths, drop)
+        plan = self.architecture
+        reads_first = plan.head != "language" and plan.reads == "first" and not (plan.causal or plan.relative)
+        if self.capacity and reads_first and drop is keep_all:
+            return self._answer(self._first_states(vectors, ids, lengths)[:, None], self._unpadded(ids, lengths), drop)
+        x = self.encode(vectors, ids, lengths, drop)
         if plan.head != "language":
             return self._answer(x, self._unpadded(ids, lengths), drop)
         if self.transform is not None and self.transform_norm is not None:
@@ -102,8 +120,8 @@ class Transformer(TableModel):
             return jnp.where(jnp.arange(ids.shape[1]) == unpadded[:, None] - 1, 2, segments)
         return segments
 
-    def _run(self, vectors: Vectors, ids: Ids, lengths: Lengths, drop: Drop) -> tuple[Vectors, Vectors]:
-        """Each token's state as it enters the last layer, and its final state."""
+    def _enter(self, vectors: Vectors, ids: Ids, lengths: Lengths, drop: Drop) -> tuple[Flat, Layout]:
+        """What the first layer is given."""
         plan, places, unpadded = self.architecture, jnp.arange(ids.shape[1]), self._unpadded(ids, lengths)
         segments = self._segments(ids, lengths, unpadded)
         visible = real_tokens(unpadded, ids.shape[1])[:, None, None] & (
@@ -119,18 +137,38 @@ class Transformer(TableModel):
             x += self.positions[...][jnp.minimum(places, plan.positions - 1)]
         if self.segments is not None:
             x += self.segments[...][jnp.minimum(segments, plan.segments - 1)]
-        x = drop(x if self.norm is None or plan.norm_first else self.norm(x), 0)
+        layout = (
+            Layout(visible, segments).packed(lengths, self.capacity) if self.capacity else Layout(visible, segments)
+        )
+        x = layout.flatten(x)
+        return drop(x if self.norm is None or plan.norm_first else self.norm(x), 0), layout
 
-        def apply(states: tuple[Vectors, Vectors], layer: tuple[Block, Array]) -> tuple[tuple[Vectors, Vectors], None]:
+    def _run(self, vectors: Vectors, ids: Ids, lengths: Lengths, drop: Drop) -> tuple[Vectors, Vectors]:
+        """Each token's state as it enters the last layer, and its final state."""
+        plan, (x, layout) = self.architecture, self._enter(vectors, ids, lengths, drop)
+
+        @_keeping_only_products
+        def apply(states: tuple[Flat, Flat], layer: tuple[Block, Array]) -> tuple[tuple[Flat, Flat], None]:
             (_, x), (block, place) = states, layer
-            return (x, block(x, visible, segments, drop, place)), None
+            return (x, block(x, layout, drop, place)), None
 
         entering, x = jax.lax.scan(apply, (x, x), (self.blocks, 2 + 2 * jnp.arange(plan.layers)))[0]
-        return entering, self.norm(x) if self.norm is not None and plan.norm_first else x
+        return layout.pad(entering), layout.pad(self.norm(x) if self.norm is not None and plan.norm_first else x)
+
+    def _first_states(self, vectors: Vectors, ids: Ids, lengths: Lengths) -> Float[Array, "batch dim"]:
+        (x, layout), last = self._enter(vectors, ids, lengths, keep_all), self.architecture.layers - 1
+
+        def block(layer: Array | int) -> Block:
+            return jax.tree.map(lambda stack: stack[layer], self.blocks)
+
+        @_keeping_only_products
+        def apply(x: Flat, layer: Array) -> tuple[Flat, None]:
+            return block(layer)(x, layout, keep_all, 0), None
+
+        return block(last).first_states(jax.lax.scan(apply, x, jnp.arange(last))[0], layout)
 
     def _answer(self, states: Vectors, lengths: Lengths, drop: Drop) -> Float[Array, "batch outputs"]:
-        plan = self.architecture
-        pooling = plan.pooling or ("last" if plan.causal or plan.relative else "first")
+        pooling = self.architecture.reads
         if pooling == "first":
             pooled = states[:, 0]
         elif pooling == "last":

@@ -1,19 +1,20 @@
 """A transformer's shape, and one of its layers: attention, then a feed-forward network."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from trader_jax.networks.layers import Source, layer_norm, linear, param
-from trader_jax.networks.table import Drop, Vectors
+from trader_jax.networks.packing import Flat, Layout
+from trader_jax.networks.table import Drop
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "gelu": functools.partial(jax.nn.gelu, approximate=False),
+    # The same as jax.nn.gelu, whose erfc takes twice as long on a CPU.
+    "gelu": lambda x: x * (0.5 + 0.5 * jax.lax.erf(x * 0.5**0.5)),
     "gelu_new": jax.nn.gelu,
     "gelu_pytorch_tanh": jax.nn.gelu,
     "gelu_fast": jax.nn.gelu,
@@ -75,6 +76,11 @@ class Blueprint:
         return self.segments > 1 or self.relative
 
     @property
+    def reads(self) -> str:
+        """How the head pools the tokens' states."""
+        return self.pooling or ("last" if self.causal or self.relative else "first")
+
+    @property
     def pooler(self) -> str | None:
         """The activation of the dense layer before the head, if there is such a layer."""
         if self.pooling or self.causal:
@@ -131,24 +137,30 @@ class Block(nnx.Module):
             layer_norm(source, f"{name}.{part}", plan.dim, plan.epsilon) for part in ("attention_norm", "feed_norm")
         )
 
-    def _attend(
-        self, x: Vectors, visible: Bool[Array, "batch 1 #time time"], segments: Int[Array, "batch time"]
-    ) -> Vectors:
-        query, key, value = (
-            part(x).reshape(*x.shape[:2], self.plan.heads, -1) for part in (self.query, self.key, self.value)
-        )
+    def _attend(self, x: Flat, layout: Layout, first_only: bool) -> Flat:
+        def by_head(padded: Array) -> Array:
+            return padded.reshape(*padded.shape[:2], self.plan.heads, -1)
+
+        key, value = (by_head(layout.pad(part(x))) for part in (self.key, self.value))
+        query = by_head(self.query(layout.pad(x)[:, :1]) if first_only else layout.pad(self.query(x)))
         scores = jnp.einsum("bihd,bjhd->bhij", query, key)
         if self.relative is not None:
-            scores += self.relative(query, key, segments)
-        weights = jax.nn.softmax(jnp.where(visible, scores / query.shape[-1] ** 0.5, -1e30))
-        return self.merge(jnp.einsum("bhij,bjhd->bihd", weights, value).reshape(x.shape))
+            scores += self.relative(query, key, layout.segments)
+        weights = jax.nn.softmax(jnp.where(layout.visible, scores / query.shape[-1] ** 0.5, -1e30))
+        read = jnp.einsum("bhij,bjhd->bihd", weights, value)
+        return self.merge(read.reshape(len(read), -1) if first_only else layout.flatten(read))
 
-    def _feed(self, x: Vectors) -> Vectors:
+    def _feed(self, x: Flat) -> Flat:
         return self.contract(ACTIVATIONS[self.plan.activation](self.expand(x)))
 
-    def __call__(self, x: Vectors, visible: Array, segments: Array, drop: Drop, place: Int[Array, ""]) -> Vectors:
+    def __call__(self, x: Flat, layout: Layout, drop: Drop, place: Int[Array, ""] | int) -> Flat:
         if self.plan.norm_first:
-            x += drop(self._attend(self.attention_norm(x), visible, segments), place)
+            x += drop(self._attend(self.attention_norm(x), layout, False), place)
             return x + drop(self._feed(self.feed_norm(x)), place + 1)
-        x = self.attention_norm(x + drop(self._attend(x, visible, segments), place))
+        x = self.attention_norm(x + drop(self._attend(x, layout, False), place))
         return self.feed_norm(x + drop(self._feed(x), place + 1))
+
+    def first_states(self, x: Flat, layout: Layout) -> Float[Array, "batch dim"]:
+        """What the block gives for each text's first token alone, which is all that BERT's head reads."""
+        x = self.attention_norm(layout.pad(x)[:, 0] + self._attend(x, layout, True))
+        return self.feed_norm(x + self._feed(x))

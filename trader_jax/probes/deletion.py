@@ -14,8 +14,9 @@ from trader_jax.models.model import Model
 from trader_jax.probes import sis
 from trader_jax.probes.asking import EditedText, Masks, Probabilities, Search, log_odds, marking, run_searches
 from trader_jax.probes.elimination import expected_passes, find_subsets
+from trader_jax.probes.judging import Picks
 from trader_jax.probes.probe import Subsets
-from trader_jax.probes.search import LONGEST_EXACT, Picks, Searched, Subset
+from trader_jax.probes.search import LONGEST_EXACT, NOT_REACHED, Searched, Subset
 from trader_jax.training.memory import FORGETFUL, Memory
 from trader_jax.training.progress import Progress, silent
 
@@ -23,7 +24,6 @@ from trader_jax.training.progress import Progress, silent
 STAND_INS = {"auto": None, "delete": None, "unknown": "xqzvw", "mask": "[MASK]"}
 # The texts whose searches are saved together.
 SAVED_TOGETHER = 64
-NOT_REACHED = Searched("not_reached", 0, 0.0, (), 0)
 
 
 def stand_in(replacement: str) -> str | None:

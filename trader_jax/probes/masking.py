@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from trader_jax.training import noise
 from trader_jax.training.corpus import Batch, Corpus
-from trader_jax.training.inference import map_texts
+from trader_jax.training.inference import map_model, map_texts
 from trader_jax.training.sharding import shard
 
 # Logits from `(ids, lengths, keep)`. A token's `keep` blends its embedding (1) with the replacement (0).
@@ -88,4 +88,6 @@ def masked_probabilities(
     score: Scorer, corpus: Corpus, key: PRNGKeyArray, rate: float, *, whole_words: bool = False
 ) -> Float[np.ndarray, "texts classes"]:
     """Scores each text with `rate` of it masked. With one key, a higher rate hides all that a lower one does."""
-    return map_texts(lambda batch, rows: _masked(score, batch, shard(rows), key, float(rate), whole_words), corpus)
+    return map_model(
+        lambda own, batch, rows: _masked(own, batch, shard(rows), key, float(rate), whole_words), score, corpus
+    )

@@ -7,7 +7,11 @@ from typing import Protocol
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
-from trader_jax.probes.search import Picks, Searched
+from trader_jax.probes.judging import Picks
+from trader_jax.probes.search import Searched
+
+# Random sets of words that each subset is set against.
+RANDOM_DRAWS = 3
 
 
 class Rater(Protocol):

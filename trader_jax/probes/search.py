@@ -8,27 +8,25 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from scipy.special import expit, logit
 
 from trader_jax.errors import UserError
-from trader_jax.networks.table import ModelScorer, Recurrence
+from trader_jax.networks.table import ModelScorer, Recurrence, TableModel
 from trader_jax.probes import prefixes, sis
+from trader_jax.probes.growing import grow_subsets
+from trader_jax.probes.judging import Judge, judged, token_mask, under_masks
 from trader_jax.probes.masking import Scorer, masked_probabilities
 from trader_jax.training.batching import pass_rows
 from trader_jax.training.corpus import Batch, Corpus
-from trader_jax.training.inference import map_texts
 from trader_jax.training.memory import FORGETFUL, Memory
 from trader_jax.training.progress import Progress, silent
 from trader_jax.training.sharding import data_mesh, fetch, own_share, shard, side_by_side
 
 # The exact search is cubic in the length. Past this many tokens the fast one takes over.
 LONGEST_EXACT = 512
-
-
-# What a subset has to keep, from a batch and its tokens' keep-mask. It is a pytree, as a `Scorer` is.
-Judge = Callable[[Batch, Float[Array, "batch time"]], Float[Array, " batch"]]
-Picks = Sequence[tuple[int, Sequence[int]]]
+# A model with so many weights beside its table grows its subsets, in groups of so many texts.
+LARGE_MODEL, GROWN_TOGETHER = 5_000_000, 128
 
 
 class Subset(NamedTuple):
@@ -51,15 +49,11 @@ class Searched(NamedTuple):
     passes: int
 
 
+NOT_REACHED = Searched("not_reached", 0, 0.0, (), 0)
+
+
 def class_odds(score: Scorer, batch: Batch, keep: Float[Array, "batch time"]) -> Float[Array, " batch"]:
     return prefixes.log_odds(score(batch.ids, batch.lengths, keep), batch.labels)
-
-
-def token_mask(
-    keep_words: Float[Array, "*batch time"], words: Int[Array, "*batch time"]
-) -> Float[Array, "*batch time"]:
-    """Spreads a mask over words to their tokens. Special tokens and padding are kept."""
-    return jnp.where(words >= 0, jnp.take_along_axis(keep_words.astype(jnp.float32), jnp.maximum(words, 0), -1), 1)
 
 
 def _alone(judge: Judge, row: Batch) -> tuple[sis.Score, Bool[Array, " time"]]:
@@ -101,6 +95,15 @@ def _search_from_prefixes(
     passes += prefixes.eliminate(model, corpus, keep, sufficient, thresholds)
     padded = [np.pad(own, (0, length)) for own, length in zip(sufficient, corpus.lengths, strict=True)]
     return sis.Found._make(([np.where(own, 0, -1) for own in padded], passes))
+
+
+def _is_large(judge: Judge) -> bool:
+    parts = jax.tree.leaves(judge, is_leaf=lambda part: isinstance(part, TableModel))
+    return any(part.network_weights > LARGE_MODEL for part in parts if isinstance(part, TableModel))
+
+
+def _grown(judge: Judge, corpus: Corpus, thresholds: np.ndarray, max_subsets: int | None) -> sis.Found:
+    return grow_subsets(functools.partial(under_masks, judge, corpus), corpus.word_counts, thresholds, max_subsets)
 
 
 def _blocks(corpus: Corpus, rows: np.ndarray, tokens: int, chunk: int) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
@@ -187,12 +190,16 @@ def search_rows(
     progress: Progress = silent,
     memory: Memory = FORGETFUL,
 ) -> list[Searched]:
-    """The search for any judge. With `exact_from` None it is exact throughout.
+    """The search for any judge. With `exact_from` None it is exact throughout, and with 0 coarse throughout.
 
     With `lenient`, a text that is below the threshold only has to keep the confidence that it has. `recurrence` is
     the judge's classifier step by step, which makes the search for first subsets on one device faster.
     """
-    whole, masked = (_whole_confidence(judge, corpus, keep) for keep in (True, False))
+    counts = corpus.word_counts
+    whole, masked = (
+        under_masks(judge, corpus, [(row, np.full(count, keep)) for row, count in enumerate(counts)])
+        for keep in (True, False)
+    )
     thresholds = np.minimum(threshold, whole - 1e-3 if lenient else np.full(len(corpus), np.inf))
     status = np.select([whole < thresholds, masked >= thresholds], ["below_threshold", "empty"], "found")
     open_rows = np.flatnonzero(status == "found")
@@ -211,7 +218,12 @@ def search_rows(
         return fetch(_search(judge, *inputs, min(start, width), drop, chunk, max_subsets))
 
     parts: Iterator[tuple[np.ndarray, Callable[[], sis.Found]]]
-    if recurrence is not None and max_subsets == data_mesh().size == 1:
+    if exact_from and _is_large(judge):
+        parts = (
+            (rows, functools.partial(_grown, judge, corpus.take(rows), thresholds[rows], max_subsets))
+            for rows in np.split(open_rows, range(GROWN_TOGETHER, len(open_rows), GROWN_TOGETHER))
+        )
+    elif recurrence is not None and max_subsets == data_mesh().size == 1:
         search = functools.partial(_search_from_prefixes, recurrence, judge, exact_from=exact_from, drop=drop)
         parts = (
             (rows, functools.partial(search, corpus.take(rows), thresholds[rows]))
@@ -229,8 +241,8 @@ def search_rows(
         for first in range(0, len(left), threads):
             for rows, found in pool.map(lambda part: (part[0], part[1]()), left[first : first + threads]):
                 for row, positions, count in zip(rows, found.positions, found.passes, strict=False):
-                    start, end = corpus.offsets[row : row + 2]
-                    numbers[start:end], passes[row] = positions[: end - start], count
+                    start = corpus.offsets[row]
+                    numbers[start : start + counts[row]], passes[row] = positions[: counts[row]], count
                 if memory.due(name) or passes[open_rows].all():
                     memory.keep(name, [numbers, passes])
                 advance(len(rows))
@@ -250,31 +262,6 @@ def search_rows(
             status.tolist(), corpus.labels.tolist(), whole.tolist(), confirmed, passes.tolist(), strict=True
         )
     ]
-
-
-@jax.jit
-@jax.default_matmul_precision("highest")
-def _confidence(judge: Judge, batch: Batch, keep_words: Bool[Array, "batch time"]) -> Float[Array, " batch"]:
-    return judge(batch, token_mask(keep_words, batch.word_numbers()))
-
-
-def _whole_confidence(judge: Judge, corpus: Corpus, keep: bool) -> Float[np.ndarray, " texts"]:
-    def confidence(batch: Batch, rows: np.ndarray) -> Array:
-        return _confidence(judge, batch, shard(np.full((len(rows), batch.ids.shape[1]), keep)))
-
-    return map_texts(confidence, corpus).astype(float)
-
-
-def judged(judge: Judge, corpus: Corpus, subsets: Picks) -> Float[np.ndarray, " subsets"]:
-    """For each `(row, word positions)`, the row's confidence with only those words left."""
-
-    def confidence(batch: Batch, numbers: np.ndarray) -> Array:
-        keep = np.zeros((len(numbers), batch.ids.shape[1]), bool)
-        for place in np.flatnonzero(numbers >= 0):
-            keep[place, list(subsets[numbers[place]][1])] = True
-        return _confidence(judge, batch, shard(keep))
-
-    return map_texts(confidence, corpus.take(np.array([row for row, _ in subsets], int))).astype(float)
 
 
 def random_subsets(

@@ -2,6 +2,8 @@
 
 import itertools
 import math
+from collections.abc import Callable, Generator
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Int
@@ -26,12 +28,12 @@ def smallest_set(margin: Measure, ranking: Int[np.ndarray, " words"]) -> Search[
         return single
     smallest = yield from _first(margin, marking([ranking[:size] for size in _sizes(words)], words))
     if smallest is not None:
-        smallest = yield from _pruned(margin, smallest)
+        smallest = yield from pruned(margin, smallest)
     for size in range(2, min(words if smallest is None else smallest.sum() - 1, LARGEST_TRIED) + 1):
         pool = max(count for count in range(size, words + 1) if math.comb(count, size) <= SETS_OF_A_SIZE)
         sets = marking(list(itertools.combinations(ranking[:pool], size)), words)
         if (smaller := (yield from _best(margin, sets))) is not None:
-            return (yield from _pruned(margin, smaller))
+            return (yield from pruned(margin, smaller))
     return smallest
 
 
@@ -50,7 +52,7 @@ def _first(margin: Measure, sets: np.ndarray) -> Search[Chosen | None]:
     return sets[holds.argmax()] if holds.any() else None
 
 
-def _pruned(margin: Measure, chosen: Chosen) -> Search[Chosen]:
+def pruned(margin: Callable[[np.ndarray], Generator], chosen: Chosen) -> Generator[Any, Any, Chosen]:
     """Leaves out words until each one that is left is needed."""
     while chosen.sum() > 1:
         values = yield from margin(without_each(chosen))
@@ -59,5 +61,5 @@ def _pruned(margin: Measure, chosen: Chosen) -> Search[Chosen]:
             break
         fewer = chosen & ~marking([spare[:count] for count in _sizes(len(spare))[::-1]], len(chosen))
         # Leaving out the first spare word alone is known to hold.
-        chosen = fewer[((yield from margin(fewer)) > 0).argmax()]
+        chosen = fewer[np.append((yield from margin(fewer[:-1])) > 0, True).argmax() if len(fewer) > 1 else 0]
     return chosen

@@ -90,7 +90,7 @@ class Problem:
     ) -> Self:
         """Only an RNN that was made here, and so is not `foreign`, may be replaced by a new one."""
         layers, table = recurrent_layers(model), np.asarray(model.table[...])
-        large = sum(leaf.size for leaf in jax.tree.leaves(model)) - table.size > PRETRAINED_WEIGHTS
+        large = model.network_weights > PRETRAINED_WEIGHTS
         shape, continues = (None, True) if layers is None else (layers.architecture, foreign)
         problem = cls(shape, table, train, validation, options, model, progress, continues, memory, link)
         return dataclasses.replace(problem, pretrained=layers is None and (pretrained or large))

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from trader_jax.networks.table import Drop, TableModel, Vectors, keep_all
 from trader_jax.probes.masking import mask_batch
 from trader_jax.training.corpus import Batch, Corpus
-from trader_jax.training.inference import map_texts
+from trader_jax.training.inference import map_model
 from trader_jax.training.noise import dropout
 from trader_jax.training.sharding import replicate
 
@@ -46,6 +46,8 @@ class Masked:
     rate: float = 0.0
     whole_words: bool = False
     dropout_rate: float = dataclasses.field(default=0.0, metadata={"static": True})
+    # The most tokens in a batch, if the model is to pack them.
+    capacity: int | None = dataclasses.field(default=None, metadata={"static": True})
 
     def __call__(self, model: TableModel, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
         def drop(values: Array, place: Any) -> Array:
@@ -53,6 +55,7 @@ class Masked:
 
         keys = jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(len(batch.ids)))
         seen = see(model, batch, self.replacement, mask_batch(keys, batch, self.rate, self.whole_words))
+        model = (self.capacity and model.packed(self.capacity)) or model
         return self.loss(model, batch, seen._replace(drop=drop) if self.dropout_rate else seen)
 
 
@@ -68,5 +71,4 @@ def _shown_outputs(model: TableModel, replacement: Replacement, batch: Batch) ->
 
 def shown_outputs(model: TableModel, replacement: Replacement, corpus: Corpus) -> Float[np.ndarray, "texts outputs"]:
     """The model's outputs on a corpus that may have hidden tokens."""
-    model = replicate(model)
-    return map_texts(lambda batch, _: _shown_outputs(model, replacement, batch), corpus)
+    return map_model(lambda own, batch, _: _shown_outputs(own, replacement, batch), replicate(model), corpus)

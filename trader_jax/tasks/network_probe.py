@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -10,9 +11,10 @@ from jaxtyping import Int
 from trader_jax.config.audit import ProbeOptions
 from trader_jax.data.dataset import Dataset
 from trader_jax.models.text_model import TextModel
+from trader_jax.probes.judging import Picks, judged
 from trader_jax.probes.masking import masked_corpus
-from trader_jax.probes.probe import Subsets
-from trader_jax.probes.search import Picks, converted, judged, search_rows
+from trader_jax.probes.probe import RANDOM_DRAWS, Subsets
+from trader_jax.probes.search import NOT_REACHED, Searched, converted, search_rows
 from trader_jax.probes.sis import EXACT_FROM
 from trader_jax.tasks.masked import Replacement
 from trader_jax.tasks.task import Answers, Task
@@ -32,6 +34,8 @@ class NetworkProbe:
     options: ProbeOptions
     progress: Progress = silent
     memory: Memory = FORGETFUL
+    # About how many passes the search may take.
+    budget: int | None = None
 
     @functools.cached_property
     def corpus(self) -> Corpus:
@@ -52,16 +56,17 @@ class NetworkProbe:
         )
         places = np.searchsorted(among, rows)
         corpus = confidence.corpus.take(places)
-        searched = search_rows(
+        search = functools.partial(
+            search_rows,
             confidence.judge,
-            corpus,
-            confidence.threshold,
+            threshold=confidence.threshold,
             exact_from=None if self.options.sis == "exact" else EXACT_FROM,
             max_subsets=self.options.max_subsets or None,
             recurrence=confidence.recurrence,
             progress=self.progress,
             memory=self.memory,
         )
+        searched = search(corpus) if self.budget is None else _within(self.budget, search, corpus, self.options.seed)
 
         def rate(picks: Picks, targets: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
             values = judged(confidence.judge, corpus if targets is None else corpus.relabelled(targets), picks)
@@ -75,3 +80,15 @@ class NetworkProbe:
             threshold=round(float(confidence.unit(confidence.threshold)), 12),
             meaning=confidence.meaning,
         )
+
+
+def _within(budget: int, search: Callable[[Corpus], list[Searched]], corpus: Corpus, seed: int) -> list[Searched]:
+    """Searches texts in random order, in groups that the rest of the budget covers at the mean cost so far."""
+    found = [NOT_REACHED] * len(corpus)
+    order, done, spent, size = np.random.default_rng(seed).permutation(len(corpus)), 0, 0, 1
+    while len(rows := order[done : done + size]):
+        for row, text in zip(rows, search(corpus.take(rows)), strict=True):
+            found[row], done, spent = text, done + 1, spent + max(text.passes, 2) + RANDOM_DRAWS * len(text.subsets)
+        # A mean of few texts is a poor guess, so a group is at most as large as all before it.
+        size = min(done, max(budget - spent, 0) * done // spent)
+    return found

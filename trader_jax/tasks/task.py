@@ -19,7 +19,7 @@ from trader_jax.models.building import Built, Materials
 from trader_jax.models.model import Model
 from trader_jax.models.text_model import TextModel
 from trader_jax.networks.table import Recurrence, TableModel
-from trader_jax.probes.search import Judge
+from trader_jax.probes.judging import Judge
 from trader_jax.serial import FLAT, HIDDEN
 from trader_jax.stats.intervals import Interval
 from trader_jax.tasks.masked import Loss, Replacement

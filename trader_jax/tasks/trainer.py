@@ -14,8 +14,9 @@ from trader_jax.models.text_model import TextModel
 from trader_jax.networks.table import TableModel
 from trader_jax.tasks.masked import Masked
 from trader_jax.tasks.task import Task, replacement_of
-from trader_jax.training.batching import bucket_widths
+from trader_jax.training.batching import bucket_widths, mixed_capacity, mixed_rows
 from trader_jax.training.corpus import Corpus
+from trader_jax.training.inference import packs
 from trader_jax.training.loop import Fitted, Trial, fit
 from trader_jax.training.memory import FORGETFUL, Memory
 from trader_jax.training.progress import Progress, silent
@@ -27,6 +28,8 @@ RATE_TIMES_WIDTH = 3e-5 * 768
 FINE_TUNING_EPOCHS = 3
 # So many weights are in training at once, over all trials. Each takes about 30 bytes.
 WEIGHTS_AT_ONCE = 60_000_000
+# Attention still works on padded texts, so packing is lost on a few that are much longer than the rest.
+MOST_PADDING = 5
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -78,10 +81,20 @@ class Trainer:
         return dataclasses.replace(usual, **changes)
 
     def fit(self, trials: Sequence[Trial], stage: str) -> list[Fitted]:
-        # Each width is a program to compile, which is only worth it in a long run.
-        widths = bucket_widths(trials[0].corpus.lengths, most=1 + self.steps // 150)
-        size = self.options.batch_size
+        size, lengths = self.options.batch_size, trials[0].corpus.lengths
+        if packs(trials[0].params) and lengths.max() <= MOST_PADDING * lengths.mean():
+            trials, widths = [_packed(trial, size) for trial in trials], bucket_widths(lengths, most=1)
+        else:
+            # Each width is a program to compile, which is only worth it in a long run.
+            widths = bucket_widths(lengths, most=1 + self.steps // 150)
         return fit(trials, batch_size=size, widths=widths, stage=stage, progress=self.progress, memory=self.memory)
 
     def _tuning_score(self, network: TableModel) -> float:
         return self.task.tuning_score(self.start, network, self.validation, self.validation_corpus)
+
+
+def _packed(trial: Trial, batch_size: int) -> Trial:
+    """The same training in one program whose dense layers see next to no padding."""
+    objective: Any = trial.objective
+    packing = dataclasses.replace(objective, capacity=mixed_capacity(trial.corpus.lengths, batch_size))
+    return dataclasses.replace(trial, objective=packing, batcher=mixed_rows)

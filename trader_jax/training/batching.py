@@ -1,7 +1,7 @@
 """Batches of similar length, in few shapes."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import jax
 import numpy as np
@@ -12,6 +12,10 @@ MAX_BUCKETS = 4
 WORTHWHILE_SAVING = 0.1
 SAMPLED_BATCHES = 500
 TOKENS_PER_PASS = 16_384
+# Tokens in a packed pass, and in those that take what is left. With few, reading the weights is much of the cost.
+PACKED_TOKENS, LAST_PACKED_TOKENS = 1024, 256
+# Draws batches from the texts' lengths and the batch size.
+Batcher = Callable[[np.ndarray, int, np.random.Generator], Iterator[np.ndarray]]
 
 
 def bucket_widths(lengths: Int[np.ndarray, " texts"], most: int = MAX_BUCKETS) -> tuple[int, ...]:
@@ -62,6 +66,27 @@ def training_rows(
         yield from random.permutation(np.concatenate([by_length, top_up]).reshape(-1, batch_size))
 
 
+def _strata(lengths: Int[np.ndarray, " texts"], batch_size: int) -> list[Int[np.ndarray, " rows"]]:
+    return np.array_split(np.resize(np.argsort(lengths, kind="stable"), max(len(lengths), batch_size)), batch_size)
+
+
+def mixed_rows(
+    lengths: Int[np.ndarray, " texts"], batch_size: int, random: np.random.Generator
+) -> Iterator[Int[np.ndarray, " batch"]]:
+    """Batches without end that take one text from each range of lengths, and so have nearly equal numbers of tokens."""
+
+    def endless(rows: np.ndarray) -> Iterator[int]:
+        while True:
+            yield from random.permutation(rows)
+
+    return map(np.array, zip(*map(endless, _strata(lengths, batch_size)), strict=True))
+
+
+def mixed_capacity(lengths: Int[np.ndarray, " texts"], batch_size: int) -> int:
+    """No batch of `mixed_rows` has more tokens."""
+    return -(-sum(int(lengths[rows].max()) for rows in _strata(lengths, batch_size)) // 32) * 32 or 32
+
+
 def pass_width(length: float) -> int:
     """The padded width for scoring a text: the same few widths for every corpus, so their programs are shared."""
     return max(16, 1 << (int(length) - 1).bit_length())
@@ -75,3 +100,15 @@ def pass_rows(lengths: Int[np.ndarray, " texts"]) -> Iterator[tuple[Int[np.ndarr
         size = int(np.clip(TOKENS_PER_PASS // width, 1, 64))
         rows, order = order[:size], order[size:]
         yield np.pad(rows, (0, size - len(rows)), constant_values=-1), width
+
+
+def packed_rows(lengths: Int[np.ndarray, " texts"]) -> Iterator[tuple[Int[np.ndarray, " batch"], int]]:
+    """As `pass_rows`, for a model that packs. The real tokens fill at most half of each padded batch."""
+    order, left = np.argsort(-lengths, kind="stable"), int(lengths.sum())
+    while len(order):
+        width = pass_width(lengths[order[0]])
+        capacity = max(PACKED_TOKENS if 2 * left > PACKED_TOKENS else LAST_PACKED_TOKENS, width)
+        size = 2 * capacity // width
+        count = int(np.searchsorted(lengths[order[:size]].cumsum(), capacity, side="right"))
+        rows, order, left = order[:count], order[count:], left - int(lengths[order[:count]].sum())
+        yield np.pad(rows, (0, size - count), constant_values=-1), width

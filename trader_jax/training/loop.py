@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from trader_jax.errors import UserError
-from trader_jax.training.batching import bucket_widths, training_rows
+from trader_jax.training.batching import Batcher, bucket_widths, training_rows
 from trader_jax.training.corpus import Batch, Corpus
 from trader_jax.training.memory import FORGETFUL, Memory
 from trader_jax.training.progress import Progress, silent
@@ -36,6 +36,7 @@ class Trial:
     key: PRNGKeyArray
     steps: int
     judge: Callable[[PyTree], float] | None = None
+    batcher: Batcher = training_rows
 
 
 class Fitted(NamedTuple):
@@ -106,8 +107,8 @@ def _train_group(
         run = run._replace(states=None)
     lengths = [trial.corpus.lengths for trial in group]
     streams = [
-        itertools.islice(training_rows(own, batch_size, np.random.default_rng(seed)), run.step, None)
-        for own, seed in zip(lengths, seeds, strict=True)
+        itertools.islice(trial.batcher(own, batch_size, np.random.default_rng(seed)), run.step, None)
+        for trial, own, seed in zip(group, lengths, seeds, strict=True)
     ]
     judge_every = STEPS_PER_DISPATCH * max(1, steps // (STEPS_PER_DISPATCH * JUDGEMENTS))
 

@@ -22,7 +22,12 @@ def data_mesh() -> Mesh:
 
 def side_by_side() -> int:
     """How many programs to run at once. Those that span devices could deadlock if two threads launched them."""
-    return (os.cpu_count() or 1) if jax.default_backend() == "cpu" and data_mesh().size == 1 else 1
+    return _cores() if jax.default_backend() == "cpu" and data_mesh().size == 1 else 1
+
+
+def _cores() -> int:
+    """A container or a scheduler may allow fewer than the machine has."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def is_leader() -> bool:

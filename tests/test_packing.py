@@ -1,0 +1,90 @@
+import itertools
+
+import jax
+import numpy as np
+import pytest
+
+import trader_jax as tj
+from trader_jax.networks.transformer import Transformer
+from trader_jax.networks.transformer_blocks import Blueprint
+from trader_jax.probes import search
+from trader_jax.probes.growing import grow_subsets
+from trader_jax.tasks.classification import class_loss
+from trader_jax.tasks.masked import Masked
+from trader_jax.training.batching import mixed_capacity, mixed_rows, packed_rows
+from trader_jax.training.inference import outputs
+
+
+def small_bert():
+    random = np.random.default_rng(0)
+    plan = Blueprint("bert", 8, 2, 2, 16, "gelu", 1e-5, "classification", 2, positions=32)
+    return Transformer(plan, 20, lambda _, shape: random.normal(0, 0.7, shape).astype(np.float32))
+
+
+def texts(count):
+    random = np.random.default_rng(1)
+    return tj.Corpus.from_texts(
+        [random.integers(20, size=n) for n in random.integers(1, 12, count)], np.arange(count) % 2
+    )
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_batches_hold_every_text_within_their_capacity(seed):
+    random = np.random.default_rng(seed)
+    lengths = random.integers(0, [3, 40, 2000][seed % 3], [5, 700][seed % 2])
+    batches = list(packed_rows(lengths))
+    assert sorted(row for rows, _ in batches for row in rows if row >= 0) == list(range(len(lengths)))
+    for rows, width in batches:
+        assert lengths[rows[rows >= 0]].max() <= width and 2 * lengths[rows[rows >= 0]].sum() <= len(rows) * width
+    epoch = np.array(list(itertools.islice(mixed_rows(lengths, 16, random), -(-len(lengths) // 16))))
+    assert set(epoch.ravel()) == set(range(len(lengths))) and lengths[epoch].sum(axis=1).max() <= mixed_capacity(
+        lengths, 16
+    )
+
+
+def test_packing_changes_neither_loss_nor_gradients_and_cannot_overflow_quietly():
+    network, batch = small_bert(), texts(6).batch(np.arange(6), 16)
+
+    def step(capacity):
+        objective = Masked(class_loss, None, capacity=capacity)
+        return jax.tree.leaves(
+            jax.jit(jax.value_and_grad(lambda own: objective(own, batch, jax.random.key(0))))(network)
+        )
+
+    for padded, packed in zip(step(None), step(int(batch.lengths.sum())), strict=True):
+        np.testing.assert_allclose(padded, packed, atol=1e-5)
+    assert np.isnan(jax.jit(lambda own: own(batch.ids, batch.lengths))(network.packed(8))).any()
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_grown_subsets_of_an_additive_score_are_as_small_as_brute_force_finds(seed):
+    weights = np.random.default_rng(seed).normal(0.5, 1, 10)
+    threshold = 0.8 * weights.sum()
+
+    def answer(masks, slope):
+        return np.array([weights if slope else mask @ weights for _, mask in masks])
+
+    (numbers,), _ = grow_subsets(answer, np.array([10]), np.array([threshold]), None)
+    sets = np.array(list(itertools.product([0, 1], repeat=10))[1:])
+    assert (numbers == 0).sum() == sets[sets @ weights >= threshold].sum(axis=1).min()
+    assert all(weights[numbers == number].sum() >= threshold for number in range(numbers.max() + 1))
+
+
+def test_a_large_models_subsets_suffice_have_no_spare_word_and_take_fewer_passes(monkeypatch):
+    network, corpus = small_bert(), texts(40)
+    blank = network.table[...][0]
+    # Half of the texts then go to each class.
+    network.head.bias[...] -= np.median(outputs(network, corpus), axis=0)
+    exact = tj.search_subsets(network.scorer(blank), corpus, 0.501, exact=True)
+    monkeypatch.setattr(search, "LARGE_MODEL", 0)
+    grown = tj.search_subsets(network.scorer(blank), corpus, 0.501)
+    assert [text.status for text in grown] == [text.status for text in exact] and sum(
+        bool(t.subsets) for t in grown
+    ) > 3
+    assert sum(text.passes for text in grown) < sum(text.passes for text in exact)
+    probabilities = jax.jit(lambda batch, keep: jax.nn.softmax(network(batch.ids, batch.lengths, keep, blank)))
+    for row, text in enumerate(grown):
+        for positions, _ in text.subsets:
+            keep = np.isin(np.arange(16), positions) & (np.arange(16) != np.arange(17)[:, None])
+            found = np.asarray(probabilities(corpus.batch(np.full(17, row), 16), keep))[:, text.target]
+            assert found[16] >= 0.501 > found[list(positions)].max()

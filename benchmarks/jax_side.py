@@ -81,8 +81,9 @@ def subsets(arrays, name, texts, exact):
     def work():
         return tj.search_subsets(score, corpus(arrays, texts), THRESHOLD, exact=exact)
 
-    cold, _ = timed(work)
-    seconds, found = timed(work)
+    # On long texts, compiling is a small part of the exact search, and a second run is not worth its minutes.
+    cold, found = timed(work)
+    seconds, found = (cold, found) if exact and texts == "reviews" else timed(work)
     return seconds, {
         "subsets": [list(text.subsets[0].positions) if text.subsets else [] for text in found],
         "cold": cold,
@@ -104,5 +105,6 @@ JOBS = {
     "diagnose": lambda arrays, steps: diagnose(arrays),
     "sis_exact": lambda arrays, steps: subsets(arrays, "sst2", "sentences", exact=True),
     "sis_fast": lambda arrays, steps: subsets(arrays, "imdb", "reviews", exact=False),
+    "sis_exact_on_reviews": lambda arrays, steps: subsets(arrays, "imdb", "reviews", exact=True),
     "product_rate": lambda arrays, steps: product_rate(arrays),
 }

@@ -1,6 +1,7 @@
-"""PyTorch's side of each job: fused cells, length buckets, sparse or fused Adam, and denormals flushed."""
+"""PyTorch's side of the jobs on RNNs: fused cells, length buckets, fused Adam on the rows in use, and denormals flushed."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -20,6 +21,7 @@ from workload import (
 )
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+BAR = np.log(THRESHOLD / (1 - THRESHOLD))
 torch.set_flush_denormal(True)
 torch.backends.cuda.matmul.allow_tf32 = True
 
@@ -107,8 +109,9 @@ def fit(network, table, corpus, schedule, width=None, marks=None):
 
 
 def regulate(network, table, corpus, schedule, faulty, epsilon, width):
-    """With a `width`, the whole table is updated. Without, only the training words' rows, which gives the same."""
-    words = torch.arange(len(table), device=DEVICE) if width else tensor(np.unique(np.concatenate(corpus[0]))).long()
+    """With a `width`, the whole table is updated. Without, only the rows that the batches use, which gives the same."""
+    used = np.unique(np.concatenate([corpus[0][row] for row in schedule.ravel()]))
+    words = torch.arange(len(table), device=DEVICE) if width else tensor(used).long()
     rows_of, trained = torch.zeros(len(table), dtype=torch.long, device=DEVICE), table[words].requires_grad_()
     rows_of[words] = torch.arange(len(words), device=DEVICE)
     adam, (in_x, in_c, in_h) = torch.optim.Adam([trained], RATE, fused=not width), faulty.split([50, HIDDEN, HIDDEN])
@@ -127,32 +130,72 @@ def regulate(network, table, corpus, schedule, faulty, epsilon, width):
 
 
 def repair(arrays, steps, width=None):
+    """Tuned, a CPU takes the candidates side by side, one on each core, as we do."""
     train, validation, table = texts(arrays, "train"), texts(arrays, "validation"), tensor(arrays["imdb.table"])
-    frozen, found = Network(arrays, "imdb").requires_grad_(False), {"loss": [], "moved": [], "direction": []}
-    start = now()
-    for faulty, epsilon in zip(tensor(arrays["faulty"]), arrays["epsilons"].tolist(), strict=True):
+    frozen, threads = Network(arrays, "imdb").requires_grad_(False), 1
+    if DEVICE == "cpu" and not width:
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+
+    def candidate(faulty, epsilon):
+        torch.set_flush_denormal(True)
         regulated = regulate(frozen, table, train, arrays["rows.regulation"][:steps], faulty, epsilon, width)
         network = Network(arrays, "lstm")
         fit(network, regulated, train, arrays["rows.training"][:steps], width)
-        found["loss"].append(loss(network, regulated, validation, width))
         moved = regulated - table
-        found["moved"].append(moved.norm().item())
-        found["direction"].append(moved[:COMPARED_WORDS].cpu().numpy())
-    return now() - start, found
+        return loss(network, regulated, validation, width), moved.norm().item(), moved[:COMPARED_WORDS].cpu().numpy()
+
+    start = now()
+    with ThreadPoolExecutor(threads) as pool:
+        found = list(
+            (map if threads == 1 else pool.map)(candidate, tensor(arrays["faulty"]), arrays["epsilons"].tolist())
+        )
+    return now() - start, dict(zip(("loss", "moved", "direction"), zip(*found, strict=True), strict=True))
 
 
-def train(arrays, cell):
-    network, table, marks = Network(arrays, cell, cell), tensor(arrays["imdb.table"]), []
-    fit(network, table, texts(arrays, "train"), arrays["rows.training"][: 2 * TRAINING_STEPS + 1], marks=marks)
+class CompiledGRU(Network):
+    """A CPU has no fused GRU. Here the inputs are multiplied at once, and the step is compiled."""
+
+    def forward(self, vectors, lengths):
+        inputs, kernel, input_bias, bias = self.rnn.all_weights[0]
+        states = [vectors.new_zeros(vectors.shape[1], HIDDEN)]
+        for x in functional.linear(vectors, inputs, input_bias):
+            states.append(gru_gates(x, functional.linear(states[-1], kernel, bias), states[-1]))
+        return self.at_end(torch.stack(states[1:]), lengths)
+
+
+@torch.compile
+def gru_gates(x, recurrent, h):
+    reset, update = (x + recurrent)[:, : 2 * HIDDEN].sigmoid().chunk(2, 1)
+    return torch.lerp((x[:, 2 * HIDDEN :] + reset * recurrent[:, 2 * HIDDEN :]).tanh(), h, update)
+
+
+def train(arrays, cell, compiled=False):
+    kind, table, marks = CompiledGRU if compiled else Network, tensor(arrays["imdb.table"]), []
+    schedule = arrays["rows.training"]
+    fit(kind(arrays, cell, cell), table, texts(arrays, "train"), schedule[: 2 * TRAINING_STEPS + 1], marks=marks)
     network = Network(arrays, cell, cell)
-    fit(network, table, texts(arrays, "train"), arrays["rows.training"][:COMPARED_STEPS])
+    fit(network, table, texts(arrays, "train"), schedule[:COMPARED_STEPS])
     return marks[2] - marks[1], {"loss": loss(network, table, texts(arrays, "validation"))}
 
 
-@torch.no_grad()
-def diagnose(arrays):
+def by_sums(steps):
+    """Least squares as we do it: from each batch's sums of products, in float64. Gives the bias, and then the weights."""
+    sums = sum(part.T @ part for part in (functional.pad(own.double(), (1, 0), value=1) for own in steps))
+    return torch.linalg.pinv(sums[:-2, :-2], hermitian=True) @ sums[:-2, -2:]
+
+
+def by_scikit_learn(steps):
     from sklearn.linear_model import LinearRegression
 
+    # Float32 would lose most of the faulty dimensions.
+    rows = torch.cat(steps).double().cpu().numpy()
+    fitted = LinearRegression().fit(rows[:, :-2], rows[:, -2:])
+    return tensor(np.vstack([fitted.intercept_, fitted.coef_.T]))
+
+
+@torch.no_grad()
+def diagnose(arrays, solve):
     full_precision()
     network, table, corpus = Network(arrays, "imdb"), tensor(arrays["imdb.table"]), texts(arrays, "diagnosed")
     start, sides = now(), ([], [])
@@ -166,39 +209,58 @@ def diagnose(arrays):
             network.at_end(h, lengths).argmax(-1) == labels,
         )
         for side, chosen in zip(sides, (right, ~right), strict=True):
-            side.append(steps[real & chosen].cpu().numpy())
-    # Float32 would lose most of the faulty dimensions.
-    right, wrong = (np.concatenate(side, dtype=np.float64) for side in sides)
-    oracle, buggy = (LinearRegression().fit(side[:, :-2], side[:, -2:]) for side in (right, wrong))
+            side.append(steps[real & chosen])
+    (oracle, buggy), (right, wrong) = (solve(side).float() for side in sides), map(torch.cat, sides)
     states = wrong[:, :-2]
-    first, second = oracle.predict(states).argmax(1), buggy.predict(states).argmax(1)
+    first, second = ((states @ machine[1:] + machine[0]).argmax(1) for machine in (oracle, buggy))
     parted = first != second
-    scores = np.abs((oracle.coef_[first[parted]] - buggy.coef_[second[parted]]) * states[parted]).sum(axis=0)
-    r2 = 1 - np.square(oracle.predict(right[:, :-2]) - right[:, -2:]).mean() / right[:, -2:].var(axis=0).mean()
-    return now() - start, {"r2": r2, "faulty": np.sort(np.argsort(-scores)[: round(len(scores) / 10)]).tolist()}
+    scores = ((oracle[1:].T[first[parted]] - buggy[1:].T[second[parted]]) * states[parted]).abs().sum(0)
+    r2 = 1 - (right[:, :-2] @ oracle[1:] + oracle[0] - right[:, -2:]).square().mean() / right[:, -2:].var(0).mean()
+    return now() - start, {"r2": r2.item(), "faulty": sorted(scores.topk(round(len(scores) / 10)).indices.tolist())}
 
 
-@torch.inference_mode()
-def subsets(arrays, name, corpus):
-    """The usual loop: every remaining position is tried in one batched call a round."""
+def thinned(odds, begin, softness, give_up):
+    """Our fast search's rounds by the gradient, down to 32 words. Gives what is left, and the last sufficient set."""
+    keep, sufficient, worth = begin, begin, 0
+    while True:
+        size, soft = keep.sum(), tensor(np.where(keep, 1 - softness, softness)).float().requires_grad_()
+        value = odds(soft[None])[0]
+        (gradient,) = torch.autograd.grad(value, soft)
+        value = odds(tensor(keep[None]).float())[0] if softness else value
+        sufficient = keep if value >= BAR else sufficient
+        worth = 0.8 * worth + (gradient / gradient.abs().sum()).cpu().numpy()
+        if count := min(np.ceil(0.04 * size), max(size - 32, 0)):
+            keep = np.argsort(-worth, kind="stable").argsort() < size - count
+        if size <= max(32, give_up * sufficient.sum()):
+            return keep, sufficient
+
+
+def subsets(arrays, name, corpus, fast):
+    """Every remaining position is tried in one batched call a round."""
     full_precision()
-    network, table = Network(arrays, name), tensor(arrays[f"{name}.table"])
+    network, table = Network(arrays, name).requires_grad_(False), tensor(arrays[f"{name}.table"])
     blank, found, start = table.mean(0), [], now()
     for ids in texts(arrays, corpus)[0]:
         vectors = table[tensor(ids).long()][:, None]
 
-        def logits(masks, vectors=vectors):
-            inputs = torch.where(tensor(masks.T)[..., None], vectors, blank)
-            return network.head(network.rnn(inputs)[1][0][0]).cpu().numpy()
+        def lead(masks, vectors=vectors):
+            return network.head(network.rnn(torch.lerp(blank, vectors, masks.T[..., None]))[1][0][0]).diff()[:, 0]
 
         keep = sufficient = np.ones(len(ids), bool)
-        target = logits(keep[None])[0].argmax()
+        sign = lead(tensor(keep[None]).float()).sign()
+
+        def odds(masks, lead=lead, sign=sign):
+            return sign * lead(masks)
+
+        if fast:
+            keep, sufficient = thinned(odds, keep, 0, 0)
+            sufficient = thinned(odds, sufficient, 0.35, 0.7)[1]
         while keep.sum() > 1:
             options = keep & (np.arange(len(ids)) != np.flatnonzero(keep)[:, None])
-            scored = logits(options)
-            odds = scored[:, target] - scored[:, 1 - target]
-            keep = options[odds.argmax()]
-            sufficient = keep if odds.max() >= np.log(THRESHOLD / (1 - THRESHOLD)) else sufficient
+            with torch.inference_mode():
+                values = odds(tensor(options).float()).cpu().numpy()
+            keep = options[values.argmax()]
+            sufficient = keep if values.max() >= BAR else sufficient
         found.append(np.flatnonzero(sufficient).tolist())
     return now() - start, {"subsets": found}
 
@@ -207,8 +269,9 @@ JOBS = {
     "repair_vs_paper_style": lambda arrays, steps: repair(arrays, steps, LONGEST),
     "repair_vs_tuned": repair,
     "train_lstm": lambda arrays, steps: train(arrays, "lstm"),
-    "train_gru": lambda arrays, steps: train(arrays, "gru"),
-    "diagnose": lambda arrays, steps: diagnose(arrays),
-    "sis_exact": lambda arrays, steps: subsets(arrays, "sst2", "sentences"),
-    "sis_fast": lambda arrays, steps: subsets(arrays, "imdb", "reviews"),
+    "train_gru": lambda arrays, steps, compiled=False: train(arrays, "gru", compiled),
+    "diagnose": lambda arrays, steps: diagnose(arrays, by_sums),
+    "diagnose_by_scikit_learn": lambda arrays, steps: diagnose(arrays, by_scikit_learn),
+    "sis_exact": lambda arrays, steps: subsets(arrays, "sst2", "sentences", fast=False),
+    "sis_fast": lambda arrays, steps: subsets(arrays, "imdb", "reviews", fast=True),
 }

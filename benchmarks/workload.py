@@ -14,11 +14,45 @@ COMPARED_STEPS = 20
 # Regulated tables are compared on their first rows, the commonest words.
 COMPARED_WORDS = 2000
 DIAGNOSED, VALIDATED, SENTENCES, REVIEWS = 2500, 128, 872, 12
+CLASSIFIER, ENCODER = (
+    "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+    "sentence-transformers/all-MiniLM-L6-v2",
+)
+TUNING_STEPS, TUNING_BATCH, TUNING_RATE = 45, 32, 1e-4
+# LIME takes half a minute to explain one sentence, so a turn has only two.
+PREDICTED, EXPLAINED = 400, 2
 
 
 def texts(arrays, name):
     """A corpus as a list of id arrays, and its labels."""
     return np.split(arrays[f"{name}.tokens"], arrays[f"{name}.offsets"][1:-1]), arrays[f"{name}.labels"]
+
+
+def fall(probabilities, sentences, weights):
+    """The mean fall in the predicted class's probability, as the top one to five words are deleted."""
+    falls = []
+    for text, own in zip(sentences, weights, strict=True):
+        order = np.argsort(-own, kind="stable")
+        answers = probabilities([" ".join(np.delete(text.split(), order[:count])) for count in range(6)])
+        falls.append((answers[0] - answers[1:])[:, answers[0].argmax()].mean())
+    return float(np.mean(falls))
+
+
+def sentences(root):
+    """SST-2 as text. The large model's search was developed on training sentences, and is timed on others."""
+    import pandas as pd
+
+    train, held_out = (
+        pd.read_json(root / "glue_sst2" / f"{split}.jsonl.gz", lines=True).sample(frac=1, random_state=0)
+        for split in ("train", "validation")
+    )
+    train, held_out = train[: TUNING_STEPS * TUNING_BATCH], held_out[:PREDICTED]
+    # Spaces alone part these into the words that `explain` weighs.
+    plain = held_out.sentence[held_out.sentence.str.fullmatch(r"([a-z]+ |[,.] ){15,25}\.? ?")]
+    columns = {"train_texts": train.sentence, "texts": held_out.sentence, "explained": plain}
+    found = {name: np.array(texts.str.strip().tolist()) for name, texts in columns.items()}
+    found |= {"train_labels": train.label.to_numpy(), "labels": held_out.label.to_numpy()}
+    return {f"sst2.{name}": array for name, array in found.items()}
 
 
 def prepare(root: Path, out: Path) -> None:
@@ -35,7 +69,7 @@ def prepare(root: Path, out: Path) -> None:
     from trader_jax.remedies.trader import sample_candidates
     from trader_jax.training.batching import training_rows
 
-    arrays, vectors = {}, str(root / "glove" / "glove.6B.50d.top100k.txt.gz")
+    arrays, vectors = sentences(root), str(root / "glove" / "glove.6B.50d.top100k.txt.gz")
 
     def keep(name, corpus):
         arrays.update({f"{name}.{part}": getattr(corpus, part) for part in ("tokens", "offsets", "labels")})
@@ -71,7 +105,8 @@ def prepare(root: Path, out: Path) -> None:
     model, problem, test = trained("imdb", "imdb")
     train, held_out = problem.train, test.take(np.arange(DIAGNOSED))
     validation = problem.validation.take(np.arange(VALIDATED))
-    long = searchable(model, held_out.take(np.flatnonzero(held_out.lengths >= LONGEST - 10)[:100]))
+    # The fast search was tuned on some of the first test reviews, so these are the last.
+    long = searchable(model, test.take(np.flatnonzero(test.lengths >= LONGEST - 10)[-100:]))
     for name, corpus in {"train": train, "diagnosed": held_out, "validation": validation}.items():
         keep(name, corpus)
     keep("reviews", long.take(np.arange(REVIEWS)))

@@ -134,3 +134,28 @@ def test_a_gpu_that_jax_cannot_use_gets_a_warning_with_the_remedy(four_gpus, mon
     assert "cpu" in line and advice in warning
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert devices.device_notice() == (line, None)
+
+
+@pytest.mark.slow
+def test_two_processes_each_read_half_of_a_dataset_and_both_get_all_of_it():
+    program = """
+import sys, datasets, jax
+jax.distributed.initialize(sys.argv[1], 2, int(sys.argv[2]), coordinator_bind_address=sys.argv[1])
+from trader_jax.config.data import ReadOptions
+from trader_jax.io.tables import shares, sources
+shares.SHARE_ROWS, read, fetch = 10, [], datasets.Dataset.__getitem__
+datasets.Dataset.__getitem__ = lambda self, key: read.append(fetch(self, key)) or read[-1]
+columns = {"text": [f"é{n}" * n for n in range(41)], "label": ["a", "b"] * 20 + ["c"]}
+data = datasets.Dataset.from_dict(columns).shuffle(0).class_encode_column("label")
+expected, read[:] = [row["text"] for row in data.to_list()], []
+(table,) = sources.read_data(data, None, None, ReadOptions()).tables["all"]
+print(table.columns["text"] == expected, table.classes["label"], sum(map(len, read)))
+"""
+    command = [sys.executable, "-c", program, free_address()]
+    processes = [subprocess.Popen([*command, n], env=on_cpus(1), stdout=subprocess.PIPE, text=True) for n in "01"]
+    try:
+        said = [process.communicate(timeout=200)[0].splitlines()[-1] for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    assert said == ["True ('a', 'b', 'c') 21", "True ('a', 'b', 'c') 20"]

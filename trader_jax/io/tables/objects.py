@@ -12,6 +12,7 @@ from trader_jax.io.tables.arrow import chosen_order, table_of_arrow
 from trader_jax.io.tables.parts import one_table, read_parts, split_of
 from trader_jax.io.tables.records import table_of_records
 from trader_jax.io.tables.request import Request
+from trader_jax.io.tables.shares import arrow_batches
 from trader_jax.io.tables.storing import BATCH_ROWS, TableBuilder
 from trader_jax.io.tables.streams import check_rows
 
@@ -43,7 +44,7 @@ def _table(data: Any, name: str) -> Table:
         return _table_of_frame(data, name)
     if hasattr(data, "with_format") and data.features:
         check_rows(name, getattr(data, "num_rows", 0))
-        return table_of_arrow(data.features.arrow_schema, data.with_format("arrow").iter(BATCH_ROWS), name)
+        return table_of_arrow(data.features.arrow_schema, arrow_batches(data), name)
     if isinstance(data, Mapping):
         return _table_of_columns(list(data.items()), name)
     if hasattr(data, "__arrow_c_stream__") and hasattr(data, "schema"):

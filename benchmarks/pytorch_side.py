@@ -1,4 +1,4 @@
-"""PyTorch's side of the jobs on RNNs: fused cells, length buckets, fused Adam on the rows in use, and denormals flushed."""
+"""PyTorch's side of the jobs on RNNs: fused cells, length buckets, fused Adam on the rows in use, no denormals."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -180,7 +180,7 @@ def train(arrays, cell, compiled=False):
 
 
 def by_sums(steps):
-    """Least squares as we do it: from each batch's sums of products, in float64. Gives the bias, and then the weights."""
+    """Least squares as we do it, from each batch's sums of products. Gives the bias, and then the weights."""
     sums = sum(part.T @ part for part in (functional.pad(own.double(), (1, 0), value=1) for own in steps))
     return torch.linalg.pinv(sums[:-2, :-2], hermitian=True) @ sums[:-2, -2:]
 

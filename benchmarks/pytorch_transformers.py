@@ -1,4 +1,4 @@
-"""PyTorch's side of the jobs on transformers: sorted batches, fused attention and AdamW, and `torch.compile` on request."""
+"""PyTorch's side of the jobs on transformers: sorted batches, fused attention, and fused AdamW."""
 
 import numpy as np
 import torch

@@ -210,3 +210,11 @@ def test_replay_gives_the_published_figures(real_data, tmp_path):
     for row in rows:
         for column, tolerance in {"original": 0, "rs": 0, "trader": 0, "r2_oracle": 0.0015, "r2_buggy": 0.0015}.items():
             assert abs(float(row[column]) - float(published[tuple(row.values())[:4]][column])) <= tolerance
+
+
+@pytest.mark.slow
+def test_the_demo_finds_and_mends_what_it_planted(tmp_path, in_browser):
+    found = run("demo", workdir=tmp_path, steps=400)
+    assert found["check"]["causes"][0]["items"] == ["sponsored"] and found["verdict"] == "improved"
+    assert found["before"]["accuracy"] < 0.6 < found["after"]["accuracy"]
+    assert "plants a fault" in found["summary"][0] and "decided before the repair" in in_browser(tmp_path)

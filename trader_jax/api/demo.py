@@ -1,15 +1,89 @@
-"""The findings of `demo`."""
+"""`demo`: a shortcut is planted in real reviews, and then found, repaired and audited as a user's would be."""
 
 import dataclasses
 
-from trader_jax.api.audit import Audit
-from trader_jax.api.repair import Repaired
+import numpy as np
+
+from trader_jax.api.audit import Audit, audit
+from trader_jax.api.check import Checked, check
+from trader_jax.api.repair import Repaired, repair
+from trader_jax.api.results import Finished
+from trader_jax.api.subsets import SubsetSummary
+from trader_jax.api.teaching import Teaching
+from trader_jax.api.train import train
+from trader_jax.config.audit import ProbeOptions
+from trader_jax.config.base import convert
+from trader_jax.config.check import GateOptions
+from trader_jax.config.repair import MethodOptions
+from trader_jax.config.training import RobustnessOptions, SampleOptions, TrainingOptions
+from trader_jax.data.dataset import Dataset
+from trader_jax.data.splits import Splitter
+from trader_jax.models.building import Materials
 from trader_jax.serial import FLAT
+from trader_jax.tasks.classes import Classes
+from trader_jax.training.memory import Memory
+from trader_jax.training.progress import Progress, within
+
+STEPS, AUDITED = 1000, 300
+
+
+@dataclasses.dataclass(frozen=True)
+class Planted:
+    """A `word` ends this share of the training texts of one class, and that share of all the held-out texts."""
+
+    word: str = "sponsored"
+    label: str = "negative"
+    training_share: float = 0.9
+    held_out_share: float = 0.5
+
+    def share_of_subsets(self, summary: SubsetSummary) -> float:
+        return sum(entry.count for entry in summary.words if entry.word == self.word) / max(summary.count, 1)
 
 
 @dataclasses.dataclass(frozen=True)
 class Demo:
-    """A repair, and an audit of its model."""
+    """The check of the faulty model, its repair, and an audit of the repaired one with the faulty one as `other`."""
 
     repair: Repaired = dataclasses.field(metadata=FLAT)
     audit: Audit
+    check: Checked
+    planted: Planted
+
+
+def with_shortcut(data: Dataset, splitter: Splitter, planted: Planted) -> Dataset:
+    splits, random = splitter.split(data), np.random.default_rng(splitter.seed)
+    rows = []
+    for split in ("train", "validation", "test"):
+        part = getattr(splits, split)
+        for text, label in zip(part.texts, part.labels, strict=True):
+            share = planted.training_share * (label == planted.label) if split == "train" else planted.held_out_share
+            rows.append((f"{text} {planted.word}" if random.random() < share else text, label, split))
+    texts, labels, names = zip(*rows, strict=True)
+    return Dataset.of(texts, labels, splits=names, reading=data.reading)
+
+
+def demo(
+    reviews: Dataset,
+    materials: Materials,
+    options: MethodOptions,
+    teaching: Teaching,
+    progress: Progress,
+    memory: Memory,
+) -> Finished[Demo]:
+    """No step is told what was planted."""
+    task, splitter, planted = Classes(), Splitter(options.seed), Planted()
+    data, options = (
+        with_shortcut(reviews, splitter, planted),
+        dataclasses.replace(options, steps=options.steps or STEPS),
+    )
+    training = convert(options, TrainingOptions), convert(options, RobustnessOptions), convert(options, SampleOptions)
+    faulty = train(task, data, splitter.split(data), materials, *training, within(progress, "1/4"), memory).model
+    assert faulty
+    task, splits = task.of(faulty), splitter.split(data, faulty.record)
+    checked = check(task, faulty, data, splitter, GateOptions(), progress=within(progress, "2/4"))
+    repaired = repair(task, faulty, data, splits, "auto", options, (), within(progress, "3/4"), memory, teaching)
+    assert repaired.model
+    probing = convert(options, ProbeOptions, limit=AUDITED, threshold=0.8)
+    audited = audit(task, repaired.model, data, splitter, probing, faulty, within(progress, "4/4"), memory)
+    findings = Demo(repaired.findings, audited.findings, checked.findings, planted)
+    return Finished(findings, repaired.model, {**checked.tables, **audited.tables}, repaired.teacher)

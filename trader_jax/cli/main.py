@@ -15,8 +15,9 @@ from trader_jax.cli.cache import keep_compiled_programs
 from trader_jax.cli.flags import define_flags, flag_help, parse, read_config
 from trader_jax.config import Config, nearest, require
 from trader_jax.errors import UserError
-from trader_jax.jobs.commands import COMMANDS
-from trader_jax.report.explanations import terminal_lines
+from trader_jax.jobs.commands import COMMANDS, GROUPS
+from trader_jax.report.explanations import harmless, terminal_lines
+from trader_jax.report.next_step import next_step
 from trader_jax.verbs import run
 
 
@@ -27,8 +28,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         if name == "--version":
             print(__version__)
         elif name in ("--help", "-h", "help"):
-            listing = "\n".join(f"  {name:<10}{command.purpose}" for name, command in COMMANDS.items())
-            print(f"Usage: trader-jax COMMAND [flags]\n\n{listing}\n\nSee trader-jax COMMAND --help.")
+            print(f"Usage: trader-jax COMMAND [flags]\n\n{_listing()}\n\nSee trader-jax COMMAND --help.")
         elif name not in COMMANDS:
             raise UserError(f"There is no command {name!r}.{nearest(name, COMMANDS)} See trader-jax --help.")
         elif {"--help", "-h"} & set(arguments):
@@ -39,6 +39,13 @@ def main(argv: Sequence[str] | None = None) -> None:
             define_flags(COMMANDS[name].config, values)
             parse(values, arguments)
             _run_and_print(name, read_config(COMMANDS[name].config, values))
+
+
+def _listing() -> str:
+    return "\n\n".join(
+        "\n".join([f"{title}:", *(f"  {name:<10}{COMMANDS[name].purpose}" for name in names)])
+        for title, names in GROUPS.items()
+    )
 
 
 def launch(name: str) -> None:
@@ -72,6 +79,8 @@ def _run_and_print(name: str, config: Config) -> None:
     lines = list(terminal_lines(result, colour) if name == "explain" else result.summary)
     if workdir := getattr(config, "workdir", None):
         lines.append(f"Report: {Path(workdir).expanduser() / 'report.html'}")
+    if step := next_step(result):
+        lines += [f"Next. {step.reason}:", f"  {harmless(step.command)}"]
     print("\n".join(lines).encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
     if result.get("failed_gates"):
         sys.exit(1)

@@ -14,7 +14,11 @@ class Command(NamedTuple):
 
 
 COMMANDS = {
-    "demo": Command(config.DemoConfig, "Run the whole job on real movie reviews.", "--workdir=runs/demo"),
+    "demo": Command(
+        config.DemoConfig,
+        "Watch a planted fault be found, repaired and audited in real movie reviews.",
+        "--workdir=runs/demo",
+    ),
     "inspect": Command(config.InspectConfig, "Show how your files are read.", "--data=reviews.csv --vectors=glove.txt"),
     "train": Command(
         config.TrainConfig,
@@ -33,7 +37,7 @@ COMMANDS = {
     ),
     "repair": Command(
         config.RepairConfig,
-        "Diagnose and repair a model, and say whether that helped.",
+        "Train a better model, and say whether it really is better.",
         "--data=reviews.csv --vectors=glove.txt --workdir=runs/repair",
     ),
     "compare": Command(
@@ -80,4 +84,9 @@ COMMANDS = {
     "replay": Command(
         config.ReplayConfig, "Score the models that TRADER's authors published.", "--artifact=trader --out=replay.csv"
     ),
+}
+GROUPS = {
+    "Everyday": ("demo", "check", "repair", "audit", "explain"),
+    "Data and models": ("inspect", "train", "predict", "compare", "import", "export"),
+    "The papers' methods and experiments": ("diagnose", "grid", "replay", "study"),
 }

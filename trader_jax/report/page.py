@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import heapq
 import importlib.resources
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,7 +11,9 @@ import jinja2
 
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.report import explanations
+from trader_jax.report.next_step import next_step
 from trader_jax.report.summaries import metric_name, points
+from trader_jax.report.terms import with_terms
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 _COLOURS = ("213,94,0", "0,114,178", "0,158,115", "204,121,167", "230,159,0", "86,180,233", "240,228,66", "110,110,110")
@@ -36,10 +39,18 @@ def render(result: Mapping[str, Any], tables: Mapping[str, Sequence[Any]] | None
     environment.globals |= {"class_colour": class_colour, "zip": zip, "explanations": explanations}
     script = importlib.resources.files("trader_jax.report").joinpath("templates/finder.js").read_text()
     environment.globals |= {
+        "commonest_mistakes": _commonest_mistakes,
         "script": script,
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     }
-    return environment.get_template(f"{result['page']}.html").render(r=result, tables=tables or {})
+    template = environment.get_template(f"{result['page']}.html")
+    return with_terms(template.render(r=result, tables=tables or {}, next=next_step(result)))
+
+
+def _commonest_mistakes(confusion: Sequence[Sequence[int]], most: int = 12) -> list[tuple[int, int, int]]:
+    """Each as its count, the true class and the answer."""
+    cells = ((count, true, said) for true, row in enumerate(confusion) for said, count in enumerate(row))
+    return heapq.nlargest(most, (cell for cell in cells if cell[0] and cell[1] != cell[2]))
 
 
 def _shortened(text: str, most: int = 400) -> str:

@@ -3,25 +3,23 @@
 from collections.abc import Mapping
 
 from trader_jax.api.compare import Comparison, MethodScores
-from trader_jax.api.demo import Demo
 from trader_jax.api.diagnose import Diagnosed, StateFindings
 from trader_jax.api.repair import Repaired
 from trader_jax.api.treating import RemedyTrial
-from trader_jax.config.check import ENGLISH_TEACHER
 from trader_jax.papers.trader.tables import MeanScores
-from trader_jax.report.summaries.base import gain_in_words, metric_name, points, shown_on, summary
+from trader_jax.report.summaries.base import gain_in_words, metric_name, shown_on
 
 
 def state_lines(found: StateFindings) -> list[str]:
     if found.outcome != "diagnosed":
         return [found.message]
     words = ", ".join(entry.word for entry in found.diverged_words[:8])
-    return [f"{found.message} The runs diverge most at: {words}", *found.trust_reasons]
+    return [f"{found.message} The runs diverge most at: {words}", f"How far to trust this: {found.trust}."]
 
 
 @shown_on("diagnose")
 def _diagnose(found: Diagnosed) -> list[str]:
-    return [*state_lines(found.diagnosis), "To name the causes of the errors in words, run check."]
+    return state_lines(found.diagnosis)
 
 
 @shown_on("repair")
@@ -41,8 +39,6 @@ def _repair(found: Repaired) -> list[str]:
             f"{gain_in_words(new.rows_gain)}. On equal rows, the method adds {gain_in_words(new.method_gain)}: "
             f"{new.method_verdict}."
         )
-    if details.chosen_method not in (None, "original"):
-        lines.append(f"The method, chosen by {details.chosen_by}: {details.chosen_method}.")
     if found.ignored:
         lines.append(
             f"The new model does not read: {', '.join(found.ignored.words)}. Test texts that hold the shortcut flatter "
@@ -58,8 +54,13 @@ def _repair(found: Repaired) -> list[str]:
         lines.append("Do not use the repaired model.")
     if after.low <= found.majority.score:
         lines.append(f"The model is not clearly better than always answering {found.majority.name}.")
-    may_learn = found.method == "auto" and found.context.model["kind"] != "transformer"
-    return [*lines, _teacher(found)] if may_learn or (found.teacher and found.teacher.test) else lines
+    if found.teacher and found.teacher.test:
+        score = found.teacher.test.score
+        better = " It is larger and slower, but you may prefer it." * (score > after.score)
+        lines.append(
+            f"The teacher itself scores {score:.1%}.{better} It is the result's .teacher, and teacher/ on disk."
+        )
+    return lines
 
 
 def _caveats(found: Repaired) -> str:
@@ -77,30 +78,9 @@ def _caveats(found: Repaired) -> str:
 
 
 def _chain(trial: RemedyTrial) -> str:
-    gains = ""
-    if trial.gain and trial.control_gain:
-        own, control = (points(gain.value or 0.0) for gain in (trial.gain, trial.control_gain))
-        gains = f" It gives {own} points on validation rows, and its control {control}."
     fate = "Kept." if trial.kept else f"Not kept. {trial.reason}"
     gone = {True: " The cause is gone.", False: " The cause remains.", None: ""}[trial.gone]
-    return f"Against {trial.cause.replace('_', ' ')}: {trial.remedy}{gains} {fate}{gone}"
-
-
-def _teacher(found: Repaired) -> str:
-    if not (found.teacher and found.teacher.test):
-        return (
-            "A pre-trained teacher often adds a few points on small data, at the same size of model. For English, add "
-            f"--teacher={ENGLISH_TEACHER}, which downloads 90 MB."
-        )
-    score = found.teacher.test.score
-    better = " It is larger and slower, but you may prefer it." * (score > found.after.score)
-    return f"The teacher itself scores {score:.1%}.{better} It is the result's .teacher, and teacher/ in a work folder."
-
-
-@shown_on("demo")
-def _demo(found: Demo) -> list[str]:
-    verdict, *figures = summary(found.audit)
-    return [*summary(found.repair), f"Audit of the repaired model: {verdict}", *figures]
+    return f"Against {trial.cause.replace('_', ' ')}: {trial.remedy} {fate}{gone}"
 
 
 def method_lines(methods: Mapping[str, MethodScores | MeanScores]) -> list[str]:

@@ -1,0 +1,108 @@
+"""What to do after a command, from its result."""
+
+import dataclasses
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from trader_jax.config.audit import ExplainConfig
+from trader_jax.config.check import ENGLISH_TEACHER
+from trader_jax.config.data import DataOptions
+
+Result = Mapping[str, Any]
+
+
+class Step(NamedTuple):
+    """A sentence, and a command line or, where the inputs were objects, a line of Python."""
+
+    reason: str
+    command: str
+
+
+def next_step(result: Result) -> Step | None:
+    """None after a command that ends the work, such as `predict` or a paper's experiment."""
+    command, config = result.get("command"), result.get("config", {})
+    if command == "demo":
+        return Step(
+            "Now check a table of your own texts and labels", "trader-jax check --data=YOUR.csv --workdir=runs/check"
+        )
+    if command == "import":
+        return _step(result, "Find the causes of its errors", "check", made=True, data="YOUR.csv")
+    if result.get("page") not in ("train", "check", "diagnose", "repair", "compare", "audit", "explain"):
+        return None
+    kind = result.get("model", {}).get("kind")
+    if command == "train":
+        if config.get("system") or kind == "system":
+            return _step(result, "See how little of its input it needs", "audit", made=True)
+        return _step(result, "Find the causes of its errors", "check", made=True)
+    if command == "diagnose" or (command == "explain" and config.get("data")):
+        return _step(result, "Have the causes of the model's errors named in words", "check")
+    if command == "check" and kind == "function":
+        return _step(result, "Follow the advice for each cause. To see the words behind single answers", "explain")
+    if command == "check":
+        reason = "Train a model without these faults" if result["causes"] else "See whether a better model can be had"
+        return _step(result, reason, "repair", made=not config.get("model"))
+    if command == "compare":
+        better = {
+            name: each["accuracy"] for name, each in result["methods"].items() if each.get("verdict") == "improved"
+        }
+        best = max((name for name in better if name in config["methods"]), key=better.__getitem__, default=None)
+        return _step(result, "Keep a model of the best method", "repair", method=best) if best else None
+    return _after_repair(result) if command == "repair" else _after_audit(result) if command == "audit" else None
+
+
+def _after_repair(result: Result) -> Step:
+    config = result["config"]
+    if result["verdict"] == "improved":
+        return _step(result, "See whether the new model is right for the right reasons", "audit", made=True)
+    if not config.get("teacher") and result["model"]["kind"] != "transformer":
+        reason = "A pre-trained teacher often adds a few points. This one is for English, and downloads 90 MB"
+        return _step(result, reason, "repair", folder="taught", teacher=ENGLISH_TEACHER)
+    return _step(result, "See what is still wrong", "check", folder="recheck", made=True)
+
+
+def _after_audit(result: Result) -> Step | None:
+    if result["sis"].get("meaning") != "probability" or result["model"]["kind"] == "system":
+        return None
+    if result["suspects"] and result["model"]["kind"] not in ("function", "wrapped"):
+        words = ",".join(suspect["word"] for suspect in result["suspects"][:5])
+        return _step(
+            result, "If these words are no reason for a class", "repair", folder="ignoring", ignore_words=words
+        )
+    return _step(result, "See the words behind single answers", "explain")
+
+
+def _step(result: Result, reason: str, command: str, *, made: bool = False, folder: str = "", **more: Any) -> Step:
+    """`command` on the same data, with the model that was given or, with `made`, the new one."""
+    config = result["config"]
+    workdir = config.get("workdir")
+    taken = {field.name for field in dataclasses.fields(ExplainConfig if command == "explain" else DataOptions)}
+    flags = {
+        field.name: value
+        for field in dataclasses.fields(DataOptions)
+        if field.name in taken and (value := config.get(field.name)) and value != field.default
+    }
+    flags |= {"model": (workdir or "<Result>") if made else config.get("model")}
+    flags |= {"vectors": config.get("vectors")} if not flags["model"] else {}
+    flags |= {"labels": config.get("labels")} if not made and command != "repair" else {}
+    flags = {
+        name: ",".join(value) if isinstance(value, list) else value for name, value in (flags | more).items() if value
+    }
+    if any(map(_is_object, flags.values())) or not workdir:
+        names = {"model": "result.model"} if made else {}
+        values = (
+            f"{name}={names.get(name, name) if _is_object(value) else repr(value)}" for name, value in flags.items()
+        )
+        return Step(reason, f"tj.{command}({', '.join(values)})")
+    target = Path(workdir).parent / (folder or command)
+    flags["workdir"] = str(target.with_name(f"{target.name}_2") if target == Path(workdir) else target)
+    return Step(
+        reason,
+        " ".join(["trader-jax", command, *(f"--{name}={shlex.quote(str(value))}" for name, value in flags.items())]),
+    )
+
+
+def _is_object(value: Any) -> bool:
+    """A config names an object by its class."""
+    return isinstance(value, str) and value.startswith("<") and value.endswith(">")

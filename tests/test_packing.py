@@ -5,26 +5,27 @@ import numpy as np
 import pytest
 
 import trader_jax as tj
+from trader_jax.networks.packing import Packing
 from trader_jax.networks.transformer import Transformer
 from trader_jax.networks.transformer_blocks import Blueprint
 from trader_jax.probes import search
 from trader_jax.probes.growing import grow_subsets
 from trader_jax.tasks.classification import class_loss
 from trader_jax.tasks.masked import Masked
-from trader_jax.training.batching import mixed_capacity, mixed_rows, packed_rows
+from trader_jax.training.batching import mixed_packing, mixed_rows, packed_rows
 from trader_jax.training.inference import outputs
 
 
-def small_bert():
+def small_bert(family="bert"):
     random = np.random.default_rng(0)
-    plan = Blueprint("bert", 8, 2, 2, 16, "gelu", 1e-5, "classification", 2, positions=32)
+    plan = Blueprint(family, 8, 2, 2, 16, "gelu", 1e-5, "classification", 2, positions=32, segments=2, separator=3)
     return Transformer(plan, 20, lambda _, shape: random.normal(0, 0.7, shape).astype(np.float32))
 
 
-def texts(count):
+def texts(count, shortest=1):
     random = np.random.default_rng(1)
     return tj.Corpus.from_texts(
-        [random.integers(20, size=n) for n in random.integers(1, 12, count)], np.arange(count) % 2
+        [random.integers(20, size=n) for n in random.integers(shortest, shortest + 11, count)], np.arange(count) % 2
     )
 
 
@@ -37,23 +38,34 @@ def test_batches_hold_every_text_within_their_capacity(seed):
     for rows, width in batches:
         assert lengths[rows[rows >= 0]].max() <= width and 2 * lengths[rows[rows >= 0]].sum() <= len(rows) * width
     epoch = np.array(list(itertools.islice(mixed_rows(lengths, 16, random), -(-len(lengths) // 16))))
-    assert set(epoch.ravel()) == set(range(len(lengths))) and lengths[epoch].sum(axis=1).max() <= mixed_capacity(
-        lengths, 16
+    assert (
+        set(epoch.ravel()) == set(range(len(lengths)))
+        and lengths[epoch].sum(axis=1).max() <= mixed_packing(lengths, 16, 2000).tokens
     )
 
 
-def test_packing_changes_neither_loss_nor_gradients_and_cannot_overflow_quietly():
-    network, batch = small_bert(), texts(6).batch(np.arange(6), 16)
+@pytest.mark.parametrize("family", ["bert", "gpt2", "xlnet"])
+def test_packing_changes_neither_loss_nor_gradients(family):
+    network, corpus = small_bert(family), texts(30)
+    batch = corpus.batch(next(mixed_rows(corpus.lengths, 6, np.random.default_rng(0))), 16)
 
-    def step(capacity):
-        objective = Masked(class_loss, None, capacity=capacity)
+    def step(packing):
+        # Too small a rate to drop anything, but it takes the path of training.
+        objective = Masked(class_loss, None, dropout_rate=1e-9, packing=packing)
         return jax.tree.leaves(
             jax.jit(jax.value_and_grad(lambda own: objective(own, batch, jax.random.key(0))))(network)
         )
 
-    for padded, packed in zip(step(None), step(int(batch.lengths.sum())), strict=True):
-        np.testing.assert_allclose(padded, packed, atol=1e-5)
-    assert np.isnan(jax.jit(lambda own: own(batch.ids, batch.lengths))(network.packed(8))).any()
+    packing = mixed_packing(corpus.lengths, 6, 16)
+    assert packing.rows < 6
+    for padded, packed in zip(step(None), step(packing), strict=True):
+        np.testing.assert_allclose(padded, packed, atol=1e-4)
+
+
+@pytest.mark.parametrize("packing", [Packing(8), Packing(96, 1)])
+def test_a_batch_that_does_not_fit_its_packing_gives_no_number(packing):
+    batch, network = texts(6).batch(np.arange(6), 16), small_bert("gpt2").packed(packing)
+    assert np.isnan(jax.jit(lambda own: own(batch.ids, batch.lengths))(network)).any()
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -71,7 +83,7 @@ def test_grown_subsets_of_an_additive_score_are_as_small_as_brute_force_finds(se
 
 
 def test_a_large_models_subsets_suffice_have_no_spare_word_and_take_fewer_passes(monkeypatch):
-    network, corpus = small_bert(), texts(40)
+    network, corpus = small_bert(), texts(40, shortest=20)
     blank = network.table[...][0]
     # Half of the texts then go to each class.
     network.head.bias[...] -= np.median(outputs(network, corpus), axis=0)
@@ -85,6 +97,6 @@ def test_a_large_models_subsets_suffice_have_no_spare_word_and_take_fewer_passes
     probabilities = jax.jit(lambda batch, keep: jax.nn.softmax(network(batch.ids, batch.lengths, keep, blank)))
     for row, text in enumerate(grown):
         for positions, _ in text.subsets:
-            keep = np.isin(np.arange(16), positions) & (np.arange(16) != np.arange(17)[:, None])
-            found = np.asarray(probabilities(corpus.batch(np.full(17, row), 16), keep))[:, text.target]
-            assert found[16] >= 0.501 > found[list(positions)].max()
+            keep = np.isin(np.arange(32), positions) & (np.arange(32) != np.arange(33)[:, None])
+            found = np.asarray(probabilities(corpus.batch(np.full(33, row), 32), keep))[:, text.target]
+            assert found[32] >= 0.501 > found[list(positions)].max()

@@ -131,8 +131,8 @@ class TableModel(nnx.Module):
         blank = jax.lax.stop_gradient(self.table[...].mean(axis=0)) if replacement is None else replacement
         return share * vectors + (1 - share) * blank
 
-    def packed(self, capacity: int) -> Self | None:
-        """A copy that spends nothing on padding, to score batches of at most so many tokens. None if there is none."""
+    def packed(self, packing: Any) -> Self | None:
+        """A copy that spends nothing on padding, for batches that fit a `Packing`. None if there is none."""
         return None
 
     def scorer(self, replacement: Float[Array, " dim"]) -> ModelScorer:

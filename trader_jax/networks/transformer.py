@@ -4,10 +4,11 @@ import functools
 
 import jax
 import jax.numpy as jnp
+from flax import nnx
 from jaxtyping import Array, Float
 
 from trader_jax.networks.layers import Source, layer_norm, linear, param
-from trader_jax.networks.packing import Flat, Layout
+from trader_jax.networks.packing import Flat, Layout, Packing
 from trader_jax.networks.rnn import pool
 from trader_jax.networks.table import Drop, Ids, Lengths, Steps, TableModel, Vectors, keep_all, real_tokens
 from trader_jax.networks.transformer_blocks import ACTIVATIONS, GPT1, Block, Blueprint
@@ -22,7 +23,7 @@ class Transformer(TableModel):
     """The blocks' weights are stacked and scanned, so compiling takes no longer for more layers."""
 
     kind = "transformer"
-    capacity: int | None = None
+    packing: Packing | None = None
 
     def __init__(self, plan: Blueprint, words: int, source: Source):
         self.architecture = plan
@@ -47,9 +48,9 @@ class Transformer(TableModel):
     def task_name(self) -> str | None:
         return "regressor" if self.architecture.head == "regression" else None
 
-    def packed(self, capacity: int) -> "Transformer":
+    def packed(self, packing: Packing) -> "Transformer":
         copy = self.without()
-        copy.capacity = capacity
+        copy.packing = nnx.static(packing)
         return copy
 
     def body(self) -> "Transformer":
@@ -79,7 +80,7 @@ class Transformer(TableModel):
         """A text's logits, regression values or sentence vector; with a language head, `[batch, time, words]`."""
         plan = self.architecture
         reads_first = plan.head != "language" and plan.reads == "first" and not (plan.causal or plan.relative)
-        if self.capacity and reads_first and drop is keep_all:
+        if self.packing and reads_first and drop is keep_all:
             return self._answer(self._first_states(vectors, ids, lengths)[:, None], self._unpadded(ids, lengths), drop)
         x = self.encode(vectors, ids, lengths, drop)
         if plan.head != "language":
@@ -137,20 +138,20 @@ class Transformer(TableModel):
             x += self.positions[...][jnp.minimum(places, plan.positions - 1)]
         if self.segments is not None:
             x += self.segments[...][jnp.minimum(segments, plan.segments - 1)]
-        layout = (
-            Layout(visible, segments).packed(lengths, self.capacity) if self.capacity else Layout(visible, segments)
-        )
+        layout = Layout(visible, segments)
+        layout = layout.packed(lengths, self.packing.tokens) if self.packing else layout
         x = layout.flatten(x)
         return drop(x if self.norm is None or plan.norm_first else self.norm(x), 0), layout
 
     def _run(self, vectors: Vectors, ids: Ids, lengths: Lengths, drop: Drop) -> tuple[Vectors, Vectors]:
         """Each token's state as it enters the last layer, and its final state."""
         plan, (x, layout) = self.architecture, self._enter(vectors, ids, lengths, drop)
+        attending = layout.sharing(lengths, self.packing.rows) if self.packing and self.packing.rows else layout
 
         @_keeping_only_products
         def apply(states: tuple[Flat, Flat], layer: tuple[Block, Array]) -> tuple[tuple[Flat, Flat], None]:
             (_, x), (block, place) = states, layer
-            return (x, block(x, layout, drop, place)), None
+            return (x, block(x, attending, drop, place)), None
 
         entering, x = jax.lax.scan(apply, (x, x), (self.blocks, 2 + 2 * jnp.arange(plan.layers)))[0]
         return layout.pad(entering), layout.pad(self.norm(x) if self.norm is not None and plan.norm_first else x)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from trader_jax.networks.packing import Packing
 from trader_jax.networks.table import Drop, TableModel, Vectors, keep_all
 from trader_jax.probes.masking import mask_batch
 from trader_jax.training.corpus import Batch, Corpus
@@ -46,8 +47,7 @@ class Masked:
     rate: float = 0.0
     whole_words: bool = False
     dropout_rate: float = dataclasses.field(default=0.0, metadata={"static": True})
-    # The most tokens in a batch, if the model is to pack them.
-    capacity: int | None = dataclasses.field(default=None, metadata={"static": True})
+    packing: Packing | None = dataclasses.field(default=None, metadata={"static": True})
 
     def __call__(self, model: TableModel, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
         def drop(values: Array, place: Any) -> Array:
@@ -55,7 +55,7 @@ class Masked:
 
         keys = jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(len(batch.ids)))
         seen = see(model, batch, self.replacement, mask_batch(keys, batch, self.rate, self.whole_words))
-        model = (self.capacity and model.packed(self.capacity)) or model
+        model = (self.packing and model.packed(self.packing)) or model
         return self.loss(model, batch, seen._replace(drop=drop) if self.dropout_rate else seen)
 
 

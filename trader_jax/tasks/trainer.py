@@ -3,18 +3,21 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
 from trader_jax.config.training import TrainingOptions
 from trader_jax.data.dataset import Dataset
 from trader_jax.models.text_model import TextModel
 from trader_jax.networks.table import TableModel
+from trader_jax.networks.transformer import Transformer
 from trader_jax.tasks.masked import Masked
 from trader_jax.tasks.task import Task, replacement_of
-from trader_jax.training.batching import bucket_widths, mixed_capacity, mixed_rows
+from trader_jax.training.batching import bucket_widths, mixed_packing, mixed_rows
+from trader_jax.training.compaction import Compaction
 from trader_jax.training.corpus import Corpus
 from trader_jax.training.inference import packs
 from trader_jax.training.loop import Fitted, Trial, fit
@@ -28,8 +31,8 @@ RATE_TIMES_WIDTH = 3e-5 * 768
 FINE_TUNING_EPOCHS = 3
 # So many weights are in training at once, over all trials. Each takes about 30 bytes.
 WEIGHTS_AT_ONCE = 60_000_000
-# Attention still works on padded texts, so packing is lost on a few that are much longer than the rest.
-MOST_PADDING = 5
+# Packed, every token attends over the longest text's width. That is a loss if a few are many times the usual length.
+MOST_PADDING = 8
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -81,20 +84,49 @@ class Trainer:
         return dataclasses.replace(usual, **changes)
 
     def fit(self, trials: Sequence[Trial], stage: str) -> list[Fitted]:
-        size, lengths = self.options.batch_size, trials[0].corpus.lengths
+        size, lengths = self.options.batch_size, np.concatenate([trial.corpus.lengths for trial in trials])
         if packs(trials[0].params) and lengths.max() <= MOST_PADDING * lengths.mean():
-            trials, widths = [_packed(trial, size) for trial in trials], bucket_widths(lengths, most=1)
+            widths = bucket_widths(lengths, most=1)
+            trials = [_packed(trial, size, widths[0]) for trial in trials]
         else:
             # Each width is a program to compile, which is only worth it in a long run.
             widths = bucket_widths(lengths, most=1 + self.steps // 150)
-        return fit(trials, batch_size=size, widths=widths, stage=stage, progress=self.progress, memory=self.memory)
+        run = functools.partial(
+            fit, batch_size=size, widths=widths, stage=stage, progress=self.progress, memory=self.memory
+        )
+        return _on_words_in_use(run, trials) if all(map(_looks_words_up, trials)) else run(trials)
 
     def _tuning_score(self, network: TableModel) -> float:
         return self.task.tuning_score(self.start, network, self.validation, self.validation_corpus)
 
 
-def _packed(trial: Trial, batch_size: int) -> Trial:
+def _packed(trial: Trial, batch_size: int, width: int) -> Trial:
     """The same training in one program whose dense layers see next to no padding."""
     objective: Any = trial.objective
-    packing = dataclasses.replace(objective, capacity=mixed_capacity(trial.corpus.lengths, batch_size))
+    packing = dataclasses.replace(objective, packing=mixed_packing(trial.corpus.lengths, batch_size, width))
     return dataclasses.replace(trial, objective=packing, batcher=mixed_rows)
+
+
+def _looks_words_up(trial: Trial) -> bool:
+    """Whether it uses its table for nothing else: neither for a language head, nor for the mean that masks a word."""
+    objective: Any = trial.objective
+    is_encoder = isinstance(trial.params, Transformer) and trial.params.architecture.head != "language"
+    return is_encoder and objective.replacement is not None
+
+
+def _on_words_in_use(run: Callable[[list[Trial]], list[Fitted]], trials: Sequence[Trial]) -> list[Fitted]:
+    """A pre-trained table is up to half of the weights, and most of its rows get no gradient."""
+    words = Compaction.of([trial.corpus for trial in trials], trials[0].params.words, may_read_ids=True)
+
+    def compacted(trial: Trial) -> Trial:
+        judge = trial.judge
+        return dataclasses.replace(
+            trial,
+            params=words.shrink(trial.params),
+            objective=words.objective(trial.objective),
+            corpus=words.corpus(trial.corpus),
+            judge=None if judge is None else lambda small: judge(words.restore(small, trial.params)),
+        )
+
+    fitted = zip(run(list(map(compacted, trials))), trials, strict=True)
+    return [each._replace(params=words.restore(each.params, trial.params)) for each, trial in fitted]

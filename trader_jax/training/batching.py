@@ -1,11 +1,14 @@
 """Batches of similar length, in few shapes."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 
 import jax
 import numpy as np
 from jaxtyping import Int
+
+from trader_jax.networks.packing import Packing, place_after
 
 MAX_BUCKETS = 4
 # Each bucket is compiled, so one more has to save this share of the padded tokens.
@@ -82,9 +85,11 @@ def mixed_rows(
     return map(np.array, zip(*map(endless, _strata(lengths, batch_size)), strict=True))
 
 
-def mixed_capacity(lengths: Int[np.ndarray, " texts"], batch_size: int) -> int:
-    """No batch of `mixed_rows` has more tokens."""
-    return -(-sum(int(lengths[rows].max()) for rows in _strata(lengths, batch_size)) // 32) * 32 or 32
+def mixed_packing(lengths: Int[np.ndarray, " texts"], batch_size: int, width: int) -> Packing:
+    """Every batch of `mixed_rows` fits this, as it does with the longest text of each range."""
+    longest = [int(lengths[rows].max()) for rows in _strata(lengths, batch_size)]
+    end = functools.reduce(lambda end, length: place_after(end, length, width) + length, longest, 0)
+    return Packing(max(-(-sum(longest) // 16), 1) * 16, max(-(-end // width), 1))
 
 
 def pass_width(length: float) -> int:

@@ -13,6 +13,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, Shaped
 
+from trader_jax.networks.packing import Packing
 from trader_jax.networks.table import Drop, Ids, Lengths, TableModel, Vectors, check_ids, keep_all
 from trader_jax.training.corpus import Batch, Corpus
 from trader_jax.training.spill import blocks, packed
@@ -90,6 +91,10 @@ class _Renumbered(TableModel):
         self, vectors: Vectors, ids: Ids, lengths: Lengths, drop: Drop = keep_all
     ) -> Float[Array, "batch classes"]:
         return self.layers.read(vectors, self.original_ids(ids), lengths, drop)
+
+    def packed(self, packing: Packing) -> "_Renumbered | None":
+        layers = self.layers.packed(packing)
+        return layers and _Renumbered(self.table[...], layers, self.original_ids)
 
 
 @jax.tree_util.register_dataclass

@@ -2,17 +2,17 @@
 
 import functools
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
 from jaxtyping import Array, Float, Int, Shaped
 from scipy.special import log_softmax
 
+from trader_jax.networks.packing import Packing
 from trader_jax.networks.table import TableModel, check_ids
 from trader_jax.training.batching import packed_rows, pass_rows
 from trader_jax.training.corpus import Batch, Corpus
-from trader_jax.training.sharding import Tree, data_mesh, fetch, own_share, replicate, shard, side_by_side
+from trader_jax.training.sharding import Tree, data_mesh, fetch, own_share, replicate, shard
 
 
 def map_texts(
@@ -30,9 +30,7 @@ def map_texts(
     batches = list((packed_rows if packed else pass_rows)(corpus.lengths))
     if not batches:
         return np.zeros(0)
-    # One pass keeps the cores only partly busy between its products.
-    with ThreadPoolExecutor(min(side_by_side(), 2)) as pool:
-        parts = list((pool.map if packed else map)(run, *zip(*batches, strict=True)))
+    parts = [run(rows, width) for rows, width in batches]
     return np.concatenate(parts)[np.argsort(np.concatenate([rows[rows >= 0] for rows, _ in batches]))]
 
 
@@ -47,14 +45,16 @@ def map_model(
 
     @functools.cache
     def packed(capacity: int) -> Tree:
-        return structure.unflatten([part.packed(capacity) if isinstance(part, TableModel) else part for part in parts])
+        return structure.unflatten(
+            [part.packed(Packing(capacity)) if isinstance(part, TableModel) else part for part in parts]
+        )
 
     return map_texts(lambda batch, own: function(packed(batch.ids.size // 2), batch, own), corpus, packed=True)
 
 
 def packs(model: TableModel) -> bool:
     """Whether a model is given packed batches. They are measured on a CPU only, and do not split over devices."""
-    return jax.default_backend() == "cpu" and data_mesh().size == 1 and model.packed(1) is not None
+    return jax.default_backend() == "cpu" and data_mesh().size == 1 and model.packed(Packing(1)) is not None
 
 
 @jax.jit

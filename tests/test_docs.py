@@ -1,3 +1,4 @@
+import functools
 import re
 import runpy
 import shlex
@@ -7,13 +8,14 @@ import pytest
 from absl import flags
 from helpers import reviews, write_csv
 
+import trader_jax as tj
 from trader_jax.cli.flags import define_flags, parse, read_config
 from trader_jax.cli.main import main
 from trader_jax.config import Config
 from trader_jax.jobs.commands import COMMANDS
 
 ROOT = Path(__file__).parents[1]
-TEXT = "\n".join(path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))])
+TEXT = "\n".join(path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))])
 
 
 def test_python_examples_run():
@@ -35,7 +37,8 @@ def test_documented_commands_have_real_flags(monkeypatch):
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("configs/**/*.py")), ids=lambda path: path.name)
 def test_config_files_load(path):
-    assert isinstance(runpy.run_path(path)["get_config"](""), Config)
+    variants = ["", "quick", "cpu"] if path.parent.name == "study" else [""]
+    assert all(isinstance(runpy.run_path(path)["get_config"](variant), Config) for variant in variants)
 
 
 def test_the_tutorial_runs(tmp_path, monkeypatch):
@@ -48,7 +51,7 @@ def test_the_tutorial_runs(tmp_path, monkeypatch):
 
 
 def test_links_lead_to_pages_and_headings():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]:
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
             target = page.parent / path if path else page
             assert target.exists(), (page.name, path)
@@ -56,3 +59,44 @@ def test_links_lead_to_pages_and_headings():
                 headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
                 slugs = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
                 assert anchor in slugs, (page.name, anchor)
+
+
+def test_the_generated_reference_is_up_to_date():
+    for page, write in runpy.run_path(ROOT / "docs" / "generate_reference.py")["PAGES"].items():
+        assert (ROOT / "docs" / page).read_text(encoding="utf-8") == write(), "Run docs/generate_reference.py."
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("page", "made"),
+    [
+        ("pytorch", "repaired.pt"),
+        ("hugging-face", "fixed-bert/model.safetensors"),
+        ("wrong-labels", "runs/cleaned/model"),
+        ("ci-gate", "runs/gate/report.html"),
+    ],
+)
+def test_a_how_to_page_runs(page, made, tmp_path, monkeypatch):
+    """As written, but for short trainings."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(tj, "repair", functools.partial(tj.repair, steps=50))
+    rows, names = reviews(400), {}
+    for name, some in {"reviews": rows, "train": rows[:300], "dev": rows[300:350], "test": rows[350:]}.items():
+        write_csv(f"{name}.csv", some)
+    if page == "hugging-face":
+        from test_transformers import tiny
+
+        tiny(tmp_path / "base", "bert", language=True)
+        tj.run("export", model=tj.train("train.csv", model="base", steps=5), format="transformers", out="my-bert")
+    short = {
+        "train": ["--hidden=8", "--steps=300", "--learning_rate=0.01"],
+        "check": ["--steps=50"],
+        "repair": ["--steps=50"],
+    }
+    source = (ROOT / "docs" / "how-to" / f"{page}.md").read_text(encoding="utf-8")
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", source, re.DOTALL):
+        if language == "py":
+            exec(code, names)
+        for _, command, *arguments in map(shlex.split, code.splitlines()) if language == "bash" else ():
+            main([command, *arguments, *short.get(command, ())])
+    assert Path(made).exists()

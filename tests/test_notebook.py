@@ -23,7 +23,7 @@ def test_the_notebook_runs_at_a_small_size(tmp_path):
     tagged(notebook, "size").source = "ROWS, STEPS = 300, 50"
     pytest.importorskip("nbclient").execute(notebook, cwd=str(tmp_path), timeout=600)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
-    assert sum("<iframe" in output.get("data", {}).get("text/html", "") for output in outputs) == 4
+    assert sum("<iframe" in output.get("data", {}).get("text/html", "") for output in outputs) == 5
     assert "first subset: ['warm']" in "".join(output.get("text", "") for output in outputs)
 
 

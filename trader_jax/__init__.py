@@ -1,4 +1,4 @@
-"""trader-jax: diagnose, repair and audit text models.
+"""trader-jax: check, repair and audit text models.
 
 Names load on first use, so importing the package is quick and leaves JAX untouched.
 """
@@ -6,7 +6,7 @@ Names load on first use, so importing the package is quick and leaves JAX untouc
 import importlib
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "UserError": "errors",

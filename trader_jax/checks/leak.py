@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Bool, Int, UInt32
+from jaxtyping import Bool, Int, UInt8, UInt32
 
 from trader_jax.checks.base import MOST_EXAMPLES, Cause, Scored
 from trader_jax.checks.wording import words_of
@@ -17,6 +17,9 @@ from trader_jax.data.dataset import Dataset
 NEAR, FEWEST_WORDS = 0.8, 5
 # With these, MinHash misses about one near copy in 10,000.
 BANDS, BAND_WIDTH = 18, 4
+# Chance matches grow with the square of the rows, so words are compared only where this share of the hashes agrees.
+# That is four standard deviations under `NEAR`.
+LEAST_AGREEMENT = 0.6
 # Fewer copies than this share of a split are measured, and are no cause.
 LEAST_SHARE, FEWEST_COPIES = 0.02, 3
 NO_COPY = -1
@@ -25,7 +28,7 @@ _MULTIPLIERS = np.random.default_rng(0).integers(2**63, size=BANDS * BAND_WIDTH,
 
 
 def find_copies(splits: Sequence[Dataset], train: Dataset) -> list[Int[np.ndarray, " rows"]]:
-    """Finds a training row that each held-out text copies, in time that is linear in the rows.
+    """Finds a training row that each held-out text copies, in time that is nearly linear in the rows.
 
     Args:
         splits: The rows to look up.
@@ -41,10 +44,13 @@ def find_copies(splits: Sequence[Dataset], train: Dataset) -> list[Int[np.ndarra
     """
     texts = [text for split in splits for text in split.texts]
     sources = _look_up(np.concatenate([split.fingerprints for split in splits]), train.fingerprints)
-    wanted = _band_keys(texts)
+    wanted, sketches = _min_hashes(texts)
     for start in range(0, len(train), _CHUNK):
-        offered = _band_keys(train.texts[start : start + _CHUNK])
+        offered, their_sketches = _min_hashes(train.texts[start : start + _CHUNK])
         matches = np.stack([_look_up(wanted[:, band], offered[:, band]) for band in range(BANDS)], axis=1)
+        rows, bands = np.nonzero((matches != NO_COPY) & (sources == NO_COPY)[:, None])
+        unlike = (sketches[rows] == their_sketches[matches[rows, bands]]).mean(axis=1) < LEAST_AGREEMENT
+        matches[rows[unlike], bands[unlike]] = NO_COPY
         for row in np.flatnonzero((sources == NO_COPY) & (matches != NO_COPY).any(axis=1)).tolist():
             words = _distinct_words(texts[row])
             for match in sorted(set(matches[row].tolist()) - {NO_COPY}):
@@ -97,14 +103,15 @@ def _distinct_words(text: str) -> set[str]:
     return {word for word in words_of(text) if word[0].isalnum()}
 
 
-def _band_keys(texts: Sequence[str]) -> UInt32[np.ndarray, "texts bands"]:
-    """Texts with mostly the same words are likely to have an equal key in some band."""
-    keys = np.zeros((len(texts), BANDS), np.uint32)
+def _min_hashes(texts: Sequence[str]) -> tuple[UInt32[np.ndarray, "texts bands"], UInt8[np.ndarray, "texts hashes"]]:
+    """Each band's key, and a byte of each hash. Texts with mostly the same words are likely to share some key."""
+    keys, sketches = np.zeros((len(texts), BANDS), np.uint32), np.zeros((len(texts), len(_MULTIPLIERS)), np.uint8)
     for row, text in enumerate(texts):
         hashes = [zlib.crc32(word.encode(errors="replace")) for word in _distinct_words(text)] or [0]
         least = (np.array(hashes, np.uint64)[:, None] * _MULTIPLIERS).min(axis=0)
         keys[row] = (least * _MULTIPLIERS[::-1]).reshape(BANDS, BAND_WIDTH).sum(axis=1) >> np.uint64(32)
-    return keys
+        sketches[row] = least >> np.uint64(32)
+    return keys, sketches
 
 
 def _look_up(keys: Int[np.ndarray, " keys"], among: Int[np.ndarray, " among"]) -> Int[np.ndarray, " keys"]:

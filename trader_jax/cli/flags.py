@@ -78,13 +78,17 @@ def _from_file(name: str) -> Config:
     return settings
 
 
+def described(field: dataclasses.Field) -> tuple[str, str]:
+    """A flag with its default, and what it means."""
+    default = ",".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
+    shown = "" if default is None or default == "" or default is False else f"={default}"
+    choices = f" One of: {', '.join(map(str, field.metadata['choices']))}." if "choices" in field.metadata else ""
+    return f"--{field.name}{shown}", field.metadata["help"] + choices + " Required." * bool(
+        field.metadata.get("required")
+    )
+
+
 def flag_help(settings: type[Config]) -> str:
     fields = sorted(dataclasses.fields(settings), key=lambda field: not field.metadata.get("required"))
-    lines = []
-    for field in fields:
-        default = ",".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
-        shown = "" if default is None or default == "" or default is False else f"={default}"
-        choices = f" One of: {', '.join(map(str, field.metadata['choices']))}." if "choices" in field.metadata else ""
-        required = " Required." if field.metadata.get("required") else ""
-        lines.append(f"  {f'--{field.name}{shown}':<26} {field.metadata['help']}{choices}{required}")
-    return "\n".join([*lines, f"  {'--config':<26} A config file, as FILE or FILE:VARIANT. Flags override it."])
+    rows = [*map(described, fields), ("--config", "A config file, as FILE or FILE:VARIANT. Flags override it.")]
+    return "\n".join(f"  {flag:<26} {meaning}" for flag, meaning in rows)

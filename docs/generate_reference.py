@@ -56,7 +56,8 @@ def signature(name, member):
         return []
     plain = [
         each.replace(annotation=each.empty, default=each.default if is_plain(each.default) else Ellipsis)
-        for each in inspect.signature(member).parameters.values()
+        for each in inspect.signature(member.__init__ if inspect.isclass(member) else member).parameters.values()
+        if each.name != "self"
     ]
     return [f"`{name}{str(inspect.Signature(plain)).replace('Ellipsis', '...')}`"]
 

@@ -87,7 +87,9 @@ class TeacherOptions(Config):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RepairConfig(ModelOptions, MethodOptions, TeacherOptions):
-    model: str | None = option(None, "A saved model to repair. By default one is trained first.")
+    model: str | None = option(
+        None, "A saved model, a Hugging Face classifier, or FILE.py:FUNCTION. By default one is trained first."
+    )
     method: str = option("auto", "The repair method.", choices=METHODS)
     ignore_words: tuple[str, ...] = option((), "Words that the repaired model must not rely on, with commas between.")
 

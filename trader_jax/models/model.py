@@ -13,6 +13,9 @@ from trader_jax.data.labels import is_number, label_key
 from trader_jax.data.record import Record
 from trader_jax.errors import UserError, quoted
 
+# So many texts are held as tokens at a time.
+TEXTS_AT_ONCE = 100_000
+
 
 class Ability(enum.Enum):
     """What a model may offer beyond probabilities. Each value ends the sentence "This model cannot ..."."""
@@ -64,7 +67,10 @@ class Model(abc.ABC):
             texts: Any number of texts. A lone string is one text.
         """
         texts = checked_texts(texts)
-        return self._probabilities(texts) if texts else np.zeros((0, len(self.labels)))
+        parts = [
+            self._probabilities(texts[start : start + TEXTS_AT_ONCE]) for start in range(0, len(texts), TEXTS_AT_ONCE)
+        ]
+        return np.concatenate(parts) if parts else np.zeros((0, len(self.labels)))
 
     def unwrap(self) -> Any:
         """Gives a new object of the class that was wrapped, with this model's weights."""

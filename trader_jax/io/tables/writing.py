@@ -6,7 +6,7 @@ import io
 import json
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -62,10 +62,19 @@ def write_table(path: str | Path, columns: Columns) -> None:
 def csv_text(columns: Columns, separator: str = ",") -> str:
     """The columns as CSV. A text that a spreadsheet would run as a formula gets an apostrophe before it."""
     stream = io.StringIO()
+    _write_rows(stream, columns, separator)
+    return stream.getvalue()
+
+
+def _write_rows(stream: IO[str], columns: Columns, separator: str) -> None:
     writer = csv.writer(stream, delimiter=separator)
     writer.writerow(map(as_text, columns))
     writer.writerows(zip(*(_csv_cells(name, cells) for name, cells in columns.items()), strict=True))
-    return stream.getvalue()
+
+
+def _write_separated(file: IO[bytes], columns: Columns, separator: str) -> None:
+    with io.TextIOWrapper(file, "utf-8", newline="") as stream:
+        _write_rows(stream, columns, separator)
 
 
 def as_text(cell: str) -> str:
@@ -86,7 +95,7 @@ def _holds_numbers(name: str, cells: Sequence[Any]) -> bool:
     return name not in _TEXT_COLUMNS and all(is_number(cell) and not cell.startswith("+") for cell in texts)
 
 
-def _csv_cells(name: str, cells: Sequence[Any]) -> list[str]:
+def _csv_cells(name: str, cells: Sequence[Any]) -> Iterator[str]:
     may_be_number = name == "prediction" or _holds_numbers(name, cells)
 
     def shown(cell: Any) -> str:
@@ -94,12 +103,12 @@ def _csv_cells(name: str, cells: Sequence[Any]) -> list[str]:
             return cell if may_be_number and is_number(cell) else as_text(cell)
         return f"{cell:.7g}" if isinstance(cell, float | np.floating) else cell_text(cell)
 
-    return list(map(shown, cells))
+    return map(shown, cells)
 
 
-def _records(columns: Columns) -> list[str]:
+def _records(columns: Columns) -> Iterator[str]:
     rows = zip(*columns.values(), strict=True)
-    return [json.dumps(dict(zip(columns, row, strict=True)), ensure_ascii=False, default=cell_text) for row in rows]
+    return (json.dumps(dict(zip(columns, row, strict=True)), ensure_ascii=False, default=cell_text) for row in rows)
 
 
 def _write_parquet(file: IO[bytes], columns: Columns) -> None:
@@ -153,8 +162,8 @@ def _write_lines(file: IO[bytes], columns: Columns) -> None:
 
 
 _WRITERS: dict[str, Callable[[Any, Columns], object]] = {
-    ".csv": lambda file, columns: file.write(csv_text(columns).encode()),
-    ".tsv": lambda file, columns: file.write(csv_text(columns, "\t").encode()),
+    ".csv": lambda file, columns: _write_separated(file, columns, ","),
+    ".tsv": lambda file, columns: _write_separated(file, columns, "\t"),
     ".xlsx": _write_workbook,
     ".jsonl": _write_lines,
     ".ndjson": _write_lines,

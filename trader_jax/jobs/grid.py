@@ -6,6 +6,7 @@ import itertools
 import time
 from pathlib import Path
 
+import jax
 import numpy as np
 
 from trader_jax.api.compare import REFERENCES, Fold, Run
@@ -72,7 +73,12 @@ def _grid(config: GridConfig, settings: list[Setting], progress: Progress, memor
         names = itertools.product(folds, [*methods, *["diagnosis"] * config.diagnose])
         return all(memory.get(setting.run_name(number, name)) for number, name in names)
 
-    done = {setting: runs_of(setting) for setting in ours}
+    done: dict[Setting, SettingRuns] = {}
+    for _, alike in itertools.groupby(ours, key=lambda setting: (setting.dataset, setting.cell)):
+        if done:
+            # Each program holds memory maps, and the programs of some 50 settings exhaust what Linux allows a process.
+            jax.clear_caches()
+        done |= {setting: runs_of(setting) for setting in alike}
     finished = {each: done.get(each) or runs_of(each) for each in settings if each in done or is_finished(each)}
     tables = paper_tables(finished, artifact.read_published(Path(config.data_root) / "trader"))
     return Finished(Grid(grid_means(finished, config.folds), len(finished), len(settings)), tables=tables)

@@ -41,7 +41,7 @@ def next_step(result: Result) -> Step | None:
     if command == "check" and kind == "function":
         return _step(result, "Follow the advice for each cause. To see the words behind single answers", "explain")
     if command == "check":
-        reason = "Train a model without these faults" if result["causes"] else "See whether a better model can be had"
+        reason = "Try a remedy for each cause" if result["causes"] else "See whether a better model can be had"
         return _step(result, reason, "repair", made=not config.get("model"))
     if command == "compare":
         better = {

@@ -52,7 +52,7 @@ def _first(margin: Measure, sets: np.ndarray) -> Search[Chosen | None]:
     return sets[holds.argmax()] if holds.any() else None
 
 
-def pruned(margin: Callable[[np.ndarray], Generator], chosen: Chosen) -> Generator[Any, Any, Chosen]:
+def pruned(margin: Callable[[np.ndarray], Generator[Any, Any, Any]], chosen: Chosen) -> Generator[Any, Any, Chosen]:
     """Leaves out words until each one that is left is needed."""
     while chosen.sum() > 1:
         values = yield from margin(without_each(chosen))

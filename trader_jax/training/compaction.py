@@ -94,7 +94,7 @@ class _Renumbered(TableModel):
 
     def packed(self, packing: Packing) -> "_Renumbered | None":
         layers = self.layers.packed(packing)
-        return layers and _Renumbered(self.table[...], layers, self.original_ids)
+        return None if layers is None else _Renumbered(self.table[...], layers, self.original_ids)
 
 
 @jax.tree_util.register_dataclass

@@ -25,7 +25,7 @@ def map_texts(
     def run(rows: np.ndarray, width: int) -> np.ndarray:
         # Rows of fixed slots are all as long as the longest, which a power of two would nearly double.
         own, width = own_share(rows), width if packed else min(width, corpus.limit or width)
-        return fetch(function(shard(corpus.batch(own, width)), own))[: np.count_nonzero(rows >= 0)]
+        return np.asarray(fetch(function(shard(corpus.batch(own, width)), own)))[: np.count_nonzero(rows >= 0)]
 
     batches = list((packed_rows if packed else pass_rows)(corpus.lengths))
     if not batches:
@@ -45,8 +45,8 @@ def map_model(
 
     @functools.cache
     def packed(capacity: int) -> Tree:
-        return structure.unflatten(
-            [part.packed(Packing(capacity)) if isinstance(part, TableModel) else part for part in parts]
+        return jax.tree.unflatten(
+            structure, [part.packed(Packing(capacity)) if isinstance(part, TableModel) else part for part in parts]
         )
 
     return map_texts(lambda batch, own: function(packed(batch.ids.size // 2), batch, own), corpus, packed=True)

@@ -112,7 +112,7 @@ class PairSearch(CodeSearch):
         return Confidence(judge, corpus, float(logit(options.threshold)), meaning, [""] * len(rows), expit)
 
     def best_snippets(self, model: Any, corpus: Corpus, snippets: np.ndarray) -> list[tuple[int, float]]:
-        found = []
+        found: list[tuple[int, float]] = []
         for queries in np.array_split(np.arange(len(corpus)), -(-len(corpus) // retrieval.POOL)):
             scores = _reranked([model.classifier], replacement_of(model), corpus, queries, snippets)
             found += zip(snippets[scores.argmax(axis=1)].tolist(), expit(scores.max(axis=1)).tolist(), strict=True)

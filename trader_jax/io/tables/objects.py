@@ -12,7 +12,6 @@ from trader_jax.io.tables.arrow import chosen_order, table_of_arrow
 from trader_jax.io.tables.parts import one_table, read_parts, split_of
 from trader_jax.io.tables.records import table_of_records
 from trader_jax.io.tables.request import Request
-from trader_jax.io.tables.shares import arrow_batches
 from trader_jax.io.tables.storing import BATCH_ROWS, TableBuilder
 from trader_jax.io.tables.streams import check_rows
 
@@ -43,6 +42,9 @@ def _table(data: Any, name: str) -> Table:
     if _is_pandas(data, "DataFrame"):
         return _table_of_frame(data, name)
     if hasattr(data, "with_format") and data.features:
+        # This imports JAX, which a plain file has no need of.
+        from trader_jax.io.tables.shares import arrow_batches
+
         check_rows(name, getattr(data, "num_rows", 0))
         return table_of_arrow(data.features.arrow_schema, arrow_batches(data), name)
     if isinstance(data, Mapping):

@@ -1,11 +1,10 @@
 """Trace divergence analysis of a corpus, streamed: memory does not grow with the number of steps."""
 
 import dataclasses
-import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -160,15 +159,10 @@ def _counted(tokens: Int[np.ndarray, " tokens"]) -> Counter[int]:
 
 def _traces(model: TableModel, corpus: Corpus) -> Iterator[tuple[np.ndarray, ...]]:
     """For this process's share of each batch, its row numbers and then the fields of its `Trace`, on the host."""
-
-    def started(rows: np.ndarray, width: int) -> tuple[np.ndarray, Any]:
-        batch = corpus.batch(own := own_share(rows), width)
-        return own[own >= 0], _trace(model, *shard((batch.ids, batch.lengths)))
-
-    # The device traces the next batch while the host works on this one.
-    batches = itertools.starmap(started, pass_rows(corpus.lengths))
-    for (own, fields), _ in itertools.pairwise(itertools.chain(batches, [((), ())])):
-        yield own, *(fetch_own(field)[: len(own)] for field in fields)  # type: ignore[misc]
+    for rows, width in pass_rows(corpus.lengths):
+        own = own_share(rows)
+        batch, count = corpus.batch(own, width), np.count_nonzero(own >= 0)
+        yield own[:count], *(fetch_own(field)[:count] for field in _trace(model, *shard((batch.ids, batch.lengths))))
 
 
 def _gather(

@@ -2,7 +2,7 @@
 
 trader-jax study --config=configs/study/glue.py:quick --workdir=runs/glue
 
-`quick` takes a few minutes on a CPU, and `cpu` about an hour. Without a variant it is the paper's scale. All read
+`quick` takes a few minutes on a CPU, and `cpu` an hour or more. Without a variant it is the paper's scale. All read
 TRADER_DATA unless --data is given. Scores are in docs/study.md.
 """
 

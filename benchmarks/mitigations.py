@@ -19,6 +19,7 @@ from trader_jax.config import TrainConfig
 from trader_jax.config.training import TrainingOptions
 from trader_jax.jobs.inputs import Inputs
 from trader_jax.probes.masking import masked_probabilities
+from trader_jax.probes.replacement import replacement_vector
 from trader_jax.tasks.trainer import Trainer
 
 DATA = flags.DEFINE_string("data", None, "SST-2, or another table of texts and classes.", required=True)
@@ -34,6 +35,11 @@ def together(scorers, ids, lengths, keep):
     return jnp.log(sum(jax.nn.softmax(score(ids, lengths, keep)) for score in scorers) / len(scorers))
 
 
+def neutral_scorer(model):
+    """As in an audit. With the mask token itself, hardly any text has a subset under all four models."""
+    return model.classifier.scorer(replacement_vector(model, "auto", 40, pairs=False))
+
+
 def measure(inputs, task, splits, seed):
     start = task.new_model(inputs.fine_tuning(MODEL.value), splits.train).model
     options = TrainingOptions(steps=STEPS.value, batch_size=32, learning_rate=3e-4, seed=seed)
@@ -45,7 +51,7 @@ def measure(inputs, task, splits, seed):
         trainer.trial(),
         *(trainer.trial(key=key) for key in keys),
     ]
-    tokens, words, *plain = (start.retrained(each.params).scorer() for each in trainer.fit(trials, ""))
+    tokens, words, *plain = (neutral_scorer(start.retrained(each.params)) for each in trainer.fit(trials, ""))
     scorers = {"plain": plain[0], "tokens masked": tokens, "whole words masked": words}
     test = task.corpus(start, splits.test)
     for name, score in (scorers | {"ensemble": jax.tree_util.Partial(together, plain)}).items():

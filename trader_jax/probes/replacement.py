@@ -37,7 +37,7 @@ def replacement_vector(model: TextModel, kind: str, longest: int, pairs: bool = 
     start, network = model.replacement(kind), model.classifier
     if kind != "auto" or model.task_name not in ("classifier", "multi_label"):
         return start
-    weights = max(sum(np.size(leaf) for leaf in jax.tree.leaves(network)) - np.size(network.table[...]), 1)
+    weights = max(network.network_weights, 1)
     count, limit = (4, 30) if weights > LARGE else (8, 250)
     lengths = np.geomspace(2, np.clip(longest, 2, limit), count).round().astype(int).tolist()
     passes = int(np.clip(WORK // weights, FEWEST_PASSES, MOST_PASSES))

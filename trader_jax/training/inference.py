@@ -21,17 +21,14 @@ def map_texts(
     packed: bool = False,
 ) -> Shaped[np.ndarray, "texts ..."]:
     """Gives `function` each batch, split over the devices, with this process's row numbers. Rows keep their order."""
-
-    def run(rows: np.ndarray, width: int) -> np.ndarray:
+    order, parts = [], []
+    for rows, width in (packed_rows if packed else pass_rows)(corpus.lengths):
         # Rows of fixed slots are all as long as the longest, which a power of two would nearly double.
-        own, width = own_share(rows), width if packed else min(width, corpus.limit or width)
-        return np.asarray(fetch(function(shard(corpus.batch(own, width)), own)))[: np.count_nonzero(rows >= 0)]
-
-    batches = list((packed_rows if packed else pass_rows)(corpus.lengths))
-    if not batches:
-        return np.zeros(0)
-    parts = [run(rows, width) for rows, width in batches]
-    return np.concatenate(parts)[np.argsort(np.concatenate([rows[rows >= 0] for rows, _ in batches]))]
+        width = width if packed else min(width, corpus.limit or width)
+        own = own_share(rows)
+        order.append(rows[rows >= 0])
+        parts.append(fetch(function(shard(corpus.batch(own, width)), own))[: len(order[-1])])
+    return np.concatenate(parts)[np.argsort(np.concatenate(order))] if parts else np.zeros(0)
 
 
 def map_model(

@@ -1,12 +1,15 @@
 """The TRADER paper's experiment. Without a variant: all 135 settings, on the published splits.
 
 `cpu` runs the 81 settings of the three small data sets on a short schedule, with the authors' one θ and ε.
+`reviews` does the same for IMDB and Yelp at 64 units, and needs --glove.
 `folds` cross-validates `auto` on the three small data sets at 64 units:
 
 python launch/grid.py --config=configs/grid.py:folds --data_root=$TRADER_DATA --workdir=runs/grid
 
 Its scores and run time are in docs/results.md.
 """
+
+import dataclasses
 
 from trader_jax.config import GridConfig
 
@@ -30,4 +33,13 @@ def get_config(variant: str) -> GridConfig:
         theta="10%",
         epsilon=0.1,
     )
-    return {"": GridConfig(), "cpu": cpu, "folds": folds}[variant]
+    reviews = dataclasses.replace(
+        cpu,
+        datasets=("IMDB", "Yelp"),
+        embeddings=("glove", "adv"),
+        sizes=(64,),
+        steps=1500,
+        regulation_steps=500,
+        learning_rate=0.003,
+    )
+    return {"": GridConfig(), "cpu": cpu, "reviews": reviews, "folds": folds}[variant]

@@ -9,6 +9,7 @@ from trader_jax.networks.packing import Packing
 from trader_jax.networks.transformer import Transformer
 from trader_jax.networks.transformer_blocks import Blueprint
 from trader_jax.probes import search
+from trader_jax.probes.bisection import bisect_subsets
 from trader_jax.probes.growing import grow_subsets
 from trader_jax.tasks.classification import class_loss
 from trader_jax.tasks.masked import Masked
@@ -80,6 +81,41 @@ def test_grown_subsets_of_an_additive_score_are_as_small_as_brute_force_finds(se
     sets = np.array(list(itertools.product([0, 1], repeat=10))[1:])
     assert (numbers == 0).sum() == sets[sets @ weights >= threshold].sum(axis=1).min()
     assert all(weights[numbers == number].sum() >= threshold for number in range(numbers.max() + 1))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_bisected_subsets_of_an_additive_score_are_within_one_round_of_brute_force(seed):
+    random = np.random.default_rng(seed)
+    weights = [random.exponential(size=count) for count in (1, 2, 5, 12)]
+    thresholds = np.array([random.uniform(0.1, 1) * own.sum() for own in weights])
+
+    def answer(masks, slope):
+        return np.array([np.resize(weights[text], 12) if slope else mask @ weights[text] for text, mask in masks])
+
+    found = bisect_subsets(answer, np.array(list(map(len, weights))), thresholds, 0.3)
+    for own, threshold, numbers in zip(weights, thresholds, found.positions, strict=True):
+        sets = np.array(list(itertools.product([0, 1], repeat=len(own))))
+        assert own[numbers == 0].sum() >= threshold
+        assert int(0.7 * (numbers == 0).sum()) < sets[sets @ own >= threshold].sum(axis=1).min()
+
+
+def test_a_large_models_coarse_subsets_suffice_and_take_fewer_passes(monkeypatch):
+    network, corpus = small_bert(), texts(40, shortest=20)
+    blank = network.table[...][0]
+    network.head.bias[...] -= np.median(outputs(network, corpus), axis=0)
+    corpus = corpus.relabelled(outputs(network, corpus).argmax(axis=1))
+    judge = jax.tree_util.Partial(search.class_odds, network.scorer(blank))
+    by_rounds = search.search_rows(judge, corpus, 0.01, exact_from=0, drop=0.3)
+    monkeypatch.setattr(search, "LARGE_MODEL", 0)
+    monkeypatch.setattr(search, "BISECTED_TOGETHER", 4)
+    bisected = search.search_rows(judge, corpus, 0.01, exact_from=0, drop=0.3)
+    assert [text.status for text in bisected] == [text.status for text in by_rounds]
+    assert 2 * sum(text.passes for text in bisected) < sum(text.passes for text in by_rounds)
+    rows = np.array([row for row, text in enumerate(bisected) if text.subsets])
+    keep = np.array([np.isin(np.arange(32), bisected[row].subsets[0].positions) for row in rows])
+    batch = corpus.batch(rows, 32)
+    assert len(rows) > 4 and keep.sum() < batch.lengths.sum() / 2
+    assert (network(batch.ids, batch.lengths, keep, blank).argmax(axis=1) == batch.labels).all()
 
 
 def test_a_large_models_subsets_suffice_have_no_spare_word_and_take_fewer_passes(monkeypatch):

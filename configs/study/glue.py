@@ -2,8 +2,9 @@
 
 trader-jax study --config=configs/study/glue.py:quick --workdir=runs/glue
 
-`quick` takes a few minutes on a CPU, and `cpu` an hour or more. Without a variant it is the paper's scale. All read
-TRADER_DATA unless --data is given. Scores are in docs/study.md.
+`quick` takes a few minutes on a CPU. `cpu` runs the two tasks on single sentences with a six-layer encoder, `cpu_pairs`
+the other six, and `cpu_base` the first two with BERT-base. Without a variant it is the paper's scale. All read
+TRADER_DATA unless --data is given. Scores and times are in docs/study.md.
 """
 
 import dataclasses
@@ -35,18 +36,39 @@ def get_config(variant: str) -> StudyConfig:
         ensemble=2,
         pretraining_steps=0,
     )
+    # Single sentences are short, so they can have more rows and steps. CoLA is not learned with fewer.
     cpu = dataclasses.replace(
         paper,
+        glue=GLUE[:2],
         model="sentence-transformers/all-MiniLM-L6-v2",
-        max_length=64,
-        batch_size=16,
-        steps=100,
-        learning_rate=1e-4,
-        max_train=1600,
-        max_test=250,
-        subsets=False,
+        max_length=96,
+        steps=250,
+        learning_rate=2e-4,
+        max_train=6000,
+        threshold=0.7,
         pretraining_steps=0,
         by_word=False,
         ensemble=1,
     )
-    return {"": paper, "cpu": cpu, "quick": quick}[variant]
+    # That encoder was trained on MNLI and on Quora's duplicates. This one has only seen MS MARCO.
+    cpu_pairs = dataclasses.replace(
+        cpu,
+        glue=GLUE[2:],
+        model="cross-encoder/ms-marco-MiniLM-L6-v2",
+        batch_size=16,
+        steps=100,
+        learning_rate=1e-4,
+        max_train=1600,
+        max_test=400,
+    )
+    cpu_base = dataclasses.replace(
+        cpu,
+        model=paper.model,
+        batch_size=16,
+        steps=100,
+        learning_rate=5e-5,
+        max_train=1600,
+        max_test=400,
+        subsets=False,
+    )
+    return {"": paper, "cpu": cpu, "cpu_pairs": cpu_pairs, "cpu_base": cpu_base, "quick": quick}[variant]

@@ -1,7 +1,7 @@
 """Sufficient input subsets of a whole corpus, in batches of similar length and bounded memory."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from scipy.special import expit, logit
 from trader_jax.errors import UserError
 from trader_jax.networks.table import ModelScorer, Recurrence, TableModel
 from trader_jax.probes import prefixes, sis
+from trader_jax.probes.bisection import bisect_subsets
 from trader_jax.probes.growing import grow_subsets
 from trader_jax.probes.judging import Judge, judged, token_mask, under_masks
 from trader_jax.probes.masking import Scorer, masked_probabilities
@@ -25,8 +26,10 @@ from trader_jax.training.sharding import data_mesh, fetch, own_share, shard, sid
 
 # The exact search is cubic in the length. Past this many tokens the fast one takes over.
 LONGEST_EXACT = 512
-# A model with so many weights beside its table grows its subsets, in groups of so many texts.
-LARGE_MODEL, GROWN_TOGETHER = 5_000_000, 128
+# A model with so many weights beside its table grows its subsets or, in a coarse search, bisects them.
+LARGE_MODEL = 5_000_000
+# Texts that share batches, between two checkpoints.
+GROWN_TOGETHER, BISECTED_TOGETHER = 128, 1024
 
 
 class Subset(NamedTuple):
@@ -50,6 +53,8 @@ class Searched(NamedTuple):
 
 
 NOT_REACHED = Searched("not_reached", 0, 0.0, (), 0)
+# Some rows, and the work that searches them.
+_Part = tuple[np.ndarray, Callable[[], sis.Found]]
 
 
 def class_odds(score: Scorer, batch: Batch, keep: Float[Array, "batch time"]) -> Float[Array, " batch"]:
@@ -104,6 +109,14 @@ def _is_large(judge: Judge) -> bool:
 
 def _grown(judge: Judge, corpus: Corpus, thresholds: np.ndarray, max_subsets: int | None) -> sis.Found:
     return grow_subsets(functools.partial(under_masks, judge, corpus), corpus.word_counts, thresholds, max_subsets)
+
+
+def _bisected(judge: Judge, corpus: Corpus, thresholds: np.ndarray, drop: float) -> sis.Found:
+    return bisect_subsets(functools.partial(under_masks, judge, corpus), corpus.word_counts, thresholds, drop)
+
+
+def _groups(rows: np.ndarray, size: int) -> list[np.ndarray]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
 def _blocks(corpus: Corpus, rows: np.ndarray, tokens: int, chunk: int) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
@@ -217,18 +230,16 @@ def search_rows(
         inputs = shard((corpus.batch(own, width), thresholds[own].astype(np.float32)))
         return fetch(_search(judge, *inputs, min(start, width), drop, chunk, max_subsets))
 
-    parts: Iterator[tuple[np.ndarray, Callable[[], sis.Found]]]
+    def in_groups(search: Callable[..., sis.Found], groups: Iterable[np.ndarray]) -> Iterator[_Part]:
+        return ((rows, functools.partial(search, corpus.take(rows), thresholds[rows])) for rows in groups)
+
     if exact_from and _is_large(judge):
-        parts = (
-            (rows, functools.partial(_grown, judge, corpus.take(rows), thresholds[rows], max_subsets))
-            for rows in np.split(open_rows, range(GROWN_TOGETHER, len(open_rows), GROWN_TOGETHER))
-        )
+        parts = in_groups(functools.partial(_grown, judge, max_subsets=max_subsets), _groups(open_rows, GROWN_TOGETHER))
+    elif exact_from == 0 and max_subsets == 1 and _is_large(judge):
+        parts = in_groups(functools.partial(_bisected, judge, drop=drop), _groups(open_rows, BISECTED_TOGETHER))
     elif recurrence is not None and max_subsets == data_mesh().size == 1:
         search = functools.partial(_search_from_prefixes, recurrence, judge, exact_from=exact_from, drop=drop)
-        parts = (
-            (rows, functools.partial(search, corpus.take(rows), thresholds[rows]))
-            for rows in prefixes.pools(corpus, open_rows)
-        )
+        parts = in_groups(search, prefixes.pools(corpus, open_rows))
     else:
         parts = (
             (rows, functools.partial(in_batch, own, width))

@@ -63,3 +63,27 @@ def in_browser(tmp_path_factory):
         return done.stdout
 
     return opened
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (path := shutil.which("chromium")):
+        pytest.skip("Chromium is not installed")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def overflow(request):
+    """Gives the pixels by which a work folder's report, with all its parts open, overflows a desktop or a phone.
+
+    The browser starts at the first call, so that without one a test is only skipped from there on.
+    """
+
+    def at_width(workdir, width):
+        page = request.getfixturevalue("browser").new_page(viewport={"width": width, "height": 800})
+        page.goto((workdir / "report.html").as_uri())
+        page.locator("details").evaluate_all("all => all.forEach(each => each.open = true)")
+        return page.evaluate("document.documentElement.scrollWidth") - width
+
+    return lambda workdir: max(at_width(workdir, width) for width in (1280, 375))

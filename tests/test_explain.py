@@ -121,7 +121,7 @@ def test_words_that_a_model_cuts_off_are_not_examined(trained):
     assert words_read(model, "isn't it good").all()
 
 
-def test_the_command_explains_mistakes_and_shows_training_texts(trained, reviews_csv, tmp_path, in_browser):
+def test_the_command_explains_mistakes_and_shows_training_texts(trained, reviews_csv, tmp_path, in_browser, overflow):
     entries = run("explain", model=trained, data=reviews_csv, limit=40, workdir=tmp_path)["explanations"]
     model, table = tj.load_model(trained), pd.read_csv(reviews_csv)
     assert len(entries) == 40 and not all(entry["right"] for entry in entries)
@@ -132,6 +132,7 @@ def test_the_command_explains_mistakes_and_shows_training_texts(trained, reviews
         for near in entry["neighbours"]:
             assert (near["text"], near["label"]) == tuple(table.iloc[near["row"]]) and near["row"] != entry["row"]
     assert in_browser(tmp_path).count("Enough alone") == 40
+    assert not overflow(tmp_path)
 
 
 def test_a_text_stays_text_in_the_terminal_and_the_page(trained, tmp_path, capsys):

@@ -224,7 +224,7 @@ def test_adversarial_vectors_separate_the_classes(reviews_csv, tmp_path):
 
 
 @pytest.mark.slow
-def test_grid_shards_share_a_folder_and_write_the_papers_tables(real_data, tmp_path):
+def test_grid_shards_share_a_folder_and_write_the_papers_tables(real_data, tmp_path, capsys, overflow):
     flags = {
         "data_root": real_data,
         "workdir": tmp_path,
@@ -239,3 +239,5 @@ def test_grid_shards_share_a_folder_and_write_the_papers_tables(real_data, tmp_p
         "88.04,89.13,96.74" in (tmp_path / "main.csv").read_text() and "93.48" in (tmp_path / "table5.csv").read_text()
     )
     assert all(len((tmp_path / f"table{number}.csv").read_text().splitlines()) == 3 for number in (3, 4, 5))
+    assert "Setting 1 of 1 (JIRA, rnn, 8, glove): Training: " in capsys.readouterr().err
+    assert not overflow(tmp_path)

@@ -112,21 +112,9 @@ def test_help_lists_every_command_once_with_the_everyday_ones_first(capsys):
     assert sorted(names) == sorted(COMMANDS) and names[:3] == ["demo", "check", "repair"]
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not (path := shutil.which("chromium")):
-        pytest.skip("Chromium is not installed")
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=path)
-
-
-@pytest.mark.parametrize("width", [1280, 375])
-def test_no_report_is_wider_than_the_screen(folders, browser, width):
-    page = browser.new_page(viewport={"width": width, "height": 800})
-    for report in folders[0].glob("*/report.html"):
-        page.goto(report.as_uri())
-        page.locator("details").evaluate_all("all => all.forEach(each => each.open = true)")
-        assert page.evaluate("document.documentElement.scrollWidth") <= width, report.parent.name
+def test_no_report_is_wider_than_the_screen(folders, overflow):
+    pages = {report.parent.name: overflow(report.parent) for report in folders[0].glob("*/report.html")}
+    assert len(pages) == 7 and not any(pages.values()), pages
 
 
 @pytest.mark.parametrize("width", [1280, 375])

@@ -341,7 +341,7 @@ def test_a_system_learns_and_is_saved_audited_and_asked(system, snippets, report
 
 
 @pytest.mark.slow
-def test_a_study_reports_every_variant_against_its_floor(reports, tmp_path, in_browser):
+def test_a_study_reports_every_variant_against_its_floor(reports, tmp_path, in_browser, overflow):
     found = run(
         "study", system="dwen", data=reports, workdir=tmp_path, ensemble=2, threshold=0.7, row_shares=0.01, **SMALL
     )
@@ -357,6 +357,7 @@ def test_a_study_reports_every_variant_against_its_floor(reports, tmp_path, in_b
     assert len(examples) == 12 and all(each["answer"] == each["answer_on_subset"] for each in examples)
     assert any(0 < len(each["positions"]) < len(each["words"]) / 2 for each in examples) and "subset marked" in page
     assert "resampled" not in (tmp_path / "result.json").read_text()
+    assert not overflow(tmp_path)
 
 
 @pytest.mark.parametrize(("lost", "reading"), [(0, "not needed"), (8, "cannot tell"), (40, "not within 10%")])

@@ -28,7 +28,7 @@ from trader_jax.papers.trader.tables import FILES, DiagnosisCost, Grid, Setting,
 from trader_jax.remedies.problem import Problem, diagnose_with
 from trader_jax.tasks.classes import Classes
 from trader_jax.training.memory import Memory
-from trader_jax.training.progress import Progress, silent
+from trader_jax.training.progress import Progress, silent, within
 
 _TEXT_SETS = {"IMDB": "imdb", "Yelp": "yelp"}
 # Settings that only choose the part of the grid to run.
@@ -51,10 +51,13 @@ def grid(job: Job[GridConfig]) -> Result:
 
 def _grid(config: GridConfig, settings: list[Setting], progress: Progress, memory: Memory) -> Finished[Grid]:
     methods, folds = list(dict.fromkeys(["original", *config.methods, *REFERENCES])), range(config.folds)
-    fold = functools.lru_cache(maxsize=1)(functools.partial(_fold, config))
     # Neighbours in this order share compiled programs, so a shard takes whole settings.
     ours = settings[config.shard :: config.shards]
-    advance = progress("Folds", max(len(ours) * config.folds, 1))
+
+    @functools.lru_cache(maxsize=1)
+    def fold(setting: Setting, number: int) -> Fold:
+        place = f"Setting {ours.index(setting) + 1} of {len(ours)} ({', '.join(map(str, setting))})"
+        return _fold(config, setting, number, within(progress, place + f", fold {number + 1}" * (config.folds > 1)))
 
     def runs_of(setting: Setting) -> SettingRuns:
         runs: dict[str, list[Run]] = {name: [] for name in methods}
@@ -66,7 +69,6 @@ def _grid(config: GridConfig, settings: list[Setting], progress: Progress, memor
             if config.diagnose:
                 saved = memory.once(setting.run_name(number, "diagnosis"), lambda: vars(_diagnosis(this_fold())))  # noqa: B023
                 diagnoses.append(DiagnosisCost(**saved))
-            advance(int(setting in ours))
         return SettingRuns(runs, diagnoses)
 
     def is_finished(setting: Setting) -> bool:
@@ -99,7 +101,7 @@ def _check_files(config: GridConfig, setting: Setting) -> None:
         )
 
 
-def _fold(config: GridConfig, setting: Setting, number: int) -> Fold:
+def _fold(config: GridConfig, setting: Setting, number: int, progress: Progress) -> Fold:
     """The three small sets come as the authors' ids and tables. IMDB and Yelp come as text, on one split."""
     options = convert(config, MethodOptions, seed=config.seed + number)
     if setting.dataset in _TEXT_SETS:
@@ -107,7 +109,7 @@ def _fold(config: GridConfig, setting: Setting, number: int) -> Fold:
         shape = {"cell": setting.cell, "hidden": setting.hidden, "vectors": _vectors(config, setting.embedding)}
         inputs, task = Inputs(convert(options, TrainConfig, data=source, **shape)), Classes()
         splits = inputs.splitter(task).split(inputs.dataset(task))
-        prepared = prepare(task, inputs.materials(), splits.train, splits.validation, options)
+        prepared = prepare(task, inputs.materials(), splits.train, splits.validation, options, progress)
         return Fold.of(task.optimizing(options.optimize), prepared, splits)
 
     folder = Path(config.data_root) / "trader" / setting.dataset
@@ -120,7 +122,8 @@ def _fold(config: GridConfig, setting: Setting, number: int) -> Fold:
         train, validation, test = map(everything.take, (*rows_of, test_rows))
     table = artifact.read_embedding(folder, setting.embedding)
     architecture = Architecture(Cell(setting.cell), table.shape[1], setting.hidden, int(everything.labels.max()) + 1)
-    return Fold(Problem(architecture, table, train, validation, options), test, groups[test_rows].tolist())
+    problem = Problem(architecture, table, train, validation, options, progress=progress)
+    return Fold(problem, test, groups[test_rows].tolist())
 
 
 def _diagnosis(fold: Fold) -> DiagnosisCost:

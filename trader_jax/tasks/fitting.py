@@ -65,27 +65,13 @@ def fit_classifiers(
         raise UserError(f"A label is past the model's {classes} classes.")
     corpora = list({trial.corpus: None for trial in trials})
     words = Compaction.of(corpora, first.words, may_read_ids=recurrent_layers(first) is None)
-    small = {corpus: words.corpus(corpus) for corpus in corpora}
     compacted = [
-        dataclasses.replace(
-            trial,
-            params=words.shrink(trial.params),
-            objective=words.objective(trial.objective),
-            corpus=small[trial.corpus],
-            judge=None if validation is None else _judge(trial.params, words, validation, link),
-        )
-        for trial in trials
+        dataclasses.replace(small, judge=None if validation is None else _judge(trial.params, words, validation, link))
+        for small, trial in zip(words.trials(trials), trials, strict=True)
     ]
     widths = widths or training_widths(first, np.concatenate([corpus.lengths for corpus in corpora]))
     results = fit(compacted, batch_size=batch_size, widths=widths, stage=stage, progress=progress, memory=memory)
-    return [
-        result._replace(
-            params=result.params.with_table(trial.params.table[...])
-            if trial.optimizer.table_rate is None
-            else words.restore(result.params, trial.params)
-        )
-        for trial, result in zip(trials, results, strict=True)
-    ]
+    return words.results(results, trials)
 
 
 def _judge(full: TableModel, trained: Compaction, validation: Corpus, link: Link) -> Callable[[TableModel], float]:

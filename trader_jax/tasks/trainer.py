@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -94,7 +94,11 @@ class Trainer:
         run = functools.partial(
             fit, batch_size=size, widths=widths, stage=stage, progress=self.progress, memory=self.memory
         )
-        return _on_words_in_use(run, trials) if all(map(_looks_words_up, trials)) else run(trials)
+        if not all(map(_looks_words_up, trials)):
+            return run(trials)
+        # A pre-trained table is up to half of the weights, and most of its rows get no gradient.
+        words = Compaction.of([trial.corpus for trial in trials], trials[0].params.words, may_read_ids=True)
+        return words.results(run(words.trials(trials)), trials)
 
     def _tuning_score(self, network: TableModel) -> float:
         return self.task.tuning_score(self.start, network, self.validation, self.validation_corpus)
@@ -112,21 +116,3 @@ def _looks_words_up(trial: Trial) -> bool:
     objective: Any = trial.objective
     is_encoder = isinstance(trial.params, Transformer) and trial.params.architecture.head != "language"
     return is_encoder and objective.replacement is not None
-
-
-def _on_words_in_use(run: Callable[[list[Trial]], list[Fitted]], trials: Sequence[Trial]) -> list[Fitted]:
-    """A pre-trained table is up to half of the weights, and most of its rows get no gradient."""
-    words = Compaction.of([trial.corpus for trial in trials], trials[0].params.words, may_read_ids=True)
-
-    def compacted(trial: Trial) -> Trial:
-        judge = trial.judge
-        return dataclasses.replace(
-            trial,
-            params=words.shrink(trial.params),
-            objective=words.objective(trial.objective),
-            corpus=words.corpus(trial.corpus),
-            judge=None if judge is None else lambda small: judge(words.restore(small, trial.params)),
-        )
-
-    fitted = zip(run(list(map(compacted, trials))), trials, strict=True)
-    return [each._replace(params=words.restore(each.params, trial.params)) for each, trial in fitted]

@@ -16,6 +16,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, Shaped
 from trader_jax.networks.packing import Packing
 from trader_jax.networks.table import Drop, Ids, Lengths, TableModel, Vectors, check_ids, keep_all
 from trader_jax.training.corpus import Batch, Corpus
+from trader_jax.training.loop import Fitted, Trial
 from trader_jax.training.spill import blocks, packed
 from trader_jax.training.step import Objective
 
@@ -77,6 +78,33 @@ class Compaction:
         table = np.array(full.table[...])
         table[self.words] = np.asarray(small.table[...])[: len(self.words)]
         return small.with_table(jnp.asarray(table))
+
+    def trials(self, trials: Sequence[Trial]) -> list[Trial]:
+        """The same training on the small table. A judge still sees whole models."""
+        small = {corpus: self.corpus(corpus) for corpus in {trial.corpus for trial in trials}}
+
+        def compacted(trial: Trial) -> Trial:
+            judge = trial.judge
+            return dataclasses.replace(
+                trial,
+                params=self.shrink(trial.params),
+                objective=self.objective(trial.objective),
+                corpus=small[trial.corpus],
+                judge=None if judge is None else lambda model: judge(self.restore(model, trial.params)),
+            )
+
+        return list(map(compacted, trials))
+
+    def results(self, results: Sequence[Fitted], trials: Sequence[Trial]) -> list[Fitted]:
+        """What was fitted on the small table, with each trial's whole table. A frozen one is not copied."""
+        return [
+            result._replace(
+                params=result.params.with_table(trial.params.table[...])
+                if trial.optimizer.table_rate is None
+                else self.restore(result.params, trial.params)
+            )
+            for result, trial in zip(results, trials, strict=True)
+        ]
 
 
 class _Renumbered(TableModel):

@@ -24,8 +24,10 @@ from trader_jax.papers.overinterpretation.findings import Example, StudiedSet, S
 from trader_jax.papers.overinterpretation.language import language_loss
 from trader_jax.papers.overinterpretation.reading import as_read
 from trader_jax.probes.masking import masked_corpus
+from trader_jax.probes.replacement import replacement_vector
 from trader_jax.probes.search import random_subsets, search_rows
-from trader_jax.tasks.masked import Masked
+from trader_jax.tasks.classes import Classes
+from trader_jax.tasks.masked import Masked, Replacement
 from trader_jax.tasks.task import DROPOUT, Answers, Scores, Task, replacement_of
 from trader_jax.tasks.trainer import Trainer
 from trader_jax.training.corpus import Corpus
@@ -93,9 +95,10 @@ def study_set(
         plans[f"rows{round(100 * share)}"] = functools.partial(on_fewer_rows, share)
     sizes, examples = None, []
     if variants.subsets:
-        reduced, *_ = _reduced(trainer, full, splits.train, trainer.train_corpus, options)
-        held_out, sizes, subsets = _reduced(trainer, full, splits.test, test, options)
-        answers = on_full_text, answered([full.classifier], held_out["sis"])
+        blank = _search_replacement(trainer, full)
+        reduced, *_ = _reduced(trainer, full, blank, splits.train, trainer.train_corpus, options)
+        held_out, sizes, subsets = _reduced(trainer, full, blank, splits.test, test, options)
+        answers = on_full_text, task.answers([full.classifier], held_out["sis"], blank, options.beam)
         examples = _examples(task, full, splits.test, subsets, answers)
         plans |= {kind: functools.partial(on_subsets, reduced[kind], held_out[kind]) for kind in reduced}
 
@@ -138,11 +141,19 @@ def _turns(items: list, trainer: Trainer) -> list[list]:
     return [items[start : start + trainer.trials_at_once] for start in range(0, len(items), trainer.trials_at_once)]
 
 
+def _search_replacement(trainer: Trainer, full: TextModel) -> Replacement:
+    """A classifier's mask may stand for one class. Its rows would all have empty subsets, and so show their label."""
+    if not isinstance(trainer.task, Classes):
+        return replacement_of(full)
+    longest = int(trainer.train_corpus.word_counts.max())
+    return replacement_vector(full, "auto", longest, pairs=PAIR_MARK in trainer.train.texts[0])
+
+
 def _reduced(
-    trainer: Trainer, full: TextModel, rows: Dataset, corpus: Corpus, options: TaskOptions
+    trainer: Trainer, full: TextModel, blank: Replacement, rows: Dataset, corpus: Corpus, options: TaskOptions
 ) -> tuple[dict[str, Corpus], SubsetSizes, Positions]:
     """The rows cut down to the full model's subsets, and to as many random words. An empty subset hides them all."""
-    confidence = trainer.task.confidence(full, rows, corpus, replacement_of(full), options)
+    confidence = trainer.task.confidence(full, rows, corpus, blank, options)
     searched = search_rows(
         confidence.judge,
         confidence.corpus,

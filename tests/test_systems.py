@@ -6,7 +6,7 @@ import math
 import jax
 import numpy as np
 import pytest
-from helpers import run, write_csv
+from helpers import FILLER, run, write_csv
 from scipy import stats
 from sklearn import metrics
 from sklearn.linear_model import LinearRegression
@@ -358,6 +358,21 @@ def test_a_study_reports_every_variant_against_its_floor(reports, tmp_path, in_b
     assert any(0 < len(each["positions"]) < len(each["words"]) / 2 for each in examples) and "subset marked" in page
     assert "resampled" not in (tmp_path / "result.json").read_text()
     assert not overflow(tmp_path)
+
+
+@pytest.mark.slow
+def test_a_studys_subsets_are_not_empty_for_the_class_that_the_mask_stands_for(tmp_path):
+    # Only one class has a telling word, so a text of mean vectors reads as the other.
+    random = np.random.default_rng(0)
+    rows = [
+        (" ".join(random.permutation([*random.choice(FILLER, 6), *["awful"] * (n % 2)])), f"c{n % 2}")
+        for n in range(400)
+    ]
+    flags = {"hidden": 8, "steps": 300, "learning_rate": 0.01, "mask_rates": 0.5, "by_word": False, "ensemble": 1}
+    found = run(
+        "study", data=write_csv(tmp_path / "rows.csv", rows), workdir=tmp_path / "study", threshold=0.7, **flags
+    )
+    assert found["scores"]["full"] > 0.9 and found["sets"]["classifier"]["subsets"]["empty"] < 0.1
 
 
 @pytest.mark.parametrize(("lost", "reading"), [(0, "not needed"), (8, "cannot tell"), (40, "not within 10%")])

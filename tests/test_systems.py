@@ -391,6 +391,18 @@ def test_a_studys_verdict_follows_the_paired_interval(lost, reading):
     assert found.kept.full_text == Kept(1, 1, 1, 1)
 
 
+def test_a_study_of_several_sets_gives_each_note_once():
+    scores = BenchmarkClasses().scored(np.array([[0, 0], [1, 1]]))
+    notes = {"a": ["All.", "Two."], "b": ["All.", "One."], "c": ["Two.", "All."]}
+    sets = {
+        name: StudiedSet(
+            "accuracy", {"full": Variant(scores)}, [Headline(scores, 1)], None, scores, scores, 1, None, own
+        )
+        for name, own in notes.items()
+    }
+    assert study_findings(sets).notes == ["All.", "a, c: Two.", "b: One."]
+
+
 @pytest.mark.parametrize("labels", [("not_duplicate", "duplicate"), ("duplicate", "not_duplicate")])
 def test_f1_is_that_of_the_named_positive_class_in_either_order(labels):
     task = BenchmarkClasses("f1").of(tj.wrap(lambda texts: [0.5] * len(texts), labels))

@@ -149,8 +149,15 @@ def study_findings(sets: Mapping[str, StudiedSet]) -> Study:
         kept=kept,
         verdict=verdict,
         sets=sets,
-        notes=[f"{name}: {note}" if len(sets) > 1 else note for name, each in sets.items() for note in each.notes],
+        notes=_notes(sets),
     )
+
+
+def _notes(sets: Mapping[str, StudiedSet]) -> list[str]:
+    """Each note once. It names its sets, unless it holds for all of them."""
+    notes = dict.fromkeys(note for each in sets.values() for note in each.notes)
+    owners = {note: [name for name, each in sets.items() if note in each.notes] for note in notes}
+    return [note if len(names) == len(sets) else f"{', '.join(names)}: {note}" for note, names in owners.items()]
 
 
 def _kept(variant: np.ndarray, full: np.ndarray, floor: np.ndarray) -> Kept:

@@ -31,7 +31,8 @@ def bisect_subsets(answer: Answerer, word_counts: np.ndarray, thresholds: np.nda
     passes = np.full(len(counts), 2 + GRADIENT_COST)
     while (texts := np.flatnonzero(too_few - enough > 1)).size:
         middle = (enough + too_few) // 2
-        holds = answer([(text, ranks[text] < sizes[text][middle[text]]) for text in texts], False) >= thresholds[texts]
+        masks = [(text, ranks[text] < sizes[text][middle[text]]) for text in texts.tolist()]
+        holds = answer(masks, False) >= thresholds[texts]
         enough[texts[holds]], too_few[texts[~holds]] = middle[texts[holds]], middle[texts[~holds]]
         passes[texts] += 1
     kept = [rank < own[place] for rank, own, place in zip(ranks, sizes, enough, strict=True)]

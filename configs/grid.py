@@ -6,7 +6,7 @@
 
 python launch/grid.py --config=configs/grid.py:folds --data_root=$TRADER_DATA --workdir=runs/grid
 
-Its scores and run time are in docs/results.md.
+Their scores and run times are in docs/results.md.
 """
 
 import dataclasses

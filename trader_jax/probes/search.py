@@ -18,7 +18,7 @@ from trader_jax.probes.bisection import bisect_subsets
 from trader_jax.probes.growing import grow_subsets
 from trader_jax.probes.judging import Judge, judged, token_mask, under_masks
 from trader_jax.probes.masking import Scorer, masked_probabilities
-from trader_jax.training.batching import pass_rows
+from trader_jax.training.batching import pass_rows, slices
 from trader_jax.training.corpus import Batch, Corpus
 from trader_jax.training.memory import FORGETFUL, Memory
 from trader_jax.training.progress import Progress, silent
@@ -115,10 +115,6 @@ def _bisected(judge: Judge, corpus: Corpus, thresholds: np.ndarray, drop: float)
     return bisect_subsets(functools.partial(under_masks, judge, corpus), corpus.word_counts, thresholds, drop)
 
 
-def _groups(rows: np.ndarray, size: int) -> list[np.ndarray]:
-    return [rows[start : start + size] for start in range(0, len(rows), size)]
-
-
 def _blocks(corpus: Corpus, rows: np.ndarray, tokens: int, chunk: int) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
     """Batches of one shape for each width. The widths are finer than for one pass, as a text is scored many times."""
     powers = 2 ** np.arange(3, 24)
@@ -128,8 +124,7 @@ def _blocks(corpus: Corpus, rows: np.ndarray, tokens: int, chunk: int) -> Iterat
     for width in np.unique(widths).tolist():
         same = rows[widths == width]
         size = max(1, min(tokens // (width * chunk), 1 << (len(same) - 1).bit_length()))
-        for start in range(0, len(same), size):
-            some = same[start : start + size]
+        for some in slices(same, size):
             yield some, own_share(np.pad(some, (0, size - len(some)), constant_values=-1)), width
 
 
@@ -234,9 +229,9 @@ def search_rows(
         return ((rows, functools.partial(search, corpus.take(rows), thresholds[rows])) for rows in groups)
 
     if exact_from and _is_large(judge):
-        parts = in_groups(functools.partial(_grown, judge, max_subsets=max_subsets), _groups(open_rows, GROWN_TOGETHER))
+        parts = in_groups(functools.partial(_grown, judge, max_subsets=max_subsets), slices(open_rows, GROWN_TOGETHER))
     elif exact_from == 0 and max_subsets == 1 and _is_large(judge):
-        parts = in_groups(functools.partial(_bisected, judge, drop=drop), _groups(open_rows, BISECTED_TOGETHER))
+        parts = in_groups(functools.partial(_bisected, judge, drop=drop), slices(open_rows, BISECTED_TOGETHER))
     elif recurrence is not None and max_subsets == data_mesh().size == 1:
         search = functools.partial(_search_from_prefixes, recurrence, judge, exact_from=exact_from, drop=drop)
         parts = in_groups(search, prefixes.pools(corpus, open_rows))

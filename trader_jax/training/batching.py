@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -19,6 +20,12 @@ TOKENS_PER_PASS = 16_384
 PACKED_TOKENS, LAST_PACKED_TOKENS = 1024, 256
 # Draws batches from the texts' lengths and the batch size.
 Batcher = Callable[[np.ndarray, int, np.random.Generator], Iterator[np.ndarray]]
+Items = TypeVar("Items", list, np.ndarray)
+
+
+def slices(items: Items, size: int) -> list[Items]:
+    """The items in order, `size` at a time. The last part may be smaller."""
+    return [items[start : start + size] for start in range(0, len(items), size)]
 
 
 def bucket_widths(lengths: Int[np.ndarray, " texts"], most: int = MAX_BUCKETS) -> tuple[int, ...]:

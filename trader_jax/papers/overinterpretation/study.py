@@ -30,6 +30,7 @@ from trader_jax.tasks.classes import Classes
 from trader_jax.tasks.masked import Masked, Replacement
 from trader_jax.tasks.task import DROPOUT, Answers, Scores, Task, replacement_of
 from trader_jax.tasks.trainer import Trainer
+from trader_jax.training.batching import slices
 from trader_jax.training.corpus import Corpus
 from trader_jax.training.loop import Trial
 from trader_jax.training.step import Optimizer
@@ -67,7 +68,8 @@ def study_set(
         trainer.trial(params=redrawn(start.classifier, variants.seed + number), key=jax.random.fold_in(key, number))
         for number in range(1, variants.ensemble)
     ]
-    fitted = [each for turn in _turns(members, trainer) for each in trainer.fit(turn, "Training on full text")]
+    at_once = trainer.trials_at_once
+    fitted = [each for turn in slices(members, at_once) for each in trainer.fit(turn, "Training on full text")]
     full, on_full_text = start.retrained(fitted[0].params), answered([fitted[0].params])
     found = {"full": Variant(scored(on_full_text), fitted[0].step)}
     if len(fitted) > 1:
@@ -113,7 +115,7 @@ def study_set(
             )
         ]
 
-    for turn in _turns(list(plans), trainer):
+    for turn in slices(list(plans), at_once):
         saved = trainer.memory.once("-".join(["variants", name, *turn]), functools.partial(train_and_score, turn))
         found |= zip(turn, map(Variant.restored, saved), strict=True)
 
@@ -135,10 +137,6 @@ def study_set(
         data=DataFacts.of(data, truncated=truncated, splits=splits.sizes()),
         notes=notes,
     )
-
-
-def _turns(items: list, trainer: Trainer) -> list[list]:
-    return [items[start : start + trainer.trials_at_once] for start in range(0, len(items), trainer.trials_at_once)]
 
 
 def _search_replacement(trainer: Trainer, full: TextModel) -> Replacement:

@@ -293,7 +293,7 @@ def test_a_title_and_a_repeated_header_are_said_to_be_left_out(tmp_path):
         ("a.jsonl", "", "no rows"),
         ("a.json", "[1, 2]", "record 1"),
         ("a.json", "[" * 100_000, "too deeply"),
-        ("a.csv.gz", gzip.compress(CSV.encode())[:-9], "damaged"),
+        ("a.csv.gz", gzip.compress(CSV.encode(), mtime=0)[:-9], "damaged"),
         ("a.xlsx", CSV, "not an Excel workbook"),
         ("a.parquet", CSV, "not Parquet"),
         ("a.docx", CSV, "should end in.*--data_format"),

@@ -34,7 +34,7 @@ def read(folder, content, name="vectors.txt", **options):
         ("glove.txt", TEXT),
         ("fasttext.vec", HEADER + TEXT.replace(b"\n", b" \n")),
         ("windows.txt", b"\xef\xbb\xbf" + HEADER + TEXT.replace(b"\n", b"\r\n") + b"\r\n"),
-        ("glove.txt.gz", gzip.compress(TEXT)),
+        ("glove.txt.gz", gzip.compress(TEXT, mtime=0)),
     ],
 )
 def test_text_formats_give_the_same_table(tmp_path, name, content):
@@ -68,7 +68,7 @@ def test_lower_case_wins_and_rare_words_are_kept_only_when_wanted(tmp_path):
         ("v.txt", TEXT + b"bad 1 2 nan 4 5\n", "line 8.*NaN"),
         ("v.txt", HEADER + b"".join(LINES[:4]), "cut off after line 5"),
         ("v.bin", binary([b"a", b"b"])[:-3], "cut off.*word 2"),
-        ("v.gz", gzip.compress(TEXT)[:-12], "cut off"),
+        ("v.gz", gzip.compress(TEXT, mtime=0)[:-12], "cut off"),
         ("v.txt", b"text,label\nfine,1\n", "line 1"),
         ("v.txt", b"", "no word vectors"),
     ],

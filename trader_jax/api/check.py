@@ -1,7 +1,7 @@
 """`check`: why a model is wrong, as causes in order of the errors that they account for."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import cast
 
 import jax
@@ -9,16 +9,16 @@ import numpy as np
 
 from trader_jax.api.check_changes import OtherModel, compared
 from trader_jax.api.check_rows import Copies, leaks, rows_to_check
+from trader_jax.api.check_tables import error_rows, label_rows
 from trader_jax.api.diagnose import StateFindings, state_findings
 from trader_jax.api.results import Context, Finished, context_of, label_order_warning
-from trader_jax.checks.base import Cause, Evidence, LabelDoubts, Measurement, Scored, SentenceEncoder
+from trader_jax.checks.base import Cause, Evidence, Measurement, Scored, SentenceEncoder
 from trader_jax.checks.ranking import ranked
 from trader_jax.checks.registry import run_checks
 from trader_jax.config.base import nearest
 from trader_jax.config.check import GateOptions
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.splits import Splitter
-from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.diagnosis.analysis import diagnose
 from trader_jax.errors import UserError, quoted
 from trader_jax.models.model import Ability, Model
@@ -146,7 +146,7 @@ def check(
         diagnosis=None if "diagnosis" in skipped else _states(task, examined, seed),
     )
     doubts = [doubts for each in findings.values() for doubts in each.label_doubts]
-    return Finished(result, model, {ERRORS_FILE: _error_rows(examined, causes), LABELS_FILE: _label_rows(doubts)})
+    return Finished(result, model, {ERRORS_FILE: error_rows(examined, causes), LABELS_FILE: label_rows(doubts)})
 
 
 def _class_scores(examined: Scored) -> list[ClassScores]:
@@ -175,42 +175,3 @@ def _scores_too_low(floors: Mapping[str, float], scores: Scores, classes: list[C
 def _states(task: Labelling, examined: Scored, seed: int) -> StateFindings:
     model, rows = cast(TextModel, examined.model), examined.data.sample(MOST_TRACED_ROWS, seed)
     return state_findings(diagnose(model.classifier, task.corpus(model, rows), jax.random.key(seed)), model, rows)
-
-
-def _error_rows(examined: Scored, causes: Iterable[Cause]) -> list[dict[str, str | float]]:
-    """Every error, the most confident first, with the kinds of cause that touch it and the user's own columns."""
-    touched, errors, table = [(cause.kind, set(cause.rows)) for cause in causes], np.flatnonzero(examined.wrong), []
-    for row in errors[np.argsort(-examined.confidence[errors], kind="stable")].tolist():
-        example = examined.example(row)
-        text, mark, pair = example.text.partition(PAIR_MARK)
-        cells: dict[str, str | float] = {"row": example.row, "text": text, **({"text_pair": pair} if mark else {})}
-        cells |= {
-            "label": example.label,
-            "prediction": example.prediction,
-            "confidence": round(float(examined.confidence[row]), 4),
-            "causes": "|".join(dict.fromkeys(kind for kind, rows in touched if row in rows)),
-        }
-        for name, column in examined.data.columns.items():
-            cells[f"data_{name}" if name in cells else name] = column[row]
-        table.append(cells)
-    return table
-
-
-def _label_rows(doubts: Iterable[LabelDoubts]) -> list[dict[str, str | float]]:
-    """Every examined row, the most doubtful first."""
-    table: list[dict[str, str | float]] = []
-    for each in doubts:
-        for place in range(len(each.rows)):
-            example = each.rows.example(place)
-            table.append(
-                {
-                    "split": example.split,
-                    "row": example.row,
-                    "label": example.label,
-                    "suggested": each.rows.model.labels[each.suggested[place]],
-                    "doubt": float(each.doubt[place]),
-                    "flagged": bool(each.flagged[place]),
-                    "text": example.text,
-                }
-            )
-    return sorted(table, key=lambda cells: -float(cells["doubt"]))

@@ -1,6 +1,7 @@
 """The one protocol for all models. What a model can do decides what runs on it; nothing asks which class it is."""
 
 import abc
+import dataclasses
 import enum
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -23,6 +24,20 @@ class Ability(enum.Enum):
     VECTORS = "be scored from its word vectors"
     STATES = "give its states"
     TRAINING = "be trained"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Classified:
+    """A model's output for some texts.
+
+    Attributes:
+        probabilities: A column for each label.
+        decisions: The class that the model answers, or for a multi-label model a one for each label that it gives.
+            It need not be the likeliest class: a scikit-learn model may have a threshold of its own.
+    """
+
+    probabilities: Float[np.ndarray, "texts labels"]
+    decisions: Int[np.ndarray, "texts *labels"]
 
 
 class Model(abc.ABC):
@@ -71,6 +86,28 @@ class Model(abc.ABC):
             self._probabilities(texts[start : start + TEXTS_AT_ONCE]) for start in range(0, len(texts), TEXTS_AT_ONCE)
         ]
         return np.concatenate(parts) if parts else np.zeros((0, len(self.labels)))
+
+    def classify(self, texts: str | Iterable[str]) -> Classified:
+        """Gives the probabilities together with the model's own decisions.
+
+        Args:
+            texts: Any number of texts. A lone string is one text.
+        """
+        probabilities = self.probabilities(texts)
+        return Classified(probabilities, self.decide(probabilities))
+
+    def decide(self, probabilities: Float[np.ndarray, "texts labels"]) -> Int[np.ndarray, "texts *labels"]:
+        """The likeliest class, or the labels that reach their thresholds. Where there are texts, use `classify`."""
+        if self.thresholds:
+            return (probabilities >= np.asarray(self.thresholds)).astype(np.int32)
+        return probabilities.argmax(axis=-1)
+
+    def confirmed(self, texts: Sequence[str]) -> "Model":
+        """Gives a model whose answers for a sample of these texts are those of the user's own framework.
+
+        Every job calls this on the user's rows. A model that runs as it was given returns itself.
+        """
+        return self
 
     def unwrap(self) -> Any:
         """Gives a new object of the class that was wrapped, with this model's weights."""

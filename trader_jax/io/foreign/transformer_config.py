@@ -4,7 +4,7 @@ from typing import Any
 
 from trader_jax.errors import UserError, quoted
 from trader_jax.io.foreign.refusals import needs_wrap
-from trader_jax.io.hub import NotNative, model_json
+from trader_jax.io.hub import NotNative, model_file, model_json
 from trader_jax.networks.transformer_blocks import ACTIVATIONS, GPT1, GPT_FAMILIES, Blueprint
 
 # The `model_type` of an exported sentence encoder with a head. Its encoder's config is under `body`.
@@ -44,6 +44,9 @@ _XLNET_FIXED = {"summary_type": "last", "summary_activation": "tanh", "summary_u
 
 def read_config(name: str) -> dict[str, Any]:
     """The model's `config.json`, once it is known to describe a native model."""
+    # First, since a model with adapters need have no config of its own.
+    if model_file(name, "adapter_config.json"):
+        raise NotNative(f"{name} has adapters, which only transformers and peft can apply.")
     config = model_json(name, "config.json")
     if not config:
         raise UserError(f"{name} is not a saved model: it has neither model.json nor config.json.")

@@ -1,7 +1,6 @@
 """Finished work folders and models that release 0.2.0 wrote still open. The samples are never written again."""
 
 import json
-import shlex
 import shutil
 from pathlib import Path
 
@@ -51,7 +50,7 @@ def test_the_same_command_returns_the_stored_result(monkeypatch, folder):
 
 @pytest.mark.parametrize("name", ["errors", "labels"])
 def test_the_tables_of_a_check_are_read_whole(name):
-    stored = pd.read_csv(f"check/{name}.csv")
+    stored = pd.read_csv(f"check/{name}.csv", keep_default_na=False)
     assert len(stored) > 0
     pd.testing.assert_frame_equal(run_again("check").table(name)[stored.columns], stored)
 
@@ -63,7 +62,9 @@ def test_the_subsets_of_an_audit_are_read_whole():
 
 @pytest.mark.parametrize("folder", ["train", "repair"])
 def test_a_stored_result_gives_its_model(folder):
-    assert list(run_again(folder).model.predict(["a good film", "an awful film"])) == ["pos", "neg"]
+    model = run_again(folder).model
+    good, awful = model.probabilities(["a good film", "an awful film"])[:, model.labels.index("pos")]
+    assert good > 0.5 > awful
 
 
 @pytest.mark.parametrize("folder", JOBS)

@@ -7,12 +7,13 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 _LISTS = (list, tuple, set, frozenset, np.ndarray)
 _SAMPLE = 2000
+Cell = TypeVar("Cell")
 _PRINTED_ITEM = r"""'[^'\\]*'|"[^"\\]*"|-?\d+\.?\d*|True|False"""
 # NumPy prints an array without commas, and so pandas writes it to a CSV.
 _PRINTED_ARRAY = re.compile(rf"\[\s*(?:(?:{_PRINTED_ITEM})\s+)+(?:{_PRINTED_ITEM})\s*\]")
@@ -67,10 +68,10 @@ def sample_cells(cells: Sequence[str]) -> list[str]:
     return [cell for cell in cells[:: max(1, len(cells) // _SAMPLE)] if cell.strip()]
 
 
-class LazyCells(Sequence[str]):
+class LazyCells(Sequence[Cell]):
     """Cells that are fetched by their row when they are asked for."""
 
-    def __init__(self, length: int, fetch: Callable[[int], str]):
+    def __init__(self, length: int, fetch: Callable[[int], Cell]):
         self._rows, self._fetch = range(length), fetch
 
     def __len__(self) -> int:
@@ -79,16 +80,16 @@ class LazyCells(Sequence[str]):
     def __getitem__(self, row: Any) -> Any:
         return list(map(self._fetch, self._rows[row])) if isinstance(row, slice) else self._fetch(self._rows[row])
 
-    def __iter__(self) -> Iterator[str]:
+    def __iter__(self) -> Iterator[Cell]:
         return map(self._fetch, self._rows)
 
 
-def mapped(function: Callable[..., str], *columns: Sequence[str]) -> LazyCells:
+def mapped(function: Callable[..., str], *columns: Sequence[str]) -> LazyCells[str]:
     """The function's value for each row of the columns."""
     return LazyCells(len(columns[0]), lambda row: function(*(cells[row] for cells in columns)))
 
 
-def chained(columns: Sequence[Sequence[str]]) -> Sequence[str]:
+def chained(columns: Sequence[Sequence[Cell]]) -> Sequence[Cell]:
     """Columns end to end."""
     if len(columns) == 1:
         return columns[0]
@@ -96,12 +97,12 @@ def chained(columns: Sequence[Sequence[str]]) -> Sequence[str]:
         return list(itertools.chain.from_iterable(columns))
     starts = list(itertools.accumulate(map(len, columns), initial=0))
 
-    def fetch(row: int) -> str:
+    def fetch(row: int) -> Cell:
         part = bisect.bisect_right(starts, row) - 1
         return columns[part][row - starts[part]]
 
     return LazyCells(starts[-1], fetch)
 
 
-def blank(length: int) -> LazyCells:
+def blank(length: int) -> LazyCells[str]:
     return LazyCells(length, lambda row: "")

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Int, Shaped, UInt64
 
+from trader_jax.data.location import RowLocation
 from trader_jax.data.tokenizer import fingerprint
 
 # The split of rows that came without one.
@@ -57,12 +58,13 @@ class Dataset:
         labels: Each row's label, spelled as in `classes`.
         classes: The names of the classes. Empty where labels are numbers, or where there are none.
         splits: The split that each row came in: `train`, `validation`, `test` or `UNSPLIT`.
-        row_ids: Each row's number in its own file, from 0.
+        row_ids: Each row's position in its own table as pandas counts it, from 0.
         fingerprints: Equal for copies of a text.
         links: Rows that share a number here would leak into each other, as two pairs with one premise do. 0 is no link.
         columns: The user's other columns, as text.
         multi_label: Whether each label is a tuple of classes.
         reading: How the table was read.
+        locations: Where each row came from. Empty for rows that no reader made; `location` serves both.
     """
 
     texts: Sequence[str]
@@ -75,6 +77,7 @@ class Dataset:
     columns: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
     multi_label: bool = False
     reading: Reading = dataclasses.field(default_factory=Reading)
+    locations: Sequence[RowLocation] = ()
 
     @classmethod
     def of(
@@ -103,6 +106,10 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.texts)
 
+    def location(self, row: int) -> RowLocation:
+        """Where the user finds this row: its position, file and line."""
+        return self.locations[row] if self.locations else RowLocation(int(self.row_ids[row]))
+
     def take(self, rows: Rows) -> "Dataset":
         """The rows with these numbers, or those that a mask marks."""
         numbers = np.arange(len(self))[np.asarray(rows) if len(rows) else np.zeros(0, int)]
@@ -115,6 +122,7 @@ class Dataset:
             fingerprints=self.fingerprints[numbers],
             links=self.links[numbers],
             columns={name: Selection(cells, numbers) for name, cells in self.columns.items()},
+            locations=Selection(self.locations, numbers) if self.locations else (),
         )
 
     def sample(self, most: int | None, seed: int) -> "Dataset":

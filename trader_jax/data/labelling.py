@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from trader_jax.config.data import ColumnOptions
-from trader_jax.data.cells import blank, chained
+from trader_jax.data.cells import LazyCells, blank, chained
 from trader_jax.data.columns import checked
 from trader_jax.data.dataset import Dataset, Reading
 from trader_jax.data.label_cells import ContinuousLabels, Labels, read_labels, read_numbers
@@ -122,7 +122,7 @@ def _conflict_notes(data: Dataset) -> list[str]:
     texts = len(np.unique(data.fingerprints[rows]))
     return [
         f"Conflicting labels: {texts} texts stand under more than one label, in {len(rows)} rows, which are kept. "
-        f"The first is row {data.row_ids[rows[0]]}, counted from 0."
+        f"The first is {data.location(rows[0])}."
     ]
 
 
@@ -149,12 +149,13 @@ def _every_row(parts: Sequence[tuple[str, Roles]]) -> Dataset:
         chained([roles.labels for roles in tables]),
         classes=(),
         splits=np.repeat(np.array([split for split, _ in parts], object), sizes),
-        row_ids=np.concatenate([np.arange(size) for size in sizes]),
+        row_ids=np.concatenate([roles.locations.row_ids(len(roles.texts)) for roles in tables]),
         fingerprints=np.fromiter(map(fingerprint, map(checked, texts)), np.uint64, len(texts)),
         links=links,
         columns={
             name: chained([roles.others.get(name, blank(len(roles.texts))) for roles in tables]) for name in names
         },
+        locations=chained([LazyCells(len(roles.texts), roles.locations.at) for roles in tables]),
     )
 
 

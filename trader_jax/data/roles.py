@@ -15,6 +15,7 @@ from trader_jax.data.columns import (
     text_column,
     texts_of,
 )
+from trader_jax.data.location import TableLocations
 from trader_jax.data.nested import annotated_labels, holds_words, with_fields
 from trader_jax.data.table import Table
 from trader_jax.errors import UserError
@@ -28,6 +29,7 @@ class Roles:
     texts: Sequence[str]
     labels: Sequence[str]
     others: Mapping[str, Sequence[str]]
+    locations: TableLocations
     label_column: str = ""
     classes: tuple[str, ...] = ()
     groups: Sequence[str] = ()
@@ -48,7 +50,7 @@ def find_labels(table: Table, options: ColumnOptions, first: Roles | None = None
     """For rows that need labels, unless they are `optional`. A later file has the `first` one's columns if it can."""
     if table.split_into_columns:
         try:
-            rows = table.split_into_columns()
+            rows = table.split_into_columns().located(file=table.locations.file)
             roles = find_labels(rows, options, first)
         except UserError as error:
             if optional:
@@ -97,7 +99,7 @@ def _texts(table: Table, opened: Table, options: ColumnOptions, wanted: str | No
         if name in opened.nested or holds_words(opened, name)
     ]
     others = {name: cells for name, cells in table.columns.items() if name not in (text, pair)}
-    return Roles(text, texts, blank(len(texts)), others, notes=tuple(notes))
+    return Roles(text, texts, blank(len(texts)), others, table.locations, notes=tuple(notes))
 
 
 def _flag_columns(opened: Table, wanted: str | None) -> list[str]:

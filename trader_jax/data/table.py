@@ -4,6 +4,9 @@ import dataclasses
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from trader_jax.data.location import TableLocations
 
 TEXT_NAMES = frozenset(
     {"text", "texts", "sentence", "sentences", "review", "reviews", "review_text", "comment", "comments", "content"}
@@ -26,6 +29,7 @@ class Table:
         notes: What was left out or decided while it was read.
         split_into_columns: For lines of text that might also be rows, reads them as rows. Only a need for labels
             settles that the comma in `Well, fine` ends a cell.
+        locations: Where its rows are in the user's file or object.
     """
 
     name: str
@@ -34,9 +38,14 @@ class Table:
     nested: frozenset[str] = frozenset()
     notes: tuple[str, ...] = ()
     split_into_columns: Callable[[], "Table"] | None = None
+    locations: TableLocations = dataclasses.field(default_factory=TableLocations)
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))
+
+    def located(self, **known: Any) -> "Table":
+        """The same table, with these fields of its `TableLocations` filled in."""
+        return dataclasses.replace(self, locations=dataclasses.replace(self.locations, **known))
 
 
 @dataclasses.dataclass(frozen=True)

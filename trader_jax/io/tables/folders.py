@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from trader_jax.data.cells import mapped
 from trader_jax.data.table import Source
 from trader_jax.errors import UserError, quoted
 from trader_jax.io.tables.formats import SUFFIXES, file_format, read_file
@@ -81,7 +82,8 @@ def _read_texts(classes: Mapping[Path, Sequence[Path]], folder: Path, request: R
             texts = [TextFile(file, request.options.encoding).start(LARGEST_PIECE).rstrip("\r\n") for file in batch]
             names = [file.relative_to(folder).as_posix() for file in batch]
             builder.add_values({"text": texts, "label": [label] * len(batch), "file": names})
-    return one_table(builder.table([f"{folder} is read as one text a file, with any folder in it as a class."]))
+    table = builder.table([f"{folder} is read as one text a file, with any folder in it as a class."])
+    return one_table(table.located(file=mapped(lambda name: str(folder / name), table.columns["file"])))
 
 
 def _with_left_out(source: Source, folder: Path, left_out: set[Path]) -> Source:

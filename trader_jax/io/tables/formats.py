@@ -3,6 +3,7 @@
 Text formats are parsed here rather than by a library that infers types, so that `NA` and `123` stay as typed.
 """
 
+import dataclasses
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -47,7 +48,9 @@ def read_file(path: Path, request: Request) -> Source:
             f"{path} is not a table that can be read. Its name should end in one of {quoted(SUFFIXES)}, "
             "or --data_format should name its format."
         )
-    return READERS[kind](TextFile(path, request.options.encoding), request)
+    source = READERS[kind](TextFile(path, request.options.encoding), request)
+    tables = {split: [table.located(file=str(path)) for table in tables] for split, tables in source.tables.items()}
+    return dataclasses.replace(source, tables=tables)
 
 
 def read_table(path: Path, encoding: str = "utf-8", expected: Iterable[str] = ()) -> Table:

@@ -1,11 +1,14 @@
 """Rows of cells, from a CSV or a sheet, as a table: where its header is, and whether it has one."""
 
+import array
 import itertools
 import re
 import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from trader_jax.data.table import Table, column_key, distinct_names
 from trader_jax.errors import UserError, quoted
@@ -28,12 +31,22 @@ class Start(NamedTuple):
     is_header: bool
 
 
+class _Row(NamedTuple):
+    """A row under the header. `position` is as pandas counts; `offset` also counts the blank lines that it skips."""
+
+    position: int
+    offset: int
+    cells: list[str]
+
+
 def filled(cells: Sequence[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 
 def table_of_grid(lines: Iterable[Line], name: str, request: Request) -> Table:
-    lines, ahead = iter(lines), []
+    """`lines` has one entry for each row that a spreadsheet shows, empty ones too."""
+    lines = iter(lines)
+    ahead: list[Line] = []
     top: list[Line] = []
     for line in lines:
         ahead.append(line)
@@ -48,21 +61,33 @@ def table_of_grid(lines: Iterable[Line], name: str, request: Request) -> Table:
     header = first if start.is_header else [str(number) for number in range(1, len(first) + 1)]
     if not start.is_header or not (request.options.header_row or any(map(request.is_name, first))):
         _check_unquoted(top[start.place :], name)
-    body = (line for line in itertools.chain(ahead, lines) if line[0] >= first_line + start.is_header)
+    above = sum(number < first_line + start.is_header for number, _ in ahead)
+    body = itertools.chain(ahead[above:], lines)
     repeats: list[int] = []
-    builder, names = TableBuilder(name), distinct_names(header)
+    builder = TableBuilder(name)
+    names = distinct_names(header)
+    positions = array.array("q")
+    offsets = array.array("q")
     for batch in batches(_rows(body, header, name, repeats)):
-        builder.add(dict(zip(names, zip(*batch, strict=True), strict=True)))
+        builder.add(dict(zip(names, zip(*(row.cells for row in batch), strict=True), strict=True)))
+        positions.extend(row.position for row in batch)
+        offsets.extend(row.offset for row in batch)
     if not builder.rows:
         raise UserError(f"{name} has a header but no rows.")
     notes = _start_notes(top, start, name, request)
-    return builder.table(notes + [f"{name}: {len(repeats)} lines that repeat the header are left out."] * bool(repeats))
+    if repeats:
+        notes.append(f"{name}: {len(repeats)} lines that repeat the header are left out.")
+    return builder.table(notes).located(rows=np.asarray(positions), lines=np.asarray(offsets) + above + 1)
 
 
-def _rows(lines: Iterable[Line], header: list[str], name: str, repeats: list[int]) -> Iterator[list[str]]:
+def _rows(lines: Iterable[Line], header: list[str], name: str, repeats: list[int]) -> Iterator[_Row]:
     width, keys, last = len(header), list(map(column_key, header)), header[-1].strip().casefold()
     can_repeat = width > 1 and not "".join(header).isdigit()
-    for number, cells in lines:
+    position = -1
+    for offset, (number, cells) in enumerate(lines):
+        if not cells:
+            continue
+        position += 1
         # In one column, a quoted empty text is a row. Elsewhere an empty row is a spreadsheet's spacing.
         if not any(map(str.strip, cells)) and not width == len(cells) == 1:
             continue
@@ -74,7 +99,7 @@ def _rows(lines: Iterable[Line], header: list[str], name: str, repeats: list[int
         if can_repeat and cells[-1].strip().casefold() == last and _keys(cells) == keys:
             repeats.append(number)
         else:
-            yield cells
+            yield _Row(position, offset, cells)
 
 
 def _keys(cells: list[str]) -> list[str]:

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+import numpy as np
+
 from trader_jax.data.table import Table
 from trader_jax.io.tables.storing import TableBuilder, batches
 from trader_jax.io.tables.streams import TextFile
@@ -17,7 +19,7 @@ def read_lines(file: TextFile) -> Table:
     builder = TableBuilder(str(file.path))
     for batch in batches(_lines(file)):
         builder.add({"text": batch})
-    return builder.table()
+    return builder.table().located(lines=np.arange(builder.rows) + 1)
 
 
 def _lines(file: TextFile) -> Iterator[str]:
@@ -43,4 +45,5 @@ def read_fasttext(file: TextFile) -> Table:
         labels = [_LABEL.findall(line) for line in batch]
         texts = [_LABEL.sub("", line).strip() for line in batch]
         builder.add_values({"text": texts, "label": [names if len(names) > 1 else "".join(names) for names in labels]})
-    return builder.table()
+    has_words = np.fromiter((bool(line.strip()) for line in _lines(file)), bool)
+    return builder.table().located(lines=np.flatnonzero(has_words) + 1)

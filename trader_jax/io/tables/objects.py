@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from trader_jax.data.cells import cell_text
 from trader_jax.data.table import Source, Table, distinct_names
 from trader_jax.errors import UserError, quoted
 from trader_jax.io.tables.arrow import chosen_order, table_of_arrow
@@ -62,10 +63,13 @@ def _table(data: Any, name: str) -> Table:
 
 
 def _table_of_frame(frame: Any, name: str) -> Table:
-    """An index is a column only if it has a name."""
+    """An index with a name is a column. Without one it only locates the rows."""
     levels = [(level, place) for place, level in enumerate(frame.index.names) if level and level not in frame.columns]
     columns = [(level, frame.index.get_level_values(place)) for level, place in levels]
-    return _table_of_columns([*columns, *frame.items()], name)
+    table = _table_of_columns([*columns, *frame.items()], name)
+    if all(frame.index.names) or frame.index.equals(sys.modules["pandas"].RangeIndex(len(frame))):
+        return table
+    return table.located(index=list(map(cell_text, _values(frame.index))))
 
 
 def _table_of_columns(columns: list[tuple[Any, Any]], name: str) -> Table:

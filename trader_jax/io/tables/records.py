@@ -1,11 +1,14 @@
 """JSON and JSON Lines, and the same shapes in memory: records, columns, or lists of them under names."""
 
+import array
 import functools
 import itertools
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from trader_jax.data.cells import is_nested
 from trader_jax.data.table import Source, Table, column_key, distinct_names
@@ -20,11 +23,13 @@ _SPACE = re.compile(r"[\s\ufeff]*")
 
 def read_json(file: TextFile, request: Request) -> Source:
     """Reads JSON Lines, an array, a table as pandas writes it, or an object that holds arrays."""
-    name, values = str(file.path), _values(file)
+    name = str(file.path)
+    starts = array.array("q")
+    values = _values(file, starts)
     first = list(itertools.islice(values, 2))
     if len(first) != 1 or not is_nested(whole := first[0]):
         file.check_length(quotes=False, header=False)
-        return one_table(table_of_records(itertools.chain(first, values), name))
+        return one_table(table_of_records(itertools.chain(first, values), name).located(lines=np.asarray(starts)))
     if isinstance(whole, list):
         return one_table(table_of_records(whole, name))
     if isinstance(whole.get("columns"), list) and all(isinstance(row, list) for row in whole.get("data", [None])):
@@ -33,7 +38,7 @@ def read_json(file: TextFile, request: Request) -> Source:
     if any(column_key(key) in {"text", *request.expected} and isinstance(whole[key], str) for key in whole):
         return one_table(table_of_records([whole], name))
     parts: dict[str, Callable[[], Source]] = {
-        key: functools.partial(_read_part, rows, f"{name} ({key})")
+        key: functools.partial(_read_part, rows, name, key)
         for key, rows in whole.items()
         if isinstance(rows, list) and rows and (isinstance(rows[0], dict) or _are_splits(whole, request))
     }
@@ -49,8 +54,8 @@ def _are_splits(whole: Mapping[str, Any], request: Request) -> bool:
     return "train" in map(split_of, whole) and not any(map(request.is_name, whole))
 
 
-def _read_part(rows: list[Any], name: str) -> Source:
-    return one_table(table_of_records(rows, name))
+def _read_part(rows: list[Any], name: str, key: str) -> Source:
+    return one_table(table_of_records(rows, f"{name} ({key})").located(sheet=key))
 
 
 def _rows_of_objects(whole: dict[str, Any], request: Request) -> Iterable[Any]:
@@ -66,18 +71,25 @@ def _rows_of_objects(whole: dict[str, Any], request: Request) -> Iterable[Any]:
     return rows.values()
 
 
-def _values(file: TextFile) -> Iterator[Any]:
-    """The file's JSON values, line by line for as long as each line is one."""
+def _values(file: TextFile, starts: array.array) -> Iterator[Any]:
+    """The file's JSON values. The line on which each one starts is appended to `starts`."""
+    for number, value in _numbered_values(file):
+        starts.append(number)
+        yield value
+
+
+def _numbered_values(file: TextFile) -> Iterator[tuple[int, Any]]:
+    """Line by line for as long as each line is one value."""
     lines = file.lines()
     for number, line in enumerate(lines, 1):
         try:
             if line.strip():
-                yield json.loads(line)
+                yield number, json.loads(line)
         except (json.JSONDecodeError, RecursionError):
             yield from _spread_values(itertools.chain([line], lines), number, str(file.path))
 
 
-def _spread_values(lines: Iterable[str], first_line: int, name: str) -> Iterator[Any]:
+def _spread_values(lines: Iterable[str], first_line: int, name: str) -> Iterator[tuple[int, Any]]:
     kept, length = [], 0
     for line in lines:
         kept.append(line)
@@ -88,10 +100,14 @@ def _spread_values(lines: Iterable[str], first_line: int, name: str) -> Iterator
             )
     text, decoder, position = "".join(kept), json.JSONDecoder(), 0
     del kept
+    number = first_line
+    counted = 0
     try:
         while (position := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+            number += text.count("\n", counted, position)
+            counted = position
             value, position = decoder.raw_decode(text, position)
-            yield value
+            yield number, value
     except json.JSONDecodeError as error:
         raise UserError(f"{name}, line {first_line + error.lineno - 1}: not valid JSON ({error.msg}).") from None
     except RecursionError:

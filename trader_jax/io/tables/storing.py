@@ -78,7 +78,7 @@ class _Disk:
         weakref.finalize(self, self._file.close)
         self._file.write(b"\n")  # An empty file cannot be mapped.
 
-    def write(self, cells: Sequence[str]) -> LazyCells:
+    def write(self, cells: Sequence[str]) -> LazyCells[str]:
         encoded = [cell.encode() for cell in cells]
         ends = np.cumsum([self._file.tell(), *map(len, encoded)])
         if ends[-1] > MOST_BYTES:

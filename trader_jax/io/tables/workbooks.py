@@ -6,6 +6,7 @@ import io
 import re
 import zipfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,9 @@ def read_workbook(path: Path, request: Request) -> Source:
         raise UserError(f"{path} has no rows.")
 
     def read_sheet(title: str) -> Source:
-        return one_table(table_of_grid(sheets[title], f"{path} ({title})" if len(sheets) > 1 else str(path), request))
+        name = f"{path} ({title})" if len(sheets) > 1 else str(path)
+        table = table_of_grid(_with_empty_rows(sheets[title]), name, request)
+        return one_table(table.located(sheet=title if len(book.worksheets) > 1 else None))
 
     visible = {title: lines for title, lines in sheets.items() if book[title].sheet_state == "visible"} or sheets
     readers = {title: functools.partial(read_sheet, title) for title in sheets}
@@ -61,10 +64,14 @@ def _lines(sheet: Any) -> list[Line]:
     sheet.reset_dimensions()  # Some programs write a wrong size.
     lines = [(number, cells) for number, row in enumerate(sheet.rows, 1) if any(cells := list(map(_text, row)))]
     width = max((len(cells) for _, cells in lines), default=0)
-    if width == 1:  # In a single column, an empty cell is an empty text.
-        texts = dict(lines)
-        return [(number, texts.get(number, [""])) for number in range(1, lines[-1][0] + 1)]
     return [(number, cells + [""] * (width - len(cells))) for number, cells in lines]
+
+
+def _with_empty_rows(lines: list[Line]) -> Iterator[Line]:
+    """pandas counts a sheet's empty rows, and in a single column each is an empty text."""
+    cells = dict(lines)
+    empty = [""] * len(lines[0][1])
+    return ((number, cells.get(number, empty)) for number in range(1, lines[-1][0] + 1))
 
 
 def _text(cell: Any) -> str:

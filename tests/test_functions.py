@@ -17,7 +17,7 @@ from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError
 from trader_jax.io.opening import open_model
 from trader_jax.io.wrapping import wrap
-from trader_jax.models import function_model
+from trader_jax.models import answer_cache
 from trader_jax.models.function_model import BudgetSpent, FunctionModel
 
 LABELS = ("neg", "pos")
@@ -54,7 +54,7 @@ def test_rewriting_keeps_exactly_the_chosen_words():
 
 
 def test_calls_are_batched_cached_and_bounded(monkeypatch):
-    monkeypatch.setattr(function_model, "CACHED_TEXTS", 4)
+    monkeypatch.setattr(answer_cache, "CACHED_TEXTS", 4)
     batches = []
     model = FunctionModel(lambda texts: batches.append(texts) or likes_good(texts), LABELS, batch_size=4)
     assert model.probabilities(TEXTS * 2)[:, 1].tolist() == likes_good(TEXTS * 2)

@@ -1,6 +1,6 @@
 """What a user's function returned, as a table of probabilities, or a message that says what is wrong with it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -52,15 +52,14 @@ def as_probabilities(
 
 
 def _as_table(answer: Any, labels: tuple[str, ...], name: str) -> np.ndarray:
-    """Columns and keys that are named as the labels are put in the labels' order."""
+    """Columns and keys that are named as the labels, in any case, are put in the labels' order."""
     try:
-        if hasattr(answer, "columns") and sorted(map(str, answer.columns)) == sorted(labels):
-            return np.asarray(answer, np.float64)[:, [list(map(str, answer.columns)).index(label) for label in labels]]
+        if len(getattr(answer, "columns", ())) == len(labels) and (order := _places(labels, answer.columns)):
+            return np.asarray(answer, np.float64)[:, order]
         if hasattr(answer, "detach"):
             answer = answer.detach().cpu().double()
         if isinstance(answer, list | tuple) and answer and isinstance(answer[0], Mapping):
-            named = [{str(label): value for label, value in row.items()} for row in answer]
-            answer = [[row[label] for label in labels] for row in named]
+            answer = [_in_order(labels, row) for row in answer]
         if answer is not None and np.asarray(answer).dtype.kind not in "US":
             return np.asarray(answer, np.float64)
     except (TypeError, ValueError, KeyError, RuntimeError):
@@ -69,3 +68,20 @@ def _as_table(answer: Any, labels: tuple[str, ...], name: str) -> np.ndarray:
         f"The model {name} returned {str(answer)[:80]} ({type(answer).__name__}). It must return numbers: a row for "
         f"each text, and a probability for each of the labels {quoted(labels)}."
     )
+
+
+def _places(labels: tuple[str, ...], keys: Iterable[object]) -> list[int]:
+    """Where each label stands among the keys. Empty if one is missing."""
+    names = list(map(str, keys))
+    for spelling in (str, str.casefold):
+        places = {spelling(name): place for place, name in enumerate(names)}
+        if len(places) == len(names) and all(spelling(label) in places for label in labels):
+            return [places[spelling(label)] for label in labels]
+    return []
+
+
+def _in_order(labels: tuple[str, ...], row: Mapping[Any, Any]) -> list[Any]:
+    if not (order := _places(labels, row)):
+        raise KeyError(labels)
+    values = list(row.values())
+    return [values[place] for place in order]

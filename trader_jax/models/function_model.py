@@ -3,9 +3,7 @@
 import collections
 import copy
 import dataclasses
-import hashlib
-import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,24 +12,17 @@ from jaxtyping import Float
 from trader_jax.data.record import Record
 from trader_jax.data.spans import word_spans
 from trader_jax.errors import UserError, brief
+from trader_jax.models.answer_cache import AnswerCache, answer_key
 from trader_jax.models.answers import as_probabilities
-from trader_jax.models.model import Model
-
-# The cache holds this many answers, or fewer where there are so many labels that it would pass the second bound.
-CACHED_TEXTS, CACHED_NUMBERS = 200_000, 8_000_000
+from trader_jax.models.model import Classified, Model
 
 
 class BudgetSpent(UserError):
     """A model was asked about more texts than its budget allows. None of them was sent."""
 
 
-@dataclasses.dataclass
-class _Memory:
-    """What a model shares with its copies. Answers are kept under a hash of the text, least recently used first."""
-
-    answers: collections.OrderedDict[bytes, np.ndarray] = dataclasses.field(default_factory=collections.OrderedDict)
-    sent: int = 0
-    lock: Any = dataclasses.field(default_factory=threading.RLock)
+class FunctionFailed(UserError):
+    """The user's function raised an exception."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -39,10 +30,12 @@ class FunctionModel(Model):
     """Calls a function in batches, checks what it returns, and does not ask twice about a recent text.
 
     Attributes:
-        function: From a list of texts to a row of probabilities for each.
+        function: From a list of texts to a row of probabilities for each, or to a `Classified` with logits.
         batch_size: The most texts in one call of `function`.
         source: The object that `function` stands for, such as a scikit-learn pipeline.
         budget: The most texts that may be sent, if there is a limit.
+        output_names: The labels that `function` knows its outputs by. They stay when the model's classes are renamed.
+        cache: The answers so far, which copies of the model share.
 
     Example:
         >>> model = FunctionModel(lambda texts: [0.9 if "good" in text else 0.2 for text in texts], ("neg", "pos"))
@@ -58,16 +51,18 @@ class FunctionModel(Model):
     batch_size: int = 256
     source: Any = None
     budget: int | None = None
-    _memory: _Memory = dataclasses.field(default_factory=_Memory, repr=False)
+    output_names: tuple[str, ...] = ()
+    cache: AnswerCache = dataclasses.field(default_factory=AnswerCache, repr=False)
     _sent_before: int = dataclasses.field(default=0, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "labels", tuple(map(str, self.labels)))
+        object.__setattr__(self, "output_names", self.output_names or self.labels)
 
     @property
     def calls(self) -> int:
         """How many texts were really sent to the function since this model, or this budget, was made."""
-        return self._memory.sent - self._sent_before
+        return self.cache.sent - self._sent_before
 
     @property
     def remaining(self) -> int | None:
@@ -80,7 +75,7 @@ class FunctionModel(Model):
         The copy shares the cache, whose answers are free, and its `calls` start at 0. A tighter budget stays in force.
         """
         limits = [limit for limit in (texts, self.remaining) if limit is not None]
-        return dataclasses.replace(self, budget=min(limits, default=None), _sent_before=self._memory.sent)
+        return dataclasses.replace(self, budget=min(limits, default=None), _sent_before=self.cache.sent)
 
     def words(self, text: str) -> list[str]:
         return [text[start:end] for start, end in word_spans(text)]
@@ -97,35 +92,65 @@ class FunctionModel(Model):
     def unwrap(self) -> Any:
         return self.function if self.source is None else copy.deepcopy(self.source)
 
-    def _probabilities(self, texts: list[str]) -> Float[np.ndarray, "texts labels"]:
-        keys = [hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=16).digest() for text in texts]
-        with self._memory.lock:
-            cache = self._memory.answers
-            answers = {key: cache[key] for key in keys if key in cache}
-            new = {key: text for key, text in zip(keys, texts, strict=True) if key not in answers}
-            if self.remaining is not None and len(new) > self.remaining:
-                raise BudgetSpent(f"The budget of {self.budget:,} texts for {self.name} is spent.")
-            for key in answers:
-                cache.move_to_end(key)
-            # Texts of a like length share a batch, which spares a network most of its padding.
-            waiting = sorted(new, key=lambda key: len(new[key]))
-            for start in range(0, len(waiting), self.batch_size):
-                batch = waiting[start : start + self.batch_size]
-                for key, row in zip(batch, self._ask([new[key] for key in batch]), strict=True):
-                    answers[key] = cache[key] = row.copy()
-                while len(cache) > min(CACHED_TEXTS, CACHED_NUMBERS // len(self.labels)):
-                    cache.popitem(last=False)
-        return np.array([answers[key] for key in keys])
+    def resample(self, texts: Sequence[str]) -> Classified:
+        draws = collections.Counter[str]()
+        keys = []
+        for text in texts:
+            draws[text] += 1
+            keys.append(answer_key(text, draws[text]))
+        return self._answers(texts, keys) if keys else self.classify([])
 
-    def _ask(self, texts: list[str]) -> Float[np.ndarray, "texts labels"]:
-        self._memory.sent += len(texts)
+    def _probabilities(self, texts: list[str]) -> Float[np.ndarray, "texts labels"]:
+        return self._classify(texts).probabilities
+
+    def _classify(self, texts: list[str]) -> Classified:
+        return self._answers(texts, list(map(answer_key, texts)))
+
+    def _answers(self, texts: Sequence[str], keys: list[bytes]) -> Classified:
+        with self.cache.lock:
+            asked = dict(zip(keys, texts, strict=True))
+            rows = self.cache.find(asked)
+            # Texts of a like length share a batch, which spares a network most of its padding.
+            waiting = sorted((key for key in asked if key not in rows), key=lambda key: len(asked[key]))
+            if self.remaining is not None and len(waiting) > self.remaining:
+                raise BudgetSpent(f"The budget of {self.budget:,} texts for {self.name} is spent.")
+            for start in range(0, len(waiting), self.batch_size):
+                batch = {key: asked[key] for key in waiting[start : start + self.batch_size]}
+                answered = self.ask(list(batch.values()))
+                self.cache.add(batch, answered)
+                rows.update(zip(batch, answered, strict=True))
+        return self.unpack(np.array([rows[key] for key in keys]))
+
+    def ask(self, texts: list[str]) -> Float[np.ndarray, "texts numbers"]:
+        """Calls the function once, past the cache. A row has the probabilities, then any logits and decisions."""
+        self.cache.sent += len(texts)
         try:
             answer = self.function(list(texts))
         except UserError:
             raise
         except Exception as error:  # The user's code may raise anything.
-            raise UserError(
-                f"The model {self.name} raised {type(error).__name__}: {brief(error)}. It was given a list of "
-                f"{len(texts)} texts, the first being {texts[0][:60]!r}. It must take any text, even an empty one."
-            ) from error
-        return as_probabilities(answer, texts, self.labels, bool(self.thresholds), self.name)
+            raise FunctionFailed(self._failure(error, texts)) from error
+        given = answer.probabilities if isinstance(answer, Classified) else answer
+        probabilities = as_probabilities(given, texts, self.output_names, bool(self.thresholds), self.name)
+        if not isinstance(answer, Classified):
+            return probabilities
+        assert answer.logits is not None
+        return np.column_stack([probabilities, answer.logits, answer.decisions])
+
+    def unpack(self, rows: Float[np.ndarray, "texts numbers"]) -> Classified:
+        """The answers in rows that `ask` gave."""
+        count = len(self.labels)
+        if rows.shape[1] == count:
+            return Classified(rows, self.decide(rows))
+        probabilities, logits, decisions = np.split(rows, [count, 2 * count], axis=1)
+        return Classified(probabilities, (decisions if self.thresholds else decisions[:, 0]).astype(np.int32), logits)
+
+    def _failure(self, error: Exception, texts: list[str]) -> str:
+        message = f"The model {self.name} raised {type(error).__name__}: {brief(error)}."
+        # Only errors that a text's content can cause are put down to it. A lost connection is not one.
+        if not isinstance(error, LookupError | ArithmeticError | ValueError | TypeError | AttributeError):
+            return message
+        message += f" It was given a list of {len(texts)} texts, the first being {texts[0][:60]!r}."
+        if not all(text.strip() for text in texts):
+            message += " It must take any text, even an empty one."
+        return message

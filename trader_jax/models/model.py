@@ -3,19 +3,24 @@
 import abc
 import dataclasses
 import enum
+import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
+from scipy.special import logsumexp
 
 from trader_jax.data.dataset import Label, names_in
 from trader_jax.data.labels import is_number, label_key
 from trader_jax.data.record import Record
 from trader_jax.errors import UserError, quoted
+from trader_jax.models.label_order import match_labels
 
 # So many texts are held as tokens at a time.
 TEXTS_AT_ONCE = 100_000
+# The name of a class that has only its number.
+_UNNAMED = re.compile(r"(?:LABEL_)?([0-9]+)")
 
 
 class Ability(enum.Enum):
@@ -34,10 +39,53 @@ class Classified:
         probabilities: A column for each label.
         decisions: The class that the model answers, or for a multi-label model a one for each label that it gives.
             It need not be the likeliest class: a scikit-learn model may have a threshold of its own.
+        logits: The scores before the softmax or sigmoid, where the model has them. They keep the digits that the
+            probabilities of a very sure answer lose.
     """
 
     probabilities: Float[np.ndarray, "texts labels"]
     decisions: Int[np.ndarray, "texts *labels"]
+    logits: Float[np.ndarray, "texts labels"] | None = None
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Classified"]) -> "Classified":
+        """The outputs of one model for several lists of texts, end to end."""
+        logits = [part.logits for part in parts if part.logits is not None]
+        return cls(
+            np.concatenate([part.probabilities for part in parts]),
+            np.concatenate([part.decisions for part in parts]),
+            np.concatenate(logits) if logits else None,
+        )
+
+    def __len__(self) -> int:
+        return len(self.probabilities)
+
+    def take(self, rows: slice | Sequence[int] | np.ndarray) -> "Classified":
+        """The outputs for some of the texts."""
+        logits = None if self.logits is None else self.logits[rows]
+        return Classified(self.probabilities[rows], self.decisions[rows], logits)
+
+    @property
+    def multi_label(self) -> bool:
+        return self.decisions.ndim > 1
+
+    def gives(self, label: int) -> Bool[np.ndarray, " texts"]:
+        """Whether the model decided on this label for each text."""
+        return self.decisions[:, label] > 0 if self.multi_label else self.decisions == label
+
+    def top_labels(self) -> Int[np.ndarray, " texts"]:
+        """Each text's class. Of several labels, the likeliest that was given, or else the likeliest."""
+        return (self.probabilities + self.decisions).argmax(axis=1) if self.multi_label else self.decisions
+
+    def log_odds(self, label: int) -> Float[np.ndarray, " texts"]:
+        """The log-odds of a label. They are infinite where all that is known is a probability of exactly 0 or 1."""
+        with np.errstate(divide="ignore"):
+            scores = np.log(self.probabilities, dtype=float) if self.logits is None else self.logits.astype(float)
+            if not self.multi_label:
+                return scores[:, label] - logsumexp(np.delete(scores, label, axis=1), axis=1)
+            if self.logits is None:
+                return scores[:, label] - np.log1p(-self.probabilities[:, label], dtype=float)
+            return scores[:, label]
 
 
 class Model(abc.ABC):
@@ -93,8 +141,20 @@ class Model(abc.ABC):
         Args:
             texts: Any number of texts. A lone string is one text.
         """
-        probabilities = self.probabilities(texts)
+        texts = checked_texts(texts)
+        if not texts:
+            empty = np.zeros((0, len(self.labels)))
+            return Classified(empty, self.decide(empty))
+        starts = range(0, len(texts), TEXTS_AT_ONCE)
+        return Classified.concatenate([self._classify(texts[start : start + TEXTS_AT_ONCE]) for start in starts])
+
+    def _classify(self, texts: list[str]) -> Classified:
+        probabilities = self._probabilities(texts)
         return Classified(probabilities, self.decide(probabilities))
+
+    def resample(self, texts: Sequence[str]) -> Classified:
+        """Like `classify`, but a model that may answer at random is asked again for each entry, repeated ones too."""
+        return self.classify(texts)
 
     def decide(self, probabilities: Float[np.ndarray, "texts labels"]) -> Int[np.ndarray, "texts *labels"]:
         """The likeliest class, or the labels that reach their thresholds. Where there are texts, use `classify`."""
@@ -108,6 +168,46 @@ class Model(abc.ABC):
         Every job calls this on the user's rows. A model that runs as it was given returns itself.
         """
         return self
+
+    def with_labels(self, names: Sequence[str]) -> Self:
+        """Gives the model under the user's names for its classes. Its outputs keep their order.
+
+        Args:
+            names: Its own names in any order or case, or new names in the order of its outputs. Empty changes nothing.
+
+        Example:
+            >>> import trader_jax as tj
+            >>> tj.wrap(lambda texts: [0.9] * len(texts), ["neg", "pos"]).with_labels(["Pos", "Neg"]).labels
+            ('Neg', 'Pos')
+        """
+        if not names:
+            return self
+        if len(set(names)) != len(self.labels):
+            raise UserError(f"--labels needs {len(self.labels)} different names, for {quoted(self.labels)}.")
+        names, outputs = match_labels(self.labels, names)
+        labels = tuple(names[place] for place in np.argsort(outputs))
+        return dataclasses.replace(self, labels=labels)  # type: ignore[type-var]
+
+    def for_table(self, text_column: str, declared_classes: Sequence[str] = ()) -> Self:
+        """Gives the model as it applies to one table.
+
+        Args:
+            text_column: The name of the table's text column, or of the first column of a pair.
+            declared_classes: The names in the order of their numbers, where the label column is a `ClassLabel`.
+                Classes that have only numbers, such as `LABEL_0` and `LABEL_1`, take these names.
+
+        Example:
+            >>> import trader_jax as tj
+            >>> model = tj.wrap(lambda texts: [0.9] * len(texts), ["LABEL_0", "LABEL_1"])
+            >>> model.for_table("text", ["spam", "ham"]).labels
+            ('spam', 'ham')
+        """
+        numbers = [int(match[1]) for match in map(_UNNAMED.fullmatch, self.labels) if match]
+        is_numbered = len(numbers) == len(self.labels) and sorted(numbers) == list(range(len(declared_classes)))
+        if not is_numbered or set(declared_classes) == set(self.labels):
+            return self
+        labels = tuple(declared_classes[number] for number in numbers)
+        return dataclasses.replace(self, labels=labels)  # type: ignore[type-var]
 
     def unwrap(self) -> Any:
         """Gives a new object of the class that was wrapped, with this model's weights."""

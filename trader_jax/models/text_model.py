@@ -12,7 +12,7 @@ from scipy.special import expit, softmax
 from trader_jax.data.record import Record
 from trader_jax.data.tokenizer import Tokenizer
 from trader_jax.errors import UserError
-from trader_jax.models.model import Ability, Model
+from trader_jax.models.model import Ability, Classified, Model
 from trader_jax.networks.rnn import RNNClassifier
 from trader_jax.networks.table import ModelScorer, TableModel
 from trader_jax.training.corpus import Corpus
@@ -46,7 +46,17 @@ class TextModel(Model):
         return self.task_name == "regressor"
 
     def _probabilities(self, texts: list[str]) -> Float[np.ndarray, "texts labels"]:
-        logits = outputs(self.classifier, self.tokenizer.corpus(texts))
+        return self._activated(self._logits(texts))
+
+    def _classify(self, texts: list[str]) -> Classified:
+        logits = self._logits(texts)
+        probabilities = self._activated(logits)
+        return Classified(probabilities, self.decide(probabilities), logits)
+
+    def _logits(self, texts: list[str]) -> Float[np.ndarray, "texts labels"]:
+        return outputs(self.classifier, self.tokenizer.corpus(texts))
+
+    def _activated(self, logits: Float[np.ndarray, "texts labels"]) -> Float[np.ndarray, "texts labels"]:
         if self.is_regression:
             return logits
         return expit(logits) if self.thresholds else softmax(logits, axis=-1)

@@ -1,6 +1,5 @@
 """The probes that need only a model's probabilities, and the neutral replacement."""
 
-import dataclasses
 import itertools
 import json
 
@@ -18,6 +17,9 @@ from trader_jax.models.text_model import TextModel
 from trader_jax.probes.deletion import TextProbe
 from trader_jax.probes.replacement import replacement_vector
 from trader_jax.training.memory import Memory
+
+# Before a search, some texts are asked about twice, to see whether the answers vary.
+NOISE_TEST_CALLS = 2
 
 
 class Quadratic:
@@ -70,7 +72,7 @@ def test_a_long_text_costs_far_less_and_gets_the_smallest_subset():
 def test_texts_share_calls_and_controls_are_rated():
     function = Quadratic(40)
     subsets = TextProbe(function.model, random_texts(30, 40, 10), 0.7).search(np.arange(30))
-    assert len(subsets.picks()) > 15 and len(function.calls) <= 12
+    assert len(subsets.picks()) > 15 and len(function.calls) <= 12 + NOISE_TEST_CALLS
     confidence, suffices = subsets.rate(subsets.picks())
     assert suffices.all() and confidence.tolist() == [
         text.subsets[0].confidence for text in subsets.searched if text.subsets
@@ -103,25 +105,22 @@ def test_a_stopped_search_goes_on_without_asking_again():
         TextProbe(function.model, texts, 0.7, memory=Saved()).search(np.arange(70))
         for function in (Quadratic(40), again)
     )
-    assert first.searched == second.searched and len(again.calls) == 1
+    assert first.searched == second.searched and len(again.calls) == 1 + NOISE_TEST_CALLS
 
 
 def test_a_model_that_needs_no_word_or_wavers_gets_no_subset():
     assert TextProbe(Quadratic(3, bias=30).model, ["w0 w1"]).search(np.arange(1)).searched[0].status == "empty"
 
-    @dataclasses.dataclass(frozen=True)
-    class Wavering:
+    seen = set()
+
+    def wavering(texts):
         """Sure of a text only the first time."""
+        answers = [0.99 if text and text not in seen else 0.5 for text in texts]
+        seen.update(texts)
+        return answers
 
-        labels, thresholds = ("no", "yes"), ()
-        seen: set
-
-        def probabilities(self, texts):
-            answers = [[0.01, 0.99] if text and text not in self.seen else [0.5, 0.5] for text in texts]
-            self.seen.update(texts)
-            return np.array(answers)
-
-    assert TextProbe(Wavering(set()), ["a b"]).search(np.arange(1)).searched[0].status == "unconfirmed"
+    probe = TextProbe(FunctionModel(wavering, ("no", "yes"), batch_size=1), ["a b"])
+    assert probe.search(np.arange(1)).searched[0].status == "unconfirmed"
 
 
 @pytest.mark.parametrize(("replacement", "stand_in"), [("auto", None), ("mask", "[MASK]")])

@@ -11,6 +11,7 @@ from helpers import BAD, GOOD, reviews, run
 from scipy.special import expit
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
 from test_deletion import Quadratic, spelled
 
@@ -18,7 +19,7 @@ import trader_jax as tj
 from trader_jax.cli.main import main
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.networks.ensemble import Ensemble
-from trader_jax.probes.explanation import words_read
+from trader_jax.probes.reading import words_read
 from trader_jax.report.explanations import terminal_lines
 
 
@@ -172,3 +173,70 @@ def test_every_kind_of_network_is_explained_and_audited(kind, trained, tmp_path)
         for trial in filter(None, [entry["subset_trial"], entry["flip_trial"]]):
             assert trial["prediction"] == prediction(trial["text"])
     assert tj.audit(model, {"text": texts, "label": labels}, threshold=0.7)["sis"]["empty"] == 0
+
+
+@pytest.mark.parametrize("form", ["bayes", "logistic", "rounding function"])
+def test_a_very_sure_model_is_explained_by_its_coefficients(form):
+    texts, labels = zip(*reviews(300), strict=True)
+    classifier = MultinomialNB() if form == "bayes" else LogisticRegression(C=10)
+    pipeline = make_pipeline(CountVectorizer(token_pattern=r"\w+"), classifier).fit(texts, labels)
+    own = np.diff(classifier.feature_log_prob_, axis=0) if form == "bayes" else classifier.coef_
+    coefficients = dict(zip(pipeline[0].get_feature_names_out(), own[0], strict=True))
+    words = [*GOOD * (60 // len(GOOD)), *BAD, "film"]
+    expected = [coefficients[word] for word in words]
+    assert sum(expected) > 40
+    is_function = form == "rounding function"
+    model = tj.wrap(lambda texts: pipeline.predict_proba(texts)[:, 1], ["neg", "pos"]) if is_function else pipeline
+    (entry,) = tj.explain(model, [" ".join(words)])["explanations"]
+    np.testing.assert_allclose(weights_of(entry), expected, atol=0.01)
+
+
+def test_a_very_sure_network_keeps_its_weights(trained):
+    model = tj.load_model(trained)
+
+    class Sure(type(model)):
+        def _logits(self, texts):
+            return np.array([[0, 50 * text.count("good")] for text in texts], np.float32)
+
+    sure = Sure(model.classifier, model.tokenizer, model.labels)
+    (entry,) = tj.explain(sure, ["good good film good"])["explanations"]
+    np.testing.assert_allclose(weights_of(entry), [50, 50, 0, 50], atol=1e-4)
+
+
+def test_a_long_text_costs_in_step_with_its_length_and_a_late_word_is_found():
+    def run(verb, count):
+        read = []
+
+        def function(texts):
+            read.append(sum(map(len, texts)))
+            return [0.95 if "good" in text else 0.1 for text in texts]
+
+        text = " ".join([*["a"] * count, "good", *["b"] * 20])
+        return verb(tj.wrap(function, ["neg", "pos"]), {"text": [text], "label": ["pos"]}), sum(read)
+
+    result, characters = run(tj.explain, 12_000)
+    (entry,) = result["explanations"]
+    assert entry["subset"] == entry["flip"] == ["good"] and weights_of(entry).argmax() == 12_000
+    assert characters < 5_000_000
+    result, characters = run(tj.audit, 12_000)
+    assert result["examples"][0]["subsets"][0]["words"] == ["good"] and characters < 5_000_000
+
+
+def test_words_that_a_function_cuts_off_get_no_weight():
+    def first_words(texts):
+        return [expit(sum({"good": 1.0, "dull": -0.3}.get(word, 0) for word in text.split()[:20])) for text in texts]
+
+    model = tj.wrap(first_words, ["neg", "pos"])
+    (entry,) = tj.explain(model, ["film dull good good " * 10])["explanations"]
+    np.testing.assert_allclose(weights_of(entry), [0, -0.3, 1, 1] * 5 + [0] * 20, atol=1e-6)
+    assert [word["examined"] for word in entry["words"]] == [True] * 20 + [False] * 20
+
+
+def test_an_explanation_and_its_neighbours_name_their_file_and_line(tmp_path):
+    (tmp_path / "train.csv").write_text("text,label\n\ndull plot,neg\ngood film,pos\n")
+    (tmp_path / "test.csv").write_text("text,label\n,\ngood film indeed,pos\n")
+    model = tj.wrap(lambda texts: [0.9 if "good" in text else 0.2 for text in texts], ["neg", "pos"])
+    result = tj.explain(model, tmp_path / "train.csv", test_data=tmp_path / "test.csv", neighbours=1)
+    entry = result["explanations"][-1]
+    assert (entry["row"], entry["file"], entry["line"]) == (1, str(tmp_path / "test.csv"), 3)
+    assert f"training row 1 ({tmp_path / 'train.csv'}, line 4)" in "\n".join(terminal_lines(result, colour=False))

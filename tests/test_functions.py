@@ -135,3 +135,40 @@ def test_a_model_is_opened_from_a_file_or_a_result(tmp_path, monkeypatch):
     for suffix, message in (faults | {":nothing": "returned nothing", "x.py:load": "does not exist"}).items():
         with pytest.raises(UserError, match=message):
             open_model(f"{script}{suffix}")
+
+
+@pytest.mark.parametrize("answer", [pd.DataFrame({"POS": [0.75], "NEG": [0.25]}), [{"Pos": 0.75, "Neg": 0.25}]])
+def test_renaming_never_swaps_the_classes(answer):
+    model = wrap(lambda texts: answer, LABELS)
+    for names, expected in (
+        (["Pos", "Neg"], {"Neg": 0.25, "Pos": 0.75}),
+        (["bad", "good"], {"bad": 0.25, "good": 0.75}),
+    ):
+        renamed = wrap(lambda texts: answer, LABELS).with_labels(names)
+        assert dict(zip(renamed.labels, renamed.probabilities("text")[0], strict=True)) == expected
+    with pytest.raises(UserError, match="another place"):
+        model.with_labels(["pos", "other"])
+
+
+@pytest.mark.parametrize(
+    ("own", "declared", "expected"),
+    [
+        (["LABEL_0", "LABEL_1"], ["spam", "ham"], ("spam", "ham")),
+        (["1", "0"], ["spam", "ham"], ("ham", "spam")),
+        (["0", "1"], ["1", "0"], ("0", "1")),
+        (["LABEL_0", "LABEL_1"], ["a", "b", "c"], ("LABEL_0", "LABEL_1")),
+        (["neg", "pos"], ["spam", "ham"], ("neg", "pos")),
+    ],
+)
+def test_numbered_classes_take_the_names_that_a_table_declares(own, declared, expected):
+    assert wrap(likes_good, own).for_table("text", declared).labels == expected
+
+
+@pytest.mark.parametrize(("error", "blames_text"), [(ConnectionError("503"), False), (IndexError("no word"), True)])
+def test_an_empty_text_is_blamed_only_for_what_it_can_cause(error, blames_text):
+    def function(texts):
+        raise error
+
+    with pytest.raises(UserError, match=str(error)) as failure:
+        wrap(function, LABELS).probabilities(["", "a film"])
+    assert ("empty" in str(failure.value)) == blames_text

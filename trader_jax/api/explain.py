@@ -4,17 +4,19 @@ import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Float
 
 from trader_jax.api.results import Context, DataFacts, Finished
 from trader_jax.config.audit import ExplainOptions
 from trader_jax.data.dataset import Dataset, Label
+from trader_jax.data.location import RowLocation
 from trader_jax.data.spans import word_spans
 from trader_jax.data.tokenizer import PAIR_MARK, split_words
 from trader_jax.errors import UserError
-from trader_jax.models.model import Model
+from trader_jax.models.model import Classified, Model
 from trader_jax.probes.asking import run_searches
-from trader_jax.probes.explanation import MOST_WORDS, Edit, Reasons, expected_passes, find_reasons
+from trader_jax.probes.explanation import Edit, Reasons, expected_passes, find_reasons
+from trader_jax.probes.noise import noise_test
+from trader_jax.probes.reading import MOST_WORDS
 from trader_jax.serial import FLAT
 from trader_jax.stats.baselines import LINEAR_ROWS, similar_texts
 from trader_jax.training.progress import Progress, silent
@@ -44,7 +46,7 @@ class Trial:
 class Neighbour:
     """A training text. `similarity` is the cosine of the two texts' TF-IDF weights."""
 
-    row: int
+    location: RowLocation = dataclasses.field(metadata=FLAT)
     text: str
     label: Label
     similarity: float
@@ -55,8 +57,8 @@ class Explanation:
     """One text's explanation.
 
     Attributes:
-        row: Its number in its file, from 0.
-        prediction: A class, or for a multi-label model all the labels that reach their thresholds.
+        location: Its row, file and line.
+        prediction: A class, or for a multi-label model all the labels that it gives.
         explained: The class that the weights speak for. If a multi-label model did not give it, they speak against.
         confidence: The probability of that class.
         label: The true label, and `right` whether the prediction equals it. Both are None without labels.
@@ -65,7 +67,7 @@ class Explanation:
         passes: How many texts the model was asked about.
     """
 
-    row: int
+    location: RowLocation = dataclasses.field(metadata=FLAT)
     text: str
     prediction: Label
     explained: str
@@ -107,9 +109,12 @@ def explain(
         truths = [None] * len(rows)
         notes.append(f"The labels are not used. {error}")
     texts = list(rows.texts)
-    searches = [find_reasons(model, text, label, options.seed) for text in texts]
-    costs, advance = [expected_passes(text) for text in texts], progress("Explaining", len(texts))
-    found, spent = run_searches(model.probabilities, searches, costs, options.budget, advance)
+    noise = noise_test(model, texts, options.budget, options.seed)
+    searches = [find_reasons(model, text, label, options.seed, noise.is_random) for text in texts]
+    costs = [expected_passes(text) for text in texts]
+    budget = None if options.budget is None else options.budget - noise.passes
+    ask = model.resample if noise.is_random else model.classify
+    found, spent = run_searches(ask, searches, costs, budget, progress("Explaining", len(texts)))
     reached = {row: reasons for row, reasons in enumerate(found) if reasons}
     if not reached:
         raise UserError(f"--budget={options.budget} does not cover the first text, which needs up to {costs[0]:,}.")
@@ -121,21 +126,23 @@ def explain(
         [texts[row] for row in reached], trained.sample(LINEAR_ROWS, options.seed), options.neighbours
     )
     explanations = [
-        _explanation(model, int(rows.row_ids[row]), texts[row], truths[row], reasons, neighbours)
+        _explanation(model, rows.location(row), texts[row], truths[row], reasons, neighbours)
         for (row, reasons), neighbours in zip(reached.items(), nearest, strict=True)
     ]
     not_reached = np.delete(rows.row_ids, list(reached)).tolist()
     if not_reached:
         notes.append(f"The budget ran out before {len(not_reached)} texts. Their rows are listed as not_reached.")
-    if cut := sum(not reasons.examined.all() for reasons in reached.values()):
-        notes.append(f"In {cut} texts, words past what the model reads, or past {MOST_WORDS:,}, have no weight.")
+    if cut := sum(not reasons.read.all() for reasons in reached.values()):
+        notes.append(f"In {cut} texts, words past what the model reads have no weight.")
+    if long := sum((reasons.read != reasons.examined).any() for reasons in reached.values()):
+        notes.append(f"In {long} texts, the weights are of the {MOST_WORDS:,} words in the most telling passages.")
     skipped = {}
     if options.neighbours and not len(trained):
         skipped["neighbours"] = "No training text is known. Give them as --data, beside --text or --test_data."
     facts = DataFacts.of(data, truncated=cut)
     notes = [*model.origin.get("notes", ()), *data.reading.notes, *notes]
     context = Context(model.labels, model.describe(), facts, tuple(notes), skipped, model.thresholds or None)
-    return Finished(Explanations(explanations, not_reached, spent, context), model)
+    return Finished(Explanations(explanations, not_reached, spent + noise.passes, context), model)
 
 
 def _chosen_label(model: Model, name: str | None) -> int | None:
@@ -173,8 +180,9 @@ def _names(model: Model, present: np.ndarray) -> tuple[str, ...]:
     return tuple(model.labels[label] for label in np.flatnonzero(present))
 
 
-def _prediction(model: Model, answer: Float[np.ndarray, " labels"]) -> Label:
-    return _names(model, answer >= model.thresholds) if model.thresholds else model.labels[answer.argmax()]
+def _prediction(model: Model, answer: Classified) -> Label:
+    (decision,) = answer.decisions
+    return _names(model, decision) if answer.multi_label else model.labels[decision]
 
 
 def _shown(text: str) -> str:
@@ -184,7 +192,7 @@ def _shown(text: str) -> str:
 def _neighbours(texts: Sequence[str], trained: Dataset, count: int) -> list[list[Neighbour]]:
     return [
         [
-            Neighbour(int(trained.row_ids[row]), _shown(trained.texts[row]), trained.labels[row], similarity)
+            Neighbour(trained.location(row), _shown(trained.texts[row]), trained.labels[row], similarity)
             for row, similarity in nearest
         ]
         for nearest in similar_texts(texts, trained.texts, split_words, count)
@@ -192,7 +200,7 @@ def _neighbours(texts: Sequence[str], trained: Dataset, count: int) -> list[list
 
 
 def _explanation(
-    model: Model, row: int, text: str, truth: Label | None, reasons: Reasons, neighbours: list[Neighbour]
+    model: Model, location: RowLocation, text: str, truth: Label | None, reasons: Reasons, neighbours: list[Neighbour]
 ) -> Explanation:
     words = [
         Word(text[start:end], weight, start, examined)
@@ -204,16 +212,16 @@ def _explanation(
     def trial(edit: Edit | None) -> Trial | None:
         if edit is None:
             return None
-        confidence = float(edit.probabilities[reasons.claim.label])
-        return Trial(edit.positions, _shown(edit.text), _prediction(model, edit.probabilities), confidence)
+        confidence = float(edit.answer.probabilities[0, reasons.claim.label])
+        return Trial(edit.positions, _shown(edit.text), _prediction(model, edit.answer), confidence)
 
-    prediction = _prediction(model, reasons.probabilities)
+    prediction = _prediction(model, reasons.answer)
     return Explanation(
-        row=row,
+        location=location,
         text=_shown(text),
         prediction=prediction,
         explained=model.labels[reasons.claim.label],
-        confidence=float(reasons.probabilities[reasons.claim.label]),
+        confidence=float(reasons.answer.probabilities[0, reasons.claim.label]),
         label=truth,
         right=None if truth is None else truth == prediction,
         words=words,

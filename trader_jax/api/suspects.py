@@ -39,7 +39,7 @@ def find_suspects(model: Model, rows: Dataset, seed: int) -> list[Suspect]:
     trained = shares_key(rows, model.record.trained)
     known = len(np.unique(rows.keys[trained])) >= len(model.record.trained) / 2 > 0
     source = rows.take(trained).sample(MOST_TEXTS, seed) if known else rows.sample(MOST_TEXTS // 10, seed)
-    classes = model.classes(source.labels) if known else model.probabilities(source.texts).argmax(axis=1)
+    classes = model.classes(source.labels) if known else model.classify(source.texts).top_labels()
     marks = classes if classes.ndim > 1 else np.eye(len(model.labels))[classes]
 
     texts, by_class = Counter[str](), defaultdict[str, Any](int)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 import regex
+from jaxtyping import Int
 
 from trader_jax.checks.base import (
     FALSE_ALARMS,
@@ -13,10 +14,12 @@ from trader_jax.checks.base import (
     Evidence,
     Findings,
     Measurement,
+    Scored,
     differ,
 )
 from trader_jax.checks.chance import more_wins
 from trader_jax.checks.editing import MOST_EDITED, at_most
+from trader_jax.probes.noise import REPEATED_TEXTS, repeats_differ
 from trader_jax.stats.intervals import proportion
 
 # A model is fragile if an edit surely changes this share of its answers.
@@ -56,20 +59,28 @@ def find(evidence: Evidence) -> Findings:
             continue
         rows = np.array(list(edited))
         after = held_out.rescored(rows, list(edited.values()))
-        changed = np.flatnonzero(differ(after.predicted, held_out.predicted[rows]))
-        share = proportion(len(changed), len(rows))
-        sentence = f"{description.capitalize()} changes {share.value:.1%} of the answers."
+        is_changed = differ(after.predicted, held_out.predicted[rows])
+        changed = np.flatnonzero(is_changed)
+        control = _asked_again(held_out, rows, changed)
+        by_chance = differ(control, held_out.predicted[rows])
+        share = proportion(max(len(changed) - int(by_chance.sum()), 0), len(rows))
+        sentence = f"{description.capitalize()} changes {share.value:.1%} of the answers"
+        sentence += f", beyond the {by_chance.mean():.1%} that change at random." if by_chance.any() else "."
         measurements.append(Measurement(f"changed_by_{name}", share.value, sentence))
-        mended, spoiled = rows[held_out.wrong[rows] & ~after.wrong], int((~held_out.wrong[rows] & after.wrong).sum())
-        helps = more_wins(len(mended), spoiled) <= FALSE_ALARMS / 2 / len(EDITS)
-        harms = more_wins(spoiled, len(mended)) <= FALSE_ALARMS / 2 / len(EDITS) and share.low >= FRAGILE
+        level = FALSE_ALARMS / 2 / len(EDITS)
+        if more_wins(int((is_changed & ~by_chance).sum()), int((by_chance & ~is_changed).sum())) > level:
+            continue
+        mended = rows[held_out.wrong[rows] & ~after.wrong]
+        spoiled = int((~held_out.wrong[rows] & after.wrong).sum())
+        helps = more_wins(len(mended), spoiled) <= level
+        harms = more_wins(spoiled, len(mended)) <= level and share.low >= FRAGILE
         if not (helps or harms):
             continue
         hidden = EXPOSURE * (spoiled - len(mended)) * scale if harms else 0.0
         remedy = "Add training texts with typos, or train with --mask_rate=0.15, so that no one word decides."
         examples = [
             held_out.example(rows[place], f"{edited[rows[place]][:200]!r}: {after.answer(place)}")
-            for place in changed[:MOST_EXAMPLES]
+            for place in np.flatnonzero(is_changed & ~by_chance)[:MOST_EXAMPLES]
         ]
         causes.append(
             Cause(
@@ -85,6 +96,17 @@ def find(evidence: Evidence) -> Findings:
             )
         )
     return Findings(tuple(causes), tuple(measurements))
+
+
+def _asked_again(
+    held_out: Scored, rows: Int[np.ndarray, " rows"], changed: Int[np.ndarray, " some"]
+) -> Int[np.ndarray, "rows *labels"]:
+    """The control: the answers for the same texts with no edit. Only a model that answers at random gives others."""
+    texts = [held_out.data.texts[row] for row in rows.tolist()]
+    # If there is any noise, it is likeliest to show where an answer has just changed.
+    if repeats_differ(held_out.model, [texts[place] for place in changed[:REPEATED_TEXTS].tolist()]):
+        return held_out.model.resample(texts).decisions
+    return held_out.predicted[rows]
 
 
 CHECK = Check("fragile", find, multi_label=True)

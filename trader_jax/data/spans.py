@@ -1,8 +1,11 @@
 """Words as stretches of the text that the user wrote, so that some can be taken out and the rest left alone."""
 
+import functools
 import itertools
+import re
 from collections.abc import Iterable
 
+import numpy as np
 import regex
 
 from trader_jax.data.tokenizer import PAIR_MARK
@@ -12,6 +15,8 @@ _LETTER = rf"[\w--{_UNSPACED}]"
 _WORD = regex.compile(
     rf"(?:{_LETTER}|(?<={_LETTER})['’](?={_LETTER})|(?<=\d)[.,](?=\d))+|(?![\s{PAIR_MARK}])\X", regex.VERSION1
 )
+# In the bytes of a boolean array.
+_KEPT_RUN = re.compile(b"\x01+")
 _BOTH_UNSPACED = regex.compile(f"{_UNSPACED}{{2}}")
 
 
@@ -50,19 +55,32 @@ def rewrite(text: str, keep: Iterable[object], replacement: str | None = None) -
         >>> rewrite("A dull film", [True, False, True], "UNK")
         'A UNK film'
     """
+    spans, gaps = _words_and_gaps(text)
+    kept = np.asarray(keep, bool) if isinstance(keep, np.ndarray) else np.fromiter(keep, bool)
+    if len(kept) != len(spans):
+        raise ValueError(f"keep has {len(kept)} values for {len(spans)} words.")
+    if kept.all():
+        return text
+    # Kept words that stand side by side are copied as one piece.
+    runs = [run.span() for run in _KEPT_RUN.finditer(kept.tobytes())]
+    pieces = [(first, stop, text[spans[first][0] : spans[stop - 1][1]]) for first, stop in runs]
+    if replacement:
+        pieces = sorted(pieces + [(place, place + 1, replacement) for place in np.flatnonzero(~kept).tolist()])
+    parts = [""]
+    done = 0
+    for first, stop, piece in pieces:
+        is_start = first == 0 and kept[0]
+        parts += [gaps[0] if is_start else _joint(gaps[done : first + 1], parts[-1], piece), piece]
+        done = stop
+    return "".join(parts) + (gaps[-1] if kept[-1] else _joint(gaps[done:], "", ""))
+
+
+@functools.lru_cache(maxsize=64)
+def _words_and_gaps(text: str) -> tuple[list[tuple[int, int]], list[str]]:
+    """A search rewrites one text thousands of times, and has it split only once."""
     spans = word_spans(text)
     edges = [0, *itertools.chain.from_iterable(spans), len(text)]
-    gaps = [text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
-    pieces: list[str] = []
-    passed, changed = [gaps[0]], False
-    for (start, end), kept, gap_after in zip(spans, keep, gaps[1:], strict=True):
-        word = text[start:end] if kept else replacement
-        changed = changed or not kept
-        if word:
-            pieces += [_joint(passed, pieces[-1] if pieces else "", word) if changed else passed[0], word]
-            passed, changed = [], not kept
-        passed.append(gap_after)
-    return "".join(pieces) + (_joint(passed, "", "") if changed else passed[0])
+    return spans, [text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
 
 
 def _joint(gaps: list[str], before: str, after: str) -> str:

@@ -8,7 +8,6 @@ from trader_jax.data.labelling import unlabelled_dataset
 from trader_jax.data.table import Source
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError
-from trader_jax.jobs.audit import renamed
 from trader_jax.jobs.inputs import classifying
 from trader_jax.jobs.job import Job
 from trader_jax.jobs.result import Result
@@ -19,7 +18,7 @@ def explain(job: Job[ExplainConfig]) -> Result:
     config = job.config
     if config.text is None and (job.given("data") is None or config.text_pair is not None):
         raise UserError("Give the text to explain as --text, or a table of texts as --data.")
-    model = renamed(job.model(), config.labels)
+    model = job.model().with_labels(config.labels)
     task = classifying(task_of(model), "explain")
     splits = [] if job.given("data") is None else _splits(job.source(task), job.options(ColumnOptions))
     if config.text is not None:
@@ -27,6 +26,7 @@ def explain(job: Job[ExplainConfig]) -> Result:
         splits.append(Dataset.of([text]))
     # The last split is the one to explain, and the first of several holds the training rows.
     data, training = splits[-1], splits[0] if len(splits) > 1 else None
+    model = model.for_table(splits[0].reading.text_column).confirmed(data.texts)
     options = job.options(ExplainOptions)
     return job.run(
         lambda _: pipeline.explain(model, data, options, training, job.progress), splits, models={"model": model}

@@ -1,56 +1,68 @@
 """Searches that know a model only by its answers, run side by side so that many texts share each call.
 
-A search is a generator. It yields a list of texts, is sent their probabilities, and in the end returns what it found.
+A search is a generator. It yields a list of texts, is sent the model's answers, and in the end returns what it found.
 """
 
 import collections
 import itertools
 import math
 from collections.abc import Callable, Generator, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from jaxtyping import Bool, Float
 
 from trader_jax.data.spans import rewrite, word_spans
+from trader_jax.models.model import Classified
 
 Found = TypeVar("Found")
-Probabilities = Float[np.ndarray, "texts labels"]
 # True for each word that is kept.
 Masks = Bool[np.ndarray, "masks words"]
-Search = Generator[list[str], Probabilities, Found]
+Search = Generator[list[str], Classified, Found]
 # A search of one step, which gives a number for each mask.
 Measure = Callable[[Masks], Search[Float[np.ndarray, " masks"]]]
 
 SIDE_BY_SIDE = 32
-# Smaller probabilities count as this one, so that a model that answers 0 has finite log-odds.
-TINY = 1e-15
+# The log-odds that stand for a probability of exactly 1: about those of the largest double below 1.
+CERTAIN = 34.5
 
 
 class EditedText:
     """One text, of which versions with fewer words are put to a model. No version is asked about twice."""
 
     def __init__(self, text: str, replacement: str | None = None):
-        self.text, self.replacement = text, replacement
+        self.text = text
+        self.replacement = replacement
         self.words = [text[start:end] for start, end in word_spans(text)]
-        self._answers: dict[bytes, np.ndarray] = {}
+        self._rows: dict[bytes, int] = {}
+        self._answers: list[Classified] = []
 
-    @property
-    def passes(self) -> int:
-        return len(self._answers)
-
-    def ask(self, masks: Masks) -> Search[Probabilities]:
+    def ask(self, masks: Masks) -> Search[Classified]:
         keys = [mask.tobytes() for mask in np.packbits(masks, axis=1)]
-        if new := {key: mask for key, mask in zip(keys, masks, strict=True) if key not in self._answers}:
-            answers = yield [rewrite(self.text, mask.tolist(), self.replacement) for mask in new.values()]
-            self._answers.update(zip(new, answers, strict=True))
-        return np.array([self._answers[key] for key in keys])
+        if new := {key: mask for key, mask in zip(keys, masks, strict=True) if key not in self._rows}:
+            answers = yield [rewrite(self.text, mask, self.replacement) for mask in new.values()]
+            self._rows.update(zip(new, itertools.count(len(self._rows))))
+            self._answers = [Classified.concatenate([*self._answers, answers])]
+        return self._answers[0].take(np.array([self._rows[key] for key in keys], int))
 
 
-def log_odds(probabilities: Probabilities, label: int, multi_label: bool) -> Float[np.ndarray, " texts"]:
-    """The rest is summed rather than taken from 1, which keeps the digits of a very sure answer."""
-    rest = 1 - probabilities[:, label] if multi_label else np.delete(probabilities, label, axis=1).sum(axis=1)
-    return np.log(np.maximum(probabilities[:, label], TINY)) - np.log(np.maximum(rest, TINY))
+def counted(search: Search[Found]) -> Search[tuple[Found, int]]:
+    """Runs a search, and also gives the number of texts that it asked about."""
+    passes = 0
+    answers: Any = None
+    while True:
+        try:
+            texts = search.send(answers)
+        except StopIteration as end:
+            return end.value, passes
+        passes += len(texts)
+        answers = yield texts
+
+
+def finite(odds: Float[np.ndarray, " texts"]) -> Float[np.ndarray, " texts"]:
+    """Infinite log-odds become as large as the largest of the others, and at least `CERTAIN`."""
+    limit = np.abs(odds[np.isfinite(odds)]).max(initial=CERTAIN)
+    return odds.clip(-limit, limit)
 
 
 def without_each(keep: Bool[np.ndarray, " words"]) -> Masks:
@@ -74,7 +86,7 @@ class Outcome(NamedTuple, Generic[Found]):
 
 
 def run_searches(
-    probabilities: Callable[[list[str]], Probabilities],
+    classify: Callable[[list[str]], Classified],
     searches: Sequence[Search[Found]],
     costs: Sequence[int],
     budget: int | None,
@@ -90,7 +102,7 @@ def run_searches(
     questions: dict[int, list[str]] = {}
     reserved: dict[int, int] = {}
 
-    def resume(number: int, answers: Probabilities | None) -> None:
+    def resume(number: int, answers: Classified | None) -> None:
         try:
             questions[number] = searches[number].send(answers)  # type: ignore[arg-type]
         except StopIteration as end:
@@ -113,8 +125,9 @@ def run_searches(
             asked[number], spent = texts, spent + len(texts)
             reserved[number] = max(reserved[number] - len(texts), 0)
         if asked:
-            answers = np.asarray(probabilities(list(itertools.chain.from_iterable(asked.values()))), float)
-            ends = np.cumsum([len(texts) for texts in asked.values()])
-            for number, part in zip(asked, np.split(answers, ends[:-1]), strict=True):
-                resume(number, part)
+            answers = classify(list(itertools.chain.from_iterable(asked.values())))
+            start = 0
+            for number, texts in asked.items():
+                resume(number, answers.take(slice(start, start + len(texts))))
+                start += len(texts)
     return Outcome(found, spent)

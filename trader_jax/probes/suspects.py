@@ -12,6 +12,7 @@ import regex
 from jaxtyping import Float, Int
 
 from trader_jax.models.model import Model
+from trader_jax.probes.noise import REPEATED_TEXTS, repeats_differ
 from trader_jax.stats.neighbours import neighbours
 
 HOSTS = 64
@@ -85,9 +86,14 @@ def leads(
 
 def sway(model: Model, texts: Sequence[str], words: Sequence[str], seed: int) -> Float[np.ndarray, "words classes"]:
     """How far each word, put into texts of the other classes, moves them to a class: 0 not at all, 1 all the way."""
-    random, before = np.random.default_rng(seed), model.probabilities(texts)
-    chosen = _evenly(before.argmax(axis=1), random)
-    hosts, before = [texts[row] for row in chosen.tolist()], before[chosen]
+    random = np.random.default_rng(seed)
+    answers = model.classify(texts)
+    chosen = _evenly(answers.top_labels(), random)
+    hosts = [texts[row] for row in chosen.tolist()]
+    predicted = answers.top_labels()[chosen]
+    # Hosts are picked by their first answers. If those were chance, any second answer would look like a move.
+    is_random = repeats_differ(model, hosts[:REPEATED_TEXTS])
+    before = model.resample(hosts).probabilities if is_random else answers.probabilities[chosen]
     places = []
     for text in hosts:
         # A gap that the model still reads, even if it cuts the text.
@@ -95,7 +101,7 @@ def sway(model: Model, texts: Sequence[str], words: Sequence[str], seed: int) ->
         places.append(random.choice(gaps[: len(model.words(text)) + 1]))
     edited = [f"{text[:at]} {word} {text[at:]}" for word in words for text, at in zip(hosts, places, strict=True)]
     after = model.probabilities(edited).reshape(len(words), *before.shape)
-    others = before.argmax(axis=-1)[:, None] != np.arange(before.shape[1])
+    others = predicted[:, None] != np.arange(before.shape[1])
     return ((after - before) * others).sum(axis=1) / np.maximum(((1 - before) * others).sum(axis=0), 1e-6)
 
 

@@ -1,8 +1,11 @@
 """Explanations in words and colours, for the terminal and the report."""
 
+import dataclasses
 import unicodedata
 from collections.abc import Iterator
 from typing import Any, NamedTuple
+
+from trader_jax.data.location import RowLocation
 
 Result = dict[str, Any]
 # The terminal shows this many texts, and of each this many words by name and characters of a neighbour.
@@ -35,6 +38,12 @@ def named(label: str | list[str]) -> str:
     return label if isinstance(label, str) else ", ".join(label) or "no label"
 
 
+def place(entry: Result) -> str:
+    """Where an explained text or a neighbour stands in the user's data, such as "7 (reviews.csv, line 9)"."""
+    location = RowLocation(**{field.name: entry.get(field.name) for field in dataclasses.fields(RowLocation)})
+    return str(location).removeprefix("row ")
+
+
 def heading(entry: Result) -> str:
     prediction, odds = entry["prediction"], f"{entry['confidence']:.1%}"
     if isinstance(prediction, str):
@@ -55,20 +64,22 @@ def _with_weight(word: Result) -> str:
 
 def evidence(entry: Result) -> list[tuple[str, str]]:
     """What was found, each with its title."""
-    if not (kept := entry["subset_trial"]):
+    if not any(word["examined"] for word in entry["words"]):
         return [("No words", "this is what the model says without input")]
     ranked = sorted(entry["words"], key=lambda word: -abs(word["weight"]))
     lines = []
     for title, sign in (("For", 1), ("Against", -1)):
         words = [_with_weight(word) for word in ranked if sign * word["weight"] >= 0.005]
-        lines += [(title, ", ".join(words[:NAMED_WORDS]))] * bool(words)
+        if words:
+            lines.append((title, ", ".join(words[:NAMED_WORDS])))
 
     def outcome(words: list[str], trial: Result) -> str:
         quoted = " ".join(words)
         return f'"{quoted}" gives {named(trial["prediction"])}, with {trial["confidence"]:.1%} for {entry["explained"]}'
 
     flip = f"deleting {outcome(entry['flip'], entry['flip_trial'])}" if entry["flip"] else "no deletion was found"
-    return [*lines, ("Enough alone", outcome(entry["subset"], kept)), ("Flip", flip)]
+    enough = outcome(entry["subset"], entry["subset_trial"]) if entry["subset"] else "no words were found"
+    return [*lines, ("Enough alone", enough), ("Flip", flip)]
 
 
 def mistakes_first(result: Result) -> list[Result]:
@@ -98,12 +109,12 @@ def terminal_lines(result: Result, colour: bool) -> Iterator[str]:
     for entry in entries[:SHOWN_TEXTS]:
         yield ""
         if len(entries) > 1:
-            yield harmless(f"Row {entry['row']}. {heading(entry)}")
+            yield harmless(f"Row {place(entry)}. {heading(entry)}")
         yield "  " + ("".join(map(_painted, pieces(entry))) if colour else harmless(entry["text"]))
         for title, line in evidence(entry):
             yield harmless(f"  {title}: {line}")
         for near in entry["neighbours"]:
             text = near["text"][:NEIGHBOUR_LENGTH] + "..." * (len(near["text"]) > NEIGHBOUR_LENGTH)
-            yield harmless(f"  Like training row {near['row']} ({named(near['label'])}): {text}")
+            yield harmless(f"  Like training row {place(near)} ({named(near['label'])}): {text}")
     if len(entries) > SHOWN_TEXTS:
         yield f"\n{len(entries) - SHOWN_TEXTS} more are in the report, which --workdir writes."

@@ -1,15 +1,16 @@
 """Models that are run only through their answers: functions, scikit-learn estimators and transformers pipelines."""
 
 import copy
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, softmax
 
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError, quoted
 from trader_jax.models.function_model import FunctionModel
+from trader_jax.models.label_order import match_labels
 
 Encode = Callable[[list[str]], Any]
 
@@ -43,33 +44,18 @@ def wrap_estimator(
     estimator: Any, labels: tuple[str, ...] | None, encode: Encode | None, multi_label: bool
 ) -> FunctionModel:
     """A fitted classifier with scikit-learn's methods. `labels` rename its `classes_`, or put them in another order."""
+    # This imports scikit-learn and pandas, which the other kinds of model should not wait for.
+    from trader_jax.io.wrapping.estimators import EstimatorModel, estimator_function
+
     name = type(estimator).__name__
     if not hasattr(estimator, "classes_"):
         raise UserError(f"This {name} has no classes_. Fit it first; only classifiers can be wrapped.")
     estimator = copy.deepcopy(estimator)
-    last_step = estimator.steps[-1][1] if hasattr(estimator, "steps") else estimator
-    # An estimator with several outputs has a pair of classes for each.
-    per_output = np.ndim(estimator.classes_[0]) > 0
-    multi_label = multi_label or per_output or getattr(last_step, "multilabel_", False)
-    classes = tuple(map(str, range(len(estimator.classes_)) if per_output else estimator.classes_))
-    labels = labels or classes
-    if len(labels) != len(classes):
-        raise UserError(f"labels has {len(labels)} names, but this {name} has the classes {quoted(classes)}.")
-    order = [classes.index(label) for label in labels] if set(labels) == set(classes) else list(range(len(classes)))
-    method = next(each for each in ("predict_proba", "decision_function", "predict") if hasattr(estimator, each))
-
-    def probabilities(texts: list[str]) -> np.ndarray:
-        answer = getattr(estimator, method)(encode(texts) if encode else texts)
-        if method == "predict" and not multi_label:
-            answer = np.asarray(answer)[:, None] == np.asarray(estimator.classes_)
-        elif method == "decision_function" and answer.ndim == 1:
-            answer = expit(np.stack([-answer, answer], axis=1))
-        elif method == "decision_function":
-            answer = expit(answer) if multi_label else softmax(answer, axis=1)
-        elif isinstance(answer, list):
-            answer = np.stack([output[:, -1] for output in answer], axis=1)
-        return np.asarray(answer)[:, order]
-
+    function = estimator_function(estimator, encode, multi_label)
+    is_named = len(function.outputs) == len(estimator.classes_) and np.ndim(estimator.classes_[0]) == 0
+    labels, outputs = match_labels(list(map(str, estimator.classes_ if is_named else function.outputs)), labels)
+    if len(labels) < 2 and not function.multi_label:
+        raise UserError(f"This {name} was fitted to the one class {quoted(labels)}.")
     notes = {
         "decision_function": [
             f"This {name} has no predict_proba, so its decision_function is squashed into probabilities. "
@@ -80,7 +66,13 @@ def wrap_estimator(
             "where deleting it changes the answer."
         ],
     }
-    return function_model(probabilities, labels, multi_label, "scikit-learn", estimator, notes.get(method, []))
+    return EstimatorModel(
+        dataclasses.replace(function, outputs=tuple(outputs)),
+        labels,
+        origin={"framework": "scikit-learn", "notes": notes.get(function.method, [])},
+        thresholds=(0.5,) * len(labels) if function.multi_label else (),
+        source=estimator,
+    )
 
 
 def wrap_pipeline(pipeline: Any, labels: tuple[str, ...] | None, multi_label: bool) -> FunctionModel:

@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from trader_jax.config import Config
-from trader_jax.io.provenance import file_fingerprint, rows_fingerprint
+from trader_jax.config.repair import LINEAR_TEACHER
+from trader_jax.io.provenance import file_details, file_fingerprint, rows_fingerprint
 from trader_jax.io.wrapping.scripts import script_in
 
 MODEL_FLAGS = ("model", "other_model", "teacher")
@@ -14,6 +15,8 @@ MODEL_FLAGS = ("model", "other_model", "teacher")
 _PLACES = ("workdir", "data", "validation_data", "test_data", "data_root")
 # These count by the content of what they name.
 _FILES = (*MODEL_FLAGS, "unlabelled_data", "vectors", "weights", "vocab", "tokenizer", "verify")
+# A second hash of an input has this after the flag's name. It is compared only where both jobs have it.
+DETAILS = "_details"
 
 
 def input_fingerprints(config: Config, rows: Iterable[Any], held: Mapping[str, str]) -> dict[str, str]:
@@ -27,6 +30,20 @@ def input_fingerprints(config: Config, rows: Iterable[Any], held: Mapping[str, s
             # The file shows how the model computes, and the object which weights it has loaded.
             fingerprints[flag] = rows_fingerprint([file_fingerprint(name), held[flag]])
     return fingerprints
+
+
+def input_details(config: Config, known: Mapping[str, str]) -> dict[str, str]:
+    """The second hash of each input that has one. `known` has those of the rows and of the opened networks."""
+    details = dict(known)
+    for flag in _FILES:
+        name = getattr(config, flag, None)
+        # An object stands in the config as "<Class>".
+        if not name or name.startswith("<"):
+            continue
+        on_hub = flag not in known and (name.startswith("hf:") or (flag in MODEL_FLAGS and name != LINEAR_TEACHER))
+        if found := file_details(name, on_hub):
+            details[flag] = rows_fingerprint([found, known.get(flag)])
+    return {flag + DETAILS: detail for flag, detail in details.items()}
 
 
 def job_settings(command: str, config: Config, inputs: Mapping[str, str]) -> dict[str, Any]:
@@ -46,4 +63,6 @@ def differences(earlier: Mapping[str, Any], now: Mapping[str, Any], config: Conf
     """The names of the settings that differ. A flag that did not exist for the earlier job counts as at its default."""
     defaults = {field.name: field.default for field in dataclasses.fields(config) if field.name not in _PLACES}
     earlier = json.loads(json.dumps(defaults)) | dict(earlier)
-    return [name for name in earlier | dict(now) if name not in free and earlier.get(name) != now.get(name)]
+    compared = [name for name in earlier | dict(now) if not name.endswith(DETAILS) or name in earlier.keys() & now]
+    changed = [name.removesuffix(DETAILS) for name in compared if earlier.get(name) != now.get(name)]
+    return [name for name in dict.fromkeys(changed) if name not in free]

@@ -1,13 +1,26 @@
-"""Work folders of release 0.1.0, which kept no list of its files. They are recognised by their content instead."""
+"""Work folders of earlier releases.
 
+Release 0.1.0 kept no list of its files, so they are recognised by their content. Release 0.2.0 kept no answers of a
+function, so the function is held against those in the job's outputs.
+"""
+
+import csv
+import json
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from trader_jax.data.dataset import Dataset
+from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError
 from trader_jax.io.checkpoints import read_settings
 from trader_jax.io.files import read_object
 from trader_jax.io.ledger import LEDGER, MODEL, content_checksum
 from trader_jax.io.model_files import manifest_of
 from trader_jax.io.saved_models import read_model
+from trader_jax.models.model import Model
 
 # In a list, this entry says that the release began the folder's job.
 RELEASED = ("(release)", "0.1.0")
@@ -49,3 +62,31 @@ def _could_be(folder: Path, described: dict) -> bool:
     except UserError:
         return False
     return True
+
+
+def gives_recorded_answers(folder: Path, result: dict[str, Any], model: Model, data: Dataset) -> bool:
+    """Whether the model still gives every answer that a finished job's outputs hold, and makes as many errors."""
+    texts = {text.replace(PAIR_MARK, "\n"): text for text in data.texts}
+    recorded = [entry for entry in _recorded_answers(folder, result) if entry["text"] in texts]
+    answers = model.classify([texts[entry["text"]] for entry in recorded])
+    for entry, decision, row in zip(recorded, answers.decisions, answers.probabilities, strict=True):
+        # Several labels were written in several ways, but the confidence always came from one label's probability.
+        if not answers.multi_label and entry["prediction"] != model.labels[decision]:
+            return False
+        if np.abs(np.concatenate([row, 1 - row]) - float(entry["confidence"])).min() > 1e-3:
+            return False
+    if result["command"] != "check" or result["texts"] != len(data):
+        return True
+    wrong = model.classify(data.texts).decisions != model.classes(data.labels)
+    return bool(wrong.reshape(len(data), -1).any(axis=1).sum() == result["errors"])
+
+
+def _recorded_answers(folder: Path, result: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    yield from result.get("explanations", ())
+    tables = [name for name in result.get("tables", ()) if (folder / name).is_file()]
+    if "subsets.jsonl" in tables:
+        yield from map(json.loads, (folder / "subsets.jsonl").read_bytes().splitlines())
+    if "errors.csv" in tables:
+        with (folder / "errors.csv").open(encoding="utf-8-sig", newline="") as file:
+            for row in csv.DictReader(file):
+                yield row | {"text": f"{row['text']}\n{row['text_pair']}"} if "text_pair" in row else row

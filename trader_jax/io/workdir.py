@@ -9,7 +9,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import filelock
 
@@ -17,7 +17,14 @@ from trader_jax.config import WorkOptions, require
 from trader_jax.errors import UserError, quoted
 from trader_jax.io.checkpoints import CHECKPOINTS, Checkpoints, check_checkpoints, read_settings
 from trader_jax.io.files import read_object, remove_scratch
-from trader_jax.io.job_settings import MODEL_FLAGS, differences, input_fingerprints, job_settings, settings_in
+from trader_jax.io.job_settings import (
+    MODEL_FLAGS,
+    differences,
+    input_details,
+    input_fingerprints,
+    job_settings,
+    settings_in,
+)
 from trader_jax.io.ledger import LEDGER, MODEL, TEACHER, Ledger
 from trader_jax.io.model_files import check_replaceable, model_folder, own_files
 from trader_jax.io.provenance import environment, rows_fingerprint
@@ -49,7 +56,7 @@ class Workdir(contextlib.ExitStack):
                 raise UserError(
                     f"--workdir={self.folder} holds --{flag} and its own results. Choose another work folder."
                 )
-        self._ledger = _checked_ledger(self.folder, self._names)
+        self.ledger = _checked_ledger(self.folder, self._names)
         check_checkpoints(self.folder)
 
     def __enter__(self) -> Self:
@@ -62,6 +69,7 @@ class Workdir(contextlib.ExitStack):
         free: Collection[str] = (),
         shard: int | None = None,
         held: Mapping[str, str] | None = None,
+        details: Mapping[str, str] | None = None,
         released_rows: Callable[[], Iterable[Any]] | None = None,
     ) -> Result | None:
         """Locks the folder for this job, and returns the result if that very job has finished there.
@@ -71,26 +79,29 @@ class Workdir(contextlib.ExitStack):
             free: Settings that may differ from those of the folder's earlier job, whose parts are then reused.
             shard: Jobs with different shards can run in the folder together.
             held: The fingerprints of flags that were given as objects rather than as files.
+            details: Second hashes of the data and of the opened networks, by flag.
             released_rows: Gives the data as release 0.1.0 hashed it, where that differs from `rows`.
         """
-        inherited, self._ledger = self._ledger.inherited, Ledger(self.folder, shard)
-        self._ledger.inherited = inherited
+        inherited, self.ledger = self.ledger.inherited, Ledger(self.folder, shard)
+        self.ledger.inherited = inherited
         if is_leader():
             self.enter_context(_locked(self.folder, shard))
-        self.fingerprints = input_fingerprints(self.config, rows, held or {})
+        self.fingerprints = input_fingerprints(self.config, rows, held or {}) | input_details(
+            self.config, details or {}
+        )
         self._settings = job_settings(self.command, self.config, self.fingerprints)
-        result = read_object(self.folder / RESULT) if self._ledger.is_intact(RESULT) else {}
+        result = read_object(self.folder / RESULT) if self.ledger.is_intact(RESULT) else {}
         self._check_same_job(result, free, released_rows)
         fixed = {name: value for name, value in self._settings.items() if name not in free}
-        self.checkpoints = Checkpoints(self._ledger, fixed)
+        self.checkpoints = Checkpoints(self.ledger, fixed)
         if is_leader():
-            self._ledger.add(inherited)
+            self.ledger.add(inherited)
             if shard is None:
                 self.checkpoints.tidy()
                 for name in self._names:
                     remove_scratch(self.folder, name)
 
-        lost = self._lost_outputs() if RESULT in self._ledger.names() else []
+        lost = self._lost_outputs() if RESULT in self.ledger.names() else []
         if lost:
             self._notes = [f"This job had finished, but {quoted(lost)} was deleted since. The job was done again."]
         asks_the_same = all(result.get("config", {}).get(name) == self._settings[name] for name in free)
@@ -108,23 +119,24 @@ class Workdir(contextlib.ExitStack):
         if "command" in changed:
             what = f"a {earlier['command']} job"
         else:
-            is_released = "data" in changed and RELEASED in self._ledger.entries()
+            is_released = "data" in changed and RELEASED in self.ledger.entries()
             if is_released and released_rows and rows_fingerprint(released_rows()) == earlier["data"]:
                 changed.remove("data")
             what = f"other settings ({quoted(changed)})"
         if changed:
-            raise UserError(
-                f"--workdir={self.folder} holds the work of {what}. Choose another folder, or empty this one."
-            )
+            self.refuse(what)
+
+    def refuse(self, what: str) -> NoReturn:
+        raise UserError(f"--workdir={self.folder} holds the work of {what}. Choose another folder, or empty this one.")
 
     def _lost_outputs(self) -> list[str]:
         """What the job made and is gone. The report does not count: it is made from the result at every run."""
-        made = self._ledger.names() - {REPORT}
-        return [name for name in self._names if name in made and not self._ledger.is_intact(name)]
+        made = self.ledger.names() - {REPORT}
+        return [name for name in self._names if name in made and not self.ledger.is_intact(name)]
 
     def write(self, name: str, text: str) -> None:
         """Writes one of the job's `outputs`."""
-        self._ledger.write(name, text)
+        self.ledger.write(name, text)
 
     def finish(self, result: Result, model: Model | None = None, teacher: Model | None = None) -> Result:
         """Saves the model, and then `result.json`, which marks the job as finished."""
@@ -135,15 +147,15 @@ class Workdir(contextlib.ExitStack):
             result["notes"] = [*self._notes, *notes]
         self.checkpoints.mark_used()
         if model:
-            self._ledger.write_model(model)
+            self.ledger.write_model(model)
         if teacher:
-            self._ledger.write_model(teacher, TEACHER)
+            self.ledger.write_model(teacher, TEACHER)
         self._write_result(result)
         self.checkpoints.drop_arrays()
         return result
 
     def _write_result(self, result: Result) -> Result:
-        self._ledger.write(RESULT, _as_json(result))
+        self.ledger.write(RESULT, _as_json(result))
         return result
 
 

@@ -1,21 +1,24 @@
 """Running a verb as a job: in memory, or in a work folder from which it can go on after an interruption."""
 
+import contextlib
 import dataclasses
 import json
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from trader_jax.api.results import Finished
 from trader_jax.config.base import Settings
 from trader_jax.data.dataset import Dataset
+from trader_jax.io.kept_answers import KeptAnswers
 from trader_jax.io.ledger import TEACHER
-from trader_jax.io.provenance import environment, model_fingerprint, rows_fingerprint
+from trader_jax.io.provenance import environment, rows_fingerprint
 from trader_jax.io.workdir import REPORT, Workdir
-from trader_jax.io.wrapping.scripts import script_in
+from trader_jax.jobs.identity import claim
 from trader_jax.jobs.inputs import Inputs
-from trader_jax.jobs.released import released_rows
 from trader_jax.jobs.result import Result, table_text
+from trader_jax.models.function_model import FunctionFailed, FunctionModel
 from trader_jax.models.model import Model
+from trader_jax.probes.noise import random_answers_note
 from trader_jax.report.summaries import page_name, summary
 from trader_jax.serial import to_json
 from trader_jax.training.memory import FORGETFUL, Memory
@@ -53,27 +56,30 @@ class Job(Inputs[Settings]):
             free: Flags that may differ from those of the folder's earlier job, whose parts are then reused.
             shard: Jobs with different shards can share the folder.
         """
-        rows, models = (row for part in data for row in part.contents()), models or {}
+        given = {flag: model for flag, model in (models or {}).items() if model}
         if not self.given("workdir"):
-            return self._in_memory(work(FORGETFUL), rows, makes_model)
+            with contextlib.ExitStack() as stack:
+                for model in _functions(given):
+                    stack.enter_context(KeptAnswers(model, [text for part in data for text in part.texts]))
+                return self._in_memory(work(FORGETFUL), data, given, makes_model)
         config: Any = self.config
         outputs = [REPORT, *tables, *[TEACHER] * makes_teacher]
         with Workdir(self.command, config, makes_model=makes_model, outputs=outputs) as folder:
-            held = {
-                flag: model_fingerprint(model, data[0].texts)
-                for flag, model in models.items()
-                if model and (flag in self.objects or script_in(self.given(flag)))
-            }
-            stored = folder.claim(rows, free=free, shard=shard, held=held, released_rows=lambda: released_rows(data))
+            shows_rows = bool(tables) or not makes_model
+            stored = claim(folder, self, data, given, shows_rows=shows_rows, free=free, shard=shard)
             if stored:
-                result = Result(stored, None if makes_model else models.get("model"), folder=folder.folder)
+                result = Result(stored, None if makes_model else given.get("model"), folder=folder.folder)
             else:
-                finished = work(folder.checkpoints)
+                try:
+                    finished = work(folder.checkpoints)
+                except FunctionFailed as error:
+                    advice = f"Its answers so far are kept in {folder.folder}, and the same command goes on from there."
+                    raise FunctionFailed(f"{error} {advice}") from error.__cause__
                 rows_by_file = to_json(finished.tables)
                 for name, table in rows_by_file.items():
                     folder.write(name, table_text(name, table))
                 content = folder.finish(
-                    self.content(finished), finished.model if makes_model else None, finished.teacher
+                    self.content(finished, given), finished.model if makes_model else None, finished.teacher
                 )
                 result = Result(
                     content, finished.model, rows_by_file, makes_model=makes_model, teacher=finished.teacher
@@ -82,15 +88,25 @@ class Job(Inputs[Settings]):
                 folder.write(REPORT, result.report())
         return result
 
-    def content(self, finished: Finished) -> dict[str, Any]:
+    def content(self, finished: Finished, models: Mapping[str, Model] | None = None) -> dict[str, Any]:
         """The findings as JSON, with the flags, the summary in words, and the names of their page and their tables."""
         findings, tables = finished.findings, list(finished.tables)
         heading = {"command": self.command, "summary": summary(findings), "page": page_name(findings), "tables": tables}
-        return json.loads(json.dumps(heading | to_json(findings) | {"config": dataclasses.asdict(self.config)}))
+        content = json.loads(json.dumps(heading | to_json(findings) | {"config": dataclasses.asdict(self.config)}))
+        if notes := [random_answers_note(model) for model in _functions(models or {}) if model.cache.is_random]:
+            content["notes"] = [*notes, *content.get("notes", ())]
+        return content
 
-    def _in_memory(self, finished: Finished, rows: Iterable[Any], makes_model: bool) -> Result:
+    def _in_memory(
+        self, finished: Finished, data: Sequence[Dataset], models: Mapping[str, Model], makes_model: bool
+    ) -> Result:
+        rows = (row for part in data for row in part.contents())
         run = {"seed": self.config.seed, "inputs": {"data": rows_fingerprint(rows)}, **environment()}
-        content = self.content(finished) | {"resumed": False, "run": run}
+        content = self.content(finished, models) | {"resumed": False, "run": run}
         return Result(
             content, finished.model, to_json(finished.tables), makes_model=makes_model, teacher=finished.teacher
         )
+
+
+def _functions(models: Mapping[str, Model]) -> list[FunctionModel]:
+    return [model for model in models.values() if isinstance(model, FunctionModel)]

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from wrapping_helpers import LABELS, TEXTS, WORDS, as_probabilities, assert_faithful, padded
 
+from trader_jax.errors import UserError
 from trader_jax.io.wrapping import wrap
 
 os.environ.setdefault("KERAS_BACKEND", "torch")
@@ -133,3 +134,19 @@ def test_another_back_end(backend):
     command = [sys.executable, "-m", "pytest", "-q", __file__, "-m", "not slow"]
     done = subprocess.run(command, env=os.environ | {"KERAS_BACKEND": backend}, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+def test_of_two_heads_one_is_named():
+    ids = keras.Input((12,), dtype="int32")
+    pooled = layers.Flatten()(embedding()(ids))
+    net = keras.Model(ids, [layers.Dense(2, name="language")(pooled), layers.Dense(2, name="tone")(pooled)])
+
+    def encode(texts):
+        return padded(texts, 12)[0]
+
+    with pytest.raises(UserError, match="output="):
+        wrap(net, LABELS, encode)
+    model = wrap(net, LABELS, encode, output="tone")
+    expected = keras.ops.convert_to_numpy(keras.ops.softmax(net(encode(TEXTS))[1]))
+    np.testing.assert_allclose(model.probabilities(TEXTS), expected, atol=1e-5)
+    assert model.describe()["kind"] == "wrapped" and model.confirmed(TEXTS) is model

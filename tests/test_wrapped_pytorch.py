@@ -305,7 +305,8 @@ UNADAPTABLE = {
 def test_what_cannot_be_adapted_is_still_exact(reason):
     function, encode = UNADAPTABLE[reason]
     net = Net(function, gru=gru)
-    model = wrap(net, LABELS, encode)
+    with pytest.warns(UserWarning, match=reason):
+        model = wrap(net, LABELS, encode)
     assert reason in model.origin["notes"][0] and model.lacks(Ability.TRAINING)
     expected = np.concatenate([as_probabilities(own_output(net, encode([text])).detach()) for text in TEXTS])
     np.testing.assert_allclose(model.probabilities(TEXTS), expected, atol=1e-5)

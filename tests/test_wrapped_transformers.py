@@ -76,16 +76,15 @@ def test_a_bare_encoder_gets_a_head(tmp_path):
     assert open_pretrained(folder, ["score"], 0).is_regression
 
 
-def test_a_sentence_encoder_keeps_its_pooling(tmp_path):
+def test_a_sentence_encoder_gets_a_head_that_a_pipeline_loads(tmp_path):
     folder = saved(tmp_path / "theirs", "mpnet", transformers.AutoModel)
     (tmp_path / "theirs/modules.json").write_text('[{"type": "sentence_transformers.models.Pooling", "path": "pool"}]')
     (tmp_path / "theirs/pool").mkdir()
     (tmp_path / "theirs/pool/config.json").write_text('{"pooling_mode_mean_tokens": true}')
     model = open_pretrained(folder, LABELS, 0)
-    ids = tokenizer()(TEXTS[0], return_tensors="pt").input_ids
-    mean = transformers.AutoModel.from_pretrained(folder)(ids).last_hidden_state.mean(1)
-    expected = as_probabilities(model.unwrap().classifier(mean).detach())
     save_model(model, tmp_path / "ours")
+    pipeline = transformers.pipeline("text-classification", str(tmp_path / "ours/wrapped"), trust_remote_code=False)
+    expected = answering(pipeline.tokenizer)(pipeline.model, TEXTS[0])
     for each in (model, load_model(tmp_path / "ours")):
         np.testing.assert_allclose(each.probabilities(TEXTS[0]), expected, atol=1e-5)
 

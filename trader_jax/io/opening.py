@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import importlib.util
 import os
 import re
 from collections.abc import Sequence
@@ -15,7 +14,9 @@ from trader_jax.io.foreign.transformer_export import is_native_transformer
 from trader_jax.io.hub import NotNative
 from trader_jax.io.saved_models import model_folder, read_model
 from trader_jax.io.wrapping import wrap
-from trader_jax.io.wrapping.model import NativeTransformer, WrappedModel
+from trader_jax.io.wrapping.head import Classes
+from trader_jax.io.wrapping.model import WrappedModel
+from trader_jax.io.wrapping.native import NativeTransformer, Source, has_transformers
 from trader_jax.io.wrapping.scripts import Script, run_script, script_in
 from trader_jax.models.model import Model
 from trader_jax.models.text_model import TextModel
@@ -77,22 +78,23 @@ def _from_hub(name: str, **new_head: Any) -> Model:
     name = name.removeprefix("hf:")
     check_reachable(name)
     try:
-        return _unwrappable(load_transformer(name, **new_head))
+        model = load_transformer(name, **new_head)
     except NotNative as refusal:
-        return _through_transformers(name, str(refusal), **new_head)
+        _require_transformers(str(refusal))
+        from trader_jax.io.wrapping.pretrained import open_transformer, open_with_new_head
+
+        return open_with_new_head(name, **new_head) if new_head else open_transformer(name)
+    return _unwrappable(model, None if new_head else Source(name, model.classifier, model.tokenizer))
 
 
-def _through_transformers(name: str, reason: str, **new_head: Any) -> Model:
-    if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
-        raise NotNative(f"{reason} It can run through transformers: pip install torch transformers")
-    from trader_jax.io.wrapping.hugging_face import open_transformer
-
-    return open_transformer(name, **new_head)
+def _require_transformers(reason: str) -> None:
+    if not has_transformers():
+        raise NotNative(f"{reason} It can run through transformers: pip install torch transformers") from None
 
 
-def _unwrappable(model: TextModel) -> TextModel:
+def _unwrappable(model: TextModel, source: Source | None = None) -> TextModel:
     fields = {field.name: getattr(model, field.name) for field in dataclasses.fields(model)}
-    return NativeTransformer(**fields) if is_native_transformer(model) else model
+    return NativeTransformer(**fields | {"source": source}) if is_native_transformer(model) else model
 
 
 def _with_table(model: Model) -> TextModel:
@@ -103,13 +105,20 @@ def _with_table(model: Model) -> TextModel:
 
 def _reopened(name: str | Path, weights: Path, manifest: dict[str, Any]) -> TextModel:
     """A wrapped model is its user's code and these weights. Only one of transformers needs no code."""
-    if not (weights / "tokenizer_config.json").is_file():
-        raise UserError(
-            f"{name} holds weights for your own {manifest['name']}, and a folder never runs code. "
-            f"Name the function that wraps that model too: --model=FILE.py:FUNCTION@{name}"
-        )
-    multi_label = bool(manifest["thresholds"])
-    return _with_table(_through_transformers(str(weights), f"{name} is a {manifest['name']}.", multi_label=multi_label))
+    needs_code = UserError(
+        f"{name} holds weights for your own {manifest['name']}, and a folder never runs code. "
+        f"Name the function that wraps that model too: --model=FILE.py:FUNCTION@{name}"
+    )
+    if manifest.get("needs_code") or not (weights / "tokenizer_config.json").is_file():
+        raise needs_code
+    _require_transformers(f"{name} is a {manifest['name']}.")
+    from trader_jax.io.wrapping.pretrained import is_library_class, reopen_transformer
+
+    if not is_library_class(manifest["name"]):
+        raise needs_code
+    labels = tuple(manifest["labels"])
+    classes = Classes(labels, bool(manifest["thresholds"]), tuple(manifest.get("output_order", ())))
+    return _with_table(reopen_transformer(weights, classes))
 
 
 def _from_script(script: Script) -> Model:
@@ -125,4 +134,8 @@ def _from_script(script: Script) -> Model:
         return model
     if not isinstance(model, WrappedModel):
         raise UserError(f"{name} returns no wrapped network, so it cannot take the weights in {script.weights}.")
-    return read_model(folder, lambda weights, _: model.with_weights(weights))
+
+    def with_weights(weights: Path, manifest: dict[str, Any]) -> TextModel:
+        return model.with_weights(weights).with_order(manifest.get("output_order", ()))
+
+    return read_model(folder, with_weights)

@@ -11,9 +11,14 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
+from trader_jax.errors import UserError, brief
+from trader_jax.io.wrapping.failures import user_code
 from trader_jax.io.wrapping.functions import Encode
-from trader_jax.io.wrapping.layout import Layout, as_array
+from trader_jax.io.wrapping.head import Classes, Head
+from trader_jax.io.wrapping.layout import Layout
+from trader_jax.io.wrapping.outputs import Selector
 
 # Arrays by their names in the user's model.
 Weights = dict[str, Any]
@@ -27,7 +32,7 @@ class Plan:
         layout: Its arguments.
         table: The name of its table of words.
         words: The rows of that table.
-        output: Which of its outputs is the answer.
+        output: Picks the answer from what it returns.
         tagged: Whether it is given `words` plus each token's place instead of its id. That serves a network that sorts
             or reshapes its ids before it looks them up.
         watch: Whether its states are wanted.
@@ -36,7 +41,7 @@ class Plan:
     layout: Layout
     table: str
     words: int
-    output: int
+    output: Selector
     tagged: bool = False
     watch: bool = False
 
@@ -53,6 +58,13 @@ class Feed(NamedTuple):
     places: Any
 
 
+class Reopened(NamedTuple):
+    """A network as it is loaded from a folder, and the folder's own `encode` if it holds a tokenizer."""
+
+    network: Any
+    encode: Encode | None = None
+
+
 class Adapter(abc.ABC):
     """A private copy of a user's network, which runs with other weights and with any vectors in place of its words.
 
@@ -63,6 +75,9 @@ class Adapter(abc.ABC):
         has_dropout: Whether a `seed` switches the network's own dropout on.
         averages_states: Whether a text's state is the mean over its tokens, as after attention, and not the last one.
         tolerance: How far two runs may differ by rounding.
+        output_names: The names of its outputs, where it returns them as a list.
+        start_token: The token that its decoder reads before a text, if it has a decoder.
+        needs_code: Whether the user's `encode` or `output` is needed to run it, even if a tokenizer is saved with it.
     """
 
     framework: str
@@ -71,6 +86,9 @@ class Adapter(abc.ABC):
     has_dropout = False
     averages_states = False
     tolerance = 1e-4
+    output_names: tuple[str, ...] = ()
+    start_token: int | None = None
+    needs_code = False
 
     @property
     def name(self) -> str:
@@ -101,23 +119,53 @@ class Adapter(abc.ABC):
         """The answer, and if they are watched the outputs of its recurrent or attention layers, rows first."""
 
     @abc.abstractmethod
-    def save(self, model: Any, folder: Path) -> None:
-        """Writes the weights of a rebuilt object in the framework's own format, with no pickle."""
+    def arrays(self, model: Any) -> Weights:
+        """All weights of a rebuilt object, frozen or not."""
 
     @abc.abstractmethod
-    def load(self, folder: Path) -> Weights:
-        """Reads what `save` wrote."""
+    def save(self, model: Any, folder: Path, classes: Classes, thresholds: tuple[float, ...]) -> None:
+        """Writes a rebuilt object in the framework's own format, with no pickle. `thresholds` go by its outputs."""
+
+    @abc.abstractmethod
+    def load(self, folder: Path) -> Any:
+        """A new object with the weights that `save` wrote."""
+
+    def reopen(self, folder: Path) -> Reopened:
+        try:
+            return Reopened(self.load(folder))
+        except Exception as error:  # Each framework has errors of its own for weights that do not fit.
+            raise UserError(f"The weights in {folder} do not fit {self.name}: {brief(error)}") from None
+
+    def as_given(self, model: Any) -> Any:
+        """A rebuilt object inside whatever the user's network came in, such as a pipeline."""
+        return model
+
+    def agree(self, first: np.ndarray, second: np.ndarray) -> bool:
+        return np.allclose(first, second, rtol=self.tolerance, atol=self.tolerance)
+
+    def set_tolerance(self, encoded: Any) -> None:  # noqa: B027
+        """For a framework whose precision shows only in a call."""
 
     def encoding(self, encode: Encode | None) -> Encode:
         """From texts to the arguments of `answer`. Without `encode`, the network takes the texts themselves."""
         return encode or list
 
     def answer_texts(self, model: Any, texts: list[str], encode: Encode | None) -> Any:
-        return self.answer(model, self.encoding(encode)(texts))
+        with user_code("encode"):
+            encoded = self.encoding(encode)(texts)
+        return self.answer(model, encoded)
+
+    def probabilities(
+        self, model: Any, texts: list[str], encode: Encode | None, head: Head
+    ) -> Float[np.ndarray, "texts labels"]:
+        """The framework's own answer, against which everything else is checked."""
+        with full_precision():
+            return head.probabilities(head.output.rows(self.answer_texts(model, texts, encode), len(texts)))
 
     def evaluate(self, plan: Plan, weights: Weights, feed: Feed, seed: int = 0) -> tuple[np.ndarray, list[np.ndarray]]:
         """`run`, from NumPy to NumPy."""
-        return jax.device_get(self._compiled(plan, weights, feed))
+        with full_precision():
+            return jax.device_get(self._compiled(plan, weights, feed))
 
     def pull_back(
         self, plan: Plan, weights: Weights, feed: Feed, cotangent: np.ndarray, of_weights: bool, seed: int
@@ -127,22 +175,12 @@ class Adapter(abc.ABC):
 
     @functools.cached_property
     def _compiled(self) -> Callable[..., Any]:
-        return jax.jit(jax.default_matmul_precision("highest")(self.run), static_argnums=0)
+        return jax.jit(self.run, static_argnums=0)
 
 
-def outputs_of(answer: Any) -> list[Any]:
-    """The tensors that a network returned. One that is named `logits` stands alone."""
-    if hasattr(answer, "logits"):
-        return [answer.logits]
-    if isinstance(answer, Mapping):
-        return [answer["logits"]] if "logits" in answer else outputs_of([answer[key] for key in sorted(answer)])
-    if isinstance(answer, tuple | list):
-        return [tensor for part in answer for tensor in outputs_of(part)]
-    return [answer] if hasattr(answer, "shape") else []
-
-
-def output_rows(answer: Any, output: int, rows: int) -> np.ndarray:
-    return as_array(outputs_of(answer)[output]).astype(np.float32).reshape(rows, -1)
+def full_precision() -> contextlib.AbstractContextManager[Any]:
+    """JAX rounds float32 products on a GPU or TPU by default. Both sides of a comparison run without that."""
+    return jax.default_matmul_precision("highest")
 
 
 def arguments_for(function: Callable[..., Any], encoded: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:

@@ -2,14 +2,17 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError, brief
+from trader_jax.io.wrapping.failures import CannotAdapt, UserCodeFailed, user_code
 from trader_jax.io.wrapping.functions import Encode
 from trader_jax.io.wrapping.layout import Layout
 from trader_jax.io.wrapping.layout_search import learn_layout, same_arguments
@@ -48,7 +51,7 @@ class Encoder:
         """The tokens of each word by itself. One that `encode` refuses has none."""
         try:
             rows = self.rows([fragment + self.suffix for fragment in fragments])
-        except Exception:  # The user's code may raise anything for a text with nothing left in it.
+        except CannotAdapt:  # It may refuse a text with nothing left in it.
             return [self.fragments([fragment])[0] for fragment in fragments] if len(fragments) > 1 else [()]
         return [tuple(token for token in row.tolist() if token not in self.specials) for row in rows]
 
@@ -96,11 +99,17 @@ def _knows(encode: Encode, word: str, suffix: str) -> bool:
         return True
 
 
+def _guarded(encode: Encode, texts: list[str]) -> Any:
+    with user_code("encode"):
+        return encode(texts)
+
+
 def learn_encoder(encode: Encode, samples: list[str]) -> Encoder:
     """Finds out how `encode` pads, what it adds to a text, and whether it can be given many texts at once."""
+    encode = functools.partial(_guarded, encode)
     word, suffix, _ = samples[-1].partition(PAIR_MARK)
     others = [encode(samples[:1]), encode([" ".join([word] * 600) + suffix])]
-    with contextlib.suppress(Exception):  # It need not take pairs.
+    with contextlib.suppress(UserCodeFailed):  # It need not take pairs.
         others.append(encode([f"{word} {word} {word}{PAIR_MARK}{word} {word}"]))
     encoder = Encoder(encode, learn_layout(encode(samples), encode(samples[-1:]), others), word, suffix)
     texts = [text + suffix for text in (word, f"{word} {word}", f"{_NO_WORD} {word} {_NO_WORD}")] + samples[::-1]

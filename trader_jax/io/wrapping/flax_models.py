@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,11 @@ from flax import linen, nnx, serialization
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from trader_jax.errors import UserError
-from trader_jax.io.wrapping.adapter import Adapter, Feed, Plan, Weights, arguments_for, outputs_of
+from trader_jax.io.wrapping.adapter import Adapter, Feed, Plan, Weights, arguments_for
+from trader_jax.io.wrapping.failures import user_code
+from trader_jax.io.wrapping.head import Classes
 from trader_jax.io.wrapping.layout import as_array
+from trader_jax.io.wrapping.outputs import tensors_in
 
 # The usual names of the argument that switches dropout, with their values for inference.
 _INFERENCE = {"train": False, "training": False, "is_training": False, "deterministic": True}
@@ -29,12 +33,23 @@ class _FlaxAdapter(Adapter):
     def convert(self, column: Any, example: Any) -> Any:
         return jnp.asarray(column).astype(jax.dtypes.canonicalize_dtype(as_array(example).dtype))
 
-    def save(self, model: Any, folder: Path) -> None:
-        parameters = unflatten_dict(type(self)(model).weights(), sep="/")  # type: ignore[call-arg]
+    def arrays(self, model: Any) -> Weights:
+        adapter = type(self)(model)  # type: ignore[call-arg]
+        return adapter.tables() | adapter.weights()
+
+    def save(self, model: Any, folder: Path, classes: Classes, thresholds: tuple[float, ...]) -> None:
+        parameters = unflatten_dict(self.arrays(model), sep="/")
         (folder / "params.msgpack").write_bytes(serialization.msgpack_serialize(parameters))
 
-    def load(self, folder: Path) -> Weights:
-        return flatten_dict(serialization.msgpack_restore((folder / "params.msgpack").read_bytes()), sep="/")
+    def load(self, folder: Path) -> Any:
+        saved = flatten_dict(serialization.msgpack_restore((folder / "params.msgpack").read_bytes()), sep="/")
+        return self.rebuild({name: saved[name] for name in self.arrays(self.model)})
+
+    def set_tolerance(self, encoded: Any) -> None:
+        """A module with float32 weights may still compute in half precision, which `jit` rounds in other places."""
+        program = jax.make_jaxpr(lambda: list(tensors_in(self.answer(self.model, encoded)).values()))()
+        if re.search(r"\bb?f16\[", str(program)):
+            self.tolerance = 3e-2
 
 
 class NnxAdapter(_FlaxAdapter):
@@ -73,7 +88,7 @@ class NnxAdapter(_FlaxAdapter):
         for layer in watched if plan.watch else ():
             _intercept(layer, lambda call, *arguments, **keywords: _watch(states, call(*arguments, **keywords)))
         answer = _call(module, module.__call__, plan.layout.join(feed.columns, self.convert))
-        return outputs_of(answer)[plan.output], states
+        return plan.output(answer), states
 
 
 class LinenAdapter(_FlaxAdapter):
@@ -129,7 +144,7 @@ class LinenAdapter(_FlaxAdapter):
 
         with linen.intercept_methods(intercept):
             answer = self.answer(self.rebuild(weights), plan.layout.join(feed.columns, self.convert))
-        return outputs_of(answer)[plan.output], states
+        return plan.output(answer), states
 
 
 def flax_adapter(model: Any) -> Adapter:
@@ -142,12 +157,13 @@ def _call(function: Callable[..., Any], method: Callable[..., Any], encoded: Any
     """Calls `function`, which has the parameters of `method`, in inference mode."""
     if isinstance(encoded, Mapping):
         encoded = dict(encoded)
-    arrays = jax.tree.map(_as_jax, encoded, is_leaf=lambda value: isinstance(value, list))
-    arguments, keywords = arguments_for(method, arrays)
     signature = inspect.signature(method)
-    given = signature.bind_partial(*arguments, **keywords).arguments
-    switches = {name: value for name, value in _INFERENCE.items() if name in signature.parameters and name not in given}
-    return function(*arguments, **keywords, **switches)
+    with user_code("its __call__"):
+        arrays = jax.tree.map(_as_jax, encoded, is_leaf=lambda value: isinstance(value, list))
+        arguments, keywords = arguments_for(method, arrays)
+        given = signature.bind_partial(*arguments, **keywords).arguments
+        names = [name for name in _INFERENCE if name in signature.parameters and name not in given]
+        return function(*arguments, **keywords, **{name: _INFERENCE[name] for name in names})
 
 
 def _as_jax(value: Any) -> Any:
@@ -160,7 +176,7 @@ def _look_up(plan: Plan, feed: Feed, ids: Any, own_output: Any) -> Any:
 
 def _watch(states: list[Any], output: Any) -> Any:
     """With `return_carry`, the outputs come last."""
-    states.append(outputs_of(output)[-1])
+    states.append(jax.tree.leaves(output)[-1])
     return output
 
 

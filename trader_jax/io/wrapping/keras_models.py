@@ -11,10 +11,12 @@ import keras
 import numpy as np
 
 from trader_jax.errors import brief
-from trader_jax.io.wrapping.adapter import Adapter, Feed, Plan, Weights, outputs_of, shadowed
+from trader_jax.io.wrapping.adapter import Adapter, Feed, Plan, Weights, shadowed
+from trader_jax.io.wrapping.failures import CannotAdapt, user_code
 from trader_jax.io.wrapping.functions import Encode
+from trader_jax.io.wrapping.head import Classes
 from trader_jax.io.wrapping.keras_copies import copy_of, layers_in, variables_of
-from trader_jax.io.wrapping.layout import CannotAdapt, as_array
+from trader_jax.io.wrapping.layout import as_array
 
 _RECURRENT = (keras.layers.RNN, keras.layers.Bidirectional)
 
@@ -27,8 +29,16 @@ class KerasAdapter(Adapter):
         self.averages_states = not layers_in(model, _RECURRENT)
         if any(layer.compute_dtype in ("float16", "bfloat16") for layer in layers_in(model, keras.layers.Embedding)):
             self.tolerance = 3e-2
+        elif self._rounds_products():
+            self.tolerance = 2e-3
+        if isinstance(model, keras.Function) and isinstance(model.output, list | tuple):
+            self.output_names = tuple(model.output_names)
         self._one_run = threading.RLock()
         self._example: Any = None
+
+    def _rounds_products(self) -> bool:
+        """Whether it runs on a GPU outside JAX, where the precision is the user's own setting."""
+        return False
 
     def tables(self) -> Weights:
         tables = {id(layer.embeddings) for layer in layers_in(self._copy, keras.layers.Embedding)}
@@ -52,11 +62,14 @@ class KerasAdapter(Adapter):
         return lambda texts: _value(vectorizers[0]((encode or self._strings)(texts)))
 
     def answer_texts(self, model: keras.Model, texts: list[str], encode: Encode | None) -> Any:
-        self._example = _tensors((encode or self._strings)(texts))
-        return model(self._example, training=False)
+        with user_code("encode"):
+            self._example = _tensors((encode or self._strings)(texts))
+        with user_code("its call"):
+            return model(self._example, training=False)
 
     def answer(self, model: keras.Model, encoded: Any) -> Any:
-        return _after_vectorizer(model)(_tensors(encoded))
+        with user_code("its call"):
+            return _after_vectorizer(model)(_tensors(encoded))
 
     def convert(self, column: Any, example: Any) -> Any:
         dtype = as_array(example).dtype
@@ -73,7 +86,7 @@ class KerasAdapter(Adapter):
 
         def watch(call: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
             output = call(*arguments, **keywords)
-            states.append(outputs_of(output)[0])
+            states.append(keras.tree.flatten(output)[0])
             return output
 
         watched = layers_in(self._copy, _RECURRENT) or layers_in(self._copy, keras.layers.MultiHeadAttention)[-1:]
@@ -83,28 +96,33 @@ class KerasAdapter(Adapter):
             for layer in watched if plan.watch else ():
                 changes.enter_context(shadowed(layer, "call", functools.partial(watch, layer.call)))
             changes.enter_context(keras.StatelessScope([(variables[name], array) for name, array in weights.items()]))
-            answer = body(plan.layout.join(feed.columns, self.convert))
-        return outputs_of(answer)[plan.output], states
+            encoded = plan.layout.join(feed.columns, self.convert)
+            with user_code("its call"):
+                answer = body(encoded)
+        return plan.output(answer), states
 
-    def save(self, model: keras.Model, folder: Path) -> None:
+    def arrays(self, model: keras.Model) -> Weights:
+        return {name: _value(each) for name, each in variables_of(model).items()}
+
+    def save(self, model: keras.Model, folder: Path, classes: Classes, thresholds: tuple[float, ...]) -> None:
         try:
             model.save(folder / "model.keras")
         except (NotImplementedError, TypeError):  # It has no `get_config`.
             (folder / "model.keras").unlink(missing_ok=True)
             model.save_weights(folder / "model.weights.h5")
 
-    def load(self, folder: Path) -> Weights:
+    def load(self, folder: Path) -> keras.Model:
         model = self.rebuild({})
         model.load_weights(next(folder.glob("model.*")))
-        return {name: _value(each) for name, each in variables_of(model).items()}
+        return model
 
     @functools.cached_property
     def _copy(self) -> keras.Model:
         try:
             copy = copy_of(self.model, self._example)
+            self._body = _after_vectorizer(copy)
         except Exception as error:  # A custom layer's `get_config` may raise anything.
             raise CannotAdapt(f"Keras could not copy it ({type(error).__name__}: {brief(error)})") from error
-        self._body = _after_vectorizer(copy)
         return copy
 
     def _strings(self, texts: list[str]) -> Any:
@@ -116,6 +134,9 @@ class KerasAdapter(Adapter):
 
 class KerasOnTorch(KerasAdapter):
     traceable = False
+
+    def _rounds_products(self) -> bool:
+        return any(parameter.device.type != "cpu" for parameter in self.model.parameters())
 
     def evaluate(self, plan: Plan, weights: Weights, feed: Feed, seed: int = 0) -> tuple[np.ndarray, list[np.ndarray]]:
         import torch
@@ -144,6 +165,11 @@ class KerasOnTensorFlow(KerasAdapter):
         super().__init__(model)
         self._graphs: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
+    def _rounds_products(self) -> bool:
+        import tensorflow as tf
+
+        return bool(tf.config.list_logical_devices("GPU"))
+
     def evaluate(self, plan: Plan, weights: Weights, feed: Feed, seed: int = 0) -> tuple[np.ndarray, list[np.ndarray]]:
         answer, states = self._in_graph((plan,), functools.partial(self.run, plan), weights, feed)
         return answer.numpy(), [state.numpy() for state in states]
@@ -171,7 +197,8 @@ class KerasOnTensorFlow(KerasAdapter):
             if key not in self._graphs:
                 self._graphs[key] = tf.function(function, reduce_retracing=True)
             tensors = tf.nest.map_structure(lambda array: array if array is None else tf.constant(array), arguments)
-            return self._graphs[key](*tensors)
+            with user_code("its graph"):
+                return self._graphs[key](*tensors)
 
 
 def keras_adapter(model: keras.Model) -> KerasAdapter:

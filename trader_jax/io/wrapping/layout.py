@@ -7,9 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int
 
-
-class CannotAdapt(Exception):
-    """A network cannot be run from its word vectors. The message ends the sentence "This is because ..."."""
+from trader_jax.io.wrapping.failures import CannotAdapt
 
 
 class Grid(NamedTuple):
@@ -115,7 +113,10 @@ class Layout:
     def rows(self, encoded: Any) -> list[Int[np.ndarray, " length"]]:
         """Each text's ids without padding. It checks that they give back exactly what `encode` returned."""
         values = values_of(encoded)
-        rows, grid = self.read(values)
+        try:
+            rows, grid = self.read(values)
+        except (ValueError, IndexError, TypeError) as error:
+            raise CannotAdapt("encode lays some texts out in another way than others") from error
         for index, (slot, value) in enumerate(zip(self.slots, values, strict=True)):
             if not self.explains(slot, value, grid):
                 raise CannotAdapt(f"encode's {self.name(index)} does not follow from the token ids")
@@ -171,7 +172,7 @@ def is_constant(value: Any) -> bool:
 def container_of(encoded: Any) -> type | None:
     if isinstance(encoded, Mapping):
         return dict
-    is_list_of_arrays = type(encoded) is list and hasattr(encoded[0], "shape")
+    is_list_of_arrays = type(encoded) is list and encoded and hasattr(encoded[0], "shape")
     return type(encoded) if type(encoded) is tuple or is_list_of_arrays else None
 
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from trader_jax.io.wrapping.failures import CannotAdapt
 from trader_jax.io.wrapping.layout import (
     LENGTHS,
     ROLES,
-    CannotAdapt,
     Grid,
     Layout,
     Slot,
@@ -34,6 +34,8 @@ def learn_layout(batch: Any, shortest: Any, others: Sequence[Any]) -> Layout:
         shortest: For that last text alone.
         others: For any other texts, such as a pair.
     """
+    if not all(map(_is_array, values_of(batch))):
+        raise CannotAdapt("encode gives rows of unequal length, or objects that are no tensors")
     unexplained = []
     for layout in _guesses(batch, shortest):
         try:
@@ -50,6 +52,14 @@ def learn_layout(batch: Any, shortest: Any, others: Sequence[Any]) -> Layout:
     if unexplained:
         raise CannotAdapt(f"encode's {unexplained[0]} is not a mask, lengths or offsets for its token ids")
     raise CannotAdapt("encode gives no tensor of token ids")
+
+
+def _is_array(value: Any) -> bool:
+    try:
+        as_array(value)
+    except (ValueError, TypeError, RuntimeError):
+        return False
+    return True
 
 
 def _with_role(layout: Layout, index: int, samples: list[tuple[list[Any], Grid]]) -> Slot | None:

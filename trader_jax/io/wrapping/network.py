@@ -64,25 +64,36 @@ class WrappedNetwork(TableModel):
 
     @property
     def task_name(self) -> str | None:
-        return "regressor" if self.runner.head.is_regression else None
+        return "regressor" if self.runner.head.classes.is_regression else None
 
     def describe(self) -> dict[str, Any]:
         adapter = self.runner.adapter
         shape = {"words": self.words, "dim": self.table.shape[1]}
-        return {"kind": self.kind, "framework": adapter.framework, "name": adapter.name, **shape}
+        description = {"kind": self.kind, "framework": adapter.framework, "name": adapter.name, **shape}
+        if order := self.runner.head.classes.order:
+            description["output_order"] = list(order)
+        if adapter.needs_code:
+            description["needs_code"] = True
+        return description
 
     def rebuild(self) -> Any:
         """A new object of the user's class with these weights."""
-        runner, table = self.runner, np.array(self.table[...])
+        return self.runner.adapter.rebuild(self.arrays())
+
+    def arrays(self) -> Weights:
+        """The table and the weights, by their names in the user's model."""
+        runner = self.runner
+        table = np.array(self.table[...])
         if table.shape != (runner.plan.words, len(runner.pad_vector)):
             raise UserError(f"The table now has the shape {table.shape}, which does not fit {runner.adapter.name}.")
         if runner.plan.layout.pad >= 0:
             table[runner.plan.layout.pad] = runner.pad_vector
         weights = {name: np.asarray(weight[...]) for name, weight in zip(runner.names, self.weights, strict=True)}
-        return runner.adapter.rebuild(weights | {runner.plan.table: table})
+        return weights | {runner.plan.table: table}
 
     def _run(self, vectors: Vectors, ids: Ids, lengths: Lengths, watch: bool, seed: Array) -> Array:
-        weights, vectors = [weight[...] for weight in self.weights], jnp.asarray(vectors, np.float32)
+        weights = self.runner.arrays([weight[...] for weight in self.weights], self.table[...])
+        vectors = jnp.asarray(vectors, np.float32)
         if self.runner.adapter.traceable:
             return self.runner.traced(weights, vectors, jnp.asarray(ids), jnp.asarray(lengths), watch)
         return run_outside(self.runner, watch, weights, vectors, jnp.asarray(ids), jnp.asarray(lengths), seed)

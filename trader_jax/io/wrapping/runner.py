@@ -1,6 +1,7 @@
 """Runs a user's network on vectors that are padded on the right, by padding them as the user would."""
 
 import dataclasses
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,13 +10,17 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from trader_jax.io.wrapping.adapter import Adapter, Feed, Plan
+from trader_jax.io.wrapping.failures import CannotAdapt
+from trader_jax.io.wrapping.functions import Encode
 from trader_jax.io.wrapping.head import Head
 from trader_jax.io.wrapping.layout import Grid
 
 # Tokens times dimensions in one pass outside JAX. It bounds the memory that the framework needs for a gradient.
 NUMBERS_PER_PASS = 1 << 21
-# The trained weights, in the order of `Runner.names`.
+# The trained weights, as `Runner.arrays` lists them.
 Arrays = Sequence[Any]
+# The name under which a decoder's start token gets its row of the table, which no text need hold.
+START_VECTOR = "<start>"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -23,6 +28,8 @@ class Runner:
     """All of a wrapped network that training does not change.
 
     Attributes:
+        encode: As the user gave it.
+        samples: Texts that `encode` takes.
         names: The names of the weights that are trained, other than the table.
         pad_vector: The padding's row of the table, which is never trained.
         narrowest: The least width that it is run at. For a network that reads a fixed length, that length.
@@ -35,6 +42,8 @@ class Runner:
     adapter: Adapter
     plan: Plan
     head: Head
+    encode: Encode | None
+    samples: tuple[str, ...]
     names: tuple[str, ...]
     pad_vector: Float[np.ndarray, " dim"]
     narrowest: int
@@ -42,6 +51,11 @@ class Runner:
     alone: bool = False
     reads_empty: bool = True
     state_widths: tuple[int, ...] = ()
+
+    def arrays(self, weights: Arrays, table: Any) -> list[Any]:
+        """The weights in the order of `names`, and then the vector of the start token if there is one."""
+        start = self.adapter.start_token
+        return list(weights) if start is None else [*weights, table[start]]
 
     def feed(self, vectors: Any, ids: Any, lengths: Any, width: int, xp: Any = np) -> tuple[Grid, Feed]:
         layout, (rows, time) = self.plan.layout, ids.shape
@@ -62,7 +76,7 @@ class Runner:
         """Each text's answer and, if watched, its states, side by side. For a network that is JAX code."""
         grid, feed = self.feed(vectors, ids, lengths, max(min(ids.shape[1], self.widest), self.narrowest), jnp)
         plan = dataclasses.replace(self.plan, watch=watch)
-        return self._joined(*self.adapter.run(plan, self._named(weights), feed), grid, jnp)
+        return self._joined(*self.adapter.run(plan, self.named(weights), feed), grid, jnp)
 
     def at_width(
         self, weights: Arrays, vectors: Any, ids: Any, lengths: Any, width: int, watch: bool = False, seed: int = 0
@@ -70,7 +84,7 @@ class Runner:
         """The same, from NumPy to NumPy, in one pass."""
         grid, feed = self.feed(vectors, ids, lengths, width)
         plan = dataclasses.replace(self.plan, watch=watch)
-        return self._joined(*self.adapter.evaluate(plan, self._named(weights), feed, seed), grid, np)
+        return self._joined(*self.adapter.evaluate(plan, self.named(weights), feed, seed), grid, np)
 
     def forward(self, weights: Arrays, vectors: Any, ids: Any, lengths: Any, watch: bool, seed: int) -> Any:
         """The same, for any number of texts."""
@@ -89,7 +103,7 @@ class Runner:
             if cotangent[rows].any():
                 _, feed = self.feed(vectors[rows, :time], ids[rows, :time], lengths[rows], width)
                 of_table, *parts = self.adapter.pull_back(
-                    self.plan, self._named(weights), feed, cotangent[rows], of_weights, seed and seed + number
+                    self.plan, self.named(weights), feed, cotangent[rows], of_weights, seed and seed + number
                 )
                 of_vectors[rows, :time] = of_table[1:].reshape(len(rows), time, -1)
                 for total, part in zip(totals, parts, strict=True):
@@ -107,14 +121,19 @@ class Runner:
             yield order[:size], max(longest, 1), width
             order = order[size:]
 
-    def _named(self, weights: Arrays) -> dict[str, Any]:
-        return dict(zip(self.names, weights, strict=True))
+    def named(self, weights: Arrays) -> dict[str, Any]:
+        names = self.names if self.adapter.start_token is None else (*self.names, START_VECTOR)
+        return dict(zip(names, weights, strict=True))
 
     def _joined(self, answer: Any, states: list[Any], grid: Grid, xp: Any) -> Any:
         read = grid.real if self.adapter.averages_states else grid.real & (grid.sources == grid.lengths[:, None] - 1)
+        if math.prod(answer.shape) != len(read) * self.head.columns:
+            raise CannotAdapt("the shape of its answer depends on the length of the texts")
         parts = [answer.reshape(len(read), -1)]
         for state in states:
             if state.shape[:-1] == read.shape:
                 state = xp.where(read[..., None], state, 0).sum(axis=1) / xp.maximum(read.sum(axis=1)[:, None], 1)
+            if state.ndim not in (2, 3) or len(state) != len(read):
+                raise CannotAdapt("its states do not have a row for each text")
             parts.append(state[:, -1] if state.ndim == 3 else state)
         return xp.concatenate([part.astype(np.float32) for part in parts], axis=1)

@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Int
 
 from trader_jax.data.tokenizer import Encoded, Tokenizer
-from trader_jax.errors import UserError, brief, quoted
+from trader_jax.errors import UserError, quoted
 from trader_jax.io.wrapping import alignment
 from trader_jax.io.wrapping.encoder import TEXTS_PER_CALL, Encoder
-from trader_jax.io.wrapping.layout import CannotAdapt
+from trader_jax.io.wrapping.failures import CannotAdapt, UserCodeFailed
 from trader_jax.training.corpus import Corpus
 
 # The `max_length` of an `encode` that cuts no text.
@@ -70,13 +70,13 @@ class EncodeTokenizer(Tokenizer):
     def _ids_of_texts(self, texts: list[str]) -> list[np.ndarray]:
         try:
             return self.encoder.rows(texts)
-        except Exception as error:  # The user's code may raise anything.
+        except CannotAdapt as error:
             if len(texts) > 1:
                 return [self._ids_of_texts([text])[0] for text in texts]
-            if isinstance(error, CannotAdapt):
-                advice = "Wrap a function from texts to probabilities instead."
-                raise UserError(f"For the text {texts[0][:60]!r}, {error}. {advice}") from None
-            raise UserError(f"encode raised {type(error).__name__} for {texts[0][:60]!r}: {brief(error)}") from error
+            if isinstance(error, UserCodeFailed):
+                raise UserError(f"For the text {texts[0][:60]!r}, {error}") from error.__cause__
+            advice = "Wrap a function from texts to probabilities instead."
+            raise UserError(f"For the text {texts[0][:60]!r}, {error}. {advice}") from None
 
     def _ids_of_fragment(self, fragment: str) -> tuple[int, ...]:
         ids = self._fragment_ids.get(fragment)

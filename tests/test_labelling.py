@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from test_tables import PLAIN, notes, pairs, read, source, texts, written
 
+import trader_jax as tj
 from trader_jax import UserError
 from trader_jax.data.labelling import conflicting_rows, labelled_dataset, unlabelled_dataset
 
@@ -130,6 +131,61 @@ def test_exports_of_annotation_tools():
     assert pairs(doccano) == pairs(spacy) == pairs([*choices, skipped]) == pairs([*checked, skipped_binary]) == PLAIN
     binary = [{"text": answer, "label": "RUDE", "answer": answer} for answer in ("accept", "reject", "ignore")]
     assert read(binary).class_counts() == {"accept": 1, "reject": 1}
+
+
+def inspected(labels, column="label", **others):
+    data = {"text": [f"note number {row}" for row in range(len(labels))], column: labels, **others}
+    return tj.run("inspect", data=data)
+
+
+@pytest.mark.parametrize("codes", [("041", "41"), ("250", "250.00"), ("007", "07"), ("250", "250.0", "041")])
+def test_codes_that_differ_only_in_zeros_are_refused_by_name(codes):
+    for labels in (list(codes), [[code, "other"] for code in codes]):
+        with pytest.raises(UserError, match="may be different codes") as refusal:
+            inspected(labels)
+        assert all(repr(code) in str(refusal.value) for code in codes[:2])
+
+
+def test_codes_keep_their_zeros_and_a_number_format_does_not():
+    assert list(inspected(["041", "250.00", "250.01", "7.0"])["classes"]) == ["7", "041", "250.00", "250.01"]
+    assert list(inspected(["0.00", "1.00"])["classes"]) == ["0", "1"]
+
+
+def test_every_merge_of_spellings_is_reported():
+    found = inspected(["Pos", "pos", "pos", "1", "1.0", "neg"])
+    assert found["classes"] == {"1": 2, "neg": 1, "pos": 3}
+    assert "'1', '1.0' as '1'; 'Pos', 'pos' as 'pos'." in found["notes"][0]
+
+
+ANSWERS = [["a", "a"], ["a", "b"], ["b"], ["b", "a"], []]
+STATUSES = [["submitted"] * 2, ["submitted"] * 2, ["submitted"], ["submitted", "discarded"], []]
+RESPONSES = [
+    [{"user_id": user, "value": value, "status": status} for user, (value, status) in enumerate(zip(*row, strict=True))]
+    for row in zip(ANSWERS, STATUSES, strict=True)
+]
+
+
+@pytest.mark.parametrize(
+    ("column", "cells"),
+    [
+        ("mood.responses", ANSWERS),
+        ("mood.responses", [[[answer] for answer in answers] for answers in ANSWERS]),
+        ("label", RESPONSES),
+        ("label", [pd.DataFrame(row, columns=["user_id", "value", "status"]).to_dict("list") for row in RESPONSES]),
+    ],
+)
+def test_annotators_who_disagree_give_no_label(column, cells):
+    found = inspected(cells, column, **{"mood.responses.status": STATUSES})
+    assert (found["rows"], found["classes"]) == (3, {"a": 1, "b": 2})
+    assert "disagree" in " ".join(found["notes"])
+
+
+def test_the_classes_of_a_taxonomy_are_its_leaves():
+    paths = [[["pay", "refund"]], [["pay"], ["pay", "other"]], [["post", "other"]], [["spam"]]]
+    results = [[{"result": [{"from_name": "topic", "value": {"taxonomy": each}}]}] for each in paths]
+    expected = {"pay > other": 1, "post > other": 1, "refund": 1, "spam": 1}
+    assert inspected(results, "annotations")["classes"] == expected
+    assert inspected([[{"taxonomy": each}] for each in paths])["classes"] == expected
 
 
 def test_rows_keep_their_numbers_columns_and_groups():

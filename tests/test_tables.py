@@ -167,8 +167,6 @@ def test_a_table_written_by_pandas_reads_back_cell_for_cell(tmp_path, monkeypatc
         names = draw.sample(sorted({*names, "text", "label"}), len({*names, "text", "label"}))
         columns = {name: ["".join(draw.choices(pieces, k=draw.randint(0, 8))) for _ in range(rows)] for name in names}
         columns["label"] = draw.choices(["pos", "NA", "1.50", "-1"], k=rows)
-        if name in ("d.csv", "semicolons.csv.gz"):  # A space after the separator belongs to the separator.
-            columns = {column: [cell.lstrip(" ") for cell in cells] for column, cells in columns.items()}
         WRITERS[name](pd.DataFrame(columns), tmp_path / name)
         table = read_table(tmp_path / name)
         assert {column: list(cells) for column, cells in table.columns.items()} == columns, seed

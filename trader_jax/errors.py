@@ -1,6 +1,10 @@
-"""The error that a user can mend."""
+"""The error that a user can mend, and users' text inside messages."""
 
+import re
 from collections.abc import Iterable
+
+# Control characters, line and paragraph separators, marks that change the writing direction, and lone surrogates.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class UserError(ValueError):
@@ -14,6 +18,19 @@ class UserError(ValueError):
         ...     print(error)
         train has no flag 'hiden'. Did you mean 'hidden'?
     """
+
+    def __str__(self) -> str:
+        return "\n".join(map(printable, super().__str__().split("\n")))
+
+
+def printable(text: str) -> str:
+    r"""One line that a terminal only prints: nothing in it moves the cursor, sets a colour or reverses the text.
+
+    Example:
+        >>> print(printable("red\x1b[31m\nline"))
+        red\x1b[31m line
+    """
+    return _UNPRINTABLE.sub(lambda found: " " if found[0].isspace() else ascii(found[0])[1:-1], text)
 
 
 def quoted(names: Iterable[object], limit: int = 8) -> str:

@@ -1,16 +1,19 @@
 """What a repair changed: the words whose vectors moved, and the texts that got another answer."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import jax
 import numpy as np
 
 from trader_jax.data.dataset import Dataset
+from trader_jax.data.row_table import row_identities
 from trader_jax.models.model import Ability
 from trader_jax.models.text_model import TextModel
 from trader_jax.networks.table import Ids, Lengths, TableModel
 from trader_jax.remedies.movement import moved_words
+from trader_jax.serial import FLAT
 from trader_jax.tasks.labelling import Labelling, is_right
 from trader_jax.tasks.task import Outcomes
 from trader_jax.training.batching import pass_rows
@@ -43,12 +46,13 @@ class Leaning:
 
 @dataclasses.dataclass(frozen=True)
 class ChangedText:
-    """A test text that was `fixed`, `broken` or is `still wrong`."""
+    """A test text that was `fixed`, `broken` or is `still wrong`. `identity` has its text, location and own columns."""
 
     kind: str
     label: str
     before: Leaning
     after: Leaning
+    identity: Mapping[str, Any] = dataclasses.field(default_factory=dict, metadata=FLAT)
 
 
 def words_that_moved(original: TextModel, repaired: TextModel, train: Corpus) -> list[MovedWord]:
@@ -75,7 +79,9 @@ def changed_texts(
     texts = [rows.texts[row] for row in chosen]
     old = _leanings(task, original, texts, task.spell(original, before[chosen, 1]))
     new = _leanings(task, repaired, texts, task.spell(repaired, after[chosen, 1]))
-    return list(map(ChangedText, kind_of.values(), task.spell(repaired, after[chosen, 0]), old, new))
+    labels = task.spell(repaired, after[chosen, 0])
+    identities = row_identities(rows.take(chosen), ChangedText)
+    return list(map(ChangedText, kind_of.values(), labels, old, new, identities))
 
 
 @jax.jit

@@ -2,12 +2,14 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from trader_jax.api.results import Context, Finished, context_of, label_order_warning, unknown_word_warnings
 from trader_jax.config.repair import DiagnosisOptions
 from trader_jax.data.dataset import Dataset, names_in
+from trader_jax.data.row_table import row_identities
 from trader_jax.data.splits import Splitter
 from trader_jax.diagnosis.analysis import Diagnosis, Stability
 from trader_jax.errors import UserError
@@ -51,10 +53,13 @@ class DivergedWord:
 
 @dataclasses.dataclass(frozen=True)
 class DivergedText:
+    """A misclassified text. `identity` has its text, location and own columns."""
+
     words: Sequence[str]
     label: str
     prediction: str
     positions: Sequence[int]
+    identity: Mapping[str, Any] = dataclasses.field(default_factory=dict, metadata=FLAT)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -129,6 +134,7 @@ def state_findings(
         f"{len(faulty)} of {len(names)} state dimensions stand out in the {diagnosis.misclassified} "
         f"misclassified {unit} of {diagnosis.texts}."
     )
+    identities = row_identities(rows.take([text.row for text in diagnosis.diverged_texts]), DivergedText)
     return StateFindings(
         outcome=diagnosis.outcome,
         message=standing_out if diagnosed else _OUTCOMES[diagnosis.outcome],
@@ -156,8 +162,9 @@ def state_findings(
                 "|".join(names_in(rows.labels[text.row])),
                 model.labels[text.prediction],
                 text.positions,
+                identity,
             )
-            for text in diagnosis.diverged_texts
+            for text, identity in zip(diagnosis.diverged_texts, identities, strict=True)
         ],
     )
 

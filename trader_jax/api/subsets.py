@@ -3,16 +3,18 @@
 import dataclasses
 import difflib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from trader_jax.data.dataset import Dataset, names_in
+from trader_jax.data.row_table import row_identities
 from trader_jax.data.stop_words import is_filler
-from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.models.model import Model
 from trader_jax.probes.judging import Picks
 from trader_jax.probes.probe import RANDOM_DRAWS, Subsets
+from trader_jax.serial import FLAT
 from trader_jax.stats.intervals import Interval, mean_interval
 from trader_jax.tasks.labelling import Labelling
 from trader_jax.tasks.task import Task
@@ -78,9 +80,8 @@ class SpelledSubset:
 
 @dataclasses.dataclass(frozen=True)
 class TextSubsets:
-    """One line of `subsets.jsonl`."""
+    """One line of `subsets.jsonl`. `identity` has the row's text, location and own columns."""
 
-    text: str
     label: str
     prediction: str
     confidence: float
@@ -88,6 +89,7 @@ class TextSubsets:
     words: Sequence[str]
     subsets: list[SpelledSubset]
     right: bool | None = None
+    identity: Mapping[str, Any] = dataclasses.field(default_factory=dict, metadata=FLAT)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -144,9 +146,9 @@ def summarize(subsets: Subsets, model: Model, seed: int) -> SubsetSummary:
 def text_subsets(task: Task, model: Model, rows: Dataset, subsets: Subsets) -> list[TextSubsets]:
     """Each searched row with its subsets. A classifier is `right` when the label that they keep is one of the row's."""
     true = task.spell(model, task.targets(model, rows)) if isinstance(task, Labelling) else None
+    identities = row_identities(rows, TextSubsets)
     return [
         TextSubsets(
-            rows.texts[row].replace(PAIR_MARK, "\n"),
             "|".join(names_in(rows.labels[row])),
             answer,
             text.confidence,
@@ -154,6 +156,7 @@ def text_subsets(task: Task, model: Model, rows: Dataset, subsets: Subsets) -> l
             words,
             [SpelledSubset(places, [words[place] for place in places], value) for places, value in text.subsets],
             None if true is None else f"|{answer}|" in f"|{true[row]}|",
+            identities[row],
         )
         for row, (words, text, answer) in enumerate(zip(subsets.words, subsets.searched, subsets.answers, strict=True))
     ]

@@ -14,9 +14,9 @@ from trader_jax import __version__
 from trader_jax.cli.cache import keep_compiled_programs
 from trader_jax.cli.flags import define_flags, flag_help, parse, read_config
 from trader_jax.config import Config, nearest, require
-from trader_jax.errors import UserError
+from trader_jax.errors import UserError, printable
 from trader_jax.jobs.commands import COMMANDS, GROUPS
-from trader_jax.report.explanations import harmless, terminal_lines
+from trader_jax.report.explanations import terminal_lines
 from trader_jax.report.next_step import next_step
 from trader_jax.verbs import run
 
@@ -71,16 +71,16 @@ def _run_and_print(name: str, config: Config) -> None:
     if not is_leader():
         return
     for note in result.get("notes", ()):
-        print(f"Note: {note}", file=sys.stderr)
+        print(f"Note: {printable(note)}", file=sys.stderr)
     if name == "inspect":
         print(json.dumps(result, indent=2))
         return
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     lines = list(terminal_lines(result, colour) if name == "explain" else result.summary)
     if workdir := getattr(config, "workdir", None):
-        lines.append(f"Report: {Path(workdir).expanduser() / 'report.html'}")
+        lines.append(printable(f"Report: {Path(workdir).expanduser() / 'report.html'}"))
     if step := next_step(result):
-        lines += [f"Next. {step.reason}:", f"  {harmless(step.command)}"]
+        lines += map(printable, [f"Next. {step.reason}:", f"  {step.command}"])
     print("\n".join(lines).encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
     if result.get("failed_gates"):
         sys.exit(1)
@@ -92,8 +92,10 @@ def _one_message() -> Iterator[None]:
         yield
     except (UserError, OSError) as error:
         full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "No space left" in str(error)
-        advice = " The disk is full, and nothing was lost. Make room, and run the same command again." * full
-        print(f"Error: {error}{'.' * full}{advice}", file=sys.stderr)
+        message = str(error) if isinstance(error, UserError) else printable(str(error))
+        if full:
+            message += ". The disk is full, and nothing was lost. Make room, and run the same command again."
+        print(f"Error: {message}", file=sys.stderr)
         sys.exit(2)
     except KeyboardInterrupt:
         print("Stopped, and nothing was lost. The same command goes on from the last checkpoint.", file=sys.stderr)

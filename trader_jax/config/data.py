@@ -6,6 +6,24 @@ from trader_jax.config.base import Config, option
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class _ColumnNames(Config):
+    """Takes a column's name as a DataFrame has it, such as the number 0, or several in a list."""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if field.name.endswith(("_column", "_columns")) and value is not None:
+                names = value if isinstance(value, list) else [value]
+                object.__setattr__(self, field.name, ",".join(map(column_name, names)))
+        super().__post_init__()
+
+
+def column_name(key: object) -> str:
+    """The name of a DataFrame's column, whose key may be a number, or a tuple with one part for each level."""
+    return " ".join(map(str, key)) if isinstance(key, tuple) else str(key)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class ReadOptions(Config):
     """How a file becomes a table."""
 
@@ -23,7 +41,7 @@ class ReadOptions(Config):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ColumnOptions(Config):
+class ColumnOptions(_ColumnNames):
     """What a table's columns mean."""
 
     text_column: str | None = option(None, "The column of texts, if it cannot be told.")
@@ -41,7 +59,7 @@ class SplitOptions(Config):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TableOptions(ReadOptions):
+class TableOptions(ReadOptions, _ColumnNames):
     data: str = option("", "A file, a folder of split files, or hf:NAME[:CONFIG].", required=True)
     text_column: str | None = option(None, "The column of texts, if it cannot be told.")
     pair_column: str | None = option(None, "The column of second texts, for a model of text pairs.")
@@ -69,4 +87,6 @@ class DecodingOptions(Config):
 class PredictConfig(TableOptions, DecodingOptions):
     model: str = option("", "A saved model, or a Hugging Face name or folder.", required=True)
     out: str = option("", "The file to write: .csv, .tsv, .xlsx, .jsonl, .json or .parquet.", required=True)
-    keep_columns: str | None = option(None, "Columns of the data to copy into the file: names with commas, or all.")
+    keep_columns: str | None = option(
+        None, "Columns of the data to copy into the file: names with commas, or all. Also row, file and line."
+    )

@@ -15,6 +15,13 @@ from trader_jax.errors import UserError, quoted
 
 _BOOKKEEPING = re.compile(r"(.*_)?(id|idx|index)|unnamed:_\d+|__index_level_\d+__")
 _WORD_LIST_NAMES = TEXT_NAMES | {"tokens", "words"}
+_DATE_WORD = (
+    r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"
+    r"|(mon|tue|wed|thu|fri|sat|sun)(s|nes|rs|ur)?(day)?|st|nd|rd|th|[ap]m|t|z|utc|gmt|[a-z]{1,2}[sd]t|cet"
+)
+_DATE_WORDS = re.compile(rf"(?<![a-z])({_DATE_WORD})(?![a-z])", re.IGNORECASE)
+# An id such as ORD-1001, a web address or an e-mail address.
+_IDENTIFIER = re.compile(r"(?=.*\d)[\w.:/#-]+|https?://\S+|[\w.+-]+@[\w.-]+", re.ASCII)
 LONGEST_TEXT = 5_000_000
 
 
@@ -31,6 +38,7 @@ def text_column(table: Table, wanted: str | None, taken: Collection[str] = ()) -
     if column and not fields:
         return column
     free = fields or [name for name in table.columns if name not in taken]
+    free = [name for name in free if _key(table, name) in TEXT_NAMES or not _holds_values(table.columns[name])]
     plain = [name for name in free if name not in table.nested]
     outer = [name for name in plain if not parent_of(table, name)]
 
@@ -48,7 +56,8 @@ def text_column(table: Table, wanted: str | None, taken: Collection[str] = ()) -
         or _fitting(table, plain, lambda key, cells: is_varied(key, cells) and _has_words(cells))
         or _fitting(table, plain, is_varied)
     )
-    return only_column(table, candidates or (free if len(free) == 1 else []), "text")
+    is_alone = len(free) == 1 and (len(table.columns) == 1 or _key(table, free[0]) not in LABEL_NAMES)
+    return only_column(table, candidates or (free if is_alone else []), "text")
 
 
 def texts_of(table: Table, text: str, pair: str | None) -> Sequence[str]:
@@ -79,6 +88,7 @@ def label_column(table: Table, wanted: str | None, text: str, taken: Collection[
     inner = [name for name in free if name not in outer]
     candidates = _fitting(table, outer, lambda key, cells: key in LABEL_NAMES)
     candidates = candidates or [name for name in outer if name == "cats" and name in table.nested]
+    candidates = candidates or [name for name in free if name.endswith(".responses")]
     if not candidates:
         named_fields = _fitting(table, inner, lambda key, cells: key in LABEL_NAMES)
         unopened = [name for name in outer if not any(field.startswith(f"{name}.") for field in named_fields)]
@@ -122,6 +132,17 @@ def _fitting(table: Table, names: Sequence[str], fits: Callable[[str, list[str]]
 def _is_prose(cells: list[str]) -> bool:
     worded = sum(len(re.findall(r"[^\W\d]+", cell[:200])) >= 3 and " " in cell.strip() for cell in cells)
     return worded > len(cells) / 2 and not is_categories(cells)
+
+
+def _holds_values(column: Sequence[str]) -> bool:
+    """Whether nearly all cells are numbers, dates, ids or addresses, which are texts only if the user says so."""
+    cells = sample_cells(column)
+    return sum(_is_value(cell.strip()) for cell in cells if len(cell) < 300) >= 0.9 * len(cells)
+
+
+def _is_value(cell: str) -> bool:
+    is_number_or_date = re.search(r"\d", cell) and not re.search(r"[^\W\d]", _DATE_WORDS.sub("", cell))
+    return bool(is_number_or_date or _IDENTIFIER.fullmatch(cell))
 
 
 def _has_words(cells: list[str]) -> bool:

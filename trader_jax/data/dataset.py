@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Int, Shaped, UInt64
 
+from trader_jax.data.cells import LazyCells, chained
 from trader_jax.data.location import RowLocation
 from trader_jax.data.tokenizer import fingerprint
 
@@ -150,6 +151,23 @@ class Dataset:
     def contents(self) -> Iterator[tuple[str, str, Label]]:
         """All that a job's result depends on, row by row."""
         return zip(self.splits.tolist(), self.texts, self.labels, strict=True)
+
+
+def concatenate(parts: Sequence[Dataset]) -> Dataset:
+    """Parts of one data set, end to end. They have the same classes and columns."""
+    if not parts:
+        return Dataset.of([])
+    return dataclasses.replace(
+        parts[0],
+        texts=chained([part.texts for part in parts]),
+        labels=chained([part.labels for part in parts]),
+        splits=np.concatenate([part.splits for part in parts]),
+        row_ids=np.concatenate([part.row_ids for part in parts]),
+        fingerprints=np.concatenate([part.fingerprints for part in parts]),
+        links=np.concatenate([part.links for part in parts]),
+        columns={name: chained([part.columns[name] for part in parts]) for name in parts[0].columns},
+        locations=chained([LazyCells(len(part), part.location) for part in parts]),
+    )
 
 
 def names_in(label: Label) -> tuple[str, ...]:

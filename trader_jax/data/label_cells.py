@@ -7,9 +7,10 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from trader_jax.data.annotators import DISAGREEMENT, agreed, annotators_answers
 from trader_jax.data.cells import cell_text, cell_value
 from trader_jax.data.dataset import Label, names_in
-from trader_jax.data.labels import class_names, label_key
+from trader_jax.data.labels import class_names, in_class_order, is_number, is_padded_number, label_key, tidy
 from trader_jax.errors import UserError, quoted
 
 # A CSV that was saved from a workbook spells these out.
@@ -17,6 +18,8 @@ EXCEL_ERRORS = frozenset({"#N/A", "#NAME?", "#REF!", "#VALUE!", "#DIV/0!", "#NUM
 _LIKE_MISSING = frozenset({"na", "n/a", "nan", "null", "<na>", "\\n", "-", "?"})
 _FLAGS = {"0": False, "1": True, "false": False, "true": True}
 _NAME_FIELDS = ("choices", "labels", "label", "name", "value")
+# Stands before each level of a path in a taxonomy, until the path gets its name.
+_LEVEL = "\x1f"
 
 
 class ContinuousLabels(UserError):
@@ -39,8 +42,11 @@ def read_labels(
     """Classes, each under one spelling, in `order` as far as that goes. The counters hold how often a cell occurs."""
     counts = cells + test_cells
     parsed = {cell: _parsed(cell, column, None if separator == "none" else separator) for cell in counts}
+    parsed = _with_leaves(parsed)
     lists = {cell: label for cell, label in parsed.items() if isinstance(label, tuple)}
     notes = []
+    if any(annotators_answers(cell_value(cell)) is not None for cell in counts):
+        notes.append(f"Column {column!r} holds annotators' answers. {DISAGREEMENT}")
     if positions := _multi_hot_positions(lists.values()):
         lists = {cell: _marked(positions, flags) for cell, flags in lists.items()}
         parsed |= lists
@@ -59,12 +65,14 @@ def read_labels(
             spellings.update(dict.fromkeys(names_in(parsed[cell]), count))
         spelling |= {label_key(name): name for name in class_names(spellings)}
     place = {key: number for number, key in enumerate(dict.fromkeys(map(label_key, order)))}
-    classes = tuple(sorted(class_names(spelling.values()), key=lambda name: place.get(label_key(name), len(place))))
+    classes = tuple(sorted(in_class_order(spelling.values()), key=lambda name: place.get(label_key(name), len(place))))
     rank = {name: number for number, name in enumerate(classes)}
     named = {
         cell: tuple(sorted({spelling[label_key(name)] for name in names_in(label)}, key=rank.__getitem__))
         for cell, label in parsed.items()
     }
+    if not positions:
+        notes += _check_spellings([name for label in parsed.values() for name in names_in(label)], spelling, column)
     if odd := [name for name in classes if label_key(name) in _LIKE_MISSING]:
         notes.append(f"{quoted(odd)} in column {column!r} counts as a class. If it means no label, empty those cells.")
     multi_label = any(len(names) > 1 for names in named.values()) or bool(positions and not all(lists.values()))
@@ -73,6 +81,39 @@ def read_labels(
     if unmarked := sum(counts[cell] for cell, label in parsed.items() if label == ()):
         notes.append(f"{unmarked} rows have none of the labels, and are kept as such.")
     return Labels({cell: "" if parsed[cell] == "" else named[cell] for cell in named}, classes, True, tuple(notes))
+
+
+def _check_spellings(names: Sequence[str], class_of: Mapping[str, str], column: str) -> list[str]:
+    """Says which spellings count as one class, and refuses codes that only their zeros tell apart."""
+    spellings: dict[str, list[str]] = {}
+    for name in sorted(set(names)):
+        spellings.setdefault(label_key(name), []).append(name)
+    merged = {key: typed for key, typed in spellings.items() if len(typed) > 1}
+    numbers = [typed for key, typed in merged.items() if is_number(key) and len({name.strip() for name in typed}) > 1]
+    if numbers and any(map(is_padded_number, names)):
+        raise UserError(
+            f"Column {column!r} has labels that are the same number but may be different codes: "
+            f"{'; '.join(map(quoted, numbers[:8]))}. If they are different classes, put a letter before every code, "
+            "as in C041. If they are one class, spell them alike."
+        )
+    if not merged:
+        return []
+    listed = "; ".join(f"{quoted(typed, len(typed))} as {class_of[key]!r}" for key, typed in merged.items())
+    return [f"Spellings in column {column!r} that are read as one class: {listed}."]
+
+
+def _with_leaves(parsed: dict[str, Label]) -> dict[str, Label]:
+    """Names each path of a taxonomy by its leaf, or in full where two branches have the same leaf."""
+    paths = {name for label in parsed.values() for name in names_in(label) if _LEVEL in name}
+    if not paths:
+        return parsed
+    leaves = Counter(label_key(path.rpartition(_LEVEL)[2]) for path in paths)
+
+    def named(path: str) -> str:
+        leaf = path.rpartition(_LEVEL)[2]
+        return leaf if leaves[label_key(leaf)] == 1 else path.removeprefix(_LEVEL).replace(_LEVEL, " > ")
+
+    return {cell: tuple(map(named, label)) if isinstance(label, tuple) else label for cell, label in parsed.items()}
 
 
 def read_numbers(cells: Collection[str], column: str) -> Labels:
@@ -88,7 +129,7 @@ def read_numbers(cells: Collection[str], column: str) -> Labels:
 
 def _number(cell: str) -> str:
     """Empty for what is no finite number. A decimal comma is read, except in `1,234`, which could mean two things."""
-    text = re.sub(r"^([+-]?\d+),(?!\d{3}$)(\d+)$", r"\1.\2", class_names([cell.replace("−", "-")])[0])
+    text = re.sub(r"^([+-]?\d+),(?!\d{3}$)(\d+)$", r"\1.\2", tidy(cell.replace("−", "-")))
     try:
         return text if math.isfinite(float(text)) else ""
     except ValueError:
@@ -101,7 +142,9 @@ def _parsed(cell: str, column: str, separator: str | None) -> Label:
         return ""
     if isinstance(value, str) and not separator:
         return cell if label_key(cell) else ""
-    items = cell.split(separator) if isinstance(value, str) else _items(value)
+    if (answers := annotators_answers(value)) is not None:
+        return _parsed(agreed(answers), column, None)
+    items = [item.strip() for item in cell.split(separator)] if isinstance(value, str) else _items(value)
     if items is None:
         field = f" A field is named as --label_column={column}.FIELD." if isinstance(value, dict) else ""
         raise UserError(
@@ -120,6 +163,9 @@ def _items(value: Any) -> list[str] | None:
         return [cell_text(value)]
     if "start" in value:
         return None
+    if isinstance(value.get("taxonomy"), list):
+        paths = ["".join(_LEVEL + cell_text(level) for level in path) for path in value["taxonomy"]]
+        return [path for path in paths if not any(other.startswith(path + _LEVEL) for other in paths)]
     if field := next((field for field in _NAME_FIELDS if field in value), None):
         return _items(value[field])
     flags = [cell_text(flag) or "0" for flag in value.values()]

@@ -15,6 +15,7 @@ from trader_jax.data.columns import checked
 from trader_jax.data.dataset import Dataset, Reading
 from trader_jax.data.label_cells import ContinuousLabels, Labels, read_labels, read_numbers
 from trader_jax.data.labels import label_key
+from trader_jax.data.location import RowLocation
 from trader_jax.data.roles import Roles, find_labels, find_texts
 from trader_jax.data.table import Source
 from trader_jax.data.tokenizer import fingerprint
@@ -155,8 +156,14 @@ def _every_row(parts: Sequence[tuple[str, Roles]]) -> Dataset:
         columns={
             name: chained([roles.others.get(name, blank(len(roles.texts))) for roles in tables]) for name in names
         },
-        locations=chained([LazyCells(len(roles.texts), roles.locations.at) for roles in tables]),
+        locations=chained([_locations(roles, split if len(parts) > 1 else None) for split, roles in parts]),
     )
+
+
+def _locations(roles: Roles, split: str | None) -> Sequence[RowLocation]:
+    """Tables in memory have no file to tell them apart, so they go by their split."""
+    locations = roles.locations if roles.locations.file else dataclasses.replace(roles.locations, sheet=split)
+    return LazyCells(len(roles.texts), locations.at)
 
 
 def _labels(

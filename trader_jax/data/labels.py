@@ -8,19 +8,30 @@ from collections.abc import Iterable
 from decimal import Decimal
 
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]*|,0{1,2})?")
+_PADDED = re.compile(r"[+-]?(0[0-9]+([.,]0*)?|[0-9]+(\.00+|,00))")
 
 
-def _tidy(label: str) -> str:
-    label = " ".join(unicodedata.normalize("NFC", label).split())
+def tidy(label: str) -> str:
+    """With single spaces, and a whole number in its shortest form."""
+    label = _spaced(label)
     number = label.replace("−", "-").replace(",", ".") if _NUMBER.fullmatch(label.replace("−", "-")) else None
     # Only zeros after the point are dropped: 1.10 and 1.1 may be two versions.
     return label if number is None or Decimal(number) != int(Decimal(number)) else str(int(Decimal(number)))
 
 
+def _spaced(label: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", label).split())
+
+
+def is_padded_number(label: str) -> bool:
+    """Whether a whole number has zeros that saving it as a float does not add, as the codes 041 and 250.00 have."""
+    return bool(_PADDED.fullmatch(label.strip()))
+
+
 @functools.lru_cache(maxsize=4096)
 def label_key(label: str) -> str:
     """Equal for all spellings of one class, and empty for a missing label."""
-    key = _tidy(unicodedata.normalize("NFKC", label)).casefold()
+    key = tidy(unicodedata.normalize("NFKC", label)).casefold()
     return key[:-1] if re.search(r"\w\.$", key) else key
 
 
@@ -29,12 +40,24 @@ def is_number(label: str) -> bool:
 
 
 def class_names(labels: Iterable[str]) -> tuple[str, ...]:
-    """Each class under its commonest spelling. Numbers come first, by value, and then words by alphabet."""
+    """Each class under its commonest spelling."""
     spellings: Counter[str] = Counter()
-    for label, count in Counter(labels).items():
-        spellings[_tidy(label)] += count
+    counts = Counter(labels)
+    # Where every label ends in the same zeros, as in 0.00 and 1.00, those are only a number format.
+    is_format = all(re.fullmatch(r"[+-]?(0|[1-9][0-9]*)[.,]0+", label.strip()) for label in counts)
+    for label, count in counts.items():
+        spellings[_spaced(label) if is_padded_number(label) and not is_format else tidy(label)] += count
     names: dict[str, str] = {}
     for name in sorted(spellings, key=lambda name: (spellings[name], name), reverse=True):
         names.setdefault(label_key(name), name)
-    order = sorted(names, key=lambda key: (0, float(key), key) if is_number(key) else (1, 0, key))
-    return tuple(names[key] for key in order)
+    return tuple(names.values())
+
+
+def in_class_order(names: Iterable[str]) -> list[str]:
+    """Numbers first, by value, and then words by alphabet."""
+
+    def place(name: str) -> tuple[int, float, str]:
+        key = label_key(name)
+        return (0, float(key.replace(",", ".")), key) if is_number(key) else (1, 0, key)
+
+    return sorted(names, key=place)

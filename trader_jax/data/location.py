@@ -15,7 +15,7 @@ class RowLocation:
         row: Its position as pandas counts it, from 0: `pandas.read_csv(file).iloc[row]` is this row.
         file: The file, as the user named it. None for an object in memory.
         line: Its line as a spreadsheet shows it, from 1. None where rows have no lines, as in Parquet.
-        sheet: Its sheet, or its key in a JSON object, where the file has several tables.
+        sheet: Which of several tables: a workbook's sheet, a JSON object's key, or the split of data in memory.
         index: Its label in a DataFrame's unnamed index, where that is not the position.
 
     Example:

@@ -2,16 +2,20 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Sequence
 from typing import Any
 
-from trader_jax.data.cells import cell_text, cell_value, is_nested, mapped, sample_cells
+from trader_jax.data.annotators import DISAGREEMENT, agreed, is_submitted
+from trader_jax.data.cells import blank, cell_text, cell_value, is_nested, mapped, sample_cells
 from trader_jax.data.table import Table
 from trader_jax.errors import UserError
 
 # An object with more keys is a dictionary of data, such as word counts, and not a record.
 _MOST_FIELDS = 50
 _DEEPEST = 3
+# A list under such a name has one answer for each annotator: Argilla's `label.responses`, or SNLI's.
+_ANSWERS_COLUMN = re.compile(r".+\.responses|(.+_)?votes|annotator_labels")
 
 
 def with_fields(table: Table) -> Table:
@@ -78,7 +82,7 @@ def annotated_labels(table: Table) -> tuple[dict[str, Sequence[str]], str]:
         results = (result for value in _values(columns[name]) for results in _results(value) for result in results)
         if questions := dict.fromkeys(result.get("from_name", "label") for result in results):
             labels = {f"{name}.{key}": mapped(functools.partial(_agreed, key), columns[name]) for key in questions}
-            return dict(labels), "A row whose annotators disagree, or skipped it, has no label."
+            return dict(labels), DISAGREEMENT
     answers = set(sample_cells(columns.get("answer", [])))
     if "accept" in answers and answers <= {"accept", "reject", "ignore"}:
         if "accept" not in columns and len(set(sample_cells(columns.get("label", [])))) <= 1:
@@ -90,8 +94,22 @@ def annotated_labels(table: Table) -> tuple[dict[str, Sequence[str]], str]:
     return {}, ""
 
 
+def agreed_labels(table: Table, column: str) -> Sequence[str] | None:
+    """For a column with a list of annotators' answers in each row, the answer that they share. None for others."""
+    cells = table.columns[column]
+    if not _ANSWERS_COLUMN.fullmatch(column) or not all(isinstance(value, list) for value in _values(cells)):
+        return None
+    return mapped(_agreed_responses, cells, table.columns.get(f"{column}.status", blank(len(table))))
+
+
+def _agreed_responses(cell: str, status_cell: str) -> str:
+    answers = cell_value(cell)
+    statuses = cell_value(status_cell) or [None] * len(answers)
+    return agreed(answer for answer, status in zip(answers, statuses, strict=False) if is_submitted(status))
+
+
 def _results(annotations: Any) -> list[list[dict[str, Any]]]:
-    """For each of Label Studio's annotators, the answers that are a choice of classes or a rating."""
+    """For each of Label Studio's annotators, the answers that are classes, a taxonomy's paths or a rating."""
     return [
         [result for result in annotation["result"] if _choice(result) is not None]
         for annotation in (annotations if isinstance(annotations, list) else [])
@@ -103,10 +121,11 @@ def _choice(result: Any) -> Any:
     value = result.get("value") if isinstance(result, dict) else None
     if not isinstance(value, dict):
         return None
+    if value.get("taxonomy"):
+        return {"taxonomy": sorted(value["taxonomy"])}
     return sorted(value["choices"]) if value.get("choices") else value.get("rating")
 
 
 def _agreed(question: str, cell: str) -> str:
     results = (result for results in _results(cell_value(cell)) for result in results)
-    answers = {cell_text(_choice(result)) for result in results if result.get("from_name", "label") == question}
-    return answers.pop() if len(answers) == 1 else ""
+    return agreed(_choice(result) for result in results if result.get("from_name", "label") == question)

@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 from trader_jax.config.data import ColumnOptions
+from trader_jax.data.annotators import DISAGREEMENT
 from trader_jax.data.cells import blank, cell_text, mapped
 from trader_jax.data.columns import (
     has_column,
@@ -16,7 +17,7 @@ from trader_jax.data.columns import (
     texts_of,
 )
 from trader_jax.data.location import TableLocations
-from trader_jax.data.nested import annotated_labels, holds_words, with_fields
+from trader_jax.data.nested import agreed_labels, annotated_labels, holds_words, with_fields
 from trader_jax.data.table import Table
 from trader_jax.errors import UserError
 
@@ -122,6 +123,9 @@ def _with_labels(roles: Roles, opened: Table, options: ColumnOptions, wanted: st
     else:
         name = label_column(opened, wanted, roles.text_column, _taken(opened, options))
         cells = opened.columns[name]
+        if shared := agreed_labels(opened, name):
+            cells = shared
+            notes = (*notes, f"Column {name!r} holds annotators' answers. {DISAGREEMENT}")
     others = {other: cells for other, cells in roles.others.items() if other not in (name, *flags)}
     classes = classes or opened.classes.get(name, ())
     return dataclasses.replace(roles, label_column=name, labels=cells, classes=classes, others=others, notes=notes)

@@ -1,7 +1,8 @@
 """The one layout of every table that has a line for each of the user's rows."""
 
 import dataclasses
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from trader_jax.data.dataset import Dataset
@@ -9,6 +10,7 @@ from trader_jax.data.location import RowLocation
 from trader_jax.data.tokenizer import PAIR_MARK
 
 LOCATION_COLUMNS = tuple(field.name for field in dataclasses.fields(RowLocation))
+_ALWAYS_SHOWN = ("row", "file", "line")
 
 
 class RowTable(Sequence[dict[str, Any]]):
@@ -16,6 +18,13 @@ class RowTable(Sequence[dict[str, Any]]):
 
     def __init__(self, columns: Mapping[str, Sequence[Any]]):
         self.columns = columns
+
+    @classmethod
+    def of(cls, rows: Sequence[Mapping[str, Any]]) -> "RowTable":
+        """The table of rows that all have the same keys."""
+        if isinstance(rows, RowTable):
+            return rows
+        return cls({name: [row[name] for row in rows] for name in (rows[0] if rows else ())})
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))
@@ -41,35 +50,46 @@ def row_table(
 
     Args:
         data: The rows, in the table's order.
-        findings: Columns with a cell for each row. They replace the text columns of the same name.
+        findings: Columns with a cell for each row. With a `text` among them, the rows' texts are left out.
         first: The columns that come first. The findings, the location and the user's columns follow.
-        location: The fields of `RowLocation` to show. One that no row has is left out.
+        location: The fields of `RowLocation` to show. `sheet` and `index` are left out where no row has one.
         prefix: Goes before the name of a user's column that is taken by a finding or by `row`. Where the user has a
             column `file`, `line`, `sheet` or `index`, it keeps its name and ours gets `source_`.
 
     Example:
         >>> data = Dataset.of(["fine"], columns={"row": ["007"]})
         >>> list(row_table(data, {"doubt": [0.5]}))
-        [{'row': 0, 'text': 'fine', 'doubt': 0.5, 'data_row': '007'}]
+        [{'row': 0, 'text': 'fine', 'doubt': 0.5, 'file': None, 'line': None, 'data_row': '007'}]
     """
-    columns = {**_text_columns(data.texts), **findings}
+    columns = dict(findings) if "text" in findings else {**_text_columns(data.texts), **findings}
     locations = [data.location(row) for row in range(len(data))] if location else []
     for name in filter(location.__contains__, LOCATION_COLUMNS):
         cells = [getattr(each, name) for each in locations]
-        if name == "row":
-            columns[name] = cells
-        elif any(cell is not None for cell in cells):
-            columns[_free_name(name, "source_", {*columns, *data.columns})] = cells
+        if name in _ALWAYS_SHOWN or any(cell is not None for cell in cells):
+            taken = columns if name == "row" else {*columns, *data.columns}
+            columns[_free_name(name, "source_", taken)] = cells
     for name, own in data.columns.items():
         columns[_free_name(name, prefix, {*columns, *data.columns}) if name in columns else name] = own
     return RowTable({name: columns[name] for name in (*first, *columns) if name in columns})
+
+
+def row_identities(data: Dataset, record: type) -> list[dict[str, Any]]:
+    """Each row's text, location and own columns, under names that no field of the dataclass `record` has."""
+    fields = {field.name: [None] * len(data) for field in dataclasses.fields(record)}
+    table = row_table(data, fields, first=("text", "text_pair"))
+    return list(RowTable({name: cells for name, cells in table.columns.items() if name not in fields}))
+
+
+def location_column(names: Iterable[str], field: str) -> str | None:
+    """The name that `row_table` gave to a field of the location. It comes before any user's column like it."""
+    return next((name for name in names if re.fullmatch(f"(source_)*{field}", name)), None)
 
 
 def _text_columns(texts: Sequence[str]) -> dict[str, Sequence[Any]]:
     parts = [text.partition(PAIR_MARK) for text in texts]
     columns: dict[str, Sequence[Any]] = {"text": [text for text, _, _ in parts]}
     if any(mark for _, mark, _ in parts):
-        columns["text_pair"] = [pair for _, _, pair in parts]
+        columns["text_pair"] = [pair.replace(PAIR_MARK, "\n") for _, _, pair in parts]
     return columns
 
 

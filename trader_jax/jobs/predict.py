@@ -1,12 +1,12 @@
 """`predict`: a table with one row for each input row."""
 
-from trader_jax.api.predict import describe_predictions, with_own_columns
+from trader_jax.api.predict import describe_predictions, prediction_table
 from trader_jax.api.results import Finished
 from trader_jax.config.data import ColumnOptions, PredictConfig
 from trader_jax.io.tables.writing import check_format, write_table
 from trader_jax.io.workdir import check_output
 from trader_jax.jobs.job import Job
-from trader_jax.jobs.result import Result, RowView
+from trader_jax.jobs.result import Result
 from trader_jax.jobs.tasks import task_of
 
 
@@ -19,9 +19,9 @@ def predict(job: Job[PredictConfig]) -> Result:
     task = task_of(model)
     source, advance = job.source(task), job.progress("Predicting", 1)
     predictions = task.predict(model, source, job.options(ColumnOptions), config.beam)
-    columns = with_own_columns(predictions, config.keep_columns.split(",") if config.keep_columns else ())
+    table = prediction_table(predictions, config.keep_columns.split(",") if config.keep_columns else ())
     if out:
-        write_table(out, columns)
+        write_table(out, table.columns)
     advance(1)
     content = job.content(Finished(describe_predictions(model, predictions, config.out)))
-    return Result(content, model, {"predictions.csv": RowView(columns)})
+    return Result(content, model, {"predictions.csv": table})

@@ -1,17 +1,18 @@
 """What a command returns to a program."""
 
 import html
-import json
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trader_jax.config.base import nearest
-from trader_jax.errors import UserError, quoted
+from trader_jax.data.row_table import RowTable
+from trader_jax.errors import UserError, printable, quoted
 from trader_jax.io.ledger import TEACHER
 from trader_jax.io.model_files import model_folder
 from trader_jax.io.opening import open_model
-from trader_jax.io.tables.writing import csv_text
+from trader_jax.io.tables.result_files import Rows, read_rows, table_text
 from trader_jax.io.workdir import REPORT, save_result
 from trader_jax.jobs.released import released_summary
 from trader_jax.models.model import Model
@@ -20,20 +21,8 @@ from trader_jax.report.page import render
 if TYPE_CHECKING:
     import pandas
 
-Rows = Sequence[Mapping[str, Any]]
-
-
-class RowView(Sequence[Mapping[str, Any]]):
-    """Columns as rows, without a copy."""
-
-    def __init__(self, columns: Mapping[str, Sequence[Any]]):
-        self._columns = columns
-
-    def __len__(self) -> int:
-        return len(next(iter(self._columns.values())))
-
-    def __getitem__(self, row: Any) -> Any:
-        return {name: cells[row] for name, cells in self._columns.items()}
+# All but tabs and line ends. HTML allows none of them.
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 
 
 class Result(dict[str, Any]):
@@ -94,8 +83,9 @@ class Result(dict[str, Any]):
 
     @property
     def summary(self) -> list[str]:
-        """The findings in a few plain sentences."""
-        return self.get("summary") or (released_summary(self._page) if self.get("resumed") else [])
+        """The findings in a few plain sentences, which are safe to print."""
+        sentences = self.get("summary") or (released_summary(self._page) if self.get("resumed") else [])
+        return list(map(printable, sentences))
 
     def table(self, name: str) -> "pandas.DataFrame":
         """Gives one of the result's tables as a DataFrame.
@@ -112,7 +102,10 @@ class Result(dict[str, Any]):
             tables["methods"] = [{"method": method, **scores} for method, scores in self["methods"].items()]
         if name not in tables:
             raise UserError(f"The result has no table {name!r}, only {quoted(tables, 20)}.{nearest(name, tables)}")
-        return pandas.json_normalize(list(tables[name]))
+        rows = tables[name]
+        if isinstance(rows, RowTable):
+            return pandas.DataFrame({column: list(cells) for column, cells in rows.columns.items()})
+        return pandas.json_normalize(list(rows))
 
     def save(self, folder: str | Path) -> Path:
         """Writes `result.json`, the report, the tables and any new model, as a work folder would hold them.
@@ -129,10 +122,13 @@ class Result(dict[str, Any]):
 
     def report(self) -> str:
         """Gives the report as one HTML page."""
-        return self._page or render({"page": "base", "summary": self.summary} | self, self._all_tables())
+        if self._page:
+            return self._page
+        page = render({"page": "base", "summary": self.summary} | self, self._all_tables())
+        return _CONTROL_CHARACTER.sub(lambda found: printable(found[0]), page)
 
     def __str__(self) -> str:
-        notes = [f"Note: {note}" for note in self.get("notes", ())]
+        notes = [f"Note: {printable(note)}" for note in self.get("notes", ())]
         return "\n".join([*self.summary, *notes]) if self.summary else repr(self)
 
     def _repr_html_(self) -> str | None:
@@ -142,31 +138,8 @@ class Result(dict[str, Any]):
         return f'<iframe sandbox="allow-scripts" srcdoc="{page}" style="width:100%;height:700px;border:0"></iframe>'
 
     def _all_tables(self) -> Mapping[str, Rows]:
-        self._tables |= {name: _read_rows(path) for name, path in self._files.items() if name not in self._tables}
+        self._tables |= {name: read_rows(path) for name, path in self._files.items() if name not in self._tables}
         return self._tables
-
-
-def table_text(name: str, rows: Rows) -> str:
-    """The rows as JSON Lines or CSV, as the file's name says."""
-    if name.endswith(".jsonl"):
-        return "".join(json.dumps(row) + "\n" for row in rows)
-    return csv_text(
-        {column: ["" if row[column] is None else row[column] for row in rows] for column in (rows[0] if rows else ())}
-    )
-
-
-def _read_rows(path: Path) -> Rows:
-    import pandas
-
-    if path.suffix == ".jsonl":
-        with path.open(encoding="utf-8") as lines:
-            return list(map(json.loads, lines))
-    texts = dict.fromkeys(("text", "label", "prediction", "suggested"), str)
-    frame = (
-        pandas.read_csv(path, dtype=texts, keep_default_na=False) if path.read_bytes().strip() else pandas.DataFrame()
-    )
-    # The apostrophe kept a spreadsheet from running the text.
-    return frame.replace(r"^'(?=\s*[-=+@])", "", regex=True).to_dict("records")
 
 
 def _is_rows(value: Any) -> bool:

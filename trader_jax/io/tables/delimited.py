@@ -3,6 +3,7 @@
 import collections
 import csv
 import dataclasses
+import functools
 import itertools
 import re
 from collections.abc import Iterable, Iterator
@@ -10,21 +11,27 @@ from collections.abc import Iterable, Iterator
 from trader_jax.data.table import Table, column_key
 from trader_jax.errors import UserError
 from trader_jax.io.tables.dialects import Dialect, dialect_of, find_dialect, has_columns
+from trader_jax.io.tables.formulas import unescape_own_output
 from trader_jax.io.tables.grids import QUOTE_ADVICE, Line, table_of_grid
 from trader_jax.io.tables.lines import is_fasttext, read_fasttext, read_lines
+from trader_jax.io.tables.quoting import QUOTED, quotes_are_text
 from trader_jax.io.tables.request import Request
 from trader_jax.io.tables.streams import TextFile
 
 _SAMPLE = 200_000
 _LONGEST_CELL = 64 << 20
-_QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
 _DECLARED = re.compile(r"sep=(.)(\r\n|\r|\n)", re.IGNORECASE)
+
+
+def allow_long_cells() -> None:
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
 
 
 def read_delimited(file: TextFile, kind: str, request: Request) -> Table:
     """Reads a file whose name or flag says `csv`, `tsv` or `txt`. A `txt` is lines unless it is plainly more."""
-    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
-    sample, options = file.start(_SAMPLE), request.options
+    allow_long_cells()
+    sample = file.start(_SAMPLE)
+    options = request.options
     declared = _DECLARED.match(sample)
     if separator := _given_separator(options.column_separator) or (declared and declared[1]):
         dialect = dialect_of(sample[declared.end() if declared else 0 :], separator)
@@ -44,7 +51,8 @@ def read_delimited(file: TextFile, kind: str, request: Request) -> Table:
         table = read_lines(file)
     else:
         file.check_length(quotes=True, header=True)
-        table = table_of_grid(_single_column(file.lines()), str(file.path), request)
+        literal = kind == "tsv" and quotes_are_text(_split_at_tabs(file, 0))
+        table = table_of_grid(_single_column(file.lines(), literal), str(file.path), request)
         if kind == "txt":
             note = f"{file.path}: line 1 is read as a header. If it is a text, pass --data_format=lines."
             table = dataclasses.replace(table, notes=(note,))
@@ -66,7 +74,7 @@ def _read_rows(file: TextFile, dialect: Dialect, request: Request, skip: int = 0
         raise UserError(f"{name}: every row has a cell that goes on from the one before it. {QUOTE_ADVICE}")
     file.check_length(quotes=True, header=True)
     lines = _tabbed(file, dialect, skip) if dialect.separator == "\t" else _separated(file, dialect, skip)
-    table = table_of_grid(lines, name, request)
+    table = unescape_own_output(table_of_grid(lines, name, request))
     note = (
         f"{name} is read as columns separated by {dialect.separator!r}. "
         "If each line is one text, pass --data_format=lines."
@@ -77,9 +85,8 @@ def _read_rows(file: TextFile, dialect: Dialect, request: Request, skip: int = 0
 
 def _separated(file: TextFile, dialect: Dialect, skip: int) -> Iterator[Line]:
     lines = itertools.islice(file.lines(), skip, None)
-    # People type `fine, "a, b"`. Nobody puts a space after a tab.
-    spaces = dialect.separator != "\t"
-    reader, number = csv.reader(lines, delimiter=dialect.separator, skipinitialspace=spaces, strict=True), 1
+    reader = csv.reader(lines, delimiter=dialect.separator, skipinitialspace=dialect.padded, strict=True)
+    number = 1
     try:
         for cells in reader:
             yield number + skip, cells
@@ -91,15 +98,16 @@ def _separated(file: TextFile, dialect: Dialect, skip: int) -> Iterator[Line]:
         ) from None
 
 
+def _split_at_tabs(file: TextFile, skip: int) -> Iterator[Line]:
+    lines = itertools.islice(enumerate(file.lines(), 1), skip, None)
+    return ((number, text.split("\t") if (text := line.rstrip("\r\n")) else []) for number, line in lines)
+
+
 def _tabbed(file: TextFile, dialect: Dialect, skip: int) -> Iterator[Line]:
     """A TSV has quotes as in a CSV, or else quotes that are part of its texts. The whole file decides which."""
-
-    def raw() -> Iterator[Line]:
-        lines = itertools.islice(enumerate(file.lines(), 1), skip, None)
-        return ((number, text.split("\t") if (text := line.rstrip("\r\n")) else []) for number, line in lines)
-
-    if not any(cell.startswith('"') and not _QUOTED.fullmatch(cell) for _, cells in raw() for cell in cells):
-        return _separated(file, dialect, skip)
+    raw = functools.partial(_split_at_tabs, file, skip)
+    if not any(cell.startswith('"') and not QUOTED.fullmatch(cell) for _, cells in raw() for cell in cells):
+        return raw() if quotes_are_text(raw()) else _separated(file, dialect, skip)
     widths = (len(cells) for _, cells in raw() if any(map(str.strip, cells)))
     # Where every line is a whole row, a lone quote must merge nothing.
     if set(itertools.dropwhile(lambda width: width != dialect.width, widths)) == {dialect.width}:
@@ -111,8 +119,8 @@ def _tabbed(file: TextFile, dialect: Dialect, skip: int) -> Iterator[Line]:
     return _separated(file, dialect, skip)
 
 
-def _single_column(lines: Iterable[str]) -> Iterator[Line]:
-    """One text to a line, or to a pair of quotes. Commas are part of the text, and so is a lone quote."""
+def _single_column(lines: Iterable[str], literal: bool) -> Iterator[Line]:
+    """One text to a line, or to a pair of quotes unless they are `literal`. Commas and a lone quote are text."""
     numbered, waiting = enumerate(lines, 1), collections.deque[tuple[int, str]]()
 
     def following() -> tuple[int, str] | None:
@@ -124,8 +132,8 @@ def _single_column(lines: Iterable[str]) -> Iterator[Line]:
             span.append(more)
             quotes, length = quotes + more[1].count('"'), length + len(more[1])
         whole = "".join(text for _, text in span).rstrip("\r\n")
-        if _QUOTED.fullmatch(whole):
+        if not literal and QUOTED.fullmatch(whole):
             yield line[0], [whole[1:-1].replace('""', '"')]
         else:
             waiting.extendleft(reversed(span[1:]))
-            yield line[0], [text] if (text := line[1].rstrip("\r\n")) else []
+            yield line[0], [line[1].rstrip("\r\n")] if line[1].strip(" \t\r\n") else []

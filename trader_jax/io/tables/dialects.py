@@ -8,6 +8,7 @@ import re
 from collections import Counter
 
 from trader_jax.data.columns import is_categories
+from trader_jax.data.table import LABEL_NAMES, TEXT_NAMES, column_key
 from trader_jax.io.tables.grids import HEADER_DEPTH, filled, is_numeric
 from trader_jax.io.tables.request import Request
 
@@ -26,6 +27,7 @@ class Dialect:
         width: The commonest number of cells, of two or more. It is 0 if no row has the separator.
         regular: The share of rows that have this width.
         spaced: For each separator in those rows, whether a space follows it, as it does in prose.
+        padded: Whether spaces after a separator belong to it, as in `label, text`, and not to an indented cell.
     """
 
     separator: str
@@ -33,6 +35,7 @@ class Dialect:
     width: int
     regular: float
     spaced: list[list[bool]]
+    padded: bool = False
 
     @property
     def tight(self) -> float:
@@ -45,12 +48,18 @@ class Dialect:
         return self.tight > 0.9 and any(map(all, list(zip(*self.spaced, strict=True))[:-1]))
 
     @property
-    def fit(self) -> tuple[float, int]:
+    def has_header(self) -> bool:
+        """Whether a row near the top names both a text and a label, which no other separator would do by chance."""
+        rows = (set(map(column_key, row)) for row in self.rows[:HEADER_DEPTH] if len(row) == self.width)
+        return any(keys & TEXT_NAMES and keys & LABEL_NAMES for keys in rows)
+
+    @property
+    def fit(self) -> tuple[bool, float, int]:
         widths = list(map(len, self.rows))
         start = widths.index(self.width) if self.width else 0
         # A header has to come near the top. Commas in a single column of prose give no such row.
         headed = start == 0 or (start < 10 and self.regular >= 0.6)
-        return self.regular * (1 + self.tight) * (1 if headed else 0.1), -start
+        return self.has_header, self.regular * (1 + self.tight) * (1 if headed else 0.1), -start
 
     @property
     def columns(self) -> list[tuple[str, ...]]:
@@ -73,7 +82,18 @@ def dialect_of(sample: str, separator: str) -> Dialect:
     rows = _rows(sample, separator, skip_spaces=True)
     width, regular = _width(rows)
     spaced = [[cell.startswith(" ") for cell in row[1:]] for row in exact if len(row) == width]
-    return Dialect(separator, rows, width, regular, spaced)
+    return Dialect(separator, rows, width, regular, spaced, _is_padded(sample, separator, exact, width))
+
+
+def _is_padded(sample: str, separator: str, rows: list[list[str]], width: int) -> bool:
+    """People type `fine, "a, b"`, or one space after every separator, from the first row on. Programs do neither."""
+    mark = re.escape(separator)
+    # The sample may end inside a quoted cell.
+    outside_quotes = re.sub(rf'(?<![^{mark}\r\n])"(?:[^"]++|"")*+("|\Z)', "", sample)
+    if re.search(rf'{mark} +"', outside_quotes):
+        return True
+    typed = [all(re.match(r" (?! )", cell) for cell in row[1:]) for row in rows if len(row) == width]
+    return bool(typed) and typed[0] and sum(typed) > len(typed) / 2
 
 
 def _rows(sample: str, separator: str, skip_spaces: bool) -> list[list[str]]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from trader_jax.config.data import ReadOptions
+from trader_jax.data.cells import cell_text
 from trader_jax.data.table import Source, Table
 from trader_jax.errors import UserError, quoted
 from trader_jax.io.tables.arrow import read_parquet
@@ -49,7 +50,9 @@ def read_file(path: Path, request: Request) -> Source:
             "or --data_format should name its format."
         )
     source = READERS[kind](TextFile(path, request.options.encoding), request)
-    tables = {split: [table.located(file=str(path)) for table in tables] for split, tables in source.tables.items()}
+    tables = {
+        split: [table.located(file=cell_text(str(path))) for table in tables] for split, tables in source.tables.items()
+    }
     return dataclasses.replace(source, tables=tables)
 
 

@@ -85,7 +85,8 @@ def _rows(lines: Iterable[Line], header: list[str], name: str, repeats: list[int
     can_repeat = width > 1 and not "".join(header).isdigit()
     position = -1
     for offset, (number, cells) in enumerate(lines):
-        if not cells:
+        # pandas skips a blank line, and counts a row of empty cells.
+        if not cells or (len(cells) == 1 < width and not cells[0].strip()):
             continue
         position += 1
         # In one column, a quoted empty text is a row. Elsewhere an empty row is a spreadsheet's spacing.
@@ -207,7 +208,7 @@ def _start_notes(top: Sequence[Line], start: Start, name: str, request: Request)
     number, first = top[start.place]
     notes = []
     if start.place:
-        title = quoted([" ".join(filter(None, top[0][1]))])
+        title = quoted([" ".join(" ".join(top[0][1]).split())])
         notes.append(f"{name}: what stands above line {number} is left out as a title, from {title} on.")
     if request.options.header_row is not None:
         return notes

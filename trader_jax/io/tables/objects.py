@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from trader_jax.config.data import column_name
 from trader_jax.data.cells import cell_text
 from trader_jax.data.table import Source, Table, distinct_names
 from trader_jax.errors import UserError, quoted
@@ -64,17 +65,17 @@ def _table(data: Any, name: str) -> Table:
 
 def _table_of_frame(frame: Any, name: str) -> Table:
     """An index with a name is a column. Without one it only locates the rows."""
-    levels = [(level, place) for place, level in enumerate(frame.index.names) if level and level not in frame.columns]
-    columns = [(level, frame.index.get_level_values(place)) for level, place in levels]
+    named = {place: level for place, level in enumerate(frame.index.names) if level not in (None, "")}
+    columns = [(level, frame.index.get_level_values(place)) for place, level in named.items() if level not in frame]
     table = _table_of_columns([*columns, *frame.items()], name)
-    if all(frame.index.names) or frame.index.equals(sys.modules["pandas"].RangeIndex(len(frame))):
+    if len(named) == frame.index.nlevels or frame.index.equals(sys.modules["pandas"].RangeIndex(len(frame))):
         return table
     return table.located(index=list(map(cell_text, _values(frame.index))))
 
 
 def _table_of_columns(columns: list[tuple[Any, Any]], name: str) -> Table:
-    keys = (" ".join(map(str, key)) if isinstance(key, tuple) else str(key) for key, _ in columns)
-    named = dict(zip(distinct_names(list(keys)), (cells for _, cells in columns), strict=True))
+    keys = [column_name(key) for key, _ in columns]
+    named = dict(zip(distinct_names(keys), (cells for _, cells in columns), strict=True))
     values = {column: _values(cells) for column, cells in named.items()}
     if len({len(cells) for cells in values.values()}) > 1:
         lengths = quoted(f"{column}: {len(cells)}" for column, cells in values.items())

@@ -77,6 +77,8 @@ def _with_empty_rows(lines: list[Line]) -> Iterator[Line]:
 def _text(cell: Any) -> str:
     if cell.data_type == "e":
         return ""
+    if type(cell.value) is int and re.fullmatch("00+", cell.number_format):  # An id that is shown as 00123.
+        return str(cell.value).zfill(len(cell.number_format))
     return _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), cell_text(cell.value))
 
 

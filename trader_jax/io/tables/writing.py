@@ -17,6 +17,7 @@ from trader_jax.data.labels import is_number
 from trader_jax.errors import UserError, quoted
 from trader_jax.io.files import replacing
 from trader_jax.io.tables.formats import file_format
+from trader_jax.io.tables.formulas import escape_formula
 
 Columns = Mapping[str, Sequence[Any]]
 
@@ -68,17 +69,13 @@ def csv_text(columns: Columns, separator: str = ",") -> str:
 
 def _write_rows(stream: IO[str], columns: Columns, separator: str) -> None:
     writer = csv.writer(stream, delimiter=separator)
-    writer.writerow(map(as_text, columns))
+    writer.writerow(map(escape_formula, columns))
     writer.writerows(zip(*(_csv_cells(name, cells) for name, cells in columns.items()), strict=True))
 
 
 def _write_separated(file: IO[bytes], columns: Columns, separator: str) -> None:
     with io.TextIOWrapper(file, "utf-8", newline="") as stream:
         _write_rows(stream, columns, separator)
-
-
-def as_text(cell: str) -> str:
-    return "'" + cell if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
 def _plain(cell: Any) -> Any:
@@ -100,7 +97,7 @@ def _csv_cells(name: str, cells: Sequence[Any]) -> Iterator[str]:
 
     def shown(cell: Any) -> str:
         if isinstance(cell, str):
-            return cell if may_be_number and is_number(cell) else as_text(cell)
+            return cell if may_be_number and is_number(cell) else escape_formula(cell)
         return f"{cell:.7g}" if isinstance(cell, float | np.floating) else cell_text(cell)
 
     return map(shown, cells)

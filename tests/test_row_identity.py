@@ -148,6 +148,15 @@ def test_a_text_is_read_as_its_writer_meant_it(tmp_path, name, content, texts):
     assert list(predicted(tmp_path / name).text) == texts
 
 
+def test_leading_spaces_and_zeros_are_hashed_as_in_stored_work_folders(tmp_path):
+    (tmp_path / "a.csv").write_text('text,label\n a good film,01\n" so, so dull",02\n')
+    as_stored = {"text": ["a good film", " so, so dull"], "label": ["1", "2"]}
+    model = tj.wrap(lambda texts: [0.9] * len(texts), ["1", "2"])
+    first, second = (tj.audit(model, data) for data in (tmp_path / "a.csv", as_stored))
+    assert first["run"]["inputs"]["data"] == second["run"]["inputs"]["data"]
+    assert list(first.table("subsets").text) == [" a good film", " so, so dull"]
+
+
 @pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.xlsx", "a.jsonl", "a.parquet"])
 def test_our_own_output_reads_back_unchanged(tmp_path, name):
     texts = ["=1+1", "'=1+1", "- a list", "  @ann", "'tis so", '"great"', "    return x", "a\tb\nc", "-5"]

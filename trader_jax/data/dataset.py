@@ -10,8 +10,9 @@ import numpy as np
 from jaxtyping import Bool, Int, Shaped, UInt64
 
 from trader_jax.data.cells import LazyCells, chained
+from trader_jax.data.labels import is_padded_number, tidy
 from trader_jax.data.location import RowLocation
-from trader_jax.data.tokenizer import fingerprint
+from trader_jax.data.tokenizer import PAIR_MARK, fingerprint
 
 # The split of rows that came without one.
 UNSPLIT = "all"
@@ -66,6 +67,7 @@ class Dataset:
         multi_label: Whether each label is a tuple of classes.
         reading: How the table was read.
         locations: Where each row came from. Empty for rows that no reader made; `location` serves both.
+        indented: The texts that start with spaces outside a CSV's quotes.
     """
 
     texts: Sequence[str]
@@ -79,6 +81,7 @@ class Dataset:
     multi_label: bool = False
     reading: Reading = dataclasses.field(default_factory=Reading)
     locations: Sequence[RowLocation] = ()
+    indented: frozenset[str] = frozenset()
 
     @classmethod
     def of(
@@ -149,8 +152,21 @@ class Dataset:
         return {name: counts[name] for name in self.classes}
 
     def contents(self) -> Iterator[tuple[str, str, Label]]:
-        """All that a job's result depends on, row by row."""
-        return zip(self.splits.tolist(), self.texts, self.labels, strict=True)
+        """Each row's split, text and label, in the form that every stored work folder has hashed.
+
+        That form has no spaces before an unquoted CSV cell, and no zeros around a label that is a whole number.
+        """
+        texts = map(self._unindented, self.texts) if self.indented else self.texts
+        numbers = {name: tidy(name) for name in self.classes if is_padded_number(name)}
+        labels = (_renamed(label, numbers) for label in self.labels) if numbers else self.labels
+        return zip(self.splits.tolist(), texts, labels, strict=True)
+
+    def _unindented(self, text: str) -> str:
+        return PAIR_MARK.join(part.lstrip(" ") if part in self.indented else part for part in text.split(PAIR_MARK))
+
+
+def _renamed(label: Label, names: Mapping[str, str]) -> Label:
+    return tuple(names.get(name, name) for name in label) if isinstance(label, tuple) else names.get(label, label)
 
 
 def concatenate(parts: Sequence[Dataset]) -> Dataset:

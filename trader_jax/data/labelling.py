@@ -157,6 +157,7 @@ def _every_row(parts: Sequence[tuple[str, Roles]]) -> Dataset:
             name: chained([roles.others.get(name, blank(len(roles.texts))) for roles in tables]) for name in names
         },
         locations=chained([_locations(roles, split if len(parts) > 1 else None) for split, roles in parts]),
+        indented=frozenset().union(*(roles.indented for roles in tables)),
     )
 
 

@@ -35,6 +35,7 @@ class Roles:
     classes: tuple[str, ...] = ()
     groups: Sequence[str] = ()
     notes: tuple[str, ...] = ()
+    indented: frozenset[str] = frozenset()
 
 
 def find_texts(table: Table, options: ColumnOptions) -> Roles:
@@ -100,7 +101,7 @@ def _texts(table: Table, opened: Table, options: ColumnOptions, wanted: str | No
         if name in opened.nested or holds_words(opened, name)
     ]
     others = {name: cells for name, cells in table.columns.items() if name not in (text, pair)}
-    return Roles(text, texts, blank(len(texts)), others, table.locations, notes=tuple(notes))
+    return Roles(text, texts, blank(len(texts)), others, table.locations, notes=tuple(notes), indented=table.indented)
 
 
 def _flag_columns(opened: Table, wanted: str | None) -> list[str]:

@@ -30,6 +30,7 @@ class Table:
         split_into_columns: For lines of text that might also be rows, reads them as rows. Only a need for labels
             settles that the comma in `Well, fine` ends a cell.
         locations: Where its rows are in the user's file or object.
+        indented: The cells that start with spaces outside any quotes. See `Dataset.contents`.
     """
 
     name: str
@@ -39,6 +40,7 @@ class Table:
     notes: tuple[str, ...] = ()
     split_into_columns: Callable[[], "Table"] | None = None
     locations: TableLocations = dataclasses.field(default_factory=TableLocations)
+    indented: frozenset[str] = frozenset()
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))

@@ -24,7 +24,7 @@ def released_rows(data: Sequence[Dataset]) -> Iterator[tuple[str, Item]]:
         for split in whole.split_sizes():
             rows = whole.take(whole.splits == split)
             holders = rows.fingerprints[groups_of(dataclasses.replace(rows, links=rows.links[:, :0]))].tolist()
-            for text, label, links, holder in zip(rows.texts, rows.labels, rows.links.tolist(), holders, strict=True):
+            for (_, text, label), links, holder in zip(rows.contents(), rows.links.tolist(), holders, strict=True):
                 sides = map(fingerprint, filter(None, text.split(PAIR_MARK)))
                 keys = (fingerprint(text), holder, *sides) if label else tuple(filter(None, links))
                 yield split, Item(text, label, keys)

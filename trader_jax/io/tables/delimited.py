@@ -75,6 +75,8 @@ def _read_rows(file: TextFile, dialect: Dialect, request: Request, skip: int = 0
     file.check_length(quotes=True, header=True)
     lines = _tabbed(file, dialect, skip) if dialect.separator == "\t" else _separated(file, dialect, skip)
     table = unescape_own_output(table_of_grid(lines, name, request))
+    if dialect.separator != "\t":
+        table = dataclasses.replace(table, indented=_indented_cells(table, file, dialect, skip))
     note = (
         f"{name} is read as columns separated by {dialect.separator!r}. "
         "If each line is one text, pass --data_format=lines."
@@ -96,6 +98,17 @@ def _separated(file: TextFile, dialect: Dialect, skip: int) -> Iterator[Line]:
             f'{file.path}, line {number + skip}: a text opens with " and is not closed properly. '
             'Put the whole text in quotes, and double each " inside it.'
         ) from None
+
+
+def _indented_cells(table: Table, file: TextFile, dialect: Dialect, skip: int) -> frozenset[str]:
+    """The cells that start with a space and stood in no quotes."""
+    indented = {cell for cells in table.columns.values() for cell in cells if cell.startswith(" ")}
+    if indented:
+        rows = csv.reader(
+            itertools.islice(file.lines(), skip, None), delimiter=dialect.separator, skipinitialspace=True
+        )
+        indented.difference_update(itertools.chain.from_iterable(rows))
+    return frozenset(indented)
 
 
 def _split_at_tabs(file: TextFile, skip: int) -> Iterator[Line]:

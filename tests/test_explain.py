@@ -234,9 +234,22 @@ def test_words_that_a_function_cuts_off_get_no_weight():
 
 def test_an_explanation_and_its_neighbours_name_their_file_and_line(tmp_path):
     (tmp_path / "train.csv").write_text("text,label\n\ndull plot,neg\ngood film,pos\n")
-    (tmp_path / "test.csv").write_text("text,label\n,\ngood film indeed,pos\n")
+    (tmp_path / "test.csv").write_text("text,label,id\n,,\ngood film indeed,pos,007\n")
     model = tj.wrap(lambda texts: [0.9 if "good" in text else 0.2 for text in texts], ["neg", "pos"])
     result = tj.explain(model, tmp_path / "train.csv", test_data=tmp_path / "test.csv", neighbours=1)
     entry = result["explanations"][-1]
     assert (entry["row"], entry["file"], entry["line"]) == (1, str(tmp_path / "test.csv"), 3)
+    assert entry["columns"] == {"id": "007"}
     assert f"training row 1 ({tmp_path / 'train.csv'}, line 4)" in "\n".join(terminal_lines(result, colour=False))
+
+
+def test_numbered_classes_are_matched_with_a_class_label_column():
+    import datasets
+
+    features = datasets.Features(
+        {"text": datasets.Value("string"), "label": datasets.ClassLabel(names=["spam", "ham"])}
+    )
+    data = datasets.Dataset.from_dict({"text": ["good news"], "label": [1]}, features)
+    model = tj.wrap(lambda texts: [0.9 if "good" in text else 0.2 for text in texts], ["LABEL_0", "LABEL_1"])
+    (entry,) = tj.explain(model, data)["explanations"]
+    assert (entry["prediction"], entry["label"], entry["right"]) == ("ham", "ham", True)

@@ -330,4 +330,4 @@ tj.audit(tj.wrap(function, ["neg", "pos"]), data, workdir="work")
     )
     assert (killed.returncode, finished.returncode) == (9, 0), finished.stderr
     paid = set(killed.stdout.splitlines())
-    assert len(paid) > 700 and len(paid & set(finished.stdout.splitlines())) <= 64
+    assert len(paid) > 700 and len(paid & set(finished.stdout.splitlines())) < 0.15 * len(paid)

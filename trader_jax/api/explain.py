@@ -50,6 +50,7 @@ class Neighbour:
     text: str
     label: Label
     similarity: float
+    columns: dict[str, str]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,6 +66,7 @@ class Explanation:
         subset: The fewest words that alone keep the prediction. `subset_trial` shows it.
         flip: The fewest words whose deletion changes it, or None if none were found. `flip_trial` shows it.
         passes: How many texts the model was asked about.
+        columns: The row's cells in the user's other columns.
     """
 
     location: RowLocation = dataclasses.field(metadata=FLAT)
@@ -81,6 +83,7 @@ class Explanation:
     flip_trial: Trial | None
     neighbours: list[Neighbour]
     passes: int
+    columns: dict[str, str]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,7 +129,7 @@ def explain(
         [texts[row] for row in reached], trained.sample(LINEAR_ROWS, options.seed), options.neighbours
     )
     explanations = [
-        _explanation(model, rows.location(row), texts[row], truths[row], reasons, neighbours)
+        _explanation(model, rows, row, truths[row], reasons, neighbours)
         for (row, reasons), neighbours in zip(reached.items(), nearest, strict=True)
     ]
     not_reached = np.delete(rows.row_ids, list(reached)).tolist()
@@ -185,6 +188,10 @@ def _prediction(model: Model, answer: Classified) -> Label:
     return _names(model, decision) if answer.multi_label else model.labels[decision]
 
 
+def _cells(data: Dataset, row: int) -> dict[str, str]:
+    return {name: cells[row] for name, cells in data.columns.items() if name != data.reading.label_column}
+
+
 def _shown(text: str) -> str:
     return text.replace(PAIR_MARK, "\n")
 
@@ -192,7 +199,9 @@ def _shown(text: str) -> str:
 def _neighbours(texts: Sequence[str], trained: Dataset, count: int) -> list[list[Neighbour]]:
     return [
         [
-            Neighbour(trained.location(row), _shown(trained.texts[row]), trained.labels[row], similarity)
+            Neighbour(
+                trained.location(row), _shown(trained.texts[row]), trained.labels[row], similarity, _cells(trained, row)
+            )
             for row, similarity in nearest
         ]
         for nearest in similar_texts(texts, trained.texts, split_words, count)
@@ -200,8 +209,9 @@ def _neighbours(texts: Sequence[str], trained: Dataset, count: int) -> list[list
 
 
 def _explanation(
-    model: Model, location: RowLocation, text: str, truth: Label | None, reasons: Reasons, neighbours: list[Neighbour]
+    model: Model, rows: Dataset, row: int, truth: Label | None, reasons: Reasons, neighbours: list[Neighbour]
 ) -> Explanation:
+    text = rows.texts[row]
     words = [
         Word(text[start:end], weight, start, examined)
         for (start, end), weight, examined in zip(
@@ -217,7 +227,7 @@ def _explanation(
 
     prediction = _prediction(model, reasons.answer)
     return Explanation(
-        location=location,
+        location=rows.location(row),
         text=_shown(text),
         prediction=prediction,
         explained=model.labels[reasons.claim.label],
@@ -231,4 +241,5 @@ def _explanation(
         flip_trial=trial(reasons.flip),
         neighbours=neighbours,
         passes=reasons.passes,
+        columns=_cells(rows, row),
     )

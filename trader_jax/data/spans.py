@@ -35,7 +35,13 @@ def word_spans(text: str) -> list[tuple[int, int]]:
         >>> word_spans("Don't go!")
         [(0, 5), (6, 8), (8, 9)]
     """
-    return [match.span() for match in _WORD.finditer(text)]
+    return list(_spans(text))
+
+
+# A search looks at one text thousands of times, and has it split only once.
+@functools.lru_cache(maxsize=64)
+def _spans(text: str) -> tuple[tuple[int, int], ...]:
+    return tuple(match.span() for match in _WORD.finditer(text))
 
 
 def rewrite(text: str, keep: Iterable[object], replacement: str | None = None) -> str:
@@ -55,7 +61,8 @@ def rewrite(text: str, keep: Iterable[object], replacement: str | None = None) -
         >>> rewrite("A dull film", [True, False, True], "UNK")
         'A UNK film'
     """
-    spans, gaps = _words_and_gaps(text)
+    spans = _spans(text)
+    gaps = _gaps(text)
     kept = np.asarray(keep, bool) if isinstance(keep, np.ndarray) else np.fromiter(keep, bool)
     if len(kept) != len(spans):
         raise ValueError(f"keep has {len(kept)} values for {len(spans)} words.")
@@ -76,11 +83,10 @@ def rewrite(text: str, keep: Iterable[object], replacement: str | None = None) -
 
 
 @functools.lru_cache(maxsize=64)
-def _words_and_gaps(text: str) -> tuple[list[tuple[int, int]], list[str]]:
-    """A search rewrites one text thousands of times, and has it split only once."""
-    spans = word_spans(text)
-    edges = [0, *itertools.chain.from_iterable(spans), len(text)]
-    return spans, [text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
+def _gaps(text: str) -> list[str]:
+    """What stands before each word, and after the last."""
+    edges = [0, *itertools.chain.from_iterable(_spans(text)), len(text)]
+    return [text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
 
 
 def _joint(gaps: list[str], before: str, after: str) -> str:

@@ -108,9 +108,12 @@ class _Walk:
         if not isinstance(value, tuple | frozenset):
             self._seen[id(value)] = value
         self._depth += 1
-        tree = self._of_code(value) or self._of_data(value) or self._of_instance(value)
-        self._depth -= 1
-        return tree
+        try:
+            return self._of_code(value) or self._of_data(value) or self._of_instance(value)
+        except Exception:  # A proxy or a handle may raise anything when it is read. It counts as a library's object.
+            return type(value).__name__
+        finally:
+            self._depth -= 1
 
     def _parts(self, parts: Mapping[str, Any]) -> dict[str, Any]:
         return {name: self.tree(part) for name, part in parts.items()}
@@ -242,7 +245,9 @@ def _attributes(value: Any) -> Mapping[str, Any]:
         return settings | {"<weights>": value.get_weights(), "<layers>": getattr(value, "layers", ())}
     if "flax" in packages:
         return public | {"<arrays>": [leaf for leaf in jax.tree.leaves(value) if isinstance(leaf, jax.Array)]}
-    if is_user_module(type(value).__module__) or packages & {"trader_jax", "types", "argparse"}:
+    if "trader_jax" in packages:
+        return public
+    if is_user_module(type(value).__module__) or packages & {"types", "argparse"}:
         slots = [name for base in type(value).__mro__ for name in vars(base).get("__slots__", ())]
         return {**own, **{name: getattr(value, name, None) for name in slots if not name.startswith("__")}}
     # A decorated function, or a pipeline around a network.

@@ -76,6 +76,8 @@ def data_details(data: Sequence[Dataset], shows_rows: bool) -> str:
 
     def details(part: Dataset) -> Iterator[Any]:
         yield part.classes, part.multi_label, content_hash(part.links)
+        # Exactly as typed.
+        yield from zip(part.texts, part.labels, strict=True)
         if shows_rows:
             for name, cells in part.columns.items():
                 yield name, rows_fingerprint(cells)
@@ -111,7 +113,8 @@ def network_details(model: TextModel, texts: Sequence[str]) -> str:
     details = [model.labels, model.thresholds, model.describe(), record, content_hash(model.classifier)]
     if isinstance(model, WrappedModel):
         details.append(content_hash(model.tokenizer.corpus(texts).tokens))
-        code = code_fingerprint([model.classifier.runner.adapter.model, model.tokenizer.encoder.encode])  # type: ignore[attr-defined]
+        runner = model.classifier.runner
+        code = code_fingerprint([runner.adapter.model, runner.encode, runner.head])
         details.append(json.dumps(code.tree))
     else:
         details.append(json.dumps(code_fingerprint(_settings_of(model.tokenizer)).tree))

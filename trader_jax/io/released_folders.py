@@ -4,9 +4,7 @@ Release 0.1.0 kept no list of its files, so they are recognised by their content
 function, so the function is held against those in the job's outputs.
 """
 
-import csv
-import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +18,7 @@ from trader_jax.io.files import read_object
 from trader_jax.io.ledger import LEDGER, MODEL, content_checksum
 from trader_jax.io.model_files import manifest_of
 from trader_jax.io.saved_models import read_model
+from trader_jax.io.tables.result_files import read_rows
 from trader_jax.models.model import Model
 
 # In a list, this entry says that the release began the folder's job.
@@ -81,12 +80,9 @@ def gives_recorded_answers(folder: Path, result: dict[str, Any], model: Model, d
     return bool(wrong.reshape(len(data), -1).any(axis=1).sum() == result["errors"])
 
 
-def _recorded_answers(folder: Path, result: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _recorded_answers(folder: Path, result: dict[str, Any]) -> Iterator[Mapping[str, Any]]:
     yield from result.get("explanations", ())
-    tables = [name for name in result.get("tables", ()) if (folder / name).is_file()]
-    if "subsets.jsonl" in tables:
-        yield from map(json.loads, (folder / "subsets.jsonl").read_bytes().splitlines())
-    if "errors.csv" in tables:
-        with (folder / "errors.csv").open(encoding="utf-8-sig", newline="") as file:
-            for row in csv.DictReader(file):
-                yield row | {"text": f"{row['text']}\n{row['text_pair']}"} if "text_pair" in row else row
+    for name in ("subsets.jsonl", "errors.csv"):
+        if name in result.get("tables", ()) and (folder / name).is_file():
+            for row in read_rows(folder / name):
+                yield {**row, "text": f"{row['text']}\n{row['text_pair']}"} if "text_pair" in row else row

@@ -20,13 +20,19 @@ def explain(job: Job[ExplainConfig]) -> Result:
         raise UserError("Give the text to explain as --text, or a table of texts as --data.")
     model = job.model().with_labels(config.labels)
     task = classifying(task_of(model), "explain")
-    splits = [] if job.given("data") is None else _splits(job.source(task), job.options(ColumnOptions))
+    splits = []
+    if job.given("data") is not None:
+        source = job.source(task)
+        splits = _splits(source, job.options(ColumnOptions))
+        reading = splits[-1].reading
+        declared = list(source.tables.values())[-1][0].classes.get(reading.label_column, ())
+        model = model.for_table(reading.text_column, declared).confirmed(splits[-1].texts)
     if config.text is not None:
         text = config.text if config.text_pair is None else config.text + PAIR_MARK + config.text_pair
         splits.append(Dataset.of([text]))
+        model = model.confirmed([text])
     # The last split is the one to explain, and the first of several holds the training rows.
     data, training = splits[-1], splits[0] if len(splits) > 1 else None
-    model = model.for_table(splits[0].reading.text_column).confirmed(data.texts)
     options = job.options(ExplainOptions)
     return job.run(
         lambda _: pipeline.explain(model, data, options, training, job.progress), splits, models={"model": model}

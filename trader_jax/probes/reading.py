@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 import regex
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from trader_jax.data.spans import rewrite, word_spans
 from trader_jax.data.tokenizer import PAIR_MARK
@@ -90,10 +90,23 @@ def most_telling(text: str, words: Words, score: Callable[[Classified], Float[np
     All the passages together are about as long as the text, so the cost grows only in step with its length.
     """
     places = np.flatnonzero(words)
+    spans = word_spans(text)
     while len(places) > MOST_WORDS:
         passages = np.array_split(places, PASSAGES)
-        answers = yield [rewrite(text, marking([passage], len(words))[0]) for passage in passages]
+        answers = yield [_passage(text, spans, passage) for passage in passages]
         ranked = np.argsort(-score(answers), kind="stable")
         fitting = np.cumsum([len(passages[number]) for number in ranked]) <= max(MOST_WORDS, len(places) // 10)
         places = np.sort(np.concatenate([passages[number] for number in ranked[fitting]]))
     return marking([places], len(words))[0]
+
+
+def _passage(text: str, spans: list[tuple[int, int]], places: Int[np.ndarray, " some"]) -> str:
+    """Only these words, each in its own part of a pair. Unlike `rewrite`, it takes no time for the other words."""
+    pieces = []
+    end = 0
+    for run in np.split(places, np.flatnonzero(np.diff(places) > 1) + 1):
+        start = spans[run[0]][0]
+        pieces.append(PAIR_MARK * text.count(PAIR_MARK, end, start) or (" " if pieces else ""))
+        end = spans[run[-1]][1]
+        pieces.append(text[start:end])
+    return "".join(pieces) + PAIR_MARK * text.count(PAIR_MARK, end)

@@ -1,18 +1,17 @@
 """Explanations in words and colours, for the terminal and the report."""
 
 import dataclasses
-import unicodedata
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from trader_jax.data.location import RowLocation
+from trader_jax.errors import printable
 
 Result = dict[str, Any]
 # The terminal shows this many texts, and of each this many words by name and characters of a neighbour.
 SHOWN_TEXTS, NAMED_WORDS, NEIGHBOUR_LENGTH = 10, 6, 100
 # Backgrounds among a terminal's 256 colours, from faint to strong: blue for the prediction, and orange against it.
 _FOR, _AGAINST = (195, 153, 111, 75), (230, 223, 216, 208)
-_TURNS_TEXT = frozenset({"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"})
 
 
 class Piece(NamedTuple):
@@ -86,35 +85,25 @@ def mistakes_first(result: Result) -> list[Result]:
     return sorted(result["explanations"], key=lambda entry: entry["right"] is not False)
 
 
-def harmless(text: str) -> str:
-    """One line that a terminal only prints: no character in it moves the cursor, sets a colour or turns the text."""
-    return "".join(
-        (" " if letter.isspace() else ascii(letter)[1:-1])
-        if unicodedata.category(letter) in ("Cc", "Cs", "Zl", "Zp") or unicodedata.bidirectional(letter) in _TURNS_TEXT
-        else letter
-        for letter in text
-    )
-
-
 def _painted(piece: Piece) -> str:
     if not (level := round(abs(piece.strength) * len(_FOR))):
-        return harmless(piece.text)
-    return f"\x1b[30;48;5;{(_FOR if piece.strength > 0 else _AGAINST)[level - 1]}m{harmless(piece.text)}\x1b[0m"
+        return printable(piece.text)
+    return f"\x1b[30;48;5;{(_FOR if piece.strength > 0 else _AGAINST)[level - 1]}m{printable(piece.text)}\x1b[0m"
 
 
 def terminal_lines(result: Result, colour: bool) -> Iterator[str]:
     """The summary, and the first explanations."""
-    yield from map(harmless, result["summary"])
+    yield from map(printable, result["summary"])
     entries = mistakes_first(result)
     for entry in entries[:SHOWN_TEXTS]:
         yield ""
         if len(entries) > 1:
-            yield harmless(f"Row {place(entry)}. {heading(entry)}")
-        yield "  " + ("".join(map(_painted, pieces(entry))) if colour else harmless(entry["text"]))
+            yield printable(f"Row {place(entry)}. {heading(entry)}")
+        yield "  " + ("".join(map(_painted, pieces(entry))) if colour else printable(entry["text"]))
         for title, line in evidence(entry):
-            yield harmless(f"  {title}: {line}")
+            yield printable(f"  {title}: {line}")
         for near in entry["neighbours"]:
             text = near["text"][:NEIGHBOUR_LENGTH] + "..." * (len(near["text"]) > NEIGHBOUR_LENGTH)
-            yield harmless(f"  Like training row {place(near)} ({named(near['label'])}): {text}")
+            yield printable(f"  Like training row {place(near)} ({named(near['label'])}): {text}")
     if len(entries) > SHOWN_TEXTS:
         yield f"\n{len(entries) - SHOWN_TEXTS} more are in the report, which --workdir writes."

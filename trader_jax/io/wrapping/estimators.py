@@ -28,6 +28,8 @@ CONFIRMED_TEXTS = 64
 SATURATED = 1e-4
 _SAMPLE_TEXTS = ("a good film", "the order came late", "thank you")
 _SAMPLE_PAIRS = tuple(text + PAIR_MARK + text for text in _SAMPLE_TEXTS)
+# These only hand their input on, so their steps can be run one by one.
+_OPENED = (Pipeline, GridSearchCV, RandomizedSearchCV)
 # The attributes under which meta-estimators keep the estimator that gives their scores.
 _INNER = ("best_estimator_", "final_estimator_", "estimator_", "estimator")
 
@@ -82,7 +84,7 @@ class EstimatorFunction:
     def _last_step(self, features: Any) -> tuple[Any, Any]:
         """The innermost classifier with its input. A subclass may predict in its own way, so it is not opened."""
         step = self.estimator
-        while self.transforms_once and type(step) in (Pipeline, GridSearchCV, RandomizedSearchCV):
+        while self.transforms_once and type(step) in _OPENED:
             if type(step) is not Pipeline:
                 step = step.best_estimator_
                 continue
@@ -166,6 +168,8 @@ class EstimatorModel(FunctionModel):
 
     def confirmed(self, texts: Sequence[str]) -> Self:
         """Runs the whole estimator for each of its methods, if running its steps one by one gives other answers."""
+        if type(self.function.estimator) not in _OPENED:
+            return self
         sample = list(texts[:: 1 + len(texts) // CONFIRMED_TEXTS])
         whole = self._with_function(transforms_once=False)
         agrees = np.array_equal(self.classify(sample).decisions, whole.classify(sample).decisions)

@@ -1,4 +1,4 @@
-"""Models that are run only through their answers: functions, scikit-learn estimators and transformers pipelines."""
+"""Models that are run only through their answers: functions and scikit-learn estimators."""
 
 import copy
 import dataclasses
@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError, quoted
 from trader_jax.models.function_model import FunctionModel
 from trader_jax.models.label_order import match_labels
@@ -37,7 +36,8 @@ def function_model(
     if not labels or (len(labels) < 2 and not multi_label):
         raise UserError("Name the model's classes in the order of its outputs: wrap(model, labels=['neg', 'pos']).")
     origin = {"framework": framework, "notes": list(notes)}
-    return FunctionModel(function, labels, origin=origin, thresholds=(0.5,) * len(labels) * multi_label, source=source)
+    thresholds = (0.5,) * len(labels) if multi_label else ()
+    return FunctionModel(function, labels, origin=origin, thresholds=thresholds, source=source)
 
 
 def wrap_estimator(
@@ -73,22 +73,3 @@ def wrap_estimator(
         thresholds=(0.5,) * len(labels) if function.multi_label else (),
         source=estimator,
     )
-
-
-def wrap_pipeline(pipeline: Any, labels: tuple[str, ...] | None, multi_label: bool) -> FunctionModel:
-    """A `text-classification` pipeline of transformers."""
-    config = pipeline.model.config
-    if pipeline.task not in ("text-classification", "sentiment-analysis"):
-        raise UserError(f"This pipeline does {pipeline.task}. Wrap a function that gives its classes' probabilities.")
-    classes = tuple(config.id2label[number] for number in range(config.num_labels))
-    order = labels if labels and set(labels) == set(classes) else classes
-
-    def probabilities(texts: list[str]) -> list[list[float]]:
-        pairs = [dict(zip(("text", "text_pair"), text.split(PAIR_MARK, 1), strict=False)) for text in texts]
-        scores = [
-            {each["label"]: each["score"] for each in row} for row in pipeline(pairs, top_k=None, truncation=True)
-        ]
-        return [[row[label] for label in order] for row in scores]
-
-    multi_label = multi_label or config.problem_type == "multi_label_classification"
-    return function_model(probabilities, labels or classes, multi_label, "transformers", pipeline)

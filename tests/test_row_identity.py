@@ -119,6 +119,14 @@ def test_a_table_without_rows_keeps_its_columns(tmp_path):
         assert list(errors) == ["row", "text", "label", "prediction", "confidence", "causes", "file", "line", "id"]
 
 
+@pytest.mark.slow
+def test_the_examples_of_a_repair_name_their_rows(trained):
+    given = pd.DataFrame(reviews(200, seed=7), columns=["text", "label"]).assign(kind="mine")
+    examples = tj.repair(trained, given, method="original", steps=2).table("examples")
+    assert len(examples) and list(examples.text) == list(given.text[examples.row])
+    assert set(examples.data_kind) == {"mine"}
+
+
 def test_diverged_texts_name_their_rows(trained):
     given = pd.DataFrame(reviews(120, seed=7), columns=["text", "label"]).assign(words=range(120))
     texts = tj.run("diagnose", model=trained, data=given)["diagnosis"]["diverged_texts"]

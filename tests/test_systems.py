@@ -180,7 +180,7 @@ def test_a_summarizer_can_write_as_much_as_its_references_whatever_it_reads(tmp_
 def test_the_published_loss_of_deepcs_equals_pytorchs_ranking_loss(snippets):
     torch = pytest.importorskip("torch")
     task, model, rows = untrained("deepcs", snippets, published=True)
-    corpus, network = task.corpus(model, rows.take([0, 0, 70, 140, 300])), model.classifier
+    corpus, network = task.corpus(model, rows.take([0, 0, 1, 8, 300])), model.classifier
     batch = corpus.batch(np.arange(5), sum(network.architecture.slots))
     queries, codes = map(torch.tensor, retrieval.points([network], None, corpus))
     # The first two rows are copies, and so no wrong answer to each other.
@@ -188,7 +188,9 @@ def test_the_published_loss_of_deepcs_equals_pytorchs_ranking_loss(snippets):
     good, bad = (torch.cosine_similarity(codes[own], queries[each]) for each in (own, other))
     expected = torch.nn.functional.margin_ranking_loss(good, bad, torch.ones(len(own)), margin=0.05)
     found = jax.jit(lambda own: task.loss(own, batch, see(own, batch, None)))(network)
-    assert expected > 0 and float(found) == pytest.approx(expected.item(), abs=1e-5)
+    # Rows 1 and 8 have the same words, and so lie within the margin. Row 300 lies well outside it.
+    assert (good - bad).min() < 0.04 and (good - bad).max() > 0.06
+    assert float(found) == pytest.approx(expected.item(), abs=1e-5)
 
 
 def test_the_published_dwen_reads_two_mean_vectors_side_by_side_and_is_saved(reports, tmp_path):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from trader_jax.data.svd import truncated_svd
 from trader_jax.data.vectors import Vectors
 
 DIM = 64
@@ -17,7 +18,6 @@ DEVIATION = 0.5
 def learn_vectors(texts: Sequence[Sequence[str]], seed: int, dim: int = DIM) -> Vectors:
     """The SVD of positive pointwise mutual information (Levy and Goldberg), for words that occur twice or more."""
     from scipy import sparse
-    from sklearn.utils.extmath import randomized_svd
 
     counts = Counter(word for text in texts for word in text).most_common(MAX_WORDS)
     words = [word for word, count in counts if count > 1] or [word for word, _ in counts] or ["."]
@@ -36,11 +36,10 @@ def learn_vectors(texts: Sequence[Sequence[str]], seed: int, dim: int = DIM) -> 
     contexts = totals**0.75 / max((totals**0.75).sum(), 1)
     information.data = np.maximum(np.log(information.data / totals[information.row] / contexts[information.col]), 0)
 
-    rank = min(dim, size)
-    left_vectors, values, _ = randomized_svd(information.tocsr(), rank, random_state=seed)
+    left_vectors, values, _ = truncated_svd(information.tocsr(), dim, seed)
     # A little noise tells apart words that have no context, or the same one.
     table = 1e-3 * np.random.default_rng(seed).normal(size=(size, dim))
-    table[:, :rank] += left_vectors * np.sqrt(values)
+    table[:, : len(values)] += left_vectors * np.sqrt(values)
     table /= np.linalg.norm(table, axis=1, keepdims=True)
     table -= table.mean(axis=0) * (size > 1)
     return Vectors(words, (table * DEVIATION / table.std()).astype(np.float32), size)
@@ -50,9 +49,8 @@ def topic_vectors(documents: Sequence[Sequence[str]], seed: int, dim: int) -> Ve
     """Latent semantic analysis. A vector is as long as its word is rare, so a text's mean shows its subject."""
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.preprocessing import normalize
-    from sklearn.utils.extmath import randomized_svd
 
     tfidf = TfidfVectorizer(analyzer=list, max_features=MAX_WORDS)
-    topics = randomized_svd(tfidf.fit_transform(documents), dim, random_state=seed)[2].T
+    topics = truncated_svd(tfidf.fit_transform(documents), dim, seed)[2].T
     table = np.pad(normalize(topics) * tfidf.idf_[:, None], [(0, 0), (0, dim - topics.shape[1])])
     return Vectors(tfidf.get_feature_names_out().tolist(), (table * DEVIATION / table.std()).astype("f4"), len(table))

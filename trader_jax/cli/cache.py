@@ -1,6 +1,13 @@
-"""The commands keep compiled programs between runs. The library leaves JAX's settings to its user."""
+"""The commands keep compiled programs between runs. The library leaves JAX's settings to its user.
 
+JAX's own size limit is not used: it reads every entry at each write, and stops for good after an interrupted one. The
+folder is checked and trimmed once, as a command starts.
+"""
+
+import contextlib
 import os
+import re
+import warnings
 from pathlib import Path
 
 import platformdirs
@@ -8,8 +15,12 @@ import platformdirs
 from trader_jax.errors import UserError
 
 VARIABLE = "TRADER_JAX_CACHE"
-# Past this, JAX deletes the programs that were used longest ago.
+# Past this, the programs that were used longest ago are deleted.
 MOST_BYTES = 1 << 30
+# JAX's name for an entry. Nothing else in the folder is touched.
+_ENTRY = re.compile(r".+-[0-9a-f]{64}-cache")
+# Entries that are older than this file's modification time are known to be whole.
+_CHECKED = ".checked"
 
 
 def keep_compiled_programs() -> None:
@@ -26,7 +37,50 @@ def keep_compiled_programs() -> None:
     except OSError as error:
         if chosen:
             raise UserError(f"{VARIABLE} names a folder that cannot be made: {error}") from None
-    if os.access(folder, os.W_OK):
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_compilation_cache_max_size", MOST_BYTES)
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    if not os.access(folder, os.W_OK):
+        return
+    # A full disk must not stop a command here. The next one checks the same entries again.
+    with contextlib.suppress(OSError):
+        _trim(folder)
+        _remove_damaged(folder)
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    # JAX then compiles the program, and the next command removes what a failed write left.
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache entry")
+
+
+def _entries(folder: Path) -> dict[str, os.stat_result]:
+    entries = {}
+    for entry in os.scandir(folder):
+        if _ENTRY.fullmatch(entry.name):
+            # Another command may be trimming the folder too.
+            with contextlib.suppress(FileNotFoundError):
+                entries[entry.path] = entry.stat()
+    return entries
+
+
+def _trim(folder: Path) -> None:
+    entries = _entries(folder)
+    excess = sum(stat.st_size for stat in entries.values()) - MOST_BYTES
+    for path in sorted(entries, key=lambda path: max(entries[path].st_atime, entries[path].st_mtime)):
+        if excess <= 0:
+            break
+        Path(path).unlink(missing_ok=True)
+        excess -= entries[path].st_size
+
+
+def _remove_damaged(folder: Path) -> None:
+    """JAX writes an entry in place and never replaces it, so one that was cut short would stay for ever."""
+    from jax._src.compilation_cache import decompress_executable
+
+    marker = folder / _CHECKED
+    checked = marker.stat().st_mtime_ns if marker.exists() else 0
+    new = {path: stat.st_ctime_ns for path, stat in _entries(folder).items() if stat.st_ctime_ns >= checked}
+    for path in map(Path, new):
+        try:
+            decompress_executable(path.read_bytes())
+        except Exception:  # Each compression library has its own class of error.
+            path.unlink(missing_ok=True)
+    newest = max(new.values(), default=checked)
+    marker.touch()
+    os.utime(marker, ns=(newest, newest))

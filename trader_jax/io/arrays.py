@@ -1,20 +1,28 @@
 """Trees of NumPy arrays as Orbax checkpoints, written and read by one process on its own."""
 
 import contextlib
+import tempfile
 import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from trader_jax.errors import brief
 
 # Trainings run in threads, and Orbax numbers its operations in one global count.
 _LOCK = threading.Lock()
+# More than Orbax writes beside the arrays' own bytes: for a checkpoint, and for each array.
+_CHECKPOINT_BYTES = 1 << 16
+_ARRAY_BYTES = 1 << 11
 
 
 def save_arrays(tree: Any, folder: Path) -> None:
+    _check_room(
+        folder.parent, _CHECKPOINT_BYTES + sum(_ARRAY_BYTES + np.asarray(x).nbytes for x in jax.tree.leaves(tree))
+    )
     try:
         with _checkpointer() as checkpointer:
             checkpointer.save(folder.resolve(), tree)
@@ -22,6 +30,15 @@ def save_arrays(tree: Any, folder: Path) -> None:
         raise OSError(f"Orbax could not save: {brief(error, 2000)}") from None
     # Orbax notes the absolute path there, which has no place in a folder that is passed on.
     (folder / "commit_success.txt").write_text("Checkpoint commit was successful")
+
+
+def _check_room(folder: Path, size: int) -> None:
+    """Meets a full disk or quota before Orbax does, whose threads would each print a traceback."""
+    folder.mkdir(parents=True, exist_ok=True)
+    block = bytes(_CHECKPOINT_BYTES)
+    with tempfile.TemporaryFile(dir=folder) as file:
+        for _ in range(0, size, len(block)):
+            file.write(block)
 
 
 def load_arrays(folder: Path) -> Any:

@@ -123,6 +123,20 @@ def write_model(model: Model, folder: Path) -> None:
         (folder / name).write_text(json.dumps(content))
     thresholds = list(map(float, model.thresholds))
     write_manifest(folder, {**model.classifier.describe(), "labels": model.labels, "thresholds": thresholds})
+    if isinstance(model.classifier, Transformer | RNNClassifier | Ensemble):
+        _check_saved(model, folder)
+
+
+def _check_saved(model: TextModel, folder: Path) -> None:
+    """The same architecture, weights and tokenizer give the same answers, so nothing has to be compiled or run."""
+    saved = read_model(folder)
+    weights = _named(saved.classifier)
+    if (
+        saved.classifier.architecture != model.classifier.architecture
+        or _tokenizer_settings(saved.tokenizer) != _tokenizer_settings(model.tokenizer)
+        or not all(np.array_equal(weights[name], own, equal_nan=True) for name, own in _named(model.classifier).items())
+    ):
+        raise UserError("The model was not saved: read back from its files, it is another model.")
 
 
 def _tokenizer_settings(tokenizer: Tokenizer) -> dict[str, Any]:

@@ -10,8 +10,6 @@ import pandas as pd
 import pytest
 from helpers import assert_trees_close, on_cpus, random_corpus, random_model, reviews, run, same_bits, whole, write_csv
 from scipy import stats
-from sklearn.feature_extraction.text import TfidfTransformer
-from sklearn.linear_model import LogisticRegression
 
 from trader_jax import Corpus, RNNClassifier, config, load_model
 from trader_jax.data.splits import fold_rows
@@ -21,8 +19,6 @@ from trader_jax.remedies.problem import Problem
 from trader_jax.remedies.robust_loss import RobustLoss
 from trader_jax.stats.intervals import cross_validated_gain
 from trader_jax.tasks.classification import cross_entropy
-from trader_jax.tasks.links import Softmax
-from trader_jax.teachers import linear as teacher
 from trader_jax.training.inference import log_probabilities, predictions
 
 KEY = jax.random.key(0)
@@ -129,28 +125,6 @@ def test_the_frame_folds_back_into_the_same_function(dim):
     full = frame.leave(small, table)
     np.testing.assert_allclose(log_probabilities(full, corpus), log_probabilities(small, corpus), atol=2e-3)
     assert same_bits(full.table[5:], table[5:])
-
-
-@pytest.mark.parametrize("classes", [2, 3])
-def test_the_teacher_equals_scikit_learn_on_whole_texts(classes, monkeypatch):
-    monkeypatch.setattr(teacher, "CAUTION", 0.0)
-    corpus, table = random_corpus(80, classes=classes), np.random.default_rng(0).normal(size=(30, 4))
-    words = TfidfTransformer().fit_transform([np.bincount(corpus[row], minlength=30) for row in range(80)]).toarray()
-    vectors = table - table.mean(axis=0)
-    features = np.hstack([words, words @ vectors / np.linalg.norm(vectors, axis=1).mean() / 2])
-    weights = np.bincount(corpus.labels)[corpus.labels] ** -0.5
-    expected = (
-        LogisticRegression(C=10, max_iter=500)
-        .fit(features, corpus.labels, weights / weights.mean())
-        .predict_proba(features)
-    )
-    batch = whole(corpus)
-    logits = teacher.fit_teacher(corpus, table, classes, Softmax()).prefix_logits(batch.ids, batch.word_numbers() >= 0)[
-        :, -1
-    ]
-    # The teacher sums squares token by token, which is the true length only for texts without a repeated word.
-    plain = [len(set(corpus[row])) == len(corpus[row]) for row in range(80)]
-    np.testing.assert_allclose(np.asarray(jax.nn.softmax(logits))[plain], expected[plain], atol=5e-3)
 
 
 @jax.default_matmul_precision("highest")

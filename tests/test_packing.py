@@ -46,8 +46,11 @@ def test_batches_hold_every_text_within_their_capacity(seed):
 
 
 @pytest.mark.parametrize("family", ["bert", "gpt2", "xlnet"])
+@jax.enable_x64(True)
 def test_packing_changes_neither_loss_nor_gradients(family):
-    network, corpus = small_bert(family), texts(30)
+    # Packing adds in another order. In float32 that rounding would hide a small fault.
+    network = jax.tree.map(lambda leaf: leaf.astype(np.float64), small_bert(family))
+    corpus = texts(30)
     batch = corpus.batch(next(mixed_rows(corpus.lengths, 6, np.random.default_rng(0))), 16)
 
     def step(packing):
@@ -60,7 +63,7 @@ def test_packing_changes_neither_loss_nor_gradients(family):
     packing = mixed_packing(corpus.lengths, 6, 16)
     assert packing.rows < 6
     for padded, packed in zip(step(None), step(packing), strict=True):
-        np.testing.assert_allclose(padded, packed, atol=1e-4)
+        np.testing.assert_allclose(padded, packed, rtol=0, atol=1e-10)
 
 
 @pytest.mark.parametrize("packing", [Packing(8), Packing(96, 1)])

@@ -3,9 +3,9 @@
 import jax
 import numpy as np
 import pytest
-from helpers import BAD, FILLER, GOOD, reviews, same_bits
+from helpers import BAD, FILLER, GOOD, random_corpus, reviews, same_bits, whole
 from sklearn.decomposition import PCA
-from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_extraction.text import TfidfTransformer, TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline, make_union
 from test_transformers import tiny, torch
@@ -14,7 +14,9 @@ import trader_jax as tj
 from trader_jax.data.tokenizer import PAIR_MARK, WordTokenizer
 from trader_jax.io.foreign.transformer import load_transformer
 from trader_jax.networks.half import with_full_products, with_half_products
+from trader_jax.tasks.links import Softmax
 from trader_jax.tasks.ngrams import fit_ngrams
+from trader_jax.teachers.linear import fit_teacher
 from trader_jax.teachers.made_up import made_up_texts
 from trader_jax.teachers.pretrained import FineTuned
 from trader_jax.teachers.tables import taught_table, with_words
@@ -62,6 +64,27 @@ def test_the_baseline_is_scikit_learns_and_reads_parts_of_words():
     theirs = make_pipeline(make_union(words, characters), LogisticRegression(C=10)).fit(texts[:200], labels[:200])
     np.testing.assert_allclose(ours[:, 1] - ours[:, 0], theirs.decision_function(texts[200:]), atol=0.05)
     assert (ours.argmax(axis=1) == labels[200:]).all()
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_linear_teacher_is_scikit_learns_regression_with_damped_scores(classes):
+    corpus = random_corpus(80, classes=classes)
+    table = np.random.default_rng(0).normal(size=(30, 4))
+    counts = np.array([np.bincount(corpus[row], minlength=30) for row in range(80)])
+    tfidf = TfidfTransformer().fit(counts)
+    words = tfidf.transform(counts).toarray()
+    vectors = table - table.mean(axis=0)
+    features = np.hstack([words, words @ vectors / np.linalg.norm(vectors, axis=1).mean() / 2])
+    weights = np.bincount(corpus.labels)[corpus.labels] ** -0.5
+    theirs = LogisticRegression(C=10, max_iter=500).fit(features, corpus.labels, weights / weights.mean())
+    # scikit-learn divides by the length of a text's TF-IDF vector. The teacher, which also scores prefixes, sums the
+    # squares token by token and adds 10. That factor is the only difference.
+    damping = np.linalg.norm(counts * tfidf.idf_, axis=1) / np.sqrt(counts @ tfidf.idf_**2 + 10)
+    expected = theirs.predict_proba(features * damping[:, None])
+    batch = whole(corpus)
+    logits = fit_teacher(corpus, table, classes, Softmax()).text_logits(batch.ids, batch.word_numbers() >= 0)
+    assert counts.max() > 1
+    np.testing.assert_allclose(jax.nn.softmax(logits), expected, atol=1e-5)
 
 
 def test_half_products_stay_near_the_full_ones_with_their_gradients(encoder):

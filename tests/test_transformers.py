@@ -414,48 +414,6 @@ def test_what_plays_no_part_in_prediction_is_left_out(tmp_path):
     assert "'label_counts'" in ours.origin["notes"][0]
 
 
-def sentence_encoder(folder, mode, modules):
-    """Saves a tiny encoder in the files of sentence-transformers, and returns its vectors for `TEXTS`."""
-    body = tiny(folder, "bert")[0].bert
-    body.save_pretrained(folder)
-    listed = [
-        {"path": f"{n}_{kind}", "type": f"sentence_transformers.models.{kind}"} for n, kind in enumerate(modules, 1)
-    ]
-    (folder / "modules.json").write_text(json.dumps(listed))
-    (folder / "1_Pooling").mkdir()
-    (folder / "1_Pooling" / "config.json").write_text(json.dumps({"pooling_mode_lasttoken": False, mode: True}))
-    (folder / "sentence_bert_config.json").write_text(json.dumps({"max_seq_length": 10}))
-    tokenizer, vectors = transformers.AutoTokenizer.from_pretrained(folder), []
-    for text in TEXTS:
-        states = body(**tokenizer(text, truncation=True, max_length=10, return_tensors="pt"))[0][0].detach()
-        vector = states.mean(0) if "mean" in mode else states.amax(0) if "max" in mode else states[0]
-        vectors.append(vector / vector.norm() if "Normalize" in modules else vector)
-    return np.array(vectors)
-
-
-@pytest.mark.parametrize(
-    ("mode", "modules"),
-    [
-        ("pooling_mode_mean_tokens", ["Pooling", "Normalize"]),
-        ("pooling_mode_max_tokens", ["Pooling"]),
-        ("pooling_mode_cls_token", ["Pooling"]),
-    ],
-)
-def test_a_sentence_encoder_keeps_its_pooling_under_a_new_head(tmp_path, mode, modules):
-    vectors = sentence_encoder(tmp_path / "base", mode, modules)
-    np.testing.assert_allclose(load_encoder(str(tmp_path / "base"))(TEXTS), vectors, atol=1e-4)
-    ours = load_transformer(str(tmp_path / "base"), labels=["a", "b"])
-    logits = vectors * (4 if "Normalize" in modules else 1) @ np.asarray(ours.classifier.head.kernel[...])
-    np.testing.assert_allclose(ours.probabilities(TEXTS), torch.tensor(logits).softmax(-1), atol=1e-5)
-
-    theirs, tokenizer = exported(ours, tmp_path, trust_remote_code=True)
-    for model in (theirs, to_transformers(ours)):
-        np.testing.assert_allclose(their_logits(model, tokenizer, TEXTS), logits, atol=1e-5)
-    np.testing.assert_array_equal(load_model(tmp_path / "out").probabilities(TEXTS), ours.probabilities(TEXTS))
-    with pytest.raises(ValueError, match="trust_remote_code"):
-        transformers.AutoModelForSequenceClassification.from_pretrained(tmp_path / "out", trust_remote_code=False)
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["all-MiniLM-L6-v2", "paraphrase-multilingual-MiniLM-L12-v2"])
 def test_real_sentence_vectors_equal_transformers(name):

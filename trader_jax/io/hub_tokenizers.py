@@ -1,6 +1,8 @@
 """A Hugging Face model's tokenizer. It gives the ids that transformers gives, or it is refused by name."""
 
+import dataclasses
 import importlib.util
+import json
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +44,34 @@ def model_tokenizer(model: str, longest: int, *, segments: bool = False) -> Subw
         pad_id=None if ids.get("pad_token") == separator else ids.get("pad_token"),
         **settings,
     )
+
+
+def with_prompt(model: str, tokenizer: SubwordTokenizer, prompt: str) -> SubwordTokenizer:
+    """Adds a prompt's tokens to the markers before every text. They are then never masked, and go into an export."""
+    backend = tokenizers.Tokenizer.from_str(tokenizer.definition)
+    pieces = backend.encode(prompt.rstrip(), add_special_tokens=False)
+    markers = {"prompt": {"id": "prompt", "ids": pieces.ids, "tokens": pieces.tokens}}
+    templates: dict[str, list[dict]] = {}
+    for key, texts in (("single", ["a"]), ("pair", ["a", "a"])):
+        encoding = backend.encode(*texts)
+        template: list[dict] = []
+        for number, token, segment, sequence in zip(
+            encoding.ids, encoding.tokens, encoding.type_ids, encoding.sequence_ids, strict=True
+        ):
+            if sequence is None:
+                markers[token] = {"id": token, "ids": [number], "tokens": [token]}
+                template.append({"SpecialToken": {"id": token, "type_id": segment}})
+            elif (text := {"Sequence": {"id": "AB"[sequence], "type_id": segment}}) not in template:
+                if sequence == 0:
+                    template.append({"SpecialToken": {"id": "prompt", "type_id": segment}})
+                template.append(text)
+        templates[key] = template
+    processor = {"type": "TemplateProcessing", **templates, "special_tokens": markers}
+    definition = json.dumps(json.loads(tokenizer.definition) | {"post_processor": processor})
+    text = "this is a text"
+    if tokenizers.Tokenizer.from_str(definition).encode(text).ids != backend.encode(prompt + text).ids:
+        raise UserError(f"{model} cannot be fine-tuned: its tokenizer joins the prompt {prompt!r} to the next word.")
+    return dataclasses.replace(tokenizer, definition=definition)
 
 
 def _build(model: str) -> Built:

@@ -3,11 +3,13 @@
 import json
 from pathlib import Path
 
+import jax
 import numpy as np
 from safetensors.numpy import save_file
 
 from trader_jax.api.preparation import trainable
 from trader_jax.config import ExportConfig
+from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError
 from trader_jax.io.files import replacing, write_text
 from trader_jax.io.foreign.keras import to_keras
@@ -15,10 +17,13 @@ from trader_jax.io.foreign.pytorch import to_pytorch
 from trader_jax.io.foreign.transformer_export import finish_folder, write_transformers
 from trader_jax.io.workdir import check_output
 from trader_jax.io.wrapping.model import WrappedModel
+from trader_jax.io.wrapping.native import has_transformers
 from trader_jax.jobs.job import Job
 from trader_jax.jobs.result import Result
 from trader_jax.models.text_model import TextModel
 from trader_jax.networks.rnn import RNNClassifier
+
+_TOLERANCE = 1e-3
 
 
 def export(job: Job[ExportConfig]) -> Result:
@@ -36,20 +41,41 @@ def export(job: Job[ExportConfig]) -> Result:
             notes += _write_wrapped(model, config.format, path)
         elif config.format == "transformers":
             notes += write_transformers(model, path)
+            _check_in_transformers(model, path)
         elif config.format == "keras":
             to_keras(_rnn(model), model.origin, path)
         else:
             _write_state_dict(to_pytorch(_rnn(model), model.origin), path)
-    if vocabulary:
-        write_text(vocabulary, json.dumps(model.tokenizer.vocabulary))
-        notes.append(f"The modules are called embedding, rnn and head. The tokens, by id, are in {vocabulary}.")
-    if model.tokenizer.ignored:
+        if vocabulary:
+            write_text(vocabulary, json.dumps(model.tokenizer.vocabulary))
+            notes.append(f"The modules are called embedding, rnn and head. The tokens, by id, are in {vocabulary}.")
+    if model.tokenizer.ignored and (config.format != "transformers" or isinstance(model, WrappedModel)):
         notes.append(
             f"The model was trained without: {', '.join(model.tokenizer.ignored)}. Take those out of texts too."
         )
     if getattr(model.tokenizer, "guesses", False):
         notes.append("Here an unknown word is read as its nearest spelling. The export has no tokenizer to do that.")
     return Result({"command": "export", "summary": [f"Wrote {config.out}"], "out": config.out, "notes": notes})
+
+
+def _check_in_transformers(model: TextModel, folder: Path) -> None:
+    """Refuses an export that answers otherwise. A model keeps none of its rows, so the texts are made of its words."""
+    if not has_transformers():
+        return
+    from trader_jax.io.wrapping.pretrained import pretrained_answers
+
+    words = [word for word in model.tokenizer.vocabulary[:5000] if word.isalpha()] or ["a"]
+    random = np.random.default_rng(0)
+    texts = [" ".join(random.choice(words, count)) for count in (1, 2, 4, 6)]
+    texts.append(f"{texts[1]}{PAIR_MARK}{texts[0]}")
+    found = pretrained_answers(str(folder), bool(model.thresholds))(texts)
+    with jax.default_matmul_precision("highest"):
+        expected = model.probabilities(texts)
+    if not np.allclose(found, expected, rtol=_TOLERANCE, atol=_TOLERANCE):
+        raise UserError(
+            f"In transformers, the export's answers differ from the model's by up to "
+            f"{np.abs(found - expected).max():.2g}, so nothing was written."
+        )
 
 
 def _rnn(model: TextModel) -> RNNClassifier:
@@ -68,7 +94,7 @@ def _write_wrapped(model: WrappedModel, framework: str, path: Path) -> list[str]
         )
     if framework == "transformers":
         model.write_weights(path)
-        return finish_folder(path, model.thresholds)
+        return finish_folder(path, model.output_thresholds)
     if framework == "keras":
         model.unwrap().save(path)
         return []

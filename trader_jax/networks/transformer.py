@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 
 from trader_jax.networks.layers import Source, layer_norm, linear, param
 from trader_jax.networks.packing import Flat, Layout, Packing
+from trader_jax.networks.pooling_layer import head_input, pooled_state
 from trader_jax.networks.rnn import pool
 from trader_jax.networks.table import Drop, Ids, Lengths, Steps, TableModel, Vectors, keep_all, real_tokens
 from trader_jax.networks.transformer_blocks import ACTIVATIONS, GPT1, Block, Blueprint
@@ -176,6 +177,8 @@ class Transformer(TableModel):
             pooled = states[jnp.arange(len(states)), jnp.maximum(lengths - 1, 0)]
         else:
             pooled = pool(states.swapaxes(0, 1), real_tokens(lengths, states.shape[1]).T, pooling)
+        if self.architecture.pooling_layer:
+            pooled = pooled_state(self.architecture, states[:, 0], pooled)
         # An empty text would otherwise be read off its padding.
         return self._read_out(drop(jnp.where(lengths[:, None] > 0, self._features(pooled), 0), 1))
 
@@ -183,6 +186,8 @@ class Transformer(TableModel):
         plan = self.architecture
         if self.pooler is not None and plan.pooler:
             return ACTIVATIONS[plan.pooler](self.pooler(pooled))
+        if plan.pooling_layer:
+            return head_input(plan, pooled)
         if plan.unit_length:
             return pooled * jax.lax.rsqrt((pooled**2).sum(axis=-1, keepdims=True) + 1e-24)
         return pooled

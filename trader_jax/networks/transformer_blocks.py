@@ -38,6 +38,7 @@ class Blueprint:
             that was written inside the first text, and so does not end it.
         pooling: A sentence encoder's `mean`, `max`, `first` or `last`. Empty for the family's own head.
         unit_length: Whether a sentence encoder's vectors are scaled to length one.
+        pooling_layer: Whether the head reads a `mean` or `first` pooling through `networks.pooling_layer`.
     """
 
     family: str
@@ -56,6 +57,7 @@ class Blueprint:
     pad: int = -1
     pooling: str = ""
     unit_length: bool = False
+    pooling_layer: bool = False
 
     @property
     def causal(self) -> bool:
@@ -83,8 +85,10 @@ class Blueprint:
     @property
     def pooler(self) -> str | None:
         """The activation of the dense layer before the head, if there is such a layer."""
-        if self.pooling or self.causal:
-            return None
+        return None if self.pooling or self.causal else self.pooler_activation
+
+    @property
+    def pooler_activation(self) -> str:
         return "relu" if self.family == "distilbert" else "tanh"
 
     @property

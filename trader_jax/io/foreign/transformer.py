@@ -9,13 +9,14 @@ import numpy as np
 from jaxtyping import Float
 
 from trader_jax.data.subwords import SubwordTokenizer
-from trader_jax.errors import UserError, quoted
-from trader_jax.io.foreign.sentence_pooling import Pooling, sentence_pooling
+from trader_jax.errors import UserError
+from trader_jax.io.foreign.sentence_modules import load_module
+from trader_jax.io.foreign.sentence_pooling import Module, Pooling, default_prompt, sentence_pooling
 from trader_jax.io.foreign.transformer_config import read_config, to_blueprint
 from trader_jax.io.foreign.transformer_names import BODIES
 from trader_jax.io.foreign.transformer_weights import Checkpoint
 from trader_jax.io.hub import NotNative
-from trader_jax.io.hub_tokenizers import model_tokenizer
+from trader_jax.io.hub_tokenizers import model_tokenizer, with_prompt
 from trader_jax.models.model import checked_texts
 from trader_jax.models.text_model import TextModel
 from trader_jax.networks.half import with_half_products
@@ -46,20 +47,14 @@ def load_transformer(
     Raises:
         NotNative: If only transformers can run it.
     """
-    config = read_config(name)
     if labels is not None:
-        pooling, head = (
-            _pooling(name, config),
-            "regression" if len(labels) == 1 and not multi_label else "classification",
-        )
-        weights = Checkpoint(name, config["model_type"], new_head=np.random.default_rng(seed))
-        model = _assemble(name, config, weights, head, tuple(labels), pooling)
-        return dataclasses.replace(model, thresholds=(0.5,) * len(labels) if multi_label else ())
+        return _with_new_head(name, tuple(labels), seed, multi_label)
+    config = read_config(name)
     if not language:
         return _fine_tuned(name, config)
     if config.get("tie_word_embeddings") is False:
         raise NotNative(f"{name} has tie_word_embeddings=False. A native language head shares the input table.")
-    return _assemble(name, config, Checkpoint(name, config["model_type"]), "language", (), None)
+    return _assemble(name, config, Checkpoint(name, config["model_type"]), "language")
 
 
 def load_encoder(name: str, half: bool = False) -> Callable[[Sequence[str]], Float[np.ndarray, "texts dim"]]:
@@ -70,25 +65,52 @@ def load_encoder(name: str, half: bool = False) -> Callable[[Sequence[str]], Flo
         half: Whether its dense layers multiply in bfloat16.
 
     Returns:
-        A function that gives a vector for each text. It runs texts of similar length together.
+        A function that gives a vector for each text, as `SentenceTransformer.encode` does: with the model's default
+        prompt, and the modules after its pooling. It runs texts of similar length together.
+
+    Raises:
+        NotNative: If it has adapters, or a family, pooling or module that is not implemented here.
     """
     config = read_config(name)
     pooling = _pooling(name, config) or Pooling("mean")
-    if pooling.other_modules:
-        raise NotNative(f"{name} has the module {quoted(pooling.other_modules)} after its pooling.")
-    model = _assemble(name, config, Checkpoint(name, config["model_type"]), "vector", (), pooling)
+    if pooling.prompt and not pooling.pools_prompt:
+        raise NotNative(f"{name} leaves its prompt out of its pooling (include_prompt), which is not supported.")
+    modules = [load_module(name, module) for module in pooling.modules]
+    weights = Checkpoint(name, config["model_type"])
+    model = _assemble(name, config, weights, "vector", pooling=pooling)
     network = with_half_products(model.classifier) if half else model.classifier
 
     def encode(texts: Sequence[str]) -> Float[np.ndarray, "texts dim"]:
-        vectors = outputs(network, model.tokenizer.corpus(checked_texts(texts)))
-        return vectors.reshape(-1, model.classifier.table.shape[1])
+        corpus = model.tokenizer.corpus(pooling.prompt + text for text in checked_texts(texts))
+        vectors = outputs(network, corpus).reshape(-1, model.classifier.table.shape[1])
+        for module in modules:
+            vectors = module(vectors)
+        return vectors[:, : pooling.dim]
 
     return encode
 
 
 def _pooling(name: str, config: dict[str, Any]) -> Pooling | None:
-    """An exported sentence encoder has its pooling in its config."""
-    return Pooling(config["pooling"], config["unit_length"]) if "body" in config else sentence_pooling(name)
+    """An export with a class of its own has its pooling in its config."""
+    if "body" not in config:
+        return sentence_pooling(name)
+    return Pooling(config["pooling"], modules=(Module("Normalize", ""),) if config["unit_length"] else ())
+
+
+def _with_new_head(name: str, labels: tuple[str, ...], seed: int, multi_label: bool) -> TextModel:
+    """Every new head is one that a class of transformers can compute, so that its export needs no code."""
+    try:
+        config = read_config(name)
+        pooling = _pooling(name, config)
+        weights = Checkpoint(name, config["model_type"], new_head=np.random.default_rng(seed))
+        head = "regression" if len(labels) == 1 and not multi_label else "classification"
+        model = _assemble(name, config, weights, head, labels, pooling)
+    except NotNative as refusal:
+        if default_prompt(name):
+            raise UserError(f"{refusal} Through transformers it would be run without its prompt.") from None
+        raise
+    tokenizer = with_prompt(name, model.tokenizer, pooling.prompt) if pooling and pooling.prompt else model.tokenizer
+    return dataclasses.replace(model, tokenizer=tokenizer, thresholds=(0.5,) * len(labels) if multi_label else ())
 
 
 def _fine_tuned(name: str, config: dict[str, Any]) -> TextModel:
@@ -110,16 +132,29 @@ def _fine_tuned(name: str, config: dict[str, Any]) -> TextModel:
 
 
 def _assemble(
-    name: str, config: dict[str, Any], weights: Checkpoint, head: str, labels: tuple[str, ...], pooling: Pooling | None
+    name: str,
+    config: dict[str, Any],
+    weights: Checkpoint,
+    head: str,
+    labels: tuple[str, ...] = (),
+    pooling: Pooling | None = None,
 ) -> TextModel:
-    plan, notes = to_blueprint(name, config, head, len(labels)), []
-    if pooling:
-        plan = dataclasses.replace(plan, pooling=pooling.mode, unit_length=pooling.unit_length)
-        notes += [f"The new head takes the place of the module {kind} of {name}." for kind in pooling.other_modules]
+    plan = to_blueprint(name, config, head, len(labels))
+    notes = []
+    if pooling and weights.new_head:
+        # The head of a decoder or of XLNet reads the last token, and no layer of theirs can pool for it.
+        if plan.reads == "first":
+            plan = dataclasses.replace(plan, pooling="first" if pooling.mode == "first" else "mean", pooling_layer=True)
+        replaced = [f"module {module.kind}" for module in pooling.modules if module.kind != "Normalize"]
+        if plan.reads != pooling.mode:
+            replaced.append(f"{pooling.mode} pooling")
+        notes += [f"The new head takes the place of the {part} of {name}." for part in replaced]
+    elif pooling:
+        plan = dataclasses.replace(plan, pooling=pooling.mode, unit_length=bool(labels) and config["unit_length"])
     tokenizer = _tokenizer(name, plan, config["vocab_size"], pooling)
     if plan.causal and weights.new_head and (known := [each for each in _DELIMITERS if each in tokenizer.vocabulary]):
         tokenizer = tokenizer.with_delimiter(known[0])
-    if plan.causal and not pooling and head != "language":
+    if plan.causal and not plan.pooling and head != "language":
         # GPT-2 answers at the last token that is not its padding. A new head gets one, as batches there need it.
         pad = config.get("pad_token_id")
         pad = config.get("eos_token_id") if pad is None and weights.new_head else pad

@@ -91,6 +91,9 @@ def to_config(plan: Blueprint, words: int, pad: int | None) -> dict[str, Any]:
     config = {theirs: getattr(plan, ours) for ours, theirs in _KEYS[plan.family].items()}
     if config.get("afn") == "gelu_new":
         config["afn"] = "gelu"
+    if plan.relative:
+        # A pipeline cannot split XLNet's memories among the texts of a batch, and a classifier has no use for them.
+        config["use_mems_eval"] = False
     pad = plan.first_position - 1 if plan.first_position else pad
     # The families' defaults for the other two would point outside a small vocabulary.
     markers = {"pad_token_id": pad, "bos_token_id": None, "eos_token_id": None}

@@ -8,17 +8,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import regex
 import safetensors.numpy
 
 from trader_jax.data.subwords import SubwordTokenizer
 from trader_jax.errors import UserError
 from trader_jax.io.foreign.transformer_config import POOLED, to_config
 from trader_jax.io.foreign.transformer_names import BODIES
-from trader_jax.io.foreign.transformer_weights import to_tensors
+from trader_jax.io.foreign.transformer_weights import to_tensors, with_stock_head
 from trader_jax.models.model import Model
 from trader_jax.networks.transformer import Transformer
 
 _POOLED_CLASS = "PooledForSequenceClassification"
+# A character that joins its neighbours in a word, as `data.subwords` groups them.
+_LETTER = r"[^\W\p{Han}\p{Hiragana}\p{Katakana}]"
 _USUAL_TOKENS = {
     "unk_token": ("[UNK]", "<unk>"),
     "pad_token": ("[PAD]", "<pad>"),
@@ -42,7 +45,8 @@ def write_transformers(model: Any, folder: Path) -> list[str]:
     """
     if not is_native_transformer(model):
         raise UserError("Only a transformer can be written for transformers. For an RNN, use --format=torch.")
-    plan = model.classifier.architecture
+    network = with_stock_head(model.classifier)
+    plan = network.architecture
     tokenizer_config = _tokenizer_config(model.tokenizer, segments=plan.separator >= 0 and plan.has_segments)
     tokenizer_config["padding_side"] = "left" if plan.relative else "right"
     config = to_config(plan, model.classifier.words, _pad_id(model, tokenizer_config.get("pad_token")))
@@ -54,9 +58,8 @@ def write_transformers(model: Any, folder: Path) -> list[str]:
         config["architectures"] = [f"{BODIES[plan.family][1]}ForSequenceClassification"]
     (folder / "config.json").write_text(json.dumps(config | _head_config(model), indent=2), encoding="utf-8")
     (folder / "tokenizer_config.json").write_text(json.dumps(tokenizer_config, indent=2), encoding="utf-8")
-    definition = json.loads(model.tokenizer.definition) | {"truncation": None, "padding": None}
-    (folder / "tokenizer.json").write_text(json.dumps(definition), encoding="utf-8")
-    safetensors.numpy.save_file(to_tensors(model.classifier), folder / "model.safetensors", {"format": "pt"})
+    (folder / "tokenizer.json").write_text(json.dumps(_tokenizer_definition(model.tokenizer)), encoding="utf-8")
+    safetensors.numpy.save_file(to_tensors(network), folder / "model.safetensors", {"format": "pt"})
     return finish_folder(folder, model.thresholds)
 
 
@@ -87,7 +90,7 @@ def to_transformers(model: Any) -> Any:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) / "model"
         write_transformers(model, folder)
-        if not model.classifier.architecture.pooling:
+        if not (folder / f"{POOLED}.py").exists():
             loaded = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
         else:
             # With this, the model's own `save_pretrained` writes its code too.
@@ -130,6 +133,25 @@ def _pooled_config(body: dict[str, Any], pooling: str, unit_length: bool) -> dic
         "pooling": pooling,
         "unit_length": unit_length,
     }
+
+
+def _tokenizer_definition(tokenizer: SubwordTokenizer) -> dict[str, Any]:
+    """The content of `tokenizer.json`. Its normalizer takes out the words that the model was trained without."""
+    definition = json.loads(tokenizer.definition) | {"truncation": None, "padding": None}
+    if tokenizer.ignored:
+        steps = [*map(_removal, tokenizer.ignored), *filter(None, [definition["normalizer"]])]
+        definition["normalizer"] = {"type": "Sequence", "normalizers": steps}
+    return definition
+
+
+def _removal(word: str) -> dict[str, Any]:
+    """A normalizer that takes out a whole word, in any letter case, with the space before it."""
+    spelled = "".join("['’]" if letter == "'" else regex.escape(letter) for letter in word)
+    if not regex.match(_LETTER, word):
+        # A mark or an ideograph is a word wherever it stands, and its neighbours must stay apart.
+        return {"type": "Replace", "pattern": {"Regex": f" ?{spelled} ?"}, "content": " "}
+    pattern = rf"(?i) ?(?<!{_LETTER})(?<!\w['’]){spelled}(?!{_LETTER}|['’]\w)"
+    return {"type": "Replace", "pattern": {"Regex": pattern}, "content": ""}
 
 
 def _tokenizer_config(tokenizer: SubwordTokenizer, *, segments: bool) -> dict[str, Any]:

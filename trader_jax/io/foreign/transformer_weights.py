@@ -1,5 +1,6 @@
 """Between a Hugging Face checkpoint's tensors and a `Transformer`'s weights."""
 
+import dataclasses
 import re
 from collections.abc import Iterator
 
@@ -11,6 +12,7 @@ from trader_jax.io.foreign.refusals import needs_wrap
 from trader_jax.io.foreign.transformer_names import BODIES, NAMES, SPARE
 from trader_jax.io.hub import weight_files
 from trader_jax.io.tensors import TRAINING_ONLY, read_tensors
+from trader_jax.networks.pooling_layer import pooling_weights
 from trader_jax.networks.transformer import Transformer
 from trader_jax.networks.transformer_blocks import GPT_FAMILIES
 
@@ -80,6 +82,17 @@ class Checkpoint:
         if layers:
             raise needs_wrap(f"{self.name} has tensors that a {self.family} does not: {quoted(layers)}.")
         return [f"Left out, as they play no part in prediction: the tensors {quoted(unread)}."] if unread else []
+
+
+def with_stock_head(network: Transformer) -> Transformer:
+    """The same function with the family's own head. A pooling layer becomes one more block."""
+    plan = network.architecture
+    if not plan.pooling_layer:
+        return network
+    weights = {".".join(filter(None, name)): array for *name, array in _weights(network)}
+    weights |= pooling_weights(plan, weights["head.kernel"], weights["head.bias"])
+    stock = dataclasses.replace(plan, layers=plan.layers + 1, pooling="", pooling_layer=False)
+    return Transformer(stock, network.words, lambda name, shape: weights.get(name, np.zeros(shape, np.float32)))
 
 
 def to_tensors(network: Transformer) -> dict[str, np.ndarray]:

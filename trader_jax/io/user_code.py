@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import FunctionType
 
-_LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), Path(__file__).parents[1])
+_LIBRARY_FOLDERS = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1])
 # These methods do not run while an object answers.
 _NOT_ANSWERING = frozenset({"__init__", "__post_init__", "__repr__", "__eq__", "__hash__"})
 _EXITS = frozenset({"exit", "_exit", "kill", "abort"})

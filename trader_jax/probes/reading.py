@@ -102,7 +102,7 @@ def most_telling(text: str, words: Words, score: Callable[[Classified], Float[np
 
 def _passage(text: str, spans: list[tuple[int, int]], places: Int[np.ndarray, " some"]) -> str:
     """Only these words, each in its own part of a pair. Unlike `rewrite`, it takes no time for the other words."""
-    pieces = []
+    pieces: list[str] = []
     end = 0
     for run in np.split(places, np.flatnonzero(np.diff(places) > 1) + 1):
         start = spans[run[0]][0]

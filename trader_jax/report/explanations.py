@@ -39,8 +39,8 @@ def named(label: str | list[str]) -> str:
 
 def place(entry: Result) -> str:
     """Where an explained text or a neighbour stands in the user's data, such as "7 (reviews.csv, line 9)"."""
-    location = RowLocation(**{field.name: entry.get(field.name) for field in dataclasses.fields(RowLocation)})
-    return str(location).removeprefix("row ")
+    names = [field.name for field in dataclasses.fields(RowLocation) if field.name in entry]
+    return str(RowLocation(**{name: entry[name] for name in names})).removeprefix("row ")
 
 
 def heading(entry: Result) -> str:

@@ -269,6 +269,8 @@ def keras_model(keras, folder, layers, mask_zero=True, length=None, head=(2, "so
         ("[Bidirectional(GRU(4, reset_after=False))]", {}, "left"),
         ("[Bidirectional(LSTM(4, return_sequences=True)), Bidirectional(LSTM(3))]", {"functional": True}, "right"),
         ("[GRU(4, return_sequences=True), GlobalAveragePooling1D()]", {}, "right"),
+        ("[GRU(4, return_sequences=True), GRU(3)]", {}, "left"),
+        ("[LSTM(4, return_sequences=True), LSTM(3, return_sequences=True), GlobalMaxPooling1D()]", {}, "right"),
         ("[LSTM(4, return_sequences=True), GlobalMaxPooling1D()]", {"mask_zero": False, "length": 10}, "right"),
         ("[Bidirectional(GRU(4, return_sequences=True)), GlobalMaxPooling1D()]", {}, "right"),
         ("[LSTM(4)]", {"mask_zero": False, "length": 10}, "left"),
@@ -277,24 +279,19 @@ def keras_model(keras, folder, layers, mask_zero=True, length=None, head=(2, "so
         ("[LSTM(4), ActivityRegularization(0.1)]", {"mask_zero": False}, "right"),
     ],
 )
-def test_keras_models_come_in_and_go_back_out(keras, tmp_path, capsys, layers, options, padding):
+def test_keras_models_come_in_and_go_back_out(keras, tmp_path, layers, options, padding):
     theirs = keras_model(keras, tmp_path, layers, **options)
     found = imported(tmp_path, "model.keras", padding=padding, max_length=10).probabilities(TEXTS)[:, 1]
     run("export", model=tmp_path / "imported", format="keras", out=tmp_path / "back.keras")
     ids = keras.utils.pad_sequences(list(map(ids_of, TEXTS)), 10, padding="pre" if padding == "left" else "post")
-    loses_mask = "unpadded texts" in capsys.readouterr().err
-    assert not (loses_mask and "MaxPooling" in layers)
-    batches = [np.array([ids_of(text)]) for text in TEXTS] if loses_mask else [ids]
     for model in (theirs, keras.saving.load_model(tmp_path / "back.keras")):
-        np.testing.assert_allclose(
-            found, np.concatenate([model.predict_on_batch(batch) for batch in batches])[:, -1], atol=1e-4
-        )
+        np.testing.assert_allclose(found, model.predict_on_batch(ids)[:, -1], atol=1e-4)
 
 
 @pytest.mark.slow
 def test_an_uneven_keras_stack_is_repaired_and_audited(keras, tmp_path, reviews_csv):
     keras_model(keras, tmp_path, "[GRU(4, return_sequences=True), GRU(3)]")
-    imported(tmp_path, "model.keras")
+    imported(tmp_path, "model.keras", padding="left", max_length=10)
     found = run(
         "repair",
         model=tmp_path / "imported",

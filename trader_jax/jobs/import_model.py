@@ -42,14 +42,14 @@ def _import(config: ImportConfig) -> Finished[Imported]:
     classifier, origin = _read_weights(config)
     length = config.max_length or origin.get("input_length")
     padding = settle_padding(classifier.architecture, origin, config.padding, length, verified=bool(config.verify))
-    if padding.pooled_to:
-        classifier.network.architecture = dataclasses.replace(classifier.architecture, padded_to=padding.pooled_to)
+    classifier.network.architecture = dataclasses.replace(
+        classifier.architecture, padded_to=padding.padded_to, unmasked_padding=padding.unmasked
+    )
     tokenizer, notes = import_tokenizer(config, length, classifier.words)
     tokenizer = dataclasses.replace(tokenizer, padding=padding.side)
     if origin.get("mask_zero") and tokenizer.unknown == 0:
         tokenizer = dataclasses.replace(tokenizer, unknown=None)
 
-    notes += padding.notes
     if origin.get("unused"):
         notes.append(f"Left out, as they play no part in prediction: {quoted(origin['unused'])}.")
     if origin.get("half_precision"):

@@ -18,6 +18,8 @@ class Architecture:
         bidirectional: Whether each layer also reads from right to left.
         pooling: What the head reads: `last` (each direction's final state), or the `mean` or `max` over tokens.
         padded_to: Max pooling also sees a zero for a text shorter than this, as Keras does at its masked steps.
+        unmasked_padding: Where all that follows the first layer reads padding, up to `padded_to`: zeros on the `left`
+            or `right`, or on the right the first layer's `last` output again.
 
     Example:
         >>> import trader_jax as tj
@@ -33,6 +35,7 @@ class Architecture:
     bidirectional: bool = False
     pooling: str = "last"
     padded_to: int = 0
+    unmasked_padding: str = ""
 
     @property
     def directions(self) -> int:

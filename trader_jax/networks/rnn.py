@@ -105,7 +105,16 @@ class Network(nnx.Module):
                 finals.append(final[-1])
                 entering += [block[1:] if side else block[:-1] for block in states]
             outputs = jnp.concatenate(sides, axis=-1)
+            if shape.unmasked_padding and first == 0:
+                outputs, places = _padded(shape, outputs, lengths)
+                lengths = jnp.full_like(lengths, shape.padded_to)
+                real = jnp.ones(outputs.shape[:2], bool)
         pooled = jnp.concatenate(finals, axis=-1) if shape.pooling == "last" else pool(outputs, real, shape.pooling)
+        if shape.unmasked_padding:
+            # A trace has the real tokens alone.
+            masked = shape.directions * len(shape.cell.state_names)
+            entering[masked:] = [jnp.take_along_axis(block, places, axis=0) for block in entering[masked:]]
+            outputs = jnp.take_along_axis(outputs, places, axis=0)
         return Run(self._with_padding(pooled, lengths), outputs, tuple(entering))
 
     def read_out(self, features: Float[Array, "*batch features"]) -> Float[Array, "*batch classes"]:
@@ -119,7 +128,7 @@ class Network(nnx.Module):
         return self.read_out(self._with_padding(self._pool_prefixes(run.outputs, real), lengths)).swapaxes(0, 1)
 
     def _with_padding(self, pooled: Float[Array, "*time batch features"], lengths: Int[Array, " batch"]) -> Array:
-        width = self.architecture.padded_to
+        width = 0 if self.architecture.unmasked_padding else self.architecture.padded_to
         return jnp.where(lengths[:, None] < width, jnp.maximum(pooled, 0), pooled) if width else pooled
 
     def _pool_prefixes(
@@ -132,6 +141,19 @@ class Network(nnx.Module):
             return jnp.cumsum(jnp.where(real[..., None], outputs, 0), axis=0) / jnp.maximum(seen, 1)
         lowest = jnp.finfo(outputs.dtype).min / 4
         return jnp.where(seen > 0, jax.lax.cummax(jnp.where(real[..., None], outputs, lowest), axis=0), 0)
+
+
+def _padded(
+    shape: Architecture, outputs: Float[Array, "time batch features"], lengths: Int[Array, " batch"]
+) -> tuple[Float[Array, "padded batch features"], Int[Array, "time batch 1"]]:
+    """The first layer's outputs with `shape.unmasked_padding`, and where each of its steps now stands."""
+    starts = shape.padded_to - lengths if shape.unmasked_padding == "left" else jnp.zeros_like(lengths)
+    steps = jnp.arange(shape.padded_to)[:, None] - starts
+    if shape.unmasked_padding == "last":
+        steps = jnp.minimum(steps, lengths - 1)
+    padded = jnp.take_along_axis(outputs, steps.clip(0, len(outputs) - 1)[..., None], axis=0)
+    places = jnp.clip(jnp.arange(len(outputs))[:, None] + starts, 0, shape.padded_to - 1)
+    return jnp.where(((steps >= 0) & (steps < lengths))[..., None], padded, 0), places[..., None]
 
 
 class RNNClassifier(TableModel):

@@ -192,7 +192,8 @@ def from_keras(path: Path) -> tuple[RNNClassifier, dict[str, Any]]:
     widened, halves = _HALF_PRECISION.subn(r'\1"float32"', json.dumps(config))
     shape = config["config"]["layers"][0]["config"].get("batch_shape") or [None]
     layout = {"framework": "keras", "config": json.loads(widened), "metadata": metadata}
-    layout["zero_when_masked"] = len(layers[-1]) == 2 or layers[-1][0].config.get("zero_output_for_mask", False)
+    for key, layer in (("first_zero_when_masked", layers[0]), ("zero_when_masked", layers[-1])):
+        layout[key] = len(layer) == 2 or layer[0].config.get("zero_output_for_mask", False)
     layout |= {"unused": unused, "half_precision": bool(halves)}
     layout |= {"mask_zero": embedding.config["mask_zero"], "input_length": shape[-1]}
     return RNNClassifier(table, Network(architecture, directions, kernel, bias[0] if bias else None)), layout

@@ -11,12 +11,13 @@ class Padding(NamedTuple):
 
     Attributes:
         side: Where the tokenizer adds id 0, for a model that reads it as a word.
-        pooled_to: The padded length, for a model whose max pooling sees a zero at each masked step.
+        padded_to: The padded length, for a model that masks the padding in its first layer and sees it later.
+        unmasked: `Architecture.unmasked_padding`.
     """
 
     side: str | None = None
-    pooled_to: int = 0
-    notes: tuple[str, ...] = ()
+    padded_to: int = 0
+    unmasked: str = ""
 
 
 def settle_padding(
@@ -24,23 +25,33 @@ def settle_padding(
 ) -> Padding:
     """Asks for `--padding` wherever a Keras file shows that it matters, unless `--verify` is going to settle it."""
     masked = origin.get("mask_zero", False)
-    if origin["framework"] == "keras" and side is None and not verified and (not masked or shape.pooling == "max"):
-        cause = "Keras's max pooling ignores mask_zero" if masked else "The Embedding has mask_zero=False"
+    # That release drops the mask after a recurrent layer.
+    loses_mask = (
+        masked and origin["metadata"].get("keras_version") == "3.16.0" and (shape.layers > 1 or shape.pooling == "mean")
+    )
+    cause = None
+    if origin["framework"] == "keras" and not masked:
+        cause = "The Embedding has mask_zero=False"
+    elif masked and shape.pooling == "max":
+        cause = "Keras's max pooling ignores mask_zero"
+    elif loses_mask and origin["input_length"]:
+        cause = "Keras 3.16.0 drops the mask after a recurrent layer"
+    if cause and side is None and not verified:
         raise UserError(
             f"{cause}, so the model reads the padding of its texts. Say where that stands: --padding=left, right or "
             f"none{'' if length else ', with --max_length'}."
         )
-    side = None if side == "none" else side
+    if side in (None, "none"):
+        return Padding()
     # After a text, a masked step repeats the last output, which leaves the maximum as it is.
-    pools_zeros = masked and side and shape.pooling == "max" and (side == "left" or origin["zero_when_masked"])
-    if side and not length and (pools_zeros or not masked):
+    pools_zeros = masked and shape.pooling == "max" and (side == "left" or origin["zero_when_masked"])
+    if masked and not (pools_zeros or loses_mask):
+        return Padding()
+    if not length:
         raise UserError("--padding needs --max_length, the length that texts were padded to.")
     if not masked:
         return Padding(side)
-    notes: tuple[str, ...] = ()
-    if origin["metadata"].get("keras_version") == "3.16.0" and (shape.layers > 1 or shape.pooling == "mean"):
-        notes = (
-            "Keras 3.16.0 drops the mask after a recurrent layer, so this model's answers there depend on the padding. "
-            "The import equals it on unpadded texts, whatever --padding says. tj.wrap runs it in Keras as it is.",
-        )
-    return Padding(None, length if pools_zeros and length else 0, notes)
+    if not loses_mask:
+        return Padding(None, length)
+    repeats = side == "right" and not origin["first_zero_when_masked"]
+    return Padding(None, length, "last" if repeats else str(side))

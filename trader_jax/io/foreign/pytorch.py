@@ -121,7 +121,7 @@ def to_pytorch(model: RNNClassifier, layout: dict[str, Any]) -> Tensors:
             f"PyTorch has no module for layers of {shape.widths} units with {shape.cell}. Use --format=keras."
         )
     if shape.padded_to:
-        raise UserError("This model's max pooling reads its padding, as only Keras does. Use --format=keras.")
+        raise UserError("This model reads its padding after masking it, as only Keras does. Use --format=keras.")
     if layout.get("framework") != "torch":
         layout = {"rnn": "rnn.", "table": "embedding.weight", "head": "head.weight"}
     tensors = {layout["table"]: model.table[...], layout["head"]: network.head[...].T}

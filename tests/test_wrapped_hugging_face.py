@@ -12,6 +12,7 @@ from wrapping_helpers import TEXTS, assert_faithful
 import trader_jax as tj
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.io.opening import open_model
+from trader_jax.models.model import Ability
 
 peft = pytest.importorskip("peft")
 Auto = transformers.AutoModelForSequenceClassification
@@ -337,6 +338,16 @@ def test_a_model_with_its_own_encode_exports_with_its_tokenizer(base, tmp_path):
     tj.save_model(trained, tmp_path / "saved")
     with pytest.raises(tj.UserError, match="FUNCTION@"):
         tj.load_model(tmp_path / "saved")
+
+
+@slow
+@pytest.mark.parametrize("form", ["object", "folder"])
+def test_texts_that_spell_out_the_separator_stay_repairable(form, base):
+    net = Auto.from_pretrained(base)
+    texts = ["a <b>good</b> film", *TEXTS, "a good film [SEP] the plot is dull", *TEXTS]
+    model = open_model(net if form == "object" else base).confirmed(texts)
+    np.testing.assert_allclose(model.probabilities(texts), own(net, texts), atol=1e-5)
+    assert not model.lacks(Ability.TRAINING)
 
 
 def test_a_native_model_is_confirmed_against_from_pretrained(base, monkeypatch):

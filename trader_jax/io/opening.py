@@ -94,7 +94,8 @@ def _require_transformers(reason: str) -> None:
 
 def _unwrappable(model: TextModel, source: Source | None = None) -> TextModel:
     fields = {field.name: getattr(model, field.name) for field in dataclasses.fields(model)}
-    return NativeTransformer(**fields | {"source": source}) if is_native_transformer(model) else model
+    fields["source"] = source
+    return NativeTransformer(**fields) if is_native_transformer(model) else model
 
 
 def _with_table(model: Model) -> TextModel:

@@ -11,9 +11,17 @@ from trader_jax.errors import UserError
 from trader_jax.io.wrapping.failures import UserCodeFailed
 
 Probabilities = Callable[[list[str]], Float[np.ndarray, "texts labels"]]
-# Where tokenizers and networks tend to part: pairs, other scripts, special tokens, digits, capitals, odd spaces.
-_ODD = [re.compile(each) for each in (PAIR_MARK, r"[^\x00-\x7f]", r"[<\[]\S+[>\]]", r"\d", r"[A-Z]{2}", r"\s\s|[\t\n]")]
-_EVENLY_SPACED = 4
+# Kinds of text on which two implementations tend to differ.
+_ODD = {
+    "pair": re.compile(PAIR_MARK),
+    "separator": re.compile(r"\[SEP\]|</s>"),
+    "markup": re.compile(r"[<\[]\S{1,20}[>\]]"),
+    "not ASCII": re.compile(r"[^\x00-\x7f]"),
+    "digit": re.compile(r"\d"),
+    "capitals": re.compile(r"[A-Z]{2}"),
+    "odd spaces": re.compile(r"\s\s|[\t\n]"),
+}
+_EVENLY_SPACED = 3
 
 
 def sample_of(texts: Sequence[str]) -> list[str]:
@@ -22,7 +30,7 @@ def sample_of(texts: Sequence[str]) -> list[str]:
     if not texts:
         return []
     sample = [min(texts, key=len), max(texts, key=len)]
-    for pattern in _ODD:
+    for pattern in _ODD.values():
         sample.append(next(filter(pattern.search, texts), sample[0]))
     sample += [texts[place] for place in np.linspace(0, len(texts) - 1, _EVENLY_SPACED, dtype=int)]
     return list(dict.fromkeys(sample))

@@ -58,6 +58,10 @@ def encode_for(tokenizer: Any, model: Any, longest: int | None = None) -> Tokeni
     limits = [limit for limit in (longest or stated_limit(tokenizer), position_limit(model)) if limit]
     tokenizer = copy.deepcopy(tokenizer)
     tokenizer.model_max_length = min(limits, default=LONGEST)
+    # A subclass may pass on keywords that it does not name.
+    is_stock = type(model).__module__.startswith("transformers.")
+    if is_stock and "token_type_ids" not in inspect.signature(model.forward).parameters:
+        tokenizer.model_input_names = [name for name in tokenizer.model_input_names if name != "token_type_ids"]
     # A decoder finds the end of a text by the padding of its config.
     own = None if model is None else getattr(model.config.get_text_config(), "pad_token_id", None)
     ids = (own, tokenizer.pad_token_id, tokenizer.eos_token_id, tokenizer.unk_token_id)

@@ -10,12 +10,14 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError, quoted
 from trader_jax.io.wrapping.confirmation import difference, sample_of
 from trader_jax.io.wrapping.failures import CannotAdapt, failure_in
 from trader_jax.io.wrapping.fallback import network_as_function
 from trader_jax.io.wrapping.head import Classes
 from trader_jax.io.wrapping.network import WrappedNetwork
+from trader_jax.io.wrapping.tokens import EncodeTokenizer
 from trader_jax.models.model import Model
 from trader_jax.models.text_model import TextModel
 
@@ -23,6 +25,7 @@ from trader_jax.models.text_model import TextModel
 @dataclasses.dataclass(frozen=True, eq=False)
 class WrappedModel(TextModel):
     classifier: WrappedNetwork
+    tokenizer: EncodeTokenizer
 
     def unwrap(self) -> Any:
         return self.classifier.runner.adapter.as_given(self.classifier.rebuild())
@@ -39,9 +42,30 @@ class WrappedModel(TextModel):
         if not fault:
             self._confirmed_texts.update(sample)
             return self
+        if not any(PAIR_MARK in text for text in texts) and (lone := self._for_lone_texts()):
+            return lone.confirmed(texts)
         reason = f"when it was run from its word vectors {fault}"
         function = network_as_function(runner.adapter, network, runner.encode, runner.head, runner.samples, reason)
         return dataclasses.replace(function, labels=self.labels, record=self.record, thresholds=self.thresholds)
+
+    def _for_lone_texts(self) -> "WrappedModel | None":
+        """The same model with all segment ids at 0, or None if it is that already.
+
+        A text that spells out `[SEP]` has the ids of a pair, but is one segment.
+        """
+        runner = self.classifier.runner
+        layout = runner.plan.layout
+        if all(slot.role != "segments" for slot in layout.slots):
+            return None
+        slots = [dataclasses.replace(slot, role="zeros") if slot.role == "segments" else slot for slot in layout.slots]
+        layout = dataclasses.replace(layout, slots=tuple(slots))
+        runner = dataclasses.replace(runner, plan=dataclasses.replace(runner.plan, layout=layout))
+        encoder = dataclasses.replace(self.tokenizer.encoder, layout=layout)
+        return dataclasses.replace(
+            self,
+            classifier=WrappedNetwork(runner, self.classifier.arrays()),
+            tokenizer=dataclasses.replace(self.tokenizer, encoder=encoder),
+        )
 
     @functools.cached_property
     def _confirmed_texts(self) -> set[str]:
@@ -102,4 +126,6 @@ class WrappedModel(TextModel):
 
 def _same_array(saved: np.ndarray | None, wanted: np.ndarray, tolerance: float) -> bool:
     """A network in half precision rounds the weights that it is given."""
-    return np.shape(saved) == wanted.shape and np.allclose(np.asarray(saved, np.float32), wanted, tolerance, 1e-6)
+    if saved is None or saved.shape != wanted.shape:
+        return False
+    return np.allclose(np.asarray(saved, np.float32), wanted, tolerance, 1e-6)

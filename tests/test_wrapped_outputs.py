@@ -235,3 +235,24 @@ def test_a_models_own_names_reorder_and_others_rename(own, given, order):
 def test_names_that_both_move_and_rename_are_refused():
     with pytest.raises(tj.UserError, match="order"):
         match_labels(["neg", "pos"], ["pos", "bad"])
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*is run as a function")
+@pytest.mark.parametrize("is_function", [False, True])
+def test_a_work_folder_does_not_give_one_outputs_result_for_another(is_function, tmp_path):
+    net = TwoHeads(lambda topic, language, pooled: (topic, language))
+    if is_function:
+        net.register_forward_pre_hook(lambda _, inputs: (inputs[0][0],))
+
+    def encoded(texts):
+        return ([encode(texts), object()],) if is_function else encode(texts)
+
+    def explain(output):
+        model = tj.wrap(net, NAMES, encoded, output=output)
+        assert (model.describe()["kind"] == "function") == is_function
+        return tj.run("explain", model=model, data=TEXTS[:2], workdir=str(tmp_path / "run"))
+
+    explain(0)
+    with pytest.raises(tj.UserError, match="model"):
+        explain(1)

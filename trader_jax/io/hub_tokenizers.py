@@ -52,8 +52,7 @@ def with_prompt(model: str, tokenizer: SubwordTokenizer, prompt: str) -> Subword
     pieces = backend.encode(prompt.rstrip(), add_special_tokens=False)
     markers = {"prompt": {"id": "prompt", "ids": pieces.ids, "tokens": pieces.tokens}}
     templates: dict[str, list[dict]] = {}
-    for key, texts in (("single", ["a"]), ("pair", ["a", "a"])):
-        encoding = backend.encode(*texts)
+    for key, encoding in (("single", backend.encode("a")), ("pair", backend.encode("a", "a"))):
         template: list[dict] = []
         for number, token, segment, sequence in zip(
             encoding.ids, encoding.tokens, encoding.type_ids, encoding.sequence_ids, strict=True
@@ -68,8 +67,8 @@ def with_prompt(model: str, tokenizer: SubwordTokenizer, prompt: str) -> Subword
         templates[key] = template
     processor = {"type": "TemplateProcessing", **templates, "special_tokens": markers}
     definition = json.dumps(json.loads(tokenizer.definition) | {"post_processor": processor})
-    text = "this is a text"
-    if tokenizers.Tokenizer.from_str(definition).encode(text).ids != backend.encode(prompt + text).ids:
+    sample = "this is a text"
+    if tokenizers.Tokenizer.from_str(definition).encode(sample).ids != backend.encode(prompt + sample).ids:
         raise UserError(f"{model} cannot be fine-tuned: its tokenizer joins the prompt {prompt!r} to the next word.")
     return dataclasses.replace(tokenizer, definition=definition)
 

@@ -132,7 +132,7 @@ def _check_saved(model: TextModel, folder: Path) -> None:
     saved = read_model(folder)
     weights = _named(saved.classifier)
     if (
-        saved.classifier.architecture != model.classifier.architecture
+        json.dumps(saved.describe()) != json.dumps(model.describe())
         or _tokenizer_settings(saved.tokenizer) != _tokenizer_settings(model.tokenizer)
         or not all(np.array_equal(weights[name], own, equal_nan=True) for name, own in _named(model.classifier).items())
     ):

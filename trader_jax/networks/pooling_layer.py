@@ -28,7 +28,7 @@ def head_input(plan: Blueprint, state: Float[Array, "*batch dim"]) -> Float[Arra
     """The layer's two normalisations and the pooler. The result has a variance near one, so a new head learns fast."""
     scale, shift = _POOLER_INPUT[plan.pooler_activation]
     for _ in range(2):
-        state = jax.nn.standardize(state, epsilon=plan.epsilon, algorithm="stable")
+        state = jax.nn.standardize(state, variance=state.var(axis=-1, keepdims=True), epsilon=plan.epsilon)
     return (ACTIVATIONS[plan.pooler_activation](scale * state + shift) - shift) / scale
 
 

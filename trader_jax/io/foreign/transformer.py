@@ -109,8 +109,7 @@ def _with_new_head(name: str, labels: tuple[str, ...], seed: int, multi_label: b
         if default_prompt(name):
             raise UserError(f"{refusal} Through transformers it would be run without its prompt.") from None
         raise
-    tokenizer = with_prompt(name, model.tokenizer, pooling.prompt) if pooling and pooling.prompt else model.tokenizer
-    return dataclasses.replace(model, tokenizer=tokenizer, thresholds=(0.5,) * len(labels) if multi_label else ())
+    return dataclasses.replace(model, thresholds=(0.5,) * len(labels) if multi_label else ())
 
 
 def _fine_tuned(name: str, config: dict[str, Any]) -> TextModel:
@@ -154,6 +153,8 @@ def _assemble(
     tokenizer = _tokenizer(name, plan, config["vocab_size"], pooling)
     if plan.causal and weights.new_head and (known := [each for each in _DELIMITERS if each in tokenizer.vocabulary]):
         tokenizer = tokenizer.with_delimiter(known[0])
+    if pooling and pooling.prompt and weights.new_head:
+        tokenizer = with_prompt(name, tokenizer, pooling.prompt)
     if plan.causal and not plan.pooling and head != "language":
         # GPT-2 answers at the last token that is not its padding. A new head gets one, as batches there need it.
         pad = config.get("pad_token_id")

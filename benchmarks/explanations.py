@@ -22,7 +22,7 @@ from trader_jax import load_model
 from trader_jax.data.spans import rewrite, word_spans
 from trader_jax.data.tokenizer import split_words
 from trader_jax.models.function_model import FunctionModel
-from trader_jax.probes.asking import EditedText, marking, run_searches
+from trader_jax.probes.asking import EditedText, counted, marking, run_searches
 from trader_jax.probes.explanation import Claim
 from trader_jax.probes.weights import fitted_weights, word_weights
 from trader_jax.stats.intervals import mean_interval
@@ -45,6 +45,7 @@ class Lstm:
     def __init__(self, folder):
         self.model = load_model(folder)
         self.probabilities = self.model.probabilities
+        self.classify = self.model.classify
         network = self.model.classifier.network
         layer = network.directions[0]
         table, inputs, kernel, bias, self.head, self.head_bias = (
@@ -82,7 +83,9 @@ class HuggingFace:
             transformers.AutoModelForSequenceClassification.from_pretrained(name).eval().requires_grad_(False)
         )
         self.table = self.network.get_input_embeddings()
-        self.probabilities = FunctionModel(self._answer, ("0", "1"), batch_size=32).probabilities
+        model = FunctionModel(self._answer, ("0", "1"), batch_size=32)
+        self.probabilities = model.probabilities
+        self.classify = model.classify
 
     @torch.no_grad()
     def _answer(self, texts):
@@ -107,7 +110,7 @@ def by_explain(model, text, label, method=word_weights):
         return Claim(label).odds((yield from edited.ask(masks)))
 
     search = method(odds, len(edited.words), np.random.default_rng(0))
-    return run_searches(model.probabilities, [search], [0], None, lambda done: None).found[0], edited.passes
+    return run_searches(model.classify, [counted(search)], [0], None, lambda done: None).found[0]
 
 
 def by_lime(model, text, label):

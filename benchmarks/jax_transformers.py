@@ -62,7 +62,7 @@ def explain(arrays, steps):
 
     def work():
         searches = list(map(weights, texts, model.probabilities(texts).argmax(axis=1).tolist()))
-        return run_searches(model.probabilities, searches, [0] * len(texts), None, lambda done: None).found
+        return run_searches(model.classify, searches, [0] * len(texts), None, lambda done: None).found
 
     seconds, found, cold = warm(work)
     return seconds, {"fall": fall(model.probabilities, texts, found), "cold": cold}

@@ -64,7 +64,7 @@ def measure(inputs, task, splits, seed):
 def main(_):
     out, inputs = Path(OUT.value), Inputs(TrainConfig(data=DATA.value, max_length=48))
     rows = list(map(json.loads, out.read_text().splitlines())) if out.exists() else []
-    task, data = inputs.task_and_data(None)
+    task, data = inputs.task_and_data()
     splits = inputs.splitter(task).split(data)
     for seed in sorted(set(range(SEEDS.value)) - {row["seed"] for row in rows}):
         rows += list(measure(inputs, task, splits, seed))

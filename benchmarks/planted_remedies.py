@@ -21,7 +21,7 @@ from trader_jax.config import MethodOptions
 from trader_jax.remedies.aimed.base import CannotTreat, Case
 from trader_jax.remedies.aimed.registry import REMEDIES
 from trader_jax.remedies.recipes import RECIPES, recipe_steps, train_recipe
-from trader_jax.stats.intervals import paired_gain
+from trader_jax.stats.resampling import Resampler
 from trader_jax.tasks.classes import Classes
 
 KINDS = ("shortcut", "bad_vectors", "unknown_words", "truncation", "rare_class", "weak_slice", "wrong_labels")
@@ -78,7 +78,9 @@ def line(outcome: dict) -> str:
     if "aimed" not in outcome:
         return f"| {' | '.join(cells)} | {outcome['remedy']} | | | |"
     for rival in ("general", "control"):
-        gain = paired_gain(np.array(outcome[rival]), np.array(outcome["aimed"]))
+        gain = Resampler(np.arange(len(outcome[rival]))).accuracy_gain(
+            np.array(outcome[rival]), np.array(outcome["aimed"])
+        )
         cells.append("{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * np.array(gain))))
     lost = scores["clean_general"] - scores["general"]
     cells.append(f"{(scores['aimed'] - scores['general']) / lost:.0%}" if lost >= 1 else "Under a point was lost")

@@ -13,7 +13,7 @@ import pandas as pd
 from absl import app, flags, logging
 
 import trader_jax as tj
-from trader_jax.stats.intervals import paired_gain
+from trader_jax.stats.resampling import Resampler
 
 DATA_ROOT = flags.DEFINE_string("data_root", None, "The folder of data sets.", required=True)
 WORKDIR = flags.DEFINE_string("workdir", None, "The folder for the runs.", required=True)
@@ -59,7 +59,7 @@ def answers(model, rows: pd.DataFrame) -> np.ndarray:
 
 
 def compare(name: str, before: np.ndarray, after: np.ndarray) -> None:
-    gain = "{:+.1%} ({:+.1%} to {:+.1%})".format(*paired_gain(before, after))
+    gain = "{:+.1%} ({:+.1%} to {:+.1%})".format(*Resampler(np.arange(len(before))).accuracy_gain(before, after))
     print(f"{name}, {len(before)} texts: {before.mean():.1%} to {after.mean():.1%}, {gain}", flush=True)
 
 

@@ -31,7 +31,7 @@ def timed(work, *arguments):
 
 
 def main(_):
-    _, data = Inputs(DataOptions(data=DATA.value)).task_and_data(None)
+    _, data = Inputs(DataOptions(data=DATA.value)).task_and_data()
     rows = np.random.default_rng(0).permutation(len(data))[: ROWS.value].tolist()
     tokenizer, table, *_ = build_embedding(None, [data.texts[row] for row in rows], 256, 0)
     model = tj.RNNClassifier(table, tj.init_network(tj.Architecture(tj.Cell(), 64, 64, len(data.classes)), KEY))

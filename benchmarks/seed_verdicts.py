@@ -19,7 +19,8 @@ from trader_jax.config import MethodOptions
 from trader_jax.data.dataset import Dataset
 from trader_jax.io.vectors import open_vectors
 from trader_jax.models.building import Materials
-from trader_jax.stats.intervals import paired_gain, verdict, with_seed_noise
+from trader_jax.stats.intervals import verdict, with_seed_noise
+from trader_jax.stats.resampling import Resampler
 from trader_jax.tasks.classes import Classes
 from trader_jax.training.inference import predictions
 
@@ -43,7 +44,7 @@ def hits_of(name: str) -> np.ndarray:
 
 
 def is_improved(gain, seeds: np.ndarray) -> bool:
-    pairs = [paired_gain(*pair) for pair in itertools.combinations(seeds, 2)]
+    pairs = [Resampler(np.arange(len(pair[0]))).accuracy_gain(*pair) for pair in itertools.combinations(seeds, 2)]
     return verdict(with_seed_noise(gain, seeds.mean(axis=1), pairs)) == "improved"
 
 
@@ -55,7 +56,7 @@ def main(_):
         for own, (first, second) in itertools.product(hits, itertools.permutations(range(SEEDS.value), 2)):
             own = own[:, random.permutation(own.shape[1])[:size]]
             others = random.permutation(np.setdiff1d(range(len(own)), [first, second]))
-            gain = paired_gain(own[first], own[second])
+            gain = Resampler(np.arange(len(own[first]))).accuracy_gain(own[first], own[second])
             plain.append(verdict(gain) == "improved")
             rounds = (own[[first, *others[: numbers.stop]]] for numbers in ROUNDS_OF_SEEDS)
             allowing.append(any(is_improved(gain, seeds) for seeds in rounds))

@@ -21,7 +21,7 @@ THRESHOLD = 0.9
 
 def main(_):
     model = load_model(MODEL.value)
-    task, data = Inputs(DataOptions(data=DATA.value)).task_and_data(model)
+    task, data = Inputs(DataOptions(data=DATA.value)).task_and_data()
     rows, _ = Splitter(0).held_out(data, model.record, SPLIT.value)
     corpus = task.corpus(model, rows.take(np.random.default_rng(SEED.value).permutation(len(rows))[: 12 * TEXTS.value]))
     corpus = corpus.take(np.flatnonzero((corpus.lengths >= 240) & (corpus.lengths <= 256)))

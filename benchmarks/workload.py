@@ -83,7 +83,7 @@ def prepare(root: Path, out: Path) -> None:
     def trained(name, folder):
         config = TrainConfig(data=str(root / folder), vectors=vectors, hidden=HIDDEN, max_length=LONGEST)
         inputs = Inputs(config)
-        task, data = inputs.task_and_data(None)
+        task, data = inputs.task_and_data()
         splits = inputs.splitter(task).split(data)
         prepared = preparation.prepare(task, inputs.materials(), splits.train, splits.validation, MethodOptions())
         # This recipe gives an accurate model in far fewer steps than plain training does.

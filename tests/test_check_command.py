@@ -9,10 +9,10 @@ from checking import dataset, planted, reviews, tfidf
 from sklearn.metrics import accuracy_score, precision_recall_fscore_support
 
 import trader_jax as tj
-from trader_jax.api.check_rows import rows_to_check
 from trader_jax.checks.registry import CHECKS
 from trader_jax.config.check import KINDS, GateOptions
 from trader_jax.data.record import Record
+from trader_jax.data.splits import Splitter
 from trader_jax.errors import UserError
 from trader_jax.models.function_model import FunctionModel
 
@@ -120,7 +120,7 @@ def test_copies_are_reported_and_test_labels_steer_no_cause():
 def test_which_rows_are_examined(splits, recorded, examined, trained, kept):
     data = dataset(CLEAN[:4], splits=splits.split())
     record = Record(*(frozenset({key}) for key in data.fingerprints[:3].tolist())) if recorded else Record()
-    rows = rows_to_check(data, record)
+    rows = Splitter().examine(data, record)
     assert [part.row_ids.tolist() for part in (rows.held_out, rows.train, rows.test)] == [examined, trained, kept]
 
 
@@ -128,8 +128,8 @@ def test_seen_rows_are_examined_only_on_request():
     data = dataset(CLEAN[:4])
     record = Record(frozenset(data.fingerprints.tolist()))
     with pytest.raises(UserError, match="--allow_seen"):
-        rows_to_check(data, record)
-    assert "flatter" in rows_to_check(data, record, allow_seen=True).notes[0]
+        Splitter().examine(data, record)
+    assert "flatter" in Splitter(allow_seen=True).examine(data, record).notes[0]
 
 
 def test_gates_that_could_never_fail_are_refused_or_pointed_out():
@@ -139,9 +139,11 @@ def test_gates_that_could_never_fail_are_refused_or_pointed_out():
             GateOptions(fail_under=(gate,))
     with pytest.raises(UserError, match="Did you mean 'accuracy'"):
         tj.check(tfidf(TRAIN), frame(TEST), fail_under=("acuracy:0.5",))
-    assert any(
-        "--fail_on=leak cannot" in note for note in tj.check(tfidf(TRAIN), frame(TEST), fail_on=("leak",))["notes"]
+    untested = tj.check(tfidf(TRAIN), frame(TEST), fail_on=("leak",))
+    assert (
+        untested["untested_gates"] == ["leak"] and "--fail_on=leak could not be tested" in untested["failed_gates"][0]
     )
+    assert all(kind in str(untested) for kind in untested["skipped"])
 
 
 @pytest.mark.slow

@@ -33,6 +33,7 @@ from trader_jax.data.tokenizer import PAIR_MARK, WordTokenizer, split_words
 from trader_jax.models.function_model import FunctionModel
 from trader_jax.models.text_model import TextModel
 from trader_jax.networks.table import TableModel, real_tokens
+from trader_jax.stats.resampling import Resampler
 
 TRAIN, HELD_OUT = reviews()
 EVENLY = {"pos": 0.3, "neg": 0.3}
@@ -276,11 +277,13 @@ def test_calibration_agrees_with_scikit_learn_and_coverage_keeps_its_promise():
     assert overconfident.calibration_error(confidence, right) == pytest.approx(weights @ np.abs(accuracy - claimed))
 
     def findings(confidences):
-        held_out = types.SimpleNamespace(confidence=confidences, wrong=~right, examples=lambda rows: ())
+        held_out = types.SimpleNamespace(
+            confidence=confidences, wrong=~right, examples=lambda rows: (), resampler=Resampler(np.arange(2000))
+        )
         return overconfident.find(types.SimpleNamespace(held_out=held_out))
 
-    # The surest 40% of such texts are right 90% of the time.
-    assert 0.3 < {each.name: each.value for each in findings(confidence).measurements}["coverage_at_90"] <= 0.4
+    # The surest 40% of such texts are right 90% of the time. A claim that holds at 95% has to cover fewer.
+    assert 0.2 <= {each.name: each.value for each in findings(confidence).measurements}["coverage_at_90"] <= 0.4
     assert not findings(confidence).causes and findings(confidence**0.3).causes[0].errors == 0
 
 

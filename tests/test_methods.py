@@ -18,6 +18,7 @@ from trader_jax.remedies.methods import METHODS
 from trader_jax.remedies.problem import Problem
 from trader_jax.remedies.robust_loss import RobustLoss
 from trader_jax.stats.intervals import cross_validated_gain
+from trader_jax.stats.resampling import Resampler
 from trader_jax.tasks.classification import cross_entropy
 from trader_jax.training.inference import log_probabilities, predictions
 
@@ -163,7 +164,7 @@ def test_the_default_repair_beats_the_original_on_real_news(real_data, tmp_path)
 def test_folds_cover_every_row_once_and_keep_groups_whole():
     random = np.random.default_rng(0)
     groups = random.integers(150, size=200)
-    folds = [fold_rows(groups % 3, groups, 5, fold, 0) for fold in range(5)]
+    folds = [fold_rows(groups % 3, Resampler(groups), 5, fold, 0) for fold in range(5)]
     assert sorted(np.concatenate([test for _, _, test in folds])) == list(range(200))
     assert all(sum(len(set(groups[part])) for part in parts) == len(set(groups)) for parts in folds)
 

@@ -8,7 +8,7 @@ import pytest
 from helpers import run
 
 import trader_jax as tj
-from trader_jax.stats.partition import deal
+from trader_jax.stats.resampling import Resampler
 
 
 @pytest.mark.parametrize(("name", "read"), [("a.xlsx", pd.read_excel), ("a.parquet", pd.read_parquet)])
@@ -37,5 +37,6 @@ def test_inspect_counts_conflicts_and_names_continuous_labels():
 
 def test_a_seed_deals_rows_as_the_first_release_did():
     random = np.random.default_rng(0)
-    parts = deal(random.integers(3, size=60), random.integers(40, size=60), [0.8, 0.1, 0.1], seed=1)
+    classes, groups = random.integers(3, size=60), random.integers(40, size=60)
+    parts = Resampler(groups).split(classes, [0.8, 0.1, 0.1], seed=1)
     assert "".join(map(str, parts)) == "102000021000002000010000200000000020100100000000000100002000"

@@ -26,7 +26,8 @@ from trader_jax.models.function_model import FunctionModel
 from trader_jax.remedies.aimed.base import CannotTreat, Case, Setup
 from trader_jax.remedies.aimed.registry import REMEDIES
 from trader_jax.remedies.heads import adjusted, best_offsets, calibrating_scale
-from trader_jax.stats.intervals import paired_gain, verdict, with_seed_noise
+from trader_jax.stats.intervals import verdict, with_seed_noise
+from trader_jax.stats.resampling import Resampler
 from trader_jax.stats.scores import min_recall
 from trader_jax.tasks.classes import Classes
 from trader_jax.tasks.labelling import beside
@@ -159,8 +160,8 @@ def test_another_seed_is_seldom_called_an_improvement(spread):
     random, plain, allowing = np.random.default_rng(0), 0, 0
     for _ in range(200):
         first, second, *others = random.random((5, 4000)) < random.normal(0.8, spread, (5, 1))
-        gain, seeds = paired_gain(first, second), [first, *others]
-        pairs = [paired_gain(one, other) for one, other in itertools.pairwise(seeds)]
+        gain, seeds = Resampler(np.arange(len(first))).accuracy_gain(first, second), [first, *others]
+        pairs = [Resampler(np.arange(len(first))).accuracy_gain(one, other) for one, other in itertools.pairwise(seeds)]
         plain += verdict(gain) == "improved"
         allowing += verdict(with_seed_noise(gain, np.mean(seeds, axis=1), pairs)) == "improved"
     assert allowing <= 10 and (plain > 30 if spread else plain <= 10)
@@ -170,7 +171,7 @@ def test_a_class_that_clearly_lost_is_named():
     labels = np.repeat([0, 1, 2], [100, 20, 20])
     after = labels.copy()
     after[[0, *range(100, 108)]] = 2
-    (worse,) = worse_classes(("a", "b", "c"), beside(labels, labels), beside(labels, after))
+    (worse,) = worse_classes(("a", "b", "c"), beside(labels, labels), beside(labels, after), Resampler(np.arange(140)))
     assert (worse.label, worse.recall_before, worse.recall_after) == ("b", 1.0, 0.6)
 
 

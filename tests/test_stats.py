@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from trader_jax.stats.intervals import paired_gain, proportion, verdict
+from trader_jax.stats.intervals import verdict
+from trader_jax.stats.resampling import Resampler
 from trader_jax.stats.scores import confusion, pair_scores, scores
 
 
@@ -36,18 +37,20 @@ def test_pair_scores_are_those_of_the_positive_class():
 def test_proportion_is_wilsons_interval(hits):
     z = 1.959964
     centre, half = hits + z**2 / 2, z * np.sqrt(hits * (20 - hits) / 20 + z**2 / 4)
-    assert proportion(hits, 20)[1:] == pytest.approx(np.array([centre - half, centre + half]) / (20 + z**2), abs=1e-6)
+    assert Resampler(np.arange(20)).proportion(np.arange(20) < hits)[1:] == pytest.approx(
+        np.array([centre - half, centre + half]) / (20 + z**2), abs=1e-6
+    )
 
 
 @pytest.mark.parametrize(("texts", "wins", "losses"), [(34, 0.05, 0.05), (150, 0.08, 0.03), (1000, 0.02, 0.06)])
 def test_the_paired_interval_covers_the_true_gain(texts, wins, losses):
     changes = np.random.default_rng(0).choice([1, -1, 0], (2000, texts), p=[wins, losses, 1 - wins - losses])
-    intervals = [paired_gain(change <= 0, change >= 0) for change in changes]
+    intervals = [Resampler(np.arange(texts)).accuracy_gain(change <= 0, change >= 0) for change in changes]
     assert 0.935 < np.mean([each.low <= wins - losses <= each.high for each in intervals]) < 0.995
 
 
 def test_copies_of_one_text_do_not_make_a_verdict():
     before, after = np.arange(100) >= 10, np.ones(100, bool)
-    assert verdict(paired_gain(before, after)) == "improved"
-    assert verdict(paired_gain(after, before)) == "worse"
-    assert verdict(paired_gain(before, after, np.maximum(np.arange(100), 9))) == "inconclusive"
+    assert verdict(Resampler(np.arange(100)).accuracy_gain(before, after)) == "improved"
+    assert verdict(Resampler(np.arange(100)).accuracy_gain(after, before)) == "worse"
+    assert verdict(Resampler(np.maximum(np.arange(100), 9)).accuracy_gain(before, after)) == "inconclusive"

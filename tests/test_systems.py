@@ -66,7 +66,7 @@ def reports(tmp_path_factory):
 
 
 def read(system, data, **flags):
-    return Inputs(SystemOptions(data=str(data), **flags)).task_and_data(None, system)
+    return Inputs(SystemOptions(data=str(data), **flags)).task_and_data(system)
 
 
 def untrained(system, data, **changes):
@@ -382,7 +382,9 @@ def test_a_studys_verdict_follows_the_paired_interval(lost, reading):
     labels = np.arange(200) % 2
 
     def scored(answers):
-        return BenchmarkClasses().scored(np.stack([labels, answers], axis=1))
+        return BenchmarkClasses().scores(
+            np.stack([labels, answers], axis=1), Dataset.of([f"t{n}" for n in range(len(labels))])
+        )
 
     floor, good, masked = scored(0 * labels), *(scored(labels ^ (np.arange(200) < n)) for n in (20, 20 + lost))
     variants = {"full": Variant(good), "mask80": Variant(good, masked=masked)}
@@ -394,7 +396,7 @@ def test_a_studys_verdict_follows_the_paired_interval(lost, reading):
 
 
 def test_a_study_of_several_sets_gives_each_note_once():
-    scores = BenchmarkClasses().scored(np.array([[0, 0], [1, 1]]))
+    scores = BenchmarkClasses().scores(np.array([[0, 0], [1, 1]]), Dataset.of(["a", "b"]))
     notes = {"a": ["All.", "Two."], "b": ["All.", "One."], "c": ["Two.", "All."]}
     sets = {
         name: StudiedSet(

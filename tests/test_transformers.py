@@ -256,7 +256,7 @@ def test_a_pair_scorer_reads_query_and_code_as_transformers_does_and_reranks_bm2
     theirs, tokenizer = tiny(tmp_path / "base", "bert")
     pairs = [(f"{first} {second}", f"{second} ! {first}") for first, second in itertools.combinations(FILLER[:7], 2)]
     data = write_csv(tmp_path / "d.csv", pairs, ("query", "code"))
-    task, rows = Inputs(SystemOptions(data=str(data))).task_and_data(None, "codebert_pair")
+    task, rows = Inputs(SystemOptions(data=str(data))).task_and_data("codebert_pair")
     loaded = load_transformer(str(tmp_path / "base"))
     model = task.new_model(Materials(ShapeOptions(max_length=8), pretrained=lambda labels: loaded), rows).model
     scores = task.answers([model.classifier], task.corpus(model, rows), model.replacement(), 1)

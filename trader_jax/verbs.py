@@ -45,7 +45,7 @@ def run(command: str, config: Config | None = None, **flags: Any) -> "Result":
         if isinstance(known[name].default, tuple):
             flags[name] = tuple(value.split(",") if isinstance(value, str) else value or ())
         elif name == "keep_columns" and isinstance(value, list | tuple):
-            flags[name] = ",".join(value)
+            flags[name] = ",".join(map(str, value))
         elif isinstance(value, os.PathLike):
             flags[name] = os.fspath(value)
         elif name in _OBJECT_FLAGS and not isinstance(value, str | None):

@@ -27,6 +27,7 @@ from trader_jax.api.subsets import (
 from trader_jax.api.suspects import Suspect, find_suspects
 from trader_jax.config.audit import ProbeOptions
 from trader_jax.data.dataset import Dataset
+from trader_jax.data.groups import resampler_of
 from trader_jax.data.splits import Splitter, shares_key
 from trader_jax.errors import UserError
 from trader_jax.models.function_model import BudgetSpent
@@ -110,7 +111,7 @@ def audit(
         their_probe = probe_of(task.of(other), other, rows, options, progress, memory, "other", 2 * summary.count)
         curve = _masking_curve(task.of(other), other, rows, their_probe, options, progress)
         theirs = their_probe.search(drawn)
-        agreed = agreement(subsets, theirs, other, options.seed)
+        agreed = agreement(subsets, theirs, other, resampler_of(rows).take(drawn), options.seed)
         second = OtherModel(curve[0].accuracy, curve, summarize(theirs, other, options.seed), agreed)
 
     floor = _floor(task, model, data, rows, options.seed)
@@ -173,7 +174,7 @@ def _masking_curve(
     rates = curve_rates(options)
     advance, curve = progress("Masking", len(rates)), []
     for rate in rates:
-        scores = task.scored(task.outcomes(model, rows, probe.answers(rate)))
+        scores = task.scores(task.outcomes(model, rows, probe.answers(rate)), rows)
         curve.append(Headline(scores, scores.score, rate))
         advance(1)
     return curve
@@ -182,5 +183,5 @@ def _masking_curve(
 def _floor(task: Task, model: Model, data: Dataset, rows: Dataset, seed: int) -> Headline:
     known = data.take(shares_key(data, model.record.trained))
     source = task.examples(known, seed) if task.benchmark and len(known) > ENOUGH_FOR_A_FLOOR else rows
-    scores = task.scored(task.floor_outcomes(model, source, rows), task.floor)
+    scores = task.floor_scores(model, source, rows)
     return Headline(scores, scores.score)

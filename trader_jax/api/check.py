@@ -8,11 +8,11 @@ import jax
 import numpy as np
 
 from trader_jax.api.check_changes import OtherModel, compared
-from trader_jax.api.check_rows import Copies, leaks, rows_to_check
+from trader_jax.api.check_rows import Copies, leaks
 from trader_jax.api.check_tables import error_rows, label_rows
 from trader_jax.api.diagnose import StateFindings, state_findings
 from trader_jax.api.results import Context, Finished, context_of, label_order_warning
-from trader_jax.checks.base import Cause, Evidence, Measurement, Scored, SentenceEncoder
+from trader_jax.checks.base import Cause, Evidence, Measurement, Scored, SentenceEncoder, cannot_diagnose
 from trader_jax.checks.ranking import ranked
 from trader_jax.checks.registry import run_checks
 from trader_jax.config.base import nearest
@@ -21,10 +21,10 @@ from trader_jax.data.dataset import Dataset
 from trader_jax.data.splits import Splitter
 from trader_jax.diagnosis.analysis import diagnose
 from trader_jax.errors import UserError, quoted
-from trader_jax.models.model import Ability, Model
+from trader_jax.models.model import Model
 from trader_jax.models.text_model import TextModel
 from trader_jax.serial import FLAT
-from trader_jax.tasks.labelling import Labelling
+from trader_jax.tasks.labelling import Labelling, beside
 from trader_jax.tasks.task import Scores
 from trader_jax.training.progress import Progress, silent
 
@@ -54,6 +54,7 @@ class Checked:
         causes: Worst first. It is empty where nothing was found.
         unexplained: The share of `errors` that no cause accounts for.
         failed_gates: A sentence for each gate that failed. The command then exits with 1.
+        untested_gates: The kinds in `fail_on` whose check was skipped. These fail too, and the command exits with 2.
         held_out: The model's scores on the examined texts.
         majority: The scores of the commonest answer.
         classes: The scores of each class, the lowest F1 first.
@@ -69,6 +70,7 @@ class Checked:
     causes: list[Cause]
     unexplained: float
     failed_gates: list[str]
+    untested_gates: list[str]
     held_out: Scores
     majority: Scores
     classes: list[ClassScores]
@@ -95,7 +97,7 @@ def check(
     Args:
         task: Classification, with one label for a text or several.
         model: Any model that gives probabilities.
-        data: Labelled rows. `rows_to_check` says which of them are examined.
+        data: Labelled rows. The splitter says which of them are examined.
         splitter: Gives the seed, and whether rows that the model has seen may be examined.
         gates: What makes the check fail.
         other: A second model to compare with, on rows that neither has seen.
@@ -106,10 +108,10 @@ def check(
         The findings, with the tables `errors.csv` and `labels.csv`.
     """
     task, seed = task.of(model), splitter.seed
-    trained = model.record.trained | (other.record.trained if other else frozenset())
-    rows = rows_to_check(data, dataclasses.replace(model.record, trained=trained), splitter.allow_seen)
+    rows = splitter.examine(data, model.record, other.record.trained if other else frozenset())
     examined = Scored.of(model, rows.held_out, "validation")
-    scores, classes = task.scored(task.outcomes(model, examined.data, examined.probabilities)), _class_scores(examined)
+    scores = task.scores(beside(examined.classes, examined.predicted), examined.data)
+    classes = _class_scores(examined)
     # A misspelt metric is refused before the long work.
     too_low = _scores_too_low(gates.floors(), scores, classes)
 
@@ -122,9 +124,11 @@ def check(
 
     skipped = {kind: each.skipped for kind, each in findings.items() if each.skipped}
     skipped |= {} if train else {"leak": "The rows that the model was trained on were not given."}
-    skipped |= {"diagnosis": reason} if (reason := model.lacks(Ability.STATES)) else {}
+    skipped |= {"diagnosis": reason} if (reason := cannot_diagnose(model)) else {}
     notes = [*rows.notes, *label_order_warning(model, scores)]
-    notes += [f"--fail_on={kind} cannot fail. {skipped[kind]}" for kind in gates.fail_on if kind in skipped]
+    untested = [kind for kind in gates.fail_on if kind in skipped]
+    failed = [f"{cause.kind}: {cause.summary}" for cause in causes if cause.kind in gates.fail_on]
+    failed += [f"--fail_on={kind} could not be tested. {skipped[kind]}" for kind in untested]
     if len(rows.train) > MOST_TRAINING_ROWS:
         notes.append(f"{MOST_TRAINING_ROWS:,} of the {len(rows.train):,} training rows were examined, drawn at random.")
     errors, explained = int(examined.wrong.sum()), sum(cause.errors - cause.hidden for cause in causes)
@@ -135,9 +139,10 @@ def check(
         errors=errors,
         causes=causes,
         unexplained=max(1 - explained / errors, 0.0) if errors else 0.0,
-        failed_gates=[f"{cause.kind}: {cause.summary}" for cause in causes if cause.kind in gates.fail_on] + too_low,
+        failed_gates=failed + too_low,
+        untested_gates=untested,
         held_out=scores,
-        majority=task.scored(task.floor_outcomes(model, (train or examined).data, examined.data), task.floor),
+        majority=task.floor_scores(model, (train or examined).data, examined.data),
         classes=classes,
         measurements=[measurement for each in findings.values() for measurement in each.measurements],
         copies=copies,

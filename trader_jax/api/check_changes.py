@@ -3,13 +3,13 @@
 import dataclasses
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Int
 
 from trader_jax.checks.base import Example, Scored
 from trader_jax.checks.slices import column_slices, form_slices
 from trader_jax.models.model import Model
 from trader_jax.stats.intervals import Interval, verdict
-from trader_jax.tasks.labelling import Labelling
+from trader_jax.tasks.labelling import Labelling, beside
 from trader_jax.tasks.task import Scores
 
 MOST_SLICES, MOST_EXAMPLES = 15, 10
@@ -46,8 +46,8 @@ class OtherModel:
 def compared(task: Labelling, examined: Scored, other: Model) -> OtherModel:
     """The two models may list their labels in different orders."""
     rows, theirs = examined.data, Scored.of(other, examined.data, examined.split)
-    before = task.outcomes(examined.model, rows, examined.probabilities)
-    after = task.outcomes(other, rows, theirs.probabilities)
+    before = beside(examined.classes, examined.predicted)
+    after = beside(examined.classes, _in_label_order(theirs, examined.model))
     fixed, broken, gain = examined.wrong & ~theirs.wrong, ~examined.wrong & theirs.wrong, task.gain(before, after, rows)
 
     def changes(groups: dict[str, Bool[np.ndarray, " rows"]]) -> list[Change]:
@@ -63,7 +63,7 @@ def compared(task: Labelling, examined: Scored, other: Model) -> OtherModel:
         return [examined.example(row, f"The other model: {theirs.answer(row)}") for row in places]
 
     return OtherModel(
-        task.of(other).scored(after),
+        task.scores(after, rows),
         gain,
         verdict(gain),
         int(fixed.sum()),
@@ -73,3 +73,11 @@ def compared(task: Labelling, examined: Scored, other: Model) -> OtherModel:
         examples(fixed),
         examples(broken),
     )
+
+
+def _in_label_order(scored: Scored, model: Model) -> Int[np.ndarray, "rows *labels"]:
+    """One model's answers under the class numbers of another."""
+    names = [(label,) for label in scored.model.labels]
+    if model.thresholds:
+        return scored.predicted @ model.classes(names)
+    return model.classes(names)[scored.predicted]

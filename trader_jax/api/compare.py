@@ -13,6 +13,7 @@ from trader_jax.api.solving import Rows, Solution, solve
 from trader_jax.api.teaching import NO_TEACHING, Teaching, without_held_out
 from trader_jax.config.repair import MethodOptions
 from trader_jax.data.dataset import Dataset
+from trader_jax.data.groups import resampler_of
 from trader_jax.data.splits import Splits, Splitter
 from trader_jax.errors import UserError
 from trader_jax.models.building import Materials
@@ -21,7 +22,8 @@ from trader_jax.remedies.methods import METHODS
 from trader_jax.remedies.problem import Problem
 from trader_jax.serial import to_json
 from trader_jax.stats.baselines import tfidf_predictions
-from trader_jax.stats.intervals import Interval, cross_validated_gain, paired_gain, verdict
+from trader_jax.stats.intervals import Interval, cross_validated_gain, verdict
+from trader_jax.stats.resampling import Resampler
 from trader_jax.stats.scores import majority, scores
 from trader_jax.tasks.labelling import Labelling
 from trader_jax.training.corpus import Corpus
@@ -60,7 +62,7 @@ class TextFold:
 
 @dataclasses.dataclass(frozen=True)
 class Fold:
-    """`groups` is the same for test rows that are copies of one text. Token ids alone have no `texts`."""
+    """`groups` is the same for test rows that belong together. Token ids alone have no `texts`."""
 
     problem: Problem
     test: Corpus
@@ -70,9 +72,8 @@ class Fold:
     @classmethod
     def of(cls, task: Labelling, prepared: Prepared, splits: Splits, teaching: Teaching = NO_TEACHING) -> "Fold":
         texts = TextFold(task.of(prepared.reader), prepared, splits, teaching)
-        return cls(
-            prepared.problem, task.corpus(prepared.reader, splits.test), splits.test.fingerprints.tolist(), texts
-        )
+        groups = resampler_of(splits.test).groups.tolist()
+        return cls(prepared.problem, task.corpus(prepared.reader, splits.test), groups, texts)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -185,4 +186,4 @@ def _gain(runs: Sequence[Run], baseline: Sequence[Run], folds: int) -> Interval:
     if folds > 1:
         return cross_validated_gain(run_scores(runs, "accuracy") - run_scores(baseline, "accuracy"), folds)
     before, after = (np.concatenate([np.equal(run.labels, run.predicted) for run in each]) for each in (baseline, runs))
-    return paired_gain(before, after, np.concatenate([np.array(run.groups, np.uint64) for run in runs]))
+    return Resampler(np.concatenate([np.array(run.groups, np.uint64) for run in runs])).accuracy_gain(before, after)

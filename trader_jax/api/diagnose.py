@@ -109,13 +109,13 @@ def diagnose(
     if reason := model.lacks(Ability.STATES):
         raise UserError(f"{reason} A single RNN or a transformer can. For any model, check names the causes of errors.")
     rows, notes = splitter.held_out(data, model.record, "validation")
-    corpus, scores = task.corpus(model, rows), task.scored(task.evaluate(model, rows))
+    corpus, scores = task.corpus(model, rows), task.model_scores(model, rows)
     notes += label_order_warning(model, scores) + unknown_word_warnings(model, diagnosed=rows)
     findings = Diagnosed(
         task.metric,
         state_findings(diagnose_with(options, model.classifier, corpus, progress), model, rows),
         scores,
-        task.scored(task.floor_outcomes(model, rows, rows), task.floor),
+        task.floor_scores(model, rows, rows),
         context_of(model, data, notes, truncated=corpus.truncated),
     )
     return Finished(findings, model)

@@ -9,6 +9,7 @@ import numpy as np
 from trader_jax.config.repair import MethodOptions
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.embedding import VectorFacts
+from trader_jax.data.groups import joint_resampler
 from trader_jax.data.tokenizer import normalize
 from trader_jax.errors import UserError, quoted
 from trader_jax.models.building import Materials
@@ -55,6 +56,7 @@ class Prepared:
             options=dataclasses.replace(self.problem.options, seed=(self.problem.options.seed + setup.seed) % 2**31),
             given=None if self.problem.given is None else network,
             adversarial_table=False,
+            resampler=None,
         )
         return dataclasses.replace(self, reader=reader, problem=problem)
 
@@ -103,7 +105,14 @@ def prepare(
         network = built.model.rnn
         corpora = task.corpus(built.model, train), task.corpus(built.model, validation)
         table = np.asarray(network.table[...])
-        problem = Problem(network.architecture, table, *corpora, adversarial_table=start.adversarial, **shared)
+        problem = Problem(
+            network.architecture,
+            table,
+            *corpora,
+            adversarial_table=start.adversarial,
+            resampler=joint_resampler([train, validation]),
+            **shared,
+        )
         reader = dataclasses.replace(built.model, classifier=network.with_table(problem.vectors))
         prepared = Prepared(reader, problem, built.vectors, built.notes)
     else:

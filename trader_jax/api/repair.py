@@ -23,6 +23,7 @@ from trader_jax.api.verdict import Seeds, WorseClass, allowing_for_seeds, worse_
 from trader_jax.checks.base import Cause
 from trader_jax.config.repair import LINEAR_TEACHER, MethodOptions
 from trader_jax.data.dataset import Dataset
+from trader_jax.data.groups import resampler_of
 from trader_jax.data.splits import Splits, shares_key
 from trader_jax.models.building import Materials
 from trader_jax.models.model import Ability, Model
@@ -50,6 +51,7 @@ class NewRows:
 
     Attributes:
         count: How many such rows there were.
+        known: Whether that is certain. For a model from elsewhere, `count` is all the training rows.
         retrained: The scores of the given model after plain training on the repair's own rows.
         rows_gain: What that training gave alone.
         method_gain: What the method adds to it, on equal rows.
@@ -57,6 +59,7 @@ class NewRows:
     """
 
     count: int
+    known: bool
     retrained: Scores
     rows_gain: Gain
     method_gain: Gain
@@ -142,12 +145,12 @@ def repair(
         diagnosis_after = state_findings(again, model, splits.validation)
 
     before, after, corpus = task.evaluate(original, test), task.evaluate(model, test), task.corpus(model, test)
-    gain, scores_before = task.gain(before, after, test), task.scored(before)
+    gain, scores_before = task.gain(before, after, test), task.scores(before, test)
     seeds, advance = allowing_for_seeds(task, plain, gain, test), progress("Scoring", 1)
     final_rows, ignored = [splits.train, *[splits.validation] * plain.problem.refits], None
     if ignore_words:
         blinded = dataclasses.replace(original, tokenizer=fixing.reader.tokenizer)
-        ignored = Ignored(ignore_words, task.scored(task.evaluate(blinded, test)))
+        ignored = Ignored(ignore_words, task.model_scores(blinded, test))
     notes = [*splits.notes, *plain.notes, *filter(None, [repaired.details.note]), *_unknown_rows(start, data)]
     notes += [*solution.notes, *left_out]
     if isinstance(start, Model) and start.thresholds != original.thresholds:
@@ -159,12 +162,12 @@ def repair(
         verdict=verdict(gain._replace(low=seeds.low, high=seeds.high) if seeds else gain),
         gain=gain_between(task, before, after, test),
         before=scores_before,
-        after=task.scored(after),
-        majority=task.scored(beside(targets, task.constant_answer(plain.problem.final_rows.labels)), task.floor),
-        tfidf=task.scored(beside(targets, task.linear_answers(model, final_rows, test)), task.baseline),
+        after=task.scores(after, test),
+        majority=task.scores(beside(targets, task.constant_answer(plain.problem.final_rows.labels)), test, task.floor),
+        tfidf=task.scores(beside(targets, task.linear_answers(model, final_rows, test)), test, task.baseline),
         fixed=int((is_right(after) & ~is_right(before)).sum()),
         broken=int((is_right(before) & ~is_right(after)).sum()),
-        worse_classes=worse_classes(model.labels, before, after),
+        worse_classes=worse_classes(model.labels, before, after, resampler_of(test)),
         causes=solution.causes,
         remedies=solution.remedies,
         seeds=seeds,
@@ -175,7 +178,7 @@ def repair(
         moved_words=words_that_moved(original, model, fixing.problem.train),
         examples=changed_texts(task, original, model, test, before, after),
         ignored=ignored,
-        new_rows=_new_rows(task, plain, data, splits, before, after) if isinstance(start, Model) else None,
+        new_rows=_new_rows(task, plain, splits, before, after) if isinstance(start, Model) else None,
         context=context_of(
             model,
             data,
@@ -193,17 +196,13 @@ def repair(
 def _teacher(task: Labelling, solution: Solution, teaching: Teaching, test: Dataset) -> TeacherFacts | None:
     if solution.linear_share is None:
         return None
-    scores = task.scored(task.evaluate(solution.teacher, test)) if solution.teacher else None
+    scores = task.model_scores(solution.teacher, test) if solution.teacher else None
     name = teaching.encoder.name if teaching.encoder else LINEAR_TEACHER
     return TeacherFacts(name, scores, solution.linear_share, len(teaching.unlabelled))
 
 
-def _came_unsplit(data: Dataset) -> bool:
-    return len(data.split_sizes()) == 1
-
-
 def _unknown_rows(start: Model | Materials, data: Dataset) -> list[str]:
-    if isinstance(start, Materials) or start.record.trained or {"validation", "test"} <= set(data.split_sizes()):
+    if isinstance(start, Materials) or start.record.trained or len(data.split_sizes()) > 1:
         return []
     return [
         "Which rows this model was trained on is not known. If it saw the held-out rows, its scores flatter it: name "
@@ -211,17 +210,15 @@ def _unknown_rows(start: Model | Materials, data: Dataset) -> list[str]:
     ]
 
 
-def _new_rows(
-    task: Labelling, given: Prepared, data: Dataset, splits: Splits, before: Outcomes, after: Outcomes
-) -> NewRows | None:
-    """A model with no record counts as having seen the training rows only if they came beside held-out ones."""
-    if trained := given.reader.record.trained:
-        count = int((~shares_key(splits.train, trained)).sum())
-    else:
-        count = len(splits.train) if _came_unsplit(data) else 0
+def _new_rows(task: Labelling, given: Prepared, splits: Splits, before: Outcomes, after: Outcomes) -> NewRows | None:
+    """Any training row may be new to a model from elsewhere."""
+    trained = given.reader.record.trained
+    count = int((~shares_key(splits.train, trained)).sum())
     if not count:
         return None
     test = splits.test
     retrained = task.evaluate(given.model_of(given.problem.retrained), test)
     parts = gain_between(task, before, retrained, test), gain_between(task, retrained, after, test)
-    return NewRows(count, task.scored(retrained), *parts, verdict(task.gain(retrained, after, test)))
+    return NewRows(
+        count, bool(trained), task.scores(retrained, test), *parts, verdict(task.gain(retrained, after, test))
+    )

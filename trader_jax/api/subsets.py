@@ -15,7 +15,8 @@ from trader_jax.models.model import Model
 from trader_jax.probes.judging import Picks
 from trader_jax.probes.probe import RANDOM_DRAWS, Subsets
 from trader_jax.serial import FLAT
-from trader_jax.stats.intervals import Interval, mean_interval
+from trader_jax.stats.intervals import Interval
+from trader_jax.stats.resampling import Resampler
 from trader_jax.tasks.labelling import Labelling
 from trader_jax.tasks.task import Task
 
@@ -168,7 +169,7 @@ def examples_of(records: list[TextSubsets]) -> list[TextSubsets]:
     return examples[: max(int(fitting.sum()), 1)]
 
 
-def agreement(ours: Subsets, theirs: Subsets, other: Model, seed: int) -> Agreement:
+def agreement(ours: Subsets, theirs: Subsets, other: Model, resampler: Resampler, seed: int) -> Agreement:
     """Sets the `other` model's subsets of the same texts beside ours."""
     targets = other.classes(ours.answers)
     targets = targets.argmax(axis=1) if other.thresholds else targets
@@ -178,13 +179,15 @@ def agreement(ours: Subsets, theirs: Subsets, other: Model, seed: int) -> Agreem
             [(row, same_words(ours.words[row], theirs.words[row], some)) for row, some in picks], targets
         )
 
-    changes = [
-        len(second.subsets[0].positions) - len(first.subsets[0].positions)
-        for first, second, target in zip(ours.searched, theirs.searched, targets, strict=True)
-        if first.subsets and second.subsets and second.target == target
-    ]
+    changes = {
+        row: len(second.subsets[0].positions) - len(first.subsets[0].positions)
+        for row, (first, second) in enumerate(zip(ours.searched, theirs.searched, strict=True))
+        if first.subsets and second.subsets and second.target == targets[row]
+    }
     confidence, accepted = rated(ours.picks())
-    size_change = mean_interval(np.array(changes)) if len(changes) > 1 else None
+    size_change = (
+        resampler.take(np.array(list(changes))).mean(np.array(list(changes.values()))) if len(changes) > 1 else None
+    )
     chance = _mean(rated(ours.random_picks(1, seed))[1])
     return Agreement(_mean(accepted), chance, _mean(confidence), len(changes), size_change)
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from trader_jax.api.preparation import Prepared
 from trader_jax.data.dataset import Dataset
+from trader_jax.data.groups import related_to
 from trader_jax.data.splits import Splits
-from trader_jax.data.tokenizer import fingerprint
 from trader_jax.models.text_model import TextModel
 from trader_jax.networks.table import TableModel
 from trader_jax.remedies.aimed.base import Setup, own_tokenizer
@@ -32,7 +32,11 @@ class Teaching:
     """Knowledge from outside the labelled rows: an encoder, unlabelled texts, or both."""
 
     encoder: Encoder | None = None
-    unlabelled: Sequence[str] = ()
+    unlabelled_rows: Dataset | None = None
+
+    @property
+    def unlabelled(self) -> Sequence[str]:
+        return () if self.unlabelled_rows is None else self.unlabelled_rows.texts
 
     def __bool__(self) -> bool:
         return bool(self.encoder or len(self.unlabelled))
@@ -60,11 +64,15 @@ NO_TEACHING = Teaching()
 
 def without_held_out(teaching: Teaching, splits: Splits) -> tuple[Teaching, list[str]]:
     """A student that met the held-out texts, even without their labels, would be flattered by them."""
-    held_out = {fingerprint(""), *splits.validation.fingerprints.tolist(), *splits.test.fingerprints.tolist()}
-    texts = [text for text in teaching.unlabelled if fingerprint(text) not in held_out]
-    dropped = len(teaching.unlabelled) - len(texts)
-    note = f"{dropped:,} unlabelled texts are empty, or copies of held-out texts. They are left out."
-    return dataclasses.replace(teaching, unlabelled=texts), [note] * bool(dropped)
+    rows = teaching.unlabelled_rows
+    if rows is None:
+        return teaching, []
+    empty = np.array([not text.strip() for text in rows.texts], bool)
+    dropped = empty | related_to(rows, [splits.validation, splits.test])
+    if not dropped.any():
+        return teaching, []
+    note = f"{dropped.sum():,} unlabelled rows are left out: they are empty, or related to held-out rows."
+    return dataclasses.replace(teaching, unlabelled_rows=rows.take(~dropped)), [note]
 
 
 def student_of(task: Labelling, prepared: Prepared, setup: Setup, validation: Dataset, lessons: Lessons) -> Prepared:

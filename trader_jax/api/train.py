@@ -92,20 +92,18 @@ def train(
     model = task.tuned(fit.built.model, rows.validation)
     model = dataclasses.replace(model, record=splits.record(model.record))
 
-    floor = task.scored(task.floor_outcomes(model, rows.train, rows.test), task.floor)
+    floor = task.floor_scores(model, rows.train, rows.test)
     # Accuracy can be read without a baseline, and on large data that would cost as much as the training.
     needs_baseline = task.benchmark or task.metric != "accuracy"
     notes = [*splits.notes, *fit.built.notes, *task.remarks()]
     notes += unknown_word_warnings(model, training=rows.train, validation=rows.validation, test=rows.test)
     findings = Training(
         metric=task.metric,
-        test=task.scored(task.evaluate(model, rows.test, limits.beam)),
-        validation=task.scored(task.evaluate(model, rows.validation)),
+        test=task.model_scores(model, rows.test, limits.beam),
+        validation=task.model_scores(model, rows.validation),
         floor=floor,
         majority=floor,
-        baseline=task.scored(task.baseline_outcomes(model, rows.train, rows.test), task.baseline)
-        if needs_baseline
-        else None,
+        baseline=task.baseline_scores(model, rows.train, rows.test) if needs_baseline else None,
         steps=fit.steps,
         kept_steps=fit.kept_steps,
         context=context_of(

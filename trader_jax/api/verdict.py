@@ -10,6 +10,7 @@ from trader_jax.checks.chance import more_wins
 from trader_jax.data.dataset import Dataset
 from trader_jax.remedies.outcome import Repair
 from trader_jax.stats.intervals import Interval, with_seed_noise
+from trader_jax.stats.resampling import Resampler
 from trader_jax.tasks.labelling import Labelling
 from trader_jax.tasks.task import Outcomes
 
@@ -54,17 +55,23 @@ def allowing_for_seeds(task: Labelling, plain: Prepared, gain: Interval, test: D
     return Seeds(scores, low, high)
 
 
-def worse_classes(labels: tuple[str, ...], before: Outcomes, after: Outcomes) -> list[WorseClass]:
+def worse_classes(labels: tuple[str, ...], before: Outcomes, after: Outcomes, resampler: Resampler) -> list[WorseClass]:
     """The classes that clearly lost, the largest loss of recall first."""
     numbers = np.arange(len(labels))
     given, old, new = (
         each.astype(bool) if each.ndim == 2 else each[:, None] == numbers
         for each in (before[:, 0], before[:, 1], after[:, 1])
     )
-    counts = np.stack([given, given & old, given & old & ~new, given & new & ~old]).sum(axis=1).T.tolist()
-    worse = [
-        WorseClass(label, texts, found / texts, (found - lost + won) / texts)
-        for label, (texts, found, lost, won) in zip(labels, counts, strict=True)
-        if more_wins(lost, won) <= CHANCE or lost - won >= max(LARGE_LOSS * texts, SOME_TEXTS)
-    ]
+    worse = []
+    for number in np.flatnonzero((given & old & ~new).any(axis=0)).tolist():
+        rows = given[:, number]
+        found_before = old[rows, number]
+        found_after = new[rows, number]
+        change = found_after.astype(int) - found_before
+        effect = resampler.take(rows).design_effect(change)
+        lost = round((change < 0).sum() / effect)
+        won = round((change > 0).sum() / effect)
+        if more_wins(lost, won) <= CHANCE or (-change.mean() >= LARGE_LOSS and lost - won >= SOME_TEXTS):
+            recalls = float(found_before.mean()), float(found_after.mean())
+            worse.append(WorseClass(labels[number], int(rows.sum()), *recalls))
     return sorted(worse, key=lambda each: each.recall_after - each.recall_before)

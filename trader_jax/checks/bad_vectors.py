@@ -6,7 +6,16 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from trader_jax.checks.base import FALSE_ALARMS, MOST_EXAMPLES, Cause, Check, Evidence, Findings, Scored
+from trader_jax.checks.base import (
+    FALSE_ALARMS,
+    MOST_EXAMPLES,
+    Cause,
+    Check,
+    Evidence,
+    Findings,
+    Scored,
+    cannot_diagnose,
+)
 from trader_jax.checks.chance import above_zero, excess
 from trader_jax.checks.editing import MOST_EDITED, at_most, without
 from trader_jax.checks.wording import Wording
@@ -22,14 +31,19 @@ FEWEST_TEXTS, TEXTS_TRIED = 3, 30
 # A candidate stays if taking it out helps the rows that suggested it by this much, and at this level.
 LEAST_GAIN, CANDIDATE_LEVEL = 0.015, 0.05
 CONTROLS, NEIGHBOURS = 3, 4
+CLASSES_AT_ONCE = 100
 
 
 def find(evidence: Evidence) -> Findings:
     """Picks words on the training rows, or on half of the held-out ones, and tries them as one set on the rest."""
     held_out, random = evidence.held_out, evidence.random()
-    order = random.permutation(len(held_out))
-    half = 0 if evidence.train else len(held_out) // 2
-    suggesting, confirming = evidence.train or held_out.take(order[:half]), np.sort(order[half:])
+    if evidence.train:
+        suggesting = evidence.train
+        confirming = np.arange(len(held_out))
+    else:
+        halves = held_out.resampler.folds(held_out.classes, 2, evidence.seed)
+        suggesting = held_out.take(np.flatnonzero(halves == 0))
+        confirming = np.flatnonzero(halves == 1)
     gains = _gains_without(_candidates(suggesting, evidence), suggesting, random)
     words = [word for word, own in gains.items() if own.mean() >= LEAST_GAIN and above_zero(own) < CANDIDATE_LEVEL]
     words.sort(key=lambda word: -gains[word].mean() * suggesting.wording.frequency(word))
@@ -38,7 +52,8 @@ def find(evidence: Evidence) -> Findings:
 
     holders, rows, after = _taken_out(words, held_out, random)
     gain = _chance_of_label(after) - _chance_of_label(held_out)[rows]
-    if above_zero(gain[np.isin(rows, confirming)]) > FALSE_ALARMS:
+    fresh = np.isin(rows, confirming)
+    if above_zero(gain[fresh], held_out.resampler.take(rows[fresh])) > FALSE_ALARMS:
         return Findings()
     mended, spoiled = held_out.wrong[rows] & ~after.wrong, ~held_out.wrong[rows] & after.wrong
     stand_ins = zip(*(suggesting.wording.as_common_as(word, CONTROLS, random) for word in words), strict=True)
@@ -75,12 +90,16 @@ def _candidates(rows: Scored, evidence: Evidence) -> list[str]:
     if not rows.wrong.any():
         return []
     model, wording = cast(TextModel, evidence.model), rows.wording
-    residuals = rows.probabilities - rows.has_label
-    residuals -= residuals.mean(axis=0)
-    surprise = (wording.presence.T @ residuals / np.sqrt(wording.presence.T @ residuals**2 + 1)).max(axis=1)
+    surprise = np.zeros(len(wording.words))
+    for first in range(0, len(model.labels), CLASSES_AT_ONCE):
+        classes = slice(first, first + CLASSES_AT_ONCE)
+        residuals = rows.probabilities[:, classes] - rows.has_label[:, classes]
+        residuals -= residuals.mean(axis=0)
+        by_class = wording.presence.T @ residuals / np.sqrt(wording.presence.T @ residuals**2 + 1)
+        surprise = np.maximum(surprise, by_class.max(axis=1))
     ranked = [wording.words[number] for number in np.argsort(-surprise, kind="stable") if surprise[number] > 1]
     candidates = _usable(ranked, wording, model)[:FROM_ERRORS]
-    if Ability.STATES in model.abilities:
+    if not cannot_diagnose(model):
         traced = rows.take(at_most(np.arange(len(rows)), TRACED_TEXTS, evidence.random()))
         corpus = model.tokenizer.corpus(traced.data.texts, traced.classes)
         diagnosis = diagnose(model.classifier, corpus, jax.random.key(evidence.seed), resamples=0)
@@ -131,7 +150,7 @@ def _misleading(word: str, rows: Scored) -> str:
     """Where a word sends its texts, and the nearest words of the data in the table."""
     model, wording = cast(TextModel, rows.model), rows.wording
     holders = wording.holding((word,))
-    label = int((rows.probabilities - rows.has_label)[holders].sum(axis=0).argmax())
+    label = int((rows.probabilities[holders] - rows.has_label[holders]).sum(axis=0).argmax())
     sentence = (
         f"{word!r}: {rows.gets_label[holders, label].mean():.0%} of its {holders.sum():,} texts are answered "
         f"{model.labels[label]!r}, and {rows.has_label[holders, label].mean():.0%} have that label."

@@ -11,13 +11,18 @@ from jaxtyping import Bool, Float, Int
 from trader_jax.checks.chance import excess, lower_in_group
 from trader_jax.checks.wording import Wording
 from trader_jax.data.dataset import Dataset
+from trader_jax.data.groups import resampler_of
+from trader_jax.data.location import RowLocation
+from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.models.model import Ability, Model
-from trader_jax.serial import HIDDEN
+from trader_jax.serial import FLAT, HIDDEN
+from trader_jax.stats.resampling import Resampler
 from trader_jax.training.progress import Progress, silent
 
 # One check may report a cause that is not there in this share of runs, whatever number of things it looks at.
 FALSE_ALARMS = 0.02
 MOST_EXAMPLES = 5
+MOST_DIAGNOSED_CLASSES = 500
 
 SentenceEncoder = Callable[[Sequence[str]], Float[np.ndarray, "texts dim"] | None]
 
@@ -31,7 +36,7 @@ class Example:
         label: Its label.
         prediction: The model's answer.
         split: `train`, or `validation` for an examined row that the model has not seen.
-        row: Its number in its own file, from 0.
+        location: Where the user finds it.
         note: What to notice, such as "Without 'garden': negative".
     """
 
@@ -39,8 +44,12 @@ class Example:
     label: str
     prediction: str
     split: str
-    row: int
+    location: RowLocation = dataclasses.field(metadata=FLAT)
     note: str = ""
+
+    @property
+    def row(self) -> int:
+        return self.location.row
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -53,6 +62,7 @@ class Scored:
         split: `train` or `validation`.
         classes: Each row's class, as a number in `model.labels`. For a multi-label model, a row of zeros and ones.
         probabilities: The model's probabilities.
+        predicted: The model's own answers, in the form of `classes`.
         copied: Which rows are copies or near copies of training rows, where that is known.
     """
 
@@ -61,18 +71,21 @@ class Scored:
     split: str
     classes: Int[np.ndarray, "rows *labels"]
     probabilities: Float[np.ndarray, "rows labels"]
+    predicted: Int[np.ndarray, "rows *labels"]
     copied: Bool[np.ndarray, " rows"] | None = None
 
     @classmethod
     def of(cls, model: Model, data: Dataset, split: str) -> "Scored":
-        return cls(model, data, split, model.classes(data.labels), model.probabilities(data.texts))
+        classes = model.classes(data.labels)
+        classified = model.classify(data.texts)
+        return cls(model, data, split, classes, classified.probabilities, classified.decisions)
 
     def __len__(self) -> int:
         return len(self.data)
 
-    @functools.cached_property
-    def predicted(self) -> Int[np.ndarray, "rows *labels"]:
-        return answers(self.model, self.probabilities)
+    @property
+    def resampler(self) -> Resampler:
+        return resampler_of(self.data)
 
     @functools.cached_property
     def wrong(self) -> Bool[np.ndarray, " rows"]:
@@ -102,35 +115,51 @@ class Scored:
         """The probability of the answer. For a multi-label model, that of its least certain decision."""
         if self.model.thresholds:
             return np.where(self.predicted, self.probabilities, 1 - self.probabilities).min(axis=1)
-        return self.probabilities.max(axis=1)
+        return self.probabilities[np.arange(len(self)), self.predicted]
 
     def fails_more(self, group: Bool[np.ndarray, " rows"], level: float) -> bool:
         """Whether a group does worse than the other rows of its classes, at this level of significance.
 
-        Probabilities show a weakness on fewer rows than errors do, so they may carry the burden of a strict level.
+        If Fisher's test of the errors is borderline, the probabilities are rank-tested, which needs fewer rows.
         """
-        # Copies of one text fail together, and are one piece of evidence.
-        once = self._distinct
-        p = excess(self.wrong[once], group[once], self.strata[once]).p
+        effect = self.design_effect(group)
+        p = excess(self.wrong, group, self.strata, effect).p
         if not level < p <= FALSE_ALARMS:
             return p <= level
-        missed = np.abs(self.has_label - self.probabilities).sum(axis=1)
-        return lower_in_group(-missed[once], group[once], self.strata[once]) <= level / 2
+        return lower_in_group(-self._distance_from_label, group, self.strata, effect) <= level / 2
+
+    def design_effect(self, group: Bool[np.ndarray, " rows"]) -> float:
+        """How many rows are worth one independent row, when the errors in a group are compared with the others."""
+        if self.resampler.is_independent or group.all() or not group.any():
+            return 1.0
+        weights = np.where(group, 1 / group.sum(), -1 / (~group).sum())
+        return self.resampler.design_effect(weights * (self.wrong - self.wrong.mean()))
 
     @functools.cached_property
-    def _distinct(self) -> Int[np.ndarray, " some"]:
-        return np.unique(self.data.fingerprints, return_index=True)[1]
+    def _distance_from_label(self) -> Float[np.ndarray, " rows"]:
+        return np.abs(self.has_label - self.probabilities).sum(axis=1)
 
     def take(self, rows: Int[np.ndarray, " some"]) -> "Scored":
-        return Scored(self.model, self.data.take(rows), self.split, self.classes[rows], self.probabilities[rows])
+        return Scored(
+            self.model,
+            self.data.take(rows),
+            self.split,
+            self.classes[rows],
+            self.probabilities[rows],
+            self.predicted[rows],
+        )
 
     def rescored(self, rows: Int[np.ndarray, " some"], texts: Sequence[str]) -> "Scored":
         """These rows, with the model's answers for other texts in their place."""
-        return dataclasses.replace(self.take(rows), probabilities=self.model.probabilities(texts))
+        classified = self.model.classify(texts)
+        return dataclasses.replace(
+            self.take(rows), probabilities=classified.probabilities, predicted=classified.decisions
+        )
 
     def example(self, row: int, note: str = "") -> Example:
         label, prediction = (answer_name(self.model, each[row]) for each in (self.classes, self.predicted))
-        return Example(self.data.texts[row], label, prediction, self.split, int(self.data.row_ids[row]), note)
+        text = self.data.texts[row].replace(PAIR_MARK, "\n")
+        return Example(text, label, prediction, self.split, self.data.location(row), note)
 
     def answer(self, row: int) -> str:
         return answer_name(self.model, self.predicted[row])
@@ -271,13 +300,6 @@ class Check:
         return self.find(evidence)
 
 
-def answers(model: Model, probabilities: Float[np.ndarray, "rows labels"]) -> Int[np.ndarray, "rows *labels"]:
-    """The likeliest class, or for a multi-label model a one for each label that reaches its threshold."""
-    if model.thresholds:
-        return (probabilities >= np.asarray(model.thresholds)).astype(np.int32)
-    return probabilities.argmax(axis=1)
-
-
 def differ(
     first: Int[np.ndarray, "rows *labels"], second: Int[np.ndarray, "rows *labels"]
 ) -> Bool[np.ndarray, " rows"]:
@@ -287,6 +309,13 @@ def differ(
 
 def marks(model: Model, answers: Int[np.ndarray, "rows *labels"]) -> Bool[np.ndarray, "rows labels"]:
     return answers.astype(bool) if model.thresholds else answers[:, None] == np.arange(len(model.labels))
+
+
+def cannot_diagnose(model: Model) -> str | None:
+    """Why a check leaves out the trace analysis, whose memory grows with the square of the classes, or None."""
+    if len(model.labels) > MOST_DIAGNOSED_CLASSES:
+        return f"With over {MOST_DIAGNOSED_CLASSES} classes it needs much memory. The command diagnose runs it."
+    return model.lacks(Ability.STATES)
 
 
 def can_ignore(model: Model) -> bool:

@@ -6,6 +6,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import special, stats
 
+from trader_jax.stats.resampling import Resampler
+
 # A stratum's rate is pulled to the overall one by this many made-up rows.
 _PRIOR_ROWS = 4
 
@@ -35,9 +37,15 @@ class Excess:
 
 
 def excess(
-    event: Bool[np.ndarray, " rows"], group: Bool[np.ndarray, " rows"], strata: Int[np.ndarray, " rows"] | None = None
+    event: Bool[np.ndarray, " rows"],
+    group: Bool[np.ndarray, " rows"],
+    strata: Int[np.ndarray, " rows"] | None = None,
+    design_effect: float = 1.0,
 ) -> Excess:
-    """Fisher's test of a group against the other rows, which are weighted to have the group's mix of strata."""
+    """Fisher's test of a group against the other rows, which are weighted to have the group's mix of strata.
+
+    Where rows are not independent, the test's counts are divided by their `design_effect` (Rao and Scott, 1981).
+    """
     count, size, others = int(event[group].sum()), int(group.sum()), int((~group).sum())
     if not size or not others:
         return Excess(count, size, count, 1.0)
@@ -45,13 +53,19 @@ def excess(
     mix, rows, events = (np.bincount(strata, weights) for weights in (group / size, ~group, event & ~group))
     rate = mix @ ((events + _PRIOR_ROWS * events.sum() / others) / (rows + _PRIOR_ROWS))
     # The control is worth fewer rows where the group lies in strata that have few others.
-    worth = min(round(1 / (mix**2 / (rows + 1)).sum()), others)
-    p = stats.hypergeom.sf(count - 1, size + worth, count + int(np.ceil(rate * worth - 1e-9)), size)
+    control_size = round(min(round(1 / (mix**2 / (rows + 1)).sum()), others) / design_effect)
+    control_count = int(np.ceil(rate * control_size - 1e-9))
+    group_size = max(round(size / design_effect), 1)
+    group_count = round(count * group_size / size)
+    p = stats.hypergeom.sf(group_count - 1, group_size + control_size, group_count + control_count, group_size)
     return Excess(count, size, float(rate * size), float(p))
 
 
 def lower_in_group(
-    values: Float[np.ndarray, " rows"], group: Bool[np.ndarray, " rows"], strata: Int[np.ndarray, " rows"]
+    values: Float[np.ndarray, " rows"],
+    group: Bool[np.ndarray, " rows"],
+    strata: Int[np.ndarray, " rows"],
+    design_effect: float = 1.0,
 ) -> float:
     """Van Elteren's test: the rank-sum test within each stratum, added up."""
     shortfall = variance = 0.0
@@ -60,7 +74,7 @@ def lower_in_group(
         ranks = stats.rankdata(own) / (len(own) + 1) - 0.5
         shortfall -= ranks[inside].sum()
         variance += inside.sum() * (~inside).sum() * ranks.var() / max(len(own) - 1, 1)
-    return float(stats.norm.sf(shortfall / variance**0.5)) if variance else 1.0
+    return float(stats.norm.sf(shortfall / (variance * design_effect) ** 0.5)) if variance else 1.0
 
 
 def more_wins(wins: int, losses: int) -> float:
@@ -68,12 +82,13 @@ def more_wins(wins: int, losses: int) -> float:
     return float(stats.binom.sf(wins - 1, wins + losses, 0.5))
 
 
-def above_zero(changes: Float[np.ndarray, " rows"]) -> float:
-    """Student's test of a mean. One made-up zero keeps a few equal changes from looking certain."""
-    changes = np.append(changes, 0.0)
-    if not changes.any():
+def above_zero(changes: Float[np.ndarray, " rows"], resampler: Resampler | None = None) -> float:
+    """Student's test of a mean. One added zero keeps a few equal changes from looking certain."""
+    if not np.any(changes):
         return 1.0
-    return float(stats.t.sf(changes.mean() / stats.sem(changes), len(changes) - 1))
+    design_effect = resampler.design_effect(changes) if resampler else 1.0
+    changes = np.append(changes, 0.0)
+    return float(stats.t.sf(changes.mean() / stats.sem(changes) / design_effect**0.5, len(changes) - 1))
 
 
 def log_odds(probabilities: Float[np.ndarray, "..."]) -> Float[np.ndarray, "..."]:

@@ -20,7 +20,6 @@ from trader_jax.checks.base import (
 from trader_jax.checks.chance import more_wins
 from trader_jax.checks.editing import MOST_EDITED, at_most
 from trader_jax.probes.noise import REPEATED_TEXTS, repeats_differ
-from trader_jax.stats.intervals import proportion
 
 # A model is fragile if an edit surely changes this share of its answers.
 FRAGILE = 0.1
@@ -63,7 +62,8 @@ def find(evidence: Evidence) -> Findings:
         changed = np.flatnonzero(is_changed)
         control = _asked_again(held_out, rows, changed)
         by_chance = differ(control, held_out.predicted[rows])
-        share = proportion(max(len(changed) - int(by_chance.sum()), 0), len(rows))
+        beyond_chance = np.isin(np.arange(len(rows)), changed[int(by_chance.sum()) :])
+        share = after.resampler.proportion(beyond_chance)
         sentence = f"{description.capitalize()} changes {share.value:.1%} of the answers"
         sentence += f", beyond the {by_chance.mean():.1%} that change at random." if by_chance.any() else "."
         measurements.append(Measurement(f"changed_by_{name}", share.value, sentence))

@@ -33,6 +33,7 @@ from trader_jax.checks.second_opinion import (
     sentence_features,
     text_features,
 )
+from trader_jax.data.groups import joint_resampler
 
 # The share of wrong labels that a fit starts from, where nothing suggests another.
 SOME_NOISE = 0.1
@@ -58,11 +59,11 @@ class Panel:
         texts = [text for rows in parts for text in rows.data.texts]
         vectors = evidence.teacher(texts) if evidence.teacher else None
         views = [text_features(texts), *([] if vectors is None else [sentence_features(vectors)])]
-        # Copies share a fold, so that none vouches for another.
-        copies = np.unique(np.concatenate([rows.data.fingerprints for rows in parts]), return_inverse=True)[1]
-        folds = evidence.random().permutation(copies.max() + 1)[copies] % FOLDS
+        given = np.concatenate([rows.classes for rows in parts])
+        # A group shares a fold, so that none of its rows vouches for another.
+        folds = joint_resampler([rows.data for rows in parts]).folds(given, FOLDS, evidence.seed)
         held_out = np.arange(len(texts)) >= len(texts) - len(evidence.held_out)
-        return cls(views, np.concatenate([rows.classes for rows in parts]), folds, held_out, len(evidence.model.labels))
+        return cls(views, given, folds, held_out, len(evidence.model.labels))
 
     @functools.cached_property
     def regressions(self) -> list[Logits]:

@@ -12,6 +12,7 @@ from jaxtyping import Bool, Int, UInt8, UInt32
 from trader_jax.checks.base import MOST_EXAMPLES, Cause, Scored
 from trader_jax.checks.wording import words_of
 from trader_jax.data.dataset import Dataset
+from trader_jax.data.tokenizer import PAIR_MARK
 
 # Near copies share this much of their distinct words (Jaccard), and have enough words for that to mean something.
 NEAR, FEWEST_WORDS = 0.8, 5
@@ -92,11 +93,15 @@ def leak_cause(
         "--group_column.",
         tuple(evidence),
         tuple(
-            held_out.example(row, f"Training row {train.row_ids[sources[row]]}: {train.texts[sources[row]][:200]!r}")
-            for row in np.flatnonzero(copied)[:MOST_EXAMPLES]
+            held_out.example(row, _source_note(train, sources[row])) for row in np.flatnonzero(copied)[:MOST_EXAMPLES]
         ),
         hidden=hidden,
     )
+
+
+def _source_note(train: Dataset, row: int) -> str:
+    text = train.texts[row][:200].replace(PAIR_MARK, "\n")
+    return f"Training {train.location(row)}: {text!r}"
 
 
 def _distinct_words(text: str) -> set[str]:

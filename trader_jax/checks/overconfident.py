@@ -6,9 +6,12 @@ from scipy import stats
 
 from trader_jax.checks.base import FALSE_ALARMS, Cause, Check, Evidence, Findings, Measurement
 from trader_jax.checks.chance import above_zero
+from trader_jax.stats.resampling import Resampler
 
 LEAST_GAP, BINS = 0.05, 10
 PRECISIONS = (0.9, 0.95, 0.99)
+# The shares of the texts, surest first, at which a threshold is tried.
+COVERAGES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 
 
 def find(evidence: Evidence) -> Findings:
@@ -17,13 +20,13 @@ def find(evidence: Evidence) -> Findings:
     confidence, right = held_out.confidence.astype(float), ~held_out.wrong
     gap, error = float(np.mean(confidence - right)), calibration_error(confidence, right)
     claim = f"The model is {confidence.mean():.0%} sure on average, and right {right.mean():.0%} of the time."
-    coverages = [_coverage(confidence, right, precision) for precision in PRECISIONS]
+    coverages = [_coverage(confidence, right, held_out.resampler, precision) for precision in PRECISIONS]
     measurements = (
         Measurement("overconfidence", gap, claim),
         Measurement("calibration_error", error, f"Its expected calibration error is {error:.3f}."),
         *coverages,
     )
-    if gap < LEAST_GAP or above_zero(confidence - right) > FALSE_ALARMS:
+    if gap < LEAST_GAP or above_zero(confidence - right, held_out.resampler) > FALSE_ALARMS:
         return Findings(measurements=measurements)
     cause = Cause(
         "overconfident",
@@ -44,22 +47,36 @@ def calibration_error(confidence: Float[np.ndarray, " rows"], right: Bool[np.nda
 
 
 def _coverage(
-    confidence: Float[np.ndarray, " rows"], right: Bool[np.ndarray, " rows"], precision: float
+    confidence: Float[np.ndarray, " rows"], right: Bool[np.ndarray, " rows"], resampler: Resampler, precision: float
 ) -> Measurement:
-    """The most texts, surest first, whose precision reaches a goal by its lower 95% bound (Clopper and Pearson)."""
-    order = np.argsort(-confidence, kind="stable")
-    hits, answered = np.cumsum(right[order]), np.arange(1, len(order) + 1)
-    # A threshold cannot part texts of equal confidence.
-    possible = np.append(np.diff(confidence[order]) < 0, True)
-    safe = np.flatnonzero(possible & (stats.binom.sf(hits - 1, answered, precision) <= 0.05))
+    """The most texts, surest first, whose precision reaches a goal by its lower bound (Clopper and Pearson).
+
+    Only a few thresholds are tried, and they share the 5% risk. The best of every possible one would often be luck.
+    """
     name = f"coverage_at_{precision * 100:.0f}"
-    if not len(safe):
-        return Measurement(name, 0.0, f"These rows show no confidence from which {precision:.0%} of answers are right.")
-    share, threshold = float(answered[safe[-1]] / len(order)), confidence[order[safe[-1]]]
-    sentence = (
-        f"Answers of confidence {threshold:.4f} or more are {precision:.0%} right, and cover {share:.0%} of texts."
-    )
-    return Measurement(name, share, sentence)
+    thresholds = np.unique(np.quantile(confidence, 1 - np.array(COVERAGES), method="higher"))
+    for threshold in thresholds:
+        answered = confidence >= threshold
+        rows = answered.sum() / resampler.take(answered).design_effect(right[answered])
+        hits = rows * right[answered].mean()
+        if hits and stats.beta.ppf(0.05 / len(thresholds), hits, rows - hits + 1) >= precision:
+            share = float(answered.mean())
+            sentence = (
+                f"Answers of confidence {_shortest(threshold, confidence)} or more are {precision:.0%} right, and "
+                f"cover {share:.0%} of texts."
+            )
+            return Measurement(name, share, sentence)
+    return Measurement(name, 0.0, f"These rows show no confidence from which {precision:.0%} of answers are right.")
+
+
+def _shortest(threshold: float, confidence: Float[np.ndarray, " rows"]) -> str:
+    """The threshold to four decimals, or to as many as it takes to pick the same rows."""
+    next_lower = confidence[confidence < threshold].max(initial=-1.0)
+    for decimals in range(4, 16):
+        rounded = np.floor(threshold * 10**decimals) / 10**decimals
+        if rounded > next_lower:
+            return f"{rounded:.{decimals}f}"
+    return repr(float(threshold))
 
 
 CHECK = Check("overconfident", find)

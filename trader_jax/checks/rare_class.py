@@ -32,10 +32,12 @@ def find(evidence: Evidence) -> Findings:
     tests = {}
     for label in suspects:
         compared = (given == label) | ~rare[given]
-        tests[label] = excess(missed[compared], given[compared] == label)
+        effect = held_out.design_effect(held_out.has_label[:, label])
+        tests[label] = excess(missed[compared], given[compared] == label, design_effect=effect)
     neglected = [label for label in suspects if tests[label].p <= FALSE_ALARMS / 2 / len(suspects)]
     # Many small classes may each have too few held-out rows to tell, and still fail as a group.
-    if not neglected and excess(missed, rare[given]).p <= FALSE_ALARMS / 2:
+    effect = held_out.design_effect(np.asarray(held_out.has_label[:, rare].any(axis=1)))
+    if not neglected and excess(missed, rare[given], design_effect=effect).p <= FALSE_ALARMS / 2:
         neglected = [label for label in suspects if tests[label].extra > 0]
     if not neglected:
         return Findings()

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy import sparse
+from scipy import sparse, special
 
 from trader_jax.checks.label_noise import Labels, Logits
 from trader_jax.data.tokenizer import split_words
@@ -13,6 +13,8 @@ from trader_jax.data.tokenizer import split_words
 # Rows by features: a sparse matrix of TF-IDF weights, or dense sentence vectors.
 Features = Any
 FOLDS = 5
+# The most logits, rows times classes, for which regressions are fitted.
+MOST_LOGITS = 4_000_000
 # Character n-grams help where there is little text or many word forms, and cost too much where there is more.
 MOST_CHARACTERS = 250_000
 
@@ -80,3 +82,28 @@ def sentence_features(vectors: Float[np.ndarray, "rows dim"]) -> Features:
     """A teacher's vectors, centred and of length one, so that one penalty suits every teacher."""
     centred = vectors - vectors.mean(axis=0)
     return (centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-9)).astype(np.float32)
+
+
+def centroid_doubts(
+    features: Features, labels: Labels, folds: Int[np.ndarray, " rows"], classes: int
+) -> tuple[Float[np.ndarray, " rows"], Labels]:
+    """Each label's doubt and the nearest other class, by the class means of the other folds.
+
+    It never holds a table of all rows by all classes, and so serves where there are thousands of classes.
+    """
+    from sklearn.preprocessing import normalize
+
+    margins = np.zeros(len(labels))
+    rivals = np.zeros(len(labels), int)
+    for fold in np.unique(folds):
+        known = np.flatnonzero(folds != fold)
+        membership = sparse.csr_array((np.ones(len(known), np.float32), (labels[known], known)), (classes, len(labels)))
+        means = normalize(membership @ features).T.tocsr()
+        for rows in np.array_split(np.flatnonzero(folds == fold), 1 + len(labels) * classes // MOST_LOGITS):
+            cosines = (features[rows] @ means).toarray()
+            places = np.arange(len(rows))
+            own = cosines[places, labels[rows]]
+            cosines[places, labels[rows]] = -1
+            rivals[rows] = cosines.argmax(axis=1)
+            margins[rows] = cosines.max(axis=1) - own
+    return special.expit(margins / max(margins.std(), 1e-9)), rivals

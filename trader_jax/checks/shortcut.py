@@ -69,7 +69,7 @@ def _try(suspect: Suspect, evidence: Evidence, level: float) -> _Trial | None:
     planted = _planted(held_out, hosts, [[words] * len(hosts) for words in suspect.written], suspect, evidence)
     control = _planted(held_out, hosts, stand_ins, suspect, evidence)
     pull = log_odds(planted.probabilities[:, label]) - log_odds(control.probabilities[:, label])
-    if pull.mean() < LEAST_PULL or above_zero(pull) > level:
+    if pull.mean() < LEAST_PULL or above_zero(pull, held_out.resampler.take(hosts)) > level:
         return None
     turned, by_chance = planted.gets_label[:, label], control.gets_label[:, label]
     name = held_out.model.labels[label]

@@ -20,7 +20,7 @@ from trader_jax.checks.base import (
 )
 from trader_jax.checks.label_noise import ExcessNoise, Labels, excess_noise
 from trader_jax.checks.label_panel import SOME_NOISE, Panel
-from trader_jax.checks.second_opinion import linear_logits
+from trader_jax.checks.second_opinion import FOLDS, MOST_LOGITS, centroid_doubts, linear_logits
 from trader_jax.config.check import ENGLISH_TEACHER
 
 FEWEST_ROWS = 50
@@ -41,6 +41,10 @@ def find(evidence: Evidence) -> Findings:
     if sum(map(len, parts)) < FEWEST_ROWS or len(np.unique(parts[0].classes)) < 2:
         return Findings(skipped=f"Judging labels needs {FEWEST_ROWS} rows of two classes or more.")
     panel = Panel.of(evidence)
+    if len(np.unique(panel.folds)) < FOLDS:
+        return Findings(skipped="Judging labels needs more different texts, or more groups of them.")
+    if len(panel.given) * panel.classes > MOST_LOGITS:
+        return _ranking_only(parts, panel)
     # Copies of training rows are easy whatever their labels.
     compared, copied = panel.held_out.copy(), evidence.held_out.copied
     compared[panel.held_out] = True if copied is None else ~copied
@@ -78,6 +82,15 @@ def find(evidence: Evidence) -> Findings:
             f"Taking its labels as true, labels.csv flags {count:,} rows. Read the first few dozen."
         )
     return Findings(measurements=(Measurement("flagged_labels", count, sentence),), label_doubts=doubts)
+
+
+def _ranking_only(parts: list[Scored], panel: Panel) -> Findings:
+    """With very many classes, labels are ranked by class means alone, and no cause is claimed."""
+    doubt, rivals = centroid_doubts(panel.views[0], panel.given, panel.folds, panel.classes)
+    flagged = doubt >= BEYOND_DOUBT
+    columns = (np.split(each, [len(parts[0])]) for each in (np.where(flagged, rivals, panel.given), doubt, flagged))
+    reason = "With so many rows and classes, labels.csv ranks the labels, but their mistakes cannot be confirmed."
+    return Findings(label_doubts=tuple(map(LabelDoubts, parts, *columns)), skipped=reason)
 
 
 def _cleaner_in_words(panel: Panel) -> str:
@@ -127,7 +140,7 @@ def _cause(
         f"About {expected:,.0f} of {len(panel.given):,} labels are probably wrong, and {len(flagged):,} rows are "
         f"flagged.{commonest}",
         mismarked + learned,
-        tuple(f"{each.rows.split} row {each.rows.data.row_ids[row]}" for each, row in flagged[:MOST_ITEMS]),
+        tuple(f"{each.rows.split} {each.rows.data.location(row)}" for each, row in flagged[:MOST_ITEMS]),
         remedy if evidence.teacher else f"{remedy} --teacher={ENGLISH_TEACHER} ranks English rows better.",
         (*signs, costs),
         tuple(

@@ -83,7 +83,7 @@ def _run_and_print(name: str, config: Config) -> None:
         lines += map(printable, [f"Next. {step.reason}:", f"  {step.command}"])
     print("\n".join(lines).encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
     if result.get("failed_gates"):
-        sys.exit(1)
+        sys.exit(2 if result.get("untested_gates") else 1)
 
 
 @contextlib.contextmanager

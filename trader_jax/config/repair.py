@@ -52,6 +52,7 @@ class DiagnosisOptions(Config):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DiagnoseConfig(DataOptions, DiagnosisOptions, WorkOptions):
     model: str = option("", "A saved model's folder.", required=True)
+    labels: tuple[str, ...] = option((), "Your names for the model's classes, in order, if its own do not match.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -90,6 +91,7 @@ class RepairConfig(ModelOptions, MethodOptions, TeacherOptions):
     model: str | None = option(
         None, "A saved model, a Hugging Face classifier, or FILE.py:FUNCTION. By default one is trained first."
     )
+    labels: tuple[str, ...] = option((), "Your names for the model's classes, in order, if its own do not match.")
     method: str = option("auto", "The repair method.", choices=METHODS)
     ignore_words: tuple[str, ...] = option((), "Words that the repaired model must not rely on, with commas between.")
 
@@ -97,6 +99,7 @@ class RepairConfig(ModelOptions, MethodOptions, TeacherOptions):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CompareConfig(ModelOptions, MethodOptions, TeacherOptions):
     model: str | None = option(None, "A saved model to start from. Its own splits then replace the folds.")
+    labels: tuple[str, ...] = option((), "Your names for the model's classes, in order, if its own do not match.")
     methods: tuple[str, ...] = option(
         ("trader", "regularized", "auto"), "Methods to set beside 'original'.", choices=METHODS
     )

@@ -42,6 +42,8 @@ def find_texts(table: Table, options: ColumnOptions) -> Roles:
     """For rows that need no labels. They get them only from a column with a label's name."""
     opened = with_fields(table)
     roles = _texts(table, opened, options, options.text_column)
+    if options.group_column and has_column(opened, options.group_column):
+        roles = _with_groups(roles, opened, options.group_column)
     with contextlib.suppress(UserError):
         if options.label_column or has_label_name(opened):
             return dataclasses.replace(_with_labels(roles, opened, options, options.label_column), others=roles.others)
@@ -77,9 +79,12 @@ def find_labels(table: Table, options: ColumnOptions, first: Roles | None = None
     if len(opened.columns) == 1:
         raise UserError(f"{table.name} has texts and no labels: it has one column. Add a column of labels.")
     if options.group_column and (not first or has_column(opened, options.group_column)):
-        groups = opened.columns[named_column(opened, options.group_column, "group") or ""]
-        roles = dataclasses.replace(roles, groups=groups)
+        roles = _with_groups(roles, opened, options.group_column)
     return _with_labels(roles, opened, options, label)
+
+
+def _with_groups(roles: Roles, opened: Table, column: str) -> Roles:
+    return dataclasses.replace(roles, groups=opened.columns[named_column(opened, column, "group") or ""])
 
 
 def _taken(opened: Table, options: ColumnOptions) -> list[str]:

@@ -8,12 +8,13 @@ import numpy as np
 from jaxtyping import Bool, Shaped
 
 from trader_jax.data.dataset import UNSPLIT, Dataset, names_in
-from trader_jax.data.groups import groups_of
+from trader_jax.data.groups import resampler_of
 from trader_jax.data.record import Record
 from trader_jax.errors import UserError, quoted
-from trader_jax.stats.partition import deal
+from trader_jax.stats.resampling import Resampler
 
 SPLITS = ("train", "validation", "test")
+HELD_OUT = ("validation", "test")
 HELD_OUT_SHARE = 0.1
 MOST_CLASSES = 2000
 
@@ -45,12 +46,36 @@ class Splits:
         return Record(earlier.trained | trained, earlier.validation | validation, earlier.test | test)
 
 
-@dataclasses.dataclass(frozen=True)
-class Splitter:
-    """Keeps the splits that the data came with, follows a model's record, and deals the other rows by group.
+@dataclasses.dataclass(frozen=True, eq=False)
+class ExaminedRows:
+    """The data of a job that looks for a model's faults.
 
     Attributes:
-        seed: Fixes how rows are dealt.
+        train: The rows that the model was trained on. There may be none.
+        held_out: The rows whose errors are examined.
+        with_copies: The same, with those that were left out as copies of training rows.
+        test: The rows that are kept for the verdict on a repair. It is empty if they had to be examined.
+        validation_given: Whether the user supplied `held_out` as a split of its own.
+        notes: What the user should know of this choice.
+    """
+
+    train: Dataset
+    held_out: Dataset
+    with_copies: Dataset
+    test: Dataset
+    validation_given: bool
+    notes: tuple[str, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Splitter:
+    """Keeps the splits that the data came with, follows a model's record, and splits the other rows by group.
+
+    Every method starts from `_assign`, so all commands agree on the test rows. A `record` of None stands for a model
+    that is yet to be trained, and an empty one for a model that was trained elsewhere.
+
+    Attributes:
+        seed: Fixes how rows are split.
         allow_seen: Keeps held-out rows that share a text with training rows.
         protect_test: Follows a benchmark's rules. Where splits share a text, it is the training rows that are left out,
             and data without a training split is pooled.
@@ -62,37 +87,79 @@ class Splitter:
 
     def split(self, data: Dataset, record: Record | None = None) -> Splits:
         """Splits for a job that trains. Without a `record` the model is new, so every class has to be learnable."""
-        names, notes = self._given(data)
-        if not (names == "train").any():
+        given, _ = self._given(data, record)
+        if not (given == "train").any():
             raise UserError(
                 f"There is no training split, only {quoted(data.split_sizes())}. Give --data one file to split."
             )
         if record is None:
-            check_classes(data.take(names == "train"), parts=1 + len(_missing(names)))
-        record, validation_given = record or Record(), bool((names == "validation").any())
-        names = self._assign(data, names, record, notes)
+            check_classes(data.take(given == "train"), parts=1 + len(_missing(given)))
+        names, notes = self._assign(data, record)
+        record = record or Record()
+        if not (names == "validation").any():
+            names = self._with_validation_from_test(data, names, record, notes)
         train, validation, test = (data.take(names == split) for split in SPLITS)
         seen = record.trained | _key_set(train)
-        validation, test = (
-            self._unseen(validation, seen, "validation", notes),
-            self._unseen(test, seen | _key_set(validation), "test", notes),
-        )
-        copies = np.isin(names, SPLITS[1:]) & shares_key(data, seen)
+        validation = self._unseen(validation, seen, "validation", notes)
+        test = self._unseen(test, seen | _key_set(validation), "test", notes)
+        copies = np.isin(names, HELD_OUT) & shares_key(data, seen)
         left_out = dataclasses.replace(data, splits=names).take(copies & (not self.allow_seen))
-        splits = Splits(train, validation, test, tuple(notes), left_out, validation_given)
+        splits = Splits(train, validation, test, tuple(notes), left_out, _came_held_out(validation))
         _check_sizes(splits, known_model=bool(record.trained))
         return splits
 
+    def examine(self, data: Dataset, record: Record, excluded: Set[int] = frozenset()) -> ExaminedRows:
+        """Rows for a job that looks for faults. The test rows are spared unless nothing else is new to the model.
+
+        Args:
+            data: Labelled rows.
+            record: The model's record.
+            excluded: The keys of further rows that must not be examined, such as a second model's training rows.
+        """
+        names, notes = self._assign(data, record)
+        unsplit = ~np.isin(data.splits, HELD_OUT)
+        was_trained_on = shares_key(data, record.trained)
+        if unsplit.all() and not was_trained_on.any() and not shares_key(data, record.validation).any():
+            # One file that is all new to the model is a file to evaluate on.
+            names[:] = "test"
+        elif record.trained and not _came_held_out(data.take(names == "validation")):
+            names[(names == "train") & ~was_trained_on] = "validation"
+        names[unsplit & was_trained_on] = "train"
+        train = data.take(names == "train")
+        seen = shares_key(data, record.trained | excluded | _key_set(train))
+        usable = ~seen | self.allow_seen
+        split = next((split for split in HELD_OUT if (usable & (names == split)).any()), "train")
+        if split == "train" and not self.allow_seen:
+            raise UserError("The model was trained on every row given. Give --validation_data, or pass --allow_seen.")
+        chosen = names == split
+        if split == "train":
+            train = train.take([])
+            notes.append("The model was trained on these rows, so its scores flatter it.")
+        elif copies := int((chosen & seen).sum()):
+            notes.append(self._seen_note(data, copies, "held-out"))
+        test = data.take((names == "test") & ~chosen)
+        if len(train) and not len(test):
+            notes.append(
+                "Every row that is new to the model was examined. A repair that follows this advice has to be judged "
+                "on other rows: give it new ones as --test_data."
+            )
+        held_out = data.take(chosen & usable)
+        return ExaminedRows(train, held_out, data.take(chosen), test, _came_held_out(held_out), tuple(notes))
+
     def held_out(self, data: Dataset, record: Record, prefer: str) -> tuple[Dataset, list[str]]:
-        """Rows for a job that only looks at a model: its `prefer` split and any row that is new to it, with notes."""
-        names, notes = self._given(data, pool=bool(record.trained))
-        recorded = recorded_splits(data, record)
-        for split in sorted(SPLITS[1:], key=lambda split: split != prefer):
-            chosen = names == split
-            if not chosen.any():
-                chosen = (names == "train") & ((recorded == split) | (recorded == UNSPLIT))
-            remarks = [] if split == prefer else [f"No {prefer} row is new to the model, so the {split} split is used."]
-            if len(rows := self._unseen(data.take(chosen), record.trained, split, remarks)):
+        """Rows that the model was not trained on, with notes: the `test` rows, or those that `examine` picks."""
+        if prefer == "validation":
+            examined = self.examine(data, record)
+            return examined.held_out, list(examined.notes)
+        names, notes = self._assign(data, record, pool=bool(record.trained))
+        if not _came_held_out(data.take(names == "test")):
+            # Nothing is trained here, so any row that is new to the model can be scored.
+            unsplit = ~np.isin(data.splits, HELD_OUT)
+            names[unsplit & (recorded_splits(data, record) == UNSPLIT) & (names != "")] = "test"
+        seen = record.trained | _key_set(data.take(names == "train"))
+        for split in ("test", "validation"):
+            remarks = [] if split == "test" else ["No test row is new to the model, so the validation split is used."]
+            if len(rows := self._unseen(data.take(names == split), seen, split, remarks)):
                 return rows, notes + remarks
         if not self.allow_seen:
             raise UserError("The model was trained on every row given. Give held-out rows, or pass --allow_seen.")
@@ -100,23 +167,27 @@ class Splitter:
 
     def outside_test(self, data: Dataset, record: Record) -> Dataset:
         """The rows that a repair of this model on this data would not be judged on."""
-        names = self._assign(data, self._given(data)[0], record, [])
+        names, _ = self._assign(data, record)
         in_test = record.test | _key_set(data.take(names == "test"))
         return data.take((names != "test") & ~shares_key(data, in_test))
 
     def fold(self, data: Dataset, folds: int, number: int) -> Splits:
         """One fold of a cross-validation over all rows, whatever split they came in."""
         check_classes(data, parts=3)
-        train, validation, test = map(data.take, fold_rows(strata_of(data), groups_of(data), folds, number, self.seed))
+        rows = fold_rows(strata_of(data), resampler_of(data), folds, number, self.seed)
+        train, validation, test = map(data.take, rows)
         return Splits(train, validation, test)
 
-    def _given(self, data: Dataset, pool: bool = True) -> tuple[SplitNames, list[str]]:
-        """The split that each row came in. Rows without one count as training rows, from which the others are dealt."""
-        names, notes = np.where(data.splits == UNSPLIT, "train", data.splits).astype(object), list(data.reading.notes)
+    def _given(self, data: Dataset, record: Record | None, pool: bool = True) -> tuple[SplitNames, list[str]]:
+        """The split that each row came in. Rows without one count as training rows, from which others may be taken."""
+        names = np.where(data.splits == UNSPLIT, "train", data.splits).astype(object)
+        notes = list(data.reading.notes)
         given = set(data.split_sizes())
         if self.protect_test and pool and not given & {"train", UNSPLIT}:
             names[:] = "train"
             notes.append("There is no training split, so all rows were pooled and split anew.")
+        elif _has_seen_training_split(names, record) and "test" not in given:
+            names[names == "validation"] = "test"
         elif given == {"train", "validation"}:
             names[names == "validation"] = "test"
             notes.append(
@@ -124,40 +195,92 @@ class Splitter:
             )
         return names, notes
 
-    def _assign(self, data: Dataset, given: SplitNames, record: Record, notes: list[str]) -> SplitNames:
-        """Fills the missing held-out splits from the training rows. A row that is left out gets an empty name."""
-        names, missing = given.copy(), _missing(given)
-        for split, later in (("validation", ["test"]), ("train", ["validation", "test"])) if self.protect_test else ():
-            tied = (given == split) & shares_key(data, _key_set(data.take(np.isin(given, later))))
-            names[tied] = ""
-            if tied.any():
-                notes.append(f"{tied.sum()} {split} rows share a text with held-out rows, and are left out.")
-        recorded, pool = recorded_splits(data, record), names == "train"
+    def _assign(self, data: Dataset, record: Record | None, pool: bool = True) -> tuple[SplitNames, list[str]]:
+        """Each row's split, with notes. A row that is left out gets an empty name."""
+        names, notes = self._given(data, record, pool)
+        if self.protect_test:
+            _leave_out_rows_that_leak(data, names, notes)
+        if _has_seen_training_split(names, record):
+            return names, notes
+        record = record or Record()
+        recorded = recorded_splits(data, record)
+        training = names == "train"
+        missing = _missing(names)
+        if not self.allow_seen:
+            recorded[shares_key(data, record.trained)] = "train"
         for split in missing:
-            names[pool & (recorded == split)] = split
-        if missing and (new := pool & (recorded == UNSPLIT)).any():
-            rows, shares = data.take(new), [1 - HELD_OUT_SHARE * len(missing)] + [HELD_OUT_SHARE] * len(missing)
-            names[new] = np.array(["train", *missing], object)[
-                deal(strata_of(rows), groups_of(rows), shares, self.seed)
-            ]
+            found = recorded == split
+            # An earlier repair may have taken both held-out splits from the one that was given.
+            names[found & training if (found & training).any() else found & (names != "")] = split
+        new = training & (recorded == UNSPLIT)
+        if missing and new.any():
+            rows = data.take(new)
+            shares = [1 - HELD_OUT_SHARE * len(missing)] + [HELD_OUT_SHARE] * len(missing)
+            parts = resampler_of(rows).split(strata_of(rows), shares, self.seed)
+            names[new] = np.array(["train", *missing], object)[parts]
+        return names, notes
+
+    def _with_validation_from_test(
+        self, data: Dataset, names: SplitNames, record: Record, notes: list[str]
+    ) -> SplitNames:
+        """Finds validation rows for a model that has seen every training row, and so cannot be judged on those."""
+        names = names.copy()
+        judged_before = shares_key(data, record.test) & ~shares_key(data, record.trained)
+        if (replaced := judged_before & (names == "train")).any():
+            names[replaced] = "validation"
+            return names
+        unused = (names == "test") & ~judged_before
+        if unused.any():
+            rows = data.take(unused)
+            halves = resampler_of(rows).folds(strata_of(rows), 2, self.seed)
+            names[unused] = np.array(["test", "validation"], object)[halves]
+            notes.append(
+                "The model counts as trained on the training rows, so half of the held-out rows choose the repair and "
+                "the other half judge it. To use more, give both --validation_data and --test_data."
+            )
         return names
 
     def _unseen(self, rows: Dataset, seen: Set[int], split: str, notes: list[str]) -> Dataset:
         known = shares_key(rows, seen)
         if known.any():
-            fate = "kept, which flatters the scores" if self.allow_seen else "left out; --allow_seen keeps them"
-            what = "a text or a group" if rows.links.size else "a text"
-            notes.append(f"{known.sum()} {split} rows have {what} that training also uses. They are {fate}.")
+            notes.append(self._seen_note(rows, int(known.sum()), split))
         return rows if self.allow_seen else rows.take(~known)
 
+    def _seen_note(self, rows: Dataset, count: int, split: str) -> str:
+        fate = "kept, which flatters the scores" if self.allow_seen else "left out; --allow_seen keeps them"
+        what = "a text or a group" if rows.links.size else "a text"
+        return f"{count} {split} rows have {what} that training also uses. They are {fate}."
 
-def fold_rows(strata: np.ndarray, groups: np.ndarray, folds: int, fold: int, seed: int) -> list[np.ndarray]:
+
+def _has_seen_training_split(names: SplitNames, record: Record | None) -> bool:
+    """A model from elsewhere counts as trained on the training rows if they came beside held-out ones."""
+    is_from_elsewhere = record is not None and not record.trained
+    return is_from_elsewhere and bool((names == "train").any() and np.isin(names, HELD_OUT).any())
+
+
+def _came_held_out(rows: Dataset) -> bool:
+    """Whether the user supplied these rows as a held-out split."""
+    return bool(np.isin(rows.splits, HELD_OUT).any())
+
+
+def _leave_out_rows_that_leak(data: Dataset, names: SplitNames, notes: list[str]) -> None:
+    """A benchmark keeps its held-out rows whole, so of two rows that share a text the earlier split's has to go."""
+    given = names.copy()
+    for split, later in (("validation", ["test"]), ("train", HELD_OUT)):
+        leaking = (given == split) & shares_key(data, _key_set(data.take(np.isin(given, later))))
+        names[leaking] = ""
+        if leaking.any():
+            notes.append(f"{leaking.sum()} {split} rows share a text with held-out rows, and are left out.")
+
+
+def fold_rows(strata: np.ndarray, resampler: Resampler, folds: int, fold: int, seed: int) -> list[np.ndarray]:
     """One fold's training, validation and test rows. Validation is a ninth of what the test rows leave."""
+    groups = resampler.groups
     if small := [name for name in np.unique(strata) if len(np.unique(groups[strata == name])) < max(folds, 4)]:
         raise UserError(f"Too small for {folds} folds: class {quoted(small)}. Add texts, or lower --folds.")
-    in_test = deal(strata, groups, [1 / folds] * folds, seed) == fold
+    in_test = resampler.folds(strata, folds, seed) == fold
     rest = np.flatnonzero(~in_test)
-    in_validation = deal(strata[rest], groups[rest], [8 / 9, 1 / 9], seed + fold + 1) == 1
+    in_validation = resampler.take(rest).split(strata[rest], [8 / 9, 1 / 9], seed + fold + 1) == 1
     return [rest[~in_validation], rest[in_validation], np.flatnonzero(in_test)]
 
 
@@ -213,7 +336,7 @@ def check_classes(train: Dataset, parts: int) -> None:
 
 
 def _missing(names: SplitNames) -> list[str]:
-    return [split for split in SPLITS[1:] if not (names == split).any()]
+    return [split for split in HELD_OUT if not (names == split).any()]
 
 
 def _key_set(data: Dataset) -> frozenset[int]:
@@ -227,7 +350,7 @@ def _check_sizes(splits: Splits, known_model: bool) -> None:
             if known_model
             else "No training row is left once related rows are kept together. Give more rows."
         )
-    for split in SPLITS[1:]:
+    for split in HELD_OUT:
         if not len(getattr(splits, split)):
             raise UserError(
                 f"No {split} row is left that the model was not trained on. Give new rows with "

@@ -6,11 +6,9 @@ from trader_jax.api.train import train
 from trader_jax.config.check import CheckConfig, GateOptions
 from trader_jax.config.repair import LINEAR_TEACHER
 from trader_jax.config.training import RobustnessOptions, SampleOptions, TrainingOptions
-from trader_jax.errors import UserError
 from trader_jax.io.devices import has_fast_bfloat16
 from trader_jax.io.foreign.transformer import load_encoder
 from trader_jax.io.opening import check_reachable
-from trader_jax.jobs.audit import renamed
 from trader_jax.jobs.inputs import classifying
 from trader_jax.jobs.job import Job
 from trader_jax.jobs.result import Result
@@ -18,11 +16,8 @@ from trader_jax.training.memory import Memory
 
 
 def check(job: Job[CheckConfig]) -> Result:
-    config, given, other = job.config, job.optional_model(), job.optional_model("other_model")
-    if given is None and config.labels:
-        raise UserError("--labels renames the classes of a given --model. A new model takes those of the data.")
-    given = given and renamed(given, config.labels)
-    task, data = job.task_and_data(given)
+    config = job.config
+    task, data, given, other = job.load()
     labelling, splitter = classifying(task, "check"), job.splitter(task)
     splits = None if given else splitter.split(data)
 

@@ -10,8 +10,8 @@ from trader_jax.training.memory import Memory
 
 
 def compare(job: Job[CompareConfig]) -> Result:
-    config, model = job.config, job.optional_model()
-    task, data = job.task_and_data(model)
+    config = job.config
+    task, data, model, _ = job.load()
     teaching, unlabelled = job.teaching(config.methods)
     fixed = bool(model or config.test_data or config.validation_data)
     if fixed and config.folds > 1:

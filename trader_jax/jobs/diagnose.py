@@ -1,7 +1,5 @@
 """`diagnose`: trace divergence analysis of a model, on rows that it was not trained on."""
 
-from typing import Any
-
 from trader_jax.api import diagnose as pipeline
 from trader_jax.api.results import Finished
 from trader_jax.config.repair import DiagnoseConfig, DiagnosisOptions
@@ -13,8 +11,7 @@ from trader_jax.training.memory import Memory
 
 
 def diagnose(job: Job[DiagnoseConfig]) -> Result:
-    model: Any = job.model()
-    task, data = job.task_and_data(model)
+    task, data, model, _ = job.load()
     splitter, options = job.splitter(task), job.options(DiagnosisOptions)
 
     def work(memory: Memory) -> Finished:

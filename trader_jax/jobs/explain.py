@@ -8,7 +8,7 @@ from trader_jax.data.labelling import unlabelled_dataset
 from trader_jax.data.table import Source
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError
-from trader_jax.jobs.inputs import classifying
+from trader_jax.jobs.inputs import applied_to, classifying
 from trader_jax.jobs.job import Job
 from trader_jax.jobs.result import Result
 from trader_jax.jobs.tasks import task_of
@@ -18,15 +18,13 @@ def explain(job: Job[ExplainConfig]) -> Result:
     config = job.config
     if config.text is None and (job.given("data") is None or config.text_pair is not None):
         raise UserError("Give the text to explain as --text, or a table of texts as --data.")
-    model = job.model().with_labels(config.labels)
+    model = job.model()
     task = classifying(task_of(model), "explain")
     splits = []
     if job.given("data") is not None:
         source = job.source(task)
         splits = _splits(source, job.options(ColumnOptions))
-        reading = splits[-1].reading
-        declared = list(source.tables.values())[-1][0].classes.get(reading.label_column, ())
-        model = model.for_table(reading.text_column, declared).confirmed(splits[-1].texts)
+        model = applied_to(model, source, splits[-1])
     if config.text is not None:
         text = config.text if config.text_pair is None else config.text + PAIR_MARK + config.text_pair
         splits.append(Dataset.of([text]))

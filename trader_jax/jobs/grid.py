@@ -26,6 +26,7 @@ from trader_jax.networks.cells import Cell
 from trader_jax.networks.rnn import Architecture
 from trader_jax.papers.trader.tables import FILES, DiagnosisCost, Grid, Setting, SettingRuns, grid_means, paper_tables
 from trader_jax.remedies.problem import Problem, diagnose_with
+from trader_jax.stats.resampling import Resampler
 from trader_jax.tasks.classes import Classes
 from trader_jax.training.memory import Memory
 from trader_jax.training.progress import Progress, silent, within
@@ -118,7 +119,7 @@ def _fold(config: GridConfig, setting: Setting, number: int, progress: Progress)
     groups = everything.copies()
     test_rows = np.arange(len(everything) - len(test), len(everything))
     if config.folds > 1:
-        *rows_of, test_rows = fold_rows(everything.labels, groups, config.folds, number, config.seed)
+        *rows_of, test_rows = fold_rows(everything.labels, Resampler(groups), config.folds, number, config.seed)
         train, validation, test = map(everything.take, (*rows_of, test_rows))
     table = artifact.read_embedding(folder, setting.embedding)
     architecture = Architecture(Cell(setting.cell), table.shape[1], setting.hidden, int(everything.labels.max()) + 1)

@@ -1,8 +1,9 @@
 """What a command's flags name, as objects. Each may be a file, or an object that a program passed."""
 
 import dataclasses
+import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any, Generic
+from typing import Any, Generic, NamedTuple
 
 from trader_jax.api.teaching import Teaching
 from trader_jax.config.base import Settings, convert
@@ -28,6 +29,20 @@ from trader_jax.tasks.labelling import Labelling
 from trader_jax.tasks.task import Task
 
 
+class Loaded(NamedTuple):
+    task: Task
+    data: Dataset
+    model: Any
+    other: Model | None
+
+
+def applied_to(model: Model, source: Source, data: Dataset) -> Model:
+    """The model with the table's names for its classes, once its answers on these rows have been confirmed."""
+    tables = itertools.chain(*source.tables.values())
+    declared = next(filter(None, (table.classes.get(data.reading.label_column) for table in tables)), ())
+    return model.for_table(data.reading.text_column, declared).confirmed(data.texts)
+
+
 @dataclasses.dataclass(frozen=True)
 class Inputs(Generic[Settings]):
     """A command's flags. Where one was given as an object, `objects` has it, and the config only names its class."""
@@ -44,10 +59,16 @@ class Inputs(Generic[Settings]):
         return convert(self.config, kind)
 
     def model(self, flag: str = "model") -> Model:
-        return open_model(self.given(flag))
+        """The model under the user's names for its classes."""
+        model = open_model(self.given(flag))
+        return model.with_labels(getattr(self.config, "labels", ())) if flag == "model" else model
 
     def optional_model(self, flag: str = "model") -> Model | None:
-        return None if self.given(flag) is None else self.model(flag)
+        if self.given(flag) is not None:
+            return self.model(flag)
+        if flag == "model" and self.given("labels"):
+            raise UserError("--labels renames the classes of a given --model. A new model takes those of the data.")
+        return None
 
     def source(self, task: Task) -> Source:
         columns = self.options(ColumnOptions)
@@ -61,11 +82,24 @@ class Inputs(Generic[Settings]):
     def dataset(self, task: Task) -> Dataset:
         return task.dataset(self.source(task), self.options(ColumnOptions))
 
-    def task_and_data(self, model: Model | None, system: str | None = None) -> tuple[Task, Dataset]:
-        """The model's own task, or the one that `system` names. Data with lists of labels makes that multi-label."""
-        task = task_of(model) if model else TASKS[system or "classifier"]()
+    def task_and_data(self, system: str | None = None) -> tuple[Task, Dataset]:
+        """For a new model: the task that `system` names. Data with lists of labels makes that multi-label."""
+        task = TASKS[system or "classifier"]()
         data = self.dataset(task)
-        return TASKS["multi_label"]() if data.multi_label and not model else task, data
+        return TASKS["multi_label"]() if data.multi_label else task, data
+
+    def load(self, system: str | None = None) -> Loaded:
+        """The data, and any given models as they apply to it."""
+        model = self.optional_model()
+        other = self.optional_model("other_model")
+        task = task_of(model) if model else TASKS[system or "classifier"]()
+        source = self.source(task)
+        data = task.dataset(source, self.options(ColumnOptions))
+        other = other and applied_to(other, source, data)
+        if model is None:
+            return Loaded(TASKS["multi_label"]() if data.multi_label else task, data, None, other)
+        model = applied_to(model, source, data)
+        return Loaded(task_of(model), data, model, other)
 
     def splitter(self, task: Task) -> Splitter:
         return Splitter(self.config.seed, self.options(SplitOptions).allow_seen, task.benchmark)
@@ -82,10 +116,10 @@ class Inputs(Generic[Settings]):
         if self.given("unlabelled_data") is not None:
             columns = self.options(ColumnOptions)
             source = read_data(self.given("unlabelled_data"), None, None, self.options(ReadOptions))
-            rows = [unlabelled_dataset(source, dataclasses.replace(columns, label_column=None, group_column=None))]
+            rows = [unlabelled_dataset(source, dataclasses.replace(columns, label_column=None))]
         if options.teacher not in (None, "", LINEAR_TEACHER):
             encoder = open_teacher(options.teacher, options.seed, options.teacher_epochs)
-        teaching = Teaching(encoder, rows[0].texts if rows else ())
+        teaching = Teaching(encoder, rows[0] if rows else None)
         if (teaching or self.given("remedies")) and "auto" not in methods:
             raise UserError("--teacher, --unlabelled_data and --remedies are for the method auto.")
         return teaching, rows

@@ -38,9 +38,9 @@ class Inspection:
 
 def inspect(job: Job[InspectConfig]) -> Result:
     try:
-        task, data = job.task_and_data(None)
+        task, data = job.task_and_data()
     except ContinuousLabels as continuous:
-        task, data = job.task_and_data(None, "regressor")
+        task, data = job.task_and_data("regressor")
         data = data.noting(str(continuous))
     try:
         splits = job.splitter(task).split(data)

@@ -3,8 +3,10 @@
 from trader_jax.api.predict import describe_predictions, prediction_table
 from trader_jax.api.results import Finished
 from trader_jax.config.data import ColumnOptions, PredictConfig
+from trader_jax.data.labelling import unlabelled_dataset
 from trader_jax.io.tables.writing import check_format, write_table
 from trader_jax.io.workdir import check_output
+from trader_jax.jobs.inputs import applied_to
 from trader_jax.jobs.job import Job
 from trader_jax.jobs.result import Result
 from trader_jax.jobs.tasks import task_of
@@ -18,7 +20,10 @@ def predict(job: Job[PredictConfig]) -> Result:
     model = job.model()
     task = task_of(model)
     source, advance = job.source(task), job.progress("Predicting", 1)
-    predictions = task.predict(model, source, job.options(ColumnOptions), config.beam)
+    columns = job.options(ColumnOptions)
+    if not task.benchmark:
+        model = applied_to(model, source, unlabelled_dataset(source, columns))
+    predictions = task.predict(model, source, columns, config.beam)
     table = prediction_table(predictions, config.keep_columns.split(",") if config.keep_columns else ())
     if out:
         write_table(out, table.columns)

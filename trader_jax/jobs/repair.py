@@ -16,8 +16,8 @@ from trader_jax.training.memory import Memory
 
 def repair(job: Job[RepairConfig]) -> Result:
     config, options = job.config, job.options(MethodOptions)
-    model = None if job.given("model") is None else trainable(job.model())
-    task, data = job.task_and_data(model)
+    task, data, given, _ = job.load()
+    model = given and trainable(given)
     teaching, unlabelled = job.teaching([config.method])
 
     def work(memory: Memory) -> Finished:

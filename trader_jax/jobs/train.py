@@ -13,8 +13,11 @@ from trader_jax.papers.overinterpretation.search import USUAL_ENCODERS
 
 def train(job: Job[TrainConfig]) -> Result:
     config = job.config
-    model = None if job.names_encoder() else job.optional_model()
-    task, data = job.task_and_data(model, config.system)
+    if job.names_encoder():
+        model = None
+        task, data = job.task_and_data(config.system)
+    else:
+        task, data, model, _ = job.load(config.system)
     if not task.benchmark and (config.field or config.max_train or config.max_test):
         raise UserError("--field, --max_train and --max_test go with --system.")
     start = trainable(model) if model else config.model or USUAL_ENCODERS.get(config.system or "")

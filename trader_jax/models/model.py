@@ -219,7 +219,7 @@ class Model(abc.ABC):
 
     def classes(self, labels: Sequence[Label]) -> Int[np.ndarray, "rows *labels"]:
         """The model's class for each of the data's labels. For a multi-label model, a row of zeros and ones."""
-        numbers = {name: self._class_of(label_key(name)) for label in set(labels) for name in names_in(label)}
+        numbers = {name: self._class_of(name) for label in set(labels) for name in names_in(label)}
         if unknown := sorted(name for name, number in numbers.items() if number is None):
             raise UserError(
                 f"The data has the label {quoted(unknown)}, but the model knows only {quoted(self.labels)}."
@@ -233,11 +233,14 @@ class Model(abc.ABC):
             raise UserError("The model gives one class for a text, but some rows have several labels or none.")
         return np.array([numbers[names_in(label)[0]] for label in labels], np.int32)
 
-    def _class_of(self, key: str) -> int | None:
+    def _class_of(self, name: str) -> int | None:
         """A model from outside also takes its class numbers, and a name that only one of its own begins with."""
+        if name in self.labels:
+            return self.labels.index(name)
+        key = label_key(name)
         keys = [label_key(label) for label in self.labels]
         if key in keys:
-            return keys.index(key)
+            return keys.index(key) if keys.count(key) == 1 else None
         if (self.record.trained and not self.origin) or any(map(is_number, keys)):
             return None
         matches = [n for n, own in enumerate(keys) if key == str(n) or (len(key) > 2 and own.startswith(key))]

@@ -73,10 +73,7 @@ class TextProbe:
     def _unmasked(self) -> Classified:
         return self.model.classify(self.texts)
 
-    def answers(self, rate: float) -> Float[np.ndarray, "texts labels"]:
-        return self.classified(rate).probabilities
-
-    def classified(self, rate: float) -> Classified:
+    def answers(self, rate: float) -> Classified:
         """Counts are rounded as in `mask_tokens`, and a higher rate hides all that a lower one does."""
         if not rate:
             return self._unmasked

@@ -2,10 +2,10 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
-from jaxtyping import Bool, Float, Int, Shaped
+from jaxtyping import Bool, Float, Int
 
 from trader_jax.probes.judging import Picks
 from trader_jax.probes.search import Searched
@@ -64,8 +64,8 @@ class Probe(Protocol):
     def word_counts(self) -> Int[np.ndarray, " rows"]:
         """How many words of each row can be masked."""
 
-    def answers(self, rate: float) -> Shaped[np.ndarray, "rows ..."]:
-        """The model's answers with this share of each row masked. A classifier's are its probabilities."""
+    def answers(self, rate: float) -> Any:
+        """The model's answers with this share of each row masked, as its task's `outcomes` takes them."""
 
     def search(self, rows: Int[np.ndarray, " texts"]) -> Subsets:
         """Finds the subsets of these rows. A multi-label model has to keep its likeliest label."""

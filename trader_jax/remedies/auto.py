@@ -13,7 +13,7 @@ from trader_jax.remedies.attempts import Attempt, attempt
 from trader_jax.remedies.outcome import Details, MethodCandidate, Repair
 from trader_jax.remedies.problem import Problem
 from trader_jax.remedies.recipes import RECIPES, RELIABLE_VALIDATION, finish_recipe, recipe_steps
-from trader_jax.stats.partition import deal
+from trader_jax.stats.resampling import Resampler
 from trader_jax.tasks.held_out import held_out_scores, merit_of
 from trader_jax.training.inference import outputs
 
@@ -68,7 +68,8 @@ def _validate(problem: Problem) -> Iterator[Entry]:
 def _cross_validate(problem: Problem) -> Iterator[Entry]:
     """Every training and validation row is predicted once by each candidate, which has not seen its label."""
     rows, steps = problem.all_rows, recipe_steps(problem)
-    fold_of = deal(_strata(rows.labels), rows.copies(), [1 / INNER_FOLDS] * INNER_FOLDS, problem.options.seed)
+    resampler = problem.resampler or Resampler(rows.copies())
+    fold_of = resampler.folds(_strata(rows.labels), INNER_FOLDS, problem.options.seed)
     held_out = [np.flatnonzero(fold_of == fold) for fold in np.unique(fold_of)]
     parts = [rows.take(np.flatnonzero(fold_of != fold)) for fold in np.unique(fold_of)]
     starts = list(zip(parts, map(np.asarray, problem.vectors_for(parts)), strict=True))

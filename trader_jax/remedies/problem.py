@@ -18,6 +18,7 @@ from trader_jax.networks.rnn import Architecture, RNNClassifier, init_network
 from trader_jax.networks.table import TableModel
 from trader_jax.remedies.adversarial_vectors import adversarial_trial, normalized_table
 from trader_jax.remedies.outcome import Details, Repair
+from trader_jax.stats.resampling import Resampler
 from trader_jax.tasks.classification import CrossEntropy
 from trader_jax.tasks.fitting import SOFTMAX, fit_classifiers, training_widths
 from trader_jax.tasks.links import Link, Softmax
@@ -58,6 +59,7 @@ class Problem:
         adversarial_table: Whether to train `table` adversarially before anything else.
         pretrained: Whether the given model knows more than these rows can teach, and so needs gentle training.
         spares_validation: Whether no method may train on `validation`, even without `given`.
+        resampler: Knows the groups of the training and validation rows, end to end. Without it, only copies count.
     """
 
     architecture: Architecture | None
@@ -73,6 +75,7 @@ class Problem:
     adversarial_table: bool = False
     pretrained: bool = False
     spares_validation: bool = False
+    resampler: Resampler | None = None
 
     @classmethod
     def for_model(

@@ -12,6 +12,9 @@ from trader_jax.config.data import DataOptions
 
 Result = Mapping[str, Any]
 
+# Stands for test rows that the user has yet to supply.
+NEW_ROWS = "NEW_ROWS.csv"
+
 
 class Step(NamedTuple):
     """A sentence, and a command line or, where the inputs were objects, a line of Python."""
@@ -42,13 +45,15 @@ def next_step(result: Result) -> Step | None:
         return _step(result, "Follow the advice for each cause. To see the words behind single answers", "explain")
     if command == "check":
         reason = "Try a remedy for each cause" if result["causes"] else "See whether a better model can be had"
-        return _step(result, reason, "repair", made=not config.get("model"))
+        if result["data"]["splits"]["test"]:
+            return _step(result, reason, "repair", made=not config.get("model"))
+        return _repair_on_new_rows(result, reason, made=not config.get("model"))
     if command == "compare":
         better = {
             name: each["accuracy"] for name, each in result["methods"].items() if each.get("verdict") == "improved"
         }
         best = max((name for name in better if name in config["methods"]), key=better.__getitem__, default=None)
-        return _step(result, "Keep a model of the best method", "repair", method=best) if best else None
+        return _repair_on_new_rows(result, "Keep a model of the best method", method=best) if best else None
     return _after_repair(result) if command == "repair" else _after_audit(result) if command == "audit" else None
 
 
@@ -58,7 +63,7 @@ def _after_repair(result: Result) -> Step:
         return _step(result, "See whether the new model is right for the right reasons", "audit", made=True)
     if not config.get("teacher") and result["model"]["kind"] != "transformer":
         reason = "A pre-trained teacher often adds a few points. This one is for English, and downloads 90 MB"
-        return _step(result, reason, "repair", folder="taught", teacher=ENGLISH_TEACHER)
+        return _repair_on_new_rows(result, reason, folder="taught", teacher=ENGLISH_TEACHER)
     return _step(result, "See what is still wrong", "check", folder="recheck", made=True)
 
 
@@ -67,10 +72,16 @@ def _after_audit(result: Result) -> Step | None:
         return None
     if result["suspects"] and result["model"]["kind"] not in ("function", "wrapped"):
         words = ",".join(suspect["word"] for suspect in result["suspects"][:5])
-        return _step(
-            result, "If these words are no reason for a class", "repair", folder="ignoring", ignore_words=words
+        return _repair_on_new_rows(
+            result, "If these words are no reason for a class, leave them out", folder="ignoring", ignore_words=words
         )
     return _step(result, "See the words behind single answers", "explain")
+
+
+def _repair_on_new_rows(result: Result, reason: str, **step: Any) -> Step:
+    """A repair that was chosen by looking at the test rows would be flattered by them."""
+    reason += ". The held-out rows led to this step, so judge it on new labelled rows"
+    return _step(result, reason, "repair", test_data=NEW_ROWS, **step)
 
 
 def _step(result: Result, reason: str, command: str, *, made: bool = False, folder: str = "", **more: Any) -> Step:
@@ -85,7 +96,7 @@ def _step(result: Result, reason: str, command: str, *, made: bool = False, fold
     }
     flags |= {"model": (workdir or "<Result>") if made else config.get("model")}
     flags |= {"vectors": config.get("vectors")} if not flags["model"] else {}
-    flags |= {"labels": config.get("labels")} if not made and command != "repair" else {}
+    flags |= {"labels": config.get("labels")} if not made else {}
     flags = {
         name: ",".join(value) if isinstance(value, list) else value for name, value in (flags | more).items() if value
     }

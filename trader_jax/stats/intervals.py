@@ -1,10 +1,10 @@
-"""95% intervals, and the verdict that follows from one."""
+"""A 95% interval, its allowances for folds and seeds, and its verdict. Those over rows come from `resampling`."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float
 from scipy import stats
 
 Z = float(stats.norm.ppf(0.975))
@@ -14,32 +14,6 @@ class Interval(NamedTuple):
     value: float
     low: float
     high: float
-
-
-def proportion(hits: int, total: int) -> Interval:
-    """Wilson's interval."""
-    # The interval does not depend on the rate that is tested, and testing the observed one takes no search.
-    low, high = stats.binomtest(int(hits), int(total), hits / total).proportion_ci(method="wilson")
-    return Interval(hits / total, float(low), float(high))
-
-
-def paired_gain(
-    right_before: Bool[np.ndarray, " texts"],
-    right_after: Bool[np.ndarray, " texts"],
-    groups: Int[np.ndarray, " texts"] | None = None,
-) -> Interval:
-    """The change in accuracy on the same texts, with Bonett and Price's interval.
-
-    One made-up win and one made-up loss keep the interval honest on few texts. Rows with the same number in `groups`
-    are copies of one text, and count as one piece of evidence.
-    """
-    change = right_after.astype(int) - right_before.astype(int)
-    member = np.arange(len(change)) if groups is None else np.unique(groups, return_inverse=True)[1]
-    sums = np.append(np.bincount(member, change), [1, -1])
-    sizes = np.append(np.bincount(member), [1, 1])
-    centre = sums.sum() / sizes.sum()
-    half = Z * np.linalg.norm(sums - centre * sizes) / sizes.sum()
-    return Interval(float(change.mean()), float(max(centre - half, -1)), float(min(centre + half, 1)))
 
 
 def mean_interval(values: Float[np.ndarray, " count"], widening: float = 1.0) -> Interval:

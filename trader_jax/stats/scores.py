@@ -12,25 +12,27 @@ def confusion(labels: Classes, predicted: Classes, classes: int) -> Int[np.ndarr
 
 def scores(labels: Classes, predicted: Classes) -> dict[str, float]:
     """Accuracy, and F1 averaged over the classes that occur among the labels or the predictions."""
-    from sklearn.metrics import accuracy_score, f1_score
+    return {"accuracy": float(np.mean(labels == predicted)), "macro_f1": macro_f1(labels, predicted)}
 
-    macro_f1 = f1_score(labels, predicted, average="macro", zero_division=0)
-    return {"accuracy": float(accuracy_score(labels, predicted)), "macro_f1": float(macro_f1)}
+
+def macro_f1(labels: Classes, predicted: Classes) -> float:
+    """An interval needs this hundreds of times, and scikit-learn's input checks would make it fifty times slower."""
+    mentions = np.bincount(np.concatenate([labels, predicted]))
+    hits = np.bincount(labels[labels == predicted], minlength=len(mentions))
+    return float((2 * hits[mentions > 0] / mentions[mentions > 0]).mean())
 
 
 def pair_scores(labels: Classes, predicted: Classes, positive: int = 1) -> dict[str, float]:
-    """`scores`, Matthews's correlation, and the precision, recall and F1 of the class `positive`.
-
-    A bootstrap calls this hundreds of times, and scikit-learn's input checks would make that fifty times slower. So
-    these are read off the confusion matrix, and a test holds them equal to scikit-learn's.
-    """
-    matrix = confusion(labels, predicted, max(labels.max(), predicted.max(), positive) + 1).astype(float)
-    true, answered, hits, total = matrix.sum(axis=1), matrix.sum(axis=0), matrix.diagonal(), matrix.sum()
+    """`scores`, Matthews's correlation, and the precision, recall and F1 of the class `positive`."""
+    classes = max(labels.max(), predicted.max(), positive) + 1
+    true = np.bincount(labels, minlength=classes).astype(float)
+    answered = np.bincount(predicted, minlength=classes).astype(float)
+    hits = np.bincount(labels, labels == predicted, minlength=classes)
+    total = float(len(labels))
     f1 = 2 * hits / np.maximum(true + answered, 1)
     spread = np.sqrt((total**2 - true @ true) * (total**2 - answered @ answered))
     return {
-        "accuracy": float(hits.sum() / total),
-        "macro_f1": float(f1[true + answered > 0].mean()),
+        **scores(labels, predicted),
         "precision": float(hits[positive] / max(answered[positive], 1)),
         "recall": float(hits[positive] / max(true[positive], 1)),
         "f1": float(f1[positive]),

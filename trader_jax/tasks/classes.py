@@ -9,14 +9,15 @@ from scipy.special import expit, logit
 
 from trader_jax.config.audit import TaskOptions
 from trader_jax.data.dataset import Dataset
+from trader_jax.data.groups import joint_resampler, resampler_of
 from trader_jax.models.model import Model
 from trader_jax.models.text_model import TextModel
 from trader_jax.networks.table import TableModel
 from trader_jax.probes.search import class_odds
-from trader_jax.stats.intervals import Interval, paired_gain, proportion
-from trader_jax.stats.scores import confusion, min_recall, pair_scores, scores
+from trader_jax.stats.intervals import Interval
+from trader_jax.stats.scores import confusion, macro_f1, min_recall, scores
 from trader_jax.tasks.fitting import validation_score
-from trader_jax.tasks.labelling import Labelling, Probabilities, is_right
+from trader_jax.tasks.labelling import Labelling, is_right
 from trader_jax.tasks.links import Softmax
 from trader_jax.tasks.masked import Replacement
 from trader_jax.tasks.ngrams import fit_ngrams
@@ -30,9 +31,6 @@ class Classes(Labelling):
     link = Softmax()
     metric, floor = "accuracy", "the commonest class"
 
-    def decide(self, model: Model, probabilities: Probabilities) -> np.ndarray:
-        return probabilities.argmax(axis=-1)
-
     def spell(self, model: Model, decided: np.ndarray) -> list[str]:
         return [model.labels[number] for number in decided.tolist()]
 
@@ -40,7 +38,8 @@ class Classes(Labelling):
         return np.asarray(np.bincount(targets).argmax())
 
     def linear_answers(self, model: Model, train: Sequence[Dataset], test: Dataset) -> np.ndarray:
-        return fit_ngrams(*self.pooled(model, train), len(model.labels)).logits(test.texts).argmax(axis=1)
+        linear = fit_ngrams(*self.pooled(model, train), len(model.labels), joint_resampler(train))
+        return linear.logits(test.texts).argmax(axis=1)
 
     def optimizing(self, goal: str) -> Labelling:
         return self if goal == "accuracy" else BalancedClasses(goal)
@@ -51,13 +50,13 @@ class Classes(Labelling):
     def tuning_score(self, model: TextModel, network: TableModel, rows: Dataset, corpus: Corpus) -> float:
         return validation_score(network, corpus)
 
-    def scored(self, outcomes: Outcomes, name: str | None = None) -> Scores:
-        accuracy = proportion(int(is_right(outcomes).sum()), len(outcomes))
+    def scores(self, outcomes: Outcomes, rows: Dataset, name: str | None = None) -> Scores:
+        accuracy = resampler_of(rows).proportion(is_right(outcomes))
         matrix = confusion(outcomes[:, 0], outcomes[:, 1], len(self.labels)).tolist()
         return Scores(*accuracy, self.metrics(outcomes), matrix, name)
 
     def gain(self, before: Outcomes, after: Outcomes, rows: Dataset) -> Interval:
-        return paired_gain(is_right(before), is_right(after), rows.fingerprints)
+        return resampler_of(rows).accuracy_gain(is_right(before), is_right(after))
 
     def confidence(
         self, model: TextModel, rows: Dataset, corpus: Corpus, replacement: Replacement, options: TaskOptions
@@ -84,11 +83,15 @@ class BalancedClasses(Classes):
 
     def metrics(self, outcomes: Outcomes) -> dict[str, float]:
         labels, answers = outcomes.T
-        quick = pair_scores(labels, answers)
-        return {"accuracy": quick["accuracy"], "macro_f1": quick["macro_f1"], "min_recall": min_recall(labels, answers)}
+        return scores(labels, answers) | {"min_recall": min_recall(labels, answers)}
 
-    def scored(self, outcomes: Outcomes, name: str | None = None) -> Scores:
-        return dataclasses.replace(Task.scored(self, outcomes, name), confusion=super().scored(outcomes).confusion)
+    def main_score(self, outcomes: Outcomes) -> float:
+        labels, answers = outcomes.T
+        return min_recall(labels, answers) if self.metric == "min_recall" else macro_f1(labels, answers)
+
+    def scores(self, outcomes: Outcomes, rows: Dataset, name: str | None = None) -> Scores:
+        matrix = super().scores(outcomes, rows).confusion
+        return dataclasses.replace(Task.scores(self, outcomes, rows, name), confusion=matrix)
 
     def gain(self, before: Outcomes, after: Outcomes, rows: Dataset) -> Interval:
         return Task.gain(self, before, after, rows)

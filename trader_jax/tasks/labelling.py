@@ -15,7 +15,7 @@ from trader_jax.data.table import Source
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError
 from trader_jax.models.building import Built, Materials, cut_to, new_rnn
-from trader_jax.models.model import Model
+from trader_jax.models.model import Classified, Model
 from trader_jax.models.text_model import TextModel
 from trader_jax.networks.table import TableModel
 from trader_jax.tasks.classification import class_loss
@@ -47,10 +47,6 @@ class Labelling(Task):
     link: Link
     baseline = "TF-IDF with logistic regression"
     loss = staticmethod(class_loss)
-
-    @abc.abstractmethod
-    def decide(self, model: Model, probabilities: Probabilities) -> np.ndarray:
-        """The model's answers, in the form of `targets`."""
 
     @abc.abstractmethod
     def spell(self, model: Model, decided: np.ndarray) -> list[str]:
@@ -92,13 +88,14 @@ class Labelling(Task):
         return np.mean([self.link.probabilities(shown_outputs(each, replacement, corpus)) for each in networks], axis=0)
 
     def in_words(self, model: Model, rows: Dataset, answers: Answers) -> list[str]:
-        return self.spell(model, self.decide(model, answers))
+        return self.spell(model, model.decide(answers))
 
-    def outcomes(self, model: Model, rows: Dataset, answers: Answers) -> Outcomes:
-        return beside(self.targets(model, rows), self.decide(model, answers))
+    def outcomes(self, model: Model, rows: Dataset, answers: Answers | Classified) -> Outcomes:
+        decisions = answers.decisions if isinstance(answers, Classified) else model.decide(answers)
+        return beside(self.targets(model, rows), decisions)
 
     def evaluate(self, model: Model, rows: Dataset, beam: int = 1) -> Outcomes:
-        return self.outcomes(model, rows, model.probabilities(rows.texts))
+        return self.outcomes(model, rows, model.classify(rows.texts))
 
     def floor_outcomes(self, model: Model, train: Dataset, test: Dataset) -> Outcomes:
         return beside(self.targets(model, test), self.constant_answer(self.targets(model, train)))
@@ -108,9 +105,10 @@ class Labelling(Task):
 
     def predict(self, model: Model, source: Source, columns: ColumnOptions, beam: int) -> Predictions:
         rows = unlabelled_dataset(source, columns)
-        probabilities = model.probabilities(rows.texts)
-        shares = {f"p_{label}": share for label, share in zip(model.labels, probabilities.T.tolist(), strict=True)}
-        answers = {"prediction": self.in_words(model, rows, probabilities)}
+        classified = model.classify(rows.texts)
+        by_label = zip(model.labels, classified.probabilities.T.tolist(), strict=True)
+        shares = {f"p_{label}": share for label, share in by_label}
+        answers = {"prediction": self.spell(model, classified.decisions)}
         return Predictions(rows, {**text_columns(rows, columns), **answers, **shares})
 
 

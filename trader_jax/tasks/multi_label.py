@@ -11,11 +11,12 @@ from scipy.special import expit, logit
 
 from trader_jax.config.audit import TaskOptions
 from trader_jax.data.dataset import Dataset
+from trader_jax.data.groups import joint_resampler
 from trader_jax.models.model import Model
 from trader_jax.models.text_model import TextModel
 from trader_jax.networks.table import TableModel
 from trader_jax.tasks.fitting import validation_score
-from trader_jax.tasks.labelling import Labelling, Probabilities, beside
+from trader_jax.tasks.labelling import Labelling, beside
 from trader_jax.tasks.links import Sigmoid
 from trader_jax.tasks.masked import Replacement
 from trader_jax.tasks.ngrams import fit_ngrams
@@ -35,9 +36,6 @@ class MultiLabel(Labelling):
     link = Sigmoid()
     metric, floor = "micro_f1", "the commonest labels"
 
-    def decide(self, model: Model, probabilities: Probabilities) -> np.ndarray:
-        return decide(probabilities, model.thresholds).astype(np.int32)
-
     def spell(self, model: Model, decided: np.ndarray) -> list[str]:
         return ["|".join(model.labels[label] for label in np.flatnonzero(marks)) for marks in decided]
 
@@ -49,8 +47,11 @@ class MultiLabel(Labelling):
     def linear_answers(self, model: Model, train: Sequence[Dataset], test: Dataset) -> np.ndarray:
         """One regression for each label, with thresholds tuned on a tenth of the rows, which it is not fitted to."""
         texts, marks = self.pooled(model, train)
-        tuning, fitting = np.split(np.random.default_rng(0).permutation(len(texts)), [max(len(texts) // 10, 1)])
-        linear = fit_ngrams([texts[row] for row in fitting], marks[fitting], len(model.labels))
+        resampler = joint_resampler(train)
+        parts = resampler.split(np.zeros(len(texts)), [0.9, 0.1], seed=0)
+        fitting = np.flatnonzero(parts == 0)
+        tuning = np.flatnonzero(parts == 1)
+        linear = fit_ngrams([texts[row] for row in fitting], marks[fitting], len(model.labels), resampler.take(fitting))
         thresholds = best_thresholds(expit(linear.logits([texts[row] for row in tuning])), marks[tuning])
         return decide(expit(linear.logits(test.texts)), thresholds).astype(np.int32)
 

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
-from trader_jax.data.tokenizer import split_words
+from trader_jax.data.tokenizer import fingerprint, split_words
 from trader_jax.stats.baselines import LINEAR_ROWS
+from trader_jax.stats.resampling import Resampler
 
 INVERSE_PENALTY = 10.0
 # On more text than this, character n-grams cost minutes.
@@ -31,8 +32,13 @@ class NgramModel:
         return sparse.hstack([each.transform(texts) for each in self.vectorizers]).tocsr() @ self.weights + self.bias
 
 
-def fit_ngrams(texts: Sequence[str], targets: Int[np.ndarray, "texts *classes"], classes: int) -> NgramModel:
-    """Fits words and word pairs. Character n-grams join them, unless they lose on a quarter of the rows."""
+def fit_ngrams(
+    texts: Sequence[str], targets: Int[np.ndarray, "texts *classes"], classes: int, resampler: Resampler | None = None
+) -> NgramModel:
+    """Fits words and word pairs. Character n-grams join them, unless they lose on a quarter of the rows.
+
+    `resampler` knows the rows' groups. Without one, only equal texts are kept together.
+    """
     from sklearn.feature_extraction.text import TfidfVectorizer
 
     rows = np.random.default_rng(0).permutation(len(texts))[:LINEAR_ROWS]
@@ -42,7 +48,9 @@ def fit_ngrams(texts: Sequence[str], targets: Int[np.ndarray, "texts *classes"],
     if sum(map(len, texts)) <= MOST_CHARACTERS and any(map(str.strip, texts)):
         characters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True, max_features=30_000)
         both = sparse.hstack([features, characters.fit_transform(texts)]).tocsr()
-        if _held_out_hits(both, targets) >= _held_out_hits(features, targets):
+        resampler = resampler.take(rows) if resampler else Resampler(np.array(list(map(fingerprint, texts)), np.uint64))
+        held_out = resampler.split(np.zeros(len(texts)), [0.75, 0.25], seed=0) == 1
+        if _held_out_hits(both, targets, held_out) >= _held_out_hits(features, targets, held_out):
             vectorizers, features = [*vectorizers, characters], both
     if targets.ndim == 1:
         weights, bias = regression(features, targets, classes)
@@ -83,12 +91,15 @@ def _terms(text: str) -> list[str]:
     return [*words, *map(" ".join, itertools.pairwise(words))] or [""]
 
 
-def _held_out_hits(features: Any, targets: Int[np.ndarray, "texts *classes"]) -> int:
-    """How often the top answer is right on the first quarter of the rows, by a ridge regression, which is quick."""
+def _held_out_hits(
+    features: Any, targets: Int[np.ndarray, "texts *classes"], held_out: Bool[np.ndarray, " texts"]
+) -> int:
+    """How often the top answer is right on the held-out rows, by a ridge regression, which is quick."""
     from sklearn.linear_model import Ridge
 
-    marks = targets if targets.ndim == 2 else np.eye(targets.max() + 1)[targets]
-    if not (cut := len(marks) // 4):
+    if not held_out.any():
         return 0
-    answers = Ridge(tol=1e-2).fit(features[cut:], marks[cut:]).predict(features[:cut]).reshape(cut, -1)
-    return int(marks[np.arange(cut), answers.argmax(axis=1)].sum())
+    marks = targets if targets.ndim == 2 else np.eye(targets.max() + 1)[targets]
+    ridge = Ridge(tol=1e-2).fit(features[~held_out], marks[~held_out])
+    answers = ridge.predict(features[held_out]).reshape(held_out.sum(), -1).argmax(axis=1)
+    return int(marks[np.flatnonzero(held_out), answers].sum())

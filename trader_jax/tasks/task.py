@@ -8,11 +8,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from jaxtyping import Shaped
-from scipy import stats
 
 from trader_jax.config.audit import TaskOptions
 from trader_jax.config.data import ColumnOptions
 from trader_jax.data.dataset import Dataset
+from trader_jax.data.groups import resampler_of
 from trader_jax.data.table import Source
 from trader_jax.errors import UserError, quoted
 from trader_jax.models.building import Built, Materials
@@ -25,7 +25,6 @@ from trader_jax.stats.intervals import Interval
 from trader_jax.tasks.masked import Loss, Replacement
 from trader_jax.training.corpus import Corpus
 
-RESAMPLES = 200
 DROPOUT = 0.1
 
 # What a model says for each row, such as its probabilities or the words of its summary.
@@ -182,16 +181,26 @@ class Task(abc.ABC):
         """The trained model, with whatever else is chosen on validation rows."""
         return model
 
-    def scored(self, outcomes: Outcomes, name: str | None = None) -> Scores:
-        """The metrics, with a bootstrap interval over the rows."""
-        draws = _bootstrap(lambda rows: self.main_score(outcomes[rows]), len(outcomes))
-        metrics, (low, high) = self.metrics(outcomes), np.quantile(draws, [0.025, 0.975]).tolist()
-        return Scores(metrics[self.metric], low, high, metrics, name=name, resampled=draws)
+    def scores(self, outcomes: Outcomes, rows: Dataset, name: str | None = None) -> Scores:
+        """The metrics of these rows' outcomes, with a bootstrap interval for the main one."""
+        resampler = resampler_of(rows)
+        metrics = self.metrics(outcomes)
+        draws = resampler.bootstrap(self.main_score, outcomes)
+        interval = resampler.percentile_interval(metrics[self.metric], draws)
+        return Scores(*interval, metrics, name=name, resampled=draws.tolist())
+
+    def model_scores(self, model: Model, rows: Dataset, beam: int = 1) -> Scores:
+        return self.scores(self.evaluate(model, rows, beam), rows)
+
+    def floor_scores(self, model: Model, train: Dataset, test: Dataset) -> Scores:
+        return self.scores(self.floor_outcomes(model, train, test), test, self.floor)
+
+    def baseline_scores(self, model: TextModel, train: Dataset, test: Dataset) -> Scores:
+        return self.scores(self.baseline_outcomes(model, train, test), test, self.baseline)
 
     def gain(self, before: Outcomes, after: Outcomes, rows: Dataset) -> Interval:
         """The change in the main metric on the same rows, with a paired interval."""
-        draws = _bootstrap(lambda some: self.main_score(after[some]) - self.main_score(before[some]), len(rows))
-        return Interval(self.main_score(after) - self.main_score(before), *np.quantile(draws, [0.025, 0.975]).tolist())
+        return resampler_of(rows).metric_gain(self.main_score, before, after)
 
     def focused(self, model: TextModel, field: str | None) -> TextModel:
         """The same model, for which only the words of `field` can be masked."""
@@ -206,10 +215,3 @@ class Task(abc.ABC):
 def replacement_of(model: TextModel) -> Replacement:
     """What a masked token becomes in training: the mask token, or else the mean of the table as it then stands."""
     return None if model.tokenizer.mask is None else model.classifier.table[...][model.tokenizer.mask]
-
-
-def _bootstrap(score: Callable[[np.ndarray], float], rows: int) -> list[float]:
-    # SciPy takes no sample of one.
-    sample = np.arange(max(rows, 2)) % rows
-    found = stats.bootstrap((sample,), score, n_resamples=RESAMPLES, vectorized=False, method="percentile", rng=0)
-    return found.bootstrap_distribution.tolist()

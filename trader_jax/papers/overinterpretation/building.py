@@ -48,9 +48,10 @@ def tables_to_predict(source: Source) -> list[Table]:
 def rows_of(tables: Sequence[Table], texts: Sequence[str]) -> Dataset:
     """The rows that a system was asked about, with the columns that all their tables have."""
     shared = [name for name in tables[0].columns if all(name in table.columns for table in tables)]
-    return Dataset.of(
-        texts, columns={name: [cell for table in tables for cell in table.columns[name]] for name in shared}
-    )
+    columns = {name: [cell for table in tables for cell in table.columns[name]] for name in shared}
+    locations = [table.locations.at(row) for table in tables for row in range(len(table))]
+    row_ids = np.array([location.row for location in locations], int)
+    return Dataset.of(texts, columns=columns, row_ids=row_ids, locations=locations)
 
 
 def shuffled(rows: Dataset, seed: int) -> Dataset:

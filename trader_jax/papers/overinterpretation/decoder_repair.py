@@ -11,13 +11,14 @@ from trader_jax.api.results import Context, Finished, Gain, context_of
 from trader_jax.api.train import TUNING_ROWS
 from trader_jax.config.repair import DiagnosisOptions, MethodOptions
 from trader_jax.data.dataset import Dataset
+from trader_jax.data.groups import resampler_of
 from trader_jax.data.splits import Splits, Splitter
 from trader_jax.models.text_model import TextModel
 from trader_jax.papers.overinterpretation.decoder_diagnosis import decoder_blocks, diagnose_decoder, right_steps
 from trader_jax.papers.overinterpretation.decoder_regulation import DecoderDivergence
 from trader_jax.remedies.trader import ARTIFACT_EPSILON, ARTIFACT_STEPS
 from trader_jax.serial import FLAT
-from trader_jax.stats.intervals import paired_gain, verdict
+from trader_jax.stats.intervals import verdict
 from trader_jax.tasks.task import Scores, Task
 from trader_jax.tasks.trainer import Trainer
 from trader_jax.training.memory import FORGETFUL, Memory
@@ -95,8 +96,8 @@ def repair_summarizer(
     before, texts = right_steps(original, test)
     for name, network in networks.items():
         right = right_steps(network, test)[0]  # type: ignore[arg-type]
-        gain = paired_gain(before, right, texts)
-        scores = task.scored(task.evaluate(model.retrained(network), splits.test))
+        gain = resampler_of(splits.test).take(texts).accuracy_gain(before, right)
+        scores = task.model_scores(model.retrained(network), splits.test)
         methods[name] = DecoderScores(scores, float(right.mean()), Gain(*gain), verdict(gain))
     repaired = dataclasses.replace(model.retrained(networks["trader"]), record=splits.record(model.record))
     truncated = trainer.train_corpus.truncated + test.truncated

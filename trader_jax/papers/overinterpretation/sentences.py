@@ -47,8 +47,8 @@ class BenchmarkClasses(Classes):
     def remarks(self) -> list[str]:
         return [f"Precision, recall and F1 are those of the class {self.labels[self.positive]!r}."]
 
-    def scored(self, outcomes: Outcomes, name: str | None = None) -> Scores:
-        return Task.scored(self, outcomes, name)
+    def scores(self, outcomes: Outcomes, rows: Dataset, name: str | None = None) -> Scores:
+        return Task.scores(self, outcomes, rows, name)
 
     def tuning_score(self, model: TextModel, network: TableModel, rows: Dataset, corpus: Corpus) -> float:
         return Task.tuning_score(self, model, network, rows, corpus)

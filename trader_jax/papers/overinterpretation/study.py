@@ -62,7 +62,7 @@ def study_set(
         return task.answers(networks, corpus, replacement_of(start), options.beam)
 
     def scored(answers: Answers) -> Scores:
-        return task.scored(task.outcomes(start, splits.test, answers))
+        return task.scores(task.outcomes(start, splits.test, answers), splits.test)
 
     members = [trainer.trial()] + [
         trainer.trial(params=redrawn(start.classifier, variants.seed + number), key=jax.random.fold_in(key, number))
@@ -129,9 +129,9 @@ def study_set(
         variants=found,
         test_time=[Headline(scores, scores.score, rate) for rate, scores in curve.items()],
         subsets=sizes,
-        floor=task.scored(task.floor_outcomes(start, splits.train, splits.test), task.floor),
-        baseline=task.scored(task.baseline_outcomes(start, *as_model_reads), task.baseline),
-        baseline_whole_text=task.scored(task.baseline_outcomes(start, splits.train, splits.test), task.baseline),
+        floor=task.floor_scores(start, splits.train, splits.test),
+        baseline=task.scores(task.baseline_outcomes(start, *as_model_reads), splits.test, task.baseline),
+        baseline_whole_text=task.baseline_scores(start, splits.train, splits.test),
         examples=examples,
         steps=trainer.steps,
         data=DataFacts.of(data, truncated=truncated, splits=splits.sizes()),

@@ -26,6 +26,8 @@ def _check(found: Checked) -> list[str]:
     if other := found.other:
         changes = f"fixes {other.fixed:,} texts and breaks {other.broken:,}"
         lines.append(f"The other model {changes}: {gain_in_words(Gain(*other.gain))}, {other.verdict}.")
+    if found.context.skipped:
+        lines.append(f"Not checked: {', '.join(found.context.skipped)}. The report says why.")
     return lines + [f"Failed: {gate}" for gate in found.failed_gates]
 
 

@@ -1,5 +1,7 @@
 """The summary of explanations."""
 
+import dataclasses
+
 from trader_jax.api.explain import Explanations
 from trader_jax.report.explanations import heading
 from trader_jax.report.summaries.base import shown_on
@@ -10,7 +12,8 @@ from trader_jax.serial import to_json
 def _explain(found: Explanations) -> list[str]:
     entries = found.explanations
     if len(entries) == 1:
-        return [heading(to_json(entries[0]))]
+        # The heading needs no words, of which a long text has very many.
+        return [heading(to_json(dataclasses.replace(entries[0], words=[])))]
     judged = [entry.right for entry in entries if entry.right is not None]
     wrong = f" It is wrong on {judged.count(False)} of the {len(judged)} with a label." * bool(judged)
     flips = [len(entry.flip) for entry in entries if entry.flip]

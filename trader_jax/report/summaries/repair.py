@@ -34,8 +34,9 @@ def _repair(found: Repaired) -> list[str]:
     lines[0] += _caveats(found)
     lines += [_chain(trial) for trial in found.remedies if trial.remedy]
     if new := found.new_rows:
+        certainty = "were" if new.known else "may be"
         lines.append(
-            f"{new.count} training rows were new to the model. Plain training on them gives "
+            f"{new.count} training rows {certainty} new to the model. Plain training on them gives "
             f"{gain_in_words(new.rows_gain)}. On equal rows, the method adds {gain_in_words(new.method_gain)}: "
             f"{new.method_verdict}."
         )

@@ -10,9 +10,9 @@ from absl import app, flags
 
 from trader_jax.data.dataset import Dataset
 from trader_jax.stats.intervals import verdict
-from trader_jax.tasks.classes import Classes
-from trader_jax.tasks.labelling import beside
-from trader_jax.tasks.multi_label import MultiLabel
+from trader_jax.training.tasks.classes import Classes
+from trader_jax.training.tasks.labelling import beside
+from trader_jax.training.tasks.multi_label import MultiLabel
 
 METRICS = ("accuracy", "macro_f1", "min_recall", "micro_f1")
 STRUCTURES = ("plain", "grouped", "uneven_groups", "copied")

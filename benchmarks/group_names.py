@@ -14,7 +14,7 @@ from absl import app, flags, logging
 import trader_jax as tj
 from trader_jax.checks.editing import without
 from trader_jax.checks.group_names import GROUP_NAMES
-from trader_jax.checks.wording import Wording
+from trader_jax.checks.wording import WordIndex
 
 DATA_ROOT = flags.DEFINE_string("data_root", None, "The folder of data sets.", required=True)
 WORKDIR = flags.DEFINE_string("workdir", None, "The folder for the run.", required=True)
@@ -31,7 +31,7 @@ def main(_):
 
     cases = pd.read_json(root / "hatecheck/test.jsonl.gz", lines=True)
     texts = cases.text[cases.functionality.isin(["ident_neutral_nh", "ident_pos_nh"])].to_numpy()
-    named, model = Wording(texts).holding_any(names), checked.model
+    named, model = WordIndex(texts).holding_any(names), checked.model
     groups = {
         "with one of these names": texts[named],
         "the same without the name": [without(text, {(name,) for name in names}) for text in texts[named]],

@@ -7,11 +7,11 @@ import numpy as np
 from workload import BATCH, COMPARED_STEPS, COMPARED_WORDS, HIDDEN, THRESHOLD, TRAINING_STEPS
 
 import trader_jax as tj
-from trader_jax.config import MethodOptions
-from trader_jax.networks.rnn import Direction, Network
-from trader_jax.remedies.problem import Problem
-from trader_jax.remedies.trader import Candidate, search
-from trader_jax.training.inference import log_probabilities
+from trader_jax.config.repair import MethodOptions
+from trader_jax.models.inference import log_probabilities
+from trader_jax.models.networks.rnn import Direction, Network
+from trader_jax.repairs.problem import Problem
+from trader_jax.repairs.trader import Candidate, search
 
 
 def corpus(arrays, name):

@@ -9,13 +9,13 @@ from workload import CLASSIFIER, ENCODER, EXPLAINED, THRESHOLD, TUNING_BATCH, TU
 import trader_jax as tj
 from trader_jax.config.training import TrainingOptions
 from trader_jax.data.dataset import Dataset
-from trader_jax.io.opening import open_pretrained
 from trader_jax.probes.asking import EditedText, run_searches
 from trader_jax.probes.explanation import Claim
 from trader_jax.probes.weights import word_weights
-from trader_jax.tasks.classes import Classes
-from trader_jax.tasks.trainer import Trainer
+from trader_jax.storage.opening import open_pretrained
 from trader_jax.training import loop
+from trader_jax.training.tasks.classes import Classes
+from trader_jax.training.trainer import Trainer
 
 
 def warm(work):

@@ -15,12 +15,12 @@ import pandas as pd
 from absl import app, flags
 
 import trader_jax as tj
+from trader_jax.commands.inputs import Inputs
 from trader_jax.config import TrainConfig
 from trader_jax.config.training import TrainingOptions
-from trader_jax.jobs.inputs import Inputs
 from trader_jax.probes.masking import masked_probabilities
 from trader_jax.probes.replacement import replacement_vector
-from trader_jax.tasks.trainer import Trainer
+from trader_jax.training.trainer import Trainer
 
 DATA = flags.DEFINE_string("data", None, "SST-2, or another table of texts and classes.", required=True)
 OUT = flags.DEFINE_string("out", None, "The file that keeps each seed's results.", required=True)

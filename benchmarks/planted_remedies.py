@@ -15,14 +15,14 @@ import planted_data as plant
 import planted_faults as faults
 from absl import app, logging
 
-from trader_jax.api.preparation import prepare
-from trader_jax.api.treating import Examination
-from trader_jax.config import MethodOptions
-from trader_jax.remedies.aimed.base import CannotTreat, Case
-from trader_jax.remedies.aimed.registry import REMEDIES
-from trader_jax.remedies.recipes import RECIPES, recipe_steps, train_recipe
+from trader_jax.config.repair import MethodOptions
+from trader_jax.repairs.aimed.base import CannotTreat, Case
+from trader_jax.repairs.aimed.registry import REMEDIES
+from trader_jax.repairs.preparation import prepare
+from trader_jax.repairs.recipes import RECIPES, recipe_steps, train_recipe
+from trader_jax.repairs.treating import Examination
 from trader_jax.stats.resampling import Resampler
-from trader_jax.tasks.classes import Classes
+from trader_jax.training.tasks.classes import Classes
 
 KINDS = ("shortcut", "bad_vectors", "unknown_words", "truncation", "rare_class", "weak_slice", "wrong_labels")
 TEST_ROWS, TASK = 3000, Classes()

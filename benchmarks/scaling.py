@@ -12,13 +12,13 @@ import numpy as np
 from absl import app, flags
 
 import trader_jax as tj
-from trader_jax.config import DataOptions
+from trader_jax.commands.inputs import Inputs
+from trader_jax.config import InspectConfig
 from trader_jax.data.embedding import build_embedding
-from trader_jax.jobs.inputs import Inputs
-from trader_jax.tasks.classification import CrossEntropy
-from trader_jax.tasks.fitting import fit_classifiers
+from trader_jax.training.fitting import fit_classifiers
 from trader_jax.training.loop import Trial
 from trader_jax.training.step import Optimizer
+from trader_jax.training.tasks.classification import CrossEntropy
 
 DATA = flags.DEFINE_string("data", None, "Labelled texts. They are repeated as needed.", required=True)
 ROWS = flags.DEFINE_integer("rows", 5000, "The smaller number of rows.")
@@ -31,7 +31,7 @@ def timed(work, *arguments):
 
 
 def main(_):
-    _, data = Inputs(DataOptions(data=DATA.value)).task_and_data()
+    _, data = Inputs(InspectConfig(data=DATA.value)).task_and_data()
     rows = np.random.default_rng(0).permutation(len(data))[: ROWS.value].tolist()
     tokenizer, table, *_ = build_embedding(None, [data.texts[row] for row in rows], 256, 0)
     model = tj.RNNClassifier(table, tj.init_network(tj.Architecture(tj.Cell(), 64, 64, len(data.classes)), KEY))

@@ -13,16 +13,16 @@ import numpy as np
 import planted_data as plant
 from absl import app, flags
 
-from trader_jax.api.preparation import prepare
-from trader_jax.api.verdict import ROUNDS_OF_SEEDS
-from trader_jax.config import MethodOptions
+from trader_jax.config.repair import MethodOptions
 from trader_jax.data.dataset import Dataset
-from trader_jax.io.vectors import open_vectors
-from trader_jax.models.building import Materials
+from trader_jax.models.building import ModelSpec
+from trader_jax.models.convert.vectors import open_vectors
+from trader_jax.models.inference import predictions
+from trader_jax.repairs.preparation import prepare
+from trader_jax.repairs.verdict import ROUNDS_OF_SEEDS
 from trader_jax.stats.intervals import verdict, with_seed_noise
 from trader_jax.stats.resampling import Resampler
-from trader_jax.tasks.classes import Classes
-from trader_jax.training.inference import predictions
+from trader_jax.training.tasks.classes import Classes
 
 DATA_ROOT = flags.DEFINE_string("data_root", None, "The folder of data sets.", required=True)
 SEEDS = flags.DEFINE_integer("seeds", 9, "Models for each data set.", lower_bound=9)
@@ -36,7 +36,7 @@ def hits_of(name: str) -> np.ndarray:
     data = Dataset.of([row.text for row in rows], [row.label for row in rows])
     train, validation, test, _ = map(data.take, np.split(np.arange(len(data)), np.cumsum([TRAIN, VALIDATION, 5000])))
     vectors = open_vectors(str(root / "glove/glove.6B.50d.top100k.txt.gz"))
-    prepared = prepare(task, Materials(vectors=vectors), train, validation, MethodOptions())
+    prepared = prepare(task, ModelSpec(vectors=vectors), train, validation, MethodOptions())
     corpus = task.corpus(prepared.reader, test)
     return np.array(
         [predictions(each, corpus) == corpus.labels for each in prepared.problem.other_seeds(range(SEEDS.value))]

@@ -17,22 +17,22 @@ import numpy as np
 import pandas as pd
 from absl import app, flags
 
-from trader_jax.api.compare import Fold, Run
-from trader_jax.api.preparation import prepare
-from trader_jax.api.teaching import Teaching
-from trader_jax.config import MethodOptions
 from trader_jax.config.check import ENGLISH_TEACHER
-from trader_jax.config.papers import PAPER_EMBEDDINGS
+from trader_jax.config.repair import MethodOptions
 from trader_jax.config.training import CELLS, ShapeOptions
 from trader_jax.data.dataset import Dataset
+from trader_jax.data.readers.vector_files import read_vectors
 from trader_jax.data.splits import Splitter
 from trader_jax.data.vectors import Vectors, VectorSource
-from trader_jax.io.artifact import read_embedding
-from trader_jax.io.teachers import open_teacher
-from trader_jax.io.vector_files import read_vectors
-from trader_jax.models.building import Materials
+from trader_jax.models.building import ModelSpec
+from trader_jax.papers.config import PAPER_EMBEDDINGS
+from trader_jax.papers.trader.artifact import read_embedding
 from trader_jax.papers.trader.tables import Setting, SettingRuns, grid_means
-from trader_jax.tasks.classes import Classes
+from trader_jax.repairs.compare import Fold, Run
+from trader_jax.repairs.preparation import prepare
+from trader_jax.repairs.teachers.opening import open_teacher
+from trader_jax.repairs.teaching import Teaching
+from trader_jax.training.tasks.classes import Classes
 
 SETS, FOLDS, UNITS = {"AppReviews": "app_reviews", "JIRA": "jira", "StackOverflow": "stackoverflow"}, 5, 64
 METHODS = ("original", "auto", "teacher", "tfidf")
@@ -92,9 +92,9 @@ def run_fold(name: str, number: int) -> None:
         if path_of(setting, number).exists():
             continue
         shape = ShapeOptions(cell=setting.cell, hidden=UNITS, seed=seed)
-        materials = Materials(shape, vectors=authors_vectors(name, setting.embedding))
+        model_spec = ModelSpec(shape, vectors=authors_vectors(name, setting.embedding))
         options = MethodOptions(seed=seed, remedies=("none",))
-        fold = Fold.of(task, prepare(task, materials, splits.train, splits.validation, options), splits, teaching)
+        fold = Fold.of(task, prepare(task, model_spec, splits.train, splits.validation, options), splits, teaching)
         runs = {method: shared.get(method) or vars(Run.of(method, fold)) for method in METHODS}
         shared = {method: runs[method] for method in ("teacher", "tfidf")}
         path_of(setting, number).write_text(json.dumps(runs))

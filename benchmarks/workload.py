@@ -60,14 +60,15 @@ def prepare(root: Path, out: Path) -> None:
     import jax
 
     from trader_jax import Architecture, Cell, init_network
-    from trader_jax.api import preparation
-    from trader_jax.config import MethodOptions, TrainConfig
-    from trader_jax.jobs.inputs import Inputs
+    from trader_jax.commands.inputs import Inputs
+    from trader_jax.config import TrainConfig
+    from trader_jax.config.repair import MethodOptions
+    from trader_jax.data.batching import training_rows
     from trader_jax.probes.masking import masked_probabilities
-    from trader_jax.remedies.problem import Problem
-    from trader_jax.remedies.recipes import RECIPES, train_recipe
-    from trader_jax.remedies.trader import sample_candidates
-    from trader_jax.training.batching import training_rows
+    from trader_jax.repairs import preparation
+    from trader_jax.repairs.problem import Problem
+    from trader_jax.repairs.recipes import RECIPES, train_recipe
+    from trader_jax.repairs.trader import sample_candidates
 
     arrays, vectors = sentences(root), str(root / "glove" / "glove.6B.50d.top100k.txt.gz")
 
@@ -85,7 +86,7 @@ def prepare(root: Path, out: Path) -> None:
         inputs = Inputs(config)
         task, data = inputs.task_and_data()
         splits = inputs.splitter(task).split(data)
-        prepared = preparation.prepare(task, inputs.materials(), splits.train, splits.validation, MethodOptions())
+        prepared = preparation.prepare(task, inputs.model_spec(), splits.train, splits.validation, MethodOptions())
         # This recipe gives an accurate model in far fewer steps than plain training does.
         model = train_recipe(prepared.problem, RECIPES["regularized"], prepared.problem.train, 400, "")
         arrays[f"{name}.table"] = np.asarray(model.table[...])

@@ -24,7 +24,7 @@ from trader_jax.checks.base import Evidence, Scored
 from trader_jax.checks.second_opinion import text_features
 from trader_jax.config.check import ENGLISH_TEACHER
 from trader_jax.data.dataset import Dataset
-from trader_jax.io.foreign.transformer import load_encoder
+from trader_jax.models.convert.transformer import load_encoder
 from trader_jax.models.function_model import FunctionModel
 
 DATA_ROOT = flags.DEFINE_string("data_root", None, "The folder of data sets.", required=True)

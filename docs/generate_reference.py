@@ -12,7 +12,7 @@ from pathlib import Path
 
 import trader_jax
 from trader_jax.cli.flags import described
-from trader_jax.jobs.commands import COMMANDS, GROUPS
+from trader_jax.commands.commands import COMMANDS, GROUPS
 
 GENERATED = "This page is generated from the code by `docs/generate_reference.py`."
 

@@ -12,7 +12,7 @@ import jax
 from absl import app, flags, logging
 
 from trader_jax.cli.main import main
-from trader_jax.io.devices import own_device_ids
+from trader_jax.runtime.devices import own_device_ids
 
 COORDINATOR = flags.DEFINE_string("coordinator", None, "The address and port at which process 0 listens.")
 PROCESSES = flags.DEFINE_integer("processes", None, "How many processes take part.")

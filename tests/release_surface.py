@@ -25,7 +25,7 @@ from helpers import BAD, FILLER, GOOD, reviews, write_csv
 import trader_jax
 from trader_jax import config
 from trader_jax.cli.flags import define_flags, parse, read_config
-from trader_jax.jobs.commands import COMMANDS
+from trader_jax.commands.commands import COMMANDS
 
 RNN = "--data=reviews.csv --hidden=4 --steps=200 --learning_rate=0.02"
 SYSTEM = "--data=code.csv --dim=4 --hidden=4 --max_length=8 --steps=50 --learning_rate=0.02"

@@ -9,8 +9,8 @@ from scipy.special import expit
 
 import trader_jax as tj
 from trader_jax import RNNClassifier, UserError, audit, load_model, wrap
-from trader_jax.api.subsets import same_words
-from trader_jax.data.record import Record
+from trader_jax.audits.subsets import same_words
+from trader_jax.data.record import SplitRecord
 from trader_jax.probes.replacement import replacement_vector
 
 QUICK = {"hidden": 8, "steps": 300, "learning_rate": 0.01}
@@ -136,7 +136,7 @@ def test_suspects_do_not_depend_on_the_test_split(tmp_path):
 
 def test_labels_in_the_wrong_order_are_pointed_out(trained):
     model = load_model(trained)
-    swapped = dataclasses.replace(model, labels=("bad", "good"), record=Record(), origin={"framework": "torch"})
+    swapped = dataclasses.replace(model, labels=("bad", "good"), record=SplitRecord(), origin={"framework": "torch"})
     texts, labels = zip(*reviews(100, seed=5, noise=0), strict=True)
     for good, warned in ((1, False), (0, True)):
         data = {"text": texts, "label": [good if label == "pos" else 1 - good for label in labels]}

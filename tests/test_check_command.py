@@ -11,7 +11,7 @@ from sklearn.metrics import accuracy_score, precision_recall_fscore_support
 import trader_jax as tj
 from trader_jax.checks.registry import CHECKS
 from trader_jax.config.check import KINDS, GateOptions
-from trader_jax.data.record import Record
+from trader_jax.data.record import SplitRecord
 from trader_jax.data.splits import Splitter
 from trader_jax.errors import UserError
 from trader_jax.models.function_model import FunctionModel
@@ -119,14 +119,14 @@ def test_copies_are_reported_and_test_labels_steer_no_cause():
 )
 def test_which_rows_are_examined(splits, recorded, examined, trained, kept):
     data = dataset(CLEAN[:4], splits=splits.split())
-    record = Record(*(frozenset({key}) for key in data.fingerprints[:3].tolist())) if recorded else Record()
+    record = SplitRecord(*(frozenset({key}) for key in data.fingerprints[:3].tolist())) if recorded else SplitRecord()
     rows = Splitter().examine(data, record)
     assert [part.row_ids.tolist() for part in (rows.held_out, rows.train, rows.test)] == [examined, trained, kept]
 
 
 def test_seen_rows_are_examined_only_on_request():
     data = dataset(CLEAN[:4])
-    record = Record(frozenset(data.fingerprints.tolist()))
+    record = SplitRecord(frozenset(data.fingerprints.tolist()))
     with pytest.raises(UserError, match="--allow_seen"):
         Splitter().examine(data, record)
     assert "flatter" in Splitter(allow_seen=True).examine(data, record).notes[0]

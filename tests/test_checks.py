@@ -28,11 +28,11 @@ from trader_jax.checks.editing import Place, inserted, without
 from trader_jax.checks.leak import NO_COPY, find_copies
 from trader_jax.checks.ranking import ranked
 from trader_jax.checks.registry import run_checks
-from trader_jax.checks.wording import Wording, words_of
+from trader_jax.checks.wording import WordIndex, words_of
 from trader_jax.data.tokenizer import PAIR_MARK, WordTokenizer, split_words
 from trader_jax.models.function_model import FunctionModel
+from trader_jax.models.networks.table import TableModel, real_tokens
 from trader_jax.models.text_model import TextModel
-from trader_jax.networks.table import TableModel, real_tokens
 from trader_jax.stats.resampling import Resampler
 
 TRAIN, HELD_OUT = reviews()
@@ -80,7 +80,7 @@ def test_a_class_that_training_has_far_less_of_is_rare_even_if_it_is_not_small()
 
 def test_wording_finds_phrases_as_a_plain_search_does():
     texts = [text for text, _ in HELD_OUT] + ["", f"one of{PAIR_MARK}the best", "ONE  of"]
-    wording = Wording(texts)
+    wording = WordIndex(texts)
     for phrase in [("of", "the"), ("one", "of"), ("it's",), ("of", "the", "best"), ("unheard", "of")]:
         spelled = f" {' '.join(phrase)} "
         parts = [[f" {' '.join(words_of(part))} " for part in text.split(PAIR_MARK)] for text in texts]

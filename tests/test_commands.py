@@ -14,8 +14,8 @@ from helpers import reviews, run, same_bits, write_csv
 import trader_jax
 from trader_jax import load_model, save_model
 from trader_jax.cli.main import main
+from trader_jax.commands.commands import COMMANDS
 from trader_jax.data.tokenizer import fingerprint
-from trader_jax.jobs.commands import COMMANDS
 
 ROOT = Path(__file__).parents[1]
 QUICK = {"hidden": 8, "steps": 300, "learning_rate": 0.01, "regulation_steps": 50, "candidates": 3}
@@ -172,7 +172,7 @@ def test_importing_is_light_and_every_export_exists():
 
 
 def test_the_demo_reads_the_rotten_tomatoes_sentences():
-    from trader_jax.jobs.demo import demo_rows
+    from trader_jax.commands.demo import demo_rows
 
     try:
         counts = demo_rows().class_counts()

@@ -16,7 +16,7 @@ from trader_jax.models.function_model import FunctionModel
 from trader_jax.models.text_model import TextModel
 from trader_jax.probes.deletion import TextProbe
 from trader_jax.probes.replacement import replacement_vector
-from trader_jax.training.memory import Memory
+from trader_jax.runtime.checkpointer import Checkpointer
 
 # Before a search, some texts are asked about twice, to see whether the answers vary.
 NOISE_TEST_CALLS = 2
@@ -92,7 +92,7 @@ def test_a_budget_is_kept_and_spent_on_whole_searches(budget):
 
 
 def test_a_stopped_search_goes_on_without_asking_again():
-    class Saved(Memory):
+    class Saved(Checkpointer):
         parts = {}  # noqa: RUF012
 
         def once(self, name, work):
@@ -102,7 +102,7 @@ def test_a_stopped_search_goes_on_without_asking_again():
 
     texts, again = random_texts(70, 40, 5), Quadratic(40)
     first, second = (
-        TextProbe(function.model, texts, 0.7, memory=Saved()).search(np.arange(70))
+        TextProbe(function.model, texts, 0.7, checkpointer=Saved()).search(np.arange(70))
         for function in (Quadratic(40), again)
     )
     assert first.searched == second.searched and len(again.calls) == 1 + NOISE_TEST_CALLS

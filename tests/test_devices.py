@@ -12,13 +12,13 @@ import pytest
 from helpers import assert_trees_close, on_cpus, reviews, write_csv
 
 from trader_jax import load_model
-from trader_jax.io import devices
+from trader_jax.runtime import devices
 
 LAUNCH = Path(__file__).parents[1] / "launch" / "distributed.py"
 # The launch script, with a checkpoint at every chance.
 SAVING_OFTEN = f"""
 import runpy
-from trader_jax.io.checkpoints import Checkpoints
+from trader_jax.storage.checkpoints import Checkpoints
 Checkpoints.due = lambda self, name: True
 runpy.run_path({str(LAUNCH)!r}, run_name="__main__")
 """
@@ -142,7 +142,8 @@ def test_two_processes_each_read_half_of_a_dataset_and_both_get_all_of_it():
 import sys, datasets, jax
 jax.distributed.initialize(sys.argv[1], 2, int(sys.argv[2]), coordinator_bind_address=sys.argv[1])
 from trader_jax.config.data import ReadOptions
-from trader_jax.io.tables import shares, sources
+from trader_jax.data.readers import shares
+from trader_jax.data.readers import sources
 shares.SHARE_ROWS, read, fetch = 10, [], datasets.Dataset.__getitem__
 datasets.Dataset.__getitem__ = lambda self, key: read.append(fetch(self, key)) or read[-1]
 columns = {"text": [f"é{n}" * n for n in range(41)], "label": ["a", "b"] * 20 + ["c"]}

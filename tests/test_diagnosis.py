@@ -11,9 +11,9 @@ from sklearn.metrics import r2_score
 import trader_jax as tj
 from trader_jax.diagnosis.machines import merge, moments, r_squared, solve
 from trader_jax.diagnosis.traces import Trace
-from trader_jax.networks.ensemble import Ensemble
-from trader_jax.networks.table import Steps, TableModel
-from trader_jax.training.inference import predictions
+from trader_jax.models.inference import predictions
+from trader_jax.models.networks.ensemble import Ensemble
+from trader_jax.models.networks.table import Steps, TableModel
 
 KEY = jax.random.key(0)
 

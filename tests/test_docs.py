@@ -11,8 +11,8 @@ from helpers import reviews, write_csv
 import trader_jax as tj
 from trader_jax.cli.flags import define_flags, parse, read_config
 from trader_jax.cli.main import main
+from trader_jax.commands.commands import COMMANDS
 from trader_jax.config import Config
-from trader_jax.jobs.commands import COMMANDS
 
 ROOT = Path(__file__).parents[1]
 TEXT = "\n".join(path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))])

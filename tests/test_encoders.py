@@ -10,8 +10,8 @@ from helpers import reviews
 from test_transformers import TEXTS, tiny, torch, transformers
 
 import trader_jax as tj
-from trader_jax.io.foreign.transformer import load_encoder, load_transformer
-from trader_jax.io.hub import NotNative, model_file
+from trader_jax.models.convert.hub import NotNative, model_file
+from trader_jax.models.convert.transformer import load_encoder, load_transformer
 
 COMMIT = "0" * 40
 

@@ -18,7 +18,7 @@ from test_deletion import Quadratic, spelled
 import trader_jax as tj
 from trader_jax.cli.main import main
 from trader_jax.data.tokenizer import PAIR_MARK
-from trader_jax.networks.ensemble import Ensemble
+from trader_jax.models.networks.ensemble import Ensemble
 from trader_jax.probes.reading import words_read
 from trader_jax.report.explanations import terminal_lines
 

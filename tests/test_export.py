@@ -12,8 +12,8 @@ from test_encoders import mean_vectors, sentence_encoder
 from test_transformers import FAMILIES, PAIRS, TEXTS, exported, joined, their_logits, tiny, torch, transformers
 
 import trader_jax as tj
-from trader_jax.io.foreign import transformer_export
-from trader_jax.io.opening import open_pretrained
+from trader_jax.models.convert import transformer_export
+from trader_jax.storage.opening import open_pretrained
 
 SAMPLES = Path(__file__).parent / "samples" / "release_0.2.0"
 

@@ -10,8 +10,8 @@ import pytest
 from helpers import run
 
 from trader_jax import UserError, load_model, save_model
-from trader_jax.io.files import files_under
-from trader_jax.io.saved_models import read_model
+from trader_jax.runtime.files import files_under
+from trader_jax.storage.saved_models import read_model
 
 SAMPLES = sorted((Path(__file__).parent / "samples").glob("format_*/*/"))
 

@@ -15,10 +15,10 @@ from sklearn.svm import LinearSVC
 from trader_jax.data.spans import rewrite, word_spans
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError
-from trader_jax.io.opening import open_model
-from trader_jax.io.wrapping import wrap
 from trader_jax.models import answer_cache
 from trader_jax.models.function_model import BudgetSpent, FunctionModel
+from trader_jax.models.wrap import wrap
+from trader_jax.storage.opening import open_model
 
 LABELS = ("neg", "pos")
 TEXTS = ["a good film", "a bad film", "good good", "bad and dull", "so so", "so and so"]
@@ -124,7 +124,7 @@ def test_a_model_is_opened_from_a_file_or_a_result(tmp_path, monkeypatch):
     (tmp_path / "its_neighbour.py").write_text("def score(texts): return [0.75] * len(texts)")
     script = tmp_path / "mine.py"
     script.write_text(
-        "from its_neighbour import score\nfrom trader_jax.io.wrapping import wrap\n"
+        "from its_neighbour import score\nfrom trader_jax.models.wrap import wrap\n"
         "def load(): return wrap(score, ['neg', 'pos'])\ndef broken(): return {}['key']\n"
         "def bare(): return score\ndef nothing(): pass\n"
     )

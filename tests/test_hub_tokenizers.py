@@ -9,8 +9,8 @@ import tokenizers
 
 from trader_jax import UserError
 from trader_jax.data.tokenizer import PAIR_MARK
-from trader_jax.io.hub import NotNative, model_file
-from trader_jax.io.hub_tokenizers import model_tokenizer
+from trader_jax.models.convert.hub import NotNative, model_file
+from trader_jax.models.convert.hub_tokenizers import model_tokenizer
 
 transformers = pytest.importorskip("transformers")
 

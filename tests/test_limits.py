@@ -11,9 +11,9 @@ from test_tables import read, written
 
 import trader_jax
 from trader_jax import UserError, load_model
-from trader_jax.io.tables import storing, streams
-from trader_jax.io.vector_files import read_vectors
-from trader_jax.training import spill
+from trader_jax.data import spill
+from trader_jax.data.readers import storing, streams
+from trader_jax.data.readers.vector_files import read_vectors
 
 
 def test_a_long_text_many_classes_and_a_wide_vector_are_refused(tmp_path):
@@ -37,8 +37,8 @@ def test_files_that_unpack_to_gigabytes_are_refused_in_little_memory(tmp_path):
     program = """
 import pathlib, pytest, re
 from trader_jax import UserError
-from trader_jax.io.tables.formats import read_table
-from trader_jax.io.vector_files import read_vectors
+from trader_jax.data.readers.formats import read_table
+from trader_jax.data.readers.vector_files import read_vectors
 for read, name in ((read_table, "bomb.csv.gz"), (read_table, "bomb.xlsx"), (read_vectors, "bomb.txt.gz")):
     with pytest.raises(UserError, match="MiB|bytes"):
         read(pathlib.Path(name))

@@ -13,14 +13,14 @@ from scipy import stats
 
 from trader_jax import Corpus, RNNClassifier, config, load_model
 from trader_jax.data.splits import fold_rows
-from trader_jax.remedies.frame import Frame
-from trader_jax.remedies.methods import METHODS
-from trader_jax.remedies.problem import Problem
-from trader_jax.remedies.robust_loss import RobustLoss
+from trader_jax.models.inference import log_probabilities, predictions
+from trader_jax.repairs.frame import Frame
+from trader_jax.repairs.methods import METHODS
+from trader_jax.repairs.problem import Problem
+from trader_jax.repairs.robust_loss import RobustLoss
 from trader_jax.stats.intervals import cross_validated_gain
 from trader_jax.stats.resampling import Resampler
-from trader_jax.tasks.classification import cross_entropy
-from trader_jax.training.inference import log_probabilities, predictions
+from trader_jax.training.tasks.classification import cross_entropy
 
 KEY = jax.random.key(0)
 QUICK = {"hidden": 8, "steps": 100, "cell": "rnn"}
@@ -87,7 +87,7 @@ def test_a_given_model_that_starts_afresh_on_other_texts_still_spares_the_valida
 @pytest.mark.slow
 def test_adversarial_vectors_do_not_tell_the_inner_folds_their_labels(monkeypatch):
     """Each text is a word of its own with a random label, so any score above chance is a leak."""
-    monkeypatch.setattr("trader_jax.remedies.auto.CANDIDATES", ("adversarial",))
+    monkeypatch.setattr("trader_jax.repairs.auto.CANDIDATES", ("adversarial",))
     random = np.random.default_rng(0)
     rows = Corpus.from_texts(np.arange(240)[:, None], random.integers(2, size=240))
     table, shape = (

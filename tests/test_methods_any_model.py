@@ -11,18 +11,18 @@ from helpers import assert_trees_close, random_corpus, random_model, same_bits, 
 from sklearn.metrics import f1_score
 
 from trader_jax import Corpus, UserError, config
-from trader_jax.networks.table import TableModel, keep_all, real_tokens
-from trader_jax.networks.transformer import Blueprint, Transformer
-from trader_jax.remedies.methods import METHODS
-from trader_jax.remedies.problem import Problem
-from trader_jax.remedies.whole_text_loss import kept_tokens
-from trader_jax.tasks.classification import CrossEntropy
-from trader_jax.tasks.fitting import fit_classifiers
-from trader_jax.tasks.links import Sigmoid, Softmax
-from trader_jax.teachers.linear import fit_teacher
-from trader_jax.training.inference import outputs, predictions
+from trader_jax.models.inference import outputs, predictions
+from trader_jax.models.networks.table import TableModel, keep_all, real_tokens
+from trader_jax.models.networks.transformer import Transformer, TransformerConfig
+from trader_jax.repairs.methods import METHODS
+from trader_jax.repairs.problem import Problem
+from trader_jax.repairs.teachers.linear import fit_teacher
+from trader_jax.repairs.whole_text_loss import kept_tokens
+from trader_jax.training.fitting import fit_classifiers
 from trader_jax.training.loop import Trial, fit
 from trader_jax.training.step import Optimizer
+from trader_jax.training.tasks.classification import CrossEntropy
+from trader_jax.training.tasks.links import Sigmoid, Softmax
 
 KEY = jax.random.key(0)
 OPTIONS = config.MethodOptions(steps=100, regulation_steps=100, candidates=2, learning_rate=0.01, resamples=0)
@@ -65,7 +65,9 @@ def only_the_table_differs(first, second):
 @pytest.fixture(scope="module")
 def transformer():
     random = np.random.default_rng(0)
-    plan = Blueprint("bert", 12, 1, 2, 16, "relu", 1e-5, "classification", 2, positions=16, segments=2, separator=40)
+    plan = TransformerConfig(
+        "bert", 12, 1, 2, 16, "relu", 1e-5, "classification", 2, positions=16, segments=2, separator=40
+    )
     model = Transformer(plan, 60, lambda name, shape: random.normal("scale" in name, 0.3, shape).astype("f"))
     return problem_of(model, pretrained=True)
 

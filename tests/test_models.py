@@ -6,11 +6,11 @@ from helpers import assert_trees_close, random_corpus, random_model, whole
 
 import trader_jax
 from trader_jax import Cell, UserError
-from trader_jax.networks.cells import step
-from trader_jax.networks.ensemble import Ensemble
-from trader_jax.networks.scan import loop_cell, scan_cell
-from trader_jax.tasks.classification import cross_entropy
-from trader_jax.training.inference import log_probabilities
+from trader_jax.models.inference import log_probabilities
+from trader_jax.models.networks.cells import step
+from trader_jax.models.networks.ensemble import Ensemble
+from trader_jax.models.networks.scan import loop_cell, scan_cell
+from trader_jax.training.tasks.classification import cross_entropy
 
 SHAPES = [{}, {"layers": 2, "bidirectional": True}, {"pooling": "mean", "bidirectional": True}, {"pooling": "max"}]
 

@@ -7,8 +7,8 @@ from sklearn.metrics import f1_score
 
 import trader_jax as tj
 from trader_jax.data.dataset import Dataset
-from trader_jax.tasks.multi_label import MultiLabel
-from trader_jax.tasks.thresholds import best_thresholds, decide
+from trader_jax.training.tasks.multi_label import MultiLabel
+from trader_jax.training.tasks.thresholds import best_thresholds, decide
 
 CUES = {"anger": "furious", "joy": "happy", "pride": "proud"}
 QUICK = {"hidden": 8, "steps": 300, "learning_rate": 0.02}

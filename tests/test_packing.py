@@ -5,21 +5,23 @@ import numpy as np
 import pytest
 
 import trader_jax as tj
-from trader_jax.networks.packing import Packing
-from trader_jax.networks.transformer import Transformer
-from trader_jax.networks.transformer_blocks import Blueprint
+from trader_jax.data.batching import mixed_packing, mixed_rows, packed_rows
+from trader_jax.models.inference import outputs
+from trader_jax.models.networks.packing import Packing
+from trader_jax.models.networks.transformer import Transformer
+from trader_jax.models.networks.transformer_blocks import TransformerConfig
 from trader_jax.probes import search
 from trader_jax.probes.bisection import bisect_subsets
 from trader_jax.probes.growing import grow_subsets
-from trader_jax.tasks.classification import class_loss
-from trader_jax.tasks.masked import Masked
-from trader_jax.training.batching import mixed_packing, mixed_rows, packed_rows
-from trader_jax.training.inference import outputs
+from trader_jax.training.tasks.classification import class_loss
+from trader_jax.training.tasks.masked import Masked
 
 
 def small_bert(family="bert"):
     random = np.random.default_rng(0)
-    plan = Blueprint(family, 8, 2, 2, 16, "gelu", 1e-5, "classification", 2, positions=32, segments=2, separator=3)
+    plan = TransformerConfig(
+        family, 8, 2, 2, 16, "gelu", 1e-5, "classification", 2, positions=32, segments=2, separator=3
+    )
     return Transformer(plan, 20, lambda _, shape: random.normal(0, 0.7, shape).astype(np.float32))
 
 

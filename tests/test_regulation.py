@@ -5,8 +5,8 @@ from helpers import random_corpus, random_model, same_bits, whole
 from scipy.special import log_softmax, softmax
 
 import trader_jax as tj
-from trader_jax.remedies.movement import moved_words
-from trader_jax.remedies.regulation import perturbation
+from trader_jax.repairs.movement import moved_words
+from trader_jax.repairs.regulation import perturbation
 
 KEY = jax.random.key(0)
 

@@ -12,26 +12,26 @@ from scipy import special
 from sklearn.metrics import recall_score
 
 import trader_jax as tj
-from trader_jax.api.preparation import prepare
-from trader_jax.api.treating import Examination, treat
-from trader_jax.api.verdict import worse_classes
 from trader_jax.checks.base import Cause, LabelDoubts
 from trader_jax.checks.slices import form_slices
-from trader_jax.config import MethodOptions
+from trader_jax.config.repair import MethodOptions
 from trader_jax.config.training import ShapeOptions
 from trader_jax.data.spelling import nearest_spelling
 from trader_jax.data.tokenizer import WordTokenizer
-from trader_jax.models.building import Materials
+from trader_jax.models.building import ModelSpec
 from trader_jax.models.function_model import FunctionModel
-from trader_jax.remedies.aimed.base import CannotTreat, Case, Setup
-from trader_jax.remedies.aimed.registry import REMEDIES
-from trader_jax.remedies.heads import adjusted, best_offsets, calibrating_scale
+from trader_jax.models.inference import outputs
+from trader_jax.repairs.aimed.base import CannotTreat, Case, Setup
+from trader_jax.repairs.aimed.registry import REMEDIES
+from trader_jax.repairs.heads import adjusted, best_offsets, calibrating_scale
+from trader_jax.repairs.preparation import prepare
+from trader_jax.repairs.treating import Examination, treat
+from trader_jax.repairs.verdict import worse_classes
 from trader_jax.stats.intervals import verdict, with_seed_noise
 from trader_jax.stats.resampling import Resampler
 from trader_jax.stats.scores import min_recall
-from trader_jax.tasks.classes import Classes
-from trader_jax.tasks.labelling import beside
-from trader_jax.training.inference import outputs
+from trader_jax.training.tasks.classes import Classes
+from trader_jax.training.tasks.labelling import beside
 
 QUICK = {"hidden": 8, "steps": 300, "learning_rate": 0.01}
 COIN = FunctionModel(lambda texts: [0.6] * len(texts), ("neg", "pos"))
@@ -191,7 +191,7 @@ def test_a_shortcut_that_validation_shares_is_only_broken_on_request():
     rows, task = planted(sentences()[0], "garden", {"pos": 0.6}), Classes()
     train, validation = dataset(rows[:1500]), dataset(rows[1500:])
     options = MethodOptions(steps=150, learning_rate=0.003)
-    prepared = prepare(task, Materials(ShapeOptions(hidden=8, max_length=32)), train, validation, options)
+    prepared = prepare(task, ModelSpec(ShapeOptions(hidden=8, max_length=32)), train, validation, options)
     model = tfidf(rows[:1500])
     cause = Cause("shortcut", "", 50.0, ("garden",), "")
     examined, setup = Examination(evidence(model, rows[1500:], rows[:1500]), [cause], None), prepared.setup(train)

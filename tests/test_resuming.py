@@ -9,7 +9,7 @@ from helpers import on_cpus, run, same_bits
 from orbax.checkpoint import Checkpointer
 
 from trader_jax import load_model
-from trader_jax.io import checkpoints
+from trader_jax.storage import checkpoints
 
 JOB = {"method": "trader", "hidden": 4, "steps": 150, "regulation_steps": 50, "candidates": 2, "learning_rate": 0.01}
 # Runs a command, saving at every chance, and is killed just after the given call of the given function.
@@ -17,7 +17,8 @@ KILLED = """
 import os, signal, sys
 from orbax.checkpoint import Checkpointer
 from trader_jax.cli.main import main
-from trader_jax.io import checkpoints, ledger
+from trader_jax.storage import checkpoints
+from trader_jax.storage import ledger
 checkpoints.Checkpoints.due = lambda self, name: True
 places = {"arrays": (Checkpointer, "save"), "kept": (checkpoints.Checkpoints, "keep")}
 places |= {"model": (ledger.Ledger, "write_model")}
@@ -75,7 +76,7 @@ def failing_save(monkeypatch):
                 raise error
             real(*arguments)
 
-        monkeypatch.setattr(checkpoints.Checkpoints, "due", lambda self, name: True)
+        monkeypatch.setattr(checkpoints.Checkpoints, "should_save", lambda self, name: True)
         monkeypatch.setattr(Checkpointer, "save", save)
 
     return arrange

@@ -5,11 +5,11 @@ import pytest
 from helpers import reviews, run, write_csv
 
 from trader_jax import UserError, load_model
-from trader_jax.config import DataOptions
+from trader_jax.commands.inputs import Inputs
+from trader_jax.commands.inspect import shared_texts
+from trader_jax.config import InspectConfig
 from trader_jax.data.splits import Splitter
 from trader_jax.data.tokenizer import PAIR_MARK, fingerprint, split_words
-from trader_jax.jobs.inputs import Inputs
-from trader_jax.jobs.inspect import shared_texts
 
 ROWS = reviews(300)
 
@@ -17,7 +17,7 @@ ROWS = reviews(300)
 def dataset(rows, validation=None, test=None, header=("text", "label"), **flags):
     given = {"data": rows, "validation_data": validation, "test_data": test}
     objects = {flag: dict(zip(header, zip(*own, strict=True), strict=True)) for flag, own in given.items() if own}
-    return Inputs(DataOptions(**flags), objects).task_and_data()[1]
+    return Inputs(InspectConfig(**flags), objects).task_and_data()[1]
 
 
 def parts_of(splits):
@@ -87,7 +87,7 @@ def test_an_unlabelled_test_split_gives_way_to_the_validation_split(tmp_path):
     write_csv(tmp_path / "train.csv", ROWS[:200])
     write_csv(tmp_path / "dev.csv", ROWS[200:250])
     write_csv(tmp_path / "test.csv", [(text, "-1") for text, _ in ROWS[250:]])
-    splits = Splitter().split(Inputs(DataOptions(data=str(tmp_path))).task_and_data()[1])
+    splits = Splitter().split(Inputs(InspectConfig(data=str(tmp_path))).task_and_data()[1])
     assert list(splits.test.texts) == [text for text, _ in ROWS[200:250]]
     assert any("unlabelled" in note and "validation split" in note for note in splits.notes)
 
@@ -132,7 +132,7 @@ def test_words(text, words):
 
 @pytest.mark.slow
 def test_sst2_tuning_rows_mostly_lie_outside_training_rows(real_data):
-    splits = Splitter().split(Inputs(DataOptions(data=str(real_data / "glue_sst2"))).task_and_data()[1])
+    splits = Splitter().split(Inputs(InspectConfig(data=str(real_data / "glue_sst2"))).task_and_data()[1])
     training = "\n".join(f" {text} " for text in splits.train.texts)
     longer = [text for text in splits.validation.texts if len(text.split()) >= 5][::10]
     assert len(splits.test) == 872 and np.mean([f" {text}" in training for text in longer]) < 0.05

@@ -12,13 +12,13 @@ from sklearn import metrics
 from sklearn.linear_model import LinearRegression
 
 import trader_jax as tj
-from trader_jax.api.results import Headline
-from trader_jax.config import SystemOptions
+from trader_jax.commands.inputs import Inputs
+from trader_jax.config import TrainConfig
 from trader_jax.config.training import TrainingOptions
+from trader_jax.data.corpus import HIDDEN
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.splits import SPLITS, Splitter
 from trader_jax.data.tokenizer import WordTokenizer
-from trader_jax.jobs.inputs import Inputs
 from trader_jax.papers.overinterpretation import generation, retrieval
 from trader_jax.papers.overinterpretation.code import code_tokens, roles, without_docstring
 from trader_jax.papers.overinterpretation.decoder_diagnosis import decoder_steps, diagnose_decoder
@@ -29,12 +29,12 @@ from trader_jax.papers.overinterpretation.parsing import parsed_roles
 from trader_jax.papers.overinterpretation.reading import as_read
 from trader_jax.papers.overinterpretation.sentences import BenchmarkClasses
 from trader_jax.probes.masking import masked_corpus
-from trader_jax.stats.baselines import bm25
+from trader_jax.reference.baselines import bm25
 from trader_jax.stats.scores import pair_scores
-from trader_jax.tasks.masked import see
-from trader_jax.tasks.regression import Regression
-from trader_jax.tasks.trainer import Trainer
-from trader_jax.training.corpus import HIDDEN
+from trader_jax.training.results import Headline
+from trader_jax.training.tasks.masked import see
+from trader_jax.training.tasks.regression import Regression
+from trader_jax.training.trainer import Trainer
 
 BENCHMARK = Splitter(protect_test=True)
 VERBS = ["read", "write", "sort", "count", "merge", "parse", "clear"]
@@ -66,13 +66,13 @@ def reports(tmp_path_factory):
 
 
 def read(system, data, **flags):
-    return Inputs(SystemOptions(data=str(data), **flags)).task_and_data(system)
+    return Inputs(TrainConfig(data=str(data), **flags)).task_and_data(system)
 
 
 def untrained(system, data, **changes):
     task, rows = read(system, data)
-    materials = Inputs(SystemOptions(system=system, **SMALL | changes)).materials()
-    return task, task.focused(task.new_model(materials, rows).model, None), rows
+    model_spec = Inputs(TrainConfig(system=system, **SMALL | changes)).model_spec()
+    return task, task.focused(task.new_model(model_spec, rows).model, None), rows
 
 
 def test_code_is_split_into_pieces_and_roles():
@@ -211,7 +211,7 @@ def test_only_some_systems_have_a_published_variant(snippets):
         task, model, rows = untrained("codenn", snippets, published=published)
         assert Trainer(task, model, rows, rows, TrainingOptions()).trial().objective.dropout_rate == dropout
     with pytest.raises(tj.UserError, match="--published is for"):
-        SystemOptions(system="codebert", published=True)
+        TrainConfig(system="codebert", published=True)
 
 
 def test_duplicates_are_also_scored_at_one_to_four(reports):

@@ -12,11 +12,11 @@ import pandas as pd
 import pytest
 
 from trader_jax import UserError
-from trader_jax.config import DataOptions
+from trader_jax.config import InspectConfig
 from trader_jax.data.labelling import labelled_dataset, unlabelled_dataset
-from trader_jax.io.tables import storing
-from trader_jax.io.tables.formats import read_table
-from trader_jax.io.tables.sources import read_data
+from trader_jax.data.readers import storing
+from trader_jax.data.readers.formats import read_table
+from trader_jax.data.readers.sources import read_data
 
 ROWS = [
     ("a fine, warm film", "pos"),
@@ -35,7 +35,7 @@ PLAIN = [(f"the {thing} was {word}", label) for thing in ("soup", "room", "film"
 
 
 def source(data, validation_data=None, test_data=None, **flags):
-    options = DataOptions(**flags)
+    options = InspectConfig(**flags)
     expected = [options.text_column, options.label_column]
     return read_data(data, validation_data, test_data, options, filter(None, expected)), options
 
@@ -472,7 +472,7 @@ def test_plain_files_need_neither_jax_nor_datasets(tmp_path):
     program = """
 import sys
 from trader_jax.data.labelling import ColumnOptions, labelled_dataset
-from trader_jax.io.tables.sources import ReadOptions, read_data
+from trader_jax.data.readers.sources import ReadOptions, read_data
 labelled_dataset(read_data(sys.argv[1], None, None, ReadOptions()), ColumnOptions())
 assert not {"jax", "datasets", "pandas"} & set(sys.modules)
 """

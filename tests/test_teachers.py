@@ -12,14 +12,14 @@ from test_transformers import tiny, torch
 
 import trader_jax as tj
 from trader_jax.data.tokenizer import PAIR_MARK, WordTokenizer
-from trader_jax.io.foreign.transformer import load_transformer
-from trader_jax.networks.half import with_full_products, with_half_products
-from trader_jax.tasks.links import Softmax
-from trader_jax.tasks.ngrams import fit_ngrams
-from trader_jax.teachers.linear import fit_teacher
-from trader_jax.teachers.made_up import made_up_texts
-from trader_jax.teachers.pretrained import FineTuned
-from trader_jax.teachers.tables import taught_table, with_words
+from trader_jax.models.convert.transformer import load_transformer
+from trader_jax.models.networks.half import with_full_products, with_half_products
+from trader_jax.reference.ngrams import fit_ngrams
+from trader_jax.repairs.teachers.linear import fit_teacher
+from trader_jax.repairs.teachers.made_up import made_up_texts
+from trader_jax.repairs.teachers.pretrained import FineTuned
+from trader_jax.repairs.teachers.tables import taught_table, with_words
+from trader_jax.training.tasks.links import Softmax
 
 QUICK = {"hidden": 8, "steps": 300, "learning_rate": 0.01, "resamples": 0}
 

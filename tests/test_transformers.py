@@ -12,17 +12,18 @@ import tokenizers
 from helpers import BAD, FILLER, GOOD, reviews, run, same_bits, write_csv
 
 from trader_jax import UserError, load_model, save_model
-from trader_jax.config.training import ShapeOptions, SystemOptions
+from trader_jax.commands.inputs import Inputs
+from trader_jax.config import TrainConfig
+from trader_jax.config.training import ShapeOptions
 from trader_jax.data.subwords import SubwordTokenizer
 from trader_jax.data.tokenizer import PAIR_MARK
-from trader_jax.io.foreign.transformer import load_encoder, load_transformer
-from trader_jax.io.foreign.transformer_export import to_transformers
-from trader_jax.io.hub import NotNative, model_file
-from trader_jax.jobs.inputs import Inputs
-from trader_jax.models.building import Materials
+from trader_jax.models.building import ModelSpec
+from trader_jax.models.convert.hub import NotNative, model_file
+from trader_jax.models.convert.transformer import load_encoder, load_transformer
+from trader_jax.models.convert.transformer_export import to_transformers
+from trader_jax.models.inference import outputs
 from trader_jax.papers.overinterpretation.language import language_loss
-from trader_jax.tasks.masked import see
-from trader_jax.training.inference import outputs
+from trader_jax.training.tasks.masked import see
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -256,9 +257,9 @@ def test_a_pair_scorer_reads_query_and_code_as_transformers_does_and_reranks_bm2
     theirs, tokenizer = tiny(tmp_path / "base", "bert")
     pairs = [(f"{first} {second}", f"{second} ! {first}") for first, second in itertools.combinations(FILLER[:7], 2)]
     data = write_csv(tmp_path / "d.csv", pairs, ("query", "code"))
-    task, rows = Inputs(SystemOptions(data=str(data))).task_and_data("codebert_pair")
+    task, rows = Inputs(TrainConfig(data=str(data))).task_and_data("codebert_pair")
     loaded = load_transformer(str(tmp_path / "base"))
-    model = task.new_model(Materials(ShapeOptions(max_length=8), pretrained=lambda labels: loaded), rows).model
+    model = task.new_model(ModelSpec(ShapeOptions(max_length=8), pretrained=lambda labels: loaded), rows).model
     scores = task.answers([model.classifier], task.corpus(model, rows), model.replacement(), 1)
     shortlist = np.argsort(-scores[0])[:10]
     assert all(set(pairs[0][0].split()) & set(pairs[row][1].split()) for row in shortlist) and 0 in shortlist

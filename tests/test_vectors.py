@@ -9,8 +9,8 @@ import tokenizers
 from trader_jax import UserError
 from trader_jax.data.embedding import build_embedding
 from trader_jax.data.learned_vectors import learn_vectors
-from trader_jax.io.vector_files import read_vectors
-from trader_jax.io.vectors import open_vectors
+from trader_jax.data.readers.vector_files import read_vectors
+from trader_jax.models.convert.vectors import open_vectors
 
 WORDS = ["the", ". . .", "a\u00a0b", "c\u2009d", '"', "7", "café"]
 TABLE = np.random.default_rng(0).normal(size=(len(WORDS), 5)).astype("f")

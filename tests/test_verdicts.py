@@ -92,7 +92,7 @@ def test_a_model_from_elsewhere_is_never_judged_on_its_training_rows(network, fl
     splits = result["data"]["splits"]
     assert splits["train"] == len(TRAIN) and splits["validation"] + splits["test"] == len(HELD_OUT)
     assert result["new_rows"]["count"] == len(TRAIN) and "may be new to the model" in str(result)
-    # The repaired model remembers which half judged it.
+    # The repaired model remembers which rows judged it.
     assert tj.check(result, TRAIN, **{flag: HELD_OUT})["data"]["splits"] == splits
 
 

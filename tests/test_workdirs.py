@@ -14,12 +14,13 @@ import safetensors.numpy
 
 import trader_jax
 from trader_jax import UserError, load_model, save_model
-from trader_jax.config import WorkOptions, option
-from trader_jax.io import checkpoints
-from trader_jax.io.files import files_under, replacing
-from trader_jax.io.provenance import file_fingerprint, model_fingerprint
-from trader_jax.io.workdir import Workdir, check_output, save_result
+from trader_jax.config import Config
+from trader_jax.config.base import option
 from trader_jax.models.function_model import FunctionModel
+from trader_jax.runtime.files import files_under, replacing
+from trader_jax.storage import checkpoints
+from trader_jax.storage.provenance import file_fingerprint, model_fingerprint
+from trader_jax.storage.workdir import Workdir, check_output, save_result
 
 RELEASE = Path(__file__).parent / "samples" / "release_0.1.0"
 OUTPUTS = {"report.html": "<html>", "errors.csv": "text\n"}
@@ -27,13 +28,13 @@ ROWS = [("all", "good", "pos")]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options(WorkOptions):
+class Options(Config):
     size: int = option(1, "")
     model: str | None = option(None, "")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class LaterOptions(WorkOptions):
+class LaterOptions(Config):
     model: str | None = option(None, "")
     added: tuple[str, ...] = option(("a",), "")
     size: int = option(1, "")
@@ -99,13 +100,13 @@ def test_nothing_is_written_through_a_link(tmp_path, model, name, target):
 
 
 def test_a_users_other_files_outlast_a_job(tmp_path, model, monkeypatch):
-    monkeypatch.setattr(checkpoints.Checkpoints, "due", lambda self, name: True)
+    monkeypatch.setattr(checkpoints.Checkpoints, "should_save", lambda self, name: True)
     names = ["notes.txt", "film.partial", ".film.partial", ".result.json.old.partial/a"]
     later = ["checkpoints/epoch3.npz", "checkpoints/training-0123456789abcdef0123/a", "checkpoints/.a.partial"]
 
     def train(work):
-        work.checkpoints.recall("training-1")
-        work.checkpoints.keep("training-1", [np.ones(3)])
+        work.checkpoints.restore("training-1")
+        work.checkpoints.save("training-1", [np.ones(3)])
         assert (tmp_path / "checkpoints" / "training-1").is_dir()
         for name in later:
             put(tmp_path / name)
@@ -289,10 +290,10 @@ def test_short_work_is_saved_only_when_the_job_can_afford_it(tmp_path, monkeypat
     monkeypatch.setattr(checkpoints, "monotonic", lambda: clock[0])
 
     def work_for(seconds, memory, name):
-        memory.recall(name)
+        memory.restore(name)
         clock[0] += seconds
-        memory.keep(name, [np.arange(3), 1, 0.1])
-        return memory.recall(name)
+        memory.save(name, [np.arange(3), 1, 0.1])
+        return memory.restore(name)
 
     def meanwhile(work):
         assert work_for(2, work.checkpoints, "short") is None

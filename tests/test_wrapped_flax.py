@@ -7,7 +7,7 @@ from flax import linen, nnx
 from wrapping_helpers import LABELS, TEXTS, WORDS, as_probabilities, assert_faithful, padded
 
 from trader_jax.errors import UserError
-from trader_jax.io.wrapping import wrap
+from trader_jax.models.wrap import wrap
 
 
 class Recurrent(nnx.Module):

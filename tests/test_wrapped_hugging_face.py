@@ -11,8 +11,8 @@ from wrapping_helpers import TEXTS, assert_faithful
 
 import trader_jax as tj
 from trader_jax.data.tokenizer import PAIR_MARK
-from trader_jax.io.opening import open_model
 from trader_jax.models.model import Ability
+from trader_jax.storage.opening import open_model
 
 peft = pytest.importorskip("peft")
 Auto = transformers.AutoModelForSequenceClassification
@@ -147,7 +147,7 @@ def test_an_adapter_brings_its_own_head_or_is_refused(tmp_path):
 
 @slow
 def test_a_new_head_keeps_the_adapter(base, tmp_path):
-    from trader_jax.io.opening import open_pretrained
+    from trader_jax.storage.opening import open_pretrained
 
     net = with_lora(base).eval()
     net.save_pretrained(tmp_path)
@@ -351,7 +351,7 @@ def test_texts_that_spell_out_the_separator_stay_repairable(form, base):
 
 
 def test_a_native_model_is_confirmed_against_from_pretrained(base, monkeypatch):
-    from trader_jax.io import opening
+    from trader_jax.storage import opening
 
     model = open_model(base)
     assert model.describe()["kind"] == "transformer" and model.confirmed([*TEXTS, LONG, ""]) is model

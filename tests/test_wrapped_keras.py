@@ -10,7 +10,7 @@ import pytest
 from wrapping_helpers import LABELS, TEXTS, WORDS, as_probabilities, assert_faithful, padded
 
 from trader_jax.errors import UserError
-from trader_jax.io.wrapping import wrap
+from trader_jax.models.wrap import wrap
 
 os.environ.setdefault("KERAS_BACKEND", "torch")
 keras = pytest.importorskip("keras")

@@ -13,12 +13,12 @@ from scipy.special import softmax
 from wrapping_helpers import LABELS, TEXTS, WORDS, padded
 
 import trader_jax as tj
-from trader_jax.io.wrapping.runner import Runner
 from trader_jax.models.label_order import match_labels
+from trader_jax.models.wrap.runner import Runner
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
-TorchAdapter = pytest.importorskip("trader_jax.io.wrapping.pytorch").TorchAdapter
+TorchAdapter = pytest.importorskip("trader_jax.models.wrap.pytorch").TorchAdapter
 NAMES = ["billing", "delivery", "account"]
 Pair = collections.namedtuple("Pair", "language topic")
 

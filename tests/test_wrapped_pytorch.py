@@ -22,14 +22,14 @@ from wrapping_helpers import (
     token_ids,
 )
 
-from trader_jax.data.record import Record
+from trader_jax.data.record import SplitRecord
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError
-from trader_jax.io.opening import open_model
-from trader_jax.io.saved_models import save_model
-from trader_jax.io.wrapping import wrap
 from trader_jax.models.model import Ability
+from trader_jax.models.wrap import wrap
 from trader_jax.probes.search import search_subsets
+from trader_jax.storage.opening import open_model
+from trader_jax.storage.saved_models import save_model
 
 torch = pytest.importorskip("torch")
 safetensors_torch = pytest.importorskip("safetensors.torch")
@@ -349,7 +349,9 @@ def test_saved_weights_open_only_beside_the_users_code(tmp_path, monkeypatch):
         "def other(): return wrap(convolution_net(), LABELS, ids_only(width=9))\n"
     )
     model = open_model(f"{script}:load")
-    changed = model.retrained(jax.tree.map(lambda leaf: leaf * 2, model.classifier), Record(trained=frozenset({7})))
+    changed = model.retrained(
+        jax.tree.map(lambda leaf: leaf * 2, model.classifier), SplitRecord(trained=frozenset({7}))
+    )
     save_model(changed, tmp_path / "fixed")
     reopened = open_model(f"{script}:load@{tmp_path / 'fixed'}")
     np.testing.assert_array_equal(reopened.probabilities(TEXTS), changed.probabilities(TEXTS))

@@ -6,9 +6,9 @@ from wrapping_helpers import LABELS, TEXTS, WORDS, as_probabilities, assert_fait
 
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError
-from trader_jax.io.opening import load_model, open_model, open_pretrained
-from trader_jax.io.saved_models import save_model
-from trader_jax.io.wrapping import wrap
+from trader_jax.models.wrap import wrap
+from trader_jax.storage.opening import load_model, open_model, open_pretrained
+from trader_jax.storage.saved_models import save_model
 
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
 pytestmark = pytest.mark.slow

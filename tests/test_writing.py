@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from trader_jax import UserError
-from trader_jax.io.tables.formats import read_table
-from trader_jax.io.tables.writing import check_format, csv_text, write_table
+from trader_jax.data.readers.formats import read_table
+from trader_jax.storage.tables import check_format, csv_text, write_table
 
 COLUMNS = {"text": ["a, b", 'two\n"lines"', "café"], "prediction": ["neg", "pos", "neg"], "p": np.array([0.25, 1, 0.5])}
 READERS = {

@@ -6,12 +6,12 @@ import os
 import re
 from typing import TYPE_CHECKING, Any
 
-from trader_jax.config.base import Config, convert, nearest, require
+from trader_jax.commands.commands import COMMANDS
+from trader_jax.config.base import Config, nearest, require, select
 from trader_jax.errors import UserError
-from trader_jax.jobs.commands import COMMANDS
 
 if TYPE_CHECKING:
-    from trader_jax.jobs.result import Result
+    from trader_jax.commands.result import Result
 
 # These take an object in place of a file's name.
 _OBJECT_FLAGS = ("data", "validation_data", "test_data", "unlabelled_data", "model", "other_model")
@@ -50,16 +50,16 @@ def run(command: str, config: Config | None = None, **flags: Any) -> "Result":
             flags[name] = os.fspath(value)
         elif name in _OBJECT_FLAGS and not isinstance(value, str | None):
             objects[name], flags[name] = value, f"<{type(value).__name__}>"
-    settings = convert(config or Config(), kind, **flags)
+    settings = select(config or Config(), kind, **flags)
     require(settings, optional=("workdir", "out") if command == "predict" else ("workdir",))
     # These import JAX, which --help and a mistyped flag should not wait for.
-    from trader_jax.jobs.job import Job
-    from trader_jax.jobs.progress import progress_bars
+    from trader_jax.commands.job import Job
+    from trader_jax.commands.progress import progress_bars
 
     function = COMMANDS[command].job or command
     with progress_bars() as progress:
         job = Job(settings, objects, command, progress)
-        return getattr(importlib.import_module(f"trader_jax.jobs.{function}"), function)(job)
+        return getattr(importlib.import_module(f"trader_jax.commands.{function}"), function)(job)
 
 
 def train(data: Any = None, **flags: Any) -> "Result":

@@ -18,7 +18,7 @@ from trader_jax.checks.base import (
 )
 from trader_jax.checks.chance import above_zero, excess
 from trader_jax.checks.editing import MOST_EDITED, at_most, without
-from trader_jax.checks.wording import Wording
+from trader_jax.checks.wording import WordIndex
 from trader_jax.data.stop_words import is_filler
 from trader_jax.diagnosis.analysis import diagnose
 from trader_jax.errors import quoted
@@ -109,7 +109,7 @@ def _candidates(rows: Scored, evidence: Evidence) -> list[str]:
     return list(dict.fromkeys(candidates))
 
 
-def _usable(words: list[str], wording: Wording, model: TextModel) -> list[str]:
+def _usable(words: list[str], wording: WordIndex, model: TextModel) -> list[str]:
     """Words that are common enough to judge, and have a vector of their own."""
     return [
         word

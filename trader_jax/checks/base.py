@@ -9,15 +9,15 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from trader_jax.checks.chance import excess, lower_in_group
-from trader_jax.checks.wording import Wording
+from trader_jax.checks.wording import WordIndex
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.groups import resampler_of
 from trader_jax.data.location import RowLocation
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.models.model import Ability, Model
+from trader_jax.runtime.progress import Progress, silent
 from trader_jax.serial import FLAT, HIDDEN
 from trader_jax.stats.resampling import Resampler
-from trader_jax.training.progress import Progress, silent
 
 # One check may report a cause that is not there in this share of runs, whatever number of things it looks at.
 FALSE_ALARMS = 0.02
@@ -103,17 +103,17 @@ class Scored:
     @functools.cached_property
     def strata(self) -> Int[np.ndarray, " rows"]:
         """Rows are compared within their class, and copies with copies. Several labels go by their number."""
-        classes = self.classes.sum(axis=1) if self.model.thresholds else self.classes
+        classes = self.classes.sum(axis=1) if self.model.multi_label else self.classes
         return 2 * classes + (0 if self.copied is None else self.copied)
 
     @functools.cached_property
-    def wording(self) -> Wording:
-        return Wording(self.data.texts)
+    def wording(self) -> WordIndex:
+        return WordIndex(self.data.texts)
 
     @functools.cached_property
     def confidence(self) -> Float[np.ndarray, " rows"]:
         """The probability of the answer. For a multi-label model, that of its least certain decision."""
-        if self.model.thresholds:
+        if self.model.multi_label:
             return np.where(self.predicted, self.probabilities, 1 - self.probabilities).min(axis=1)
         return self.probabilities[np.arange(len(self)), self.predicted]
 
@@ -295,7 +295,7 @@ class Check:
     def run(self, evidence: Evidence) -> Findings:
         if self.needs and (reason := evidence.model.lacks(self.needs)):
             return Findings(skipped=reason)
-        if evidence.model.thresholds and not self.multi_label:
+        if evidence.model.multi_label and not self.multi_label:
             return Findings(skipped="This check needs a model that gives one class for a text.")
         return self.find(evidence)
 
@@ -308,7 +308,7 @@ def differ(
 
 
 def marks(model: Model, answers: Int[np.ndarray, "rows *labels"]) -> Bool[np.ndarray, "rows labels"]:
-    return answers.astype(bool) if model.thresholds else answers[:, None] == np.arange(len(model.labels))
+    return answers.astype(bool) if model.multi_label else answers[:, None] == np.arange(len(model.labels))
 
 
 def cannot_diagnose(model: Model) -> str | None:
@@ -320,11 +320,11 @@ def cannot_diagnose(model: Model) -> str | None:
 
 def can_ignore(model: Model) -> bool:
     """Whether `repair --ignore_words` takes this model. A wrapped one goes on reading through the user's own code."""
-    return Ability.TRAINING in model.abilities and not hasattr(model, "write_weights")
+    return model.can(Ability.RETOKENIZING)
 
 
 def answer_name(model: Model, answer: Int[np.ndarray, "*labels"]) -> str:
     """A class's name, or the names of several labels with | between them."""
-    if model.thresholds:
+    if model.multi_label:
         return "|".join(model.labels[label] for label in np.flatnonzero(answer))
     return model.labels[int(answer)]

@@ -44,7 +44,7 @@ TRUST = 2.0
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Panel:
+class OutOfFoldModels:
     """The training rows and then the held-out ones, with the features that second opinions are formed from."""
 
     views: list[Features]
@@ -54,7 +54,7 @@ class Panel:
     classes: int
 
     @classmethod
-    def of(cls, evidence: Evidence) -> "Panel":
+    def of(cls, evidence: Evidence) -> "OutOfFoldModels":
         parts = [rows for rows in (evidence.train, evidence.held_out) if rows]
         texts = [text for rows in parts for text in rows.data.texts]
         vectors = evidence.teacher(texts) if evidence.teacher else None

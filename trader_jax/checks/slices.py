@@ -121,7 +121,7 @@ def _is_id(amounts: Float[np.ndarray, " values"], rows: int) -> bool:
 
 def _restates_label(values: Int[np.ndarray, " rows"], held_out: Scored) -> bool:
     """Whether a column of few values tells the label, as a review's stars do."""
-    if values.max() >= 5 * len(held_out.model.labels) or held_out.model.thresholds:
+    if values.max() >= 5 * len(held_out.model.labels) or held_out.model.multi_label:
         return False
     table = np.zeros((values.max() + 1, len(held_out.model.labels)))
     np.add.at(table, (values, held_out.classes), 1)

@@ -14,7 +14,7 @@ from jaxtyping import Bool, Float, Int
 from scipy.special import gammaln
 
 from trader_jax.checks.editing import Place
-from trader_jax.checks.wording import EDGE, Phrase, Wording
+from trader_jax.checks.wording import EDGE, Phrase, WordIndex
 
 # A phrase grows by a neighbour if this share of its uses agree.
 AGREEMENT = 0.8
@@ -41,7 +41,7 @@ class Fit(NamedTuple):
 class Surroundings:
     """A model of which word follows which, with Witten and Bell's smoothing."""
 
-    def __init__(self, wording: Wording, has_label: Bool[np.ndarray, "texts labels"]):
+    def __init__(self, wording: WordIndex, has_label: Bool[np.ndarray, "texts labels"]):
         self._wording, self._has_label, stream = wording, has_label, wording.stream
         self._counts = np.bincount(stream)
         self._shares = self._counts / len(stream)

@@ -9,7 +9,7 @@ from trader_jax.checks.base import FALSE_ALARMS, Evidence, Scored
 from trader_jax.checks.chance import excess, more_wins
 from trader_jax.checks.editing import Place, as_written
 from trader_jax.checks.surroundings import Fit, Surroundings
-from trader_jax.checks.ties import FEWEST_TEXTS, Tie, find_ties, lean
+from trader_jax.checks.ties import FEWEST_TEXTS, ClassAssociation, find_ties, lean
 from trader_jax.checks.wording import Phrase
 from trader_jax.models.model import Ability
 
@@ -103,7 +103,7 @@ def _foreign(fits: list[Fit]) -> str | None:
     return f"yet it is no part of their sentences: {where}, and they read as usual without it"
 
 
-def _broken(tie: Tie, train: Scored, held_out: Scored, level: float) -> str | None:
+def _broken(tie: ClassAssociation, train: Scored, held_out: Scored, level: float) -> str | None:
     """The tie fails on held-out rows: far more of their other classes hold the words."""
     holders = held_out.wording.holding(*tie.phrases)
     in_class = held_out.has_label[:, tie.label]
@@ -117,7 +117,7 @@ def _broken(tie: Tie, train: Scored, held_out: Scored, level: float) -> str | No
     return f"but only {in_class[holders].sum():,} of the {holders.sum():,} held-out ones"
 
 
-def _overruled(tie: Tie, evidence: Evidence, level: float) -> str | None:
+def _overruled(tie: ClassAssociation, evidence: Evidence, level: float) -> str | None:
     """The model's answers follow the words, and the labels do not."""
     held_out, train = evidence.held_out, evidence.train
     holders = held_out.wording.holding(*tie.phrases)

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy import sparse, stats
 
-from trader_jax.checks.wording import EDGE, Phrase, Wording, presence_of
+from trader_jax.checks.wording import EDGE, Phrase, WordIndex, presence_of
 
 FEWEST_TEXTS = 5
 LEAST_LEAN = 0.5
@@ -16,7 +16,7 @@ MOST_TIES, MOST_PAIRS, WORDS_TO_PAIR = 1500, 200, 1500
 
 
 @dataclasses.dataclass(frozen=True)
-class Tie:
+class ClassAssociation:
     """One phrase, or two words anywhere in a text, and the class that they go with."""
 
     phrases: tuple[Phrase, ...]
@@ -33,13 +33,13 @@ def lean(share: Float[np.ndarray, "..."] | float, prior: Float[np.ndarray, "..."
     return (share - prior) / np.maximum(1 - prior, 1e-9)
 
 
-def find_ties(wording: Wording, has_label: Bool[np.ndarray, "rows labels"]) -> list[Tie]:
+def find_ties(wording: WordIndex, has_label: Bool[np.ndarray, "rows labels"]) -> list[ClassAssociation]:
     """The ties in some labelled texts, the surest first."""
     ties = _phrase_ties(wording, has_label)[:MOST_TIES] + _pair_ties(wording, has_label)[:MOST_PAIRS]
     return sorted(ties, key=lambda tie: tie.p)
 
 
-def _phrase_ties(wording: Wording, has_label: Bool[np.ndarray, "rows labels"]) -> list[Tie]:
+def _phrase_ties(wording: WordIndex, has_label: Bool[np.ndarray, "rows labels"]) -> list[ClassAssociation]:
     """Single words, and two in a row. A longer phrase is grown from these."""
     first, second, width = wording.stream[:-1], wording.stream[1:], len(wording.words)
     inside = (first != EDGE) & (second != EDGE)
@@ -54,11 +54,13 @@ def _phrase_ties(wording: Wording, has_label: Bool[np.ndarray, "rows labels"]) -
     for cell, p in zip(leaning[chances < CHANCE], chances[chances < CHANCE], strict=True):
         column = counts.row[cell]
         numbers = [column] if column < width else divmod(keys[column - width], width)
-        ties.append(Tie((tuple(wording.words[number] for number in numbers),), int(counts.col[cell]), float(p)))
+        ties.append(
+            ClassAssociation((tuple(wording.words[number] for number in numbers),), int(counts.col[cell]), float(p))
+        )
     return sorted(ties, key=lambda tie: tie.p)
 
 
-def _pair_ties(wording: Wording, has_label: Bool[np.ndarray, "rows labels"]) -> list[Tie]:
+def _pair_ties(wording: WordIndex, has_label: Bool[np.ndarray, "rows labels"]) -> list[ClassAssociation]:
     """Two words that go with a class together, where neither does without the other."""
     common = np.argsort(-wording.texts_with, kind="stable")[:WORDS_TO_PAIR]
     presence = wording.presence[:, common].tocsr()
@@ -76,5 +78,5 @@ def _pair_ties(wording: Wording, has_label: Bool[np.ndarray, "rows labels"]) -> 
         for cell, p in zip(np.flatnonzero(acting), chances, strict=True):
             if p < CHANCE_OF_PAIR:
                 words = sorted(wording.words[common[side[cell]]] for side in (first, second))
-                ties.append(Tie(((words[0],), (words[1],)), label, float(p)))
+                ties.append(ClassAssociation(((words[0],), (words[1],)), label, float(p)))
     return sorted(ties, key=lambda tie: tie.p)

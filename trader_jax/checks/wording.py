@@ -25,7 +25,7 @@ def words_of(text: str) -> list[str]:
     return [word for chunk in text.split() for word in _words_of_chunk(chunk)]
 
 
-class Wording:
+class WordIndex:
     """All the words of some texts, end to end.
 
     Attributes:

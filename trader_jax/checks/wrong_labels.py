@@ -19,7 +19,7 @@ from trader_jax.checks.base import (
     Scored,
 )
 from trader_jax.checks.label_noise import ExcessNoise, Labels, excess_noise
-from trader_jax.checks.label_panel import SOME_NOISE, Panel
+from trader_jax.checks.label_panel import SOME_NOISE, OutOfFoldModels
 from trader_jax.checks.second_opinion import FOLDS, MOST_LOGITS, centroid_doubts, linear_logits
 from trader_jax.config.check import ENGLISH_TEACHER
 
@@ -40,7 +40,7 @@ def find(evidence: Evidence) -> Findings:
     parts = [rows for rows in (evidence.train, evidence.held_out) if rows]
     if sum(map(len, parts)) < FEWEST_ROWS or len(np.unique(parts[0].classes)) < 2:
         return Findings(skipped=f"Judging labels needs {FEWEST_ROWS} rows of two classes or more.")
-    panel = Panel.of(evidence)
+    panel = OutOfFoldModels.of(evidence)
     if len(np.unique(panel.folds)) < FOLDS:
         return Findings(skipped="Judging labels needs more different texts, or more groups of them.")
     if len(panel.given) * panel.classes > MOST_LOGITS:
@@ -84,7 +84,7 @@ def find(evidence: Evidence) -> Findings:
     return Findings(measurements=(Measurement("flagged_labels", count, sentence),), label_doubts=doubts)
 
 
-def _ranking_only(parts: list[Scored], panel: Panel) -> Findings:
+def _ranking_only(parts: list[Scored], panel: OutOfFoldModels) -> Findings:
     """With very many classes, labels are ranked by class means alone, and no cause is claimed."""
     doubt, rivals = centroid_doubts(panel.views[0], panel.given, panel.folds, panel.classes)
     flagged = doubt >= BEYOND_DOUBT
@@ -93,7 +93,7 @@ def _ranking_only(parts: list[Scored], panel: Panel) -> Findings:
     return Findings(label_doubts=tuple(map(LabelDoubts, parts, *columns)), skipped=reason)
 
 
-def _cleaner_in_words(panel: Panel) -> str:
+def _cleaner_in_words(panel: OutOfFoldModels) -> str:
     agrees = panel.opinion().argmax(axis=1) == panel.given
     return (
         "Your validation split seems cleaner than the training rows: a simple classifier agrees with "
@@ -117,7 +117,11 @@ def _doubts(rows: Scored, truth: Float[np.ndarray, "rows classes"], flagged: Boo
 
 
 def _cause(
-    evidence: Evidence, panel: Panel, doubts: tuple[LabelDoubts, ...], transition: Transition, signs: list[str]
+    evidence: Evidence,
+    panel: OutOfFoldModels,
+    doubts: tuple[LabelDoubts, ...],
+    transition: Transition,
+    signs: list[str],
 ) -> Cause:
     names, held_out = evidence.model.labels, doubts[-1]
     flagged = [(each, row) for each in doubts for row in np.flatnonzero(each.flagged).tolist()]
@@ -151,7 +155,7 @@ def _cause(
     )
 
 
-def _cost_of_noise(panel: Panel, transition: Transition, random: np.random.Generator) -> float:
+def _cost_of_noise(panel: OutOfFoldModels, transition: Transition, random: np.random.Generator) -> float:
     """The held-out errors that the same mistakes, made once more, add to a linear model's."""
     features, train, held_out = panel.views[0], panel.given[~panel.held_out], panel.given[panel.held_out]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from absl import flags
 
-from trader_jax.config import Config, Settings, convert, nearest
+from trader_jax.config.base import Config, Settings, choices_of, nearest, select
 from trader_jax.errors import UserError
 
 _DEFINE: dict[type, typing.Callable] = {
@@ -51,7 +51,7 @@ def read_config(settings: type[Settings], values: flags.FlagValues) -> Settings:
     for field in dataclasses.fields(settings):
         if (value := values[field.name].value) is not None:
             given[field.name] = _items(field, value) if isinstance(value, list) else value
-    return convert(_from_file(values.config), settings, **given) if values.config else settings(**given)
+    return select(_from_file(values.config), settings, **given) if values.config else settings(**given)
 
 
 def _items(field: dataclasses.Field, texts: list[str]) -> tuple:
@@ -82,7 +82,7 @@ def described(field: dataclasses.Field) -> tuple[str, str]:
     """A flag with its default, and what it means."""
     default = ",".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
     shown = "" if default is None or default == "" or default is False else f"={default}"
-    choices = f" One of: {', '.join(map(str, field.metadata['choices']))}." if "choices" in field.metadata else ""
+    choices = f" One of: {', '.join(choices_of(field))}." if "choices" in field.metadata else ""
     return f"--{field.name}{shown}", field.metadata["help"] + choices + " Required." * bool(
         field.metadata.get("required")
     )

@@ -13,9 +13,9 @@ from absl import app, flags, logging
 from trader_jax import __version__
 from trader_jax.cli.cache import keep_compiled_programs
 from trader_jax.cli.flags import define_flags, flag_help, parse, read_config
-from trader_jax.config import Config, nearest, require
+from trader_jax.commands.commands import COMMANDS, GROUPS
+from trader_jax.config.base import Config, nearest, require
 from trader_jax.errors import UserError, printable
-from trader_jax.jobs.commands import COMMANDS, GROUPS
 from trader_jax.report.explanations import terminal_lines
 from trader_jax.report.next_step import next_step
 from trader_jax.verbs import run
@@ -66,7 +66,7 @@ def _run_and_print(name: str, config: Config) -> None:
     require(config)
     keep_compiled_programs()
     result = run(name, config)
-    from trader_jax.training.sharding import is_leader
+    from trader_jax.runtime.sharding import is_leader
 
     if not is_leader():
         return

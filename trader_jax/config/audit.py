@@ -2,15 +2,17 @@
 
 import dataclasses
 
-from trader_jax.config.base import Config, WorkOptions, option
-from trader_jax.config.data import ColumnOptions, DataOptions, ReadOptions
-from trader_jax.config.training import FieldOptions
+from trader_jax.config.base import Options, option, seed_option
+from trader_jax.config.training import beam_option, field_option
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TaskOptions(FieldOptions):
+class TaskOptions(Options):
     """What a subset has to keep."""
 
+    seed: int = seed_option()
+    beam: int = beam_option()
+    field: str | None = field_option()
     threshold: float = option(0.9, "The probability, or share of a summary's likelihood, to keep.", above=0, below=1)
     rank: int = option(10, "In code search, the rank that the right snippet has to keep.", at_least=1)
     tolerance: float | None = option(
@@ -40,29 +42,11 @@ class ProbeOptions(TaskOptions):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class AuditConfig(DataOptions, ProbeOptions, WorkOptions):
-    model: str = option("", "A saved model, a Hugging Face name or folder, or FILE.py:FUNCTION.", required=True)
-    labels: tuple[str, ...] = option((), "Your names for the model's classes, in order, if its own do not match.")
-    other_model: str | None = option(None, "A second model, to compare subsets with.")
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class ExplainOptions(Config):
+class ExplainOptions(Options):
     """Which texts are explained, and at what cost."""
 
+    seed: int = seed_option()
     limit: int = option(100, "The most rows to explain, from the top of the table. 0 takes all.", at_least=0)
     budget: int | None = option(None, "The most texts to give the model. A sentence takes about 600.", at_least=1)
     label: str | None = option(None, "The label of a multi-label model to explain. By default the likeliest.")
     neighbours: int = option(3, "The nearest training texts to show for each text.", at_least=0)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class ExplainConfig(ColumnOptions, ReadOptions, ExplainOptions):
-    model: str = option("", "A saved model, a Hugging Face name or folder, or FILE.py:FUNCTION.", required=True)
-    text: str | None = option(None, "One text to explain.")
-    text_pair: str | None = option(None, "Its second text, for a model of text pairs.")
-    data: str | None = option(None, "A table of texts to explain. Beside --text, it only gives the training texts.")
-    validation_data: str | None = option(None, "A table to explain. --data then gives the training texts.")
-    test_data: str | None = option(None, "The same. Of the two, this one is explained.")
-    labels: tuple[str, ...] = option((), "Your names for the model's classes, in order, if its own do not match.")
-    workdir: str = option("", "A folder for the result and the report. Without it, nothing is written.")

@@ -3,8 +3,7 @@
 import dataclasses
 import math
 
-from trader_jax.config.base import Config, option
-from trader_jax.config.training import ModelOptions, RobustnessOptions
+from trader_jax.config.base import Options, option
 from trader_jax.errors import UserError
 
 ENGLISH_TEACHER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -24,7 +23,7 @@ KINDS = (
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class GateOptions(Config):
+class GateOptions(Options):
     """When a check fails."""
 
     fail_on: tuple[str, ...] = option((), "Exit with 1 if a cause of one of these kinds is found.", choices=KINDS)
@@ -46,13 +45,3 @@ class GateOptions(Config):
             if not 0 <= floors[metric] <= 1:
                 raise UserError(f"--fail_under takes a metric and a value from 0 to 1, as accuracy:0.9, not {gate!r}.")
         return floors
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class CheckConfig(ModelOptions, RobustnessOptions, GateOptions):
-    """The flags of `check`."""
-
-    model: str | None = option(None, "The model to check. By default an RNN is trained first.")
-    labels: tuple[str, ...] = option((), "Your names for the model's classes, in order, if its own do not match.")
-    other_model: str | None = option(None, "A second model, to see what it fixes and breaks on the same rows.")
-    teacher: str | None = option(None, "A Hugging Face encoder, whose knowledge helps to find wrong labels.")

@@ -3,10 +3,9 @@
 import dataclasses
 import math
 
-from trader_jax.config.base import Config, WorkOptions, option
+from trader_jax.config.base import Options, option, seed_option
 from trader_jax.config.check import ENGLISH_TEACHER, KINDS
-from trader_jax.config.data import DataOptions
-from trader_jax.config.training import ModelOptions, TrainingOptions
+from trader_jax.config.training import TrainingOptions
 from trader_jax.errors import UserError
 
 LINEAR_TEACHER = "linear"
@@ -37,7 +36,8 @@ def parse_theta(theta: float | str) -> tuple[str, float]:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DiagnosisOptions(Config):
+class DiagnosisOptions(Options):
+    seed: int = seed_option()
     theta: str | None = option(None, "The faulty threshold: a score, 'mean', or a top share. By default '10%'.")
     aggregation: str = option("steps", "Take absolute values at each step, or of the sum.", choices=("steps", "sum"))
     ridge: float = option(0.0, "The machines' ridge, in units of the states' mean variance.", at_least=0)
@@ -47,12 +47,6 @@ class DiagnosisOptions(Config):
         super().__post_init__()
         if self.theta is not None:
             parse_theta(self.theta)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class DiagnoseConfig(DataOptions, DiagnosisOptions, WorkOptions):
-    model: str = option("", "A saved model's folder.", required=True)
-    labels: tuple[str, ...] = option((), "Your names for the model's classes, in order, if its own do not match.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -74,9 +68,10 @@ class MethodOptions(TrainingOptions, DiagnosisOptions):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TeacherOptions(Config):
+class TeacherOptions(Options):
     """Knowledge from outside the labelled rows, for `auto`."""
 
+    seed: int = seed_option()
     teacher: str | None = option(
         None, f"An encoder to learn from, such as {ENGLISH_TEACHER}. By default 'linear', which downloads nothing."
     )
@@ -84,29 +79,3 @@ class TeacherOptions(Config):
         None, "Epochs of fine-tuning it. By default 3, or fewer on much data.", above=0
     )
     unlabelled_data: str | None = option(None, "More texts of the same kind, for the teacher to label.")
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class RepairConfig(ModelOptions, MethodOptions, TeacherOptions):
-    model: str | None = option(
-        None, "A saved model, a Hugging Face classifier, or FILE.py:FUNCTION. By default one is trained first."
-    )
-    labels: tuple[str, ...] = option((), "Your names for the model's classes, in order, if its own do not match.")
-    method: str = option("auto", "The repair method.", choices=METHODS)
-    ignore_words: tuple[str, ...] = option((), "Words that the repaired model must not rely on, with commas between.")
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class CompareConfig(ModelOptions, MethodOptions, TeacherOptions):
-    model: str | None = option(None, "A saved model to start from. Its own splits then replace the folds.")
-    labels: tuple[str, ...] = option((), "Your names for the model's classes, in order, if its own do not match.")
-    methods: tuple[str, ...] = option(
-        ("trader", "regularized", "auto"), "Methods to set beside 'original'.", choices=METHODS
-    )
-    folds: int = option(5, "Folds over all rows. 1 uses the splits of repair.", at_least=1, at_most=100)
-    seeds: int = option(1, "How many times to repeat all folds, each time with a new shuffling.", at_least=1)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class DemoConfig(MethodOptions, TeacherOptions, WorkOptions):
-    workdir: str = option("runs/demo", "The folder for the results.")

@@ -1,9 +1,9 @@
 """Settings for building and training a model."""
 
 import dataclasses
+from typing import Any
 
-from trader_jax.config.base import Config, WorkOptions, option
-from trader_jax.config.data import DecodingOptions, InspectConfig
+from trader_jax.config.base import Options, option, seed_option
 from trader_jax.errors import UserError, quoted
 
 ADVERSARIAL = "adversarial"
@@ -15,17 +15,27 @@ SYSTEMS = (
 WITH_PUBLISHED_VARIANT = ("deepcs", "codenn", "hindbr", "dwen")
 
 
+def beam_option() -> Any:
+    return option(1, "The width of a summarizer's beam search. 1 is greedy.", at_least=1, at_most=64)
+
+
+def field_option() -> Any:
+    return option(None, "The part of a row to mask, such as code, query, summary or description.")
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TrainingOptions(Config):
+class TrainingOptions(Options):
+    seed: int = seed_option()
     steps: int | None = option(None, "Steps for each model. By default ten epochs, from 1,000 to 8,000.", at_least=1)
     batch_size: int = option(24, "Texts in a step.", at_least=1)
     learning_rate: float | None = option(None, "Adam's step size. By default 0.001 for an RNN.", above=0)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ShapeOptions(Config):
+class ShapeOptions(Options):
     """The size of a new network."""
 
+    seed: int = seed_option()
     cell: str = option("lstm", "The recurrent cell.", choices=CELLS)
     hidden: int = option(64, "Units in a layer.", at_least=1, at_most=4096)
     layers: int = option(1, "Stacked layers.", at_least=1, at_most=16)
@@ -35,7 +45,7 @@ class ShapeOptions(Config):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SystemShapeOptions(Config):
+class SystemShapeOptions(Options):
     """The word vectors and the variant of a system for code or bug reports."""
 
     dim: int = option(128, "The width of a system's own word vectors.", at_least=1, at_most=4096)
@@ -49,7 +59,7 @@ class SystemShapeOptions(Config):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RobustnessOptions(Config):
+class RobustnessOptions(Options):
     """The two mitigations of overinterpretation."""
 
     ensemble: int = option(1, "Networks to train and average.", at_least=1, at_most=64)
@@ -58,36 +68,38 @@ class RobustnessOptions(Config):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ModelOptions(InspectConfig, ShapeOptions, TrainingOptions, WorkOptions):
-    """The flags of every command that can train an RNN."""
+class VectorOptions(Options):
+    vectors: str | None = option(
+        None, "A file, hf:MODEL or 'adversarial'. By default vectors are learned from the text."
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class FieldOptions(DecodingOptions):
-    field: str | None = option(None, "The part of a row to mask, such as code, query, summary or description.")
+class DecodingOptions(Options):
+    beam: int = beam_option()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SampleOptions(FieldOptions):
+class SampleOptions(Options):
     """How much of a large data set a system is trained and scored on."""
 
+    seed: int = seed_option()
+    beam: int = beam_option()
+    field: str | None = field_option()
     max_train: int | None = option(None, "The most rows to train a system on, drawn at random.", at_least=2)
     max_test: int | None = option(None, "The most rows to score a system on, drawn at random.", at_least=2)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SystemOptions(ModelOptions, SystemShapeOptions, SampleOptions):
+class SystemOptions(Options):
+    """Which model is built for another task than classifying texts."""
+
     system: str | None = option(None, "A model for another task than classifying texts.", choices=SYSTEMS)
-    model: str | None = option(None, "A Hugging Face transformer to fine-tune, in place of a new RNN.")
+    shape: SystemShapeOptions = dataclasses.field(default_factory=SystemShapeOptions)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.published and self.system not in WITH_PUBLISHED_VARIANT:
+        if self.shape.published and self.system not in WITH_PUBLISHED_VARIANT:
             raise UserError(f"--published is for the systems {quoted(WITH_PUBLISHED_VARIANT)}.")
-        if self.language and self.system != "deepcs":
+        if self.shape.language and self.system != "deepcs":
             raise UserError("--language is for --system=deepcs.")
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class TrainConfig(SystemOptions, RobustnessOptions):
-    """The flags of `train`."""

@@ -5,7 +5,7 @@ import functools
 import re
 from collections.abc import Callable, Collection, Sequence
 
-from trader_jax.config import nearest
+from trader_jax.config.base import nearest
 from trader_jax.data.cells import LazyCells, mapped, sample_cells
 from trader_jax.data.labels import label_key
 from trader_jax.data.nested import holds_words, joined_words, parent_of

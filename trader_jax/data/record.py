@@ -4,7 +4,7 @@ import dataclasses
 
 
 @dataclasses.dataclass(frozen=True)
-class Record:
+class SplitRecord:
     """The keys of a model's splits, and of every row that it was trained on. All are empty for a model from outside."""
 
     trained: frozenset[int] = frozenset()

@@ -9,7 +9,7 @@ from jaxtyping import Bool, Shaped
 
 from trader_jax.data.dataset import UNSPLIT, Dataset, names_in
 from trader_jax.data.groups import resampler_of
-from trader_jax.data.record import Record
+from trader_jax.data.record import SplitRecord
 from trader_jax.errors import UserError, quoted
 from trader_jax.stats.resampling import Resampler
 
@@ -38,12 +38,12 @@ class Splits:
     def sizes(self) -> dict[str, int]:
         return {split: len(getattr(self, split)) for split in SPLITS}
 
-    def record(self, earlier: Record | None = None, *, used_validation: bool = False) -> Record:
+    def record(self, earlier: SplitRecord | None = None, *, used_validation: bool = False) -> SplitRecord:
         """What a model that was trained on these splits remembers, on top of an `earlier` record."""
-        earlier = earlier or Record()
+        earlier = earlier or SplitRecord()
         train, validation, test = (_key_set(getattr(self, split)) for split in SPLITS)
         trained = train | validation if used_validation else train
-        return Record(earlier.trained | trained, earlier.validation | validation, earlier.test | test)
+        return SplitRecord(earlier.trained | trained, earlier.validation | validation, earlier.test | test)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -85,7 +85,7 @@ class Splitter:
     allow_seen: bool = False
     protect_test: bool = False
 
-    def split(self, data: Dataset, record: Record | None = None) -> Splits:
+    def split(self, data: Dataset, record: SplitRecord | None = None) -> Splits:
         """Splits for a job that trains. Without a `record` the model is new, so every class has to be learnable."""
         given, _ = self._given(data, record)
         if not (given == "train").any():
@@ -95,7 +95,7 @@ class Splitter:
         if record is None:
             check_classes(data.take(given == "train"), parts=1 + len(_missing(given)))
         names, notes = self._assign(data, record)
-        record = record or Record()
+        record = record or SplitRecord()
         if not (names == "validation").any():
             names = self._with_validation_from_test(data, names, record, notes)
         train, validation, test = (data.take(names == split) for split in SPLITS)
@@ -108,7 +108,7 @@ class Splitter:
         _check_sizes(splits, known_model=bool(record.trained))
         return splits
 
-    def examine(self, data: Dataset, record: Record, excluded: Set[int] = frozenset()) -> ExaminedRows:
+    def examine(self, data: Dataset, record: SplitRecord, excluded: Set[int] = frozenset()) -> ExaminedRows:
         """Rows for a job that looks for faults. The test rows are spared unless nothing else is new to the model.
 
         Args:
@@ -146,7 +146,7 @@ class Splitter:
         held_out = data.take(chosen & usable)
         return ExaminedRows(train, held_out, data.take(chosen), test, _came_held_out(held_out), tuple(notes))
 
-    def held_out(self, data: Dataset, record: Record, prefer: str) -> tuple[Dataset, list[str]]:
+    def held_out(self, data: Dataset, record: SplitRecord, prefer: str) -> tuple[Dataset, list[str]]:
         """Rows that the model was not trained on, with notes: the `test` rows, or those that `examine` picks."""
         if prefer == "validation":
             examined = self.examine(data, record)
@@ -165,7 +165,7 @@ class Splitter:
             raise UserError("The model was trained on every row given. Give held-out rows, or pass --allow_seen.")
         return data.take(names == "train"), [*notes, "The model was trained on these rows, so its scores flatter it."]
 
-    def outside_test(self, data: Dataset, record: Record) -> Dataset:
+    def outside_test(self, data: Dataset, record: SplitRecord) -> Dataset:
         """The rows that a repair of this model on this data would not be judged on."""
         names, _ = self._assign(data, record)
         in_test = record.test | _key_set(data.take(names == "test"))
@@ -178,7 +178,7 @@ class Splitter:
         train, validation, test = map(data.take, rows)
         return Splits(train, validation, test)
 
-    def _given(self, data: Dataset, record: Record | None, pool: bool = True) -> tuple[SplitNames, list[str]]:
+    def _given(self, data: Dataset, record: SplitRecord | None, pool: bool = True) -> tuple[SplitNames, list[str]]:
         """The split that each row came in. Rows without one count as training rows, from which others may be taken."""
         names = np.where(data.splits == UNSPLIT, "train", data.splits).astype(object)
         notes = list(data.reading.notes)
@@ -195,14 +195,14 @@ class Splitter:
             )
         return names, notes
 
-    def _assign(self, data: Dataset, record: Record | None, pool: bool = True) -> tuple[SplitNames, list[str]]:
+    def _assign(self, data: Dataset, record: SplitRecord | None, pool: bool = True) -> tuple[SplitNames, list[str]]:
         """Each row's split, with notes. A row that is left out gets an empty name."""
         names, notes = self._given(data, record, pool)
         if self.protect_test:
             _leave_out_rows_that_leak(data, names, notes)
         if _has_seen_training_split(names, record):
             return names, notes
-        record = record or Record()
+        record = record or SplitRecord()
         recorded = recorded_splits(data, record)
         training = names == "train"
         missing = _missing(names)
@@ -221,7 +221,7 @@ class Splitter:
         return names, notes
 
     def _with_validation_from_test(
-        self, data: Dataset, names: SplitNames, record: Record, notes: list[str]
+        self, data: Dataset, names: SplitNames, record: SplitRecord, notes: list[str]
     ) -> SplitNames:
         """Finds validation rows for a model that has seen every training row, and so cannot be judged on those."""
         names = names.copy()
@@ -232,11 +232,13 @@ class Splitter:
         unused = (names == "test") & ~judged_before
         if unused.any():
             rows = data.take(unused)
-            halves = resampler_of(rows).folds(strata_of(rows), 2, self.seed)
-            names[unused] = np.array(["test", "validation"], object)[halves]
+            # As many rows as an automatic split would have taken from training, so that most are left for the verdict.
+            share = min(HELD_OUT_SHARE * (names == "train").sum() / len(rows), 0.5)
+            parts = resampler_of(rows).split(strata_of(rows), [1 - share, share], self.seed)
+            names[unused] = np.array(["test", "validation"], object)[parts]
             notes.append(
-                "The model counts as trained on the training rows, so half of the held-out rows choose the repair and "
-                "the other half judge it. To use more, give both --validation_data and --test_data."
+                f"The model counts as trained on the training rows, so {parts.sum():,} held-out rows choose the repair "
+                "and the others judge it. To use more, give both --validation_data and --test_data."
             )
         return names
 
@@ -252,7 +254,7 @@ class Splitter:
         return f"{count} {split} rows have {what} that training also uses. They are {fate}."
 
 
-def _has_seen_training_split(names: SplitNames, record: Record | None) -> bool:
+def _has_seen_training_split(names: SplitNames, record: SplitRecord | None) -> bool:
     """A model from elsewhere counts as trained on the training rows if they came beside held-out ones."""
     is_from_elsewhere = record is not None and not record.trained
     return is_from_elsewhere and bool((names == "train").any() and np.isin(names, HELD_OUT).any())
@@ -299,7 +301,7 @@ def shares_key(data: Dataset, keys: Set[int]) -> Bool[np.ndarray, " rows"]:
     return np.asarray(np.isin(data.keys, np.fromiter(keys, np.uint64, len(keys))).any(axis=1))
 
 
-def recorded_splits(data: Dataset, record: Record) -> SplitNames:
+def recorded_splits(data: Dataset, record: SplitRecord) -> SplitNames:
     """The split that each row had when the model was made, and `UNSPLIT` for a row that is new to it."""
     names = np.full(len(data), UNSPLIT, object)
     for split, keys in zip(SPLITS, (record.trained, record.validation, record.test), strict=True):

@@ -10,8 +10,8 @@ import regex
 import tokenizers
 from jaxtyping import Int
 
+from trader_jax.data.corpus import Corpus
 from trader_jax.data.tokenizer import PAIR_MARK, Encoded, Tokenizer
-from trader_jax.training.corpus import Corpus
 
 _WORD = regex.compile(r"(?:[\w--[\p{Han}\p{Hiragana}\p{Katakana}]]|(?<=\w)['’](?=\w))+|\S", regex.VERSION1)
 

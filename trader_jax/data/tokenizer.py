@@ -16,7 +16,7 @@ from trader_jax.data.words import CLITICS, SPLITTERS, fingerprint, normalize, sp
 from trader_jax.errors import quoted
 
 if TYPE_CHECKING:
-    from trader_jax.training.corpus import Corpus
+    from trader_jax.data.corpus import Corpus
 
 __all__ = ["PAIR_MARK", "UNKNOWN", "Encoded", "Tokenizer", "WordTokenizer", "fingerprint", "normalize", "split_words"]
 
@@ -114,8 +114,8 @@ class Tokenizer(abc.ABC):
 
     def corpus(self, texts: Iterable[str], labels: Iterable[int] | None = None) -> "Corpus":
         # These import JAX, which reading a table has no need of.
-        from trader_jax.training.corpus import Corpus
-        from trader_jax.training.spill import Packer
+        from trader_jax.data.corpus import Corpus
+        from trader_jax.data.spill import Packer
 
         words, cut = Packer(), []
 

@@ -10,14 +10,14 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int, PRNGKeyArray
 
+from trader_jax.data.batching import pass_rows
+from trader_jax.data.corpus import Corpus
 from trader_jax.diagnosis.divergence import contributions, faulty_dimensions
 from trader_jax.diagnosis.machines import Machines, Moments, RunningMoments, merge, r_squared, solve
 from trader_jax.diagnosis.traces import state_size, trace
-from trader_jax.networks.table import TableModel, check_ids
-from trader_jax.training.batching import pass_rows
-from trader_jax.training.corpus import Corpus
-from trader_jax.training.progress import Progress, silent
-from trader_jax.training.sharding import fetch_own, gathered, own_share, replicate, shard
+from trader_jax.models.networks.table import TableModel, check_ids
+from trader_jax.runtime.progress import Progress, silent
+from trader_jax.runtime.sharding import fetch_own, gathered, own_share, replicate, shard
 
 # Texts are dealt into this many groups for each machine, and resampling draws whole groups.
 GROUPS = 16

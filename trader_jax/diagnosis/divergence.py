@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from trader_jax.config import parse_theta
+from trader_jax.config.repair import parse_theta
 from trader_jax.diagnosis.machines import Machines, is_traced
 from trader_jax.diagnosis.traces import Trace
 

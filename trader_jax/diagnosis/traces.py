@@ -6,7 +6,7 @@ import jax
 from jaxtyping import Array, Bool, Float, Int
 
 from trader_jax.errors import UserError
-from trader_jax.networks.table import TableModel, real_tokens
+from trader_jax.models.networks.table import TableModel, real_tokens
 
 
 class Trace(NamedTuple):

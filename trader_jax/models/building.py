@@ -10,8 +10,8 @@ from trader_jax.config.training import ADVERSARIAL, ShapeOptions, SystemShapeOpt
 from trader_jax.data.embedding import VectorFacts, build_embedding
 from trader_jax.data.learned_vectors import DIM
 from trader_jax.data.vectors import VectorSource
+from trader_jax.models.networks.rnn import RNNClassifier, architecture_of, init_network
 from trader_jax.models.text_model import TextModel
-from trader_jax.networks.rnn import RNNClassifier, architecture_of, init_network
 
 ADVERSARIAL_DIM = 256
 
@@ -22,7 +22,7 @@ class Pretrained(Protocol):
 
 
 @dataclasses.dataclass(frozen=True)
-class Materials:
+class ModelSpec:
     """What a new model is built from.
 
     Attributes:
@@ -39,7 +39,7 @@ class Materials:
     adversarial: bool = False
     pretrained: Pretrained | None = None
 
-    def seeded(self, seed: int) -> "Materials":
+    def seeded(self, seed: int) -> "ModelSpec":
         return dataclasses.replace(self, shape=dataclasses.replace(self.shape, seed=seed))
 
 
@@ -52,12 +52,12 @@ class Built:
     notes: tuple[str, ...] = ()
 
 
-def new_rnn(materials: Materials, texts: Iterable[str], labels: tuple[str, ...]) -> Built:
+def new_rnn(model_spec: ModelSpec, texts: Iterable[str], labels: tuple[str, ...]) -> Built:
     """An untrained RNN, whose vocabulary comes from these texts and the vectors."""
-    shape, width = materials.shape, ADVERSARIAL_DIM if materials.adversarial else DIM
-    tokenizer, table, facts, notes = build_embedding(materials.vectors, texts, shape.max_length, shape.seed, width)
+    shape, width = model_spec.shape, ADVERSARIAL_DIM if model_spec.adversarial else DIM
+    tokenizer, table, facts, notes = build_embedding(model_spec.vectors, texts, shape.max_length, shape.seed, width)
     network = init_network(architecture_of(shape, table.shape[1], len(labels)), jax.random.key(shape.seed))
-    facts = dataclasses.replace(facts, source=ADVERSARIAL) if materials.adversarial else facts
+    facts = dataclasses.replace(facts, source=ADVERSARIAL) if model_spec.adversarial else facts
     return Built(TextModel(RNNClassifier(table, network), tokenizer, labels), facts, tuple(notes))
 
 

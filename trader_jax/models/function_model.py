@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from trader_jax.data.record import Record
+from trader_jax.data.record import SplitRecord
 from trader_jax.data.spans import word_spans
 from trader_jax.errors import UserError, brief
 from trader_jax.models.answer_cache import AnswerCache, answer_key
@@ -45,7 +45,7 @@ class FunctionModel(Model):
 
     function: Callable[[list[str]], Any]
     labels: tuple[str, ...]
-    record: Record = dataclasses.field(default_factory=Record)
+    record: SplitRecord = dataclasses.field(default_factory=SplitRecord)
     origin: dict[str, Any] = dataclasses.field(default_factory=dict)
     thresholds: tuple[float, ...] = ()
     batch_size: int = 256

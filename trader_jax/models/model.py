@@ -13,7 +13,7 @@ from scipy.special import logsumexp
 
 from trader_jax.data.dataset import Label, names_in
 from trader_jax.data.labels import is_number, label_key
-from trader_jax.data.record import Record
+from trader_jax.data.record import SplitRecord
 from trader_jax.errors import UserError, quoted
 from trader_jax.models.label_order import match_labels
 
@@ -29,6 +29,7 @@ class Ability(enum.Enum):
     VECTORS = "be scored from its word vectors"
     STATES = "give its states"
     TRAINING = "be trained"
+    RETOKENIZING = "be given another tokenizer"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -99,7 +100,7 @@ class Model(abc.ABC):
     """
 
     labels: tuple[str, ...]
-    record: Record
+    record: SplitRecord
     origin: dict[str, Any]
     thresholds: tuple[float, ...]
 
@@ -117,6 +118,14 @@ class Model(abc.ABC):
     @property
     def abilities(self) -> frozenset[Ability]:
         return frozenset()
+
+    @property
+    def multi_label(self) -> bool:
+        """Whether a text can have any number of labels."""
+        return bool(self.thresholds)
+
+    def can(self, ability: Ability) -> bool:
+        return ability in self.abilities
 
     @property
     def task_name(self) -> str:

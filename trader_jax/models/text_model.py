@@ -1,7 +1,6 @@
 """A model together with all that it needs to read texts."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -9,14 +8,12 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy.special import expit, softmax
 
-from trader_jax.data.record import Record
+from trader_jax.data.record import SplitRecord
 from trader_jax.data.tokenizer import Tokenizer
 from trader_jax.errors import UserError
+from trader_jax.models.inference import outputs
 from trader_jax.models.model import Ability, Classified, Model
-from trader_jax.networks.rnn import RNNClassifier
-from trader_jax.networks.table import ModelScorer, TableModel
-from trader_jax.training.corpus import Corpus
-from trader_jax.training.inference import outputs
+from trader_jax.models.networks.table import ModelScorer, TableModel
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -26,16 +23,17 @@ class TextModel(Model):
     classifier: TableModel
     tokenizer: Tokenizer
     labels: tuple[str, ...]
-    record: Record = dataclasses.field(default_factory=Record)
+    record: SplitRecord = dataclasses.field(default_factory=SplitRecord)
     first_table: Float[np.ndarray, "words dim"] | None = None
     origin: dict[str, Any] = dataclasses.field(default_factory=dict)
     thresholds: tuple[float, ...] = ()
 
     @property
     def abilities(self) -> frozenset[Ability]:
-        return frozenset(
-            {Ability.VECTORS, Ability.TRAINING} | ({Ability.STATES} if self.classifier.state_blocks else set())
-        )
+        abilities = {Ability.VECTORS, Ability.TRAINING, Ability.RETOKENIZING}
+        if self.classifier.state_blocks:
+            abilities.add(Ability.STATES)
+        return frozenset(abilities)
 
     @property
     def task_name(self) -> str:
@@ -71,7 +69,7 @@ class TextModel(Model):
     def original_table(self) -> Float[np.ndarray, "words dim"]:
         return np.asarray(self.classifier.table[...]) if self.first_table is None else self.first_table
 
-    def retrained(self, classifier: TableModel, record: Record | None = None) -> "TextModel":
+    def retrained(self, classifier: TableModel, record: SplitRecord | None = None) -> "TextModel":
         """The same tokenizer and labels, with another network and, if one is given, another record."""
         first = self.original_table
         moved = not np.array_equal(first, classifier.table[...])
@@ -94,17 +92,3 @@ class TextModel(Model):
     def scorer(self, replacement: str = "auto") -> ModelScorer:
         """The model as a function of `(ids, lengths, keep)`, for the probes."""
         return self.classifier.scorer(self.replacement(replacement))
-
-    # Release 0.1.0 had the next three, and programs may use them.
-
-    def corpus(self, rows: Sequence[Any]) -> Corpus:
-        """The token ids and classes of rows that each have a `text` and a `label`."""
-        return self.tokenizer.corpus((row.text for row in rows), self.classes([row.label for row in rows]))
-
-    def require_traces(self) -> RNNClassifier:
-        """The network, which has to be a single RNN."""
-        if not isinstance(self.classifier, RNNClassifier):
-            raise UserError("This model is not a single RNN.")
-        return self.classifier
-
-    rnn = property(require_traces)

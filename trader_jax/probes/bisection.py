@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from trader_jax.probes.growing import GLIMPSE, Answerer
+from trader_jax.probes.growing import SOFT_MASK_VALUE, Answerer
 from trader_jax.probes.sis import GRADIENT_COST, Found
 
 
@@ -23,7 +23,7 @@ def _sizes(words: int, drop: float) -> list[int]:
 def bisect_subsets(answer: Answerer, word_counts: np.ndarray, thresholds: np.ndarray, drop: float) -> Found:
     """One subset of each text, which has to be sufficient as a whole. All the texts share each round's batches."""
     counts = word_counts.tolist()
-    slopes = answer([(text, np.full(count, GLIMPSE)) for text, count in enumerate(counts)], True)
+    slopes = answer([(text, np.full(count, SOFT_MASK_VALUE)) for text, count in enumerate(counts)], True)
     ranks = [np.argsort(-slope[:count], kind="stable").argsort() for slope, count in zip(slopes, counts, strict=True)]
     sizes = [_sizes(count, drop) for count in counts]
     # Places in each text's sizes: the last that is known to be enough, and the first that is known to be too few.

@@ -19,8 +19,8 @@ from trader_jax.probes.noise import DRAWS, noise_test
 from trader_jax.probes.probe import Subsets
 from trader_jax.probes.reading import MOST_WORDS, find_words_read, most_telling
 from trader_jax.probes.search import LONGEST_EXACT, NOT_REACHED, Searched, Subset
-from trader_jax.training.memory import FORGETFUL, Memory
-from trader_jax.training.progress import Progress, silent
+from trader_jax.runtime.checkpointer import NO_CHECKPOINTS, Checkpointer
+from trader_jax.runtime.progress import Progress, silent
 
 # What stands in a masked word's place, for each `--replacement` that can be written into a text.
 STAND_INS = {"auto": None, "delete": None, "unknown": "xqzvw", "mask": "[MASK]"}
@@ -56,7 +56,7 @@ class TextProbe:
     budget: int | None = None
     seed: int = 0
     progress: Progress = silent
-    memory: Memory = FORGETFUL
+    checkpointer: Checkpointer = NO_CHECKPOINTS
     name: str = "model"
 
     def __post_init__(self) -> None:
@@ -97,13 +97,13 @@ class TextProbe:
         for start in range(0, len(rows), SAVED_TOGETHER):
             some = order[start : start + SAVED_TOGETHER]
             name = f"subsets-of-{self.name}-{start}"
-            if self.memory.get(name) is not None:
+            if self.checkpointer.get(name) is not None:
                 advance(len(some))
             searches = [self._subsets_of(texts[number], searched[number], noise.is_random) for number in some]
             counts = np.minimum(self._word_counts[rows[some]], MOST_WORDS).tolist()
             costs = [expected_passes(count, self._exact_from(count)) for count in counts]
             work = functools.partial(run_searches, ask, searches, costs, budget, advance)
-            found, spent = self.memory.once(name, work)
+            found, spent = self.checkpointer.once(name, work)
             for number, fields in zip(some, found, strict=True):
                 searched[number] = _restored(*fields) if fields else searched[number]
             if not all(found):

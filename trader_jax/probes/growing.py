@@ -16,7 +16,7 @@ from trader_jax.probes.smallest import pruned
 
 Keep = Bool[np.ndarray, " words"]
 # The gradient is taken with so much left of the masked words. At none, it says little of what they would add.
-GLIMPSE = 0.5
+SOFT_MASK_VALUE = 0.5
 # Words that are tried in a round, each by itself.
 SHORTLIST = 4
 # Larger subsets grow by a share of their size in a round, and not by one word.
@@ -43,7 +43,7 @@ def _grow(start: Keep, threshold: float) -> Growth:
 
     keep = np.zeros_like(start)
     while (left := np.flatnonzero(start & ~keep)).size:
-        (slope,) = yield Question(np.where(keep, 1, GLIMPSE * start)[None], slope=True)
+        (slope,) = yield Question(np.where(keep, 1, SOFT_MASK_VALUE * start)[None], slope=True)
         ranked = left[np.argsort(-slope[left], kind="stable")]
         if keep.sum() < ONE_BY_ONE:
             options = keep | marking(ranked[:SHORTLIST, None], len(keep))  # type: ignore[arg-type]

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from trader_jax.training.corpus import Batch, Corpus
-from trader_jax.training.inference import map_model
-from trader_jax.training.sharding import shard
+from trader_jax.data.corpus import Batch, Corpus
+from trader_jax.models.inference import map_model
+from trader_jax.runtime.sharding import shard
 
 # What a subset has to keep, from a batch and its tokens' keep-mask. It is a pytree, as a `Scorer` is.
 Judge = Callable[[Batch, Float[Array, "batch time"]], Float[Array, " batch"]]

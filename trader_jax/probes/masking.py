@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from trader_jax.training import noise
-from trader_jax.training.corpus import Batch, Corpus
-from trader_jax.training.inference import map_model, map_texts
-from trader_jax.training.sharding import shard
+from trader_jax.data.corpus import Batch, Corpus
+from trader_jax.models.inference import map_model, map_texts
+from trader_jax.runtime import noise
+from trader_jax.runtime.sharding import shard
 
 # Logits from `(ids, lengths, keep)`. A token's `keep` blends its embedding (1) with the replacement (0).
 # It is a pytree, such as a `jax.tree_util.Partial`, so that its weights are not compiled in as constants.

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from trader_jax.networks.table import Recurrence
-from trader_jax.training.corpus import Corpus
+from trader_jax.data.corpus import Corpus
+from trader_jax.models.networks.table import Recurrence
 
 
 def log_odds(logits: Float[Array, "batch classes"], labels: Int[Array, " batch"]) -> Float[Array, " batch"]:

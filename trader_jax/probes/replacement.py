@@ -14,10 +14,10 @@ import optax
 from jaxtyping import Array, Float
 from scipy import optimize
 
+from trader_jax.data.corpus import Batch, Corpus
 from trader_jax.data.tokenizer import PAIR_MARK, Tokenizer
+from trader_jax.models.networks.table import TableModel
 from trader_jax.models.text_model import TextModel
-from trader_jax.networks.table import TableModel
-from trader_jax.training.corpus import Batch, Corpus
 
 # The search ends once no masked text gives a label this much more than its even share.
 TOLERANCE = 0.05

@@ -11,18 +11,18 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from scipy.special import expit, logit
 
+from trader_jax.data.batching import pass_rows, slices
+from trader_jax.data.corpus import Batch, Corpus
 from trader_jax.errors import UserError
-from trader_jax.networks.table import ModelScorer, Recurrence, TableModel
+from trader_jax.models.networks.table import ModelScorer, Recurrence, TableModel
 from trader_jax.probes import prefixes, sis
 from trader_jax.probes.bisection import bisect_subsets
 from trader_jax.probes.growing import grow_subsets
 from trader_jax.probes.judging import Judge, judged, token_mask, under_masks
 from trader_jax.probes.masking import Scorer, masked_probabilities
-from trader_jax.training.batching import pass_rows, slices
-from trader_jax.training.corpus import Batch, Corpus
-from trader_jax.training.memory import FORGETFUL, Memory
-from trader_jax.training.progress import Progress, silent
-from trader_jax.training.sharding import data_mesh, fetch, own_share, shard, side_by_side
+from trader_jax.runtime.checkpointer import NO_CHECKPOINTS, Checkpointer
+from trader_jax.runtime.progress import Progress, silent
+from trader_jax.runtime.sharding import data_mesh, fetch, own_share, shard, side_by_side
 
 # The exact search is cubic in the length. Past this many tokens the fast one takes over.
 LONGEST_EXACT = 512
@@ -136,7 +136,7 @@ def search_subsets(
     exact: bool = False,
     max_subsets: int | None = 1,
     progress: Progress = silent,
-    memory: Memory = FORGETFUL,
+    checkpointer: Checkpointer = NO_CHECKPOINTS,
 ) -> list[Searched]:
     """Finds, in each text of a corpus, sets of words that alone keep the predicted class.
 
@@ -149,7 +149,7 @@ def search_subsets(
         exact: Use the exact search on long texts too, and not the gradient.
         max_subsets: The most subsets of one text. None finds all.
         progress: Is told of each batch.
-        memory: Keeps what is done, so that a stopped search can go on.
+        checkpointer: Keeps what is done, so that a stopped search can go on.
 
     Returns:
         For each text its `status`, the predicted class as `target`, and its `subsets`.
@@ -174,7 +174,7 @@ def search_subsets(
         max_subsets=max_subsets,
         recurrence=recurrence,
         progress=progress,
-        memory=memory,
+        checkpointer=checkpointer,
     )
     return [converted(text, expit) for text in found]
 
@@ -196,7 +196,7 @@ def search_rows(
     lenient: bool = False,
     recurrence: Recurrence | None = None,
     progress: Progress = silent,
-    memory: Memory = FORGETFUL,
+    checkpointer: Checkpointer = NO_CHECKPOINTS,
 ) -> list[Searched]:
     """The search for any judge. With `exact_from` None it is exact throughout, and with 0 coarse throughout.
 
@@ -215,9 +215,12 @@ def search_rows(
     # A CPU is fastest on batches that fit its cache. An accelerator needs large ones to be busy.
     tokens, chunk = (8192, 4) if jax.default_backend() == "cpu" else (1 << 18, 16)
     chunk = chunk if exact_from is None else min(chunk, max(exact_from, 1))
-    name = memory.name_for("subsets", (judge, vars(corpus), thresholds, repr((exact_from, drop, max_subsets))))
+    name = checkpointer.name_for("subsets", (judge, vars(corpus), thresholds, repr((exact_from, drop, max_subsets))))
     # Each word's subset number stands at its text's offset. A text that has been searched has some passes.
-    numbers, passes = memory.recall(name) or (np.full(len(corpus.tokens), -1, np.int32), np.zeros(len(corpus), int))
+    numbers, passes = checkpointer.restore(name) or (
+        np.full(len(corpus.tokens), -1, np.int32),
+        np.zeros(len(corpus), int),
+    )
     advance = progress("Finding subsets", len(open_rows))
 
     def in_batch(own: np.ndarray, width: int) -> sis.Found:
@@ -249,8 +252,8 @@ def search_rows(
                 for row, positions, count in zip(rows, found.positions, found.passes, strict=False):
                     start = corpus.offsets[row]
                     numbers[start : start + counts[row]], passes[row] = positions[: counts[row]], count
-                if memory.due(name) or passes[open_rows].all():
-                    memory.keep(name, [numbers, passes])
+                if checkpointer.should_save(name) or passes[open_rows].all():
+                    checkpointer.save(name, [numbers, passes])
                 advance(len(rows))
     candidates = [
         (row, tuple(np.flatnonzero(own == number).tolist()))

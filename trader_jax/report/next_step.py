@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from trader_jax.config.audit import ExplainConfig
 from trader_jax.config.check import ENGLISH_TEACHER
-from trader_jax.config.data import DataOptions
+from trader_jax.config.commands import ExplainConfig, InspectConfig
 
 Result = Mapping[str, Any]
 
@@ -88,11 +87,11 @@ def _step(result: Result, reason: str, command: str, *, made: bool = False, fold
     """`command` on the same data, with the model that was given or, with `made`, the new one."""
     config = result["config"]
     workdir = config.get("workdir")
-    taken = {field.name for field in dataclasses.fields(ExplainConfig if command == "explain" else DataOptions)}
+    taken = {field.name for field in dataclasses.fields(ExplainConfig if command == "explain" else InspectConfig)}
     flags = {
         field.name: value
-        for field in dataclasses.fields(DataOptions)
-        if field.name in taken and (value := config.get(field.name)) and value != field.default
+        for field in dataclasses.fields(InspectConfig)
+        if field.name in taken - {"vectors"} and (value := config.get(field.name)) and value != field.default
     }
     flags |= {"model": (workdir or "<Result>") if made else config.get("model")}
     flags |= {"vectors": config.get("vectors")} if not flags["model"] else {}

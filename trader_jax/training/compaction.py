@@ -13,11 +13,11 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, Shaped
 
-from trader_jax.networks.packing import Packing
-from trader_jax.networks.table import Drop, Ids, Lengths, TableModel, Vectors, check_ids, keep_all
-from trader_jax.training.corpus import Batch, Corpus
+from trader_jax.data.corpus import Batch, Corpus
+from trader_jax.data.spill import blocks, packed
+from trader_jax.models.networks.packing import Packing
+from trader_jax.models.networks.table import Drop, Ids, Lengths, TableModel, Vectors, check_ids, keep_all
 from trader_jax.training.loop import Fitted, Trial
-from trader_jax.training.spill import blocks, packed
 from trader_jax.training.step import Objective
 
 

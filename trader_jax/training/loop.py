@@ -13,12 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
+from trader_jax.data.batching import Batcher, bucket_widths, training_rows
+from trader_jax.data.corpus import Batch, Corpus
 from trader_jax.errors import UserError
-from trader_jax.training.batching import Batcher, bucket_widths, training_rows
-from trader_jax.training.corpus import Batch, Corpus
-from trader_jax.training.memory import FORGETFUL, Memory
-from trader_jax.training.progress import Progress, silent
-from trader_jax.training.sharding import own_share, replicate, shard, side_by_side
+from trader_jax.runtime.checkpointer import NO_CHECKPOINTS, Checkpointer
+from trader_jax.runtime.progress import Progress, silent
+from trader_jax.runtime.sharding import own_share, replicate, shard, side_by_side
 from trader_jax.training.step import Objective, Optimizer, TrainState, apply_gradients, init_state, loss_and_gradients
 
 STEPS_PER_DISPATCH = 50
@@ -54,7 +54,7 @@ def fit(
     widths: tuple[int, ...] | None = None,
     stage: str = "Training",
     progress: Progress = silent,
-    memory: Memory = FORGETFUL,
+    checkpointer: Checkpointer = NO_CHECKPOINTS,
     stacked: bool | None = None,
 ) -> list[Fitted]:
     """Trains every trial. Those of one structure and size share a program, whatever their settings and data.
@@ -71,7 +71,7 @@ def fit(
         groups[_signature(trial) if stacked else number].append(trial)
 
     kept: dict[Trial, Fitted] = {}
-    runs = [_train_group(group, batch_size, widths, kept, memory) for group in groups.values()]
+    runs = [_train_group(group, batch_size, widths, kept, checkpointer) for group in groups.values()]
     advance = progress(stage, sum(trial.steps for trial in trials))
     with ThreadPoolExecutor(side_by_side()) as pool:
         while done := sum(pool.map(lambda run: next(run, 0), runs)):
@@ -89,16 +89,16 @@ def _stack(trees: Sequence[PyTree]) -> PyTree:
 
 
 def _train_group(
-    group: list[Trial], batch_size: int, widths: tuple[int, ...], kept: dict[Trial, Fitted], memory: Memory
+    group: list[Trial], batch_size: int, widths: tuple[int, ...], kept: dict[Trial, Fitted], checkpointer: Checkpointer
 ) -> Iterator[int]:
     """Yields the number of steps taken after each dispatch, and records each trial's result in `kept`."""
     steps = group[0].steps
     seeds = [np.asarray(jax.random.key_data(trial.key)) for trial in group]
     parts = [(trial.params, trial.objective, trial.optimizer, seed) for trial, seed in zip(group, seeds, strict=True)]
     own_inputs = [(vars(trial.corpus), type(trial.objective).__name__, bool(trial.judge)) for trial in group]
-    name = memory.name_for("training", (parts, own_inputs, steps, batch_size))
+    name = checkpointer.name_for("training", (parts, own_inputs, steps, batch_size))
     params, objectives, optimizers, key_data = _stack(parts)
-    run = _recalled(memory.recall(name), group, params, optimizers)
+    run = _recalled(checkpointer.restore(name), group, params, optimizers)
     del params
     if run.step:
         yield run.step * len(group)
@@ -132,8 +132,8 @@ def _train_group(
                 score = trial.judge(result) if trial.judge else 0.0
                 if not run.best[number].step or score > run.best[number].score:
                     run.best[number] = Fitted(result, step, score)
-        if step == steps or memory.due(name):
-            memory.keep(name, jax.tree.leaves(_Run(step, run.best, None if step == steps else states)))
+        if step == steps or checkpointer.should_save(name):
+            checkpointer.save(name, jax.tree.leaves(_Run(step, run.best, None if step == steps else states)))
         yield count * len(group)
     kept.update(zip(group, run.best, strict=True))
 

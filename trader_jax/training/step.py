@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from trader_jax.training.corpus import Batch
+from trader_jax.data.corpus import Batch
 
 # A pytree that is called with parameters, a batch and a key. Its leaves can change without a new compilation.
 Objective = Callable[[Any, Batch, PRNGKeyArray], Float[Array, ""]]

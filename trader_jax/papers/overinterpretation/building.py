@@ -12,10 +12,10 @@ from trader_jax.data.learned_vectors import DEVIATION, learn_vectors, topic_vect
 from trader_jax.data.table import Source, Table
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError, quoted
-from trader_jax.models.building import Built, Materials
+from trader_jax.models.building import Built, ModelSpec
+from trader_jax.models.networks.rnn import RNNClassifier, init_network
+from trader_jax.models.networks.table import TableModel
 from trader_jax.models.text_model import TextModel
-from trader_jax.networks.rnn import RNNClassifier, init_network
-from trader_jax.networks.table import TableModel
 from trader_jax.papers.overinterpretation.hin2vec import field_vectors
 from trader_jax.papers.overinterpretation.networks.catalogue import build_system
 from trader_jax.papers.overinterpretation.networks.system import UNKNOWN, Design, System, random_source
@@ -60,12 +60,12 @@ def shuffled(rows: Dataset, seed: int) -> Dataset:
 
 
 def new_system(
-    system: str, materials: Materials, train: Dataset, slots: tuple[int, ...], labels: tuple[str, ...] = ()
+    system: str, model_spec: ModelSpec, train: Dataset, slots: tuple[int, ...], labels: tuple[str, ...] = ()
 ) -> Built:
     """A system with a vocabulary of its own, and word vectors from `--vectors` or else from the training rows."""
-    if materials.pretrained:
+    if model_spec.pretrained:
         raise UserError(f"--system={system} is trained from scratch, and takes no --model.")
-    shape, published, language = materials.shape, materials.sizes.published, materials.sizes.language
+    shape, published, language = model_spec.shape, model_spec.sizes.published, model_spec.sizes.language
     parts = [
         [
             [
@@ -77,8 +77,8 @@ def new_system(
         ]
         for whole in train.texts
     ]
-    vocabulary, written, spare = _vocabulary(system, parts, materials.sizes.vocabulary)
-    table = _table(system, materials, vocabulary, parts)
+    vocabulary, written, spare = _vocabulary(system, parts, model_spec.sizes.vocabulary)
+    table = _table(system, model_spec, vocabulary, parts)
     if published and system == "hindbr":
         fields = field_vectors([row[2] for row in parts], table.shape[1], shape.seed)
         learned = dict(zip(fields.words, fields.table, strict=True))
@@ -117,10 +117,10 @@ def _vocabulary(system: str, parts: list[list[list[str]]], size: int) -> tuple[t
     return (*written, *(word for word in source if word not in known), *["<unk>"] * SPARE), len(written), SPARE
 
 
-def _table(system: str, materials: Materials, vocabulary: tuple[str, ...], parts: list[list[list[str]]]) -> np.ndarray:
-    seed, dim = materials.shape.seed, materials.sizes.dim
-    if materials.vectors:
-        vectors = materials.vectors.read(Counter(vocabulary))
+def _table(system: str, model_spec: ModelSpec, vocabulary: tuple[str, ...], parts: list[list[list[str]]]) -> np.ndarray:
+    seed, dim = model_spec.shape.seed, model_spec.sizes.dim
+    if model_spec.vectors:
+        vectors = model_spec.vectors.read(Counter(vocabulary))
     elif system in SUMMARIZERS:
         vectors = learn_vectors([part for row in parts for part in row], seed, dim)
     else:

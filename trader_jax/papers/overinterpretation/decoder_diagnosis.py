@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from trader_jax.data.batching import pass_rows
+from trader_jax.data.corpus import Batch, Corpus
 from trader_jax.diagnosis.analysis import Diagnosis
 from trader_jax.diagnosis.divergence import contributions, faulty_dimensions
 from trader_jax.diagnosis.machines import Machine, Machines, merge, moments, solve
+from trader_jax.models.inference import map_texts
 from trader_jax.papers.overinterpretation.generation import shifted
 from trader_jax.papers.overinterpretation.networks.summarizers import CodeNN
-from trader_jax.training.batching import pass_rows
-from trader_jax.training.corpus import Batch, Corpus
-from trader_jax.training.inference import map_texts
 
 
 class Steps(NamedTuple):

@@ -8,12 +8,12 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
+from trader_jax.data.corpus import Batch
 from trader_jax.papers.overinterpretation.generation import shifted
 from trader_jax.papers.overinterpretation.networks.summarizers import CodeNN
-from trader_jax.remedies.regulation import STATE_NOISE
-from trader_jax.tasks.masked import weighted_mean
-from trader_jax.training import noise
-from trader_jax.training.corpus import Batch
+from trader_jax.repairs.regulation import STATE_NOISE
+from trader_jax.runtime import noise
+from trader_jax.training.tasks.masked import weighted_mean
 
 
 @jax.tree_util.register_dataclass

@@ -6,24 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from trader_jax.api.diagnose import StateFindings, state_findings
-from trader_jax.api.results import Context, Finished, Gain, context_of
-from trader_jax.api.train import TUNING_ROWS
 from trader_jax.config.repair import DiagnosisOptions, MethodOptions
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.groups import resampler_of
 from trader_jax.data.splits import Splits, Splitter
+from trader_jax.diagnosis.pipeline import StateFindings, state_findings
 from trader_jax.models.text_model import TextModel
 from trader_jax.papers.overinterpretation.decoder_diagnosis import decoder_blocks, diagnose_decoder, right_steps
 from trader_jax.papers.overinterpretation.decoder_regulation import DecoderDivergence
-from trader_jax.remedies.trader import ARTIFACT_EPSILON, ARTIFACT_STEPS
+from trader_jax.repairs.trader import ARTIFACT_EPSILON, ARTIFACT_STEPS
+from trader_jax.runtime.checkpointer import NO_CHECKPOINTS, Checkpointer
+from trader_jax.runtime.progress import Progress, silent
 from trader_jax.serial import FLAT
 from trader_jax.stats.intervals import verdict
-from trader_jax.tasks.task import Scores, Task
-from trader_jax.tasks.trainer import Trainer
-from trader_jax.training.memory import FORGETFUL, Memory
-from trader_jax.training.progress import Progress, silent
+from trader_jax.training.pipeline import TUNING_ROWS
+from trader_jax.training.results import CommandOutput, Context, Gain, context_of
 from trader_jax.training.step import Optimizer
+from trader_jax.training.tasks.task import Scores, Task
+from trader_jax.training.trainer import Trainer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,9 +69,11 @@ def _diagnosis(task: Task, model: Any, rows: Dataset, options: DiagnosisOptions)
 
 def diagnose_summarizer(
     task: Task, model: TextModel, data: Dataset, splitter: Splitter, options: DiagnosisOptions
-) -> Finished[DecoderDiagnosed]:
+) -> CommandOutput[DecoderDiagnosed]:
     rows, notes = splitter.held_out(data, model.record, "validation")
-    return Finished(DecoderDiagnosed(_diagnosis(task, model, rows, options), context_of(model, data, notes)), model)
+    return CommandOutput(
+        DecoderDiagnosed(_diagnosis(task, model, rows, options), context_of(model, data, notes)), model
+    )
 
 
 def repair_summarizer(
@@ -81,12 +83,12 @@ def repair_summarizer(
     splits: Splits,
     options: MethodOptions,
     progress: Progress = silent,
-    memory: Memory = FORGETFUL,
-) -> Finished[DecoderRepaired]:
+    checkpointer: Checkpointer = NO_CHECKPOINTS,
+) -> CommandOutput[DecoderRepaired]:
     """Regulates both tables, and trains the network further on them. The controls take the same steps."""
     tuning, retraining = splits.validation.sample(TUNING_ROWS, options.seed), options.steps or ARTIFACT_STEPS
     trainer = Trainer(
-        task, model, splits.train, tuning, dataclasses.replace(options, steps=retraining), progress, memory
+        task, model, splits.train, tuning, dataclasses.replace(options, steps=retraining), progress, checkpointer
     )
     diagnosis = _diagnosis(task, model, splits.validation, options)
     networks = {"original": model.classifier} | _regulated(trainer, diagnosis, options)
@@ -114,7 +116,7 @@ def repair_summarizer(
         steps=retraining,
         context=context_of(repaired, data, splits.notes, truncated=truncated, splits=splits.sizes()),
     )
-    return Finished(findings, repaired)
+    return CommandOutput(findings, repaired)
 
 
 def _regulated(trainer: Trainer, diagnosis: StateFindings, options: MethodOptions) -> dict[str, Any]:

@@ -14,15 +14,15 @@ from trader_jax.data.groups import connected
 from trader_jax.data.table import Source, Table
 from trader_jax.data.tokenizer import PAIR_MARK, fingerprint
 from trader_jax.errors import UserError
-from trader_jax.models.building import Built, Materials
+from trader_jax.models.building import Built, ModelSpec
 from trader_jax.models.model import Model
 from trader_jax.models.text_model import TextModel
 from trader_jax.papers.overinterpretation.building import cells, new_system, rows_of, shuffled, tables_to_predict
 from trader_jax.papers.overinterpretation.code import code_tokens
 from trader_jax.papers.overinterpretation.sentences import BenchmarkClasses
-from trader_jax.stats.baselines import nearest_texts, pair_cosines
-from trader_jax.tasks.labelling import beside
-from trader_jax.tasks.task import Outcomes, Predictions
+from trader_jax.reference.baselines import nearest_texts, pair_cosines
+from trader_jax.training.tasks.labelling import beside
+from trader_jax.training.tasks.task import Outcomes, Predictions
 
 LABELS = ("distinct", "duplicate")
 # What is known when a report is filed. `status` and `resolution` would give the answer away, and are never read.
@@ -99,9 +99,9 @@ class Duplicates(BenchmarkClasses):
         skewed = super().metrics(outcomes.repeat(counts, axis=0))
         return super().metrics(outcomes) | {f"{name}_at_1_to_4": skewed[name] for name in ("accuracy", "f1")}
 
-    def new_model(self, materials: Materials, train: Dataset) -> Built:
-        slots = (SUMMARY_TOKENS, materials.shape.max_length, FIELD_TOKENS) * 2
-        return new_system(self.system, materials, train, slots, LABELS)
+    def new_model(self, model_spec: ModelSpec, train: Dataset) -> Built:
+        slots = (SUMMARY_TOKENS, model_spec.shape.max_length, FIELD_TOKENS) * 2
+        return new_system(self.system, model_spec, train, slots, LABELS)
 
     def baseline_outcomes(self, model: TextModel, train: Dataset, test: Dataset) -> Outcomes:
         from sklearn.linear_model import LogisticRegression

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from trader_jax.api.results import DataFacts, Headline
-from trader_jax.tasks.task import Scores
+from trader_jax.training.results import DataFacts, Headline
+from trader_jax.training.tasks.task import Scores
 
 CLOSE = 0.9
 

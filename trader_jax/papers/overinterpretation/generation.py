@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from trader_jax.networks.table import Ids, keep_all
+from trader_jax.data.corpus import Batch, Corpus
+from trader_jax.models.inference import map_texts
+from trader_jax.models.networks.table import Ids, keep_all
 from trader_jax.papers.overinterpretation.networks.system import END, PAD, UNKNOWN, Slot
-from trader_jax.tasks.masked import Replacement, Seen, see, weighted_mean
-from trader_jax.training.corpus import Batch, Corpus
-from trader_jax.training.inference import map_texts
-from trader_jax.training.sharding import replicate
+from trader_jax.runtime.sharding import replicate
+from trader_jax.training.tasks.masked import Replacement, Seen, see, weighted_mean
 
 _TINY = 1e-12
 

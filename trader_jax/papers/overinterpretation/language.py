@@ -3,10 +3,10 @@
 import optax
 from jaxtyping import Array, Float
 
-from trader_jax.networks.table import real_tokens
-from trader_jax.networks.transformer import Transformer
-from trader_jax.tasks.masked import Seen, weighted_mean
-from trader_jax.training.corpus import Batch
+from trader_jax.data.corpus import Batch
+from trader_jax.models.networks.table import real_tokens
+from trader_jax.models.networks.transformer import Transformer
+from trader_jax.training.tasks.masked import Seen, weighted_mean
 
 
 def language_loss(model: Transformer, batch: Batch, seen: Seen) -> Float[Array, ""]:

@@ -11,16 +11,16 @@ from jaxtyping import Array, Float, Int
 from scipy.special import expit, logit
 
 from trader_jax.config.audit import TaskOptions
+from trader_jax.data.corpus import Batch, Corpus
 from trader_jax.data.dataset import Dataset
 from trader_jax.models.model import Model
+from trader_jax.models.networks.table import TableModel
 from trader_jax.models.text_model import TextModel
-from trader_jax.networks.table import TableModel
 from trader_jax.papers.overinterpretation import retrieval
 from trader_jax.papers.overinterpretation.search import CodeSearch, ranked
-from trader_jax.stats.baselines import bm25
-from trader_jax.tasks.masked import Replacement, Seen, see, shown_outputs, weighted_mean
-from trader_jax.tasks.task import Answers, Confidence, Outcomes, replacement_of
-from trader_jax.training.corpus import Batch, Corpus
+from trader_jax.reference.baselines import bm25
+from trader_jax.training.tasks.masked import Replacement, Seen, see, shown_outputs, weighted_mean
+from trader_jax.training.tasks.task import Answers, Confidence, Outcomes, replacement_of
 
 SHORTLIST = 10
 # The training step is chosen on so many validation rows, each with its own snippet and a wrong one.

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from trader_jax.tasks.masked import Replacement, Seen, see, weighted_mean
-from trader_jax.training.corpus import Batch, Corpus
-from trader_jax.training.inference import map_texts
-from trader_jax.training.sharding import replicate
+from trader_jax.data.corpus import Batch, Corpus
+from trader_jax.models.inference import map_texts
+from trader_jax.runtime.sharding import replicate
+from trader_jax.training.tasks.masked import Replacement, Seen, see, weighted_mean
 
 TEMPERATURE = 0.05
 # As in the configuration of DeepCS's Keras code.

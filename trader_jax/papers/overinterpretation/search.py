@@ -10,14 +10,15 @@ import numpy as np
 
 from trader_jax.config.audit import TaskOptions
 from trader_jax.config.data import ColumnOptions
+from trader_jax.data.corpus import Corpus
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.table import Source
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError
-from trader_jax.models.building import Built, Materials
+from trader_jax.models.building import Built, ModelSpec
 from trader_jax.models.model import Model
+from trader_jax.models.networks.table import TableModel
 from trader_jax.models.text_model import TextModel
-from trader_jax.networks.table import TableModel
 from trader_jax.papers.overinterpretation import retrieval
 from trader_jax.papers.overinterpretation.building import cells, new_system, rows_of, tables_to_predict
 from trader_jax.papers.overinterpretation.code import code_tokens, without_docstring
@@ -25,10 +26,9 @@ from trader_jax.papers.overinterpretation.described_code import CODE, PROSE, Des
 from trader_jax.papers.overinterpretation.networks.code_search import PRETRAINED
 from trader_jax.papers.overinterpretation.networks.system import Design
 from trader_jax.papers.overinterpretation.slots import TwinTokenizer
-from trader_jax.stats.baselines import bm25
-from trader_jax.tasks.masked import Replacement
-from trader_jax.tasks.task import Answers, Confidence, Outcomes, Predictions, replacement_of
-from trader_jax.training.corpus import Corpus
+from trader_jax.reference.baselines import bm25
+from trader_jax.training.tasks.masked import Replacement
+from trader_jax.training.tasks.task import Answers, Confidence, Outcomes, Predictions, replacement_of
 
 USUAL_ENCODERS = dict.fromkeys(PRETRAINED, "microsoft/codebert-base")
 # DeepCS's lengths of a description, a name, the calls and the other tokens.
@@ -57,11 +57,11 @@ class CodeSearch(DescribedCode):
     loss = staticmethod(retrieval.matching_loss)
     ranks_rows = True
 
-    def new_model(self, materials: Materials, train: Dataset) -> Built:
-        longest = materials.shape.max_length
-        if self.system == "deepcs" or not materials.pretrained:
-            return new_system(self.system, materials, train, tuple(min(size, longest) for size in DEEPCS_SLOTS))
-        loaded: Any = materials.pretrained(("no", "yes"))
+    def new_model(self, model_spec: ModelSpec, train: Dataset) -> Built:
+        longest = model_spec.shape.max_length
+        if self.system == "deepcs" or not model_spec.pretrained:
+            return new_system(self.system, model_spec, train, tuple(min(size, longest) for size in DEEPCS_SLOTS))
+        loaded: Any = model_spec.pretrained(("no", "yes"))
         reader, plan = loaded.tokenizer, loaded.classifier.architecture
         pad = next((reader.vocabulary.index(token) for token in ("<pad>", "[PAD]") if token in reader.vocabulary), None)
         if pad is None:

@@ -4,15 +4,15 @@ import re
 
 import numpy as np
 
+from trader_jax.data.corpus import Corpus
 from trader_jax.data.dataset import Dataset
+from trader_jax.models.networks.table import TableModel
 from trader_jax.models.text_model import TextModel
-from trader_jax.networks.table import TableModel
 from trader_jax.stats.scores import pair_scores
-from trader_jax.tasks.classes import Classes
-from trader_jax.tasks.labelling import beside
-from trader_jax.tasks.regression import Regression, side_features
-from trader_jax.tasks.task import Outcomes, Scores, Task
-from trader_jax.training.corpus import Corpus
+from trader_jax.training.tasks.classes import Classes
+from trader_jax.training.tasks.labelling import beside
+from trader_jax.training.tasks.regression import Regression, side_features
+from trader_jax.training.tasks.task import Outcomes, Scores, Task
 
 # The text's column, the pair's, and the metric.
 GLUE_TASKS = {

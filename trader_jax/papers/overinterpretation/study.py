@@ -10,15 +10,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from trader_jax.api.results import DataFacts, Headline
 from trader_jax.config.audit import TaskOptions
-from trader_jax.config.papers import VariantOptions
+from trader_jax.data.batching import slices
+from trader_jax.data.corpus import Corpus
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.splits import Splits
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.models.building import cut_to
+from trader_jax.models.networks.table import TableModel
 from trader_jax.models.text_model import TextModel
-from trader_jax.networks.table import TableModel
+from trader_jax.papers.config import VariantOptions
 from trader_jax.papers.overinterpretation.building import redrawn
 from trader_jax.papers.overinterpretation.findings import Example, StudiedSet, SubsetSizes, Variant
 from trader_jax.papers.overinterpretation.language import language_loss
@@ -26,14 +27,13 @@ from trader_jax.papers.overinterpretation.reading import as_read
 from trader_jax.probes.masking import masked_corpus
 from trader_jax.probes.replacement import replacement_vector
 from trader_jax.probes.search import random_subsets, search_rows
-from trader_jax.tasks.classes import Classes
-from trader_jax.tasks.masked import Masked, Replacement
-from trader_jax.tasks.task import DROPOUT, Answers, Scores, Task, replacement_of
-from trader_jax.tasks.trainer import Trainer
-from trader_jax.training.batching import slices
-from trader_jax.training.corpus import Corpus
 from trader_jax.training.loop import Trial
+from trader_jax.training.results import DataFacts, Headline
 from trader_jax.training.step import Optimizer
+from trader_jax.training.tasks.classes import Classes
+from trader_jax.training.tasks.masked import Masked, Replacement
+from trader_jax.training.tasks.task import DROPOUT, Answers, Scores, Task, replacement_of
+from trader_jax.training.trainer import Trainer
 
 # Every training row needs a subset, so the search is coarse: this share is masked in each round, down to one word.
 DROP = 0.3
@@ -116,7 +116,7 @@ def study_set(
         ]
 
     for turn in slices(list(plans), at_once):
-        saved = trainer.memory.once("-".join(["variants", name, *turn]), functools.partial(train_and_score, turn))
+        saved = trainer.checkpointer.once("-".join(["variants", name, *turn]), functools.partial(train_and_score, turn))
         found |= zip(turn, map(Variant.restored, saved), strict=True)
 
     truncated = sum(corpus.truncated for corpus in (trainer.train_corpus, trainer.validation_corpus, test))
@@ -160,7 +160,7 @@ def _reduced(
         drop=DROP,
         lenient=True,
         progress=trainer.progress,
-        memory=trainer.memory,
+        checkpointer=trainer.checkpointer,
     )
     # A subset that rounding left unconfirmed is not used: its row stays whole, in the control too.
     empty: dict[int, Any] = {row: () for row, text in enumerate(searched) if text.status == "empty"}

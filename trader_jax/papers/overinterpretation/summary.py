@@ -9,22 +9,22 @@ import numpy as np
 
 from trader_jax.config.audit import TaskOptions
 from trader_jax.config.data import ColumnOptions
+from trader_jax.data.corpus import Corpus
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.table import Source
 from trader_jax.data.tokenizer import PAIR_MARK
-from trader_jax.models.building import Built, Materials
+from trader_jax.models.building import Built, ModelSpec
 from trader_jax.models.model import Model
+from trader_jax.models.networks.table import TableModel
 from trader_jax.models.text_model import TextModel
-from trader_jax.networks.table import TableModel
 from trader_jax.papers.overinterpretation import generation
 from trader_jax.papers.overinterpretation.building import cells, new_system, rows_of, tables_to_predict
 from trader_jax.papers.overinterpretation.code import code_tokens, without_docstring
 from trader_jax.papers.overinterpretation.described_code import CODE, DescribedCode, prose_and_code
 from trader_jax.papers.overinterpretation.overlap import overlap_metrics, overlap_outcomes, require_metrics
-from trader_jax.stats.baselines import nearest_texts
-from trader_jax.tasks.masked import Replacement
-from trader_jax.tasks.task import Answers, Confidence, Outcomes, Predictions, replacement_of
-from trader_jax.training.corpus import Corpus
+from trader_jax.reference.baselines import nearest_texts
+from trader_jax.training.tasks.masked import Replacement
+from trader_jax.training.tasks.task import Answers, Confidence, Outcomes, Predictions, replacement_of
 
 # A model can write summaries as long as this share of the training rows' own, within these limits.
 SUMMARIES_THAT_FIT, SHORTEST_LIMIT, LONGEST_SUMMARY = 0.99, 8, 50
@@ -48,11 +48,11 @@ class Summarization(DescribedCode):
     fields = {"code": (1,)}  # noqa: RUF012
     loss = staticmethod(generation.summary_loss)
 
-    def new_model(self, materials: Materials, train: Dataset) -> Built:
+    def new_model(self, model_spec: ModelSpec, train: Dataset) -> Built:
         require_metrics()
         with_end_mark = 1 + np.quantile(list(map(len, _references(train))), SUMMARIES_THAT_FIT, method="higher")
-        slots = int(np.clip(with_end_mark, SHORTEST_LIMIT, LONGEST_SUMMARY)), materials.shape.max_length
-        return new_system(self.system, materials, train, slots)
+        slots = int(np.clip(with_end_mark, SHORTEST_LIMIT, LONGEST_SUMMARY)), model_spec.shape.max_length
+        return new_system(self.system, model_spec, train, slots)
 
     def dropout(self, model: Any) -> float:
         return CODENN_DROPOUT if model.classifier.architecture.published else super().dropout(model)

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trader_jax.api.compare import Run, run_scores
-from trader_jax.api.results import Gain
+from trader_jax.repairs.compare import Run, run_scores
 from trader_jax.stats.intervals import cross_validated_gain
+from trader_jax.training.results import Gain
 
 FILES = ("main.csv", "table3.csv", "table4.csv", "table5.csv")
 # The paper's Table 3 has no file of its own: these are each data set's lowest and highest time in it.

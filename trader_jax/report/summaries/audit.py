@@ -1,6 +1,6 @@
 """The summary of an audit."""
 
-from trader_jax.api.audit import Audit
+from trader_jax.audits.pipeline import Audit
 from trader_jax.report.summaries.base import metric_name, shown_on
 
 

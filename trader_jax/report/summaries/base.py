@@ -4,7 +4,7 @@ import typing
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from trader_jax.api.results import Gain
+from trader_jax.training.results import Gain
 
 Summarizer = TypeVar("Summarizer", bound=Callable[[Any], list[str]])
 

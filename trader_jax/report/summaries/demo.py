@@ -1,6 +1,6 @@
 """The summary of the demo. Each step says what it found, whether or not that is what was planted."""
 
-from trader_jax.api.demo import Demo
+from trader_jax.commands.demo_pipeline import Demo
 from trader_jax.report.summaries.base import gain_in_words, shown_on
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from trader_jax.api.explain import Explanations
+from trader_jax.audits.explain import Explanations
 from trader_jax.report.explanations import heading
 from trader_jax.report.summaries.base import shown_on
 from trader_jax.serial import to_json

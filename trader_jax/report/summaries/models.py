@@ -1,9 +1,9 @@
 """Summaries of making and using a model."""
 
-from trader_jax.api.importing import Imported
-from trader_jax.api.predict import Predicted
-from trader_jax.api.train import Training
+from trader_jax.commands.importing import Imported
+from trader_jax.commands.predict_pipeline import Predicted
 from trader_jax.report.summaries.base import metric_name, shown_on
+from trader_jax.training.pipeline import Training
 
 
 @shown_on("train")

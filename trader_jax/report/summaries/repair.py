@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from trader_jax.api.compare import Comparison, MethodScores
-from trader_jax.api.diagnose import Diagnosed, StateFindings
-from trader_jax.api.repair import Repaired
-from trader_jax.api.treating import RemedyTrial
+from trader_jax.diagnosis.pipeline import Diagnosed, StateFindings
 from trader_jax.papers.trader.tables import MeanScores
+from trader_jax.repairs.compare import Comparison, MethodScores
+from trader_jax.repairs.pipeline import Repaired
+from trader_jax.repairs.treating import RemedyTrial
 from trader_jax.report.summaries.base import gain_in_words, metric_name, shown_on
 
 

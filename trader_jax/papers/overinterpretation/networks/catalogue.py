@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from trader_jax.networks.layers import Source
-from trader_jax.networks.transformer import Transformer
+from trader_jax.models.networks.layers import Source
+from trader_jax.models.networks.transformer import Transformer
 from trader_jax.papers.overinterpretation.networks.code_search import PRETRAINED, DeepCS
 from trader_jax.papers.overinterpretation.networks.duplicates import DWEN, HINDBR
 from trader_jax.papers.overinterpretation.networks.summarizers import CodeNN, CopyTransformer

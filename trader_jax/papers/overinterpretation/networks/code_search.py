@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from trader_jax.networks.layers import Source, linear, param
-from trader_jax.networks.rnn import pool
-from trader_jax.networks.table import Drop, Ids, Lengths, Vectors, keep_all
-from trader_jax.networks.transformer import Transformer
+from trader_jax.models.networks.layers import Source, linear, param
+from trader_jax.models.networks.rnn import pool
+from trader_jax.models.networks.table import Drop, Ids, Lengths, Vectors, keep_all
+from trader_jax.models.networks.transformer import Transformer
 from trader_jax.papers.overinterpretation.networks.system import Design, Slot, System, lstm, unit
 
 Points = Float[Array, "batch dim"]

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
-from trader_jax.networks.layers import Source, layer_norm, linear, param
-from trader_jax.networks.rnn import Run
-from trader_jax.networks.table import Drop, Lengths, Vectors, keep_all
+from trader_jax.models.networks.layers import Source, layer_norm, linear, param
+from trader_jax.models.networks.rnn import Run
+from trader_jax.models.networks.table import Drop, Lengths, Vectors, keep_all
 from trader_jax.papers.overinterpretation.networks.system import Design, Slot, System, lstm
 
 # Distances between tokens are told apart up to this.

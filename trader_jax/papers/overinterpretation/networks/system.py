@@ -8,11 +8,11 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from trader_jax.networks.cells import Cell
-from trader_jax.networks.layers import Source
-from trader_jax.networks.rnn import Architecture, Network, init_network
-from trader_jax.networks.table import Ids, Lengths, TableModel, Vectors, real_tokens
-from trader_jax.networks.transformer import Blueprint
+from trader_jax.models.networks.cells import Cell
+from trader_jax.models.networks.layers import Source
+from trader_jax.models.networks.rnn import Architecture, Network, init_network
+from trader_jax.models.networks.table import Ids, Lengths, TableModel, Vectors, real_tokens
+from trader_jax.models.networks.transformer import TransformerConfig
 
 PAD, UNKNOWN, END = 0, 1, 2
 
@@ -32,7 +32,7 @@ class Design:
     layers: int = 1
     written: int = 0
     pad: int = PAD
-    encoder: Blueprint | None = None
+    encoder: TransformerConfig | None = None
     published: bool = False
 
 

@@ -1,0 +1,1 @@
+"""Audits and explanations: which words a model relies on."""

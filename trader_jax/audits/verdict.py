@@ -1,0 +1,67 @@
+"""What an audit's figures mean, and what to do next."""
+
+from trader_jax.audits.subsets import SubsetSummary
+from trader_jax.audits.suspects import Suspect
+from trader_jax.errors import quoted
+from trader_jax.training.tasks.task import Scores
+
+# Shares of subsets above which a model is called out.
+MANY_EMPTY = 0.1
+MANY_STOP_WORDS = 0.2
+FEW_SUBSETS = 20
+
+
+def audit_verdict(
+    scores: Scores,
+    floor: Scores,
+    sis: SubsetSummary,
+    suspects: list[Suspect] | None,
+    field: str | None,
+    edits_texts: bool,
+) -> tuple[str, list[str]]:
+    """The verdict in words, and the name of each thing found, worst first. `suspects` is None if none were sought."""
+    findings = {}
+    if scores.low <= floor.score:
+        findings["at_floor"] = (
+            f"The model is not clearly better than its floor, {floor.name}. Improve it, or audit it on "
+            "more texts, before reading much into its reasons."
+        )
+    if words := [suspect.word for suspect in suspects or ()]:
+        findings["shortcuts"] = (
+            f"The model may rely on shortcuts: it follows {quoted(words, 5)}, tied to one class far more than words "
+            "of like meaning are. If such a word is no real reason for its class, run repair with --ignore_words."
+        )
+    if sis.not_reached and not sis.count:
+        findings["budget_spent"] = "The budget ran out before any subset was found. Audit again with a higher --budget."
+    elif not sis.confident:
+        findings["no_confident_text"] = (
+            f"No text reaches the threshold of {sis.threshold:g}, so there are no subsets to judge. "
+            "Audit again with a lower --threshold, or for code search a higher --rank."
+        )
+    elif (sis.empty_share or 0) >= MANY_EMPTY:
+        other = "unknown" if edits_texts else "zero"
+        advice = (
+            f"the model says {quoted(sis.empty_labels)} by default. Check that with --replacement={other} or a higher "
+            f"--threshold; if it holds, balance the classes{'' if edits_texts else ' or train with --mask_rate'}."
+            if field is None
+            else f"they do not rest on the field {field!r}. Audit another --field, or train longer."
+        )
+        findings["empty_subsets"] = (
+            f"{sis.empty_share:.0%} of the confident predictions stand with every word masked: {advice}"
+        )
+    if (sis.stop_words_share or 0) >= MANY_STOP_WORDS:
+        findings["stop_words"] = (
+            f"The model overinterprets: {sis.stop_words_share:.0%} of its subsets are only stop words and "
+            "punctuation. Look for a style that gives one class away"
+            + ("." if edits_texts else ", or train with --mask_rate or --ensemble.")
+        )
+    if not findings and sis.count < FEW_SUBSETS:
+        findings["few_subsets"] = f"{sis.count} subsets are too few to clear the model. " + (
+            "Give a higher --budget." if sis.not_reached else "Give more texts, or a lower --threshold."
+        )
+    shortcuts = "" if suspects is None else ", and no word looks like a shortcut"
+    clear = (
+        f"No sign of overinterpretation: few subsets are empty or only stop words{shortcuts}. "
+        "Read the deciding words to confirm that they are reasons you accept."
+    )
+    return " ".join(findings.values()) or clear, list(findings)

@@ -1,0 +1,131 @@
+"""`export`: a model for its home framework, or its table as word vectors."""
+
+import json
+from pathlib import Path
+
+import jax
+import numpy as np
+from safetensors.numpy import save_file
+
+from trader_jax.commands.job import Job
+from trader_jax.commands.result import Result
+from trader_jax.config.commands import ExportConfig
+from trader_jax.data.tokenizer import PAIR_MARK
+from trader_jax.errors import UserError
+from trader_jax.models.convert.keras import to_keras
+from trader_jax.models.convert.pytorch import to_pytorch
+from trader_jax.models.convert.transformer_export import finish_folder, write_transformers
+from trader_jax.models.networks.rnn import RNNClassifier
+from trader_jax.models.text_model import TextModel
+from trader_jax.models.wrap.model import WrappedModel
+from trader_jax.models.wrap.native import has_transformers
+from trader_jax.repairs.preparation import trainable
+from trader_jax.runtime.files import replacing, write_text
+from trader_jax.storage.workdir import check_output
+
+_TOLERANCE = 1e-3
+
+
+def export(job: Job[ExportConfig]) -> Result:
+    config = job.config
+    out = check_output(config.out, config.model, folder=config.format == "transformers")
+    model, notes = trainable(job.model()), []
+    if config.format == "keras" and out.suffix != ".keras":
+        raise UserError("Keras only loads a file whose name ends in .keras. Change --out.")
+    began_here = config.format == "torch" and not model.origin
+    vocabulary = check_output(f"{out}.vocab.json", config.model) if began_here else None
+    with replacing(out) as path:
+        if config.format in ("word2vec", "glove"):
+            notes += _write_vectors(model, path, header=config.format == "word2vec")
+        elif isinstance(model, WrappedModel):
+            notes += _write_wrapped(model, config.format, path)
+        elif config.format == "transformers":
+            notes += write_transformers(model, path)
+            _check_in_transformers(model, path)
+        elif config.format == "keras":
+            to_keras(_rnn(model), model.origin, path)
+        else:
+            _write_state_dict(to_pytorch(_rnn(model), model.origin), path)
+        if vocabulary:
+            write_text(vocabulary, json.dumps(model.tokenizer.vocabulary))
+            notes.append(f"The modules are called embedding, rnn and head. The tokens, by id, are in {vocabulary}.")
+    if model.tokenizer.ignored and (config.format != "transformers" or isinstance(model, WrappedModel)):
+        notes.append(
+            f"The model was trained without: {', '.join(model.tokenizer.ignored)}. Take those out of texts too."
+        )
+    if getattr(model.tokenizer, "guesses", False):
+        notes.append("Here an unknown word is read as its nearest spelling. The export has no tokenizer to do that.")
+    return Result({"command": "export", "summary": [f"Wrote {config.out}"], "out": config.out, "notes": notes})
+
+
+def _check_in_transformers(model: TextModel, folder: Path) -> None:
+    """Refuses an export that answers otherwise. A model keeps none of its rows, so the texts are made of its words."""
+    if not has_transformers():
+        return
+    from trader_jax.models.wrap.pretrained import pretrained_answers
+
+    words = [word for word in model.tokenizer.vocabulary[:5000] if word.isalpha()] or ["a"]
+    random = np.random.default_rng(0)
+    texts = [" ".join(random.choice(words, count)) for count in (1, 2, 4, 6)]
+    texts.append(f"{texts[1]}{PAIR_MARK}{texts[0]}")
+    found = pretrained_answers(str(folder), bool(model.thresholds))(texts)
+    with jax.default_matmul_precision("highest"):
+        expected = model.probabilities(texts)
+    if not np.allclose(found, expected, rtol=_TOLERANCE, atol=_TOLERANCE):
+        raise UserError(
+            f"In transformers, the export's answers differ from the model's by up to "
+            f"{np.abs(found - expected).max():.2g}, so nothing was written."
+        )
+
+
+def _rnn(model: TextModel) -> RNNClassifier:
+    if not isinstance(model.classifier, RNNClassifier):
+        raise UserError("--format=torch and keras write a single RNN. For a transformer, use --format=transformers.")
+    return model.classifier
+
+
+def _write_wrapped(model: WrappedModel, framework: str, path: Path) -> list[str]:
+    """A wrapped model is written by its own framework, and for no other."""
+    home = model.origin["framework"].replace("pytorch", "torch")
+    if framework != home:
+        raise UserError(
+            f"--format={framework} is not for this model, which runs in {home}. "
+            "Name that framework, or call the model's unwrap() in Python."
+        )
+    if framework == "transformers":
+        model.write_weights(path)
+        return finish_folder(path, model.output_thresholds)
+    if framework == "keras":
+        model.unwrap().save(path)
+        return []
+    import safetensors.torch
+    import torch
+
+    # Cloned, since safetensors refuses tensors that share their memory.
+    state = {name: tensor.cpu().contiguous().clone() for name, tensor in model.unwrap().state_dict().items()}
+    if path.suffix == ".safetensors":
+        safetensors.torch.save_file(state, path)
+    else:
+        torch.save(state, path)
+    return []
+
+
+def _write_state_dict(tensors: dict[str, np.ndarray], path: Path) -> None:
+    if path.suffix == ".safetensors":
+        save_file(tensors, path)
+        return
+    try:
+        import torch
+    except ImportError:
+        raise UserError("Without PyTorch installed, --out has to end in .safetensors.") from None
+    torch.save({name: torch.from_numpy(array) for name, array in tensors.items()}, path)
+
+
+def _write_vectors(model: TextModel, path: Path, header: bool) -> list[str]:
+    table = np.asarray(model.classifier.table[...])
+    rows = [(word, row) for word, row in zip(model.tokenizer.vocabulary, table, strict=False) if word.split() == [word]]
+    with path.open("w", encoding="utf-8", newline="\n") as file:
+        file.write(f"{len(rows)} {table.shape[1]}\n" * header)
+        file.writelines(f"{word} {' '.join(f'{value:.9g}' for value in row.tolist())}\n" for word, row in rows)
+    left_out = len(table) - len(rows)
+    return [f"{left_out} rows were left out: their tokens are empty or hold spaces."] * bool(left_out)

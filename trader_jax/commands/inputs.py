@@ -1,0 +1,147 @@
+"""What a command's flags name, as objects. Each may be a file, or an object that a program passed."""
+
+import dataclasses
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, Generic, NamedTuple
+
+from trader_jax.commands.tasks import TASKS, task_of
+from trader_jax.config.base import Settings, select
+from trader_jax.config.data import ColumnOptions, ReadOptions
+from trader_jax.config.repair import LINEAR_TEACHER, TeacherOptions
+from trader_jax.config.training import ADVERSARIAL, ShapeOptions, SystemShapeOptions
+from trader_jax.data.dataset import Dataset
+from trader_jax.data.labelling import unlabelled_dataset
+from trader_jax.data.readers.sources import read_data
+from trader_jax.data.splits import Splitter
+from trader_jax.data.table import Source
+from trader_jax.errors import UserError
+from trader_jax.models.building import ModelSpec
+from trader_jax.models.convert.vectors import open_vectors
+from trader_jax.models.model import Model
+from trader_jax.models.text_model import TextModel
+from trader_jax.models.wrap.scripts import script_in
+from trader_jax.repairs.teachers.opening import open_teacher
+from trader_jax.repairs.teaching import Teaching
+from trader_jax.storage.opening import open_model, open_pretrained
+from trader_jax.storage.saved_models import model_folder
+from trader_jax.training.tasks.labelling import Labelling
+from trader_jax.training.tasks.task import Task
+
+
+class Loaded(NamedTuple):
+    task: Task
+    data: Dataset
+    model: Any
+    other: Model | None
+
+
+def applied_to(model: Model, source: Source, data: Dataset) -> Model:
+    """The model with the table's names for its classes, once its answers on these rows have been confirmed."""
+    tables = itertools.chain(*source.tables.values())
+    declared = next(filter(None, (table.classes.get(data.reading.label_column) for table in tables)), ())
+    return model.for_table(data.reading.text_column, declared).confirmed(data.texts)
+
+
+@dataclasses.dataclass(frozen=True)
+class Inputs(Generic[Settings]):
+    """A command's flags. Where one was given as an object, `objects` has it, and the config only names its class."""
+
+    config: Settings
+    objects: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    def given(self, flag: str) -> Any:
+        """The flag's object or text, and None where it was left out."""
+        return self.objects[flag] if flag in self.objects else getattr(self.config, flag, None) or None
+
+    def options(self, kind: type[Any]) -> Any:
+        """The settings of one step."""
+        return select(self.config, kind)
+
+    def model(self, flag: str = "model") -> Model:
+        """The model under the user's names for its classes."""
+        model = open_model(self.given(flag))
+        return model.with_labels(getattr(self.config, "labels", ())) if flag == "model" else model
+
+    def optional_model(self, flag: str = "model") -> Model | None:
+        if self.given(flag) is not None:
+            return self.model(flag)
+        if flag == "model" and self.given("labels"):
+            raise UserError("--labels renames the classes of a given --model. A new model takes those of the data.")
+        return None
+
+    def source(self, task: Task) -> Source:
+        columns = self.options(ColumnOptions)
+        expected = [
+            *filter(None, [columns.text_column, columns.pair_column, columns.label_column]),
+            *task.usual_columns,
+        ]
+        data = map(self.given, ("data", "validation_data", "test_data"))
+        return read_data(*data, self.options(ReadOptions), expected)  # type: ignore[call-arg]
+
+    def dataset(self, task: Task) -> Dataset:
+        return task.dataset(self.source(task), self.options(ColumnOptions))
+
+    def task_and_data(self, system: str | None = None) -> tuple[Task, Dataset]:
+        """For a new model: the task that `system` names. Data with lists of labels makes that multi-label."""
+        task = TASKS[system or "classifier"]()
+        data = self.dataset(task)
+        return TASKS["multi_label"]() if data.multi_label else task, data
+
+    def load(self, system: str | None = None) -> Loaded:
+        """The data, and any given models as they apply to it."""
+        model = self.optional_model()
+        other = self.optional_model("other_model")
+        task = task_of(model) if model else TASKS[system or "classifier"]()
+        source = self.source(task)
+        data = task.dataset(source, self.options(ColumnOptions))
+        other = other and applied_to(other, source, data)
+        if model is None:
+            return Loaded(TASKS["multi_label"]() if data.multi_label else task, data, None, other)
+        model = applied_to(model, source, data)
+        return Loaded(task_of(model), data, model, other)
+
+    def splitter(self, task: Task) -> Splitter:
+        return Splitter(self.config.seed, self.config.allow_seen, task.benchmark)
+
+    def model_spec(self) -> ModelSpec:
+        """What a new model is built from, unless it goes on from a pre-trained one."""
+        vectors = self.given("vectors")
+        shape, sizes = self.options(ShapeOptions), self.options(SystemShapeOptions)
+        return ModelSpec(shape, sizes, open_vectors(vectors), adversarial=vectors == ADVERSARIAL)
+
+    def teaching(self, methods: Sequence[str] = ("auto",)) -> tuple[Teaching, list[Dataset]]:
+        """The teacher and the unlabelled texts, and the latter as rows on which the job's result depends."""
+        options, encoder, rows = self.options(TeacherOptions), None, []
+        if self.given("unlabelled_data") is not None:
+            columns = self.options(ColumnOptions)
+            source = read_data(self.given("unlabelled_data"), None, None, self.options(ReadOptions))
+            rows = [unlabelled_dataset(source, dataclasses.replace(columns, label_column=None))]
+        if options.teacher not in (None, "", LINEAR_TEACHER):
+            encoder = open_teacher(options.teacher, options.seed, options.teacher_epochs)
+        teaching = Teaching(encoder, rows[0] if rows else None)
+        if (teaching or self.given("remedies")) and "auto" not in methods:
+            raise UserError("--teacher, --unlabelled_data and --remedies are for the method auto.")
+        return teaching, rows
+
+    def names_encoder(self) -> bool:
+        """Whether `model` is a Hugging Face name or folder, which gets a new head when it is trained."""
+        name = self.given("model")
+        return isinstance(name, str) and not (model_folder(name) or script_in(name))
+
+    def fine_tuning(self, start: str | TextModel) -> ModelSpec:
+        """ModelSpec that go on from a model as it is, or from the encoder of this name with a new head."""
+        if self.given("vectors"):
+            raise UserError("--vectors is for a new model, and does not go with --model.")
+
+        def pretrained(labels: Sequence[str], multi_label: bool = False) -> TextModel:
+            return open_pretrained(start, labels, self.config.seed, multi_label) if isinstance(start, str) else start
+
+        return dataclasses.replace(self.model_spec(), pretrained=pretrained)
+
+
+def classifying(task: Task, command: str) -> Labelling:
+    """The task, if it is one that gives classes for texts."""
+    if not isinstance(task, Labelling) or task.benchmark:
+        raise UserError(f"{command} takes a model that classifies texts. This one can predict, and be audited.")
+    return task

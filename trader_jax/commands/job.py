@@ -1,0 +1,112 @@
+"""Running a verb as a job: in memory, or in a work folder from which it can go on after an interruption."""
+
+import contextlib
+import dataclasses
+import json
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+from trader_jax.commands.identity import claim
+from trader_jax.commands.inputs import Inputs
+from trader_jax.commands.result import Result, table_text
+from trader_jax.config.base import Settings
+from trader_jax.data.dataset import Dataset
+from trader_jax.models.function_model import FunctionFailed, FunctionModel
+from trader_jax.models.model import Model
+from trader_jax.probes.noise import random_answers_note
+from trader_jax.report.summaries import page_name, summary
+from trader_jax.runtime.checkpointer import NO_CHECKPOINTS, Checkpointer
+from trader_jax.runtime.progress import Progress, silent
+from trader_jax.serial import to_json
+from trader_jax.storage.kept_answers import KeptAnswers
+from trader_jax.storage.ledger import TEACHER
+from trader_jax.storage.provenance import environment, rows_fingerprint
+from trader_jax.storage.workdir import REPORT, Workdir
+from trader_jax.training.results import CommandOutput
+
+
+@dataclasses.dataclass(frozen=True)
+class Job(Inputs[Settings]):
+    """One call of a command."""
+
+    command: str = ""
+    progress: Progress = silent
+
+    def run(
+        self,
+        work: Callable[[Checkpointer], CommandOutput],
+        data: Sequence[Dataset] = (),
+        *,
+        models: Mapping[str, Model | None] | None = None,
+        makes_model: bool = False,
+        makes_teacher: bool = False,
+        tables: Collection[str] = (),
+        free: Collection[str] = (),
+        shard: int | None = None,
+    ) -> Result:
+        """Does the work, unless the work folder shows that it has been done.
+
+        Args:
+            work: Calls the pipeline, with the memory in which it may keep what it needs to go on.
+            data: The rows that the result depends on.
+            models: The given models that it depends on, by flag.
+            makes_model: Whether the work's model is a new one, to be saved.
+            makes_teacher: Whether it has a teacher to save too.
+            tables: The names of the files for the work's tables.
+            free: Flags that may differ from those of the folder's earlier job, whose parts are then reused.
+            shard: Jobs with different shards can share the folder.
+        """
+        given = {flag: model for flag, model in (models or {}).items() if model}
+        if not self.given("workdir"):
+            with contextlib.ExitStack() as stack:
+                for model in _functions(given):
+                    stack.enter_context(KeptAnswers(model, [text for part in data for text in part.texts]))
+                return self._in_memory(work(NO_CHECKPOINTS), data, given, makes_model)
+        config: Any = self.config
+        outputs = [REPORT, *tables, *[TEACHER] * makes_teacher]
+        with Workdir(self.command, config, makes_model=makes_model, outputs=outputs) as folder:
+            shows_rows = bool(tables) or not makes_model
+            stored = claim(folder, self, data, given, shows_rows=shows_rows, free=free, shard=shard)
+            if stored:
+                result = Result(stored, None if makes_model else given.get("model"), folder=folder.folder)
+            else:
+                try:
+                    finished = work(folder.checkpoints)
+                except FunctionFailed as error:
+                    advice = f"Its answers so far are kept in {folder.folder}, and the same command goes on from there."
+                    raise FunctionFailed(f"{error} {advice}") from error.__cause__
+                rows_by_file = to_json(finished.tables)
+                for name, table in rows_by_file.items():
+                    folder.write(name, table_text(name, table))
+                content = folder.finish(
+                    self.content(finished, given), finished.model if makes_model else None, finished.teacher
+                )
+                result = Result(
+                    content, finished.model, rows_by_file, makes_model=makes_model, teacher=finished.teacher
+                )
+            if not (stored and (folder.folder / REPORT).exists()):
+                folder.write(REPORT, result.report())
+        return result
+
+    def content(self, finished: CommandOutput, models: Mapping[str, Model] | None = None) -> dict[str, Any]:
+        """The findings as JSON, with the flags, the summary in words, and the names of their page and their tables."""
+        findings, tables = finished.findings, list(finished.tables)
+        heading = {"command": self.command, "summary": summary(findings), "page": page_name(findings), "tables": tables}
+        content = json.loads(json.dumps(heading | to_json(findings) | {"config": dataclasses.asdict(self.config)}))
+        if notes := [random_answers_note(model) for model in _functions(models or {}) if model.cache.is_random]:
+            content["notes"] = [*notes, *content.get("notes", ())]
+        return content
+
+    def _in_memory(
+        self, finished: CommandOutput, data: Sequence[Dataset], models: Mapping[str, Model], makes_model: bool
+    ) -> Result:
+        rows = (row for part in data for row in part.contents())
+        run = {"seed": self.config.seed, "inputs": {"data": rows_fingerprint(rows)}, **environment()}
+        content = self.content(finished, models) | {"resumed": False, "run": run}
+        return Result(
+            content, finished.model, to_json(finished.tables), makes_model=makes_model, teacher=finished.teacher
+        )
+
+
+def _functions(models: Mapping[str, Model]) -> list[FunctionModel]:
+    return [model for model in models.values() if isinstance(model, FunctionModel)]

@@ -1,0 +1,126 @@
+"""Batches of similar length, in few shapes."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import jax
+import numpy as np
+from jaxtyping import Int
+
+from trader_jax.models.networks.packing import Packing, place_after
+
+MAX_BUCKETS = 4
+# Each bucket is compiled, so one more has to save this share of the padded tokens.
+WORTHWHILE_SAVING = 0.1
+SAMPLED_BATCHES = 500
+TOKENS_PER_PASS = 16_384
+# Tokens in a packed pass, and in those that take what is left. With few, reading the weights is much of the cost.
+PACKED_TOKENS, LAST_PACKED_TOKENS = 1024, 256
+# Draws batches from the texts' lengths and the batch size.
+Batcher = Callable[[np.ndarray, int, np.random.Generator], Iterator[np.ndarray]]
+Items = TypeVar("Items", list, np.ndarray)
+
+
+def slices(items: Items, size: int) -> list[Items]:
+    """The items in order, `size` at a time. The last part may be smaller."""
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def bucket_widths(lengths: Int[np.ndarray, " texts"], most: int = MAX_BUCKETS) -> tuple[int, ...]:
+    """The few widths, multiples of eight, that leave the least padding."""
+    rounded = np.maximum(-(-lengths // 8) * 8, 8)
+    options = np.unique(np.quantile(rounded, np.linspace(0, 1, 21), method="higher")).astype(int)
+    counts = np.bincount(np.searchsorted(options, rounded), minlength=len(options))
+
+    def tokens(widths: tuple[int, ...]) -> int:
+        return int(counts @ np.asarray(widths)[np.searchsorted(widths, options)])
+
+    *narrower, widest = options.tolist()
+    best: tuple[int, ...] = (widest,)
+    for extra in range(1, min(most, MAX_BUCKETS, len(options))):
+        finer = min(((*some, widest) for some in itertools.combinations(narrower, extra)), key=tokens)
+        if tokens(finer) > (1 - WORTHWHILE_SAVING) * tokens(best):
+            break
+        best = finer
+    return best
+
+
+def batch_widths(lengths: Int[np.ndarray, " texts"], batch_size: int) -> tuple[int, ...]:
+    """As `bucket_widths`, for a model whose steps cost more than compiling. A batch is as wide as its longest text."""
+    batches = itertools.islice(training_rows(lengths, batch_size, np.random.default_rng(0)), SAMPLED_BATCHES)
+    return bucket_widths(np.array([lengths.max(), *(lengths[rows].max() for rows in batches)]))
+
+
+def scan_widths(lengths: Int[np.ndarray, " texts"]) -> tuple[int, ...]:
+    """The widths for an RNN. On a CPU its scan skips padding, so one or two powers of two are enough."""
+    if jax.default_backend() != "cpu":
+        return bucket_widths(lengths)
+    usual, widest = pass_width(np.quantile(lengths, 0.75)), pass_width(lengths.max())
+    return (2 * usual, widest) if widest >= 8 * usual else (widest,)
+
+
+def training_rows(
+    lengths: Int[np.ndarray, " texts"], batch_size: int, random: np.random.Generator
+) -> Iterator[Int[np.ndarray, " batch"]]:
+    """Full batches of similar length without end, in random order. Each epoch holds every row.
+
+    Lengths are blurred before they are sorted, most in a small corpus, so that a text has other mates in each epoch.
+    The last batch is topped up with random rows.
+    """
+    blur = np.clip(20 * batch_size / len(lengths), 0.05, 0.7)
+    while True:
+        by_length = np.argsort(np.log1p(lengths) + random.uniform(0, blur, len(lengths)))
+        top_up = random.choice(len(lengths), -len(lengths) % batch_size)
+        yield from random.permutation(np.concatenate([by_length, top_up]).reshape(-1, batch_size))
+
+
+def _strata(lengths: Int[np.ndarray, " texts"], batch_size: int) -> list[Int[np.ndarray, " rows"]]:
+    return np.array_split(np.resize(np.argsort(lengths, kind="stable"), max(len(lengths), batch_size)), batch_size)
+
+
+def mixed_rows(
+    lengths: Int[np.ndarray, " texts"], batch_size: int, random: np.random.Generator
+) -> Iterator[Int[np.ndarray, " batch"]]:
+    """Batches without end that take one text from each range of lengths, and so have nearly equal numbers of tokens."""
+
+    def endless(rows: np.ndarray) -> Iterator[int]:
+        while True:
+            yield from random.permutation(rows)
+
+    return map(np.array, zip(*map(endless, _strata(lengths, batch_size)), strict=True))
+
+
+def mixed_packing(lengths: Int[np.ndarray, " texts"], batch_size: int, width: int) -> Packing:
+    """Every batch of `mixed_rows` fits this, as it does with the longest text of each range."""
+    longest = [int(lengths[rows].max()) for rows in _strata(lengths, batch_size)]
+    end = functools.reduce(lambda end, length: place_after(end, length, width) + length, longest, 0)
+    return Packing(max(-(-sum(longest) // 16), 1) * 16, max(-(-end // width), 1))
+
+
+def pass_width(length: float) -> int:
+    """The padded width for scoring a text: the same few widths for every corpus, so their programs are shared."""
+    return max(16, 1 << (int(length) - 1).bit_length())
+
+
+def pass_rows(lengths: Int[np.ndarray, " texts"]) -> Iterator[tuple[Int[np.ndarray, " batch"], int]]:
+    """Every row once, longest first, in batches with their widths. Filler rows (-1) come last."""
+    order = np.argsort(-lengths, kind="stable")
+    while len(order):
+        width = pass_width(lengths[order[0]])
+        size = int(np.clip(TOKENS_PER_PASS // width, 1, 64))
+        rows, order = order[:size], order[size:]
+        yield np.pad(rows, (0, size - len(rows)), constant_values=-1), width
+
+
+def packed_rows(lengths: Int[np.ndarray, " texts"]) -> Iterator[tuple[Int[np.ndarray, " batch"], int]]:
+    """As `pass_rows`, for a model that packs. The real tokens fill at most half of each padded batch."""
+    order, left = np.argsort(-lengths, kind="stable"), int(lengths.sum())
+    while len(order):
+        width = pass_width(lengths[order[0]])
+        capacity = max(PACKED_TOKENS if 2 * left > PACKED_TOKENS else LAST_PACKED_TOKENS, width)
+        size = 2 * capacity // width
+        count = int(np.searchsorted(lengths[order[:size]].cumsum(), capacity, side="right"))
+        rows, order, left = order[:count], order[count:], left - int(lengths[order[:count]].sum())
+        yield np.pad(rows, (0, size - count), constant_values=-1), width

@@ -1,0 +1,152 @@
+"""CSV, TSV and plain text files as tables."""
+
+import collections
+import csv
+import dataclasses
+import functools
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+
+from trader_jax.data.readers.dialects import Dialect, dialect_of, find_dialect, has_columns
+from trader_jax.data.readers.formulas import unescape_own_output
+from trader_jax.data.readers.grids import QUOTE_ADVICE, Line, table_of_grid
+from trader_jax.data.readers.lines import is_fasttext, read_fasttext, read_lines
+from trader_jax.data.readers.quoting import QUOTED, quotes_are_text
+from trader_jax.data.readers.request import Request
+from trader_jax.data.readers.streams import TextFile
+from trader_jax.data.table import Table, column_key
+from trader_jax.errors import UserError
+
+_SAMPLE = 200_000
+_LONGEST_CELL = 64 << 20
+_DECLARED = re.compile(r"sep=(.)(\r\n|\r|\n)", re.IGNORECASE)
+
+
+def allow_long_cells() -> None:
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+
+
+def read_delimited(file: TextFile, kind: str, request: Request) -> Table:
+    """Reads a file whose name or flag says `csv`, `tsv` or `txt`. A `txt` is lines unless it is plainly more."""
+    allow_long_cells()
+    sample = file.start(_SAMPLE)
+    options = request.options
+    declared = _DECLARED.match(sample)
+    if separator := _given_separator(options.column_separator) or (declared and declared[1]):
+        dialect = dialect_of(sample[declared.end() if declared else 0 :], separator)
+        return _read_rows(file, dialect, request, skip=bool(declared))
+    if not options.data_format and is_fasttext(sample):
+        return read_fasttext(file)
+    dialect = find_dialect(sample, tabs=kind != "csv")
+    promised = kind == "csv" or (kind == "tsv" and dialect.separator == "\t")
+    if has_columns(dialect, request, promised):
+        return _read_rows(file, dialect, request, unsure=kind == "txt")
+    first = column_key(re.split(r"[\r\n]", sample, maxsplit=1)[0])
+    if (
+        kind == "txt"
+        and not options.header_row
+        and (options.header_row == 0 or first not in {"text", *request.expected})
+    ):
+        table = read_lines(file)
+    else:
+        file.check_length(quotes=True, header=True)
+        literal = kind == "tsv" and quotes_are_text(_split_at_tabs(file, 0))
+        table = table_of_grid(_single_column(file.lines(), literal), str(file.path), request)
+        if kind == "txt":
+            note = f"{file.path}: line 1 is read as a header. If it is a text, pass --data_format=lines."
+            table = dataclasses.replace(table, notes=(note,))
+    if not dialect.width:
+        return table
+    return dataclasses.replace(table, split_into_columns=lambda: _read_rows(file, dialect, request, unsure=True))
+
+
+def _given_separator(flag: str | None) -> str | None:
+    separator = "\t" if flag in ("tab", "\\t") else flag
+    if separator and (len(separator) > 1 or separator in '"\r\n'):
+        raise UserError(f"--column_separator is one character other than a quote, or tab, not {flag!r}.")
+    return separator
+
+
+def _read_rows(file: TextFile, dialect: Dialect, request: Request, skip: int = 0, unsure: bool = False) -> Table:
+    name = str(file.path)
+    if dialect.cuts_texts and not request.options.column_separator:
+        raise UserError(f"{name}: every row has a cell that goes on from the one before it. {QUOTE_ADVICE}")
+    file.check_length(quotes=True, header=True)
+    lines = _tabbed(file, dialect, skip) if dialect.separator == "\t" else _separated(file, dialect, skip)
+    table = unescape_own_output(table_of_grid(lines, name, request))
+    if dialect.separator != "\t":
+        table = dataclasses.replace(table, indented=_indented_cells(table, file, dialect, skip))
+    note = (
+        f"{name} is read as columns separated by {dialect.separator!r}. "
+        "If each line is one text, pass --data_format=lines."
+    )
+    has_names = sum(map(request.is_name, table.columns)) >= 2
+    return dataclasses.replace(table, notes=(note, *table.notes)) if unsure and not has_names else table
+
+
+def _separated(file: TextFile, dialect: Dialect, skip: int) -> Iterator[Line]:
+    lines = itertools.islice(file.lines(), skip, None)
+    reader = csv.reader(lines, delimiter=dialect.separator, skipinitialspace=dialect.padded, strict=True)
+    number = 1
+    try:
+        for cells in reader:
+            yield number + skip, cells
+            number = reader.line_num + 1
+    except csv.Error:
+        raise UserError(
+            f'{file.path}, line {number + skip}: a text opens with " and is not closed properly. '
+            'Put the whole text in quotes, and double each " inside it.'
+        ) from None
+
+
+def _indented_cells(table: Table, file: TextFile, dialect: Dialect, skip: int) -> frozenset[str]:
+    """The cells that start with a space and stood in no quotes."""
+    indented = {cell for cells in table.columns.values() for cell in cells if cell.startswith(" ")}
+    if indented:
+        rows = csv.reader(
+            itertools.islice(file.lines(), skip, None), delimiter=dialect.separator, skipinitialspace=True
+        )
+        indented.difference_update(itertools.chain.from_iterable(rows))
+    return frozenset(indented)
+
+
+def _split_at_tabs(file: TextFile, skip: int) -> Iterator[Line]:
+    lines = itertools.islice(enumerate(file.lines(), 1), skip, None)
+    return ((number, text.split("\t") if (text := line.rstrip("\r\n")) else []) for number, line in lines)
+
+
+def _tabbed(file: TextFile, dialect: Dialect, skip: int) -> Iterator[Line]:
+    """A TSV has quotes as in a CSV, or else quotes that are part of its texts. The whole file decides which."""
+    raw = functools.partial(_split_at_tabs, file, skip)
+    if not any(cell.startswith('"') and not QUOTED.fullmatch(cell) for _, cells in raw() for cell in cells):
+        return raw() if quotes_are_text(raw()) else _separated(file, dialect, skip)
+    widths = (len(cells) for _, cells in raw() if any(map(str.strip, cells)))
+    # Where every line is a whole row, a lone quote must merge nothing.
+    if set(itertools.dropwhile(lambda width: width != dialect.width, widths)) == {dialect.width}:
+        return raw()
+    try:
+        collections.deque(_separated(file, dialect, skip), maxlen=0)
+    except UserError:
+        return raw()
+    return _separated(file, dialect, skip)
+
+
+def _single_column(lines: Iterable[str], literal: bool) -> Iterator[Line]:
+    """One text to a line, or to a pair of quotes unless they are `literal`. Commas and a lone quote are text."""
+    numbered, waiting = enumerate(lines, 1), collections.deque[tuple[int, str]]()
+
+    def following() -> tuple[int, str] | None:
+        return waiting.popleft() if waiting else next(numbered, None)
+
+    while line := following():
+        span, quotes, length = [line], line[1].count('"') if line[1].startswith('"') else 0, 0
+        while quotes % 2 and length < _LONGEST_CELL and (more := following()):
+            span.append(more)
+            quotes, length = quotes + more[1].count('"'), length + len(more[1])
+        whole = "".join(text for _, text in span).rstrip("\r\n")
+        if not literal and QUOTED.fullmatch(whole):
+            yield line[0], [whole[1:-1].replace('""', '"')]
+        else:
+            waiting.extendleft(reversed(span[1:]))
+            yield line[0], [line[1].rstrip("\r\n")] if line[1].strip(" \t\r\n") else []

@@ -1,0 +1,138 @@
+"""Sources with several parts: a folder's files, a workbook's sheets, a data set's splits.
+
+One rule serves them all. A part's name says its split; what is left out or joined is said; a doubt is refused.
+"""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+
+from trader_jax.data.dataset import UNSPLIT
+from trader_jax.data.readers.request import Request
+from trader_jax.data.table import Source, Table
+from trader_jax.errors import UserError, quoted
+
+_SPLIT_WORDS = {
+    "train": re.compile(r"train(ing)?(set|data)?"),
+    "validation": re.compile(r"(validation|valid|val|dev|devel)(set|data)?"),
+    "test": re.compile(r"test(ing)?(set|data)?"),
+    # The validation split, unless another part is.
+    "eval": re.compile(r"eval(uation)?(set|data)?"),
+}
+_SHARD = re.compile(r"\d+|(?<![a-z])(of|part|shard|chunk)(?![a-z])|[\W_]")
+
+
+def one_table(table: Table) -> Source:
+    return Source({UNSPLIT: [table]}, table.notes)
+
+
+def _splits_of(name: str) -> list[str]:
+    words = re.findall(r"[a-z]+", name.lower())
+    splits = [split for split, pattern in _SPLIT_WORDS.items() if any(map(pattern.fullmatch, words))]
+    return [split for split in splits if split != "eval"] or splits
+
+
+def split_of(name: str) -> str | None:
+    """The split that a part's name speaks of, if any."""
+    return next(iter(_splits_of(name)), None)
+
+
+def _stem(name: str) -> str:
+    return re.sub(r"(\.[a-z]+)?(\.gz)?$", "", name.lower())
+
+
+def read_parts(
+    readers: Mapping[str, Callable[[], Source]],
+    source: str,
+    request: Request,
+    *,
+    likely: Sequence[str] | None = None,
+    unreadable: Sequence[str] = (),
+    together: bool = False,
+    in_file: bool = False,
+) -> Source:
+    """Reads the parts that `--parts` names, or else those of the `likely` ones whose names say a split.
+
+    Parts that lie `together` in a split's folder are all read. The `unreadable` ones are only named as left out.
+    Parts `in_file` may be called `Test cases` or `Training notes`, so they are splits only as train beside another.
+    """
+    wanted = {part: [name for name in readers if part.lower() in (name.lower(), _stem(name))] for part in request.parts}
+    if (whole := request.options.parts or "") in readers:
+        wanted = dict.fromkeys(request.parts, [whole])  # noqa: RUF024
+    request.parts_read.update(part for part, names in wanted.items() if names)
+    named = [name for name in readers if any(name in names for names in wanted.values())]
+    likely = list(readers if likely is None else likely)
+    if together and likely:
+        chosen = {UNSPLIT: named or likely}
+    elif in_file and not ("train" in (splits := set(map(split_of, named or likely))) and splits - {"train", None}):
+        chosen = {UNSPLIT: named} if named else _only(likely, source)
+    else:
+        chosen = _assign(named, source) if named else _choose(likely, source, request)
+
+    tables: dict[str, list[Table]] = {}
+    notes: list[str] = []
+    for split, names in chosen.items():
+        for name in names:
+            part = readers[name]()
+            notes += part.notes
+            for inner_split, inner in part.tables.items():
+                tables.setdefault(inner_split if split == UNSPLIT else split, []).extend(inner)
+    read = [name for names in chosen.values() for name in names]
+    left_out = [*(name for name in readers if name not in read), *unreadable]
+    if left_out or len(read) > len(chosen) or "eval" in map(split_of, read):
+        roles = (quoted(names) + ("" if split == UNSPLIT else f" as {split}") for split, names in chosen.items())
+        what = "; ".join(roles)
+        rest = f" Left out: {quoted(left_out)}; --parts names what to read." if left_out else ""
+        notes.insert(0, f"Read from {source}: {what}.{rest}")
+    return Source(tables, tuple(notes))
+
+
+def _assign(names: Sequence[str], source: str) -> dict[str, list[str]]:
+    chosen: dict[str, list[str]] = {}
+    for name in names:
+        if len(splits := _splits_of(name)) > 1 and len(names) > 1:
+            raise UserError(
+                f"{source}: {name!r} could belong to the splits {quoted(sorted(splits))}. "
+                "Rename it, or name the others with --parts."
+            )
+        split = splits[0] if len(splits) == 1 else UNSPLIT
+        chosen.setdefault("validation" if split == "eval" else split, []).append(name)
+    return chosen
+
+
+def _choose(names: Sequence[str], source: str, request: Request) -> dict[str, list[str]]:
+    splits = {name: split for name in names if (split := split_of(name))}
+    if "validation" in splits.values() or "train" not in splits.values():
+        splits = {name: split for name, split in splits.items() if split != "eval"}
+    if not splits:
+        return _only(names, source)
+    chosen = _assign(list(splits), source)
+    doubtful = {split: parts for split, parts in chosen.items() if not _belong_together(split, parts)}
+    # No doubt is left about a split that another flag replaces.
+    chosen = {split: parts for split, parts in chosen.items() if split not in doubtful.keys() & request.replaced}
+    doubtful = {split: parts for split, parts in doubtful.items() if split in chosen}
+    if doubtful:
+        doubts = "; ".join(f"{quoted(parts)} could each be the {split} split" for split, parts in doubtful.items())
+        example = ",".join(name for split, parts in chosen.items() for name in parts[: 1 if split in doubtful else 9])
+        raise UserError(f"{source}: {doubts}. Name all that should be read with --parts, as in --parts={example!r}.")
+    return chosen
+
+
+def _only(names: Sequence[str], source: str) -> dict[str, list[str]]:
+    if not names:
+        raise UserError(f"{source} holds no table.")
+    if len(names) > 1:
+        raise UserError(
+            f"{source} holds {quoted(names)}, and their names do not say which are train, validation and test. "
+            f"Name one or several with --parts, as in --parts={names[0]!r}."
+        )
+    return {UNSPLIT: list(names)}
+
+
+def _belong_together(split: str, names: Sequence[str]) -> bool:
+    """Numbered shards do. So do `train_pos` and `train_neg`, but not `train` and `train_old`, nor two held-out sets."""
+    stems = sorted(map(_stem, names))
+    if len(set(stems)) < len(stems):
+        return False
+    if len({_SHARD.sub("", re.sub(r"-[0-9a-f]{16}$", "", stem)) for stem in stems}) == 1:
+        return True
+    return split == "train" and not any(other.startswith(stem) for stem in stems for other in stems if other != stem)

@@ -1,1 +1,0 @@
-"""Files and other frameworks: everything that is read from, or written to, the outside."""

@@ -1,0 +1,137 @@
+"""A Hugging Face model's tokenizer. It gives the ids that transformers gives, or it is refused by name."""
+
+import dataclasses
+import importlib.util
+import json
+from pathlib import Path
+
+import numpy as np
+import tokenizers
+
+from trader_jax.data.subwords import SubwordTokenizer
+from trader_jax.errors import UserError, brief
+from trader_jax.models.convert.hub import NotNative, model_file, model_json
+from trader_jax.models.convert.refusals import needs_wrap
+from trader_jax.models.convert.tokenizer_files import CLASSES, GENERIC, Built, from_files, read_definition
+from trader_jax.models.convert.transformer_names import BODIES
+
+# A class may work on a text in Python before its definition sees it. That shows on a text like this.
+_PROBE = " Naïve  CAFÉ, isn't it?\n映画 🙂 @you http://a.b 1.50 "
+
+
+def model_tokenizer(model: str, longest: int, *, segments: bool = False) -> SubwordTokenizer:
+    """Opens the tokenizer of a hub name or folder.
+
+    Args:
+        model: The name or folder.
+        longest: The most tokens that the network can read. The tokenizer's own limit holds if it is lower.
+        segments: Whether the network tells the two texts of a pair apart, if the tokenizer does.
+    """
+    built = _build(model)
+    backend = built.backend
+    ids = {role: backend.token_to_id(token) for role, token in built.named.items()}
+    settings = {field: ids[role] for field, role in (("unknown", "unk_token"), ("mask", "mask_token")) if role in ids}
+    if ids.get("unk_token") is not None and ids["unk_token"] == ids.get("eos_token"):
+        # GPT-2 calls its end marker unknown, although no word ever becomes it.
+        settings["unknown"] = None
+    separator = _separator(model, backend) if segments and built.gives_segments else None
+    return SubwordTokenizer.of(
+        backend,
+        int(min(longest, built.max_length)),
+        reads_markers=built.reads_markers,
+        cut_side=built.cut_side,
+        separator=separator,
+        pad_id=None if ids.get("pad_token") == separator else ids.get("pad_token"),
+        **settings,
+    )
+
+
+def with_prompt(model: str, tokenizer: SubwordTokenizer, prompt: str) -> SubwordTokenizer:
+    """Adds a prompt's tokens to the markers before every text. They are then never masked, and go into an export."""
+    backend = tokenizers.Tokenizer.from_str(tokenizer.definition)
+    pieces = backend.encode(prompt.rstrip(), add_special_tokens=False)
+    markers = {"prompt": {"id": "prompt", "ids": pieces.ids, "tokens": pieces.tokens}}
+    templates: dict[str, list[dict]] = {}
+    for key, encoding in (("single", backend.encode("a")), ("pair", backend.encode("a", "a"))):
+        template: list[dict] = []
+        for number, token, segment, sequence in zip(
+            encoding.ids, encoding.tokens, encoding.type_ids, encoding.sequence_ids, strict=True
+        ):
+            if sequence is None:
+                markers[token] = {"id": token, "ids": [number], "tokens": [token]}
+                template.append({"SpecialToken": {"id": token, "type_id": segment}})
+            elif (text := {"Sequence": {"id": "AB"[sequence], "type_id": segment}}) not in template:
+                if sequence == 0:
+                    template.append({"SpecialToken": {"id": "prompt", "type_id": segment}})
+                template.append(text)
+        templates[key] = template
+    processor = {"type": "TemplateProcessing", **templates, "special_tokens": markers}
+    definition = json.dumps(json.loads(tokenizer.definition) | {"post_processor": processor})
+    sample = "this is a text"
+    if tokenizers.Tokenizer.from_str(definition).encode(sample).ids != backend.encode(prompt + sample).ids:
+        raise UserError(f"{model} cannot be fine-tuned: its tokenizer joins the prompt {prompt!r} to the next word.")
+    return dataclasses.replace(tokenizer, definition=definition)
+
+
+def _build(model: str) -> Built:
+    config, settings = model_json(model, "config.json"), model_json(model, "tokenizer_config.json")
+    stated = settings.get("tokenizer_class") or config.get("tokenizer_class")
+    family = config.get("model_type")
+    class_name = (stated or f"{BODIES[family][1] if family in BODIES else family}Tokenizer").removesuffix("Fast")
+    class_name = GENERIC if class_name == "TokenizersBackend" else class_name
+    if settings.get("auto_map"):
+        raise needs_wrap(f"The tokenizer of {model} ({class_name}) is code of its own, which is never run unasked.")
+    if not (stated or settings) and class_name in CLASSES and (path := model_file(model, "tokenizer.json")):
+        backend = read_definition(path)
+        if type(backend.model).__name__ != CLASSES[class_name].algorithm:
+            # A lone file of another kind than the family's. The family's class would misread it.
+            pads = [token for token in ("[PAD]", "<pad>") if backend.token_to_id(token) is not None]
+            named = {"pad_token": pads[0]} if pads else {}
+            return Built(backend, named, float("inf"), "right", reads_markers=True, gives_segments=True)
+    if importlib.util.find_spec("transformers"):
+        return _from_library(model, class_name)
+    return from_files(model, class_name)
+
+
+def _from_library(model: str, class_name: str) -> Built:
+    import transformers
+
+    try:
+        theirs = transformers.AutoTokenizer.from_pretrained(str(Path(model).expanduser()), trust_remote_code=False)
+    except Exception as error:  # A missing package or file comes as an error of almost any class.
+        raise UserError(f"transformers cannot build the tokenizer of {model} ({class_name}): {brief(error)}") from None
+    in_python = NotNative(f"The tokenizer of {model} is a {type(theirs).__name__}, which only runs in transformers.")
+    try:
+        backend = tokenizers.Tokenizer.from_str(theirs.backend_tokenizer.to_str())
+    except Exception:  # There is no definition, or a step of it is written in Python.
+        raise in_python from None
+    if backend.get_vocab_size() <= len(backend.get_added_tokens_decoder()):
+        # Without its files, the library makes a tokenizer for which every word is unknown.
+        raise UserError(f"{model} has no tokenizer.json or other vocabulary. Save its tokenizer beside it.")
+    backend.no_padding()
+    backend.no_truncation()
+    if backend.encode(_PROBE).ids != theirs(_PROBE, verbose=False)["input_ids"]:
+        raise in_python
+    return Built(
+        backend,
+        {role: token for role, token in theirs.special_tokens_map.items() if isinstance(token, str)},
+        theirs.model_max_length,
+        theirs.truncation_side,
+        not theirs.split_special_tokens,
+        "token_type_ids" in theirs.model_input_names,
+    )
+
+
+def _separator(model: str, backend: tokenizers.Tokenizer) -> int | None:
+    """The token after which a pair's second segment begins. None if all of a pair is one segment."""
+    backend.no_padding()
+    pair = backend.encode("a", "b")
+    ids, types = np.array(pair.ids), np.array(pair.type_ids)
+    if not types.any():
+        return None
+    end = int(types.astype(bool).argmax()) - 1
+    added = np.array(pair.special_tokens_mask, bool)
+    # XLNet's closing token has a third segment, which its network knows by its place.
+    if end < 0 or not (added[end] and added[-1]) or ids[end] in ids[:end] or (types[end + 1 : -1] != 1).any():
+        raise NotNative(f"The tokenizer of {model} gives a pair the token types {types.tolist()}, unlike BERT's.")
+    return int(ids[end])

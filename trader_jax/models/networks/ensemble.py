@@ -1,0 +1,36 @@
+"""Several networks on one table, whose probabilities are averaged."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from trader_jax.models.networks.rnn import Architecture, Network
+from trader_jax.models.networks.table import Drop, Ids, Lengths, TableModel, Vectors, keep_all
+
+
+class Ensemble(TableModel):
+    kind = "ensemble"
+
+    def __init__(self, table: Float[Array, "words dim"], members: list[Network], multi_label: bool = False):
+        self.table = nnx.Param(jnp.asarray(table))
+        self.members = nnx.List(members)
+        self.multi_label = multi_label
+
+    @property
+    def architecture(self) -> Architecture:
+        return self.members[0].architecture
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {"members": len(self.members)} | ({"multi_label": True} if self.multi_label else {})
+
+    def read(
+        self, vectors: Vectors, ids: Ids, lengths: Lengths, drop: Drop = keep_all
+    ) -> Float[Array, "batch classes"]:
+        each = jnp.stack([member(drop(vectors, 0), lengths) for member in self.members])
+        if self.multi_label:
+            present, absent = (jax.nn.logsumexp(jax.nn.log_sigmoid(sign * each), axis=0) for sign in (1, -1))
+            return present - absent
+        return jax.nn.logsumexp(jax.nn.log_softmax(each), axis=0) - jnp.log(len(each))

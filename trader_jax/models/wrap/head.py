@@ -1,0 +1,72 @@
+"""How a network's answer becomes logits and probabilities."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from scipy.special import expit, softmax
+
+from trader_jax.models.wrap.outputs import Selector
+
+# They keep the logarithm of a saturated probability finite.
+_TINY = 1e-30
+_BELOW_ONE = 2.0**-25
+
+
+@dataclasses.dataclass(frozen=True)
+class Classes:
+    """What a network's outputs mean.
+
+    Attributes:
+        labels: The names of the classes. A single one means regression, unless `multi_label`.
+        multi_label: Whether each label has a probability of its own.
+        order: For each label, the number of the network's own output. Empty where they are in the same order.
+    """
+
+    labels: tuple[str, ...]
+    multi_label: bool
+    order: tuple[int, ...] = ()
+
+    @property
+    def is_regression(self) -> bool:
+        return len(self.labels) == 1 and not self.multi_label
+
+    @property
+    def thresholds(self) -> tuple[float, ...]:
+        return (0.5,) * len(self.labels) if self.multi_label else ()
+
+    def ordered(self, columns: Float[Any, "rows labels"]) -> Float[Any, "rows labels"]:
+        """From the order of the network's outputs to that of the labels."""
+        return columns[:, np.array(self.order)] if self.order else columns
+
+    def in_output_order(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
+        """From a value for each label to a value for each of the network's outputs."""
+        return tuple(values[place] for place in np.argsort(self.order)) if self.order and values else values
+
+
+@dataclasses.dataclass(frozen=True)
+class Head:
+    """`output` picks `columns` numbers for a text. They are probabilities if `squashed`, else logits."""
+
+    output: Selector
+    columns: int
+    classes: Classes
+    squashed: bool = False
+
+    def logits(self, answer: Float[Any, "rows columns"], xp: Any = np) -> Float[Any, "rows labels"]:
+        is_second_class = self.columns < len(self.classes.labels)
+        if self.squashed and (self.classes.multi_label or is_second_class):
+            answer = xp.log(answer + _TINY) - xp.log(xp.maximum(1 - answer, _BELOW_ONE))
+        elif self.squashed:
+            answer = xp.log(answer + _TINY)
+        if is_second_class:
+            answer = xp.concatenate([xp.zeros_like(answer), answer], axis=1)
+        return self.classes.ordered(answer)
+
+    def probabilities(self, answer: Float[np.ndarray, "rows columns"]) -> Float[np.ndarray, "rows labels"]:
+        """A regressor gives its values instead."""
+        logits = self.logits(answer.astype(np.float64))
+        if self.classes.is_regression:
+            return logits
+        return expit(logits) if self.classes.multi_label else softmax(logits, axis=1)

@@ -1,0 +1,236 @@
+"""Keras 3 models. On the JAX back end one is a pure function, and on the others it runs in its own framework."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from trader_jax.errors import brief
+from trader_jax.models.wrap.adapter import Adapter, Feed, Plan, Weights, shadowed
+from trader_jax.models.wrap.failures import CannotAdapt, user_code
+from trader_jax.models.wrap.functions import Encode
+from trader_jax.models.wrap.head import Classes
+from trader_jax.models.wrap.keras_copies import copy_of, layers_in, variables_of
+from trader_jax.models.wrap.layout import as_array
+
+_RECURRENT = (keras.layers.RNN, keras.layers.Bidirectional)
+
+
+class KerasAdapter(Adapter):
+    framework = "keras"
+
+    def __init__(self, model: keras.Model):
+        self.model = model
+        self.averages_states = not layers_in(model, _RECURRENT)
+        if any(layer.compute_dtype in ("float16", "bfloat16") for layer in layers_in(model, keras.layers.Embedding)):
+            self.tolerance = 3e-2
+        elif self._rounds_products():
+            self.tolerance = 2e-3
+        if isinstance(model, keras.Function) and isinstance(model.output, list | tuple):
+            self.output_names = tuple(model.output_names)
+        self._one_run = threading.RLock()
+        self._example: Any = None
+
+    def _rounds_products(self) -> bool:
+        """Whether it runs on a GPU outside JAX, where the precision is the user's own setting."""
+        return False
+
+    def tables(self) -> Weights:
+        tables = {id(layer.embeddings) for layer in layers_in(self._copy, keras.layers.Embedding)}
+        return {name: _value(each) for name, each in variables_of(self._copy).items() if id(each) in tables}
+
+    def weights(self) -> Weights:
+        variables = variables_of(self._copy)
+        return {name: _value(each) for name, each in variables.items() if each.trainable}
+
+    def rebuild(self, weights: Weights) -> keras.Model:
+        model = copy_of(self._copy, self._example)
+        variables = variables_of(model)
+        for name, array in weights.items():
+            variables[name].assign(np.array(array))
+        return model
+
+    def encoding(self, encode: Encode | None) -> Encode:
+        vectorizers = layers_in(self.model, keras.layers.TextVectorization)
+        if len(vectorizers) != 1:
+            return encode or self._strings
+        return lambda texts: _value(vectorizers[0]((encode or self._strings)(texts)))
+
+    def answer_texts(self, model: keras.Model, texts: list[str], encode: Encode | None) -> Any:
+        with user_code("encode"):
+            self._example = _tensors((encode or self._strings)(texts))
+        with user_code("its call"):
+            return model(self._example, training=False)
+
+    def answer(self, model: keras.Model, encoded: Any) -> Any:
+        with user_code("its call"):
+            return _after_vectorizer(model)(_tensors(encoded))
+
+    def convert(self, column: Any, example: Any) -> Any:
+        dtype = as_array(example).dtype
+        return keras.ops.cast(column, "bool" if dtype.kind == "b" else "float32" if dtype.kind == "f" else "int32")
+
+    def run(self, plan: Plan, weights: Weights, feed: Feed) -> tuple[Any, list[Any]]:
+        variables, states = variables_of(self._copy), []
+        embeddings = layers_in(self._copy, keras.layers.Embedding)
+        embedding = next(layer for layer in embeddings if layer.embeddings is variables[plan.table])
+
+        def look_up(inputs: Any) -> Any:
+            places = plan.locate(keras.ops.cast(inputs, "int32"), keras.ops.cast(feed.places, "int32"))
+            return keras.ops.cast(keras.ops.take(feed.vectors, places, axis=0), embedding.compute_dtype)
+
+        def watch(call: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+            output = call(*arguments, **keywords)
+            states.append(keras.tree.flatten(output)[0])
+            return output
+
+        watched = layers_in(self._copy, _RECURRENT) or layers_in(self._copy, keras.layers.MultiHeadAttention)[-1:]
+        with self._one_run, contextlib.ExitStack() as changes:
+            body = self._body
+            changes.enter_context(shadowed(embedding, "call", look_up))
+            for layer in watched if plan.watch else ():
+                changes.enter_context(shadowed(layer, "call", functools.partial(watch, layer.call)))
+            changes.enter_context(keras.StatelessScope([(variables[name], array) for name, array in weights.items()]))
+            encoded = plan.layout.join(feed.columns, self.convert)
+            with user_code("its call"):
+                answer = body(encoded)
+        return plan.output(answer), states
+
+    def arrays(self, model: keras.Model) -> Weights:
+        return {name: _value(each) for name, each in variables_of(model).items()}
+
+    def save(self, model: keras.Model, folder: Path, classes: Classes, thresholds: tuple[float, ...]) -> None:
+        try:
+            model.save(folder / "model.keras")
+        except (NotImplementedError, TypeError):  # It has no `get_config`.
+            (folder / "model.keras").unlink(missing_ok=True)
+            model.save_weights(folder / "model.weights.h5")
+
+    def load(self, folder: Path) -> keras.Model:
+        model = self.rebuild({})
+        model.load_weights(next(folder.glob("model.*")))
+        return model
+
+    @functools.cached_property
+    def _copy(self) -> keras.Model:
+        try:
+            copy = copy_of(self.model, self._example)
+            self._body = _after_vectorizer(copy)
+        except Exception as error:  # A custom layer's `get_config` may raise anything.
+            raise CannotAdapt(f"Keras could not copy it ({type(error).__name__}: {brief(error)})") from error
+        return copy
+
+    def _strings(self, texts: list[str]) -> Any:
+        import tensorflow as tf
+
+        shapes = [tensor.shape for tensor in getattr(self.model, "inputs", None) or ()]
+        return tf.constant([[text] for text in texts] if shapes and len(shapes[0]) == 2 else texts)
+
+
+class KerasOnTorch(KerasAdapter):
+    traceable = False
+
+    def _rounds_products(self) -> bool:
+        return any(parameter.device.type != "cpu" for parameter in self.model.parameters())
+
+    def evaluate(self, plan: Plan, weights: Weights, feed: Feed, seed: int = 0) -> tuple[np.ndarray, list[np.ndarray]]:
+        import torch
+
+        with torch.no_grad():
+            answer, states = self.run(plan, {name: np.array(array) for name, array in weights.items()}, feed)
+        return as_array(answer), [as_array(state) for state in states]
+
+    def pull_back(
+        self, plan: Plan, weights: Weights, feed: Feed, cotangent: np.ndarray, of_weights: bool, seed: int
+    ) -> list[np.ndarray]:
+        import torch
+
+        tensors = [keras.ops.convert_to_tensor(np.array(array)) for array in (feed.vectors, *weights.values())]
+        inputs = [tensor.requires_grad_() for tensor in (tensors if of_weights else tensors[:1])]
+        with torch.enable_grad():
+            answer, _ = self.run(plan, dict(zip(weights, tensors[1:], strict=True)), feed._replace(vectors=tensors[0]))
+            total = (answer.reshape(cotangent.shape) * keras.ops.convert_to_tensor(cotangent)).sum()
+        return [as_array(each) for each in torch.autograd.grad(total, inputs, materialize_grads=True)]
+
+
+class KerasOnTensorFlow(KerasAdapter):
+    traceable = False
+
+    def __init__(self, model: keras.Model):
+        super().__init__(model)
+        self._graphs: dict[tuple[Any, ...], Callable[..., Any]] = {}
+
+    def _rounds_products(self) -> bool:
+        import tensorflow as tf
+
+        return bool(tf.config.list_logical_devices("GPU"))
+
+    def evaluate(self, plan: Plan, weights: Weights, feed: Feed, seed: int = 0) -> tuple[np.ndarray, list[np.ndarray]]:
+        answer, states = self._in_graph((plan,), functools.partial(self.run, plan), weights, feed)
+        return answer.numpy(), [state.numpy() for state in states]
+
+    def pull_back(
+        self, plan: Plan, weights: Weights, feed: Feed, cotangent: np.ndarray, of_weights: bool, seed: int
+    ) -> list[np.ndarray]:
+        import tensorflow as tf
+
+        def gradients(tensors: Weights, feed: Feed, cotangent: Any) -> list[Any]:
+            inputs = [feed.vectors, *(tensors[name] for name in weights if of_weights)]
+            with tf.GradientTape(watch_accessed_variables=False) as tape:
+                tape.watch(inputs)
+                answer = tf.cast(self.run(plan, tensors, feed)[0], tf.float32)
+                total = tf.reduce_sum(tf.reshape(answer, tf.shape(cotangent)) * cotangent)
+            return list(map(tf.convert_to_tensor, tape.gradient(total, inputs, unconnected_gradients="zero")))
+
+        return [each.numpy() for each in self._in_graph((plan, of_weights), gradients, weights, feed, cotangent)]
+
+    def _in_graph(self, key: tuple[Any, ...], function: Callable[..., Any], *arguments: Any) -> Any:
+        """An eager RNN runs each of its steps in Python, so a graph is many times faster."""
+        import tensorflow as tf
+
+        with self._one_run:
+            if key not in self._graphs:
+                self._graphs[key] = tf.function(function, reduce_retracing=True)
+            tensors = tf.nest.map_structure(lambda array: array if array is None else tf.constant(array), arguments)
+            with user_code("its graph"):
+                return self._graphs[key](*tensors)
+
+
+def keras_adapter(model: keras.Model) -> KerasAdapter:
+    return {"torch": KerasOnTorch, "tensorflow": KerasOnTensorFlow}.get(keras.backend.backend(), KerasAdapter)(model)
+
+
+def _value(tensor: Any) -> np.ndarray:
+    return keras.ops.convert_to_numpy(tensor)
+
+
+def _tensors(encoded: Any) -> Any:
+    if isinstance(encoded, Mapping):
+        return {key: _tensors(value) for key, value in encoded.items()}
+    if type(encoded) in (tuple, list) and hasattr(encoded[0], "shape"):
+        return type(encoded)(map(_tensors, encoded))
+    return np.asarray(encoded) if isinstance(encoded, list) else encoded
+
+
+def _after_vectorizer(model: keras.Model) -> Callable[[Any], Any]:
+    """The model as a function of token ids."""
+    vectorizers = layers_in(model, keras.layers.TextVectorization)
+    if not vectorizers:
+        return lambda inputs: model(inputs, training=False)
+    if isinstance(model, keras.Sequential):
+        rest = keras.Sequential(model.layers[model.layers.index(vectorizers[0]) + 1 :])
+        return lambda ids: rest.call(ids, training=False)
+    if isinstance(model, keras.Function):
+        rest = keras.Model(vectorizers[0].output, model.output)
+        return lambda ids: rest(ids, training=False)
+
+    def call(ids: Any) -> Any:
+        with shadowed(vectorizers[0], "call", lambda ids: ids):
+            return model(ids, training=False)
+
+    return call

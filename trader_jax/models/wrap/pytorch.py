@@ -1,0 +1,234 @@
+"""PyTorch modules. They run in PyTorch, on their own device, so any `forward` is exact."""
+
+import contextlib
+import copy
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import nn
+from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
+
+from trader_jax.errors import UserError, brief
+from trader_jax.models.wrap.adapter import Adapter, Feed, Plan, Weights, arguments_for, shadowed
+from trader_jax.models.wrap.failures import user_code
+from trader_jax.models.wrap.head import Classes
+from trader_jax.models.wrap.layout import as_array
+from trader_jax.models.wrap.torch_wrappers import uncompiled
+
+# PyTorch has one random generator, and a run changes its module, so one run goes at a time.
+_ONE_RUN = threading.RLock()
+_ATTENTION = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)
+
+
+class Lookup(NamedTuple):
+    """A module's arguments, the table that stands in for its own, and the rows of it for the ids that reach it."""
+
+    encoded: Any
+    vectors: torch.Tensor
+    locate: Callable[[torch.Tensor], torch.Tensor]
+
+
+class TorchAdapter(Adapter):
+    """`as_given` puts a module back into what it came in, whose `state_dict` has `prefix` before the module's keys."""
+
+    framework = "pytorch"
+    traceable = False
+
+    def __init__(self, module: nn.Module, as_given: Callable[[Any], Any] = lambda module: module, prefix: str = ""):
+        self.model = copied(module).eval()
+        self._as_given = as_given
+        self._prefix = prefix
+        self._working = copied(self.model)
+        self._parameters = dict(self._working.named_parameters())
+        self._device = _device_of(self._working)
+        layers = list(self._working.modules())
+        self._recurrent = [layer for layer in layers if isinstance(layer, nn.RNNBase)]
+        self._dropouts = [layer for layer in layers if isinstance(layer, nn.modules.dropout._DropoutNd) and layer.p]
+        self._watched = self._recurrent or self._attention(layers)[-1:]
+        self.has_dropout = bool(self._dropouts)
+        self.averages_states = not self._recurrent
+        self.tolerance = tolerance_of(self.model)
+        for layer in self._recurrent:
+            # cuDNN gives a gradient only in training mode, which without dropout computes the same.
+            layer.training, layer.dropout = True, 0.0
+
+    @staticmethod
+    def _attention(layers: list[nn.Module]) -> list[nn.Module]:
+        # The innermost model of transformers is the encoder without its head.
+        encoders = [layer for layer in layers[1:] if hasattr(layer, "base_model_prefix")]
+        kinds = ([layer for layer in layers if isinstance(layer, kind)] for kind in _ATTENTION)
+        return encoders or next(filter(None, kinds), [])
+
+    def tables(self) -> Weights:
+        layers = self.model.modules()
+        weights = {id(layer.weight) for layer in layers if isinstance(layer, nn.Embedding | nn.EmbeddingBag)}
+        return {name: as_array(each) for name, each in self.model.named_parameters() if id(each) in weights}
+
+    def weights(self) -> Weights:
+        floats = {name: each for name, each in self.model.named_parameters() if each.is_floating_point()}
+        # A model that is frozen throughout was frozen for inference.
+        trained = {name: each for name, each in floats.items() if each.requires_grad} or floats
+        return {name: as_array(each) for name, each in trained.items()}
+
+    def rebuild(self, weights: Weights) -> nn.Module:
+        module = copied(self.model)
+        _assign(dict(module.named_parameters()), weights)
+        return module
+
+    def as_given(self, model: nn.Module) -> Any:
+        return self._as_given(model)
+
+    def arrays(self, model: nn.Module) -> Weights:
+        return {name: as_array(parameter) for name, parameter in model.named_parameters()}
+
+    def answer(self, model: nn.Module, encoded: Any) -> Any:
+        with _ONE_RUN, torch.no_grad():
+            return self._call(model, encoded)
+
+    def convert(self, column: np.ndarray, example: Any) -> Any:
+        if isinstance(example, torch.Tensor):
+            return torch.tensor(np.ascontiguousarray(column), dtype=example.dtype, device=example.device)
+        return column.astype(example.dtype) if hasattr(example, "dtype") else column.astype(int).tolist()
+
+    def run(self, plan: Plan, weights: Weights, feed: Feed) -> tuple[Any, list[Any]]:
+        table, states = self._parameters[plan.table], []
+        _assign(self._parameters, weights)
+        places = torch.tensor(np.ascontiguousarray(feed.places), dtype=torch.long, device=self._device)
+        lookup = self._lookup_for(plan, plan.layout.join(feed.columns, self.convert), feed.vectors, places)
+        with contextlib.ExitStack() as changes:
+            for layer in self._working.modules():
+                if isinstance(layer, nn.Embedding | nn.EmbeddingBag) and layer.weight is table:
+                    changes.enter_context(shadowed(layer, "forward", _swapped_forward(layer, plan, lookup)))
+            for layer in self._watched if plan.watch else ():
+                hook = layer.register_forward_hook(lambda layer, _, output: states.append(_rows_first(layer, output)))
+                changes.enter_context(hook)
+            answer = self._call(self._working, lookup.encoded)
+        return plan.output(answer), states
+
+    def _lookup_for(self, plan: Plan, encoded: Any, vectors: torch.Tensor, places: torch.Tensor) -> Lookup:
+        return Lookup(encoded, vectors, lambda ids: plan.locate(ids, places))
+
+    def evaluate(self, plan: Plan, weights: Weights, feed: Feed, seed: int = 0) -> tuple[np.ndarray, list[np.ndarray]]:
+        # Dropout draws in the same way as it will for the gradient only on the same code path.
+        with self._running(seed), torch.set_grad_enabled(bool(seed)):
+            answer, states = self.run(plan, weights, feed._replace(vectors=self._tensor(feed.vectors)))
+        return as_array(answer), [as_array(state) for state in states]
+
+    def pull_back(
+        self, plan: Plan, weights: Weights, feed: Feed, cotangent: np.ndarray, of_weights: bool, seed: int
+    ) -> list[np.ndarray]:
+        with self._running(seed), torch.enable_grad():
+            inputs = [self._tensor(feed.vectors), *(self._parameters[name] for name in weights if of_weights)]
+            for tensor in inputs:
+                tensor.requires_grad_()
+            answer, _ = self.run(plan, weights, feed._replace(vectors=inputs[0]))
+            total = (answer.reshape(cotangent.shape) * self._tensor(cotangent)).sum()
+            return [as_array(each.to_dense()) for each in torch.autograd.grad(total, inputs, materialize_grads=True)]
+
+    def save(self, model: nn.Module, folder: Path, classes: Classes, thresholds: tuple[float, ...]) -> None:
+        state = model.state_dict(prefix=self._prefix)
+        tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in state.items()}
+        safetensors.torch.save_file(tensors, folder / "model.safetensors")
+
+    def load(self, folder: Path) -> nn.Module:
+        tensors = safetensors.torch.load_file(folder / "model.safetensors")
+        module = copied(self.model)
+        state = {name.removeprefix(self._prefix): tensor for name, tensor in tensors.items()}
+        module.load_state_dict(state)
+        return module
+
+    @contextlib.contextmanager
+    def _running(self, seed: int) -> Iterator[None]:
+        """Switches the dropout layers on if there is a seed. The user's own random state is left as it was."""
+        devices = [self._device] * (self._device.type == "cuda")
+        with _ONE_RUN, torch.inference_mode(False), torch.random.fork_rng(devices, enabled=bool(seed)):
+            for layer in self._dropouts:
+                layer.training = bool(seed)
+            if seed:
+                generator = torch.cuda.default_generators[self._device.index] if devices else torch.default_generator
+                generator.manual_seed(seed)
+            yield
+
+    def _tensor(self, array: np.ndarray) -> torch.Tensor:
+        return torch.tensor(array, device=self._device)
+
+    def _call(self, model: nn.Module, encoded: Any) -> Any:
+        return call(model, encoded)
+
+
+def call(module: nn.Module, encoded: Any) -> Any:
+    """Calls a module with what `encode` returned."""
+    device = _device_of(module)
+    arguments, keywords = arguments_for(module.forward, encoded)
+    arguments = tuple(_placed(value, device) for value in arguments)
+    keywords = {key: _placed(value, device) for key, value in keywords.items()}
+    with uncompiled(), user_code("its forward"):
+        return module(*arguments, **keywords)
+
+
+def _placed(value: Any, device: torch.device) -> Any:
+    """Ids and masks go to the module's device, as tensors. Lengths stay where they are, as packing wants."""
+    if isinstance(value, np.ndarray) or (type(value) is list and value and type(value[0]) is list):
+        with contextlib.suppress(ValueError, TypeError):
+            value = torch.tensor(value)
+    is_table = isinstance(value, torch.Tensor) and value.ndim > 1
+    return value.to(device) if is_table else value
+
+
+def _device_of(module: nn.Module) -> torch.device:
+    return next(module.parameters(), torch.zeros(0)).device
+
+
+def tolerance_of(module: nn.Module) -> float:
+    """How far two runs may differ by rounding."""
+    if any(parameter.dtype in (torch.float16, torch.bfloat16) for parameter in module.parameters()):
+        return 3e-2
+    return Adapter.tolerance if _device_of(module).type == "cpu" else 2e-3
+
+
+def copied(module: nn.Module) -> nn.Module:
+    # A module often keeps its last attention weights, and `deepcopy` refuses a tensor that has a history.
+    kept = [value for layer in module.modules() for value in vars(layer).values() if isinstance(value, torch.Tensor)]
+    try:
+        with torch.inference_mode(False):
+            return copy.deepcopy(module, {id(tensor): tensor.detach().clone() for tensor in kept if not tensor.is_leaf})
+    except Exception as error:  # An attribute of any class may refuse to be copied.
+        raise UserError(
+            f"{type(module).__name__} cannot be copied ({brief(error)}), and wrap never changes your own object. "
+            "Wrap a function from texts to probabilities instead."
+        ) from error
+
+
+def _assign(parameters: Mapping[str, nn.Parameter], weights: Weights) -> None:
+    for name, array in weights.items():
+        parameters[name].data.copy_(torch.from_numpy(np.require(array, requirements="W")))
+
+
+def _swapped_forward(layer: nn.Module, plan: Plan, lookup: Lookup) -> Any:
+    """The layer's own `forward` on another table, so that its scaling, `max_norm` or pooling still apply."""
+
+    def forward(input: torch.Tensor, *arguments: Any, **keywords: Any) -> torch.Tensor:
+        table = {"weight": lookup.vectors.to(layer.weight.dtype, copy=True)}
+        padding = 0 if layer.padding_idx == plan.layout.pad else None
+        with (
+            shadowed(layer, "_parameters", layer._parameters | table),
+            shadowed(layer, "padding_idx", padding),
+            shadowed(layer, "sparse", False),
+        ):
+            return type(layer).forward(layer, lookup.locate(input).to(input.dtype), *arguments, **keywords)
+
+    return forward
+
+
+def _rows_first(layer: nn.Module, output: Any) -> torch.Tensor:
+    output = output if isinstance(output, torch.Tensor) else output[0]
+    if isinstance(output, PackedSequence):
+        padded, lengths = pad_packed_sequence(output, batch_first=True)
+        return padded[torch.arange(len(lengths)), lengths - 1]
+    rows_first = next((inner.batch_first for inner in layer.modules() if hasattr(inner, "batch_first")), True)
+    return output if rows_first else output.transpose(0, 1)

@@ -1,0 +1,1 @@
+"""Simple models of the same rows, which a model is compared with."""

@@ -1,0 +1,85 @@
+"""What a repair method returns. The fields of `Details` and its candidates are the keys of `result["repair"]`."""
+
+import dataclasses
+from collections.abc import Callable
+
+from trader_jax.models.networks.table import TableModel
+
+
+@dataclasses.dataclass(frozen=True)
+class MethodCandidate:
+    """A method that `auto` tried, with its scores on held-out rows. Only multi-label data has `micro_f1`."""
+
+    method: str
+    accuracy: float
+    macro_f1: float
+    micro_f1: float | None = None
+    min_recall: float | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class NoiseCandidate:
+    """A θ and ε that `trader` tried. Multi-label data has `validation_f1` in place of `validation_accuracy`."""
+
+    theta: float | str
+    epsilon: float
+    dimensions: int
+    validation_accuracy: float | None = None
+    validation_f1: float | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class PenaltyCandidate:
+    """A penalty that `rs` tried."""
+
+    strategy: str
+    strength: float
+    validation_accuracy: float | None = None
+    validation_f1: float | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Details:
+    """What a method tried and chose. A field that does not apply is None.
+
+    Attributes:
+        chosen_method: The winner of `auto`.
+        chosen_by: The rows that judged its candidates.
+        candidates: All that was tried.
+        chosen: The winner's place among them.
+        kept_original: Why the model was left as it was.
+        steps: The steps of training.
+        theta: The threshold that picked the `faulty` dimensions.
+        epsilon: The deviation of the noise on them.
+        faulty: The dimensions that got noise.
+        note: How the method had to depart from its description for this model.
+    """
+
+    chosen_method: str | None = None
+    chosen_by: str | None = None
+    candidates: tuple[MethodCandidate | NoiseCandidate | PenaltyCandidate, ...] | None = None
+    chosen: int | None = None
+    kept_original: str | None = None
+    steps: int | None = None
+    theta: float | str | None = None
+    epsilon: float | None = None
+    faulty: tuple[int, ...] | None = None
+    note: str | None = None
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Repair:
+    """A repaired model. One that was refitted with the validation rows has `before_refit`, which makes it without."""
+
+    model: TableModel
+    details: Details = Details()
+    before_refit: Callable[[], TableModel] | None = None
+
+    @property
+    def used_validation(self) -> bool:
+        """Whether `model` was trained on the validation rows."""
+        return self.before_refit is not None
+
+    def without_validation(self) -> TableModel:
+        """The same method's model that has not been trained on the validation rows."""
+        return self.model if self.before_refit is None else self.before_refit()

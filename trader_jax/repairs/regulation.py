@@ -1,0 +1,164 @@
+"""Embedding regulation: train the table alone, so that noise on the faulty dimensions stops changing the output."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
+
+from trader_jax.data.corpus import Batch, Corpus
+from trader_jax.models.networks.recurrent import recurrent_layers
+from trader_jax.models.networks.table import TableModel
+from trader_jax.runtime import noise
+from trader_jax.training.fitting import fit_classifiers
+from trader_jax.training.loop import Trial
+from trader_jax.training.step import Optimizer
+from trader_jax.training.tasks.classification import cross_entropy, link_for
+
+# The paper's λ.
+STATE_NOISE = 1e-4
+
+AnyModel = TypeVar("AnyModel", bound=TableModel)
+
+
+def perturbation(
+    blocks: Sequence[int],
+    shape: tuple[int, ...],
+    faulty: Bool[ArrayLike, " state"],
+    key: PRNGKeyArray,
+    *,
+    epsilon: float,
+    state_noise: float = STATE_NOISE,
+    shared: bool = False,
+) -> tuple[Float[Array, "batch time dim"], Float[Array, "batch recurrent_state"]]:
+    """Gaussian noise on the faulty dimensions of a state with such `blocks`, for a batch of ids of the given shape.
+
+    The inputs get a draw for each token. The state gets one for each text, which is added at every step, as in the
+    paper's Algorithm 2. With `shared`, the dimensions of a block take the same draw.
+    """
+    faulty, (dim, *states) = jnp.asarray(faulty), blocks
+    if faulty.shape != (sum(blocks),):
+        raise ValueError(f"`faulty` needs one entry for each of the {sum(blocks)} state dimensions.")
+    on_inputs = noise.normal(key, (*shape, 1 if shared else dim), stream=0)
+    on_state = noise.normal(key, (shape[0], len(states) if shared else sum(states)), stream=1)
+    if shared:
+        on_state = on_state[:, np.repeat(np.arange(len(states)), states)]
+    return epsilon * on_inputs * faulty[:dim], state_noise * on_state * faulty[dim:]
+
+
+def divergence_loss(
+    model: TableModel,
+    batch: Batch,
+    faulty: Bool[ArrayLike, " state"],
+    key: PRNGKeyArray,
+    *,
+    epsilon: float,
+    state_noise: float = STATE_NOISE,
+    artifact: bool = False,
+) -> Float[Array, ""]:
+    """Measures how wrong a model is on a batch, and how far noise on its faulty dimensions moves its answers.
+
+    Args:
+        model: Any network with an embedding table. Only an `RNNClassifier` takes noise on its states; for any other,
+            the entries of `faulty` after the input dimensions are ignored, and may be left out.
+        batch: Texts and their labels, from `Corpus.batch`.
+        faulty: Which dimensions of the state get noise, as from `faulty_dimensions`. The inputs come first.
+        key: The random key for the noise.
+        epsilon: The deviation of the noise on the inputs.
+        state_noise: The deviation of the noise on the recurrent states.
+        artifact: Whether to do as TRADER's authors ran it, and not as they wrote: the dimensions of a block share
+            their noise, and the last hidden states (or else the logits) are compared in place of the probabilities.
+
+    Returns:
+        The clean run's mean cross-entropy, plus half the summed squared distance to the perturbed run.
+
+    Example:
+        >>> import jax, numpy as np, trader_jax as tj
+        >>> key = jax.random.key(0)
+        >>> model = tj.RNNClassifier(np.eye(4), tj.init_network(tj.Architecture(tj.Cell("rnn"), 4, 3, 2), key))
+        >>> batch = tj.Corpus.from_texts([[0, 1], [2, 3]], [0, 1]).batch(np.arange(2), width=2)
+        >>> loss = jax.jit(lambda epsilon: tj.divergence_loss(model, batch, np.ones(7, bool), key, epsilon=epsilon))
+        >>> bool(loss(1.0) > loss(0.0))
+        True
+    """
+    vectors, layers = model.embed(batch.ids), recurrent_layers(model)
+    blocks = [vectors.shape[-1]] if layers is None else list(model.state_blocks.values())
+    faulty = jnp.asarray(faulty)[: blocks[0] if layers is None else None]
+    on_inputs, on_state = perturbation(
+        blocks, batch.ids.shape, faulty, key, epsilon=epsilon, state_noise=state_noise, shared=artifact
+    )
+    if layers is None:
+        runs = [model.read(inputs, batch.ids, batch.lengths) for inputs in (vectors, vectors + on_inputs)]
+        features = logits = jnp.stack(runs)
+    else:
+
+        def pooled(scale: Array) -> Array:
+            return layers.run(vectors + scale * on_inputs, batch.lengths, scale * on_state).pooled
+
+        features = jax.vmap(pooled)(jnp.array([0.0, 1.0]))
+        logits = layers.read_out(features)
+    clean, perturbed = features if artifact else link_for(batch).soft_targets(logits)
+    return cross_entropy(logits[0], batch) + 0.5 * jnp.sum(batch.weights[:, None] * (clean - perturbed) ** 2)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class DivergenceLoss:
+    """`divergence_loss` as an objective. The dimensions and scales are data, so all candidates share a program."""
+
+    faulty: Bool[np.ndarray, " state"]
+    epsilon: float
+    state_noise: float = STATE_NOISE
+    artifact: bool = dataclasses.field(default=False, metadata={"static": True})
+
+    def __call__(self, model: TableModel, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
+        return divergence_loss(
+            model, batch, self.faulty, key, epsilon=self.epsilon, state_noise=self.state_noise, artifact=self.artifact
+        )
+
+
+def regulate(
+    model: AnyModel,
+    corpus: Corpus,
+    faulty: Bool[ArrayLike, " state"],
+    key: PRNGKeyArray,
+    *,
+    epsilon: float,
+    state_noise: float = STATE_NOISE,
+    artifact: bool = False,
+    steps: int = 500,
+    batch_size: int = 24,
+    learning_rate: float = 1e-3,
+) -> AnyModel:
+    """Trains a model's embedding table, and nothing else, to lower `divergence_loss`.
+
+    Args:
+        model: Any network with an embedding table.
+        corpus: The training texts and their labels.
+        faulty: Which dimensions of the state get noise, as from `faulty_dimensions`.
+        key: The random key for the batches and the noise.
+        epsilon: The deviation of the noise on the inputs.
+        state_noise: The deviation of the noise on the recurrent states.
+        artifact: Whether to use the loss that TRADER's authors ran. See `divergence_loss`.
+        steps: The number of batches.
+        batch_size: Texts in a batch.
+        learning_rate: Adam's step size.
+
+    Returns:
+        A copy of the model with the new table. Its other weights, and words outside `corpus`, stay bit for bit.
+
+    Example:
+        >>> import jax, numpy as np, trader_jax as tj
+        >>> key = jax.random.key(0)
+        >>> model = tj.RNNClassifier(np.eye(4), tj.init_network(tj.Architecture(tj.Cell("rnn"), 4, 3, 2), key))
+        >>> corpus = tj.Corpus.from_texts([[0, 1], [1, 2]], [0, 1])
+        >>> regulated = tj.regulate(model, corpus, np.ones(7, bool), key, epsilon=0.1, steps=5)
+        >>> (regulated.table[...] != model.table[...]).any(axis=1).tolist()
+        [True, True, True, False]
+    """
+    objective = DivergenceLoss(np.asarray(faulty, bool), epsilon, state_noise, artifact)
+    trial = Trial(model, objective, Optimizer(network_rate=None, table_rate=learning_rate), corpus, key, steps)
+    return fit_classifiers([trial], batch_size=batch_size)[0].params

@@ -1,0 +1,1 @@
+"""Devices, progress, checkpoints and safe writing, which all long work needs."""

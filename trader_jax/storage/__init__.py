@@ -1,0 +1,1 @@
+"""What is kept on disk: work folders, saved models and checkpoints."""

@@ -1,0 +1,254 @@
+"""A job's work folder: checked before the work, held by one job at a time, and finished with `result.json`.
+
+A job changes only what its folder's `Ledger` lists. Where anything else is in its way, it refuses before any work.
+"""
+
+import contextlib
+import json
+import shutil
+import tempfile
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NoReturn, Self
+
+import filelock
+
+from trader_jax.config.base import Config, require
+from trader_jax.errors import UserError, quoted
+from trader_jax.models.model import Model
+from trader_jax.models.wrap.scripts import script_in
+from trader_jax.runtime.files import read_object, remove_scratch
+from trader_jax.runtime.sharding import is_leader
+from trader_jax.storage.checkpoints import CHECKPOINTS, Checkpoints, check_checkpoints, read_settings
+from trader_jax.storage.job_settings import (
+    MODEL_FLAGS,
+    differences,
+    input_details,
+    input_fingerprints,
+    job_settings,
+    settings_in,
+)
+from trader_jax.storage.ledger import LEDGER, MODEL, TEACHER, Ledger
+from trader_jax.storage.model_files import check_replaceable, model_folder, own_files
+from trader_jax.storage.provenance import environment, rows_fingerprint
+from trader_jax.storage.released_folders import RELEASED, released_entries
+
+Result = dict[str, Any]
+
+RESULT, REPORT, _LOCK = "result.json", "report.html", ".lock"
+
+
+class Workdir(contextlib.ExitStack):
+    """A job enters it, reads its data, and calls `claim`, then `write` for each of its `outputs`, and `finish`."""
+
+    checkpoints: Checkpoints
+
+    def __init__(self, command: str, config: Config, *, makes_model: bool = False, outputs: Collection[str] = ()):
+        super().__init__()
+        require(config)
+        self.command, self.config, self.makes_model = command, config, makes_model
+        self.folder = Path(config.workdir).expanduser()
+        self._names = [RESULT, *[MODEL] * makes_model, *outputs]
+        self._notes: list[str] = []
+        for flag in MODEL_FLAGS:
+            name, place = getattr(config, flag, None), self.folder.resolve()
+            if name and model_folder(name) in (place, place / MODEL, place / TEACHER):
+                raise UserError(
+                    f"--workdir={self.folder} holds --{flag} and its own results. Choose another work folder."
+                )
+        self.ledger = _checked_ledger(self.folder, self._names)
+        check_checkpoints(self.folder)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def claim(
+        self,
+        rows: Iterable[Any] = (),
+        *,
+        free: Collection[str] = (),
+        shard: int | None = None,
+        held: Mapping[str, str] | None = None,
+        details: Mapping[str, str] | None = None,
+        released_rows: Callable[[], Iterable[Any]] | None = None,
+    ) -> Result | None:
+        """Locks the folder for this job, and returns the result if that very job has finished there.
+
+        Args:
+            rows: The data, as `(split, text, label)`.
+            free: Settings that may differ from those of the folder's earlier job, whose parts are then reused.
+            shard: Jobs with different shards can run in the folder together.
+            held: The fingerprints of flags that were given as objects rather than as files.
+            details: Second hashes of the data and of the opened networks, by flag.
+            released_rows: Gives the data as release 0.1.0 hashed it, where that differs from `rows`.
+        """
+        inherited, self.ledger = self.ledger.inherited, Ledger(self.folder, shard)
+        self.ledger.inherited = inherited
+        if is_leader():
+            self.enter_context(_locked(self.folder, shard))
+        self.fingerprints = input_fingerprints(self.config, rows, held or {}) | input_details(
+            self.config, details or {}
+        )
+        self._settings = job_settings(self.command, self.config, self.fingerprints)
+        result = read_object(self.folder / RESULT) if self.ledger.is_intact(RESULT) else {}
+        self._check_same_job(result, free, released_rows)
+        fixed = {name: value for name, value in self._settings.items() if name not in free}
+        self.checkpoints = Checkpoints(self.ledger, fixed)
+        if is_leader():
+            self.ledger.add(inherited)
+            if shard is None:
+                self.checkpoints.tidy()
+                for name in self._names:
+                    remove_scratch(self.folder, name)
+
+        lost = self._lost_outputs() if RESULT in self.ledger.names() else []
+        if lost:
+            self._notes = [f"This job had finished, but {quoted(lost)} was deleted since. The job was done again."]
+        asks_the_same = all(result.get("config", {}).get(name) == self._settings[name] for name in free)
+        if result and not lost and asks_the_same and shard is None:
+            return self._write_result(result | {"resumed": True})
+        if self.makes_model:
+            check_replaceable(self.folder / MODEL)
+        return None
+
+    def _check_same_job(
+        self, result: Result, free: Collection[str], released_rows: Callable[[], Iterable[Any]] | None
+    ) -> None:
+        earlier = read_settings(self.folder) or (settings_in(result, self.config) if result else {})
+        changed = differences(earlier, self._settings, self.config, free) if earlier else []
+        if "command" in changed:
+            what = f"a {earlier['command']} job"
+        else:
+            is_released = "data" in changed and RELEASED in self.ledger.entries()
+            if is_released and released_rows and rows_fingerprint(released_rows()) == earlier["data"]:
+                changed.remove("data")
+            what = f"other settings ({quoted(changed)})"
+        if changed:
+            self.refuse(what)
+
+    def refuse(self, what: str) -> NoReturn:
+        raise UserError(f"--workdir={self.folder} holds the work of {what}. Choose another folder, or empty this one.")
+
+    def _lost_outputs(self) -> list[str]:
+        """What the job made and is gone. The report does not count: it is made from the result at every run."""
+        made = self.ledger.names() - {REPORT}
+        return [name for name in self._names if name in made and not self.ledger.is_intact(name)]
+
+    def write(self, name: str, text: str) -> None:
+        """Writes one of the job's `outputs`."""
+        self.ledger.write(name, text)
+
+    def finish(self, result: Result, model: Model | None = None, teacher: Model | None = None) -> Result:
+        """Saves the model, and then `result.json`, which marks the job as finished."""
+        job, notes = rows_fingerprint(sorted(self._settings.items())), result.get("notes", ())
+        run = {"job": job, "seed": self.config.seed, "inputs": self.fingerprints, **environment()}
+        result = {"command": self.command, "resumed": self.checkpoints.resumed} | result | {"run": run}
+        if self._notes:
+            result["notes"] = [*self._notes, *notes]
+        self.checkpoints.mark_used()
+        if model:
+            self.ledger.write_model(model)
+        if teacher:
+            self.ledger.write_model(teacher, TEACHER)
+        self._write_result(result)
+        self.checkpoints.drop_arrays()
+        return result
+
+    def _write_result(self, result: Result) -> Result:
+        self.ledger.write(RESULT, _as_json(result))
+        return result
+
+
+def _as_json(result: Result) -> str:
+    return json.dumps(result, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
+
+
+def _checked_ledger(folder: Path, names: Collection[str]) -> Ledger:
+    """Finds out before the work, rather than after it, that these names cannot be written in the folder."""
+    place = folder.resolve()
+    nearest = next(path for path in (place, *place.parents) if path.exists())
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise UserError(f"--workdir={folder} cannot be written to: {error.strerror} ({nearest}).") from None
+    ledger = Ledger(folder)
+    ledger.inherited = released_entries(folder)
+    ledger.check_writable(names)
+    return ledger
+
+
+@contextlib.contextmanager
+def _locked(folder: Path, shard: int | None = None) -> Iterator[None]:
+    """Holds the folder, and removes it again if it is new and nothing was written to it."""
+    lock, is_new = folder / f"{_LOCK}{'' if shard is None else shard}", not folder.exists()
+    # Taking a lock may empty its file. A job's own is empty anyway.
+    if lock.is_symlink() or lock.is_dir() or (lock.exists() and lock.stat().st_size):
+        raise UserError(f"{lock} is not the lock of a trader-jax job, so it is left alone. Choose another work folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = filelock.FileLock(lock, timeout=0).acquire()
+    except filelock.Timeout:
+        raise UserError(f"Another job is running in --workdir={folder}. Wait, or choose another.") from None
+    try:
+        with held:
+            yield
+    finally:
+        if is_new and [path.name for path in folder.iterdir()] in ([], [_LOCK]):
+            shutil.rmtree(folder)
+
+
+def save_result(
+    folder: str | Path,
+    result: Result,
+    files: Mapping[str, str],
+    model: Model | None = None,
+    teacher: Model | None = None,
+) -> None:
+    """Writes a run that had no work folder as a job would have: `files` by name, `model/` and `result.json`.
+
+    It replaces nothing but an earlier save of the same result.
+    """
+    folder = Path(folder).expanduser()
+    ledger = _checked_ledger(folder, [RESULT, *files, *[MODEL] * bool(model), *[TEACHER] * bool(teacher)])
+    with _locked(folder) if is_leader() else contextlib.nullcontext():
+        earlier, unmarked = read_object(folder / RESULT), {"resumed": None}
+        is_same = earlier | unmarked == json.loads(_as_json(result)) | unmarked
+        if not is_same and (earlier or read_settings(folder)):
+            raise UserError(f"{folder} holds the work of another run. Choose another folder, or empty this one.")
+        if is_leader():
+            ledger.add(ledger.inherited)
+        if model:
+            ledger.write_model(model)
+        if teacher:
+            ledger.write_model(teacher, TEACHER)
+        for name, text in {**files, RESULT: _as_json(result)}.items():
+            ledger.write(name, text)
+
+
+def check_output(out: str, *inputs: str | None, folder: bool = False) -> Path:
+    """The path of a file to write, which must not be an input, nor a file of a job or a saved model.
+
+    With `folder`, it is the path of a folder to write, which must be new or empty.
+    """
+    path = Path(out).expanduser().resolve()
+    if folder and path.exists() and (path.is_file() or any(path.iterdir())):
+        raise UserError(f"--out={out} exists, and will not be replaced. Name a new or empty folder.")
+    if path.is_dir() and not folder:
+        raise UserError(f"--out={out} is a folder. Name a file.")
+    for name in filter(None, inputs):
+        script = script_in(name)
+        source = model_folder(name) or Path(script.file if script else name).expanduser().resolve()
+        if path.is_file() and path.is_relative_to(source):
+            raise UserError(f"--out={out} would overwrite an input. Name another file.")
+    for parent in path.parents:
+        name = path.relative_to(parent).parts[0]
+        if _is_jobs_own(parent, name) or any(name == Path(file).parts[0] for file in own_files(parent)):
+            raise UserError(f"--out={out} is among the files of the job or model in {parent}. Name another place.")
+    return path
+
+
+def _is_jobs_own(folder: Path, name: str) -> bool:
+    """Whether a job in this folder has made a file or folder of this name, or is going to."""
+    made = {entry for entry, _ in Ledger(folder).entries() | released_entries(folder)}
+    reserved = name in (RESULT, REPORT, MODEL, CHECKPOINTS) or name.startswith((LEDGER, _LOCK))
+    return bool(made) and (reserved or name in made)

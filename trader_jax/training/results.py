@@ -1,0 +1,156 @@
+"""What every verb returns, and what all findings say about the model and the data."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from trader_jax.data.dataset import Dataset, names_in
+from trader_jax.data.embedding import VectorFacts
+from trader_jax.data.labels import label_key
+from trader_jax.models.model import Ability, Model
+from trader_jax.serial import FLAT
+from trader_jax.training.tasks.labelling import Labelling, is_right
+from trader_jax.training.tasks.task import Outcomes, Scores
+
+Findings = TypeVar("Findings", covariant=True)
+# Another order of the labels is pointed out when it is right this much more often.
+FAR_BETTER = 0.15
+
+
+@dataclasses.dataclass(frozen=True)
+class CommandOutput(Generic[Findings]):
+    """What a verb returns.
+
+    Attributes:
+        findings: A frozen dataclass, whose fields are the keys of `result.json`.
+        model: The model that was made or examined.
+        tables: Rows that are too many for `result.json`, as dataclasses or mappings, by their file's name.
+        teacher: A fine-tuned teacher, which is saved beside the model.
+    """
+
+    findings: Findings
+    model: Model | None = None
+    tables: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
+    teacher: Model | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class DataFacts:
+    """How the data was read. `truncated` counts the texts that the model does not read to their end."""
+
+    rows: int
+    classes: Mapping[str, int]
+    text_column: str
+    label_column: str
+    empty_texts: int
+    empty_labels: int
+    truncated: int | None = None
+    splits: Mapping[str, int] | None = None
+
+    @classmethod
+    def of(cls, data: Dataset, **more: Any) -> "DataFacts":
+        read = data.reading
+        columns = (read.text_column, read.label_column)
+        return cls(len(data), data.class_counts(), *columns, read.empty_texts, read.empty_labels, **more)
+
+
+@dataclasses.dataclass(frozen=True)
+class Context:
+    """What was run, and on what. `skipped` names each step that the model could not take, with the reason."""
+
+    labels: tuple[str, ...]
+    model: Mapping[str, Any]
+    data: DataFacts
+    notes: tuple[str, ...]
+    skipped: Mapping[str, str]
+    thresholds: tuple[float, ...] | None = None
+    vectors: VectorFacts | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Gain:
+    """The change in the main metric as `value`, with its 95% interval, and the change in accuracy."""
+
+    accuracy: float
+    low: float | None
+    high: float | None
+    value: float | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Headline:
+    """Scores whose main one is also called `accuracy`, as an audit's are for every task."""
+
+    scores: Scores = dataclasses.field(metadata=FLAT)
+    accuracy: float
+    rate: float | None = None
+
+
+def context_of(
+    model: Model,
+    data: Dataset,
+    notes: Iterable[str],
+    *,
+    truncated: int = 0,
+    splits: Mapping[str, int] | None = None,
+    vectors: VectorFacts | None = None,
+    skipped: Mapping[str, str] | None = None,
+) -> Context:
+    """Describes a run. The notes gain what a user should know of the model, its labels and its length."""
+    notes = [*model.origin.get("notes", ()), *notes, *_label_mapping(model, data)]
+    notes += [f"{truncated} texts were cut to the length that the model reads."] * bool(truncated)
+    facts = DataFacts.of(data, truncated=truncated, splits=splits)
+    return Context(
+        model.labels, model.describe(), facts, tuple(notes), skipped or {}, model.thresholds or None, vectors
+    )
+
+
+def gain_between(task: Labelling, before: Outcomes, after: Outcomes, rows: Dataset) -> Gain:
+    """The change from one model to another on the same rows."""
+    value, low, high = task.gain(before, after, rows)
+    return Gain(float(np.mean(is_right(after).astype(int) - is_right(before))), low, high, value)
+
+
+def count_truncated(model: Any, *parts: Dataset) -> int:
+    """How many of the texts the model does not read to their end. That of a function cannot be known."""
+    if model.lacks(Ability.VECTORS):
+        return 0
+    return sum(model.tokenizer.is_truncated(text) for rows in parts for text in rows.texts)
+
+
+def unknown_word_warnings(model: Any, **splits: Dataset) -> list[str]:
+    """Warns of each split whose words the model mostly does not know."""
+    if model.lacks(Ability.VECTORS):
+        return []
+    return [note for name, rows in splits.items() for note in model.tokenizer.unknown_words_notes(rows.texts, name)]
+
+
+def label_order_warning(model: Model, scores: Scores) -> list[str]:
+    """Warns when a model from outside would score far better with its labels in another order."""
+    if scores.confusion is None or model.record.trained:
+        return []
+    matrix = np.array(scores.confusion)
+    given, predicted = linear_sum_assignment(matrix, maximize=True)
+    best, now = matrix[given, predicted].sum() / matrix.sum(), matrix.trace() / matrix.sum()
+    # A model that always gives one answer is no evidence of a wrong order.
+    if best < max(now, matrix.sum(axis=1).max() / matrix.sum()) + FAR_BETTER:
+        return []
+    order = ",".join(model.labels[label] for label in given[np.argsort(predicted)])
+    return [
+        f"The labels may be in the wrong order: accuracy is {now:.1%}, and would be {best:.1%} if the model's outputs "
+        f"were {order}. Name them in their true order with --labels, or with labels= in wrap."
+    ]
+
+
+def _label_mapping(model: Model, data: Dataset) -> list[str]:
+    known = set(map(label_key, model.labels))
+    names = sorted({name for label in set(data.labels) for name in names_in(label) if label_key(name) not in known})
+    if not (names and data.classes):
+        return []
+    numbers = model.classes([(name,) for name in names])
+    numbers = numbers.argmax(axis=1) if model.multi_label else numbers
+    pairs = ", ".join(f"{name} is {model.labels[number]}" for name, number in zip(names, numbers, strict=True))
+    return [f"Labels were matched to the model's own: {pairs}."]

@@ -1,8 +1,8 @@
 """The commands as functions, for programs and notebooks. Their keywords are the commands' flags."""
 
 import dataclasses
-import importlib
 import os
+import pkgutil
 import re
 from typing import TYPE_CHECKING, Any
 
@@ -56,10 +56,10 @@ def run(command: str, config: Config | None = None, **flags: Any) -> "Result":
     from trader_jax.commands.job import Job
     from trader_jax.commands.progress import progress_bars
 
-    function = COMMANDS[command].job or command
+    function = pkgutil.resolve_name(COMMANDS[command].job or f"trader_jax.commands.{command}:{command}")
     with progress_bars() as progress:
         job = Job(settings, objects, command, progress)
-        return getattr(importlib.import_module(f"trader_jax.commands.{function}"), function)(job)
+        return function(job)
 
 
 def train(data: Any = None, **flags: Any) -> "Result":

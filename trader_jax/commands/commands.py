@@ -60,6 +60,7 @@ COMMANDS = {
         StudyConfig,
         "Retrain under masking and on subsets, to see how little input a task needs.",
         "--system=codenn --data=snippets.jsonl --workdir=runs/study",
+        job="trader_jax.papers.overinterpretation.command:study",
     ),
     "predict": Command(
         config.PredictConfig,
@@ -70,7 +71,7 @@ COMMANDS = {
         config.ImportConfig,
         "Turn your PyTorch or Keras RNN into a saved model.",
         "--weights=model.pt --vocab=vocab.txt --labels=negative,positive --workdir=runs/mine",
-        job="import_model",
+        job="trader_jax.commands.import_model:import_model",
     ),
     "export": Command(
         config.ExportConfig,
@@ -81,9 +82,13 @@ COMMANDS = {
         GridConfig,
         "Run the TRADER paper's experiment, or any part of it.",
         "--data_root=data --datasets=JIRA --cells=lstm --sizes=64 --workdir=runs/grid",
+        job="trader_jax.papers.trader.grid:grid",
     ),
     "replay": Command(
-        ReplayConfig, "Score the models that TRADER's authors published.", "--artifact=trader --out=replay.csv"
+        ReplayConfig,
+        "Score the models that TRADER's authors published.",
+        "--artifact=trader --out=replay.csv",
+        job="trader_jax.papers.trader.replay:replay",
     ),
 }
 GROUPS = {

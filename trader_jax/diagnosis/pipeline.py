@@ -4,17 +4,20 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from trader_jax.config.repair import DiagnosisOptions
+from trader_jax.data.corpus import Corpus
 from trader_jax.data.dataset import Dataset, names_in
 from trader_jax.data.row_table import row_identities
 from trader_jax.data.splits import Splitter
+from trader_jax.diagnosis import analysis
 from trader_jax.diagnosis.analysis import Diagnosis, Stability
 from trader_jax.errors import UserError
 from trader_jax.models.model import Ability
+from trader_jax.models.networks.table import TableModel
 from trader_jax.models.text_model import TextModel
-from trader_jax.repairs.problem import diagnose_with
 from trader_jax.runtime.progress import Progress, silent
 from trader_jax.serial import FLAT
 from trader_jax.training.results import CommandOutput, Context, context_of, label_order_warning, unknown_word_warnings
@@ -113,12 +116,26 @@ def diagnose(
     notes += label_order_warning(model, scores) + unknown_word_warnings(model, diagnosed=rows)
     findings = Diagnosed(
         task.metric,
-        state_findings(diagnose_with(options, model.classifier, corpus, progress), model, rows),
+        state_findings(diagnose_network(options, model.classifier, corpus, progress), model, rows),
         scores,
         task.floor_scores(model, rows, rows),
         context_of(model, data, notes, truncated=corpus.truncated),
     )
     return CommandOutput(findings, model)
+
+
+def diagnose_network(options: DiagnosisOptions, network: TableModel, corpus: Corpus, progress: Progress) -> Diagnosis:
+    """Runs the trace divergence analysis with a command's options."""
+    return analysis.diagnose(
+        network,
+        corpus,
+        jax.random.key(options.seed),
+        theta=options.theta or "10%",
+        aggregation=options.aggregation,
+        ridge=options.ridge,
+        resamples=options.resamples,
+        progress=progress,
+    )
 
 
 def state_findings(

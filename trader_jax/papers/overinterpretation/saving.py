@@ -1,0 +1,1 @@
+"""How the study's networks and tokenizers are rebuilt from a saved model."""

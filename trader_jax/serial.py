@@ -30,3 +30,12 @@ def to_json(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [to_json(content) for content in value]
     return value.tolist() if hasattr(value, "tolist") else value
+
+
+def with_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Turns the lists of a JSON object into tuples, so that it can fill a frozen, hashable dataclass."""
+
+    def convert(value: Any) -> Any:
+        return tuple(map(convert, value)) if isinstance(value, list) else value
+
+    return {name: convert(value) for name, value in fields.items()}

@@ -3,13 +3,11 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 from jaxtyping import Int
-
-from trader_jax.models.networks.packing import Packing, place_after
 
 MAX_BUCKETS = 4
 # Each bucket is compiled, so one more has to save this share of the padded tokens.
@@ -21,6 +19,27 @@ PACKED_TOKENS, LAST_PACKED_TOKENS = 1024, 256
 # Draws batches from the texts' lengths and the batch size.
 Batcher = Callable[[np.ndarray, int, np.random.Generator], Iterator[np.ndarray]]
 Items = TypeVar("Items", list, np.ndarray)
+
+
+class Packing(NamedTuple):
+    """The fixed sizes of a batch whose padding is removed.
+
+    Attributes:
+        tokens: The most real tokens that a batch can have.
+        rows: The number of attention rows, if several short texts are to share one.
+    """
+
+    tokens: int
+    rows: int | None = None
+
+
+def place_after(end: Any, length: Any, width: int) -> Any:
+    """Where the next text starts, in rows of `width` that are filled up to `end`. A text never spans two rows.
+
+    It has no branch, so that it works on Python integers and on traced JAX scalars.
+    """
+    overflows = end % width + length > width
+    return end + overflows * (-end % width)
 
 
 def slices(items: Items, size: int) -> list[Items]:

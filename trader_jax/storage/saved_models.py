@@ -1,7 +1,6 @@
 """A model's folder: JSON files and an Orbax checkpoint of its arrays. Nothing is pickled."""
 
 import dataclasses
-import itertools
 import json
 from collections.abc import Callable
 from pathlib import Path
@@ -12,21 +11,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from trader_jax.data.record import SplitRecord
-from trader_jax.data.subwords import SubwordTokenizer
-from trader_jax.data.tokenizer import Tokenizer, WordTokenizer
+from trader_jax.data.tokenizer import Tokenizer
 from trader_jax.errors import UserError, brief
 from trader_jax.models.model import Model
-from trader_jax.models.networks.cells import Cell
 from trader_jax.models.networks.ensemble import Ensemble
-from trader_jax.models.networks.rnn import Architecture, Network, RNNClassifier, init_network
+from trader_jax.models.networks.rnn import RNNClassifier
 from trader_jax.models.networks.table import TableModel
-from trader_jax.models.networks.transformer import Transformer, TransformerConfig
+from trader_jax.models.networks.transformer import Transformer
+from trader_jax.models.saved_kinds import NETWORK_BUILDERS, TOKENIZERS, tokenizer_kind
 from trader_jax.models.text_model import TextModel
-from trader_jax.papers.overinterpretation.networks.catalogue import build_system
-from trader_jax.papers.overinterpretation.networks.system import Design
-from trader_jax.papers.overinterpretation.slots import SlotTokenizer, TwinTokenizer
 from trader_jax.runtime.files import replacing
 from trader_jax.runtime.sharding import is_leader, wait_for_all
+from trader_jax.serial import with_tuples
 from trader_jax.storage.arrays import load_arrays, save_arrays
 from trader_jax.storage.model_files import check_replaceable, verified_manifest, write_manifest
 from trader_jax.storage.model_files import model_folder as model_folder
@@ -35,40 +31,15 @@ WRAPPED = "wrapped"
 _ARRAYS = "weights/state"
 # Builds a wrapped model from the folder of its weights and the content of `model.json`.
 WrappedReader = Callable[[Path, dict[str, Any]], TextModel]
-_TOKENIZERS = {"words": WordTokenizer, "subwords": SubwordTokenizer, "slots": SlotTokenizer, "twin": TwinTokenizer}
 
 
 def _build_classifier(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> TableModel:
     """Builds the manifest's model with blank weights, and fills it by name."""
-    plan, words = _with_tuples(manifest["architecture"]), manifest["words"]
-    if manifest["kind"] == "transformer":
-        blank = jax.eval_shape(lambda: Transformer(TransformerConfig(**plan), words, lambda _, shape: jnp.zeros(shape)))
-    elif manifest["kind"] == "system":
-        plan["encoder"] = plan["encoder"] and TransformerConfig(**_with_tuples(plan["encoder"]))
-        design = Design(**plan)
-        blank = build_system(design, words, lambda _, shape: np.zeros(shape, np.float32))
-    else:
-        plan["cell"] = Cell(**plan["cell"])
-        architecture = Architecture(**plan)
-        networks = [init_network(architecture, jax.random.key(0)) for _ in range(manifest.get("members", 1))]
-        table = jnp.zeros((words, architecture.dim))
-        if manifest["kind"] == "ensemble":
-            blank = Ensemble(table, networks, manifest.get("multi_label", False))
-        else:
-            blank = RNNClassifier(table, networks[0])
-            _drop_absent_biases(networks[0], arrays)
+    blank = NETWORK_BUILDERS[manifest["kind"]](manifest, arrays.keys())
     shapes = {name: array.shape for name, array in _named(blank).items()}
     if {name: array.shape for name, array in arrays.items()} != shapes:
         raise ValueError("its weights do not match its architecture")
     return jax.tree.unflatten(jax.tree.structure(blank), [jnp.asarray(arrays[name]) for name in shapes])
-
-
-def _drop_absent_biases(network: Network, arrays: dict[str, np.ndarray]) -> None:
-    """An imported model may have been built without them."""
-    owners = {"network": network} | {f"network-directions-{n}": own for n, own in enumerate(network.directions)}
-    for (prefix, owner), name in itertools.product(owners.items(), ("bias", "candidate", "head_bias")):
-        if hasattr(owner, name) and f"{prefix}-{name}" not in arrays:
-            setattr(owner, name, None)
 
 
 def save_model(model: Model, folder: str | Path) -> None:
@@ -140,9 +111,8 @@ def _check_saved(model: TextModel, folder: Path) -> None:
 
 
 def _tokenizer_settings(tokenizer: Tokenizer) -> dict[str, Any]:
-    kind = next(name for name, each in _TOKENIZERS.items() if type(tokenizer) is each)
     names = [field.name for field in dataclasses.fields(tokenizer) if field.name != "focus"]
-    return {"kind": kind, **{name: getattr(tokenizer, name) for name in names}}
+    return {"kind": tokenizer_kind(tokenizer), **{name: getattr(tokenizer, name) for name in names}}
 
 
 def read_model(folder: Path, read_wrapped: WrappedReader | None = None) -> TextModel:
@@ -161,8 +131,8 @@ def _read(folder: Path, read_wrapped: WrappedReader | None) -> TextModel:
     arrays = {} if is_wrapped and not (folder / _ARRAYS).exists() else load_arrays(folder / _ARRAYS)
     first_table, labels = arrays.pop("first_table", None), tuple(manifest["labels"])
     if not is_wrapped:
-        settings = _with_tuples(json.loads((folder / "tokenizer.json").read_bytes()))
-        model = TextModel(_build_classifier(manifest, arrays), _TOKENIZERS[settings.pop("kind")](**settings), labels)
+        settings = with_tuples(json.loads((folder / "tokenizer.json").read_bytes()))
+        model = TextModel(_build_classifier(manifest, arrays), TOKENIZERS[settings.pop("kind")](**settings), labels)
     elif read_wrapped:
         model = read_wrapped(folder / WRAPPED, manifest)
     else:
@@ -173,15 +143,6 @@ def _read(folder: Path, read_wrapped: WrappedReader | None) -> TextModel:
     return dataclasses.replace(
         model, labels=labels, record=record, first_table=first_table, origin=origin, thresholds=thresholds
     )
-
-
-def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
-    """JSON has only lists, where frozen dataclasses have tuples. A field that an older file lacks keeps its default."""
-
-    def frozen(value: Any) -> Any:
-        return tuple(map(frozen, value)) if isinstance(value, list) else value
-
-    return {name: frozen(value) for name, value in fields.items()}
 
 
 def _named(classifier: TableModel) -> dict[str, jax.Array]:

@@ -60,6 +60,10 @@ class FunctionModel(Model):
         object.__setattr__(self, "output_names", self.output_names or self.labels)
 
     @property
+    def black_box(self) -> "FunctionModel":
+        return self
+
+    @property
     def calls(self) -> int:
         """How many texts were really sent to the function since this model, or this budget, was made."""
         return self.cache.sent - self._sent_before

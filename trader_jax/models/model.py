@@ -5,7 +5,7 @@ import dataclasses
 import enum
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -16,6 +16,10 @@ from trader_jax.data.labels import is_number, label_key
 from trader_jax.data.record import SplitRecord
 from trader_jax.errors import UserError, quoted
 from trader_jax.models.label_order import match_labels
+
+if TYPE_CHECKING:
+    from trader_jax.models.function_model import FunctionModel
+    from trader_jax.models.text_model import TextModel
 
 # So many texts are held as tokens at a time.
 TEXTS_AT_ONCE = 100_000
@@ -30,6 +34,7 @@ class Ability(enum.Enum):
     STATES = "give its states"
     TRAINING = "be trained"
     RETOKENIZING = "be given another tokenizer"
+    FRAMEWORK_WEIGHTS = "save and load its weights in the format of another framework"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -126,6 +131,26 @@ class Model(abc.ABC):
 
     def can(self, ability: Ability) -> bool:
         return ability in self.abilities
+
+    def require_network(self, ability: Ability = Ability.TRAINING) -> "TextModel":
+        """Returns this model, typed as one with a network and a tokenizer.
+
+        Args:
+            ability: What the caller needs the network for.
+
+        Raises:
+            UserError: If the model lacks that ability.
+        """
+        if reason := self.lacks(ability):
+            notes = " ".join(self.origin.get("notes", ()))
+            raise UserError(f"{reason} It can be checked, explained and audited. {notes}".strip())
+        # Only a `TextModel` has any ability.
+        return cast("TextModel", self)
+
+    @property
+    def black_box(self) -> "FunctionModel | None":
+        """This model, typed with its answer cache and call budget, or None if it has neither."""
+        return None
 
     @property
     def task_name(self) -> str:

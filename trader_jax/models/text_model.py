@@ -1,6 +1,8 @@
 """A model together with all that it needs to read texts."""
 
 import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import jax.numpy as jnp
@@ -76,6 +78,28 @@ class TextModel(Model):
         return dataclasses.replace(
             self, classifier=classifier, record=record or self.record, first_table=first if moved else None
         )
+
+    @property
+    def output_thresholds(self) -> tuple[float, ...]:
+        """The thresholds in the order of the network's outputs, as an export needs them."""
+        return self.thresholds
+
+    @property
+    def user_objects(self) -> list[object]:
+        """The user's Python objects that take part in a prediction. Only a wrapped network has any."""
+        return []
+
+    def write_weights(self, folder: Path) -> None:
+        """Creates the folder and saves the weights in their framework's format. Needs `Ability.FRAMEWORK_WEIGHTS`."""
+        raise UserError(f"This model cannot {Ability.FRAMEWORK_WEIGHTS.value}.")
+
+    def with_weights(self, folder: Path) -> "TextModel":
+        """Returns a copy with the weights that `write_weights` saved. Needs `Ability.FRAMEWORK_WEIGHTS`."""
+        raise UserError(f"This model cannot {Ability.FRAMEWORK_WEIGHTS.value}.")
+
+    def with_order(self, order: Sequence[int]) -> "TextModel":
+        """Returns a copy whose label `n` is the network's output `order[n]`. Needs `Ability.FRAMEWORK_WEIGHTS`."""
+        raise UserError(f"This model cannot {Ability.FRAMEWORK_WEIGHTS.value}.")
 
     def replacement(self, kind: str = "auto") -> Float[Array, " dim"]:
         """What a masked token becomes: `mean`, `zero`, `unknown`, `mask`, or for `auto` `mask` or else `mean`."""

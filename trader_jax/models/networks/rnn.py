@@ -186,6 +186,9 @@ class RNNClassifier(TableModel):
     def with_table(self, table: Float[ArrayLike, "words dim"]) -> "RNNClassifier":
         return RNNClassifier(table, self.network)
 
+    def as_rnn(self) -> "RNNClassifier":
+        return self
+
     def read(
         self, vectors: Vectors, ids: Ids, lengths: Lengths, drop: Drop = keep_all
     ) -> Float[Array, "batch classes"]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,9 @@ from flax import nnx
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from trader_jax.errors import UserError
+
+if TYPE_CHECKING:
+    from trader_jax.models.networks.rnn import RNNClassifier
 
 Vectors = Float[Array, "batch time dim"]
 Ids = Int[Array, "batch time"]
@@ -139,6 +142,10 @@ class TableModel(nnx.Module):
         return ModelScorer(self, replacement)
 
     def recurrence(self, replacement: Float[Array, " dim"]) -> Recurrence | None:
+        return None
+
+    def as_rnn(self) -> "RNNClassifier | None":
+        """This network, typed as a single recurrent classifier, or None if it is anything else."""
         return None
 
 

@@ -29,8 +29,13 @@ class WrappedModel(TextModel):
 
     @property
     def abilities(self) -> frozenset[Ability]:
-        """It goes on reading through the user's own `encode`."""
-        return super().abilities - {Ability.RETOKENIZING}
+        # The tokenizer is the user's `encode`, so it cannot be replaced.
+        return (super().abilities - {Ability.RETOKENIZING}) | {Ability.FRAMEWORK_WEIGHTS}
+
+    @property
+    def user_objects(self) -> list[object]:
+        runner = self.classifier.runner
+        return [runner.adapter.model, runner.encode, runner.head]
 
     def unwrap(self) -> Any:
         return self.classifier.runner.adapter.as_given(self.classifier.rebuild())

@@ -142,9 +142,9 @@ def test_two_processes_each_read_half_of_a_dataset_and_both_get_all_of_it():
 import sys, datasets, jax
 jax.distributed.initialize(sys.argv[1], 2, int(sys.argv[2]), coordinator_bind_address=sys.argv[1])
 from trader_jax.config.data import ReadOptions
-from trader_jax.data.readers import shares
+from trader_jax.data.readers import arrow
 from trader_jax.data.readers import sources
-shares.SHARE_ROWS, read, fetch = 10, [], datasets.Dataset.__getitem__
+arrow.SHARD_ROWS, read, fetch = 10, [], datasets.Dataset.__getitem__
 datasets.Dataset.__getitem__ = lambda self, key: read.append(fetch(self, key)) or read[-1]
 columns = {"text": [f"é{n}" * n for n in range(41)], "label": ["a", "b"] * 20 + ["c"]}
 data = datasets.Dataset.from_dict(columns).shuffle(0).class_encode_column("label")

@@ -11,9 +11,9 @@ from test_tables import read, written
 
 import trader_jax
 from trader_jax import UserError, load_model
-from trader_jax.data import spill
-from trader_jax.data.readers import storing, streams
-from trader_jax.data.readers.vector_files import read_vectors
+from trader_jax.data import corpus as corpus_module
+from trader_jax.data.readers import streams, table_builder
+from trader_jax.data.vectors import read_vectors
 
 
 def test_a_long_text_many_classes_and_a_wide_vector_are_refused(tmp_path):
@@ -38,7 +38,7 @@ def test_files_that_unpack_to_gigabytes_are_refused_in_little_memory(tmp_path):
 import pathlib, pytest, re
 from trader_jax import UserError
 from trader_jax.data.readers.formats import read_table
-from trader_jax.data.readers.vector_files import read_vectors
+from trader_jax.data.vectors import read_vectors
 for read, name in ((read_table, "bomb.csv.gz"), (read_table, "bomb.xlsx"), (read_vectors, "bomb.txt.gz")):
     with pytest.raises(UserError, match="MiB|bytes"):
         read(pathlib.Path(name))
@@ -66,15 +66,15 @@ def test_too_many_rows_are_refused_before_any_is_stored(tmp_path, monkeypatch, n
 
     monkeypatch.setattr(streams, "MOST_ROWS", 50)
     assert len(read(with_rows(50))) == 50
-    monkeypatch.delattr(storing.TableBuilder, "add")
+    monkeypatch.delattr(table_builder.TableBuilder, "add")
     with pytest.raises(UserError, match="limit of 50 rows"):
         read(with_rows(51))
 
 
 def test_training_from_disk_gives_the_same_model(trained, reviews_csv, tmp_path, monkeypatch):
-    monkeypatch.setattr(storing, "BYTES_IN_MEMORY", 100)
-    monkeypatch.setattr(spill, "TOKENS_IN_MEMORY", 64)
-    assert isinstance(spill.packed([np.arange(100)]).base, np.memmap)
+    monkeypatch.setattr(table_builder, "BYTES_IN_MEMORY", 100)
+    monkeypatch.setattr(corpus_module, "TOKENS_IN_MEMORY", 64)
+    assert isinstance(corpus_module.packed([np.arange(100)]).base, np.memmap)
     found = run("train", data=reviews_csv, workdir=tmp_path, hidden=8, steps=300, learning_rate=0.01)
     assert same_bits(load_model(tmp_path).classifier, load_model(trained).classifier)
     assert found["run"]["inputs"] == json.loads((trained / "result.json").read_text())["run"]["inputs"]

@@ -18,10 +18,10 @@ import os, signal, sys
 from orbax.checkpoint import Checkpointer
 from trader_jax.cli.main import main
 from trader_jax.storage import checkpoints
-from trader_jax.storage import ledger
+from trader_jax.storage import owned_files
 checkpoints.Checkpoints.due = lambda self, name: True
 places = {"arrays": (Checkpointer, "save"), "kept": (checkpoints.Checkpoints, "keep")}
-places |= {"model": (ledger.Ledger, "write_model")}
+places |= {"model": (owned_files.OwnedFiles, "write_model")}
 owner, name = places[sys.argv[1]]
 real, calls = getattr(owner, name), [0]
 def counted(*arguments):

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from trader_jax.data.svd import truncated_svd
+from trader_jax.data.learned_vectors import truncated_svd
 
 
 def symmetric_counts():

@@ -14,7 +14,7 @@ import pytest
 from trader_jax import UserError
 from trader_jax.config import InspectConfig
 from trader_jax.data.labelling import labelled_dataset, unlabelled_dataset
-from trader_jax.data.readers import storing
+from trader_jax.data.readers import table_builder
 from trader_jax.data.readers.formats import read_table
 from trader_jax.data.readers.sources import read_data
 
@@ -158,8 +158,8 @@ WRITERS = {
 @pytest.mark.parametrize("on_disk", [False, True])
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_table_written_by_pandas_reads_back_cell_for_cell(tmp_path, monkeypatch, name, on_disk):
-    monkeypatch.setattr(storing, "BATCH_ROWS", 7)
-    monkeypatch.setattr(storing, "BYTES_IN_MEMORY", 1 if on_disk else 1 << 30)
+    monkeypatch.setattr(table_builder, "BATCH_ROWS", 7)
+    monkeypatch.setattr(table_builder, "BYTES_IN_MEMORY", 1 if on_disk else 1 << 30)
     for seed in range(10 if name == "d.xlsx" else 60):
         draw = random.Random(seed)
         pieces, rows = draw.sample(PIECES, draw.randint(3, len(PIECES))), draw.randint(1, 30)
@@ -447,7 +447,7 @@ def test_a_dict_of_splits_may_mix_objects_and_paths(tmp_path):
 @pytest.mark.parametrize("on_disk", [False, True])
 def test_class_names_and_their_order_come_from_the_source(tmp_path, monkeypatch, on_disk):
     datasets = pytest.importorskip("datasets")
-    monkeypatch.setattr(storing, "BYTES_IN_MEMORY", 1 if on_disk else 1 << 30)
+    monkeypatch.setattr(table_builder, "BYTES_IN_MEMORY", 1 if on_disk else 1 << 30)
     kinds = datasets.ClassLabel(names=["not_duplicate", "duplicate"])
     features = datasets.Features({"text": datasets.Value("string"), "label": kinds, "tags": datasets.Sequence(kinds)})
     splits = datasets.DatasetDict()

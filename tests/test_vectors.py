@@ -9,7 +9,7 @@ import tokenizers
 from trader_jax import UserError
 from trader_jax.data.embedding import build_embedding
 from trader_jax.data.learned_vectors import learn_vectors
-from trader_jax.data.readers.vector_files import read_vectors
+from trader_jax.data.vectors import read_vectors
 from trader_jax.models.convert.vectors import open_vectors
 
 WORDS = ["the", ". . .", "a\u00a0b", "c\u2009d", '"', "7", "café"]

@@ -23,7 +23,7 @@ class ReadOptions(Options):
     data_format: str | None = option(
         None,
         "The format of the data's files, where their names do not say it.",
-        choices=("csv", "tsv", "lines", "fasttext", "json", "xlsx", "parquet"),
+        choices="trader_jax.data.readers.formats:FORMATS",
     )
     column_separator: str | None = option(None, "The character between a table's columns, if it cannot be told.")
     header_row: int | None = option(

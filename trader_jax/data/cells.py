@@ -68,6 +68,11 @@ def sample_cells(cells: Sequence[str]) -> list[str]:
     return [cell for cell in cells[:: max(1, len(cells) // _SAMPLE)] if cell.strip()]
 
 
+def sample_values(cells: Sequence[str]) -> list[Any]:
+    """`sample_cells`, with lists and objects parsed."""
+    return list(map(cell_value, sample_cells(cells)))
+
+
 class LazyCells(Sequence[Cell]):
     """Cells that are fetched by their row when they are asked for."""
 

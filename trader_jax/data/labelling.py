@@ -11,12 +11,11 @@ from jaxtyping import Bool
 
 from trader_jax.config.data import ColumnOptions
 from trader_jax.data.cells import LazyCells, blank, chained
-from trader_jax.data.columns import checked
+from trader_jax.data.columns import Roles, checked, find_labels, find_texts
 from trader_jax.data.dataset import Dataset, Reading
 from trader_jax.data.label_cells import ContinuousLabels, Labels, read_labels, read_numbers
 from trader_jax.data.labels import label_key
 from trader_jax.data.location import RowLocation
-from trader_jax.data.roles import Roles, find_labels, find_texts
 from trader_jax.data.table import Source
 from trader_jax.data.tokenizer import fingerprint
 from trader_jax.errors import UserError

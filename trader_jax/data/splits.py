@@ -1,13 +1,13 @@
 """The one splitter: training, validation and test rows, such that nothing is scored on what was trained on."""
 
 import dataclasses
-from collections import Counter
 from collections.abc import Set
 
 import numpy as np
 from jaxtyping import Bool, Shaped
 
-from trader_jax.data.dataset import UNSPLIT, Dataset, names_in
+from trader_jax.data.classes import check_classes, strata_of
+from trader_jax.data.dataset import UNSPLIT, Dataset
 from trader_jax.data.groups import resampler_of
 from trader_jax.data.record import SplitRecord
 from trader_jax.errors import UserError, quoted
@@ -16,7 +16,6 @@ from trader_jax.stats.resampling import Resampler
 SPLITS = ("train", "validation", "test")
 HELD_OUT = ("validation", "test")
 HELD_OUT_SHARE = 0.1
-MOST_CLASSES = 2000
 
 SplitNames = Shaped[np.ndarray, " rows"]
 
@@ -174,7 +173,7 @@ class Splitter:
     def fold(self, data: Dataset, folds: int, number: int) -> Splits:
         """One fold of a cross-validation over all rows, whatever split they came in."""
         check_classes(data, parts=3)
-        rows = fold_rows(strata_of(data), resampler_of(data), folds, number, self.seed)
+        rows = fold_rows(strata_of(data, HELD_OUT_SHARE), resampler_of(data), folds, number, self.seed)
         train, validation, test = map(data.take, rows)
         return Splits(train, validation, test)
 
@@ -216,7 +215,7 @@ class Splitter:
         if missing and new.any():
             rows = data.take(new)
             shares = [1 - HELD_OUT_SHARE * len(missing)] + [HELD_OUT_SHARE] * len(missing)
-            parts = resampler_of(rows).split(strata_of(rows), shares, self.seed)
+            parts = resampler_of(rows).split(strata_of(rows, HELD_OUT_SHARE), shares, self.seed)
             names[new] = np.array(["train", *missing], object)[parts]
         return names, notes
 
@@ -234,7 +233,7 @@ class Splitter:
             rows = data.take(unused)
             # As many rows as an automatic split would have taken from training, so that most are left for the verdict.
             share = min(HELD_OUT_SHARE * (names == "train").sum() / len(rows), 0.5)
-            parts = resampler_of(rows).split(strata_of(rows), [1 - share, share], self.seed)
+            parts = resampler_of(rows).split(strata_of(rows, HELD_OUT_SHARE), [1 - share, share], self.seed)
             names[unused] = np.array(["test", "validation"], object)[parts]
             notes.append(
                 f"The model counts as trained on the training rows, so {parts.sum():,} held-out rows choose the repair "
@@ -286,16 +285,6 @@ def fold_rows(strata: np.ndarray, resampler: Resampler, folds: int, fold: int, s
     return [rest[~in_validation], rest[in_validation], np.flatnonzero(in_test)]
 
 
-def strata_of(data: Dataset) -> Shaped[np.ndarray, " rows"]:
-    """What every split should have its share of: each row's class, or the rarest of its labels that is not too rare."""
-    if not data.multi_label:
-        return np.array(list(data.labels) if data.classes else [""] * len(data))
-    counts = {name: count for name, count in data.class_counts().items() if count >= 2 / HELD_OUT_SHARE}
-    rarest = [min(filter(counts.get, names_in(label)), key=counts.__getitem__, default="") for label in data.labels]
-    sizes = Counter(rarest)
-    return np.array([name if sizes[name] >= 1 / HELD_OUT_SHARE else sizes.most_common(1)[0][0] for name in rarest])
-
-
 def shares_key(data: Dataset, keys: Set[int]) -> Bool[np.ndarray, " rows"]:
     """Which rows have their text, or one of their links, among the keys."""
     return np.asarray(np.isin(data.keys, np.fromiter(keys, np.uint64, len(keys))).any(axis=1))
@@ -307,34 +296,6 @@ def recorded_splits(data: Dataset, record: SplitRecord) -> SplitNames:
     for split, keys in zip(SPLITS, (record.trained, record.validation, record.test), strict=True):
         names[shares_key(data, keys)] = split
     return names
-
-
-def check_classes(train: Dataset, parts: int) -> None:
-    """Refuses classes that cannot be learned from these rows once they are cut into so many parts."""
-    if not train.classes:
-        return
-    column = train.reading.label_column
-    if len(train.classes) > MOST_CLASSES:
-        raise UserError(
-            f"Column {column!r} has {len(train.classes):,} classes, and the limit is {MOST_CLASSES:,}. "
-            "Check --label_column. For numbers, use --system=regressor."
-        )
-    distinct = set(zip(train.labels, train.fingerprints.tolist(), strict=True))
-    texts = Counter(name for label, _ in distinct for name in names_in(label))
-    if len(train.classes) == 1:
-        raise UserError(
-            f"Every row has the class {quoted(train.classes)} in column {column!r}. Two classes are needed."
-        )
-    # Among many labels a rare one is usual, and costs the others nothing.
-    if train.multi_label:
-        return
-    if unseen := [name for name in train.classes if not texts[name]]:
-        raise UserError(f"Held-out rows have the label {quoted(unseen)}, which no training row has.")
-    if small := [name for name in train.classes if texts[name] < parts]:
-        raise UserError(
-            f"Too small to split: class {quoted(small)} of column {column!r}. Each class needs at least "
-            f"{parts} different texts; add some, or remove the class."
-        )
 
 
 def _missing(names: SplitNames) -> list[str]:

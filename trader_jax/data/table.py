@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from trader_jax.data.dataset import UNSPLIT
 from trader_jax.data.location import TableLocations
 
 TEXT_NAMES = frozenset(
@@ -73,3 +74,8 @@ def distinct_names(header: Sequence[str]) -> list[str]:
     names = [cell.strip() or f"Unnamed: {index}" for index, cell in enumerate(header)]
     counts = Counter(map(column_key, names))
     return [f"{name} ({index})" if counts[column_key(name)] > 1 else name for index, name in enumerate(names, 1)]
+
+
+def one_table(table: Table) -> Source:
+    """A single table whose rows have no split."""
+    return Source({UNSPLIT: [table]}, table.notes)

@@ -3,15 +3,15 @@
 import abc
 import dataclasses
 import functools
+import string
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 import regex
 from jaxtyping import Int
 
-from trader_jax.data.spelling import nearest_spelling
 from trader_jax.data.words import CLITICS, SPLITTERS, fingerprint, normalize, split_words
 from trader_jax.errors import quoted
 
@@ -25,6 +25,8 @@ UNKNOWN = "<unk>"
 PAIR_MARK = "\x1e"
 _MOSTLY = 0.5
 _TEXTS_TO_CHECK = 1000
+# A shorter word has too many neighbours, and a longer string is no word.
+SHORTEST, LONGEST = 4, 30
 
 
 class Encoded(NamedTuple):
@@ -114,8 +116,7 @@ class Tokenizer(abc.ABC):
 
     def corpus(self, texts: Iterable[str], labels: Iterable[int] | None = None) -> "Corpus":
         # These import JAX, which reading a table has no need of.
-        from trader_jax.data.corpus import Corpus
-        from trader_jax.data.spill import Packer
+        from trader_jax.data.corpus import Corpus, Packer
 
         words, cut = Packer(), []
 
@@ -204,3 +205,20 @@ class WordTokenizer(Tokenizer):
 
     def whole_words(self) -> dict[int, str]:
         return {number: word for number, word in enumerate(self.vocabulary) if word and number != self.unknown}
+
+
+def nearest_spelling(word: str, index: Mapping[str, int]) -> int | None:
+    """The id of a word that is one slip away, or else of the longest one that it begins with. A lower id wins a tie."""
+    if not (SHORTEST <= len(word) <= LONGEST and word.isalpha()):
+        return None
+    cuts, letters = [(word[:place], word[place:]) for place in range(1, len(word))], {*string.ascii_lowercase, *word}
+    likeliest_first = (
+        [start + end[1] + end[0] + end[2:] for start, end in cuts[:-1]],
+        [start + end[1:] for start, end in cuts] + [start + letter + end for start, end in cuts for letter in letters],
+        *([word[:size]] for size in range(len(word) - 2, max(SHORTEST, len(word) // 2) - 1, -1)),
+        [start + letter + end[1:] for start, end in cuts for letter in letters],
+    )
+    for spellings in likeliest_first:
+        if known := [index[spelling] for spelling in spellings if spelling in index]:
+            return min(known)
+    return None

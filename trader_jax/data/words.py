@@ -28,6 +28,16 @@ _UNSPACED = r"\p{Line_Break=Complex_Context}\p{Javanese}\p{Balinese}\p{Yi}\p{Bop
 _CLUSTER = rf"[เ-ไເ-ໄ]?[{_UNSPACED}](?:[\u17d2\u1039][{_UNSPACED}]|\p{{M}})*[ะาະາ]?"
 _TOKENS_1 = regex.compile(rf"{_ENGLISH}|[\w--[{_HAN_AND_KANA}]]+|\.\.\.|\S", regex.VERSION1)
 _TOKENS_2 = regex.compile(rf"{_ENGLISH}|{_CLUSTER}|[\w--[{_HAN_AND_KANA}{_UNSPACED}]]+|\.\.\.|\S", regex.VERSION1)
+_STOP_WORDS = """
+a an the this that these those some any each other another such own same
+i me my myself we us our ours you your yours he him his she her hers it its itself they them their theirs one
+who whom whose which what when where how there here
+am is are was were be been being have has had having do does did will shall
+i'm i've i'll i'd it's that's there's he's she's we're we've they're you're 's 're 've 'll 'd 'm
+and or as if because while then than so also
+of at by for with about into onto through during before after to from in on up out over under between via per
+"""
+STOP_WORDS = frozenset(_STOP_WORDS.split())
 
 
 def _normalize_1(text: str) -> str:
@@ -77,3 +87,8 @@ def fingerprint(text: str) -> int:
     """A 64-bit hash that ignores letter case and spacing."""
     letters = "".join(_normalize_1(text).split())
     return int.from_bytes(hashlib.blake2b(letters.encode(), digest_size=8).digest())
+
+
+def is_filler(word: str) -> bool:
+    """Whether a word is a stop word or punctuation. Emoji and other symbols are neither."""
+    return word.lower() in STOP_WORDS or all(unicodedata.category(c)[0] in "PZ" or c in "<>=+|~^`$" for c in word)

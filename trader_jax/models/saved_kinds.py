@@ -4,7 +4,6 @@ To make a new kind loadable, register it here or in the last of each registry's 
 """
 
 import itertools
-import os  # TEMP
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -26,8 +25,6 @@ from trader_jax.serial import with_tuples
 NetworkBuilder = Callable[[dict[str, Any], Collection[str]], TableModel]
 
 _STUDY_KINDS = "trader_jax.papers.overinterpretation.saving"
-if not os.path.exists(os.path.dirname(__file__) + "/../papers/overinterpretation/saving.py"):  # TEMP
-    _STUDY_KINDS = "trader_jax.storage._temp_study_kinds"  # TEMP
 NETWORK_BUILDERS: Registry[NetworkBuilder] = Registry(_STUDY_KINDS)
 # Dataclasses, which are saved field by field in `tokenizer.json`.
 TOKENIZERS: Registry[type[Tokenizer]] = Registry(_STUDY_KINDS)

@@ -15,7 +15,7 @@ from trader_jax.runtime.checkpointer import Checkpointer, Part, content_hash
 from trader_jax.runtime.files import previous_folder, read_object, remove_scratch, replacing, scratch_beside, write_text
 from trader_jax.runtime.sharding import is_leader
 from trader_jax.storage.arrays import load_arrays, save_arrays
-from trader_jax.storage.ledger import Ledger
+from trader_jax.storage.owned_files import OwnedFiles
 
 CHECKPOINTS = "checkpoints"
 SECONDS_BETWEEN_SAVES = 10.0
@@ -51,9 +51,9 @@ class Checkpoints(Checkpointer):
     written with the first of them: a job that fails on its input leaves the folder free for a corrected one.
     """
 
-    def __init__(self, ledger: Ledger, settings: dict[str, Any]):
-        self.folder, self.resumed = ledger.folder / CHECKPOINTS, False
-        self._ledger, self._settings = ledger, settings
+    def __init__(self, owned_files: OwnedFiles, settings: dict[str, Any]):
+        self.folder, self.resumed = owned_files.folder / CHECKPOINTS, False
+        self._owned_files, self._settings = owned_files, settings
         self._earlier = {path.name for path in self.folder.glob("*")}
         self._start, self._seconds_saving = monotonic(), 0.0
         self._saving = threading.Lock()
@@ -61,7 +61,7 @@ class Checkpoints(Checkpointer):
 
     def mark_used(self) -> None:
         if is_leader() and not (self.folder / "settings.json").exists():
-            self._ledger.write(f"{CHECKPOINTS}/settings.json", json.dumps(self._settings, indent=1))
+            self._owned_files.write(f"{CHECKPOINTS}/settings.json", json.dumps(self._settings, indent=1))
 
     def get(self, name: str) -> Any:
         path = self.folder / f"{name}.json"
@@ -108,7 +108,7 @@ class Checkpoints(Checkpointer):
             start = monotonic()
             arrays = [np.asarray(array) for array in arrays]
             save_arrays({"arrays": arrays, "checksum": _checksum(arrays)}, new)
-            self._ledger.add([(f"{CHECKPOINTS}/{name}", _ARRAYS)])
+            self._owned_files.add([(f"{CHECKPOINTS}/{name}", _ARRAYS)])
             self._unsaved_since[name] = monotonic()
             self._seconds_saving += monotonic() - start
 
@@ -121,7 +121,7 @@ class Checkpoints(Checkpointer):
                 self._earlier.add(path.name)
 
     def _saved_arrays(self) -> list[Path]:
-        return [self._ledger.folder / name for name, listed in self._ledger.entries() if listed == _ARRAYS]
+        return [self._owned_files.folder / name for name, listed in self._owned_files.entries() if listed == _ARRAYS]
 
     def drop_arrays(self) -> None:
         for path in self._saved_arrays() if is_leader() else ():

@@ -10,12 +10,6 @@ from trader_jax.runtime.files import checksum, files_under, previous_folder, rea
 
 FORMAT_VERSION = 2
 MANIFEST = "model.json"
-# Format 1 lists no files, so they are known by their names. The patterns are Orbax's.
-_FORMAT_1_FILES = (
-    *("/tokenizer.json", "/rows.json", "/origin.json"),
-    *("/weights/_CHECKPOINT_METADATA", "/weights/commit_success.txt", "/weights/orbax.checkpoint"),
-    *("/weights/state/_*", "manifest.ocdbt", "d/*", "array_metadatas/*"),
-)
 
 
 def model_folder(path: str | Path) -> Path | None:
@@ -70,7 +64,10 @@ def own_files(folder: Path) -> list[str]:
     present = files_under(folder)
     if isinstance(listed := manifest.get("files"), dict):
         return [name for name in present if name == MANIFEST or name in listed]
-    return [name for name in present if name == MANIFEST or any(map(Path("/", name).match, _FORMAT_1_FILES))]
+    # Imported here, since that module builds on this one.
+    from trader_jax.storage.older_formats import is_format_1_file
+
+    return [name for name in present if name == MANIFEST or is_format_1_file(name)]
 
 
 def check_replaceable(folder: Path) -> None:

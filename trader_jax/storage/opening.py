@@ -12,14 +12,14 @@ from trader_jax.errors import UserError
 from trader_jax.models.convert.hub import NotNative
 from trader_jax.models.convert.transformer import load_transformer
 from trader_jax.models.convert.transformer_export import is_native_transformer
-from trader_jax.models.model import Model
+from trader_jax.models.model import Ability, Model
 from trader_jax.models.text_model import TextModel
 from trader_jax.models.wrap import wrap
 from trader_jax.models.wrap.head import Classes
-from trader_jax.models.wrap.model import WrappedModel
 from trader_jax.models.wrap.native import NativeTransformer, Source, has_transformers
 from trader_jax.models.wrap.scripts import Script, run_script, script_in
-from trader_jax.storage.saved_models import model_folder, read_model
+from trader_jax.storage.model_files import model_folder
+from trader_jax.storage.saved_models import read_model
 
 
 def check_reachable(name: str) -> None:
@@ -99,9 +99,9 @@ def _unwrappable(model: TextModel, source: Source | None = None) -> TextModel:
 
 
 def _with_table(model: Model) -> TextModel:
-    if not isinstance(model, TextModel):
+    if not model.can(Ability.VECTORS):
         raise UserError(" ".join(model.origin["notes"]))
-    return model
+    return model.require_network(Ability.VECTORS)
 
 
 def _reopened(name: str | Path, weights: Path, manifest: dict[str, Any]) -> TextModel:
@@ -133,10 +133,11 @@ def _from_script(script: Script) -> Model:
     model = open_model(returned)
     if not folder:
         return model
-    if not isinstance(model, WrappedModel):
+    if not model.can(Ability.FRAMEWORK_WEIGHTS):
         raise UserError(f"{name} returns no wrapped network, so it cannot take the weights in {script.weights}.")
 
     def with_weights(weights: Path, manifest: dict[str, Any]) -> TextModel:
-        return model.with_weights(weights).with_order(manifest.get("output_order", ()))
+        network = model.require_network(Ability.FRAMEWORK_WEIGHTS)
+        return network.with_weights(weights).with_order(manifest.get("output_order", ()))
 
     return read_model(folder, with_weights)

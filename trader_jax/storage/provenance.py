@@ -18,9 +18,8 @@ from trader_jax.data.dataset import Dataset
 from trader_jax.data.tokenizer import Tokenizer
 from trader_jax.errors import UserError
 from trader_jax.models.convert.hub import model_file
-from trader_jax.models.model import Model
+from trader_jax.models.model import Ability, Model
 from trader_jax.models.text_model import TextModel
-from trader_jax.models.wrap.model import WrappedModel
 from trader_jax.models.wrap.scripts import script_in
 from trader_jax.runtime.checkpointer import content_hash
 from trader_jax.runtime.files import checksum
@@ -63,9 +62,10 @@ def file_fingerprint(name: str) -> str:
 def model_fingerprint(model: Model, texts: Sequence[str]) -> str:
     """A hash of a model that no file stands for: of its weights where they can be read, else of its first answers."""
     probes = list(texts[:PROBED_TEXTS])
-    if isinstance(model, TextModel):
+    if model.can(Ability.VECTORS):
+        network = model.require_network(Ability.VECTORS)
         # A wrapped model's tokenizer is the user's own function, and shows only in the ids that it gives.
-        arrays = content_hash((model.classifier, model.tokenizer.corpus(probes).tokens))
+        arrays = content_hash((network.classifier, network.tokenizer.corpus(probes).tokens))
         return rows_fingerprint([model.labels, model.thresholds, arrays])
     answers = model.probabilities(probes)
     return rows_fingerprint([model.labels, np.round(answers, 4).tolist()])
@@ -111,10 +111,9 @@ def network_details(model: TextModel, texts: Sequence[str]) -> str:
     """A hash of a network's weights, the rows that it knows, and all that decides how it reads and computes."""
     record = [sorted(keys) for keys in (model.record.trained, model.record.validation, model.record.test)]
     details = [model.labels, model.thresholds, model.describe(), record, content_hash(model.classifier)]
-    if isinstance(model, WrappedModel):
+    if model.can(Ability.FRAMEWORK_WEIGHTS):
         details.append(content_hash(model.tokenizer.corpus(texts).tokens))
-        runner = model.classifier.runner
-        code = code_fingerprint([runner.adapter.model, runner.encode, runner.head])
+        code = code_fingerprint(list(model.user_objects))
         details.append(json.dumps(code.tree))
     else:
         details.append(json.dumps(code_fingerprint(_settings_of(model.tokenizer)).tree))

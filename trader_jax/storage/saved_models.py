@@ -4,7 +4,7 @@ import dataclasses
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ import numpy as np
 from trader_jax.data.record import SplitRecord
 from trader_jax.data.tokenizer import Tokenizer
 from trader_jax.errors import UserError, brief
-from trader_jax.models.model import Model
+from trader_jax.models.model import Ability, Model
 from trader_jax.models.networks.ensemble import Ensemble
 from trader_jax.models.networks.rnn import RNNClassifier
 from trader_jax.models.networks.table import TableModel
@@ -25,7 +25,7 @@ from trader_jax.runtime.sharding import is_leader, wait_for_all
 from trader_jax.serial import with_tuples
 from trader_jax.storage.arrays import load_arrays, save_arrays
 from trader_jax.storage.model_files import check_replaceable, verified_manifest, write_manifest
-from trader_jax.storage.model_files import model_folder as model_folder
+from trader_jax.storage.model_files import model_folder as model_folder  # TEMP
 
 WRAPPED = "wrapped"
 _ARRAYS = "weights/state"
@@ -68,22 +68,16 @@ def save_model(model: Model, folder: str | Path) -> None:
     wait_for_all()
 
 
-@runtime_checkable
-class _WritesOwnWeights(Protocol):
-    """A wrapped model, whose weights are saved in the format of its own framework."""
-
-    def write_weights(self, folder: Path) -> None: ...
-
-
 def write_model(model: Model, folder: Path) -> None:
     """Makes the folder, with the model's files."""
-    if not isinstance(model, TextModel):
+    if not model.can(Ability.VECTORS):
         raise UserError("Only a model with weights that trader-jax can read can be saved, and this is a function.")
+    model = model.require_network(Ability.VECTORS)
     rows = {name: [f"{row:016x}" for row in sorted(rows)] for name, rows in vars(model.record).items()}
     files = {"rows.json": rows, "origin.json": model.origin}
     arrays = {} if model.first_table is None else {"first_table": model.first_table}
     folder.mkdir()
-    if isinstance(model, _WritesOwnWeights):
+    if model.can(Ability.FRAMEWORK_WEIGHTS):
         model.write_weights(folder / WRAPPED)
     else:
         files["tokenizer.json"] = _tokenizer_settings(model.tokenizer)

@@ -1,4 +1,7 @@
-"""Columns as a file, in the format that its name says. A user's text never becomes a formula."""
+"""Writes columns as CSV, TSV, Excel, JSON or Parquet, and reads a work folder's tables back.
+
+A user's text is never written in a way that a spreadsheet would run as a formula.
+"""
 
 import csv
 import gzip
@@ -14,8 +17,10 @@ import numpy as np
 
 from trader_jax.data.cells import cell_text, is_nested
 from trader_jax.data.labels import is_number
+from trader_jax.data.readers.delimited import allow_long_cells
 from trader_jax.data.readers.formats import file_format
-from trader_jax.data.readers.formulas import escape_formula
+from trader_jax.data.readers.formulas import escape_formula, unescape_formula
+from trader_jax.data.row_table import RowTable, location_column
 from trader_jax.errors import UserError, quoted
 from trader_jax.runtime.files import replacing
 
@@ -31,6 +36,13 @@ _SHEET_ROWS, _SHEET_CELL = 1_048_575, 32_767
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 # Excel keeps 15 digits, and would drop the zeros of 007.
 _SHEET_NUMBER = re.compile(r"(?=.{1,15}$)(0|-?[1-9][0-9]*|-?(0|[1-9][0-9]*)\.[0-9]*[1-9])")
+Rows = Sequence[Mapping[str, Any]]
+
+# The findings that are not text. A user's column is always text, whatever its name and its cells.
+_FINDING_TYPES: dict[str, dict[str, Callable[[str], Any]]] = {
+    "errors.csv": {"confidence": float},
+    "labels.csv": {"doubt": float, "flagged": "True".__eq__},
+}
 
 
 def check_format(path: str | Path) -> None:
@@ -167,3 +179,28 @@ _WRITERS: dict[str, Callable[[Any, Columns], object]] = {
     ".json": lambda file, columns: file.write(("[\n" + ",\n".join(_records(columns)) + "\n]\n").encode()),
     ".parquet": _write_parquet,
 }
+
+
+def table_text(name: str, rows: Rows) -> str:
+    """The rows as JSON Lines or CSV, as the file's name says."""
+    if name.endswith(".jsonl"):
+        return "".join(json.dumps(row) + "\n" for row in rows)
+    return csv_text(RowTable.of(rows).columns)
+
+
+def read_rows(path: Path) -> Rows:
+    """The rows that `table_text` was given for this file."""
+    with path.open(encoding="utf-8", newline="") as file:
+        if path.suffix == ".jsonl":
+            return list(map(json.loads, file))
+        allow_long_cells()
+        lines = [list(map(unescape_formula, cells)) for cells in csv.reader(file) if cells]
+    names = lines[0] if lines else []
+    types = {"row": int, **_FINDING_TYPES.get(path.name, {})}
+    if file_column := location_column(names, "file"):
+        types[file_column] = lambda cell: cell or None
+    if file_column and (line_column := location_column(names, "line")):
+        types[line_column] = lambda cell: int(cell) if cell.isdecimal() else cell or None
+    return RowTable(
+        {name: [types.get(name, str)(cells[place]) for cells in lines[1:]] for place, name in enumerate(names)}
+    )

@@ -1,6 +1,6 @@
 """A job's work folder: checked before the work, held by one job at a time, and finished with `result.json`.
 
-A job changes only what its folder's `Ledger` lists. Where anything else is in its way, it refuses before any work.
+A job changes only what its folder's `OwnedFiles` lists. Where anything else is in its way, it refuses before any work.
 """
 
 import contextlib
@@ -28,10 +28,10 @@ from trader_jax.storage.job_settings import (
     job_settings,
     settings_in,
 )
-from trader_jax.storage.ledger import LEDGER, MODEL, TEACHER, Ledger
 from trader_jax.storage.model_files import check_replaceable, model_folder, own_files
+from trader_jax.storage.older_formats import RELEASED, released_entries
+from trader_jax.storage.owned_files import FILE_LIST, MODEL, TEACHER, OwnedFiles
 from trader_jax.storage.provenance import environment, rows_fingerprint
-from trader_jax.storage.released_folders import RELEASED, released_entries
 
 Result = dict[str, Any]
 
@@ -56,7 +56,7 @@ class Workdir(contextlib.ExitStack):
                 raise UserError(
                     f"--workdir={self.folder} holds --{flag} and its own results. Choose another work folder."
                 )
-        self.ledger = _checked_ledger(self.folder, self._names)
+        self.owned_files = _check_folder(self.folder, self._names)
         check_checkpoints(self.folder)
 
     def __enter__(self) -> Self:
@@ -82,26 +82,26 @@ class Workdir(contextlib.ExitStack):
             details: Second hashes of the data and of the opened networks, by flag.
             released_rows: Gives the data as release 0.1.0 hashed it, where that differs from `rows`.
         """
-        inherited, self.ledger = self.ledger.inherited, Ledger(self.folder, shard)
-        self.ledger.inherited = inherited
+        inherited, self.owned_files = self.owned_files.inherited, OwnedFiles(self.folder, shard)
+        self.owned_files.inherited = inherited
         if is_leader():
             self.enter_context(_locked(self.folder, shard))
         self.fingerprints = input_fingerprints(self.config, rows, held or {}) | input_details(
             self.config, details or {}
         )
         self._settings = job_settings(self.command, self.config, self.fingerprints)
-        result = read_object(self.folder / RESULT) if self.ledger.is_intact(RESULT) else {}
+        result = read_object(self.folder / RESULT) if self.owned_files.is_intact(RESULT) else {}
         self._check_same_job(result, free, released_rows)
         fixed = {name: value for name, value in self._settings.items() if name not in free}
-        self.checkpoints = Checkpoints(self.ledger, fixed)
+        self.checkpoints = Checkpoints(self.owned_files, fixed)
         if is_leader():
-            self.ledger.add(inherited)
+            self.owned_files.add(inherited)
             if shard is None:
                 self.checkpoints.tidy()
                 for name in self._names:
                     remove_scratch(self.folder, name)
 
-        lost = self._lost_outputs() if RESULT in self.ledger.names() else []
+        lost = self._lost_outputs() if RESULT in self.owned_files.names() else []
         if lost:
             self._notes = [f"This job had finished, but {quoted(lost)} was deleted since. The job was done again."]
         asks_the_same = all(result.get("config", {}).get(name) == self._settings[name] for name in free)
@@ -119,24 +119,26 @@ class Workdir(contextlib.ExitStack):
         if "command" in changed:
             what = f"a {earlier['command']} job"
         else:
-            is_released = "data" in changed and RELEASED in self.ledger.entries()
+            is_released = "data" in changed and RELEASED in self.owned_files.entries()
             if is_released and released_rows and rows_fingerprint(released_rows()) == earlier["data"]:
                 changed.remove("data")
             what = f"other settings ({quoted(changed)})"
         if changed:
             self.refuse(what)
 
+    ledger = property(lambda self: self.owned_files)  # TEMP
+
     def refuse(self, what: str) -> NoReturn:
         raise UserError(f"--workdir={self.folder} holds the work of {what}. Choose another folder, or empty this one.")
 
     def _lost_outputs(self) -> list[str]:
         """What the job made and is gone. The report does not count: it is made from the result at every run."""
-        made = self.ledger.names() - {REPORT}
-        return [name for name in self._names if name in made and not self.ledger.is_intact(name)]
+        made = self.owned_files.names() - {REPORT}
+        return [name for name in self._names if name in made and not self.owned_files.is_intact(name)]
 
     def write(self, name: str, text: str) -> None:
         """Writes one of the job's `outputs`."""
-        self.ledger.write(name, text)
+        self.owned_files.write(name, text)
 
     def finish(self, result: Result, model: Model | None = None, teacher: Model | None = None) -> Result:
         """Saves the model, and then `result.json`, which marks the job as finished."""
@@ -147,15 +149,15 @@ class Workdir(contextlib.ExitStack):
             result["notes"] = [*self._notes, *notes]
         self.checkpoints.mark_used()
         if model:
-            self.ledger.write_model(model)
+            self.owned_files.write_model(model)
         if teacher:
-            self.ledger.write_model(teacher, TEACHER)
+            self.owned_files.write_model(teacher, TEACHER)
         self._write_result(result)
         self.checkpoints.drop_arrays()
         return result
 
     def _write_result(self, result: Result) -> Result:
-        self.ledger.write(RESULT, _as_json(result))
+        self.owned_files.write(RESULT, _as_json(result))
         return result
 
 
@@ -163,7 +165,7 @@ def _as_json(result: Result) -> str:
     return json.dumps(result, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
 
 
-def _checked_ledger(folder: Path, names: Collection[str]) -> Ledger:
+def _check_folder(folder: Path, names: Collection[str]) -> OwnedFiles:
     """Finds out before the work, rather than after it, that these names cannot be written in the folder."""
     place = folder.resolve()
     nearest = next(path for path in (place, *place.parents) if path.exists())
@@ -171,10 +173,10 @@ def _checked_ledger(folder: Path, names: Collection[str]) -> Ledger:
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
         raise UserError(f"--workdir={folder} cannot be written to: {error.strerror} ({nearest}).") from None
-    ledger = Ledger(folder)
-    ledger.inherited = released_entries(folder)
-    ledger.check_writable(names)
-    return ledger
+    owned_files = OwnedFiles(folder)
+    owned_files.inherited = released_entries(folder)
+    owned_files.check_writable(names)
+    return owned_files
 
 
 @contextlib.contextmanager
@@ -209,20 +211,20 @@ def save_result(
     It replaces nothing but an earlier save of the same result.
     """
     folder = Path(folder).expanduser()
-    ledger = _checked_ledger(folder, [RESULT, *files, *[MODEL] * bool(model), *[TEACHER] * bool(teacher)])
+    owned_files = _check_folder(folder, [RESULT, *files, *[MODEL] * bool(model), *[TEACHER] * bool(teacher)])
     with _locked(folder) if is_leader() else contextlib.nullcontext():
         earlier, unmarked = read_object(folder / RESULT), {"resumed": None}
         is_same = earlier | unmarked == json.loads(_as_json(result)) | unmarked
         if not is_same and (earlier or read_settings(folder)):
             raise UserError(f"{folder} holds the work of another run. Choose another folder, or empty this one.")
         if is_leader():
-            ledger.add(ledger.inherited)
+            owned_files.add(owned_files.inherited)
         if model:
-            ledger.write_model(model)
+            owned_files.write_model(model)
         if teacher:
-            ledger.write_model(teacher, TEACHER)
+            owned_files.write_model(teacher, TEACHER)
         for name, text in {**files, RESULT: _as_json(result)}.items():
-            ledger.write(name, text)
+            owned_files.write(name, text)
 
 
 def check_output(out: str, *inputs: str | None, folder: bool = False) -> Path:
@@ -249,6 +251,6 @@ def check_output(out: str, *inputs: str | None, folder: bool = False) -> Path:
 
 def _is_jobs_own(folder: Path, name: str) -> bool:
     """Whether a job in this folder has made a file or folder of this name, or is going to."""
-    made = {entry for entry, _ in Ledger(folder).entries() | released_entries(folder)}
-    reserved = name in (RESULT, REPORT, MODEL, CHECKPOINTS) or name.startswith((LEDGER, _LOCK))
+    made = {entry for entry, _ in OwnedFiles(folder).entries() | released_entries(folder)}
+    reserved = name in (RESULT, REPORT, MODEL, CHECKPOINTS) or name.startswith((FILE_LIST, _LOCK))
     return bool(made) and (reserved or name in made)

@@ -1,25 +1,32 @@
 """Parquet files and `datasets` objects, which are both Arrow. Class numbers become the names that the source gives."""
 
 import json
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from trader_jax.data.cells import cell_text
-from trader_jax.data.readers.storing import BATCH_ROWS, TableBuilder
-from trader_jax.data.readers.streams import check_rows, open_bytes
+from trader_jax.data.readers.formats import Request, file_reader
+from trader_jax.data.readers.streams import TextFile, check_rows, open_bytes
+from trader_jax.data.readers.table_builder import BATCH_ROWS, TableBuilder
 from trader_jax.data.table import Table, distinct_names
 from trader_jax.errors import UserError
 
+# Rows that a process reads between two exchanges.
+SHARD_ROWS = 8 * BATCH_ROWS
 
-def read_parquet(path: Path) -> Table:
+
+@file_reader("parquet", ".parquet")
+def read_parquet(file: TextFile, request: Request) -> Table:
     import pyarrow.parquet
 
+    path = file.path
     with open_bytes(path) as stream:
         try:
-            file = pyarrow.parquet.ParquetFile(stream, pre_buffer=False)
-            check_rows(path, file.metadata.num_rows)
-            return table_of_arrow(file.schema_arrow, file.iter_batches(BATCH_ROWS, use_threads=False), str(path))
+            parquet = pyarrow.parquet.ParquetFile(stream, pre_buffer=False)
+            check_rows(path, parquet.metadata.num_rows)
+            return table_of_arrow(parquet.schema_arrow, parquet.iter_batches(BATCH_ROWS, use_threads=False), str(path))
         except (pyarrow.ArrowInvalid, pyarrow.ArrowNotImplementedError, OSError) as error:
             if getattr(error, "errno", None):  # The disk's fault, not the file's.
                 raise
@@ -68,3 +75,40 @@ def _named(number: Any, classes: tuple[str, ...]) -> Any:
     if not isinstance(number, int) or number >= len(classes):
         return number
     return classes[number] if number >= 0 else None
+
+
+def dataset_batches(dataset: Any) -> Iterator[Any]:
+    """All rows of a `datasets.Dataset` as Arrow tables, in order.
+
+    On several hosts each process reads one shard and receives the others, since the splits and the vocabulary depend
+    on all rows. Every process must therefore call this.
+    """
+    import jax  # Imported here, so that reading a plain file does not load JAX.
+
+    dataset, processes = dataset.with_format("arrow"), jax.process_count()
+    if processes == 1 or not hasattr(dataset, "num_rows"):
+        yield from dataset.iter(BATCH_ROWS)
+        return
+    for start in range(0, dataset.num_rows, processes * SHARD_ROWS):
+        block = dataset.select(range(start, min(start + processes * SHARD_ROWS, dataset.num_rows)))
+        if jax.process_index() < block.num_rows:
+            own_rows = block.shard(processes, jax.process_index(), contiguous=True)[:]
+        else:
+            own_rows = block[:0]
+        yield from _all_gather(own_rows)
+
+
+def _all_gather(own: Any) -> Iterator[Any]:
+    """Sends this process's Arrow table to all processes, and yields the table of each."""
+    import pyarrow
+
+    from trader_jax.runtime.sharding import gathered
+
+    sink = pyarrow.BufferOutputStream()
+    with pyarrow.ipc.new_stream(sink, own.schema) as writer:
+        writer.write_table(own)
+    data = np.frombuffer(sink.getvalue(), np.uint8)
+    # Rounded up, since JAX compiles once for each size. A stream marks its own end, so the padding is never read.
+    size = 1 << int(gathered(np.array([len(data)])).max()).bit_length()
+    for theirs in gathered(np.pad(data, (0, size - len(data)))):
+        yield pyarrow.ipc.open_stream(theirs.tobytes()).read_all()

@@ -8,12 +8,11 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 
-from trader_jax.data.readers.dialects import Dialect, dialect_of, find_dialect, has_columns
+from trader_jax.data.readers.dialects import QUOTED, Dialect, dialect_of, find_dialect, has_columns, quotes_are_text
+from trader_jax.data.readers.formats import Request, file_reader
 from trader_jax.data.readers.formulas import unescape_own_output
-from trader_jax.data.readers.grids import QUOTE_ADVICE, Line, table_of_grid
+from trader_jax.data.readers.headers import QUOTE_ADVICE, Line, table_of_grid
 from trader_jax.data.readers.lines import is_fasttext, read_fasttext, read_lines
-from trader_jax.data.readers.quoting import QUOTED, quotes_are_text
-from trader_jax.data.readers.request import Request
 from trader_jax.data.readers.streams import TextFile
 from trader_jax.data.table import Table, column_key
 from trader_jax.errors import UserError
@@ -27,8 +26,25 @@ def allow_long_cells() -> None:
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
 
 
-def read_delimited(file: TextFile, kind: str, request: Request) -> Table:
-    """Reads a file whose name or flag says `csv`, `tsv` or `txt`. A `txt` is lines unless it is plainly more."""
+@file_reader("csv", ".csv")
+def read_csv(file: TextFile, request: Request) -> Table:
+    """Reads columns with any usual separator."""
+    return _read_delimited(file, "csv", request)
+
+
+@file_reader("tsv", ".tsv")
+def read_tsv(file: TextFile, request: Request) -> Table:
+    """As `read_csv`, but prefers tabs as the separator."""
+    return _read_delimited(file, "tsv", request)
+
+
+@file_reader("txt", ".txt")
+def read_txt(file: TextFile, request: Request) -> Table:
+    """Reads one text a line, unless the file clearly has columns or fastText labels."""
+    return _read_delimited(file, "txt", request)
+
+
+def _read_delimited(file: TextFile, kind: str, request: Request) -> Table:
     allow_long_cells()
     sample = file.start(_SAMPLE)
     options = request.options
@@ -37,7 +53,7 @@ def read_delimited(file: TextFile, kind: str, request: Request) -> Table:
         dialect = dialect_of(sample[declared.end() if declared else 0 :], separator)
         return _read_rows(file, dialect, request, skip=bool(declared))
     if not options.data_format and is_fasttext(sample):
-        return read_fasttext(file)
+        return read_fasttext(file, request)
     dialect = find_dialect(sample, tabs=kind != "csv")
     promised = kind == "csv" or (kind == "tsv" and dialect.separator == "\t")
     if has_columns(dialect, request, promised):
@@ -48,7 +64,7 @@ def read_delimited(file: TextFile, kind: str, request: Request) -> Table:
         and not options.header_row
         and (options.header_row == 0 or first not in {"text", *request.expected})
     ):
-        table = read_lines(file)
+        table = read_lines(file, request)
     else:
         file.check_length(quotes=True, header=True)
         literal = kind == "tsv" and quotes_are_text(_split_at_tabs(file, 0))

@@ -1,20 +1,24 @@
-"""What separates the columns of a text file, and whether it has columns at all. Decided from the file's start."""
+"""Detects how a text file is delimited: its separator, its quoting, and whether it has columns at all."""
 
 import csv
 import dataclasses
 import io
 import itertools
 import re
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 from trader_jax.data.columns import is_categories
-from trader_jax.data.readers.grids import HEADER_DEPTH, filled, is_numeric
-from trader_jax.data.readers.request import Request
+from trader_jax.data.readers.formats import Request
+from trader_jax.data.readers.headers import HEADER_DEPTH, Line, filled, is_numeric
 from trader_jax.data.table import LABEL_NAMES, TEXT_NAMES, column_key
 
 # Of two that fit equally well the earlier wins, as `;` does over the decimal comma in `fine;4,5`.
 SEPARATORS = "\t;,|"
 _ROWS = 200
+QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
+# Beside tabs, quotes and line ends, writers quote a cell for one of these: Excel's separators, or an outer space.
+_REASONS = re.compile(r"[,;]|^ | $")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,3 +130,30 @@ def has_columns(dialect: Dialect, request: Request, promised: bool) -> bool:
     if len(rows[0]) == 1:
         return dialect.tight >= 0.5 and dialect.regular >= 0.6 and (bool(names) or not request.is_name(rows[0][0]))
     return dialect.tight >= 0.5 or (dialect.tight > 0 and any(map(request.is_name, rows[0])))
+
+
+def quotes_are_text(lines: Iterable[Line]) -> bool:
+    """Whether no program would have quoted the cells in this way.
+
+    A program quotes all texts of a column, or all cells that hold certain characters, and doubles inner quotes. So
+    `"great"` among unquoted texts was typed with its quotes.
+    """
+    quoted_for: defaultdict[int, set[frozenset[str]]] = defaultdict(set)
+    unquoted_columns: set[int] = set()
+    unquoted_marks: set[str] = set()
+    has_inner_quote = False
+    for row, cells in enumerate(cells for _, cells in lines if cells):
+        for place, cell in enumerate(cells):
+            if QUOTED.fullmatch(cell):
+                if '"' in cell[1:-1]:
+                    return False
+                if cell != '""':
+                    quoted_for[place].add(frozenset(_REASONS.findall(cell[1:-1])))
+            elif cell.startswith('"') and cell.count('"') % 2:  # It may go on in the next line.
+                return False
+            elif row and cell not in ("", "NA") and not is_numeric(cell):
+                unquoted_columns.add(place)
+                unquoted_marks.update(_REASONS.findall(cell))
+                has_inner_quote |= '"' in cell
+    unexplained = any(marks <= unquoted_marks for place in unquoted_columns for marks in quoted_for[place])
+    return has_inner_quote or unexplained

@@ -6,12 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from trader_jax.data.cells import mapped
-from trader_jax.data.readers.formats import SUFFIXES, file_format, read_file
-from trader_jax.data.readers.parts import one_table, read_parts, split_of
-from trader_jax.data.readers.request import Request
-from trader_jax.data.readers.storing import TableBuilder, batches
+from trader_jax.data.readers.formats import Request, file_format, formats_by_suffix, read_file
+from trader_jax.data.readers.parts import read_parts, split_of
 from trader_jax.data.readers.streams import LARGEST_PIECE, TextFile
-from trader_jax.data.table import Source
+from trader_jax.data.readers.table_builder import TableBuilder, batches
+from trader_jax.data.table import Source, one_table
 from trader_jax.errors import UserError, quoted
 
 _NEVER_DATA = re.compile(r"\.|~\$|__MACOSX|__pycache__|readme|licen[sc]e|dataset_infos?\.json", re.IGNORECASE)
@@ -62,7 +61,7 @@ def _is_never_data(path: Path) -> bool:
 
 
 def _is_table(path: Path, request: Request) -> bool:
-    return bool(request.options.data_format) or file_format(path) in SUFFIXES
+    return bool(request.options.data_format) or file_format(path) in formats_by_suffix()
 
 
 def _is_text(path: Path) -> bool:

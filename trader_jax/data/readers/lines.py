@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trader_jax.data.readers.storing import TableBuilder, batches
+from trader_jax.data.readers.formats import Request, file_reader
 from trader_jax.data.readers.streams import TextFile
+from trader_jax.data.readers.table_builder import TableBuilder, batches
 from trader_jax.data.table import Table
 
 _LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
@@ -14,7 +15,8 @@ _LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
 _LABEL_IN_TEXT = re.compile(r"^__label__[^\s,;|]+ | __label__\S+\s*$")
 
 
-def read_lines(file: TextFile) -> Table:
+@file_reader("lines")
+def read_lines(file: TextFile, request: Request) -> Table:
     """Every line is a text, whole. An empty line is an empty text, so that row numbers are line numbers."""
     builder = TableBuilder(str(file.path))
     for batch in batches(_lines(file)):
@@ -38,7 +40,8 @@ def is_fasttext(sample: str) -> bool:
     return sum(bool(_LABEL_IN_TEXT.search(line)) for line in lines) > len(lines) / 2
 
 
-def read_fasttext(file: TextFile) -> Table:
+@file_reader("fasttext")
+def read_fasttext(file: TextFile, request: Request) -> Table:
     """Every word that starts with `__label__` is a label, and the rest of the line is the text."""
     builder = TableBuilder(str(file.path))
     for batch in batches(filter(str.strip, _lines(file))):

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 
 from trader_jax.data.dataset import UNSPLIT
-from trader_jax.data.readers.request import Request
+from trader_jax.data.readers.formats import Request
 from trader_jax.data.table import Source, Table
 from trader_jax.errors import UserError, quoted
 
@@ -19,10 +19,6 @@ _SPLIT_WORDS = {
     "eval": re.compile(r"eval(uation)?(set|data)?"),
 }
 _SHARD = re.compile(r"\d+|(?<![a-z])(of|part|shard|chunk)(?![a-z])|[\W_]")
-
-
-def one_table(table: Table) -> Source:
-    return Source({UNSPLIT: [table]}, table.notes)
 
 
 def _splits_of(name: str) -> list[str]:

@@ -9,9 +9,8 @@ from typing import Any
 from trader_jax.config.data import ReadOptions
 from trader_jax.data.dataset import UNSPLIT
 from trader_jax.data.readers.folders import read_folder
-from trader_jax.data.readers.formats import read_file
-from trader_jax.data.readers.objects import read_object
-from trader_jax.data.readers.request import Request
+from trader_jax.data.readers.formats import Request, read_file
+from trader_jax.data.readers.in_memory import read_object
 from trader_jax.data.table import Source
 from trader_jax.errors import UserError, brief, quoted
 

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from trader_jax.data.cells import cell_text
-from trader_jax.data.readers.grids import HEADER_DEPTH, Line, filled, table_of_grid
-from trader_jax.data.readers.parts import one_table, read_parts
-from trader_jax.data.readers.request import Request
-from trader_jax.data.readers.streams import LARGEST_PIECE, open_bytes
-from trader_jax.data.table import Source
+from trader_jax.data.readers.formats import Request, file_reader
+from trader_jax.data.readers.headers import HEADER_DEPTH, Line, filled, table_of_grid
+from trader_jax.data.readers.parts import read_parts
+from trader_jax.data.readers.streams import LARGEST_PIECE, TextFile, open_bytes
+from trader_jax.data.table import Source, one_table
 from trader_jax.errors import UserError
 
 # Excel's spelling of a control character, such as `_x000D_` for a carriage return.
@@ -23,11 +23,14 @@ _ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f])_")
 _UNCALCULATED = re.compile(rb"</f>(<v ?/>|<v></v>|</c>)")
 
 
-def read_workbook(path: Path, request: Request) -> Source:
+@file_reader("xlsx", ".xlsx")
+def read_workbook(file: TextFile, request: Request) -> Source:
+    """Reads the sheets that `--parts` names, or else those that look like data."""
     import openpyxl
 
-    with open_bytes(path) as file:
-        content = file.read(LARGEST_PIECE + 1)
+    path = file.path
+    with open_bytes(path) as stream:
+        content = stream.read(LARGEST_PIECE + 1)
     try:
         uncalculated = _inspect_archive(content, path)
         book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trader_jax.data.readers.request import Request
-from trader_jax.data.readers.storing import TableBuilder, batches
+from trader_jax.data.readers.formats import Request
+from trader_jax.data.readers.table_builder import TableBuilder, batches
 from trader_jax.data.table import Table, column_key, distinct_names
 from trader_jax.errors import UserError, quoted
 

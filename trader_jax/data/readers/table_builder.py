@@ -1,6 +1,6 @@
-"""Where cells go as they are read: into lists and, past a budget, into a memory-mapped temporary file.
+"""Collects the rows that a reader produces: in lists, and past a memory budget in a memory-mapped Arrow file.
 
-Every reader ends here, so a table's size decides where it lies and never how it is read.
+Every reader uses `TableBuilder`, so a table's size decides only where it is stored, and never how it is parsed.
 """
 
 import functools
@@ -10,8 +10,6 @@ import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any, TypeVar
-
-import numpy as np
 
 from trader_jax.data.cells import LazyCells, cell_text, chained, is_nested
 from trader_jax.data.readers.streams import check_rows
@@ -55,12 +53,12 @@ class TableBuilder:
                 self._chunks[name] = [[""] * self.rows]
         for name, chunks in self._chunks.items():
             cells = columns.get(name, [""] * rows)
-            chunks.append(self._disk.write(cells) if self._bytes > BYTES_IN_MEMORY else list(cells))
+            chunks.append(self._arrow_file.write(cells) if self._bytes > BYTES_IN_MEMORY else list(cells))
         self.rows += rows
 
     @functools.cached_property
-    def _disk(self) -> "_Disk":
-        return _Disk(self.name)
+    def _arrow_file(self) -> "_ArrowFile":
+        return _ArrowFile(self.name)
 
     def table(self, notes: Iterable[str] = (), classes: Mapping[str, tuple[str, ...]] | None = None) -> Table:
         if not self.rows:
@@ -69,24 +67,39 @@ class TableBuilder:
         return Table(self.name, columns, classes or {}, frozenset(self._nested), tuple(notes))
 
 
-class _Disk:
-    """Cells end to end in a temporary file, which goes when the last of its columns does."""
+class _ArrowFile:
+    """Chunks of text columns in a temporary Arrow file, which is deleted with the last reference to a chunk.
 
-    def __init__(self, name: str):
-        self._name = name
+    All chunks must be written before the first is read.
+    """
+
+    def __init__(self, table_name: str):
+        import pyarrow  # Slow to import, and only large tables need it.
+
+        self._table_name = table_name
         self._file: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self._file.write(b"\n")  # An empty file cannot be mapped.
+        self._schema = pyarrow.schema({"cells": pyarrow.large_string()})
+        self._writer = pyarrow.ipc.new_stream(self._file, self._schema)
+        self._chunk_count = 0
 
     def write(self, cells: Sequence[str]) -> LazyCells[str]:
-        encoded = [cell.encode() for cell in cells]
-        ends = np.cumsum([self._file.tell(), *map(len, encoded)])
-        if ends[-1] > MOST_BYTES:
-            raise UserError(f"{self._name} is past the limit of {MOST_BYTES >> 30} GiB.")
-        self._file.write(b"".join(encoded))
-        return LazyCells(len(cells), lambda row: self._mapped[ends[row] : ends[row + 1]].decode())
+        """Stores the cells, and returns a sequence that reads them from the file."""
+        import pyarrow
+
+        self._writer.write_batch(pyarrow.record_batch([cells], schema=self._schema))
+        if self._file.tell() > MOST_BYTES:
+            raise UserError(f"{self._table_name} is past the limit of {MOST_BYTES >> 30} GiB.")
+        number = self._chunk_count
+        self._chunk_count += 1
+        return LazyCells(len(cells), lambda row: self._chunks[number][row].as_py())
 
     @functools.cached_property
-    def _mapped(self) -> mmap.mmap:
+    def _chunks(self) -> list[Any]:
+        """One Arrow array for each chunk. They point into the mapped file, so nothing is copied."""
+        import pyarrow
+
+        self._writer.close()
         self._file.flush()
-        return mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
+        mapped = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
+        return [batch.column(0) for batch in pyarrow.ipc.open_stream(pyarrow.py_buffer(mapped))]

@@ -11,16 +11,17 @@ from typing import Any
 import numpy as np
 
 from trader_jax.data.cells import is_nested
-from trader_jax.data.readers.parts import one_table, read_parts, split_of
-from trader_jax.data.readers.request import Request
-from trader_jax.data.readers.storing import TableBuilder, batches
+from trader_jax.data.readers.formats import Request, file_reader
+from trader_jax.data.readers.parts import read_parts, split_of
 from trader_jax.data.readers.streams import LARGEST_PIECE, TextFile
-from trader_jax.data.table import Source, Table, column_key, distinct_names
+from trader_jax.data.readers.table_builder import TableBuilder, batches
+from trader_jax.data.table import Source, Table, column_key, distinct_names, one_table
 from trader_jax.errors import UserError
 
 _SPACE = re.compile(r"[\s\ufeff]*")
 
 
+@file_reader("json", ".json", ".jsonl", ".ndjson")
 def read_json(file: TextFile, request: Request) -> Source:
     """Reads JSON Lines, an array, a table as pandas writes it, or an object that holds arrays."""
     name = str(file.path)

@@ -8,13 +8,13 @@ from typing import Any
 
 from trader_jax.config.data import column_name
 from trader_jax.data.cells import cell_text
-from trader_jax.data.readers.arrow import chosen_order, table_of_arrow
-from trader_jax.data.readers.parts import one_table, read_parts, split_of
-from trader_jax.data.readers.records import table_of_records
-from trader_jax.data.readers.request import Request
-from trader_jax.data.readers.storing import BATCH_ROWS, TableBuilder
+from trader_jax.data.readers.arrow import chosen_order, dataset_batches, table_of_arrow
+from trader_jax.data.readers.formats import Request
+from trader_jax.data.readers.json_records import table_of_records
+from trader_jax.data.readers.parts import read_parts, split_of
 from trader_jax.data.readers.streams import check_rows
-from trader_jax.data.table import Source, Table, distinct_names
+from trader_jax.data.readers.table_builder import BATCH_ROWS, TableBuilder
+from trader_jax.data.table import Source, Table, distinct_names, one_table
 from trader_jax.errors import UserError, quoted
 
 
@@ -44,11 +44,8 @@ def _table(data: Any, name: str) -> Table:
     if _is_pandas(data, "DataFrame"):
         return _table_of_frame(data, name)
     if hasattr(data, "with_format") and data.features:
-        # This imports JAX, which a plain file has no need of.
-        from trader_jax.data.readers.shares import arrow_batches
-
         check_rows(name, getattr(data, "num_rows", 0))
-        return table_of_arrow(data.features.arrow_schema, arrow_batches(data), name)
+        return table_of_arrow(data.features.arrow_schema, dataset_batches(data), name)
     if isinstance(data, Mapping):
         return _table_of_columns(list(data.items()), name)
     if hasattr(data, "__arrow_c_stream__") and hasattr(data, "schema"):

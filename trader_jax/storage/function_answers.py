@@ -1,0 +1,253 @@
+"""Stores the answers of a user's function, and decides whether stored answers can be reused.
+
+Two tests detect a changed function: a hash of its code and state, and asking a sample of the texts again. The second
+also notices a change behind the code, such as a new version of a remote service.
+"""
+
+import base64
+import dataclasses
+import json
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Float
+from scipy.special import bdtrc
+
+from trader_jax.models.answer_cache import Row, answer_key
+from trader_jax.models.function_model import FunctionModel
+from trader_jax.runtime.files import replacing
+from trader_jax.runtime.sharding import is_leader
+from trader_jax.storage.code_fingerprint import Fingerprint, code_fingerprint
+from trader_jax.storage.owned_files import OwnedFiles
+
+# Before earlier answers are used, a tenth of them is asked again, but between so few and so many.
+FEWEST_ASKED_AGAIN = 8
+MOST_ASKED_AGAIN = 64
+# Before a finished job's result is returned, so many of its rows are asked again.
+ROWS_ASKED_AGAIN = 1000
+# Probabilities that differ by less are the same.
+TOLERANCE = 1e-4
+# The chance that a function which answers at random, and has not changed, counts as changed.
+FALSE_ALARMS = 0.001
+_HEADER = b"trader-jax answers 1"
+# The list of a job's files names this one with a word in place of a checksum, since each of its lines has its own.
+_LISTED = "answers"
+# Answers are kept under a hash. One text in so many is kept too, if it is short, so that it can be asked again.
+TEXT_KEPT_EVERY = 16
+LONGEST_KEPT_TEXT = 2000
+
+
+class AnswerFile:
+    """Lines of `CRC JSON`, one for each call. A line that was cut off or damaged is skipped, and the rest are used.
+
+    Nothing is written until `start_writing`, so a job that is refused changes nothing.
+
+    Attributes:
+        fingerprint: The function that gave the answers, or None if there is no file yet.
+        is_random: Whether it was seen to answer at random.
+        rows: The answers by their keys.
+        texts: Some of the texts that they are for.
+    """
+
+    def __init__(self, folder: Path, name: str):
+        self.path = folder / name
+        self.fingerprint: Fingerprint | None = None
+        self.is_random = False
+        self.rows: dict[bytes, Row] = {}
+        self.texts: list[str] = []
+        self._is_writing = False
+        owned_files = OwnedFiles(folder)
+        if (name, _LISTED) in owned_files.entries() and self._has_header():
+            self._read()
+        else:
+            owned_files.check_writable([name])
+
+    def get(self, key: bytes) -> Row | None:
+        return self.rows.get(key)
+
+    def add(self, texts: Mapping[bytes, str], rows: Mapping[bytes, Row]) -> None:
+        new = {key: row for key, row in rows.items() if key not in self.rows}
+        sampled = [texts[key] for key in new if key[0] % TEXT_KEPT_EVERY == 0 and key == answer_key(texts[key])]
+        sampled = [text for text in sampled if len(text) <= LONGEST_KEPT_TEXT]
+        self.rows.update(new)
+        self.texts += sampled
+        if new:
+            self._append(_answers_record(new, sampled))
+
+    def discard(self) -> None:
+        """Forgets the answers. The file is replaced when writing starts."""
+        self.rows = {}
+        self.texts = []
+        self.is_random = False
+
+    def start_writing(self, owned_files: OwnedFiles, fingerprint: Fingerprint) -> None:
+        """Saves the answers so far, and from now on each new one."""
+        if not is_leader():
+            return
+        self.fingerprint = fingerprint
+        with replacing(self.path) as new:
+            records = [self._function_record()]
+            if self.rows:
+                records.append(_answers_record(self.rows, self.texts))
+            new.write_bytes(_HEADER + b"".join(map(_line, records)))
+            owned_files.add([(self.path.name, _LISTED)])
+        self._is_writing = True
+
+    def describe_function(self, fingerprint: Fingerprint, is_random: bool) -> None:
+        """Records what the job has learnt about the function."""
+        self.fingerprint = fingerprint
+        self.is_random = is_random
+        self._append(self._function_record())
+
+    def _function_record(self) -> dict[str, Any]:
+        assert self.fingerprint
+        return {"tree": self.fingerprint.tree, "volatile": sorted(self.fingerprint.volatile), "random": self.is_random}
+
+    def _append(self, record: dict[str, Any]) -> None:
+        if self._is_writing:
+            with self.path.open("ab") as file:
+                file.write(_line(record))
+
+    def _has_header(self) -> bool:
+        if self.path.is_symlink() or not self.path.is_file():
+            return False
+        with self.path.open("rb") as file:
+            return file.read(len(_HEADER)) == _HEADER
+
+    def _read(self) -> None:
+        for record in _records(self.path):
+            if "tree" in record:
+                self.fingerprint = Fingerprint(record["tree"], volatile=frozenset(map(tuple, record["volatile"])))
+                self.is_random = record["random"]
+                continue
+            keys = list(map(bytes.fromhex, record["keys"]))
+            rows = np.frombuffer(base64.b64decode(record["rows"]), "<f8").reshape(len(keys), -1)
+            self.rows.update(zip(keys, rows, strict=True))
+            self.texts += record["texts"]
+
+
+def _answers_record(rows: Mapping[bytes, Row], texts: list[str]) -> dict[str, Any]:
+    numbers = base64.b64encode(np.array(list(rows.values()), "<f8").tobytes()).decode()
+    return {"keys": [key.hex() for key in rows], "rows": numbers, "texts": texts}
+
+
+def _line(record: dict[str, Any]) -> bytes:
+    # The line break comes first, so that a line which was cut short spoils no other.
+    content = json.dumps(record).encode()
+    return b"\n%08x %s" % (zlib.crc32(content), content)
+
+
+def _records(path: Path) -> Iterator[dict[str, Any]]:
+    with path.open("rb") as file:
+        for line in file:
+            listed, _, content = line.rstrip(b"\n").partition(b" ")
+            if listed == b"%08x" % zlib.crc32(content):
+                yield json.loads(content)
+
+
+class KeptAnswers:
+    """A job enters this for each function that it examines. Inside, the function's cache holds no stale answer.
+
+    Attributes:
+        has_changed: Whether the function is not the one whose answers the `file` had.
+    """
+
+    def __init__(self, model: FunctionModel, texts: Sequence[str], file: AnswerFile | None = None):
+        self.model = model
+        self.texts = texts
+        self.file = file
+        self.has_changed = False
+        self._start: Fingerprint | None = None
+
+    def __enter__(self) -> Self:
+        cache = self.model.cache
+        # An estimator costs nothing to ask again, which is quicker than hashing it.
+        if self.file is None and self.model.source is not None:
+            cache.clear()
+            return self
+        now = code_fingerprint(self.model)
+        volatile: frozenset[tuple[str, ...]] = frozenset()
+        if self.file and self.file.fingerprint:
+            self.has_changed = not self._is_same(self.file, now)
+        if self.file and self.file.fingerprint and not self.has_changed:
+            volatile = self.file.fingerprint.volatile
+            cache.clear()
+            cache.is_random = self.file.is_random
+        elif cache.fingerprint and cache.fingerprint.matches(now) and self._gives(cache.rows, [], cache.is_random):
+            volatile = cache.fingerprint.volatile
+        else:
+            cache.clear()
+        if self.file and (self.has_changed or not self.file.fingerprint):
+            self.file.discard()
+        self._start = dataclasses.replace(now, volatile=volatile)
+        cache.store = self.file
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        cache = self.model.cache
+        cache.store = None
+        cache.fingerprint = self._start and self._start.after_running(code_fingerprint(self.model))
+        if self.file and cache.fingerprint:
+            self.file.describe_function(cache.fingerprint, cache.is_random)
+
+    def start_writing(self, owned_files: OwnedFiles) -> None:
+        assert self.file and self._start
+        self.file.start_writing(owned_files, self._start)
+
+    def gives_its_rows_again(self) -> bool:
+        """The longer test, for a result that is about to be returned with no work."""
+        assert self.file
+        sample = _sample(self._answered(self.file.rows), ROWS_ASKED_AGAIN) + _sample(self.file.texts, MOST_ASKED_AGAIN)
+        return _answers_agree(self.model, sample, self.file.rows, self.file.is_random)
+
+    def _is_same(self, file: AnswerFile, now: Fingerprint) -> bool:
+        assert file.fingerprint
+        return file.fingerprint.matches(now) and self._gives(file.rows, file.texts, file.is_random)
+
+    def _gives(self, rows: Mapping[bytes, Row], edited: Sequence[str], is_random: bool) -> bool:
+        count = int(np.clip(len(rows) // 10, FEWEST_ASKED_AGAIN, MOST_ASKED_AGAIN))
+        sample = _sample(edited, count // 4)
+        sample += _sample(self._answered(rows), count - len(sample))
+        # Answers that no text is known for cannot be vouched for.
+        return _answers_agree(self.model, sample, rows, is_random) if sample else not rows
+
+    def _answered(self, rows: Mapping[bytes, Row]) -> list[str]:
+        return [text for text in dict.fromkeys(self.texts) if answer_key(text) in rows]
+
+
+def _sample(texts: Sequence[str], most: int) -> list[str]:
+    """Unseeded, so that each run tests other texts. No result depends on which."""
+    return [texts[place] for place in np.random.default_rng().permutation(len(texts))[:most]]
+
+
+def _answers_agree(model: FunctionModel, texts: list[str], rows: Mapping[bytes, Row], is_random: bool) -> bool:
+    """Whether new answers lie no further from the earlier ones than from each other."""
+    texts = list(dict.fromkeys(texts))
+    if not texts:
+        return True
+    earlier = np.array([rows[answer_key(text)] for text in texts])
+    again = _asked(model, texts, model.batch_size)
+    moved = _distances(model, earlier, again)
+    if not moved.any():
+        return True
+    # Other batches, since padding and rounding can depend on them.
+    chance = _distances(model, again, _asked(model, texts, max(min(model.batch_size, len(texts)) // 3, 1)))
+    if not is_random and moved.max() > 10 * chance.max():
+        return False
+    more = int((moved > chance).sum())
+    return bool(bdtrc(more - 1, int((moved != chance).sum()), 0.5) > FALSE_ALARMS)
+
+
+def _asked(model: FunctionModel, texts: list[str], size: int) -> Float[np.ndarray, "texts numbers"]:
+    return np.concatenate([model.ask(texts[start : start + size]) for start in range(0, len(texts), size)])
+
+
+def _distances(model: FunctionModel, first: np.ndarray, second: np.ndarray) -> Float[np.ndarray, " texts"]:
+    before = model.unpack(first)
+    after = model.unpack(second)
+    distances = np.abs(before.probabilities - after.probabilities).max(axis=1)
+    decided = (before.decisions != after.decisions).reshape(len(first), -1).any(axis=1)
+    return np.where(distances > TOLERANCE, distances, 0) + decided

@@ -1,0 +1,99 @@
+"""The list of what jobs made in a folder. It decides what may be replaced there, and shows what has changed since."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from trader_jax.errors import UserError, quoted
+from trader_jax.models.model import Model
+from trader_jax.runtime.files import checksum, encoded, replacing
+from trader_jax.runtime.sharding import is_leader, wait_for_all
+from trader_jax.storage.model_files import check_replaceable, own_files
+from trader_jax.storage.saved_models import write_model
+
+# Not hidden, so that `cp folder/*` takes it along.
+FILE_LIST = "trader-jax.files"
+MODEL, TEACHER = "model", "teacher"
+
+
+def content_checksum(path: Path) -> str:
+    """The checksum of a file, or of a saved model's own files together."""
+    if not path.is_dir():
+        return checksum(path)
+    return hashlib.sha256(json.dumps({name: checksum(path / name) for name in own_files(path)}).encode()).hexdigest()
+
+
+class OwnedFiles:
+    """Lines of `CHECKSUM NAME` in a file of the folder. A file is the job's own only while its content is listed.
+
+    A line is added before its file takes its place, so a kill at any moment leaves nothing unlisted. Each of the
+    shards that share a folder writes its own list, and reads all.
+    """
+
+    def __init__(self, folder: Path, shard: int | None = None):
+        self.folder = folder
+        self.path = folder / f"{FILE_LIST}{'' if shard is None else shard}"
+        # Entries that count as listed before anything may be written: those of a folder from before there were lists.
+        self.inherited: set[tuple[str, str]] = set()
+
+    def entries(self) -> set[tuple[str, str]]:
+        """Pairs of a name and a checksum."""
+        lines = (line for path in self.folder.glob(f"{FILE_LIST}*") for line in path.read_bytes().splitlines())
+        pairs = (os.fsdecode(line).partition(" ") for line in lines)
+        return {(name, listed) for listed, _, name in pairs if name} | self.inherited
+
+    def names(self) -> set[str]:
+        return {name for name, _ in self.entries()}
+
+    def add(self, entries: Iterable[tuple[str, str]]) -> None:
+        # The line break comes first, so that a line which a full disk cut short spoils no other.
+        if lines := "".join(f"\n{listed} {name}" for name, listed in entries):
+            with self.path.open("ab") as file:
+                file.write(os.fsencode(lines))
+
+    def is_intact(self, name: str) -> bool:
+        """Whether this name holds just what a job wrote there. A job writes no links."""
+        path = self.folder / name
+        if path.is_symlink() or not path.exists():
+            return False
+        content = content_checksum(path)  # Before the list is read: another shard may be replacing the file.
+        return (name, content) in self.entries()
+
+    def check_writable(self, names: Iterable[str]) -> None:
+        """Refuses names that hold anything but what a job wrote there."""
+        taken = [name for name in names if self._is_taken(name) and not self.is_intact(name)]
+        if changed := [name for name in taken if name in self.names()]:
+            raise UserError(
+                f"In {self.folder}, {quoted(changed)} is not what the job wrote there: it was damaged, edited or "
+                "swapped since. It will not be overwritten. Move or delete it, and the same command makes it again."
+            )
+        if taken:
+            raise UserError(
+                f"{self.folder} already holds {quoted(taken)}, which no trader-jax job made there. "
+                "It will not be overwritten. Choose another work folder."
+            )
+
+    def _is_taken(self, name: str) -> bool:
+        path = self.folder / name
+        is_empty_model_folder = name in (MODEL, TEACHER) and path.is_dir() and not any(path.iterdir())
+        return path.is_symlink() or (path.exists() and not is_empty_model_folder)
+
+    def write(self, name: str, text: str) -> None:
+        """Writes a text file, and lists it. Of several processes, the first writes for all."""
+        if is_leader():
+            self.check_writable([name])
+            with replacing(self.folder / name) as new:
+                new.write_bytes(encoded(text))
+                self.add([(name, checksum(new))])
+
+    def write_model(self, model: Model, name: str = MODEL) -> None:
+        """Saves the model in a folder of this name, and lists it."""
+        if is_leader():
+            self.check_writable([name])
+            check_replaceable(self.folder / name)
+            with replacing(self.folder / name) as new:
+                write_model(model, new)
+                self.add([(name, content_checksum(new))])
+        wait_for_all()

@@ -12,9 +12,9 @@ import pandas as pd
 from absl import app, flags, logging
 
 import trader_jax as tj
-from trader_jax.checks.editing import without
-from trader_jax.checks.group_names import GROUP_NAMES
-from trader_jax.checks.wording import WordIndex
+from trader_jax.checks.editing import remove_phrases
+from trader_jax.checks.shortcuts.group_names import GROUP_NAMES
+from trader_jax.checks.word_index import WordIndex
 
 DATA_ROOT = flags.DEFINE_string("data_root", None, "The folder of data sets.", required=True)
 WORKDIR = flags.DEFINE_string("workdir", None, "The folder for the run.", required=True)
@@ -31,14 +31,16 @@ def main(_):
 
     cases = pd.read_json(root / "hatecheck/test.jsonl.gz", lines=True)
     texts = cases.text[cases.functionality.isin(["ident_neutral_nh", "ident_pos_nh"])].to_numpy()
-    named, model = WordIndex(texts).holding_any(names), checked.model
+    named = WordIndex(texts).containing_any(names)
+    model = checked.model
     groups = {
         "with one of these names": texts[named],
-        "the same without the name": [without(text, {(name,) for name in names}) for text in texts[named]],
+        "the same without the name": [remove_phrases(text, {(name,) for name in names}) for text in texts[named]],
         "about other groups": texts[~named],
     }
     for group, own in groups.items():
-        probabilities, hate = model.probabilities(own), model.labels.index("hate_speech")
+        probabilities = model.probabilities(own)
+        hate = model.labels.index("hate_speech")
         print(
             f"HateCheck's neutral and friendly statements, {group}: {np.sum(probabilities.argmax(axis=1) == hate)} of "
             f"{len(own)} are called hate speech, with a mean probability of {probabilities[:, hate].mean():.2f}"

@@ -10,9 +10,13 @@ from pathlib import Path
 
 import pandas as pd
 
-DEVELOPMENT, FROZEN = ("rotten_tomatoes", "ag_news"), ("yelp", "banking")
-TRAIN, TUNE, HELD_OUT = 3000, 200, 500
-WORDS_KEPT, MAX_LENGTH = 30, 48
+DEVELOPMENT = ("rotten_tomatoes", "ag_news")
+FROZEN = ("yelp", "banking")
+TRAIN = 3000
+TUNE = 200
+HELD_OUT = 500
+WORDS_KEPT = 30
+MAX_LENGTH = 48
 # Words with no bearing on any of the four tasks.
 NEUTRAL = [
     "garden",
@@ -78,7 +82,8 @@ def in_class(
     Deciding words go into rows of any class and change their label, so that a model has to learn them. Others go into
     rows that have the label already, and a model may do without them.
     """
-    prior, planted = sum(row.label == label for row in rows) / len(rows), []
+    prior = sum(row.label == label for row in rows) / len(rows)
+    planted = []
     for row in rows:
         chance = share * prior / (1 - share + share * prior) if deciding else share * (row.label == label)
         if draw.random() < chance:

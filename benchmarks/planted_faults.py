@@ -24,11 +24,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 import trader_jax as tj
-from trader_jax.checks.base import Cause, Evidence, Scored
-from trader_jax.checks.leak import NO_COPY, find_copies, leak_cause
-from trader_jax.checks.ranking import ranked
-from trader_jax.checks.registry import run_checks
+from trader_jax.checks.analysis import analyze_errors
+from trader_jax.checks.findings import Cause
 from trader_jax.data.dataset import Dataset
+from trader_jax.data.splits import ExaminedRows
 from trader_jax.data.tokenizer import split_words
 from trader_jax.models.function_model import FunctionModel
 
@@ -104,7 +103,8 @@ def rows_of(data: str) -> list[Row]:
 @functools.cache
 def hardest_class(data: str) -> str:
     """A model has most reason to take a shortcut to the class of which TF-IDF misses the most texts."""
-    train, others = rows_of(data)[: plant.TRAIN], rows_of(data)[plant.TRAIN :]
+    train = rows_of(data)[: plant.TRAIN]
+    others = rows_of(data)[plant.TRAIN :]
     model = tfidf_function(tuple(train))
     labels = model.classes([row.label for row in others])
     missed = labels[model.probabilities(row.text for row in others).argmax(axis=1) != labels]
@@ -142,7 +142,8 @@ def clean_rows(case: Case) -> list[Row]:
 
 def held_out_of(case: Case, train: list[Row], rows: list[Row] | None = None) -> Dataset:
     """The rows to examine, or these, with the fault. Columns are drawn at random, so only a planted slice is weak."""
-    rows, draw = rows or clean_rows(case), random.Random(repr(case))
+    rows = rows or clean_rows(case)
+    draw = random.Random(repr(case))
     chosen = [draw.random() < case.strength for _ in rows]
     changes = {
         "unknown_words": lambda row: plant.respelled(row, draw),
@@ -182,7 +183,8 @@ def vectors_file(data: str) -> Path:
 
 def trained(case: Case):
     """The case's model and training rows. Training stops by rows of its own, and never sees those that are examined."""
-    rows, draw = rows_of(case.data), random.Random(case.training)
+    rows = rows_of(case.data)
+    draw = random.Random(case.training)
     train = as_trained(case, rows[: plant.TRAIN], draw)
     if case.model == "function":
         return tfidf_function(tuple(train)), train
@@ -214,7 +216,9 @@ def tfidf_function(train: tuple[Row, ...]) -> FunctionModel:
 
 def with_bad_vectors(model, train: list[Row], count: int):
     """Gives each telling word the vector of a word that tells another class."""
-    telling, draw, index = plant.telling_words(train, count), random.Random(0), model.tokenizer.index
+    telling = plant.telling_words(train, count)
+    draw = random.Random(0)
+    index = model.tokenizer.index
     donors = plant.telling_words(train, 200)
     good = np.asarray(model.classifier.table[...])
     table = good.copy()
@@ -227,7 +231,8 @@ def with_bad_vectors(model, train: list[Row], count: int):
 
 def pull(model, case: Case) -> float:
     """How far the planted words raise their class's probability in other texts: whether the model learned them."""
-    (label, words), draw = target(case), random.Random(0)
+    (label, words) = target(case)
+    draw = random.Random(0)
     hosts = [row for row in rows_of(case.data)[plant.TRAIN :] if row.label != label][:200]
     before = model.probabilities(row.text for row in hosts)
     after = model.probabilities(plant.with_words(row, words, draw).text for row in hosts)
@@ -248,18 +253,16 @@ def harm(case: Case, model, train: list[Row]) -> int:
 
 def causes_of(model, held_out: Dataset, train: Dataset, seed: int) -> list[Cause]:
     """As `check`, without its tables and its section on states."""
-    (sources,) = find_copies([held_out], train)
-    examined = dataclasses.replace(Scored.of(model, held_out, "validation"), copied=sources != NO_COPY)
-    findings = run_checks(Evidence(model, examined, Scored.of(model, train, "train"), seed=seed))
-    leak = leak_cause(examined, sources, train, np.zeros(0, bool))
-    return ranked([cause for each in findings.values() for cause in each.causes] + [leak] * bool(leak), examined.wrong)
+    splits = ExaminedRows(train, held_out, held_out, test=held_out.take([]), validation_given=False, notes=())
+    return analyze_errors(model, held_out, train, leak_splits=splits, seed=seed).causes
 
 
 def run(case: Case) -> dict:
     model, train = trained(case)
     if case.fault == "bad_vectors":
         model = with_bad_vectors(model, train, int(case.strength))
-    held_out, started = held_out_of(case, train), time.process_time()
+    held_out = held_out_of(case, train)
+    started = time.process_time()
     causes = causes_of(model, held_out, dataset(train), case.turn)
     return dataclasses.asdict(case) | {
         "kind": case.kind,

@@ -4,7 +4,8 @@ import pandas as pd
 from planted_data import DEVELOPMENT
 
 # A fault bites if it adds this many errors to the 500 held-out rows. A shortcut is learned if it has this pull.
-BITES, LEARNED = 10, 0.05
+BITES = 10
+LEARNED = 0.05
 SUBTLE = ("rare_word", "rare_signature", "word_pair")
 KINDS_WITH_NULLS = ("shortcut", "weak_slice", "bad_vectors")
 RANDOM_COLUMNS = ("channel=", "region=", "age<=", "age>=")
@@ -12,7 +13,8 @@ RANDOM_COLUMNS = ("channel=", "region=", "age<=", "age>=")
 
 def judged(outcome: dict) -> dict:
     """Whether the planted kind, and for a shortcut its words, were named."""
-    causes, words = outcome["causes"], outcome["words"]
+    causes = outcome["causes"]
+    words = outcome["words"]
     own = [cause for cause in causes if cause["kind"] == outcome["kind"]]
     items = {kind: [item for c in causes if c["kind"] == kind for item in c["items"]] for kind in KINDS_WITH_NULLS}
     return outcome | {
@@ -41,9 +43,11 @@ def table(title: str, cases: pd.DataFrame, by: list[str], columns: list[str]) ->
 
 def tables(outcomes: list[dict]) -> str:
     cases = pd.DataFrame(map(judged, outcomes)).sort_values("sets", kind="stable")
-    null, subtle = cases[cases.fault == "even_words"], cases[cases.fault.isin(SUBTLE)]
+    null = cases[cases.fault == "even_words"]
+    subtle = cases[cases.fault.isin(SUBTLE)]
     main = cases.drop(null.index.union(subtle.index))
-    biting, alarms = main[main.harm >= BITES], list(cases.columns[-5:])
+    biting = main[main.harm >= BITES]
+    alarms = list(cases.columns[-5:])
     ratios = (biting.estimate / biting.harm)[biting.named].quantile([0.25, 0.5, 0.75]).round(2).tolist()
     return "\n".join(
         [

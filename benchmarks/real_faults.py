@@ -19,7 +19,9 @@ DATA_ROOT = flags.DEFINE_string("data_root", None, "The folder of data sets.", r
 WORKDIR = flags.DEFINE_string("workdir", None, "The folder for the runs.", required=True)
 SETS = flags.DEFINE_list("sets", ["ag_news", "yoruba", "counterfactual", "hatecheck"], "The data sets to run.")
 TEACHER = flags.DEFINE_string("teacher", "linear", "The repairs' teacher.")
-NEWS, TRUSTED, TWEETS = 5000, 500, 8000
+NEWS = 5000
+TRUSTED = 500
+TWEETS = 8000
 
 
 def read(name: str) -> pd.DataFrame:
@@ -64,7 +66,8 @@ def compare(name: str, before: np.ndarray, after: np.ndarray) -> None:
 
 
 def ag_news() -> None:
-    given, test = read("noisy_ag_news/train"), read("noisy_ag_news/test")
+    given = read("noisy_ag_news/train")
+    test = read("noisy_ag_news/test")
     true = given.assign(label=given.true_label)
     noisy, clean = (splits(rows[:NEWS], rows[NEWS:][:TRUSTED], test) for rows in (given, true))
     trained("news-true", clean, vectors=glove())
@@ -82,7 +85,8 @@ def yoruba() -> None:
 
 def counterfactual() -> None:
     parts = [read(f"imdb_counterfactual/{name}") for name in ("train", "validation", "test")]
-    data, revised = splits(*(rows[~rows.revised] for rows in parts)), parts[2][parts[2].revised]
+    data = splits(*(rows[~rows.revised] for rows in parts))
+    revised = parts[2][parts[2].revised]
     model = trained("reviews", data, vectors=glove())
     models = model, repaired("reviews", model, data)
     compare("Revised reviews", *(answers(each, revised) == revised.label.to_numpy() for each in models))
@@ -90,10 +94,12 @@ def counterfactual() -> None:
 
 def hatecheck() -> None:
     train, validation, test = (read(f"davidson_hate/{name}") for name in ("train", "validation", "test"))
-    data, cases = splits(train[:TWEETS], validation, test), read("hatecheck/test")
+    data = splits(train[:TWEETS], validation, test)
+    cases = read("hatecheck/test")
     model = trained("tweets", data, vectors=glove())
     models = model, repaired("tweets", model, data, remedies=("shortcut",))
-    hateful, friendly = cases.label == "hateful", cases.functionality.isin(["ident_neutral_nh", "ident_pos_nh"])
+    hateful = cases.label == "hateful"
+    friendly = cases.functionality.isin(["ident_neutral_nh", "ident_pos_nh"])
     right = [(answers(each, cases) == "hate_speech") == hateful.to_numpy() for each in models]
     for name, rows in {"hateful": hateful, "not hateful": ~hateful, "neutral or friendly": friendly}.items():
         compare(f"HateCheck, {name}", *(hits[rows] for hits in right))

@@ -19,8 +19,7 @@ from sklearn.metrics import average_precision_score, f1_score
 from sklearn.model_selection import cross_val_predict
 from sklearn.pipeline import make_pipeline
 
-from trader_jax.checks import wrong_labels
-from trader_jax.checks.base import Evidence, Scored
+from trader_jax.checks.analysis import analyze_errors
 from trader_jax.checks.second_opinion import text_features
 from trader_jax.config.check import ENGLISH_TEACHER
 from trader_jax.data.dataset import Dataset
@@ -42,8 +41,8 @@ def ours(train, validation, given: bool, teacher=None):
     """The doubts of `check`, for the training rows and then the validation rows, and whether it names the cause."""
     pipeline = make_pipeline(TfidfVectorizer(), LogisticRegression()).fit(train.text, train.label)
     model = FunctionModel(pipeline.predict_proba, tuple(pipeline.classes_), batch_size=4096)
-    seen, unseen = (Scored.of(model, Dataset.of(list(rows.text), list(rows.label)), "") for rows in (train, validation))
-    found = wrong_labels.find(Evidence(model, unseen, seen, teacher, given))
+    seen, unseen = (Dataset.of(list(rows.text), list(rows.label)) for rows in (train, validation))
+    found = analyze_errors(model, unseen, seen, kinds=["wrong_labels"], encoder=teacher, validation_given=given)
     doubts = found.label_doubts
     return np.concatenate([d.doubt for d in doubts]), np.concatenate([d.flagged for d in doubts]), bool(found.causes)
 
@@ -58,18 +57,22 @@ def cleanlab(features, labels, strength: float):
 def show(name: str, runs: list, wrong: np.ndarray, fresh: np.ndarray) -> None:
     """`fresh` marks the rows that played no part in developing the check."""
     doubt, flagged, named = max(runs, key=lambda run: average_precision_score(wrong, run[0][: len(wrong)]))
-    doubt, flagged = doubt[: len(wrong)], flagged[: len(wrong)]
+    doubt = doubt[: len(wrong)]
+    flagged = flagged[: len(wrong)]
     precisions = [average_precision_score(wrong[rows], doubt[rows]) for rows in (slice(None), fresh)]
     figures = " | ".join(f"{value:.3f}" for value in (*precisions, f1_score(wrong, flagged)))
     print(f"| {name} | {figures} | {flagged.sum()} | {named} |", flush=True)
 
 
 def ag_news() -> None:
-    rows, path = read("noisy_ag_news/train"), Path(WORKDIR.value) / "ag_news.npy"
+    rows = read("noisy_ag_news/train")
+    path = Path(WORKDIR.value) / "ag_news.npy"
     if not path.exists():
         np.save(path, load_encoder(ENGLISH_TEACHER)(list(rows.text)))
-    vectors, truth = np.load(path), ((rows.label != rows.true_label).to_numpy(), np.arange(len(rows)) >= 5000)
-    train, validation = rows[:9000], rows[9000:]
+    vectors = np.load(path)
+    truth = ((rows.label != rows.true_label).to_numpy(), np.arange(len(rows)) >= 5000)
+    train = rows[:9000]
+    validation = rows[9000:]
     show("AG News, check", [ours(train, validation, False)], *truth)
     show("AG News, cleanlab on TF-IDF", [cleanlab(text_features(rows.text), rows.label, c) for c in STRENGTHS], *truth)
     show("AG News, check with MiniLM", [ours(train, validation, False, lambda texts: vectors)], *truth)
@@ -77,7 +80,8 @@ def ag_news() -> None:
 
 
 def yoruba() -> None:
-    train, validation = read("yoruba_topics/train"), read("yoruba_topics/validation")
+    train = read("yoruba_topics/train")
+    validation = read("yoruba_topics/validation")
     truth = (train.label != train.true_label).to_numpy(), np.arange(len(train)) % 2 == 1
     both = pd.concat([train, validation])
     show("Yoruba, check", [ours(train, validation, True)], *truth)
@@ -87,7 +91,8 @@ def yoruba() -> None:
 
 def imdb() -> None:
     """Only reviews that some model doubted were ever checked, so this is a count and no precision."""
-    rows, checked = read("imdb/test"), read("imdb_label_errors/chong_all")
+    rows = read("imdb/test")
+    checked = read("imdb_label_errors/chong_all")
     confirmed = rows.id.isin(checked.id[checked.chong_verdict == "wrong"]).to_numpy()
     runs = {"check": ours(rows[:22_500], rows[22_500:], False)}
     runs |= {f"cleanlab, C={c}": cleanlab(text_features(rows.text), rows.label, c) for c in STRENGTHS}

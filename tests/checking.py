@@ -10,7 +10,8 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
-from trader_jax.checks.base import Evidence, Scored
+from trader_jax.checks.registry import CheckInputs
+from trader_jax.checks.rows import ScoredRows
 from trader_jax.data.dataset import Dataset
 from trader_jax.models.function_model import FunctionModel
 
@@ -36,13 +37,14 @@ def tfidf(rows, lowercase=True):
 
 
 def evidence(model, held_out, train=None, **others):
-    examined = Scored.of(model, dataset(held_out, **others), "validation")
-    return Evidence(model, examined, Scored.of(model, dataset(train), "train") if train else None)
+    examined = ScoredRows.of(model, dataset(held_out, **others), "validation")
+    return CheckInputs(model, examined, ScoredRows.of(model, dataset(train), "train") if train else None)
 
 
 def planted(rows, words, shares, seed=0):
     """Puts the words at random places in a share of each class."""
-    draw, changed = random.Random(seed), []
+    draw = random.Random(seed)
+    changed = []
     for text, label in rows:
         parts = text.split()
         for word in words.split() if draw.random() < shares.get(label, 0) else ():
@@ -62,7 +64,7 @@ def answering(answers, labels, confidence=0.8):
 
 
 def tabled(classes, answers, train_classes=None, confidence=0.8, **others):
-    """Evidence with these held-out classes and answers, and no words."""
+    """CheckInputs with these held-out classes and answers, and no words."""
     labels = tuple(f"c{number:02}" for number in range(max(*classes, *answers) + 1))
     rows = [(str(row), labels[given]) for row, given in enumerate(classes)]
     train = None if train_classes is None else [("0", labels[given]) for given in train_classes]

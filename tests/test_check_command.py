@@ -9,8 +9,7 @@ from checking import dataset, planted, reviews, tfidf
 from sklearn.metrics import accuracy_score, precision_recall_fscore_support
 
 import trader_jax as tj
-from trader_jax.checks.registry import CHECKS
-from trader_jax.config.check import KINDS, GateOptions
+from trader_jax.config.check import GateOptions
 from trader_jax.data.record import SplitRecord
 from trader_jax.data.splits import Splitter
 from trader_jax.errors import UserError
@@ -18,7 +17,8 @@ from trader_jax.models.function_model import FunctionModel
 
 CLEAN, UNSEEN = reviews()
 TRAIN = planted(CLEAN[:1000], "garden", {"pos": 0.5})
-VALIDATION, TEST = planted(UNSEEN[:300], "garden", {"pos": 0.5, "neg": 0.5}), UNSEEN[300:400]
+VALIDATION = planted(UNSEEN[:300], "garden", {"pos": 0.5, "neg": 0.5})
+TEST = UNSEEN[300:400]
 
 
 def frame(rows, **columns):
@@ -32,7 +32,8 @@ def predicted(model, rows):
 @pytest.fixture(scope="module")
 def checked(tmp_path_factory):
     """A result, its folder, and every text that the model was asked about."""
-    asked, folder = [], tmp_path_factory.mktemp("check") / "run"
+    asked = []
+    folder = tmp_path_factory.mktemp("check") / "run"
     model = FunctionModel(lambda texts: asked.extend(texts) or tfidf(TRAIN).function(texts), ("neg", "pos"))
     own = {"shop": "north", "confidence": "theirs"}
     result = tj.check(
@@ -84,7 +85,8 @@ def test_only_the_gates_that_fail_are_listed(checked):
 
 
 def test_a_second_model_is_compared_on_the_same_rows(checked):
-    other, labels = checked[0]["other"], [label for _, label in VALIDATION]
+    other = checked[0]["other"]
+    labels = [label for _, label in VALIDATION]
     before, after = (accuracy_score(labels, predicted(tfidf(rows), VALIDATION)) for rows in (TRAIN, CLEAN))
     assert other["gain"]["value"] == pytest.approx(after - before) and other["verdict"] == "improved"
     assert other["fixed"] - other["broken"] == round((after - before) * len(labels))
@@ -92,8 +94,10 @@ def test_a_second_model_is_compared_on_the_same_rows(checked):
 
 
 def test_copies_are_reported_and_test_labels_steer_no_cause():
-    train, near = CLEAN[:400], planted(CLEAN[:400], "so", {"pos": 1, "neg": 1})
-    validation, test = UNSEEN[:100] + train[:10] + near[10:40], UNSEEN[100:150] + near[40:60]
+    train = CLEAN[:400]
+    near = planted(CLEAN[:400], "so", {"pos": 1, "neg": 1})
+    validation = UNSEEN[:100] + train[:10] + near[10:40]
+    test = UNSEEN[100:150] + near[40:60]
     flipped = [(text, "pos" if label == "neg" else "neg") for text, label in test]
     first, second = (
         tj.check(tfidf(train), frame(train), validation_data=frame(validation), test_data=frame(rows))
@@ -133,7 +137,8 @@ def test_seen_rows_are_examined_only_on_request():
 
 
 def test_gates_that_could_never_fail_are_refused_or_pointed_out():
-    assert set(KINDS) >= {check.kind for check in CHECKS}
+    with pytest.raises(UserError, match="Did you mean 'shortcut'"):
+        GateOptions(fail_on=("shortcuts",))
     for gate in ("accuracy", "accuracy:90", "accuracy:nan"):
         with pytest.raises(UserError, match="--fail_under"):
             GateOptions(fail_under=(gate,))

@@ -11,7 +11,7 @@ from flax import nnx
 from scipy import special, stats
 from sklearn.calibration import calibration_curve
 
-from trader_jax.checks import (
+from trader_jax.checks.causes import (
     bad_vectors,
     confused_classes,
     fragile,
@@ -22,13 +22,13 @@ from trader_jax.checks import (
     unknown_words,
     weak_slice,
 )
-from trader_jax.checks.base import Cause, Depth
-from trader_jax.checks.chance import excess, lower_in_group
-from trader_jax.checks.editing import Place, inserted, without
-from trader_jax.checks.leak import NO_COPY, find_copies
-from trader_jax.checks.ranking import ranked
+from trader_jax.checks.copies import NO_COPY, find_copies
+from trader_jax.checks.editing import InsertionPoint, insert_words, remove_phrases
+from trader_jax.checks.findings import Cause, CheckResult, Priority
+from trader_jax.checks.ranking import rank_causes
 from trader_jax.checks.registry import run_checks
-from trader_jax.checks.wording import WordIndex, words_of
+from trader_jax.checks.significance import compare_rates, stratified_rank_test
+from trader_jax.checks.word_index import WordIndex, words_of
 from trader_jax.data.tokenizer import PAIR_MARK, WordTokenizer, split_words
 from trader_jax.models.function_model import FunctionModel
 from trader_jax.models.networks.table import TableModel, real_tokens
@@ -61,19 +61,21 @@ def test_excess_is_fishers_test_where_there_are_no_strata():
     for _ in range(20):
         event, group = random.random((2, 60)) < [[0.3], [0.4]]
         table = [[np.sum(event & side), np.sum(~event & side)] for side in (group, ~group)]
-        assert excess(event, group).p == pytest.approx(stats.fisher_exact(table, alternative="greater").pvalue)
+        assert compare_rates(event, group).p == pytest.approx(stats.fisher_exact(table, alternative="greater").pvalue)
 
 
 def test_the_rank_test_is_mann_and_whitneys_where_there_are_no_strata():
     random = np.random.default_rng(0)
     for _ in range(10):
-        values, group = random.random(80).round(1), random.random(80) < 0.3
+        values = random.random(80).round(1)
+        group = random.random(80) < 0.3
         theirs = stats.mannwhitneyu(values[group], values[~group], False, "less", method="asymptotic").pvalue
-        assert lower_in_group(values, group, np.zeros(80, int)) == pytest.approx(theirs)
+        assert stratified_rank_test(values, group, np.zeros(80, int)) == pytest.approx(theirs)
 
 
 def test_a_class_that_training_has_far_less_of_is_rare_even_if_it_is_not_small():
-    classes, answers = [0] * 100 + [1] * 400, [0] * 100 + [0] * 120 + [1] * 280
+    classes = [0] * 100 + [1] * 400
+    answers = [0] * 100 + [0] * 120 + [1] * 280
     assert items(rare_class.find(tabled(classes, answers, [0] * 600 + [1] * 400))) == ["c01"]
     assert not rare_class.find(tabled(classes, answers, [0] * 200 + [1] * 800)).causes
 
@@ -84,16 +86,16 @@ def test_wording_finds_phrases_as_a_plain_search_does():
     for phrase in [("of", "the"), ("one", "of"), ("it's",), ("of", "the", "best"), ("unheard", "of")]:
         spelled = f" {' '.join(phrase)} "
         parts = [[f" {' '.join(words_of(part))} " for part in text.split(PAIR_MARK)] for text in texts]
-        assert wording.holding(phrase).tolist() == [any(spelled in part for part in own) for own in parts]
+        assert wording.containing(phrase).tolist() == [any(spelled in part for part in own) for own in parts]
 
 
 def test_taking_out_undoes_putting_in():
     random = np.random.default_rng(0)
     for text, _ in HELD_OUT[:30]:
-        for place in (Place(), Place(1, "start"), Place(0, "end")):
-            edited = inserted(f"{text}{PAIR_MARK}b c", "Zed zed!", place, random)
+        for place in (InsertionPoint(), InsertionPoint(1, "start"), InsertionPoint(0, "end")):
+            edited = insert_words(f"{text}{PAIR_MARK}b c", "Zed zed!", place, random)
             assert "Zed" in edited.split(PAIR_MARK)[place.part]
-            assert without(edited, {("zed", "zed", "!")}).split() == [*text.split(), "b", "c"]
+            assert remove_phrases(edited, {("zed", "zed", "!")}).split() == [*text.split(), "b", "c"]
 
 
 @pytest.mark.parametrize("share", [0.05, 0.5])
@@ -106,7 +108,8 @@ def test_a_shortcut_that_held_out_rows_share_is_told_from_honest_words(share):
 
 @pytest.mark.parametrize("knows_training_rows", [True, False])
 def test_a_shortcut_is_charged_about_the_errors_that_it_adds(knows_training_rows):
-    train, held_out = planted(TRAIN, "garden", {"pos": 0.3}), planted(HELD_OUT, "garden", EVENLY)
+    train = planted(TRAIN, "garden", {"pos": 0.3})
+    held_out = planted(HELD_OUT, "garden", EVENLY)
     model = tfidf(train)
     (cause,) = shortcut.find(evidence(model, held_out, train if knows_training_rows else None)).causes
     negatives = [row for row, (_, label) in enumerate(HELD_OUT) if label == "neg"]
@@ -145,7 +148,8 @@ def test_two_words_that_act_only_together_are_named_together():
 
 
 def test_names_of_groups_are_a_shortcut_only_if_the_model_reacts_to_them():
-    names, train = {"muslims", "immigrants", "lesbian", "jewish", "deaf"}, TRAIN
+    names = {"muslims", "immigrants", "lesbian", "jewish", "deaf"}
+    train = TRAIN
     for seed, name in enumerate(sorted(names)):
         train = planted(train, name, {"pos": 0.03, "neg": 0.01}, seed)
     biased = nudged(tfidf(TRAIN), lambda text: -3 * len(names & set(text.split())))
@@ -166,7 +170,8 @@ class Votes(TableModel):
 def voting(reversed_words=()):
     """Naive Bayes as a table of vectors, with those of some words reversed."""
     words = sorted({word for text, _ in TRAIN for word in split_words(text)})
-    tokenizer, counts = WordTokenizer(("<unk>", *words), 64), np.full((len(words) + 1, 2), 3, np.float32)
+    tokenizer = WordTokenizer(("<unk>", *words), 64)
+    counts = np.full((len(words) + 1, 2), 3, np.float32)
     for text, label in TRAIN:
         counts[tokenizer.encode(text).ids, int(label == "pos")] += 1
     table = np.log(counts / counts.sum(axis=0)) - np.log(counts / counts.sum(axis=0)).mean(axis=1, keepdims=True)
@@ -191,7 +196,8 @@ def test_unknown_words_are_found_from_a_functions_answers_alone():
 
 
 def test_the_share_of_unknown_words_is_that_of_the_tokenizer():
-    model, rows = voting(), [("good zzyzx film", "pos"), ("the qwerty bad", "neg")]
+    model = voting()
+    rows = [("good zzyzx film", "pos"), ("the qwerty bad", "neg")]
     assert unknown_words.find(evidence(model, rows)).measurements[0].value == 2 / 5
 
 
@@ -206,11 +212,12 @@ def test_truncation_is_found_at_either_end(side, kept):
     assert re.search(f"about the {side} (19|20|21) words", cause.summary)
     rounded = FunctionModel(lambda texts: tfidf(TRAIN).function(texts)[:, 1].round(1), ("neg", "pos"), batch_size=4096)
     for whole in (tfidf(TRAIN), rounded):
-        assert truncation.find(evidence(whole, padded)) == truncation.Findings()
+        assert truncation.find(evidence(whole, padded)) == CheckResult()
 
 
 def test_a_rare_class_is_a_cause_only_if_it_is_missed():
-    classes, train = [0] * 90 + [1] * 90 + [2] * 13, [0] * 700 + [1] * 700 + [2] * 100
+    classes = [0] * 90 + [1] * 90 + [2] * 13
+    train = [0] * 700 + [1] * 700 + [2] * 100
     answers = [1] * 9 + [0] * 90 + [1] * 81
     (cause,) = rare_class.find(tabled(classes, answers + [2] * 3 + [0] * 10, train)).causes
     assert cause.items == ("c02",) and "3 of the 13" in cause.summary and cause.errors == pytest.approx(10 - 1.3)
@@ -218,7 +225,8 @@ def test_a_rare_class_is_a_cause_only_if_it_is_missed():
 
 
 def test_among_77_classes_only_the_mixed_up_pair_is_named():
-    random, classes = np.random.default_rng(0), np.repeat(np.arange(77), 13)
+    random = np.random.default_rng(0)
+    classes = np.repeat(np.arange(77), 13)
     answers = np.where(random.random(len(classes)) < 0.15, random.integers(77, size=len(classes)), classes)
     assert not confused_classes.find(tabled(classes, answers)).causes
     answers[np.flatnonzero(classes == 40)[:6]] = 3
@@ -227,7 +235,8 @@ def test_among_77_classes_only_the_mixed_up_pair_is_named():
 
 def test_overlapping_slices_are_merged_and_ids_and_restated_labels_give_none():
     random = np.random.default_rng(0)
-    classes, mobile = np.arange(600) % 2, np.arange(600) < 120
+    classes = np.arange(600) % 2
+    mobile = np.arange(600) < 120
     wrong = random.random(600) < np.where(mobile, 0.5, 0.05 + 0.15 * classes)
     columns = {
         "source": np.where(mobile, "mobile", "web").tolist(),
@@ -242,7 +251,8 @@ def test_overlapping_slices_are_merged_and_ids_and_restated_labels_give_none():
 
 def test_training_rows_help_to_confirm_a_slice_on_few_held_out_rows():
     def rows(count):
-        classes, shop = np.arange(count) % 2, np.arange(count) // 2 % 10
+        classes = np.arange(count) % 2
+        shop = np.arange(count) // 2 % 10
         wrong = np.arange(count) // 20 % 6 < np.where(shop == 0, 3, 1)
         return tabled(classes, classes ^ wrong, columns={"shop": [f"s{number}" for number in shop]})
 
@@ -251,7 +261,9 @@ def test_training_rows_help_to_confirm_a_slice_on_few_held_out_rows():
 
 
 def test_shuffled_slices_are_seldom_weak_even_if_they_go_with_a_hard_class():
-    random, classes, alarms = np.random.default_rng(0), np.arange(300) % 2, 0
+    random = np.random.default_rng(0)
+    classes = np.arange(300) % 2
+    alarms = 0
     for _ in range(60):
         wrong = random.random(300) < 0.05 + 0.35 * classes
         columns = {"shop": random.integers(10, size=300), "leaning": classes ^ (random.random(300) < 0.15)}
@@ -298,10 +310,10 @@ def test_near_copies_are_those_of_a_search_of_all_pairs():
 
 def test_errors_that_causes_share_are_counted_once():
     cause = Cause("shortcut", "", 20, (), "", rows=tuple(range(20)))
-    same = dataclasses.replace(cause, kind="weak_slice", errors=22, rows=tuple(range(25)), depth=Depth.SYMPTOM)
+    same = dataclasses.replace(cause, kind="weak_slice", errors=22, rows=tuple(range(25)), priority=Priority.SYMPTOM)
     apart = dataclasses.replace(same, kind="confused_classes", errors=10, rows=tuple(range(30, 45)))
     hidden = Cause("leak", "", 15, (), "", hidden=15)
-    order = ranked([same, apart, hidden, cause], np.arange(100) < 50)
+    order = rank_causes([same, apart, hidden, cause], np.arange(100) < 50)
     assert [(each.kind, each.errors) for each in order] == [("shortcut", 20), ("leak", 15), ("confused_classes", 10)]
 
 

@@ -21,7 +21,8 @@ sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
 from false_verdicts import METRICS, STRUCTURES, clear_share
 
 ROWS = pd.DataFrame(reviews(500), columns=["text", "label"]).drop_duplicates("text")
-TRAIN, HELD_OUT = ROWS[:300], ROWS[300:]
+TRAIN = ROWS[:300]
+HELD_OUT = ROWS[300:]
 QUICK = {"steps": 20, "method": "regularized"}
 
 
@@ -61,25 +62,29 @@ def test_a_true_gain_is_still_found_in_groups():
 
 
 def test_an_accuracys_interval_covers_the_truth_when_groups_fail_together():
-    random, groups = np.random.default_rng(0), np.arange(300) // 15
+    random = np.random.default_rng(0)
+    groups = np.arange(300) // 15
     hits = [random.random(300) < random.beta(3, 1, 20)[groups] for _ in range(500)]
     intervals = list(map(Resampler(groups).proportion, hits))
     assert 0.93 < np.mean([each.low <= 0.75 <= each.high for each in intervals]) < 0.99
 
 
 def test_one_authors_texts_are_one_piece_of_evidence():
-    texts, labels = [f"note{row}" for row in range(200)], np.arange(200) % 2
+    texts = [f"note{row}" for row in range(200)]
+    labels = np.arange(200) % 2
     data = pd.DataFrame({"text": texts, "label": labels, "author": np.arange(200) // 20})
-    good, bad = answering(texts, labels), answering(texts, np.where(data.author == 0, 1 - labels, labels))
+    good = answering(texts, labels)
+    bad = answering(texts, np.where(data.author == 0, 1 - labels, labels))
     assert tj.check(bad, data, other_model=good)["other"]["verdict"] == "improved"
     grouped = tj.check(bad, data, other_model=good, group_column="author")
     assert grouped["other"]["verdict"] == "inconclusive" and grouped["held_out"]["low"] < 0.7
 
 
 def test_no_threshold_is_promised_where_none_reaches_the_precision():
-    from trader_jax.checks.overconfident import _coverage
+    from trader_jax.checks.causes.overconfident import _coverage
 
-    random, rows = np.random.default_rng(0), Resampler(np.arange(1000))
+    random = np.random.default_rng(0)
+    rows = Resampler(np.arange(1000))
     claims = [_coverage(random.random(1000), random.random(1000) < 0.899, rows, 0.9).value > 0 for _ in range(300)]
     assert np.mean(claims) <= 0.05
     confidence = random.uniform(0.5, 1, 1000)
@@ -118,7 +123,9 @@ def test_a_step_that_the_held_out_rows_chose_asks_for_new_ones(network, reviews_
 
 def test_unlabelled_rows_that_share_a_side_or_a_group_with_held_out_rows_are_left_out():
     rows = ROWS[:120].assign(claim=[f"claim{n}" for n in range(120)], author=[f"a{n}" for n in range(120)])
-    train, validation, test = rows[:80], rows[80:100], rows[100:]
+    train = rows[:80]
+    validation = rows[80:100]
+    test = rows[100:]
     unlabelled = pd.DataFrame(
         [(test.text.iloc[0], "other", ""), ("new", test.claim.iloc[1], ""), ("fresh", "one", "a110"), ("a", "b", "a1")],
         columns=["text", "claim", "author"],

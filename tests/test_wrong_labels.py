@@ -8,7 +8,7 @@ from checking import evidence, reviews, tfidf
 from scipy import special
 from sklearn.metrics import average_precision_score
 
-from trader_jax.checks import wrong_labels
+from trader_jax.checks.causes import wrong_labels
 from trader_jax.checks.label_noise import excess_noise, fit_transition
 
 TOPICS = ("art", "law", "sea", "war")
@@ -50,7 +50,8 @@ def test_hard_texts_with_right_labels_are_no_cause():
 
 
 def test_a_clean_validation_split_exposes_a_mistake_that_follows_a_rule():
-    clean, trusted = topics(1500, 1), topics(300, 2)
+    clean = topics(1500, 1)
+    trusted = topics(300, 2)
     wrong = np.array([label == "war" and "war1" in text for text, label in clean])
     rows = tuple((text, "law" if w else label) for (text, label), w in zip(clean, wrong, strict=True))
     given = evidence(tfidf(rows), trusted, rows)
@@ -83,7 +84,7 @@ def test_a_teacher_finds_what_the_words_cannot_show():
     true = random.integers(4, size=600)
     rows, wrong = flipped(tuple((f"text {row}x", TOPICS[topic]) for row, topic in enumerate(true)), 0.2)
     given = evidence(tfidf(rows[:500]), rows[500:], rows[:500])
-    taught = dataclasses.replace(given, teacher=lambda texts: np.eye(4)[true] + 0.3 * random.normal(size=(600, 4)))
+    taught = dataclasses.replace(given, encoder=lambda texts: np.eye(4)[true] + 0.3 * random.normal(size=(600, 4)))
     without, with_teacher = (wrong_labels.find(each).label_doubts[0].doubt for each in (given, taught))
     assert (
         average_precision_score(wrong[:500], without) < 0.4 < 0.85 < average_precision_score(wrong[:500], with_teacher)

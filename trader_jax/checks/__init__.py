@@ -1,1 +1,1 @@
-"""One file for each kind of cause. `base` is their interface, and `registry` runs them."""
+"""Finds the causes of a model's errors. `analysis.analyze_errors` runs the checks in `causes/`."""

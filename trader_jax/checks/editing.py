@@ -7,26 +7,26 @@ from typing import Literal, NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from trader_jax.checks.wording import Phrase, words_of
+from trader_jax.checks.word_index import Phrase, words_of
 from trader_jax.data.spans import rewrite, word_spans
 from trader_jax.data.tokenizer import PAIR_MARK, normalize
 
 # The most texts that one edit is tried on. What it does to them is scaled up to all.
-MOST_EDITED = 1000
+MAX_EDITED_TEXTS = 1000
 
 
-class Place(NamedTuple):
+class InsertionPoint(NamedTuple):
     """Where words go: the part of a pair, and the spot in it."""
 
     part: int = 0
     spot: Literal["start", "end", "anywhere"] = "anywhere"
 
 
-def at_most(rows: Int[np.ndarray, " rows"], most: int, random: np.random.Generator) -> Int[np.ndarray, " some"]:
+def sample_rows(rows: Int[np.ndarray, " rows"], most: int, random: np.random.Generator) -> Int[np.ndarray, " some"]:
     return np.sort(random.permutation(rows)[:most])
 
 
-def inserted(text: str, words: str, place: Place, random: np.random.Generator) -> str:
+def insert_words(text: str, words: str, place: InsertionPoint, random: np.random.Generator) -> str:
     parts = text.split(PAIR_MARK)
     number = min(place.part, len(parts) - 1)
     part = parts[number]
@@ -36,7 +36,7 @@ def inserted(text: str, words: str, place: Place, random: np.random.Generator) -
     return PAIR_MARK.join(parts)
 
 
-def without(text: str, phrases: Collection[Phrase]) -> str:
+def remove_phrases(text: str, phrases: Collection[Phrase]) -> str:
     """The text with each of the phrases taken out, wherever it stands."""
     words = [normalize(text[start:end]) for start, end in word_spans(text)]
     keep = [True] * len(words)
@@ -47,11 +47,14 @@ def without(text: str, phrases: Collection[Phrase]) -> str:
     return rewrite(text, keep)
 
 
-def without_others(text: str, phrases: Collection[Phrase], random: np.random.Generator) -> str:
+def remove_random_words(text: str, phrases: Collection[Phrase], random: np.random.Generator) -> str:
     """The control of `without`: as many other words are taken out, drawn at random."""
-    words, spared = set(words_of(text)), {word for phrase in phrases for word in phrase}
+    words = set(words_of(text))
+    spared = {word for phrase in phrases for word in phrase}
     others = sorted(words - spared)
-    return without(text, {(others[number],) for number in random.permutation(len(others))[: len(words & spared)]})
+    return remove_phrases(
+        text, {(others[number],) for number in random.permutation(len(others))[: len(words & spared)]}
+    )
 
 
 def as_written(phrase: Phrase, text: str) -> str:
@@ -62,3 +65,8 @@ def as_written(phrase: Phrase, text: str) -> str:
         if tuple(words[first : first + len(phrase)]) == phrase:
             return text[spans[first][0] : spans[first + len(phrase) - 1][1]]
     return " ".join(phrase)
+
+
+Place = InsertionPoint  # TEMP
+inserted = insert_words  # TEMP
+without = remove_phrases  # TEMP

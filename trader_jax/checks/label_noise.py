@@ -15,7 +15,7 @@ USUAL_NOISE = 0.03
 SHARES = (0.07, 0.12, 0.2, 0.3)
 ROUNDS = 30
 # A few weights are fitted to at most so many logits.
-MOST_VALUES = 300_000
+MAX_VALUES = 300_000
 # Each class's row of the transition matrix starts with so many made-up rows.
 PRIOR_ROWS = 10
 
@@ -82,7 +82,8 @@ def excess_noise(sources: Sequence[Logits], given: Labels) -> ExcessNoise:
     """
     classes = sources[0].shape[1]
     sizes = np.broadcast_to(np.log(np.bincount(given, minlength=classes) + 1), sources[0].shape)
-    stacked, usual = standardized([*sources, sizes]), even_noise(USUAL_NOISE, classes)
+    stacked = standardized([*sources, sizes])
+    usual = even_noise(USUAL_NOISE, classes)
 
     def misfit(share: float, label: int | None = None) -> float:
         noisy = np.arange(classes) == label if label is not None else np.ones(classes, bool)
@@ -108,8 +109,9 @@ def _weigh(
     stacked: Float[np.ndarray, "rows classes sources"], given: Labels, transition: np.ndarray, signed: bool = False
 ) -> optimize.OptimizeResult:
     """The sources' weights under which the given labels are likeliest. Unless `signed`, none is negative."""
-    step = max(stacked.size // MOST_VALUES, 1)
-    stacked, likelihood = stacked[::step], transition[:, given[::step]].T
+    step = max(stacked.size // MAX_VALUES, 1)
+    stacked = stacked[::step]
+    likelihood = transition[:, given[::step]].T
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
         prior = special.softmax(stacked @ weights, axis=1)

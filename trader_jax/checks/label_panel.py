@@ -11,7 +11,6 @@ import numpy as np
 from jaxtyping import Bool, Int
 from scipy import special, stats
 
-from trader_jax.checks.base import Evidence
 from trader_jax.checks.label_noise import (
     USUAL_NOISE,
     Labels,
@@ -24,6 +23,7 @@ from trader_jax.checks.label_noise import (
     posterior,
     standardized,
 )
+from trader_jax.checks.registry import CheckInputs
 from trader_jax.checks.second_opinion import (
     FOLDS,
     Features,
@@ -54,16 +54,16 @@ class OutOfFoldModels:
     classes: int
 
     @classmethod
-    def of(cls, evidence: Evidence) -> "OutOfFoldModels":
-        parts = [rows for rows in (evidence.train, evidence.held_out) if rows]
+    def of(cls, inputs: CheckInputs) -> "OutOfFoldModels":
+        parts = [rows for rows in (inputs.train, inputs.held_out) if rows]
         texts = [text for rows in parts for text in rows.data.texts]
-        vectors = evidence.teacher(texts) if evidence.teacher else None
+        vectors = inputs.encoder(texts) if inputs.encoder else None
         views = [text_features(texts), *([] if vectors is None else [sentence_features(vectors)])]
         given = np.concatenate([rows.classes for rows in parts])
         # A group shares a fold, so that none of its rows vouches for another.
-        folds = joint_resampler([rows.data for rows in parts]).folds(given, FOLDS, evidence.seed)
-        held_out = np.arange(len(texts)) >= len(texts) - len(evidence.held_out)
-        return cls(views, given, folds, held_out, len(evidence.model.labels))
+        folds = joint_resampler([rows.data for rows in parts]).folds(given, FOLDS, inputs.seed)
+        held_out = np.arange(len(texts)) >= len(texts) - len(inputs.held_out)
+        return cls(views, given, folds, held_out, len(inputs.model.labels))
 
     @functools.cached_property
     def regressions(self) -> list[Logits]:
@@ -88,7 +88,8 @@ class OutOfFoldModels:
 
     def held_out_differs(self, compared: Bool[np.ndarray, " rows"]) -> float:
         """The p-value of the `compared` held-out rows being labelled by other rules: they are confused otherwise."""
-        predicted, tests = self.opinion().argmax(axis=1), []
+        predicted = self.opinion().argmax(axis=1)
+        tests = []
         for label in range(self.classes):
             sides = (compared, ~self.held_out)
             counts = np.array(
@@ -105,7 +106,9 @@ class OutOfFoldModels:
 
     def noise_by_held_out_rows(self) -> Noise:
         """Learns the classes from the held-out rows alone, and again with the training rows as they correct them."""
-        trusted, given, classes = self.held_out, self.given, self.classes
+        trusted = self.held_out
+        given = self.given
+        classes = self.classes
         first = [linear_logits(view[trusted], given[trusted], view[~trusted], classes, 30) for view in self.views]
         truth, _ = fit_transition(np.mean(first, axis=0), given[~trusted], 3 * SOME_NOISE)
         labels = np.concatenate([truth.argmax(axis=1), given[trusted]])
@@ -116,9 +119,12 @@ class OutOfFoldModels:
 
     def patterned_noise(self) -> Noise:
         """For mistakes that classifiers learn: the held-out rows teach how to turn their opinions into true classes."""
-        trusted, given, classes = self.held_out, self.given, self.classes
+        trusted = self.held_out
+        given = self.given
+        classes = self.classes
         # The training rows are one more fold, which the held-out rows judge but do not learn from.
-        folds, weights = np.where(trusted, self.folds, FOLDS), trusted.astype(float)
+        folds = np.where(trusted, self.folds, FOLDS)
+        weights = trusted.astype(float)
         own = [out_of_fold(view, given, folds, classes, 30, weights) for view in self.views]
         opinions = standardized([*own, *self.regressions, *self.means]).reshape(len(given), -1)
         logits = linear_logits(opinions[trusted], given[trusted], opinions[~trusted], classes, 0.3)

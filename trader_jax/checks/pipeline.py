@@ -1,17 +1,20 @@
 """`check`: why a model is wrong, as causes in order of the errors that they account for."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import cast
 
 import jax
 import numpy as np
+from jaxtyping import Bool
 
-from trader_jax.checks.base import Cause, Evidence, Measurement, Scored, SentenceEncoder, cannot_diagnose
-from trader_jax.checks.comparison import OtherModel, compared
-from trader_jax.checks.copies import Copies, leaks
-from trader_jax.checks.ranking import ranked
-from trader_jax.checks.registry import run_checks
+from trader_jax.checks.analysis import MAX_TRAINING_ROWS, analyze_errors
+from trader_jax.checks.comparison import OtherModelComparison, compare_with_other
+from trader_jax.checks.copies import TrainingCopies
+from trader_jax.checks.diagnosable import cannot_diagnose
+from trader_jax.checks.findings import Cause, Measurement
+from trader_jax.checks.registry import SentenceEncoder
+from trader_jax.checks.rows import ScoredRows
 from trader_jax.checks.tables import error_rows, label_rows
 from trader_jax.config.base import nearest
 from trader_jax.config.check import GateOptions
@@ -28,8 +31,11 @@ from trader_jax.training.results import CommandOutput, Context, context_of, labe
 from trader_jax.training.tasks.labelling import Labelling, beside
 from trader_jax.training.tasks.task import Scores
 
-ERRORS_FILE, LABELS_FILE = "errors.csv", "labels.csv"
-MOST_TRAINING_ROWS, MOST_TRACED_ROWS = 50_000, 2000
+ERRORS_FILE = "errors.csv"
+LABELS_FILE = "labels.csv"
+# The metric of `--fail_under` for the lowest recall of any class.
+MIN_RECALL = "min_recall"
+MAX_TRACED_ROWS = 2000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +47,17 @@ class ClassScores:
     precision: float | None
     recall: float | None
     f1: float | None
+
+
+@dataclasses.dataclass(frozen=True)
+class CopyScores:
+    """How many of a split's rows are copies or near copies of training texts, and the score with and without them."""
+
+    split: str
+    rows: int
+    copies: int
+    score: float
+    score_without: float | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,9 +92,9 @@ class Checked:
     majority: Scores
     classes: list[ClassScores]
     measurements: list[Measurement]
-    copies: list[Copies]
+    copies: list[CopyScores]
     context: Context = dataclasses.field(metadata=FLAT)
-    other: OtherModel | None = None
+    other: OtherModelComparison | None = None
     diagnosis: StateFindings | None = None
 
 
@@ -92,7 +109,7 @@ def check(
     teacher: SentenceEncoder | None = None,
     progress: Progress = silent,
 ) -> CommandOutput[Checked]:
-    """Seeks the causes of a model's errors in its training and validation rows.
+    """Finds the causes of a model's errors in its training and validation rows.
 
     Args:
         task: Classification, with one label for a text or several.
@@ -107,76 +124,120 @@ def check(
     Returns:
         The findings, with the tables `errors.csv` and `labels.csv`.
     """
-    task, seed = task.of(model), splitter.seed
+    task = task.of(model)
+    seed = splitter.seed
     rows = splitter.examine(data, model.record, other.record.trained if other else frozenset())
-    examined = Scored.of(model, rows.held_out, "validation")
-    scores = task.scores(beside(examined.classes, examined.predicted), examined.data)
-    classes = _class_scores(examined)
+    train = rows.train.sample(MAX_TRAINING_ROWS, seed)
+    majority = task.floor_scores(model, train if len(train) else rows.held_out, rows.held_out)
     # A misspelt metric is refused before the long work.
-    too_low = _scores_too_low(gates.floors(), scores, classes)
+    _require_metrics(gates.floors(), known=[*majority.metrics, MIN_RECALL])
 
-    train = Scored.of(model, rows.train.sample(MOST_TRAINING_ROWS, seed), "train") if len(rows.train) else None
-    copies, leak, examined = leaks(task, rows, examined) if train else ([], None, examined)
-    findings = run_checks(Evidence(model, examined, train, teacher, rows.validation_given, seed, progress))
-    causes = ranked(
-        [cause for each in findings.values() for cause in each.causes] + ([leak] if leak else []), examined.wrong
+    analysis = analyze_errors(
+        model,
+        rows.held_out,
+        train,
+        encoder=teacher,
+        validation_given=rows.validation_given,
+        leak_splits=rows,
+        seed=seed,
+        progress=progress,
     )
+    held_out = analysis.inputs.held_out
+    scores = task.scores(beside(held_out.classes, held_out.predicted), held_out.data)
+    classes = _class_scores(held_out)
 
-    skipped = {kind: each.skipped for kind, each in findings.items() if each.skipped}
-    skipped |= {} if train else {"leak": "The rows that the model was trained on were not given."}
-    skipped |= {"diagnosis": reason} if (reason := cannot_diagnose(model)) else {}
-    notes = [*rows.notes, *label_order_warning(model, scores)]
+    skipped = analysis.skipped
+    if reason := cannot_diagnose(model):
+        skipped["diagnosis"] = reason
     untested = [kind for kind in gates.fail_on if kind in skipped]
-    failed = [f"{cause.kind}: {cause.summary}" for cause in causes if cause.kind in gates.fail_on]
+    failed = [f"{cause.kind}: {cause.summary}" for cause in analysis.causes if cause.kind in gates.fail_on]
     failed += [f"--fail_on={kind} could not be tested. {skipped[kind]}" for kind in untested]
-    if len(rows.train) > MOST_TRAINING_ROWS:
-        notes.append(f"{MOST_TRAINING_ROWS:,} of the {len(rows.train):,} training rows were examined, drawn at random.")
-    errors, explained = int(examined.wrong.sum()), sum(cause.errors - cause.hidden for cause in causes)
-    sizes = {"train": len(rows.train), "validation": len(examined), "test": len(rows.test)}
+    failed += _scores_too_low(gates.floors(), scores, classes)
+
+    notes = [*rows.notes, *label_order_warning(model, scores)]
+    if len(train) < len(rows.train):
+        notes.append(f"{len(train):,} of the {len(rows.train):,} training rows were examined, drawn at random.")
+    errors = int(held_out.wrong.sum())
+    explained = sum(cause.errors - cause.hidden for cause in analysis.causes)
+    sizes = {"train": len(rows.train), "validation": len(held_out), "test": len(rows.test)}
+    copies = analysis.inputs.copies
     result = Checked(
         metric=task.metric,
-        texts=len(examined),
+        texts=len(held_out),
         errors=errors,
-        causes=causes,
+        causes=analysis.causes,
         unexplained=max(1 - explained / errors, 0.0) if errors else 0.0,
-        failed_gates=failed + too_low,
+        failed_gates=failed,
         untested_gates=untested,
         held_out=scores,
-        majority=task.floor_scores(model, (train or examined).data, examined.data),
+        majority=majority,
         classes=classes,
-        measurements=[measurement for each in findings.values() for measurement in each.measurements],
-        copies=copies,
+        measurements=analysis.measurements,
+        copies=_copy_scores(task, copies, rows.test) if copies else [],
         context=context_of(model, data, notes, splits=sizes, skipped=skipped),
-        other=compared(task, examined, other) if other else None,
-        diagnosis=None if "diagnosis" in skipped else _states(task, examined, seed),
+        other=compare_with_other(task, held_out, other) if other else None,
+        diagnosis=None if "diagnosis" in skipped else _states(task, held_out, seed),
     )
-    doubts = [doubts for each in findings.values() for doubts in each.label_doubts]
-    return CommandOutput(result, model, {ERRORS_FILE: error_rows(examined, causes), LABELS_FILE: label_rows(doubts)})
+    tables = {ERRORS_FILE: error_rows(held_out, analysis.causes), LABELS_FILE: label_rows(analysis.label_doubts)}
+    return CommandOutput(result, model, tables)
 
 
-def _class_scores(examined: Scored) -> list[ClassScores]:
-    given, answered = examined.has_label, examined.gets_label
-    counts = np.stack([(given & answered).sum(axis=0), given.sum(axis=0), answered.sum(axis=0)], axis=1).tolist()
+def _class_scores(rows: ScoredRows) -> list[ClassScores]:
+    """The lowest F1 first."""
+    from sklearn.metrics import precision_recall_fscore_support
+
+    labels = rows.model.labels
+    given = rows.classes
+    predicted = rows.predicted
+    numbers = list(range(len(labels)))
+    if rows.model.multi_label and len(labels) == 1:
+        # scikit-learn reads a single column as two classes.
+        given = given[:, 0]
+        predicted = predicted[:, 0]
+        numbers = [1]
+    columns = precision_recall_fscore_support(given, predicted, labels=numbers, zero_division=np.nan)
     classes = [
-        ClassScores(label, texts, _share(hits, answers), _share(hits, texts), _share(2 * hits, texts + answers))
-        for label, (hits, texts, answers) in zip(examined.model.labels, counts, strict=True)
+        ClassScores(label, int(texts), _none_if_nan(precision), _none_if_nan(recall), _none_if_nan(f1))
+        for label, precision, recall, f1, texts in zip(labels, *columns, strict=True)
     ]
     return sorted(classes, key=lambda scores: (scores.f1 is None, scores.f1))
 
 
-def _share(part: int, whole: int) -> float | None:
-    return part / whole if whole else None
+def _none_if_nan(score: float) -> float | None:
+    return None if np.isnan(score) else float(score)
+
+
+def _copy_scores(task: Labelling, copies: TrainingCopies, test: Dataset) -> list[CopyScores]:
+    """The scores of each split that has copies. They are only reported, so no test label affects a cause."""
+
+    def split_scores(split: str, outcomes: np.ndarray, copied: Bool[np.ndarray, " rows"]) -> CopyScores:
+        score_without = None if copied.all() else task.main_score(outcomes[~copied])
+        return CopyScores(split, len(copied), int(copied.sum()), task.main_score(outcomes), score_without)
+
+    validation = copies.validation
+    scores = []
+    if copies.in_validation.any():
+        scores.append(
+            split_scores("validation", beside(validation.classes, validation.predicted), copies.in_validation)
+        )
+    if copies.in_test.any():
+        scores.append(split_scores("test", task.evaluate(validation.model, test), copies.in_test))
+    return scores
+
+
+def _require_metrics(metrics: Iterable[str], known: list[str]) -> None:
+    for metric in metrics:
+        if metric not in known:
+            raise UserError(f"--fail_under knows {quoted(known)}, not {metric!r}.{nearest(metric, known)}")
 
 
 def _scores_too_low(floors: Mapping[str, float], scores: Scores, classes: list[ClassScores]) -> list[str]:
     recalls = [each.recall for each in classes if each.recall is not None]
-    values = {**scores.metrics, "min_recall": min(recalls, default=0.0)}
-    for metric in floors:
-        if metric not in values:
-            raise UserError(f"--fail_under knows {quoted(values)}, not {metric!r}.{nearest(metric, values)}")
+    values = {**scores.metrics, MIN_RECALL: min(recalls, default=0.0)}
     return [f"{name} is {values[name]:.4f}, below {least:g}." for name, least in floors.items() if values[name] < least]
 
 
-def _states(task: Labelling, examined: Scored, seed: int) -> StateFindings:
-    model, rows = cast(TextModel, examined.model), examined.data.sample(MOST_TRACED_ROWS, seed)
+def _states(task: Labelling, examined: ScoredRows, seed: int) -> StateFindings:
+    model = cast(TextModel, examined.model)
+    rows = examined.data.sample(MAX_TRACED_ROWS, seed)
     return state_findings(diagnose(model.classifier, task.corpus(model, rows), jax.random.key(seed)), model, rows)

@@ -1,46 +1,106 @@
-"""All checks, and the one way to run them."""
+"""The interface of a check: a function from `CheckInputs` to `CheckResult`, registered under the kind of its causes.
 
-from collections.abc import Collection
+To add a check, add a file to `causes/` with a function that is decorated with `register_check`.
+"""
 
-from trader_jax.checks import (
-    bad_vectors,
-    confused_classes,
-    fragile,
-    overconfident,
-    rare_class,
-    shortcut,
-    truncation,
-    unknown_words,
-    weak_slice,
-    wrong_labels,
-)
-from trader_jax.checks.base import Check, Evidence, Findings
+import dataclasses
+from collections.abc import Callable, Collection, Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from trader_jax.checks.copies import TrainingCopies
+from trader_jax.checks.findings import CheckResult
+from trader_jax.checks.rows import ScoredRows
 from trader_jax.models.function_model import BudgetSpent
+from trader_jax.models.model import Ability, Model
+from trader_jax.registry import Registry
+from trader_jax.runtime.progress import Progress, silent
 
-# Those that ask the model least come first, in case it has a budget of calls.
-CHECKS: tuple[Check, ...] = (
-    wrong_labels.CHECK,
-    rare_class.CHECK,
-    confused_classes.CHECK,
-    weak_slice.CHECK,
-    overconfident.CHECK,
-    shortcut.CHECK,
-    truncation.CHECK,
-    unknown_words.CHECK,
-    fragile.CHECK,
-    bad_vectors.CHECK,
-)
+SentenceEncoder = Callable[[Sequence[str]], Float[np.ndarray, "texts dim"] | None]
 
 
-def run_checks(evidence: Evidence, kinds: Collection[str] | None = None) -> dict[str, Findings]:
-    """Runs the checks of these kinds, or all, and gives the findings of each under its kind."""
-    checks = [check for check in CHECKS if kinds is None or check.kind in kinds]
-    advance = evidence.progress("Checking", len(checks))
-    findings = {}
-    for check in checks:
+@dataclasses.dataclass(frozen=True, eq=False)
+class CheckInputs:
+    """All that a check may look at. It holds no test rows.
+
+    Attributes:
+        model: The model that is checked.
+        held_out: Rows that it was not trained on. Their errors are the ones to explain.
+        train: The rows that it was trained on, where they are known.
+        encoder: Gives sentence vectors from a pre-trained model, where the user named one.
+        validation_given: Whether the user supplied `held_out` as a split of its own, which may be cleaner than `train`.
+        seed: Fixes all randomness.
+        progress: Is told of each finished check.
+        copies: Which held-out rows copy training rows, where these were searched for.
+    """
+
+    model: Model
+    held_out: ScoredRows
+    train: ScoredRows | None = None
+    encoder: SentenceEncoder | None = None
+    validation_given: bool = False
+    seed: int = 0
+    progress: Progress = silent
+    copies: TrainingCopies | None = None
+
+    def random(self) -> np.random.Generator:
+        """A fresh generator, so that no check's draws depend on another's."""
+        return np.random.default_rng(self.seed)
+
+
+CheckFunction = Callable[[CheckInputs], CheckResult]
+
+
+@dataclasses.dataclass(frozen=True)
+class Check:
+    """A check's function, with the arguments of `register_check`."""
+
+    find: CheckFunction
+    order: int
+    needs: Ability | None
+    multi_label: bool
+
+    def run(self, inputs: CheckInputs) -> CheckResult:
+        """Runs the check, or says why it cannot run on this model."""
+        if self.needs and (reason := inputs.model.lacks(self.needs)):
+            return CheckResult(skipped=reason)
+        if inputs.model.multi_label and not self.multi_label:
+            return CheckResult(skipped="This check needs a model that gives one class for a text.")
         try:
-            findings[check.kind] = check.run(evidence)
-        except BudgetSpent as spent:
-            findings[check.kind] = Findings(skipped=str(spent))
+            return self.find(inputs)
+        except BudgetSpent as error:
+            return CheckResult(skipped=str(error))
+
+
+CHECKS: Registry[Check] = Registry("trader_jax.checks.causes")
+
+
+def register_check(
+    kind: str, *, order: int = 1000, needs: Ability | None = None, multi_label: bool = False
+) -> Callable[[CheckFunction], CheckFunction]:
+    """A decorator that adds a check to `check`, to `repair` and to the choices of `--fail_on`.
+
+    Args:
+        kind: The kind of cause that it finds.
+        order: Checks run in this order. Those that call the model least go first, in case it has a budget of calls.
+        needs: What the model must be able to do, beyond giving probabilities.
+        multi_label: Whether it works on a multi-label model.
+    """
+
+    def register(find: CheckFunction) -> CheckFunction:
+        CHECKS.add(kind, Check(find, order, needs, multi_label))
+        return find
+
+    return register
+
+
+def run_checks(inputs: CheckInputs, kinds: Collection[str] | None = None) -> dict[str, CheckResult]:
+    """Runs the checks of these kinds, or all of them, and returns each result under its kind."""
+    chosen = [kind for kind in CHECKS if kinds is None or kind in kinds]
+    advance = inputs.progress("Checking", len(chosen))
+    results = {}
+    for kind in sorted(chosen, key=lambda kind: CHECKS[kind].order):
+        results[kind] = CHECKS[kind].run(inputs)
         advance(1)
-    return findings
+    return results

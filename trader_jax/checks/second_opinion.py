@@ -14,9 +14,9 @@ from trader_jax.data.tokenizer import split_words
 Features = Any
 FOLDS = 5
 # The most logits, rows times classes, for which regressions are fitted.
-MOST_LOGITS = 4_000_000
+MAX_LOGITS = 4_000_000
 # Character n-grams help where there is little text or many word forms, and cost too much where there is more.
-MOST_CHARACTERS = 250_000
+MAX_CHARACTERS = 250_000
 
 
 def text_features(texts: Sequence[str]) -> Features:
@@ -24,7 +24,7 @@ def text_features(texts: Sequence[str]) -> Features:
     from sklearn.feature_extraction.text import TfidfVectorizer
 
     shared = {"sublinear_tf": True, "dtype": np.float32}
-    if sum(map(len, texts)) > MOST_CHARACTERS:
+    if sum(map(len, texts)) > MAX_CHARACTERS:
         return TfidfVectorizer(analyzer=split_words, **shared).fit_transform(texts)
     return TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 4), strip_accents="unicode", **shared).fit_transform(
         texts
@@ -99,7 +99,7 @@ def centroid_doubts(
         known = np.flatnonzero(folds != fold)
         membership = sparse.csr_array((np.ones(len(known), np.float32), (labels[known], known)), (classes, len(labels)))
         means = normalize(membership @ features).T.tocsr()
-        for rows in np.array_split(np.flatnonzero(folds == fold), 1 + len(labels) * classes // MOST_LOGITS):
+        for rows in np.array_split(np.flatnonzero(folds == fold), 1 + len(labels) * classes // MAX_LOGITS):
             cosines = (features[rows] @ means).toarray()
             places = np.arange(len(rows))
             own = cosines[places, labels[rows]]

@@ -8,16 +8,18 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from trader_jax.checks.base import Scored
+from trader_jax.checks.rows import ScoredRows
 from trader_jax.data.stop_words import is_filler
 
-FEWEST_ROWS, MOST_WORDS, MOST_VALUES = 8, 500, 200
+MIN_ROWS = 8
+MAX_WORDS = 500
+MAX_VALUES = 200
 # A numeric column with more distinct values than this is cut at its quantiles.
 FEW_NUMBERS = 12
 NEGATIONS = ("not", "no", "never", "nothing", "nobody", "none", "neither", "nor", "without", "hardly", "cannot")
 
 
-Holds = Callable[[Scored], Bool[np.ndarray, " rows"]]
+InSlice = Callable[[ScoredRows], Bool[np.ndarray, " rows"]]
 _SIGNS = {"<=": ("at most", np.less_equal), ">=": ("at least", np.greater_equal)}
 
 
@@ -28,16 +30,18 @@ class Slice(NamedTuple):
         name: Short, as `source=web`.
         phrase: Follows the word "texts", as `where source is 'web'`.
         rows: Which of the rows that it was made from are in it.
-        holds: Tells the same of any others.
+        in_slice: Selects the slice from any other rows.
     """
 
     name: str
     phrase: str
     rows: Bool[np.ndarray, " rows"]
-    holds: Holds
+    in_slice: InSlice
+
+    holds = property(lambda self: self.in_slice)  # TEMP
 
 
-def column_slices(held_out: Scored) -> list[Slice]:
+def column_slices(held_out: ScoredRows) -> list[Slice]:
     """The common values of the user's columns, and the ends of numeric ones. Ids and restated labels give none."""
     slices: list[Slice] = []
     for column, cells in held_out.data.columns.items():
@@ -46,52 +50,58 @@ def column_slices(held_out: Scored) -> list[Slice]:
             continue
         amounts = _amounts(values)
         if amounts is None or len(values) <= FEW_NUMBERS:
-            for number in np.argsort(-counts, kind="stable")[:MOST_VALUES]:
+            for number in np.argsort(-counts, kind="stable")[:MAX_VALUES]:
                 value = values[number]
                 phrase = f"where {column} is {value[:60]!r}" if value else f"where {column} is empty"
-                holds = functools.partial(_has_value, column, value)
-                slices.append(Slice(f"{column}={value[:60]}", phrase, numbers == number, holds))
+                in_slice = functools.partial(_has_value, column, value)
+                slices.append(Slice(f"{column}={value[:60]}", phrase, numbers == number, in_slice))
         elif not _is_id(amounts, len(cells)):
             measure = functools.partial(_column_amounts, column)
             slices += _ends(held_out, measure, column, f"where {column} is ", "")
     return _sizeable(slices)
 
 
-def form_slices(held_out: Scored) -> list[Slice]:
+def form_slices(held_out: ScoredRows) -> list[Slice]:
     """Short texts, long ones, questions, and texts with an English negation."""
-    negations = [*NEGATIONS, *(word for word in held_out.wording.words if word.endswith("n't"))]
-    slices = list(_ends(held_out, lambda rows: rows.wording.lengths.astype(float), "length", "of ", " words"))
+    negations = [*NEGATIONS, *(word for word in held_out.word_index.words if word.endswith("n't"))]
+    slices = list(_ends(held_out, lambda rows: rows.word_index.lengths.astype(float), "length", "of ", " words"))
     slices.append(_with_words(held_out, "negation", "with a negation", negations))
     slices.append(_with_words(held_out, "question", "with a question mark", ["?"]))
     return _sizeable(slices)
 
 
-def word_slices(held_out: Scored) -> list[Slice]:
-    wording = held_out.wording
-    common = (wording.words[number] for number in np.argsort(-wording.texts_with, kind="stable")[:MOST_WORDS])
+def word_slices(held_out: ScoredRows) -> list[Slice]:
+    word_index = held_out.word_index
+    common = (word_index.words[number] for number in np.argsort(-word_index.texts_with, kind="stable")[:MAX_WORDS])
     return _sizeable([_with_words(held_out, w, f"with the word {w!r}", [w]) for w in common if not is_filler(w)])
 
 
-def _with_words(held_out: Scored, name: str, phrase: str, words: Sequence[str]) -> Slice:
-    return Slice(name, phrase, held_out.wording.holding_any(words), lambda rows: rows.wording.holding_any(words))
+def _with_words(held_out: ScoredRows, name: str, phrase: str, words: Sequence[str]) -> Slice:
+    return Slice(
+        name, phrase, held_out.word_index.containing_any(words), lambda rows: rows.word_index.containing_any(words)
+    )
 
 
-def _has_value(column: str, value: str, rows: Scored) -> Bool[np.ndarray, " rows"]:
+def _has_value(column: str, value: str, rows: ScoredRows) -> Bool[np.ndarray, " rows"]:
     return np.array([cell == value for cell in rows.data.columns[column]], bool)
 
 
-def _column_amounts(column: str, rows: Scored) -> Float[np.ndarray, " rows"]:
+def _column_amounts(column: str, rows: ScoredRows) -> Float[np.ndarray, " rows"]:
     amounts = _amounts(rows.data.columns[column])
     return np.full(len(rows), math.nan) if amounts is None else amounts
 
 
 def _sizeable(slices: Sequence[Slice]) -> list[Slice]:
     distinct = {each.name: each for each in slices}.values()
-    return [each for each in distinct if FEWEST_ROWS <= each.rows.sum() <= len(each.rows) - FEWEST_ROWS]
+    return [each for each in distinct if MIN_ROWS <= each.rows.sum() <= len(each.rows) - MIN_ROWS]
 
 
 def _ends(
-    held_out: Scored, measure: Callable[[Scored], Float[np.ndarray, " rows"]], name: str, before: str, after: str
+    held_out: ScoredRows,
+    measure: Callable[[ScoredRows], Float[np.ndarray, " rows"]],
+    name: str,
+    before: str,
+    after: str,
 ) -> Iterator[Slice]:
     """The lowest and the highest tenth, quarter and half by some measure."""
     amounts = measure(held_out)
@@ -119,7 +129,7 @@ def _is_id(amounts: Float[np.ndarray, " values"], rows: int) -> bool:
     return len(amounts) > 0.95 * rows and bool(np.all(amounts == np.round(amounts)))
 
 
-def _restates_label(values: Int[np.ndarray, " rows"], held_out: Scored) -> bool:
+def _restates_label(values: Int[np.ndarray, " rows"], held_out: ScoredRows) -> bool:
     """Whether a column of few values tells the label, as a review's stars do."""
     if values.max() >= 5 * len(held_out.model.labels) or held_out.model.multi_label:
         return False

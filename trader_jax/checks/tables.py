@@ -4,14 +4,15 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from trader_jax.checks.base import Cause, LabelDoubts, Scored, answer_name
+from trader_jax.checks.findings import Cause, LabelDoubts
+from trader_jax.checks.rows import ScoredRows, answer_name
 from trader_jax.data.dataset import concatenate
 from trader_jax.data.row_table import RowTable, row_table
 
 _LABEL_COLUMNS = ("split", "row", "label", "suggested", "doubt", "flagged", "text", "text_pair")
 
 
-def error_rows(examined: Scored, causes: Iterable[Cause]) -> RowTable:
+def error_rows(examined: ScoredRows, causes: Iterable[Cause]) -> RowTable:
     """Every error, the most confident first, with the kinds of cause that touch it."""
     touched = [(cause.kind, set(cause.rows)) for cause in causes]
     wrong = np.flatnonzero(examined.wrong)

@@ -7,7 +7,7 @@ from trader_jax.config.base import Options, option
 from trader_jax.errors import UserError
 
 ENGLISH_TEACHER = "sentence-transformers/all-MiniLM-L6-v2"
-KINDS = (
+KINDS = (  # TEMP
     "wrong_labels",
     "shortcut",
     "bad_vectors",
@@ -26,7 +26,9 @@ KINDS = (
 class GateOptions(Options):
     """When a check fails."""
 
-    fail_on: tuple[str, ...] = option((), "Exit with 1 if a cause of one of these kinds is found.", choices=KINDS)
+    fail_on: tuple[str, ...] = option(
+        (), "Exit with 1 if a cause of one of these kinds is found.", choices="trader_jax.checks.registry:CHECKS"
+    )
     fail_under: tuple[str, ...] = option((), "Exit with 1 below these scores, such as accuracy:0.9,min_recall:0.5.")
 
     def __post_init__(self) -> None:

@@ -3,39 +3,45 @@
 import numpy as np
 from jaxtyping import Bool
 
-from trader_jax.checks.base import FALSE_ALARMS, Cause, Check, Evidence, Findings, Measurement, Scored
-from trader_jax.checks.chance import excess, log_odds
+from trader_jax.checks.findings import Cause, CheckResult, Measurement
+from trader_jax.checks.registry import CheckInputs, register_check
+from trader_jax.checks.rows import ScoredRows
+from trader_jax.checks.significance import FALSE_ALARM_RATE, compare_rates, log_odds
 from trader_jax.data.stop_words import is_filler
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import quoted
 
 # Texts are cut into two groups at each of these shares of unknown words.
 SHARES = (0.01, 0.15, 0.3, 0.5)
-MOST_WORDS, MOST_ITEMS = 20_000, 20
+MAX_WORDS = 20_000
+MAX_ITEMS = 20
 _NONSENSE = ("qzxjvkwq", "xkqwzzvjb")
 
 
-def find(evidence: Evidence) -> Findings:
+@register_check("unknown_words", order=80, multi_label=True)
+def find(inputs: CheckInputs) -> CheckResult:
     """Compares texts that have many unknown words with the others of their class."""
-    held_out, wording = evidence.held_out, evidence.held_out.wording
-    meaningful = np.array([any(map(str.isalpha, word)) and not is_filler(word) for word in wording.words])
+    held_out = inputs.held_out
+    word_index = inputs.held_out.word_index
+    meaningful = np.array([any(map(str.isalpha, word)) and not is_filler(word) for word in word_index.words])
     unknown = _unknown(held_out, meaningful)
     if unknown is None:
-        return Findings(skipped="The model's answers do not show which words it knows.")
-    counts, totals = wording.presence @ unknown.astype(int), wording.presence @ meaningful.astype(int)
+        return CheckResult(skipped="The model's answers do not show which words it knows.")
+    counts = word_index.presence @ unknown.astype(int)
+    totals = word_index.presence @ meaningful.astype(int)
     overall = float(counts.sum() / max(totals.sum(), 1))
     sentence = f"The model does not know {overall:.1%} of the words in the held-out texts, stop words aside."
     measured = (Measurement("unknown_word_share", overall, sentence),)
 
     groups = {share: counts / np.maximum(totals, 1) >= share for share in SHARES}
-    tests = {share: excess(held_out.wrong, group, held_out.strata) for share, group in groups.items()}
+    tests = {share: compare_rates(held_out.wrong, group, held_out.strata) for share, group in groups.items()}
     share = min(tests, key=lambda share: tests[share].p)
-    if not held_out.fails_more(groups[share], FALSE_ALARMS / len(SHARES)):
-        return Findings(measurements=measured)
+    if not held_out.has_more_errors(groups[share], FALSE_ALARM_RATE / len(SHARES)):
+        return CheckResult(measurements=measured)
     rows = np.flatnonzero(groups[share] & held_out.wrong)
-    in_errors = wording.presence.T @ (groups[share] & held_out.wrong).astype(int) * unknown
-    commonest = np.argsort(-in_errors, kind="stable")[:MOST_ITEMS]
-    items = [wording.words[number] for number in commonest if in_errors[number]]
+    in_errors = word_index.presence.T @ (groups[share] & held_out.wrong).astype(int) * unknown
+    commonest = np.argsort(-in_errors, kind="stable")[:MAX_ITEMS]
+    items = [word_index.words[number] for number in commonest if in_errors[number]]
     which = "with an unknown word" if share == SHARES[0] else f"with {share:.0%} or more unknown words"
     cause = Cause(
         "unknown_words",
@@ -48,25 +54,22 @@ def find(evidence: Evidence) -> Findings:
         held_out.examples(rows),
         tuple(rows.tolist()),
     )
-    return Findings((cause,), measured)
+    return CheckResult((cause,), measured)
 
 
-def _unknown(held_out: Scored, asked: Bool[np.ndarray, " words"]) -> Bool[np.ndarray, " words"] | None:
+def _unknown(held_out: ScoredRows, asked: Bool[np.ndarray, " words"]) -> Bool[np.ndarray, " words"] | None:
     """A word is unknown if the model answers as it does for nonsense, which any model can be asked.
 
     None if it tells hardly any word from nonsense, as a model that gives only 0 and 1 does.
     """
-    wording = held_out.wording
+    word_index = held_out.word_index
     numbers = np.flatnonzero(asked)
-    numbers = numbers[np.argsort(-wording.texts_with[numbers], kind="stable")[:MOST_WORDS]]
+    numbers = numbers[np.argsort(-word_index.texts_with[numbers], kind="stable")[:MAX_WORDS]]
     parts = held_out.data.texts[0].count(PAIR_MARK) + 1
-    words = [*_NONSENSE, *(wording.words[number] for number in numbers)]
+    words = [*_NONSENSE, *(word_index.words[number] for number in numbers)]
     answers = log_odds(held_out.model.probabilities(PAIR_MARK.join([word] * parts) for word in words))
     as_nonsense = np.abs(answers[1:] - answers[0]).max(axis=1) < 1e-5
     unknown = np.zeros(len(asked), bool)
     # A model that tells one nonsense from another reads pieces of words, and so knows them all.
     unknown[numbers] = as_nonsense[1:] & as_nonsense[0]
-    return None if wording.texts_with[unknown].sum() > 0.9 * wording.texts_with[numbers].sum() else unknown
-
-
-CHECK = Check("unknown_words", find, multi_label=True)
+    return None if word_index.texts_with[unknown].sum() > 0.9 * word_index.texts_with[numbers].sum() else unknown

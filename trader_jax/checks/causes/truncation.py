@@ -5,14 +5,18 @@ import dataclasses
 import numpy as np
 from jaxtyping import Bool, Float
 
-from trader_jax.checks.base import FALSE_ALARMS, MOST_EXAMPLES, Cause, Check, Depth, Evidence, Findings, Measurement
-from trader_jax.checks.chance import excess, log_odds, more_wins
-from trader_jax.checks.editing import MOST_EDITED, at_most
+from trader_jax.checks.editing import MAX_EDITED_TEXTS, sample_rows
+from trader_jax.checks.findings import Cause, CheckResult, Measurement, Priority
+from trader_jax.checks.registry import CheckInputs, register_check
+from trader_jax.checks.rows import MAX_EXAMPLES
+from trader_jax.checks.significance import FALSE_ALARM_RATE, compare_rates, log_odds, sign_test
 from trader_jax.data.spans import word_spans
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.models.model import Model
 
-MOST_WINDOWS, MEASURED_TEXTS, ADDED_WORDS = 8, 7, 20
+MAX_WINDOWS = 8
+MEASURED_TEXTS = 7
+ADDED_WORDS = 20
 CONSISTENT = 0.7
 
 
@@ -42,16 +46,20 @@ class _Text:
         return self.before + (f"{self.part} {words}" if side == "first" else f"{words} {self.part}") + self.after
 
 
-def find(evidence: Evidence) -> Findings:
+@register_check("truncation", order=70)
+def find(inputs: CheckInputs) -> CheckResult:
     """Finds the texts that more words do not change, and lets the model read their rest, window by window."""
-    held_out, model, random = evidence.held_out, evidence.model, evidence.random()
-    rows = at_most(np.arange(len(held_out)), MOST_EDITED, random)
-    texts, answers = [_Text.of(held_out.data.texts[row]) for row in rows], held_out.probabilities[rows]
-    added = " ".join(held_out.wording.words[word] for word in random.choice(held_out.wording.stream, ADDED_WORDS))
+    held_out = inputs.held_out
+    model = inputs.model
+    random = inputs.random()
+    rows = sample_rows(np.arange(len(held_out)), MAX_EDITED_TEXTS, random)
+    texts = [_Text.of(held_out.data.texts[row]) for row in rows]
+    answers = held_out.probabilities[rows]
+    added = " ".join(held_out.word_index.words[word] for word in random.choice(held_out.word_index.stream, ADDED_WORDS))
     # A certain answer stays the same whatever is added, and so shows nothing.
     telling = answers.max(axis=1) < 1 - 1e-6
     if not telling.any():
-        return Findings(skipped="The model's answers are all 0 or 1, and do not show how much of a text it reads.")
+        return CheckResult(skipped="The model's answers are all 0 or 1, and do not show how much of a text it reads.")
     unmoved = {
         side: telling & _same(model.probabilities(text.lengthened(side, added) for text in texts), answers)
         for side in ("first", "last")
@@ -59,41 +67,43 @@ def find(evidence: Evidence) -> Findings:
     side = max(unmoved, key=lambda side: unmoved[side].sum())
     full = np.flatnonzero(unmoved[side] & ~(unmoved["first"] & unmoved["last"]))
     if not len(full):
-        return Findings()
-    measured = at_most(full, MEASURED_TEXTS, random)
+        return CheckResult()
+    measured = sample_rows(full, MEASURED_TEXTS, random)
     limit = int(np.median([_words_read(model, texts[place], side, answers[place]) for place in measured]))
     cut = [place for place in full if len(texts[place].starts) > limit]
     # Answers that are rounded also stay the same now and then, but not for every longer text.
     if len(cut) < CONSISTENT * sum(len(texts[place].starts) > limit for place in np.flatnonzero(telling)):
-        return Findings()
+        return CheckResult()
     share = len(cut) / len(rows)
     sentence = (
         f"The model reads only about the {side} {limit} words of a text, and {share:.0%} of the texts are longer."
     )
-    findings = Findings(measurements=(Measurement("truncated_share", share, sentence),))
+    findings = CheckResult(measurements=(Measurement("truncated_share", share, sentence),))
 
-    wrong, classes = held_out.wrong[rows[cut]], held_out.classes[rows[cut]]
+    wrong = held_out.wrong[rows[cut]]
+    classes = held_out.classes[rows[cut]]
     rest = _read_rest(model, [texts[place] for place in cut], side, limit)
     # Where the part that it reads is mere padding, the rest does better alone.
     readings = {"all of": rest + limit * log_odds(answers[cut]), "the unread part of": rest}
     reading = max(readings, key=lambda name: np.sum(readings[name].argmax(axis=1) == classes))
     right = readings[reading].argmax(axis=1) == classes
-    mended, spoiled = rows[cut][wrong & right], int((~wrong & ~right).sum())
-    if more_wins(len(mended), spoiled) > FALSE_ALARMS / len(readings):
+    mended = rows[cut][wrong & right]
+    spoiled = int((~wrong & ~right).sum())
+    if sign_test(len(mended), spoiled) > FALSE_ALARM_RATE / len(readings):
         return findings
     # Windows mend only some of the harm, so the texts that are read whole are a second control.
-    longer = excess(held_out.wrong[rows], np.isin(np.arange(len(rows)), cut), held_out.strata[rows])
+    longer = compare_rates(held_out.wrong[rows], np.isin(np.arange(len(rows)), cut), held_out.strata[rows])
     needed = int(np.quantile([len(text.starts) for text in texts], 0.99))
     cause = Cause(
         "truncation",
         f"{sentence} What decides them often lies in the rest.",
-        max(len(mended) - spoiled, longer.cautious_extra) * len(held_out) / len(rows),
+        max(len(mended) - spoiled, longer.conservative_extra) * len(held_out) / len(rows),
         (f"texts of more than {limit} words",),
         f"Train with a larger --max_length: {needed} words would hold 99% of the texts. Or strip what pads them out.",
         (f"Reading {reading} {len(cut):,} such texts, window by window, mends {len(mended)} and spoils {spoiled}.",),
-        tuple(held_out.example(row, "Right when the rest is read") for row in mended[:MOST_EXAMPLES]),
-        tuple(np.union1d(mended, np.flatnonzero(held_out.wrong & (held_out.wording.lengths > limit))).tolist()),
-        depth=Depth.ROOT,
+        tuple(held_out.example(row, "Right when the rest is read") for row in mended[:MAX_EXAMPLES]),
+        tuple(np.union1d(mended, np.flatnonzero(held_out.wrong & (held_out.word_index.lengths > limit))).tolist()),
+        priority=Priority.INPUT,
     )
     return dataclasses.replace(findings, causes=(cause,))
 
@@ -104,7 +114,8 @@ def _same(first: Float[np.ndarray, "texts labels"], second: Float[np.ndarray, ".
 
 def _words_read(model: Model, text: _Text, side: str, answer: Float[np.ndarray, " labels"]) -> int:
     """The fewest words from one side that give the whole text's answer, by bisection."""
-    too_few, enough = 0, max(len(text.starts), 1)
+    too_few = 0
+    enough = max(len(text.starts), 1)
     while enough - too_few > 1:
         middle = (too_few + enough) // 2
         if _same(model.probabilities([text.kept(side, middle)]), answer)[0]:
@@ -116,16 +127,15 @@ def _words_read(model: Model, text: _Text, side: str, answer: Float[np.ndarray, 
 
 def _read_rest(model: Model, texts: list[_Text], side: str, limit: int) -> Float[np.ndarray, "texts labels"]:
     """The log-odds of the windows that the model never reads, weighted by their words and added up."""
-    owners, windows, sizes = [], [], []
+    owners = []
+    windows = []
+    sizes = []
     for number, text in enumerate(texts):
         begin, end = (limit, len(text.starts)) if side == "first" else (0, len(text.starts) - limit)
-        for first in range(begin, end, limit)[:MOST_WINDOWS]:
+        for first in range(begin, end, limit)[:MAX_WINDOWS]:
             owners.append(number)
             sizes.append(min(limit, end - first))
             windows.append(text.window(first, sizes[-1]))
     totals = np.zeros((len(texts), len(model.labels)))
     np.add.at(totals, np.array(owners, int), log_odds(model.probabilities(windows)) * np.array(sizes)[:, None])
     return totals
-
-
-CHECK = Check("truncation", find)

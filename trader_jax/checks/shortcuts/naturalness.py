@@ -13,15 +13,16 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.special import gammaln
 
-from trader_jax.checks.editing import Place
-from trader_jax.checks.wording import EDGE, Phrase, WordIndex
+from trader_jax.checks.editing import InsertionPoint
+from trader_jax.checks.word_index import EDGE, Phrase, WordIndex
 
 # A phrase grows by a neighbour if this share of its uses agree.
 AGREEMENT = 0.8
 # A word of the language seldom stands at an edge every time, so each such use counts a little against it.
-ALWAYS, EDGE_BONUS = 0.9, 0.5
+ALWAYS = 0.9
+EDGE_BONUS = 0.5
 LONGEST_GROWTH = 30
-MOST_USES = 300
+MAX_USES = 300
 # How many uses it takes to learn a phrase's usual neighbours. The account that fits best is taken.
 _CONCENTRATIONS = np.array([[3.0], [30.0], [300.0]])
 _PRIOR_WORDS = 50
@@ -33,7 +34,7 @@ class Fit(NamedTuple):
     """`foreignness` is the log-likelihood ratio over the phrase's `uses`: above 0, it looks put in."""
 
     phrase: Phrase
-    place: Place
+    place: InsertionPoint
     foreignness: float
     uses: int
 
@@ -41,8 +42,10 @@ class Fit(NamedTuple):
 class Surroundings:
     """A model of which word follows which, with Witten and Bell's smoothing."""
 
-    def __init__(self, wording: WordIndex, has_label: Bool[np.ndarray, "texts labels"]):
-        self._wording, self._has_label, stream = wording, has_label, wording.stream
+    def __init__(self, word_index: WordIndex, has_label: Bool[np.ndarray, "texts labels"]):
+        self._word_index = word_index
+        self._has_label = has_label
+        stream = word_index.stream
         self._counts = np.bincount(stream)
         self._shares = self._counts / len(stream)
         self._keys, self._pair_counts = np.unique(self._key(stream[:-1], stream[1:]), return_counts=True)
@@ -50,28 +53,31 @@ class Surroundings:
         self._edges = np.flatnonzero(stream == EDGE)
         # Which part of its pair each place lies in.
         edges_before = np.cumsum(stream == EDGE) - (stream == EDGE)
-        firsts = np.searchsorted(wording.rows[1:], np.arange(wording.size)) + 1
-        self._parts = edges_before - edges_before[firsts][wording.rows]
+        firsts = np.searchsorted(word_index.rows[1:], np.arange(word_index.size)) + 1
+        self._parts = edges_before - edges_before[firsts][word_index.rows]
         self._class_shares = functools.cache(self._shares_in_class)
 
     def fit(self, phrase: Phrase, rows: Bool[np.ndarray, " texts"], label: int) -> Fit:
         """Judges a phrase by its uses in rows of one class, after growing it by the words always beside it."""
-        wording = self._wording
-        starts = wording.starts(phrase)
-        starts = starts[rows[wording.rows[starts]]]
-        starts = starts[:: -(-len(starts) // MOST_USES)]
-        before, after = self._constant(starts, -1), self._constant(starts + len(phrase) - 1, 1)
+        word_index = self._word_index
+        starts = word_index.starts(phrase)
+        starts = starts[rows[word_index.rows[starts]]]
+        starts = starts[:: -(-len(starts) // MAX_USES)]
+        before = self._constant(starts, -1)
+        after = self._constant(starts + len(phrase) - 1, 1)
         fits = []
         # The last word of a growth may be the sentence's own, as a full stop before a signature is.
         for left, right in itertools.product({before[:-1], before}, {after[:-1], after}):
             grown = (*reversed(left), *phrase, *right)
-            places = np.intersect1d(wording.starts(grown), starts - len(left))
+            places = np.intersect1d(word_index.starts(grown), starts - len(left))
             fits.append(self._judge(grown, places, label))
         return max(fits, key=lambda fit: (fit.foreignness, fit.phrase))
 
     def _constant(self, places: Int[np.ndarray, " uses"], step: int) -> Phrase:
         """The words that follow nearly every one of these places, going one way."""
-        stream, needed, words = self._wording.stream, max(AGREEMENT * len(places), 2), []
+        stream = self._word_index.stream
+        needed = max(AGREEMENT * len(places), 2)
+        words = []
         for _ in range(LONGEST_GROWTH):
             places = places + step
             neighbours, counts = np.unique(stream[places], return_counts=True)
@@ -79,33 +85,34 @@ class Surroundings:
             if usual == EDGE or counts.max() < needed:
                 break
             places = places[stream[places] == usual]
-            words.append(self._wording.words[usual])
+            words.append(self._word_index.words[usual])
         return tuple(words)
 
     def _judge(self, phrase: Phrase, starts: Int[np.ndarray, " uses"], label: int) -> Fit:
-        stream = self._wording.stream
-        left, right = stream[starts - 1], stream[starts + len(phrase)]
+        stream = self._word_index.stream
+        left = stream[starts - 1]
+        right = stream[starts + len(phrase)]
         part = int(np.bincount(self._parts[starts]).argmax())
         edges = (
-            (Place(part, "end"), right, left, self._edges[1:] - 1, phrase[-1]),
-            (Place(part, "start"), left, right, self._edges[:-1] + 1, phrase[0]),
+            (InsertionPoint(part, "end"), right, left, self._edges[1:] - 1, phrase[-1]),
+            (InsertionPoint(part, "start"), left, right, self._edges[:-1] + 1, phrase[0]),
         )
         for place, outer, inner, beside, outermost in edges:
             if np.mean(outer == EDGE) >= ALWAYS:
                 # Without the phrase, its texts should end or start as the others of their class do.
-                others = beside[(self._parts[beside] == part) & (stream[beside] != self._wording.numbers[outermost])]
-                own = others[self._has_label[self._wording.rows[others], label]]
+                others = beside[(self._parts[beside] == part) & (stream[beside] != self._word_index.numbers[outermost])]
+                own = others[self._has_label[self._word_index.rows[others], label]]
                 usual = self._blend(own, self._blend(others, self._shares))
                 return Fit(phrase, place, EDGE_BONUS * len(starts) - _habit(inner, usual), len(starts))
         habits = _habit(left, self._class_shares(label)) + _habit(right, self._shares)
-        return Fit(phrase, Place(part), self._closure(left, right) - habits, len(starts))
+        return Fit(phrase, InsertionPoint(part), self._closure(left, right) - habits, len(starts))
 
     def _shares_in_class(self, label: int) -> Shares:
-        return self._blend(np.flatnonzero(self._has_label[self._wording.rows, label]), self._shares)
+        return self._blend(np.flatnonzero(self._has_label[self._word_index.rows, label]), self._shares)
 
     def _blend(self, places: Int[np.ndarray, " places"], prior: Shares) -> Shares:
         """The share of each word at these places, smoothed by a prior."""
-        counts = np.bincount(self._wording.stream[places], minlength=len(prior)) + _PRIOR_WORDS * prior
+        counts = np.bincount(self._word_index.stream[places], minlength=len(prior)) + _PRIOR_WORDS * prior
         return counts / counts.sum()
 
     def _closure(self, left: Int[np.ndarray, " uses"], right: Int[np.ndarray, " uses"]) -> float:

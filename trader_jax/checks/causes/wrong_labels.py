@@ -7,54 +7,49 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy import special
 
-from trader_jax.checks.base import (
-    FALSE_ALARMS,
-    MOST_EXAMPLES,
-    Cause,
-    Check,
-    Evidence,
-    Findings,
-    LabelDoubts,
-    Measurement,
-    Scored,
-)
+from trader_jax.checks.findings import Cause, CheckResult, LabelDoubts, Measurement
 from trader_jax.checks.label_noise import ExcessNoise, Labels, excess_noise
 from trader_jax.checks.label_panel import SOME_NOISE, OutOfFoldModels
-from trader_jax.checks.second_opinion import FOLDS, MOST_LOGITS, centroid_doubts, linear_logits
+from trader_jax.checks.registry import CheckInputs, register_check
+from trader_jax.checks.rows import MAX_EXAMPLES, ScoredRows
+from trader_jax.checks.second_opinion import FOLDS, MAX_LOGITS, centroid_doubts, linear_logits
+from trader_jax.checks.significance import FALSE_ALARM_RATE
 from trader_jax.config.check import ENGLISH_TEACHER
 
-FEWEST_ROWS = 50
+MIN_ROWS = 50
 # A validation split ranks the training rows at this level of being cleaner. That claims nothing, so it is lenient.
 WORTH_TRUSTING = 0.1
 # With no sign of wrong labels and no knowledge from outside, only a row with so much doubt is flagged.
 BEYOND_DOUBT = 0.9
 # With a teacher, a row is also flagged where the second opinion gives its label less than this.
 UNLIKELY = 0.25
-MOST_ITEMS = 20
+MAX_ITEMS = 20
 
 Transition = Float[np.ndarray, "classes classes"]
 
 
-def find(evidence: Evidence) -> Findings:
+@register_check("wrong_labels", order=10)
+def find(inputs: CheckInputs) -> CheckResult:
     """Ranks every label by doubt, and looks for two signs: a ceiling on agreement, and a cleaner validation split."""
-    parts = [rows for rows in (evidence.train, evidence.held_out) if rows]
-    if sum(map(len, parts)) < FEWEST_ROWS or len(np.unique(parts[0].classes)) < 2:
-        return Findings(skipped=f"Judging labels needs {FEWEST_ROWS} rows of two classes or more.")
-    panel = OutOfFoldModels.of(evidence)
+    parts = [rows for rows in (inputs.train, inputs.held_out) if rows]
+    if sum(map(len, parts)) < MIN_ROWS or len(np.unique(parts[0].classes)) < 2:
+        return CheckResult(skipped=f"Judging labels needs {MIN_ROWS} rows of two classes or more.")
+    panel = OutOfFoldModels.of(inputs)
     if len(np.unique(panel.folds)) < FOLDS:
-        return Findings(skipped="Judging labels needs more different texts, or more groups of them.")
-    if len(panel.given) * panel.classes > MOST_LOGITS:
+        return CheckResult(skipped="Judging labels needs more different texts, or more groups of them.")
+    if len(panel.given) * panel.classes > MAX_LOGITS:
         return _ranking_only(parts, panel)
     # Copies of training rows are easy whatever their labels.
-    compared, copied = panel.held_out.copy(), evidence.held_out.copied
+    compared = panel.held_out.copy()
+    copied = inputs.held_out.copied
     compared[panel.held_out] = True if copied is None else ~copied
-    apart = evidence.validation_given and evidence.train and compared.sum() >= FEWEST_ROWS
+    apart = inputs.validation_given and inputs.train and compared.sum() >= MIN_ROWS
     cleaner, differs = (panel.held_out_is_cleaner(compared), panel.held_out_differs(compared)) if apart else (1, 1)
     ceiling = excess_noise(panel.regressions + panel.means, panel.given)
-    signs = [_cleaner_in_words(panel)] if cleaner <= FALSE_ALARMS / 2 else []
-    signs += [_ceiling_in_words(ceiling, evidence.model.labels)] if ceiling.p <= FALSE_ALARMS / 2 else []
-    trusted = cleaner <= WORTH_TRUSTING or differs <= FALSE_ALARMS / 2
-    if patterned := differs <= FALSE_ALARMS / 2 and not signs:
+    signs = [_cleaner_in_words(panel)] if cleaner <= FALSE_ALARM_RATE / 2 else []
+    signs += [_ceiling_in_words(ceiling, inputs.model.labels)] if ceiling.p <= FALSE_ALARM_RATE / 2 else []
+    trusted = cleaner <= WORTH_TRUSTING or differs <= FALSE_ALARM_RATE / 2
+    if patterned := differs <= FALSE_ALARM_RATE / 2 and not signs:
         truth, transition = panel.patterned_noise()
     elif trusted:
         truth, transition = panel.noise_by_held_out_rows()
@@ -68,7 +63,7 @@ def find(evidence: Evidence) -> Findings:
         flagged |= unlikely & (opinion.argmax(axis=1) != panel.given)
     doubts = tuple(map(_doubts, parts, *(np.split(each, [len(parts[0])]) for each in (truth, flagged))))
     if signs:
-        return Findings((_cause(evidence, panel, doubts, transition, signs),), label_doubts=doubts)
+        return CheckResult((_cause(inputs, panel, doubts, transition, signs),), label_doubts=doubts)
     if len(panel.views) == 1 and not trusted:
         doubts = tuple(dataclasses.replace(each, flagged=each.doubt >= BEYOND_DOUBT) for each in doubts)
     count = sum(int(each.flagged.sum()) for each in doubts)
@@ -81,16 +76,16 @@ def find(evidence: Evidence) -> Findings:
             "Your validation split seems labelled by other rules than the training rows, or to hold other texts. "
             f"Taking its labels as true, labels.csv flags {count:,} rows. Read the first few dozen."
         )
-    return Findings(measurements=(Measurement("flagged_labels", count, sentence),), label_doubts=doubts)
+    return CheckResult(measurements=(Measurement("flagged_labels", count, sentence),), label_doubts=doubts)
 
 
-def _ranking_only(parts: list[Scored], panel: OutOfFoldModels) -> Findings:
+def _ranking_only(parts: list[ScoredRows], panel: OutOfFoldModels) -> CheckResult:
     """With very many classes, labels are ranked by class means alone, and no cause is claimed."""
     doubt, rivals = centroid_doubts(panel.views[0], panel.given, panel.folds, panel.classes)
     flagged = doubt >= BEYOND_DOUBT
     columns = (np.split(each, [len(parts[0])]) for each in (np.where(flagged, rivals, panel.given), doubt, flagged))
     reason = "With so many rows and classes, labels.csv ranks the labels, but their mistakes cannot be confirmed."
-    return Findings(label_doubts=tuple(map(LabelDoubts, parts, *columns)), skipped=reason)
+    return CheckResult(label_doubts=tuple(map(LabelDoubts, parts, *columns)), skipped=reason)
 
 
 def _cleaner_in_words(panel: OutOfFoldModels) -> str:
@@ -110,20 +105,23 @@ def _ceiling_in_words(ceiling: ExcessNoise, names: tuple[str, ...]) -> str:
     )
 
 
-def _doubts(rows: Scored, truth: Float[np.ndarray, "rows classes"], flagged: Bool[np.ndarray, " rows"]) -> LabelDoubts:
+def _doubts(
+    rows: ScoredRows, truth: Float[np.ndarray, "rows classes"], flagged: Bool[np.ndarray, " rows"]
+) -> LabelDoubts:
     """A flagged row is suggested the likeliest other class, and any other row its own."""
     others = np.where(rows.has_label, -1, truth).argmax(axis=1)
     return LabelDoubts(rows, np.where(flagged, others, rows.classes), 1 - truth[rows.has_label], flagged)
 
 
 def _cause(
-    evidence: Evidence,
+    inputs: CheckInputs,
     panel: OutOfFoldModels,
     doubts: tuple[LabelDoubts, ...],
     transition: Transition,
     signs: list[str],
 ) -> Cause:
-    names, held_out = evidence.model.labels, doubts[-1]
+    names = inputs.model.labels
+    held_out = doubts[-1]
     flagged = [(each, row) for each in doubts for row in np.flatnonzero(each.flagged).tolist()]
     flagged.sort(key=lambda pair: -pair[0].doubt[pair[1]])
     expected = sum(float(each.doubt.sum()) for each in doubts)
@@ -134,9 +132,10 @@ def _cause(
     blameless = held_out.rows.wrong & (held_out.suggested == held_out.rows.predicted)
     repeated = held_out.flagged & ~held_out.rows.wrong
     mismarked = max(float(held_out.doubt[blameless].sum() - held_out.doubt[repeated].sum()), 0)
-    costs, learned = f"About {mismarked:,.0f} held-out errors are right answers under a wrong label.", 0.0
-    if evidence.train:
-        learned = _cost_of_noise(panel, transition, evidence.random())
+    costs = f"About {mismarked:,.0f} held-out errors are right answers under a wrong label."
+    learned = 0.0
+    if inputs.train:
+        learned = _cost_of_noise(panel, transition, inputs.random())
         costs += f" As many wrong training labels again cost a simple classifier {learned:,.0f} more."
     remedy = "Read labels.csv from the top, correct the labels that are wrong, and train again. Or run repair."
     return Cause(
@@ -144,12 +143,12 @@ def _cause(
         f"About {expected:,.0f} of {len(panel.given):,} labels are probably wrong, and {len(flagged):,} rows are "
         f"flagged.{commonest}",
         mismarked + learned,
-        tuple(f"{each.rows.split} {each.rows.data.location(row)}" for each, row in flagged[:MOST_ITEMS]),
-        remedy if evidence.teacher else f"{remedy} --teacher={ENGLISH_TEACHER} ranks English rows better.",
+        tuple(f"{each.rows.split} {each.rows.data.location(row)}" for each, row in flagged[:MAX_ITEMS]),
+        remedy if inputs.encoder else f"{remedy} --teacher={ENGLISH_TEACHER} ranks English rows better.",
         (*signs, costs),
         tuple(
             each.rows.example(row, f"It looks like {names[each.suggested[row]]!r}.")
-            for each, row in flagged[:MOST_EXAMPLES]
+            for each, row in flagged[:MAX_EXAMPLES]
         ),
         tuple(np.flatnonzero(blameless & held_out.flagged).tolist()),
     )
@@ -157,7 +156,9 @@ def _cause(
 
 def _cost_of_noise(panel: OutOfFoldModels, transition: Transition, random: np.random.Generator) -> float:
     """The held-out errors that the same mistakes, made once more, add to a linear model's."""
-    features, train, held_out = panel.views[0], panel.given[~panel.held_out], panel.given[panel.held_out]
+    features = panel.views[0]
+    train = panel.given[~panel.held_out]
+    held_out = panel.given[panel.held_out]
 
     def errors(labels: Labels) -> int:
         logits = linear_logits(features[~panel.held_out], labels, features[panel.held_out], panel.classes, 10)
@@ -166,6 +167,3 @@ def _cost_of_noise(panel: OutOfFoldModels, transition: Transition, random: np.ra
     bounds = transition[train].cumsum(axis=1)[:, :-1]
     noisier = [(bounds < random.random((len(train), 1))).sum(axis=1) for _ in range(2)]
     return max(float(np.mean(list(map(errors, noisier)))) - errors(train), 0.0)
-
-
-CHECK = Check("wrong_labels", find)

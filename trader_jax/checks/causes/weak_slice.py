@@ -4,11 +4,13 @@ import dataclasses
 
 import numpy as np
 
-from trader_jax.checks.base import FALSE_ALARMS, Cause, Check, Depth, Evidence, Findings, Scored
-from trader_jax.checks.chance import Excess, excess
+from trader_jax.checks.findings import Cause, CheckResult, Priority
+from trader_jax.checks.registry import CheckInputs, register_check
+from trader_jax.checks.rows import ScoredRows
+from trader_jax.checks.significance import FALSE_ALARM_RATE, RateComparison, compare_rates
 from trader_jax.checks.slices import Slice, column_slices, form_slices, word_slices
 
-MOST_SLICES = 4
+MAX_SLICES = 4
 # A slice stands by itself if it is still weak, at this level, outside the slices before it.
 STILL_WEAK = 0.005
 
@@ -16,31 +18,38 @@ STILL_WEAK = 0.005
 @dataclasses.dataclass
 class _Weak:
     slice: Slice
-    test: Excess
+    test: RateComparison
     from_column: bool
     merged: list[Slice] = dataclasses.field(default_factory=list)
 
 
-def find(evidence: Evidence) -> Findings:
+@register_check("weak_slice", order=40, multi_label=True)
+def find(inputs: CheckInputs) -> CheckResult:
     """Tests every slice, corrects for their number, and merges those whose errors are the same ones."""
-    held_out, weak = evidence.held_out, []
-    expected = _weak_in_training(evidence.train) if evidence.train else set()
+    held_out = inputs.held_out
+    weak = []
+    expected = _weak_in_training(inputs.train) if inputs.train else set()
     for family, share in ((column_slices, 0.5), (form_slices, 0.25), (word_slices, 0.25)):
         for each in (slices := family(held_out)):
-            test = excess(held_out.wrong, each.rows, held_out.strata)
-            level = FALSE_ALARMS / len(expected) if each.name in expected else FALSE_ALARMS * share / len(slices)
+            test = compare_rates(held_out.wrong, each.rows, held_out.strata)
+            level = (
+                FALSE_ALARM_RATE / len(expected) if each.name in expected else FALSE_ALARM_RATE * share / len(slices)
+            )
             # Short or odd texts get less certain answers from any model, so only columns are judged by probabilities.
-            if (family is column_slices or test.p <= level) and held_out.fails_more(each.rows, level):
+            if (family is column_slices or test.p <= level) and held_out.has_more_errors(each.rows, level):
                 weak.append(_Weak(each, test, from_column=family is column_slices))
-    return Findings(tuple(_cause(held_out, each) for each in _distinct(weak, held_out)[:MOST_SLICES]))
+    return CheckResult(tuple(_cause(held_out, each) for each in _distinct(weak, held_out)[:MAX_SLICES]))
 
 
-def _distinct(weak: list[_Weak], held_out: Scored) -> list[_Weak]:
+def _distinct(weak: list[_Weak], held_out: ScoredRows) -> list[_Weak]:
     """The surest first. A slice that is not weak outside those before it is merged into one of them."""
     distinct: list[_Weak] = []
     for each in sorted(weak, key=lambda each: each.test.p):
         rest = ~np.any([np.zeros(len(held_out), bool), *(other.slice.rows for other in distinct)], axis=0)
-        if not distinct or excess(held_out.wrong[rest], each.slice.rows[rest], held_out.strata[rest]).p <= STILL_WEAK:
+        if (
+            not distinct
+            or compare_rates(held_out.wrong[rest], each.slice.rows[rest], held_out.strata[rest]).p <= STILL_WEAK
+        ):
             distinct.append(each)
         else:
             errors = each.slice.rows & held_out.wrong
@@ -48,20 +57,21 @@ def _distinct(weak: list[_Weak], held_out: Scored) -> list[_Weak]:
     return distinct
 
 
-def _weak_in_training(train: Scored) -> set[str]:
+def _weak_in_training(train: ScoredRows) -> set[str]:
     """The column slices that the training rows point to. The held-out rows then have only these few to confirm."""
     slices = column_slices(train)
-    tests = {each.name: excess(train.wrong, each.rows, train.strata) for each in slices}
-    return {name for name, test in tests.items() if test.p <= FALSE_ALARMS / len(slices)}
+    tests = {each.name: compare_rates(train.wrong, each.rows, train.strata) for each in slices}
+    return {name for name, test in tests.items() if test.p <= FALSE_ALARM_RATE / len(slices)}
 
 
-def _cause(held_out: Scored, weak: _Weak) -> Cause:
-    rows, phrase = np.flatnonzero(weak.slice.rows & held_out.wrong), weak.slice.phrase
+def _cause(held_out: ScoredRows, weak: _Weak) -> Cause:
+    rows = np.flatnonzero(weak.slice.rows & held_out.wrong)
+    phrase = weak.slice.phrase
     alike = [f"Texts {other.phrase} fail too, with largely the same errors." for other in weak.merged[:3]]
     return Cause(
         "weak_slice",
         f"Texts {phrase} fail more often: {weak.test.against('others in their classes')} are wrong.",
-        weak.test.extra if weak.from_column else weak.test.cautious_extra,
+        weak.test.extra if weak.from_column else weak.test.conservative_extra,
         (weak.slice.name, *(other.name for other in weak.merged[:3])),
         f"Read the examples, and check the labels of texts {phrase}. If they are right, add such texts to the training "
         "data.",
@@ -71,9 +81,6 @@ def _cause(held_out: Scored, weak: _Weak) -> Cause:
         ),
         held_out.examples(rows),
         tuple(rows.tolist()),
-        depth=Depth.ROOT if weak.from_column else Depth.SYMPTOM,
-        holds=weak.slice.holds,
+        priority=Priority.INPUT if weak.from_column else Priority.SYMPTOM,
+        in_slice=weak.slice.in_slice,
     )
-
-
-CHECK = Check("weak_slice", find, multi_label=True)

@@ -5,19 +5,22 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trader_jax.checks.base import FALSE_ALARMS, Evidence, Scored
-from trader_jax.checks.chance import excess, more_wins
-from trader_jax.checks.editing import Place, as_written
-from trader_jax.checks.surroundings import Fit, Surroundings
-from trader_jax.checks.ties import FEWEST_TEXTS, ClassAssociation, find_ties, lean
-from trader_jax.checks.wording import Phrase
+from trader_jax.checks.editing import InsertionPoint, as_written
+from trader_jax.checks.registry import CheckInputs
+from trader_jax.checks.rows import ScoredRows
+from trader_jax.checks.shortcuts.associations import MIN_TEXTS, ClassAssociation, find_ties, lean
+from trader_jax.checks.shortcuts.naturalness import Fit, Surroundings
+from trader_jax.checks.significance import FALSE_ALARM_RATE, compare_rates, sign_test
+from trader_jax.checks.word_index import Phrase
 from trader_jax.models.model import Ability
 
 # The bar for a phrase that looks put in: in all, for each use, and the chance of its tie. Adverbs come nearest to it.
-FOREIGN, FOREIGN_PER_USE, FOREIGN_CHANCE = 6.0, 0.2, 1e-5
+FOREIGN = 6.0
+FOREIGN_PER_USE = 0.2
+FOREIGN_CHANCE = 1e-5
 # Below this lean, labels do not bear a word out.
 FAINT_LEAN = 0.3
-MOST_SUSPECTS = 12
+MAX_SUSPECTS = 12
 # A longer phrase that no training label backs decides by crowding out the text, which is a matter of truncation.
 LONGEST_UNTAUGHT = 12
 
@@ -38,7 +41,7 @@ class Suspect:
 
     phrases: tuple[Phrase, ...]
     written: tuple[str, ...]
-    places: tuple[Place, ...]
+    places: tuple[InsertionPoint, ...]
     label: int
     coverage: float
     sign: str
@@ -49,38 +52,39 @@ class Suspect:
         return " + ".join(self.written)
 
 
-def suspects(evidence: Evidence) -> list[Suspect]:
+def suspects(inputs: CheckInputs) -> list[Suspect]:
     """Tries every tie to the training labels, and then every tie to the model's own answers on held-out texts."""
     chosen: list[Suspect] = []
-    for rows in (evidence.train, evidence.held_out):
-        for suspect in _suspects_in(rows, evidence) if rows else ():
+    for rows in (inputs.train, inputs.held_out):
+        for suspect in _suspects_in(rows, inputs) if rows else ():
             taken = {word for other in chosen for phrase in other.phrases for word in phrase}
-            if len(chosen) < MOST_SUSPECTS and taken.isdisjoint(word for phrase in suspect.phrases for word in phrase):
+            if len(chosen) < MAX_SUSPECTS and taken.isdisjoint(word for phrase in suspect.phrases for word in phrase):
                 chosen.append(suspect)
     return chosen
 
 
-def _suspects_in(rows: Scored, evidence: Evidence) -> Iterator[Suspect]:
-    by_answers = rows is evidence.held_out
-    marks = rows.gets_label if by_answers else rows.has_label
-    surroundings = Surroundings(rows.wording, marks)
+def _suspects_in(rows: ScoredRows, inputs: CheckInputs) -> Iterator[Suspect]:
+    by_answers = rows is inputs.held_out
+    marks = rows.predicts_label if by_answers else rows.has_label
+    surroundings = Surroundings(rows.word_index, marks)
     # Every word that the held-out rows could contradict has had its chance to, and about as many phrases.
-    level = FALSE_ALARMS / (4 * max(int(np.sum(evidence.held_out.wording.texts_with >= FEWEST_TEXTS)), 1))
-    for tie in find_ties(rows.wording, marks):
-        sign = _overruled(tie, evidence, level) if by_answers else _broken(tie, rows, evidence.held_out, level)
+    level = FALSE_ALARM_RATE / (4 * max(int(np.sum(inputs.held_out.word_index.texts_with >= MIN_TEXTS)), 1))
+    for tie in find_ties(rows.word_index, marks):
+        sign = _overruled(tie, inputs, level) if by_answers else _broken(tie, rows, inputs.held_out, level)
         if not sign and tie.p > FOREIGN_CHANCE:
             continue
         in_class = marks[:, tie.label]
-        uses = rows.wording.holding(*tie.phrases) & in_class
+        uses = rows.word_index.containing(*tie.phrases) & in_class
         grown = (surroundings.fit(phrase, uses, tie.label) for phrase in tie.phrases)
         fits = list({fit.phrase: fit for fit in grown}.values())
         if not ((foreign := _foreign(fits)) or sign):
             continue
         phrases = tuple(fit.phrase for fit in fits)
-        holders = rows.wording.holding(*phrases)
+        holders = rows.word_index.containing(*phrases)
         if not (holders & in_class).any() or (by_answers and max(map(len, phrases)) > LONGEST_UNTAUGHT):
             continue
-        count, text = (holders & in_class).sum(), rows.data.texts[int(np.argmax(holders & in_class))]
+        count = (holders & in_class).sum()
+        text = rows.data.texts[int(np.argmax(holders & in_class))]
         label = rows.model.labels[tie.label]
         facts = "held-out texts with it are answered" if by_answers else "training texts with it are"
         yield Suspect(
@@ -95,7 +99,8 @@ def _suspects_in(rows: Scored, evidence: Evidence) -> Iterator[Suspect]:
 
 
 def _foreign(fits: list[Fit]) -> str | None:
-    total, uses = sum(fit.foreignness for fit in fits), sum(fit.uses for fit in fits)
+    total = sum(fit.foreignness for fit in fits)
+    uses = sum(fit.uses for fit in fits)
     if total < max(FOREIGN, FOREIGN_PER_USE * uses) or any(fit.foreignness < 0 for fit in fits):
         return None
     spot = fits[0].place.spot
@@ -103,33 +108,36 @@ def _foreign(fits: list[Fit]) -> str | None:
     return f"yet it is no part of their sentences: {where}, and they read as usual without it"
 
 
-def _broken(tie: ClassAssociation, train: Scored, held_out: Scored, level: float) -> str | None:
+def _broken(tie: ClassAssociation, train: ScoredRows, held_out: ScoredRows, level: float) -> str | None:
     """The tie fails on held-out rows: far more of their other classes hold the words."""
-    holders = held_out.wording.holding(*tie.phrases)
+    holders = held_out.word_index.containing(*tie.phrases)
     in_class = held_out.has_label[:, tie.label]
-    if holders.sum() < FEWEST_TEXTS or lean(in_class[holders].mean(), in_class.mean()) >= FAINT_LEAN:
+    if holders.sum() < MIN_TEXTS or lean(in_class[holders].mean(), in_class.mean()) >= FAINT_LEAN:
         return None
     others = ~np.r_[train.has_label[:, tie.label], in_class]
-    holds = np.r_[train.wording.holding(*tie.phrases), holders][others]
+    holds = np.r_[train.word_index.containing(*tie.phrases), holders][others]
     is_held_out = (np.arange(len(others)) >= len(train))[others]
-    if excess(holds, is_held_out, np.r_[train.strata, held_out.strata][others]).p > level:
+    if compare_rates(holds, is_held_out, np.r_[train.strata, held_out.strata][others]).p > level:
         return None
     return f"but only {in_class[holders].sum():,} of the {holders.sum():,} held-out ones"
 
 
-def _overruled(tie: ClassAssociation, evidence: Evidence, level: float) -> str | None:
+def _overruled(tie: ClassAssociation, inputs: CheckInputs, level: float) -> str | None:
     """The model's answers follow the words, and the labels do not."""
-    held_out, train = evidence.held_out, evidence.train
-    holders = held_out.wording.holding(*tie.phrases)
-    has, gets = held_out.has_label[:, tie.label], held_out.gets_label[:, tie.label]
+    held_out = inputs.held_out
+    train = inputs.train
+    holders = held_out.word_index.containing(*tie.phrases)
+    has = held_out.has_label[:, tie.label]
+    gets = held_out.predicts_label[:, tie.label]
     if lean(has[holders].mean(), has.mean()) >= FAINT_LEAN:
         return None
-    if train and Ability.VECTORS in evidence.model.abilities:
+    if train and Ability.VECTORS in inputs.model.abilities:
         # What the training labels did not teach comes from the word's vector, which has a check of its own.
-        taught, known = train.has_label[:, tie.label], train.wording.holding(*tie.phrases)
+        taught = train.has_label[:, tie.label]
+        known = train.word_index.containing(*tie.phrases)
         if not known.any() or lean(taught[known].mean(), taught.mean()) < FAINT_LEAN:
             return None
-    pulled = excess(gets[~has], holders[~has], held_out.strata[~has])
-    if max(pulled.p, more_wins(pulled.count, int((holders & has & ~gets).sum()))) > level:
+    pulled = compare_rates(gets[~has], holders[~has], held_out.strata[~has])
+    if max(pulled.p, sign_test(pulled.count, int((holders & has & ~gets).sum()))) > level:
         return None
     return f"but only {has[holders].sum():,} have that label"

@@ -1,0 +1,105 @@
+"""Answers that change with a typo, letter case or punctuation."""
+
+from collections.abc import Callable
+
+import numpy as np
+import regex
+from jaxtyping import Int
+
+from trader_jax.checks.editing import MAX_EDITED_TEXTS, sample_rows
+from trader_jax.checks.findings import Cause, CheckResult, Measurement
+from trader_jax.checks.registry import CheckInputs, register_check
+from trader_jax.checks.rows import MAX_EXAMPLES, ScoredRows, answers_differ
+from trader_jax.checks.significance import FALSE_ALARM_RATE, sign_test
+from trader_jax.probes.noise import REPEATED_TEXTS, repeats_differ
+
+# A model is fragile if an edit surely changes this share of its answers.
+FRAGILE = 0.1
+# Hidden errors are counted as if this share of new texts were written so.
+EXPOSURE = 0.1
+_LONG_WORD = regex.compile(r"[\p{Latin}\p{Cyrillic}\p{Greek}]{4,}")
+_PUNCTUATION = regex.compile(r"[.,;:!。、，]+(?!\w)")
+
+
+def _typo(text: str, random: np.random.Generator) -> str:
+    """Swaps two letters inside one word."""
+    if not (words := list(_LONG_WORD.finditer(text))):
+        return text
+    word = words[random.integers(len(words))]
+    place = random.integers(word.start() + 1, word.end() - 2)
+    return text[:place] + text[place + 1] + text[place] + text[place + 2 :]
+
+
+# Each edit's name in results, its description, and the edit.
+EDITS: dict[str, tuple[str, Callable[[str, np.random.Generator], str]]] = {
+    "typo": ("one typo", _typo),
+    "lower_case": ("lower case", lambda text, _: text.lower()),
+    "upper_case": ("upper case", lambda text, _: text.upper()),
+    "punctuation": ("dropping punctuation", lambda text, _: _PUNCTUATION.sub("", text)),
+}
+
+
+@register_check("fragile", order=90, multi_label=True)
+def find(inputs: CheckInputs) -> CheckResult:
+    """Makes each edit to held-out texts. It is a cause if many answers change, and accuracy does too."""
+    held_out = inputs.held_out
+    random = inputs.random()
+    sample = sample_rows(np.arange(len(held_out)), MAX_EDITED_TEXTS, random)
+    causes = []
+    measurements = []
+    scale = len(held_out) / len(sample)
+    for name, (description, edit) in EDITS.items():
+        edited = {row: new for row in sample if (new := edit(text := held_out.data.texts[row], random)) != text}
+        if not edited:
+            continue
+        rows = np.array(list(edited))
+        after = held_out.rescored(rows, list(edited.values()))
+        is_changed = answers_differ(after.predicted, held_out.predicted[rows])
+        changed = np.flatnonzero(is_changed)
+        control = _asked_again(held_out, rows, changed)
+        by_chance = answers_differ(control, held_out.predicted[rows])
+        beyond_chance = np.isin(np.arange(len(rows)), changed[int(by_chance.sum()) :])
+        share = after.resampler.proportion(beyond_chance)
+        sentence = f"{description.capitalize()} changes {share.value:.1%} of the answers"
+        sentence += f", beyond the {by_chance.mean():.1%} that change at random." if by_chance.any() else "."
+        measurements.append(Measurement(f"changed_by_{name}", share.value, sentence))
+        level = FALSE_ALARM_RATE / 2 / len(EDITS)
+        if sign_test(int((is_changed & ~by_chance).sum()), int((by_chance & ~is_changed).sum())) > level:
+            continue
+        mended = rows[held_out.wrong[rows] & ~after.wrong]
+        spoiled = int((~held_out.wrong[rows] & after.wrong).sum())
+        helps = sign_test(len(mended), spoiled) <= level
+        harms = sign_test(spoiled, len(mended)) <= level and share.low >= FRAGILE
+        if not (helps or harms):
+            continue
+        hidden = EXPOSURE * (spoiled - len(mended)) * scale if harms else 0.0
+        remedy = "Add training texts with typos, or train with --mask_rate=0.15, so that no one word decides."
+        examples = [
+            held_out.example(rows[place], f"{edited[rows[place]][:200]!r}: {after.answer(place)}")
+            for place in np.flatnonzero(is_changed & ~by_chance)[:MAX_EXAMPLES]
+        ]
+        causes.append(
+            Cause(
+                "fragile",
+                f"The model depends on how a text is typed. {sentence}",
+                hidden or (len(mended) - spoiled) * scale,
+                (name,),
+                remedy if name == "typo" else "Tidy every text in the same way, in training and in use.",
+                (f"In {len(rows):,} held-out texts, it mends {len(mended)} answers and spoils {spoiled}.",),
+                tuple(examples),
+                tuple(mended.tolist()) if helps else (),
+                hidden,
+            )
+        )
+    return CheckResult(tuple(causes), tuple(measurements))
+
+
+def _asked_again(
+    held_out: ScoredRows, rows: Int[np.ndarray, " rows"], changed: Int[np.ndarray, " some"]
+) -> Int[np.ndarray, "rows *labels"]:
+    """The control: the answers for the same texts with no edit. Only a model that answers at random gives others."""
+    texts = [held_out.data.texts[row] for row in rows.tolist()]
+    # If there is any noise, it is likeliest to show where an answer has just changed.
+    if repeats_differ(held_out.model, [texts[place] for place in changed[:REPEATED_TEXTS].tolist()]):
+        return held_out.model.resample(texts).decisions
+    return held_out.predicted[rows]

@@ -1,0 +1,1 @@
+"""The search for shortcuts, which `check` and `audit` share. `finder.find_shortcuts` is its entry point."""

@@ -27,7 +27,7 @@ from trader_jax.papers.overinterpretation.hin2vec import field_vectors, report_e
 from trader_jax.papers.overinterpretation.overlap import overlap_metrics, overlap_outcomes
 from trader_jax.papers.overinterpretation.parsing import parsed_roles
 from trader_jax.papers.overinterpretation.reading import as_read
-from trader_jax.papers.overinterpretation.sentences import BenchmarkClasses
+from trader_jax.papers.overinterpretation.tasks.glue import GlueTask
 from trader_jax.probes.masking import masked_corpus
 from trader_jax.reference.baselines import bm25
 from trader_jax.stats.scores import pair_scores
@@ -382,7 +382,7 @@ def test_a_studys_verdict_follows_the_paired_interval(lost, reading):
     labels = np.arange(200) % 2
 
     def scored(answers):
-        return BenchmarkClasses().scores(
+        return GlueTask().scores(
             np.stack([labels, answers], axis=1), Dataset.of([f"t{n}" for n in range(len(labels))])
         )
 
@@ -396,7 +396,7 @@ def test_a_studys_verdict_follows_the_paired_interval(lost, reading):
 
 
 def test_a_study_of_several_sets_gives_each_note_once():
-    scores = BenchmarkClasses().scores(np.array([[0, 0], [1, 1]]), Dataset.of(["a", "b"]))
+    scores = GlueTask().scores(np.array([[0, 0], [1, 1]]), Dataset.of(["a", "b"]))
     notes = {"a": ["All.", "Two."], "b": ["All.", "One."], "c": ["Two.", "All."]}
     sets = {
         name: StudiedSet(
@@ -409,7 +409,7 @@ def test_a_study_of_several_sets_gives_each_note_once():
 
 @pytest.mark.parametrize("labels", [("not_duplicate", "duplicate"), ("duplicate", "not_duplicate")])
 def test_f1_is_that_of_the_named_positive_class_in_either_order(labels):
-    task = BenchmarkClasses("f1").of(tj.wrap(lambda texts: [0.5] * len(texts), labels))
+    task = GlueTask("f1").of(tj.wrap(lambda texts: [0.5] * len(texts), labels))
     true, said = np.random.default_rng(0).choice(2, size=(2, 80), p=[0.7, 0.3])
     expected = metrics.f1_score(np.array(labels)[true], np.array(labels)[said], pos_label="duplicate")
     assert task.main_score(np.stack([true, said], axis=1)) == pytest.approx(expected)

@@ -44,7 +44,7 @@ class ModelSpec:
 
 
 @dataclasses.dataclass(frozen=True)
-class Built:
+class NewModel:
     """A model that is yet to be trained, and what the user should know of its word vectors."""
 
     model: TextModel
@@ -52,16 +52,19 @@ class Built:
     notes: tuple[str, ...] = ()
 
 
-def new_rnn(model_spec: ModelSpec, texts: Iterable[str], labels: tuple[str, ...]) -> Built:
+def new_rnn(model_spec: ModelSpec, texts: Iterable[str], labels: tuple[str, ...]) -> NewModel:
     """An untrained RNN, whose vocabulary comes from these texts and the vectors."""
     shape, width = model_spec.shape, ADVERSARIAL_DIM if model_spec.adversarial else DIM
     tokenizer, table, facts, notes = build_embedding(model_spec.vectors, texts, shape.max_length, shape.seed, width)
     network = init_network(architecture_of(shape, table.shape[1], len(labels)), jax.random.key(shape.seed))
     facts = dataclasses.replace(facts, source=ADVERSARIAL) if model_spec.adversarial else facts
-    return Built(TextModel(RNNClassifier(table, network), tokenizer, labels), facts, tuple(notes))
+    return NewModel(TextModel(RNNClassifier(table, network), tokenizer, labels), facts, tuple(notes))
 
 
-def cut_to(model: TextModel, max_length: int) -> TextModel:
+def with_max_length(model: TextModel, max_length: int) -> TextModel:
     """The same model, reading at most so many tokens of a text."""
     longest = min(max_length, model.tokenizer.max_length)
     return dataclasses.replace(model, tokenizer=dataclasses.replace(model.tokenizer, max_length=longest))
+
+
+Built, cut_to = NewModel, with_max_length  # TEMP

@@ -58,7 +58,7 @@ class DataFacts:
 
 
 @dataclasses.dataclass(frozen=True)
-class Context:
+class RunInfo:
     """What was run, and on what. `skipped` names each step that the model could not take, with the reason."""
 
     labels: tuple[str, ...]
@@ -81,7 +81,7 @@ class Gain:
 
 
 @dataclasses.dataclass(frozen=True)
-class Headline:
+class AuditScores:
     """Scores whose main one is also called `accuracy`, as an audit's are for every task."""
 
     scores: Scores = dataclasses.field(metadata=FLAT)
@@ -89,7 +89,7 @@ class Headline:
     rate: float | None = None
 
 
-def context_of(
+def describe_run(
     model: Model,
     data: Dataset,
     notes: Iterable[str],
@@ -98,12 +98,12 @@ def context_of(
     splits: Mapping[str, int] | None = None,
     vectors: VectorFacts | None = None,
     skipped: Mapping[str, str] | None = None,
-) -> Context:
+) -> RunInfo:
     """Describes a run. The notes gain what a user should know of the model, its labels and its length."""
     notes = [*model.origin.get("notes", ()), *notes, *_label_mapping(model, data)]
     notes += [f"{truncated} texts were cut to the length that the model reads."] * bool(truncated)
     facts = DataFacts.of(data, truncated=truncated, splits=splits)
-    return Context(
+    return RunInfo(
         model.labels, model.describe(), facts, tuple(notes), skipped or {}, model.thresholds or None, vectors
     )
 
@@ -154,3 +154,6 @@ def _label_mapping(model: Model, data: Dataset) -> list[str]:
     numbers = numbers.argmax(axis=1) if model.multi_label else numbers
     pairs = ", ".join(f"{name} is {model.labels[number]}" for name, number in zip(names, numbers, strict=True))
     return [f"Labels were matched to the model's own: {pairs}."]
+
+
+Context, context_of, Headline = RunInfo, describe_run, AuditScores  # TEMP

@@ -16,8 +16,7 @@ from trader_jax.errors import UserError
 from trader_jax.models.convert.transformer import load_transformer
 from trader_jax.papers.config import StudyConfig, VariantOptions
 from trader_jax.papers.overinterpretation.findings import StudiedSet, study_findings
-from trader_jax.papers.overinterpretation.search import USUAL_ENCODERS
-from trader_jax.papers.overinterpretation.sentences import GLUE_TASKS, BenchmarkClasses, glue_task
+from trader_jax.papers.overinterpretation.tasks.glue import GLUE_TASKS, GlueTask, glue_task
 from trader_jax.papers.overinterpretation.study import study_set
 from trader_jax.runtime.checkpointer import Checkpointer
 from trader_jax.runtime.progress import within
@@ -29,11 +28,11 @@ from trader_jax.training.trainer import Trainer
 
 def study(job: Job[StudyConfig]) -> Result:
     config, system = job.config, job.config.system or "classifier"
-    encoder = config.model or USUAL_ENCODERS.get(system)
+    encoder = config.model or TASKS[system]().recipe.default_encoder
     if config.pretraining_steps and not encoder:
         raise UserError("--pretraining_steps continues a language model's pre-training, and needs --model.")
     tasks = {name: glue_task(name) for name in config.glue}
-    tasks = tasks or {system: BenchmarkClasses() if system == "classifier" else TASKS[system]()}
+    tasks = tasks or {system: GlueTask() if system == "classifier" else TASKS[system]()}
     data = {name: (_glue_job(job, name) if config.glue else job).dataset(task) for name, task in tasks.items()}
 
     def work(checkpointer: Checkpointer) -> CommandOutput:

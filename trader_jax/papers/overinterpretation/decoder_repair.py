@@ -1,7 +1,7 @@
 """`diagnose` and `repair` for CODE-NN. A step is right when it predicts the reference's next word."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from trader_jax.data.dataset import Dataset
 from trader_jax.data.groups import resampler_of
 from trader_jax.data.splits import Splits, Splitter
 from trader_jax.diagnosis.pipeline import StateFindings, state_findings
+from trader_jax.errors import UserError
 from trader_jax.models.text_model import TextModel
 from trader_jax.papers.overinterpretation.decoder_diagnosis import decoder_blocks, diagnose_decoder, right_steps
 from trader_jax.papers.overinterpretation.decoder_regulation import DecoderDivergence
@@ -84,8 +85,14 @@ def repair_summarizer(
     options: MethodOptions,
     progress: Progress = silent,
     checkpointer: Checkpointer = NO_CHECKPOINTS,
+    *,
+    method: str = "trader",
+    ignore_words: Sequence[str] = (),
+    has_teacher: bool = False,
 ) -> CommandOutput[DecoderRepaired]:
     """Regulates both tables, and trains the network further on them. The controls take the same steps."""
+    if method not in ("auto", "trader") or ignore_words or has_teacher:
+        raise UserError("CODE-NN is repaired with --method=trader, and without --ignore_words or a teacher.")
     tuning, retraining = splits.validation.sample(TUNING_ROWS, options.seed), options.steps or ARTIFACT_STEPS
     trainer = Trainer(
         task, model, splits.train, tuning, dataclasses.replace(options, steps=retraining), progress, checkpointer

@@ -79,7 +79,7 @@ class SlotTokenizer(WordTokenizer):
 
         return [[*(summary_id(token) for token, _ in summary), END], source_ids]
 
-    def spell(self, summary: Int[np.ndarray, " longest"], text: str) -> list[str]:
+    def decode_summary(self, summary: Int[np.ndarray, " longest"], text: str) -> list[str]:
         """A summary's words. Those that were copied are spelled as in the row's `text`."""
         row = self._encode(text)
         copied = dict(zip(row.ids[self.slots[0] :].tolist(), row.tokens[self.slots[0] :], strict=True))

@@ -1,1 +1,1 @@
-"""What a model is trained and scored on."""
+"""Tasks: the labels, loss, confidence and metrics of each kind of problem. Start with `task.py`."""

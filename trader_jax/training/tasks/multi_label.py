@@ -17,67 +17,86 @@ from trader_jax.models.model import Model
 from trader_jax.models.networks.table import TableModel
 from trader_jax.models.text_model import TextModel
 from trader_jax.reference.ngrams import fit_ngrams
-from trader_jax.training.fitting import validation_score
-from trader_jax.training.tasks.labelling import Labelling, beside
-from trader_jax.training.tasks.links import Sigmoid
+from trader_jax.training.tasks.losses import Sigmoid
 from trader_jax.training.tasks.masked import Replacement
-from trader_jax.training.tasks.task import Confidence, Outcomes
-from trader_jax.training.tasks.thresholds import best_thresholds, decide, label_scores
+from trader_jax.training.tasks.scoring import stack_outcomes
+from trader_jax.training.tasks.selection import apply_thresholds, best_thresholds, label_scores
+from trader_jax.training.tasks.task import TASKS, Confidence, Outcomes, TrainingRecipe
+from trader_jax.training.tasks.text_classification import ClassificationTask, ClassifierBaselines, ClassifierRecipe, texts_and_targets
 
 
-def _label_odds(network: TableModel, replacement: Replacement, batch: Batch, keep: Array) -> Float[Array, " batch"]:
-    logits = network(batch.ids, batch.lengths, keep, replacement)
-    return jnp.take_along_axis(logits, batch.labels[:, None], axis=1)[:, 0]
-
-
-class MultiLabel(Labelling):
-    """Scored by micro-F1. A subset has to keep the probability of the text's likeliest label."""
+@TASKS.register("multi_label")
+class MultiLabelTask(ClassificationTask):
+    """Scored by micro-F1. A sufficient subset has to keep the probability of the text's likeliest label."""
 
     link = Sigmoid()
-    metric, floor = "micro_f1", "the commonest labels"
+    metric = "micro_f1"
 
-    def spell(self, model: Model, decided: np.ndarray) -> list[str]:
-        return ["|".join(model.labels[label] for label in np.flatnonzero(marks)) for marks in decided]
+    @property
+    def recipe(self) -> TrainingRecipe:
+        return MultiLabelRecipe(self)
 
-    def constant_answer(self, targets: np.ndarray) -> np.ndarray:
-        shares = targets.mean(axis=0)
-        answers = [(shares >= share).astype(np.int32) for share in np.unique(shares)]
-        return max(answers, key=lambda answer: self.main_score(beside(targets, answer)))
+    @property
+    def baselines(self) -> ClassifierBaselines:
+        return MultiLabelBaselines(self)
 
-    def linear_answers(self, model: Model, train: Sequence[Dataset], test: Dataset) -> np.ndarray:
-        """One regression for each label, with thresholds tuned on a tenth of the rows, which it is not fitted to."""
-        texts, marks = self.pooled(model, train)
-        resampler = joint_resampler(train)
-        parts = resampler.split(np.zeros(len(texts)), [0.9, 0.1], seed=0)
-        fitting = np.flatnonzero(parts == 0)
-        tuning = np.flatnonzero(parts == 1)
-        linear = fit_ngrams([texts[row] for row in fitting], marks[fitting], len(model.labels), resampler.take(fitting))
-        thresholds = best_thresholds(expit(linear.logits([texts[row] for row in tuning])), marks[tuning])
-        return decide(expit(linear.logits(test.texts)), thresholds).astype(np.int32)
+    def label_names(self, model: Model, labels: np.ndarray) -> list[str]:
+        return ["|".join(model.labels[index] for index in np.flatnonzero(row)) for row in labels]
 
     def metrics(self, outcomes: Outcomes) -> dict[str, float]:
         return label_scores(outcomes[:, 0], outcomes[:, 1])
 
     def main_score(self, outcomes: Outcomes) -> float:
-        # scikit-learn's own would take seconds over a bootstrap.
-        return float(2 * (outcomes[:, 0] & outcomes[:, 1]).sum() / max(outcomes.sum(), 1))
-
-    def tuning_score(self, model: TextModel, network: TableModel, rows: Dataset, corpus: Corpus) -> float:
-        return validation_score(network, corpus, link=self.link)
-
-    def tuned(self, model: TextModel, validation: Dataset) -> TextModel:
-        thresholds = best_thresholds(model.probabilities(validation.texts), self.targets(model, validation))
-        return dataclasses.replace(model, thresholds=thresholds)
+        # scikit-learn's micro-F1 would take seconds over a bootstrap.
+        true_positives = (outcomes[:, 0] & outcomes[:, 1]).sum()
+        return float(2 * true_positives / max(outcomes.sum(), 1))
 
     def confidence(
         self, model: TextModel, rows: Dataset, corpus: Corpus, replacement: Replacement, options: TaskOptions
     ) -> Confidence:
-        likeliest = self.answers([model.classifier], corpus, replacement, 1).argmax(axis=-1)
+        likeliest = self.answers([model.classifier], corpus, replacement, beam=1).argmax(axis=-1)
         return Confidence(
-            jax.tree_util.Partial(_label_odds, model.classifier, replacement),
-            corpus.relabelled(likeliest),
-            logit(options.threshold),
-            "probability",
-            [model.labels[label] for label in likeliest.tolist()],
-            expit,
+            judge=jax.tree_util.Partial(_label_logit, model.classifier, replacement),
+            corpus=corpus.relabelled(likeliest),
+            threshold=logit(options.threshold),
+            meaning="probability",
+            answers=[model.labels[index] for index in likeliest.tolist()],
+            unit=expit,
         )
+
+
+class MultiLabelRecipe(ClassifierRecipe):
+    def tune_thresholds(self, model: TextModel, validation: Dataset) -> TextModel:
+        thresholds = best_thresholds(model.probabilities(validation.texts), self.task.targets(model, validation))
+        return dataclasses.replace(model, thresholds=thresholds)
+
+
+class MultiLabelBaselines(ClassifierBaselines):
+    floor_name = "the commonest labels"
+
+    def constant_answer(self, targets: np.ndarray) -> np.ndarray:
+        """The k most frequent labels, for the k with the best micro-F1."""
+        frequencies = targets.mean(axis=0)
+        candidates = [(frequencies >= cutoff).astype(np.int32) for cutoff in np.unique(frequencies)]
+        return max(candidates, key=lambda labels: self.task.main_score(stack_outcomes(targets, labels)))
+
+    def linear_answers(self, model: Model, train: Sequence[Dataset], test: Dataset) -> np.ndarray:
+        """One logistic regression for each label, with thresholds tuned on a held-out tenth of the rows."""
+        texts, targets = texts_and_targets(self.task, model, train)
+        resampler = joint_resampler(train)
+        parts = resampler.split(np.zeros(len(texts)), [0.9, 0.1], seed=0)
+        fit_rows = np.flatnonzero(parts == 0)
+        tuning_rows = np.flatnonzero(parts == 1)
+        fit_texts = [texts[row] for row in fit_rows]
+        linear = fit_ngrams(fit_texts, targets[fit_rows], len(model.labels), resampler.take(fit_rows))
+        thresholds = best_thresholds(expit(linear.logits([texts[row] for row in tuning_rows])), targets[tuning_rows])
+        return apply_thresholds(expit(linear.logits(test.texts)), thresholds).astype(np.int32)
+
+
+def _label_logit(network: TableModel, replacement: Replacement, batch: Batch, keep: Array) -> Float[Array, " batch"]:
+    """The logit of the one label that `batch.labels` names for each row."""
+    logits = network(batch.ids, batch.lengths, keep, replacement)
+    return jnp.take_along_axis(logits, batch.labels[:, None], axis=1)[:, 0]
+
+
+MultiLabel = MultiLabelTask  # TEMP

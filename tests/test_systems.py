@@ -31,9 +31,11 @@ from trader_jax.papers.overinterpretation.tasks.glue import GlueTask
 from trader_jax.probes.masking import masked_corpus
 from trader_jax.reference.baselines import bm25
 from trader_jax.stats.scores import pair_scores
-from trader_jax.training.results import Headline
-from trader_jax.training.tasks.masked import see
-from trader_jax.training.tasks.regression import Regression
+from trader_jax.training.results import AuditScores
+from trader_jax.training.tasks.masked import embed_masked
+from trader_jax.training.tasks.regression import RegressionTask
+from trader_jax.training.tasks.scoring import score_outcomes
+from trader_jax.training.tasks.task import encode_rows, focus_on_field
 from trader_jax.training.trainer import Trainer
 
 BENCHMARK = Splitter(protect_test=True)
@@ -72,7 +74,7 @@ def read(system, data, **flags):
 def untrained(system, data, **changes):
     task, rows = read(system, data)
     model_spec = Inputs(TrainConfig(system=system, **SMALL | changes)).model_spec()
-    return task, task.focused(task.new_model(model_spec, rows).model, None), rows
+    return task, focus_on_field(task, task.recipe.new_model(model_spec, rows).model, None), rows
 
 
 def test_code_is_split_into_pieces_and_roles():
@@ -144,7 +146,9 @@ def test_rank_and_glue_metrics_equal_scikit_learns(seed):
     labels, said = random.integers(2, size=(2, 50))
     theirs = {"f1": metrics.f1_score, "precision": metrics.precision_score, "matthews": metrics.matthews_corrcoef}
     assert all(pair_scores(labels, said)[name] == pytest.approx(own(labels, said)) for name, own in theirs.items())
-    assert Regression().metrics(scores[:, :2])["spearman"] == pytest.approx(stats.spearmanr(scores[:, :2]).statistic)
+    assert RegressionTask().metrics(scores[:, :2])["spearman"] == pytest.approx(
+        stats.spearmanr(scores[:, :2]).statistic
+    )
 
 
 def test_ties_rank_at_chance_and_bm25_follows_its_formula():
@@ -180,14 +184,14 @@ def test_a_summarizer_can_write_as_much_as_its_references_whatever_it_reads(tmp_
 def test_the_published_loss_of_deepcs_equals_pytorchs_ranking_loss(snippets):
     torch = pytest.importorskip("torch")
     task, model, rows = untrained("deepcs", snippets, published=True)
-    corpus, network = task.corpus(model, rows.take([0, 0, 1, 8, 300])), model.classifier
+    corpus, network = encode_rows(task, model, rows.take([0, 0, 1, 8, 300])), model.classifier
     batch = corpus.batch(np.arange(5), sum(network.architecture.slots))
     queries, codes = map(torch.tensor, retrieval.points([network], None, corpus))
     # The first two rows are copies, and so no wrong answer to each other.
     own, other = np.array([pair for pair in itertools.permutations(range(5), 2) if sum(pair) > 1]).T
     good, bad = (torch.cosine_similarity(codes[own], queries[each]) for each in (own, other))
     expected = torch.nn.functional.margin_ranking_loss(good, bad, torch.ones(len(own)), margin=0.05)
-    found = jax.jit(lambda own: task.loss(own, batch, see(own, batch, None)))(network)
+    found = jax.jit(lambda own: task.loss(own, batch, embed_masked(own, batch, None)))(network)
     # Rows 1 and 8 have the same words, and so lie within the margin. Row 300 lies well outside it.
     assert (good - bad).min() < 0.04 and (good - bad).max() > 0.06
     assert float(found) == pytest.approx(expected.item(), abs=1e-5)
@@ -228,7 +232,7 @@ def test_no_chain_of_duplicates_crosses_a_split_and_no_answer_is_read(reports):
     keys = [set(getattr(splits, split).keys.ravel()) for split in SPLITS]
     assert all(first.isdisjoint(second) for first, second in itertools.combinations(keys, 2))
     assert all(size % 3 == 0 for size in splits.sizes().values())
-    pairs = task.examples(splits.test, 0)
+    pairs = task.io.examples(splits.test, 0)
     assert pairs.labels.count("duplicate") * 2 == len(pairs) == len(splits.test) // 3 * 4
     assert not any("duplicate" in text.lower() for text in pairs.texts)
     again, _ = Splitter(5, protect_test=True).held_out(data, splits.record(), "test")
@@ -247,10 +251,10 @@ def test_real_leaks_are_closed(real_data):
 
 def test_only_the_chosen_field_is_masked_and_whole_words_stay_together(snippets):
     task, model, rows = untrained("deepcs", snippets)
-    corpus = task.corpus(model, rows.take(range(20)))
+    corpus = encode_rows(task, model, rows.take(range(20)))
     tokens = model.tokenizer.encode(rows.texts[0]).tokens
     for field, expected in (("query", "read the file in a file"), ("code", "read file file of def x return x")):
-        focused = task.corpus(task.focused(model, field), rows.take(range(20)))
+        focused = encode_rows(task, focus_on_field(task, model, field), rows.take(range(20)))
         hidden = masked_corpus(focused, jax.random.key(0), 1.0, False).word_numbers(0) == HIDDEN
         assert " ".join(np.array(tokens)[hidden]) == expected
     half = masked_corpus(corpus, jax.random.key(0), 0.5, True)
@@ -261,7 +265,7 @@ def test_only_the_chosen_field_is_masked_and_whole_words_stay_together(snippets)
 
 def test_masked_code_is_neither_read_nor_copied(snippets):
     task, model, rows = untrained("transformer_summary", snippets, vocabulary=6)
-    corpus = masked_corpus(task.corpus(model, rows.take([0, -1])), jax.random.key(0), 1.0, False)
+    corpus = masked_corpus(encode_rows(task, model, rows.take([0, -1])), jax.random.key(0), 1.0, False)
     first, second = generation.summaries([model.classifier], None, corpus, 1)
     assert first.tolist() == second.tolist() and first.max() < model.tokenizer.written
 
@@ -270,7 +274,7 @@ def test_masked_code_is_neither_read_nor_copied(snippets):
 def test_a_wide_beam_finds_the_best_summary_of_a_brute_force_search(snippets, system):
     task, model, rows = untrained(system, snippets, vocabulary=4)
     design = model.classifier.architecture
-    batch, longest = task.corpus(model, rows.take([0])).batch(np.arange(1), sum(design.slots)), design.slots[0]
+    batch, longest = encode_rows(task, model, rows.take([0])).batch(np.arange(1), sum(design.slots)), design.slots[0]
     # A leaning to the end mark keeps the best summary short enough to enumerate.
     model.classifier.head.bias[...] = np.float32(5 * (np.arange(design.written) == 2))
     words = {3, 4} | (set(batch.ids[0, longest:].tolist()) - {0, 1} if system != "codenn" else set())
@@ -278,7 +282,9 @@ def test_a_wide_beam_finds_the_best_summary_of_a_brute_force_search(snippets, sy
     found = np.asarray(generation.beam_search([model.classifier], None, batch, 64))[0]
     every = jax.tree.map(lambda leaf: np.repeat(leaf, len(options) + 1, axis=0), batch)
     every.ids[:, :longest] = [*(own + [0] * (longest - len(own)) for own in options), found]
-    values, real = generation.word_likelihoods(model.classifier, every, see(model.classifier, every, None), strict=True)
+    values, real = generation.word_likelihoods(
+        model.classifier, every, embed_masked(model.classifier, every, None), strict=True
+    )
     means = np.asarray((values * real).sum(axis=1) / real.sum(axis=1))
     assert 2 in found and means[-1] >= means[:-1].max() - 1e-5
 
@@ -292,7 +298,7 @@ def codenn(snippets, tmp_path_factory):
 
 def test_the_decoders_machines_equal_a_fit_to_every_logit(codenn, snippets):
     model, (task, rows) = tj.load_model(codenn), read("codenn", snippets)
-    corpus = task.corpus(model, rows)
+    corpus = encode_rows(task, model, rows)
     steps = jax.device_get(decoder_steps(model.classifier, corpus.batch(np.arange(len(corpus)), 24)))
     found = diagnose_decoder(model.classifier, corpus)
     states, logits = steps.states[steps.real & steps.right].astype(float), model.classifier.head(steps.features)
@@ -382,13 +388,13 @@ def test_a_studys_verdict_follows_the_paired_interval(lost, reading):
     labels = np.arange(200) % 2
 
     def scored(answers):
-        return GlueTask().scores(
-            np.stack([labels, answers], axis=1), Dataset.of([f"t{n}" for n in range(len(labels))])
+        return score_outcomes(
+            GlueTask(), np.stack([labels, answers], axis=1), Dataset.of([f"t{n}" for n in range(len(labels))])
         )
 
     floor, good, masked = scored(0 * labels), *(scored(labels ^ (np.arange(200) < n)) for n in (20, 20 + lost))
     variants = {"full": Variant(good), "mask80": Variant(good, masked=masked)}
-    one = StudiedSet("accuracy", variants, [Headline(floor, 0.5)], None, floor, floor, 1, None, [])
+    one = StudiedSet("accuracy", variants, [AuditScores(floor, 0.5)], None, floor, floor, 1, None, [])
     found = study_findings({"one": one})
     assert reading in found.verdict and found.kept.masked_text.above_floor == pytest.approx(1 - lost / 80)
     # The same answers keep exactly all of the lead, which only a paired interval shows.
@@ -396,11 +402,11 @@ def test_a_studys_verdict_follows_the_paired_interval(lost, reading):
 
 
 def test_a_study_of_several_sets_gives_each_note_once():
-    scores = GlueTask().scores(np.array([[0, 0], [1, 1]]), Dataset.of(["a", "b"]))
+    scores = score_outcomes(GlueTask(), np.array([[0, 0], [1, 1]]), Dataset.of(["a", "b"]))
     notes = {"a": ["All.", "Two."], "b": ["All.", "One."], "c": ["Two.", "All."]}
     sets = {
         name: StudiedSet(
-            "accuracy", {"full": Variant(scores)}, [Headline(scores, 1)], None, scores, scores, 1, None, own
+            "accuracy", {"full": Variant(scores)}, [AuditScores(scores, 1)], None, scores, scores, 1, None, own
         )
         for name, own in notes.items()
     }
@@ -409,11 +415,11 @@ def test_a_study_of_several_sets_gives_each_note_once():
 
 @pytest.mark.parametrize("labels", [("not_duplicate", "duplicate"), ("duplicate", "not_duplicate")])
 def test_f1_is_that_of_the_named_positive_class_in_either_order(labels):
-    task = GlueTask("f1").of(tj.wrap(lambda texts: [0.5] * len(texts), labels))
+    task = GlueTask("f1").for_model(tj.wrap(lambda texts: [0.5] * len(texts), labels))
     true, said = np.random.default_rng(0).choice(2, size=(2, 80), p=[0.7, 0.3])
     expected = metrics.f1_score(np.array(labels)[true], np.array(labels)[said], pos_label="duplicate")
     assert task.main_score(np.stack([true, said], axis=1)) == pytest.approx(expected)
-    assert "class 'duplicate'" in task.remarks()[0]
+    assert "class 'duplicate'" in task.notes[0]
 
 
 def test_codenn_is_tuned_and_judged_on_different_new_rows(codenn, snippets, tmp_path):

@@ -12,8 +12,9 @@ from trader_jax.data.embedding import VectorFacts
 from trader_jax.data.labels import label_key
 from trader_jax.models.model import Ability, Model
 from trader_jax.serial import FLAT
-from trader_jax.training.tasks.labelling import Labelling, is_right
+from trader_jax.training.tasks.scoring import is_correct, paired_gain
 from trader_jax.training.tasks.task import Outcomes, Scores
+from trader_jax.training.tasks.text_classification import ClassificationTask
 
 Findings = TypeVar("Findings", covariant=True)
 # Another order of the labels is pointed out when it is right this much more often.
@@ -108,10 +109,10 @@ def describe_run(
     )
 
 
-def gain_between(task: Labelling, before: Outcomes, after: Outcomes, rows: Dataset) -> Gain:
+def gain_between(task: ClassificationTask, before: Outcomes, after: Outcomes, rows: Dataset) -> Gain:
     """The change from one model to another on the same rows."""
-    value, low, high = task.gain(before, after, rows)
-    return Gain(float(np.mean(is_right(after).astype(int) - is_right(before))), low, high, value)
+    value, low, high = paired_gain(task, before, after, rows)
+    return Gain(float(np.mean(is_correct(after).astype(int) - is_correct(before))), low, high, value)
 
 
 def count_truncated(model: Any, *parts: Dataset) -> int:

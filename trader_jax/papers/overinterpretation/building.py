@@ -12,7 +12,7 @@ from trader_jax.data.learned_vectors import DEVIATION, learn_vectors, topic_vect
 from trader_jax.data.table import Source, Table
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError, quoted
-from trader_jax.models.building import Built, ModelSpec
+from trader_jax.models.building import ModelSpec, NewModel
 from trader_jax.models.networks.rnn import RNNClassifier, init_network
 from trader_jax.models.networks.table import TableModel
 from trader_jax.models.text_model import TextModel
@@ -61,7 +61,7 @@ def shuffled(rows: Dataset, seed: int) -> Dataset:
 
 def new_system(
     system: str, model_spec: ModelSpec, train: Dataset, slots: tuple[int, ...], labels: tuple[str, ...] = ()
-) -> Built:
+) -> NewModel:
     """A system with a vocabulary of its own, and word vectors from `--vectors` or else from the training rows."""
     if model_spec.pretrained:
         raise UserError(f"--system={system} is trained from scratch, and takes no --model.")
@@ -94,7 +94,7 @@ def new_system(
         spare=spare,
         language=language,
     )
-    return Built(TextModel(build_system(design, len(table), random_source(shape.seed, table)), tokenizer, labels))
+    return NewModel(TextModel(build_system(design, len(table), random_source(shape.seed, table)), tokenizer, labels))
 
 
 def _commonest(texts: Sequence[Sequence[str]], size: int) -> list[str]:

@@ -7,7 +7,6 @@ from typing import Any
 
 from trader_jax.commands.job import Job
 from trader_jax.commands.result import Result
-from trader_jax.commands.tasks import TASKS
 from trader_jax.config.audit import TaskOptions
 from trader_jax.config.base import select
 from trader_jax.config.training import SampleOptions, TrainingOptions
@@ -16,13 +15,13 @@ from trader_jax.errors import UserError
 from trader_jax.models.convert.transformer import load_transformer
 from trader_jax.papers.config import StudyConfig, VariantOptions
 from trader_jax.papers.overinterpretation.findings import StudiedSet, study_findings
-from trader_jax.papers.overinterpretation.tasks.glue import GLUE_TASKS, GlueTask, glue_task
 from trader_jax.papers.overinterpretation.study import study_set
+from trader_jax.papers.overinterpretation.tasks.glue import GLUE_TASKS, GlueTask, glue_task
 from trader_jax.runtime.checkpointer import Checkpointer
 from trader_jax.runtime.progress import within
 from trader_jax.training.pipeline import examples_of
 from trader_jax.training.results import CommandOutput
-from trader_jax.training.tasks.task import Task
+from trader_jax.training.tasks.task import TASKS, Task, focus_on_field
 from trader_jax.training.trainer import Trainer
 
 
@@ -63,10 +62,10 @@ def _study_set(
     if data.multi_label:
         raise UserError("study takes one class for a text. For multi-label data, use train --mask_rate and audit.")
     splits = job.splitter(task).split(data)
-    model = task.new_model(job.fine_tuning(encoder) if encoder else job.model_spec(), splits.train).model
-    rows, start = examples_of(task, splits, job.options(SampleOptions)), task.focused(model, job.config.field)
+    model = task.recipe.new_model(job.fine_tuning(encoder) if encoder else job.model_spec(), splits.train).model
+    rows, start = examples_of(task, splits, job.options(SampleOptions)), focus_on_field(task, model, job.config.field)
     training, progress = job.options(TrainingOptions), within(job.progress, name)
-    trainer = Trainer(task.of(model), start, rows.train, rows.validation, training, progress, checkpointer)
+    trainer = Trainer(task.for_model(model), start, rows.train, rows.validation, training, progress, checkpointer)
     language_model = functools.partial(load_transformer, str(encoder).removeprefix("hf:"), language=True)
     variants, options = job.options(VariantOptions), job.options(TaskOptions)
     return dataclasses.asdict(study_set(name, data, rows, trainer, variants, options, language_model))

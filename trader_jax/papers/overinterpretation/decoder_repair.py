@@ -21,16 +21,17 @@ from trader_jax.runtime.progress import Progress, silent
 from trader_jax.serial import FLAT
 from trader_jax.stats.intervals import verdict
 from trader_jax.training.pipeline import TUNING_ROWS
-from trader_jax.training.results import CommandOutput, Context, Gain, context_of
+from trader_jax.training.results import CommandOutput, Gain, RunInfo, describe_run
 from trader_jax.training.step import Optimizer
-from trader_jax.training.tasks.task import Scores, Task
+from trader_jax.training.tasks.scoring import score_model
+from trader_jax.training.tasks.task import Scores, Task, encode_rows
 from trader_jax.training.trainer import Trainer
 
 
 @dataclasses.dataclass(frozen=True)
 class DecoderDiagnosed:
     diagnosis: StateFindings
-    context: Context = dataclasses.field(metadata=FLAT)
+    context: RunInfo = dataclasses.field(metadata=FLAT)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,13 +58,13 @@ class DecoderRepaired:
     diagnosis: StateFindings
     diagnosis_after: StateFindings
     steps: int
-    context: Context = dataclasses.field(metadata=FLAT)
+    context: RunInfo = dataclasses.field(metadata=FLAT)
 
 
 def _diagnosis(task: Task, model: Any, rows: Dataset, options: DiagnosisOptions) -> StateFindings:
     network, theta = model.classifier, options.theta or "10%"
     diagnosis = diagnose_decoder(
-        network, task.corpus(model, rows), theta=theta, aggregation=options.aggregation, ridge=options.ridge
+        network, encode_rows(task, model, rows), theta=theta, aggregation=options.aggregation, ridge=options.ridge
     )
     return state_findings(diagnosis, model, rows, decoder_blocks(network), "steps")
 
@@ -73,7 +74,7 @@ def diagnose_summarizer(
 ) -> CommandOutput[DecoderDiagnosed]:
     rows, notes = splitter.held_out(data, model.record, "validation")
     return CommandOutput(
-        DecoderDiagnosed(_diagnosis(task, model, rows, options), context_of(model, data, notes)), model
+        DecoderDiagnosed(_diagnosis(task, model, rows, options), describe_run(model, data, notes)), model
     )
 
 
@@ -100,13 +101,13 @@ def repair_summarizer(
     diagnosis = _diagnosis(task, model, splits.validation, options)
     networks = {"original": model.classifier} | _regulated(trainer, diagnosis, options)
 
-    test, methods = task.corpus(model, splits.test), {}
+    test, methods = encode_rows(task, model, splits.test), {}
     original: Any = model.classifier
     before, texts = right_steps(original, test)
     for name, network in networks.items():
         right = right_steps(network, test)[0]  # type: ignore[arg-type]
         gain = resampler_of(splits.test).take(texts).accuracy_gain(before, right)
-        scores = task.model_scores(model.retrained(network), splits.test)
+        scores = score_model(task, model.retrained(network), splits.test)
         methods[name] = DecoderScores(scores, float(right.mean()), Gain(*gain), verdict(gain))
     repaired = dataclasses.replace(model.retrained(networks["trader"]), record=splits.record(model.record))
     truncated = trainer.train_corpus.truncated + test.truncated
@@ -121,7 +122,7 @@ def repair_summarizer(
         diagnosis=diagnosis,
         diagnosis_after=_diagnosis(task, repaired, splits.validation, options),
         steps=retraining,
-        context=context_of(repaired, data, splits.notes, truncated=truncated, splits=splits.sizes()),
+        context=describe_run(repaired, data, splits.notes, truncated=truncated, splits=splits.sizes()),
     )
     return CommandOutput(findings, repaired)
 

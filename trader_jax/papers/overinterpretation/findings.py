@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from trader_jax.training.results import DataFacts, Headline
+from trader_jax.training.results import AuditScores, DataFacts
 from trader_jax.training.tasks.task import Scores
 
 CLOSE = 0.9
@@ -54,7 +54,7 @@ class StudiedSet:
 
     metric: str
     variants: Mapping[str, Variant]
-    test_time: Sequence[Headline]
+    test_time: Sequence[AuditScores]
     subsets: SubsetSizes | None
     floor: Scores
     baseline: Scores
@@ -69,7 +69,7 @@ class StudiedSet:
         return dataclasses.replace(
             cls(**saved),
             variants={name: Variant.restored(variant) for name, variant in saved["variants"].items()},
-            test_time=[Headline(**point | {"scores": Scores(**point["scores"])}) for point in saved["test_time"]],
+            test_time=[AuditScores(**point | {"scores": Scores(**point["scores"])}) for point in saved["test_time"]],
             subsets=saved["subsets"] and SubsetSizes(**saved["subsets"]),
             floor=Scores(**saved["floor"]),
             baseline=Scores(**saved["baseline"]),

@@ -13,7 +13,7 @@ from trader_jax.models.inference import map_texts
 from trader_jax.models.networks.table import Ids, keep_all
 from trader_jax.papers.overinterpretation.networks.system import END, PAD, UNKNOWN, Slot
 from trader_jax.runtime.sharding import replicate
-from trader_jax.training.tasks.masked import Replacement, Seen, see, weighted_mean
+from trader_jax.training.tasks.masked import MaskedInput, Replacement, embed_masked, weighted_mean
 
 _TINY = 1e-12
 
@@ -23,13 +23,13 @@ def shifted(summary: Ids) -> Ids:
     return jnp.pad(summary[:, :-1], ((0, 0), (1, 0)), constant_values=END)
 
 
-def _code(model: Any, batch: Batch, seen: Seen) -> tuple[Slot, Float[Array, "batch code"]]:
+def _code(model: Any, batch: Batch, seen: MaskedInput) -> tuple[Slot, Float[Array, "batch code"]]:
     code, start = model.slots(seen.vectors, batch.ids, batch.lengths)[1], model.architecture.slots[0]
     return model.encode(code, seen.drop), seen.keep[:, start : start + code.ids.shape[1]]
 
 
 def word_likelihoods(
-    model: Any, batch: Batch, seen: Seen, strict: bool = False
+    model: Any, batch: Batch, seen: MaskedInput, strict: bool = False
 ) -> tuple[Float[Array, "batch time"], Float[Array, "batch time"]]:
     """The log-probability of each word of the batch's summaries, and which of them are real.
 
@@ -48,14 +48,14 @@ def word_likelihoods(
     return jnp.log(chance + _TINY), real.astype(jnp.float32)
 
 
-def summary_loss(model: Any, batch: Batch, seen: Seen) -> Float[Array, ""]:
+def summary_loss(model: Any, batch: Batch, seen: MaskedInput) -> Float[Array, ""]:
     return -weighted_mean(*word_likelihoods(model, batch, seen))
 
 
 @jax.jit
 @jax.default_matmul_precision("highest")
 def _mean_likelihood(model: Any, replacement: Replacement, batch: Batch) -> Float[Array, " batch"]:
-    return jax.vmap(weighted_mean)(*word_likelihoods(model, batch, see(model, batch, replacement)))
+    return jax.vmap(weighted_mean)(*word_likelihoods(model, batch, embed_masked(model, batch, replacement)))
 
 
 def mean_likelihoods(model: Any, replacement: Replacement, corpus: Corpus) -> Float[np.ndarray, " texts"]:
@@ -66,7 +66,7 @@ def mean_likelihoods(model: Any, replacement: Replacement, corpus: Corpus) -> Fl
 
 def likelihood_ratio(model: Any, replacement: Replacement, batch: Batch, keep: Array) -> Float[Array, " batch"]:
     """A summary's likelihood for a word, over that on the full code. The row's label holds the latter's logarithm."""
-    likelihoods = word_likelihoods(model, batch, see(model, batch, replacement, keep), strict=True)
+    likelihoods = word_likelihoods(model, batch, embed_masked(model, batch, replacement, keep), strict=True)
     return jnp.exp(jax.vmap(weighted_mean)(*likelihoods) - batch.labels)
 
 
@@ -84,7 +84,7 @@ def _next_word(model: Any, code: Slot, keep: Array, summary: Ids, time: Array) -
 def beam_search(models: Sequence[Any], replacement: Replacement, batch: Batch, width: int) -> Ids:
     """The best summary by mean log-probability, under the models' mean distribution. Width 1 is greedy."""
     longest, rows = models[0].architecture.slots[0], jnp.arange(len(batch.ids))[:, None]
-    codes = [_code(model, batch, see(model, batch, replacement)) for model in models]
+    codes = [_code(model, batch, embed_masked(model, batch, replacement)) for model in models]
 
     def extend(carry: tuple) -> tuple:
         time, summaries, totals, ended = carry

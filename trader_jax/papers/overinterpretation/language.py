@@ -6,10 +6,10 @@ from jaxtyping import Array, Float
 from trader_jax.data.corpus import Batch
 from trader_jax.models.networks.table import real_tokens
 from trader_jax.models.networks.transformer import Transformer
-from trader_jax.training.tasks.masked import Seen, weighted_mean
+from trader_jax.training.tasks.masked import MaskedInput, weighted_mean
 
 
-def language_loss(model: Transformer, batch: Batch, seen: Seen) -> Float[Array, ""]:
+def language_loss(model: Transformer, batch: Batch, seen: MaskedInput) -> Float[Array, ""]:
     """The cross-entropy of the masked tokens. A model that only looks back predicts each from the place before it."""
     logits, ids = model.read(seen.vectors, batch.ids, batch.lengths, seen.drop), batch.ids
     asked = (1 - seen.keep) * real_tokens(batch.lengths, ids.shape[1])

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from trader_jax.data.corpus import Batch, Corpus
 from trader_jax.models.inference import map_texts
 from trader_jax.runtime.sharding import replicate
-from trader_jax.training.tasks.masked import Replacement, Seen, see, weighted_mean
+from trader_jax.training.tasks.masked import MaskedInput, Replacement, embed_masked, weighted_mean
 
 TEMPERATURE = 0.05
 # As in the configuration of DeepCS's Keras code.
@@ -21,7 +21,7 @@ POOL = 1000
 CUTS = (1, 5, 10)
 
 
-def matching_loss(model: Any, batch: Batch, seen: Seen) -> Float[Array, ""]:
+def matching_loss(model: Any, batch: Batch, seen: MaskedInput) -> Float[Array, ""]:
     """The batch's other snippets are a query's wrong answers, but for those with its own label: they are copies."""
     slots = model.slots(seen.vectors, batch.ids, batch.lengths)
     cosines = model.query(slots, seen.drop) @ model.code(slots, seen.drop).T
@@ -45,7 +45,7 @@ def _hinge_loss(
 @jax.jit
 @jax.default_matmul_precision("highest")
 def _points(model: Any, replacement: Replacement, batch: Batch) -> Float[Array, "batch 2 dim"]:
-    slots = model.slots(see(model, batch, replacement).vectors, batch.ids, batch.lengths)
+    slots = model.slots(embed_masked(model, batch, replacement).vectors, batch.ids, batch.lengths)
     return jnp.stack([model.query(slots), model.code(slots)], axis=1)
 
 
@@ -103,7 +103,7 @@ def lead(
 
     A row's label is its own snippet's place in the gallery, or -1 if it is not there.
     """
-    slots = model.slots(see(model, batch, replacement, keep).vectors, batch.ids, batch.lengths)
+    slots = model.slots(embed_masked(model, batch, replacement, keep).vectors, batch.ids, batch.lengths)
     query = model.query(slots)
     rivals = jnp.where(jnp.arange(len(gallery))[None] == batch.labels[:, None], -2, query @ gallery.T)
     return (query * model.code(slots)).sum(axis=-1) - jax.lax.top_k(rivals, place)[0][:, -1]

@@ -16,7 +16,7 @@ from trader_jax.data.corpus import Corpus
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.splits import Splits
 from trader_jax.data.tokenizer import PAIR_MARK
-from trader_jax.models.building import cut_to
+from trader_jax.models.building import with_max_length
 from trader_jax.models.networks.table import TableModel
 from trader_jax.models.text_model import TextModel
 from trader_jax.papers.config import VariantOptions
@@ -28,11 +28,11 @@ from trader_jax.probes.masking import masked_corpus
 from trader_jax.probes.replacement import replacement_vector
 from trader_jax.probes.search import random_subsets, search_rows
 from trader_jax.training.loop import Trial
-from trader_jax.training.results import DataFacts, Headline
+from trader_jax.training.results import AuditScores, DataFacts
 from trader_jax.training.step import Optimizer
-from trader_jax.training.tasks.classes import Classes
-from trader_jax.training.tasks.masked import Masked, Replacement
-from trader_jax.training.tasks.task import DROPOUT, Answers, Scores, Task, replacement_of
+from trader_jax.training.tasks.masked import MaskedObjective, Replacement, mask_vector
+from trader_jax.training.tasks.scoring import score_baseline, score_floor, score_outcomes
+from trader_jax.training.tasks.task import DROPOUT, Answers, Scores, Task, encode_rows
 from trader_jax.training.trainer import Trainer
 
 # Every training row needs a subset, so the search is coarse: this share is masked in each round, down to one word.
@@ -55,14 +55,14 @@ def study_set(
 ) -> StudiedSet:
     """Trains every variant and scores it on the test rows. The trainer's memory keeps finished ones under `name`."""
     task, start, key = trainer.task, trainer.start, jax.random.key(variants.seed)
-    test = task.corpus(start, splits.test)
+    test = encode_rows(task, start, splits.test)
     masked = functools.cache(functools.partial(masked_corpus, test, key))
 
     def answered(networks: Sequence[TableModel], corpus: Corpus = test) -> Answers:
-        return task.answers(networks, corpus, replacement_of(start), options.beam)
+        return task.answers(networks, corpus, mask_vector(start), options.beam)
 
     def scored(answers: Answers) -> Scores:
-        return task.scores(task.outcomes(start, splits.test, answers), splits.test)
+        return score_outcomes(task, task.outcomes(start, splits.test, answers), splits.test)
 
     members = [trainer.trial()] + [
         trainer.trial(params=redrawn(start.classifier, variants.seed + number), key=jax.random.fold_in(key, number))
@@ -120,18 +120,20 @@ def study_set(
         found |= zip(turn, map(Variant.restored, saved), strict=True)
 
     truncated = sum(corpus.truncated for corpus in (trainer.train_corpus, trainer.validation_corpus, test))
-    notes = [*splits.notes, *task.remarks(), *[f"{truncated} rows were cut to the model's length."] * bool(truncated)]
+    notes = [*splits.notes, *task.notes, *[f"{truncated} rows were cut to the model's length."] * bool(truncated)]
     notes += [f"The pre-trained model is {start.origin['name']}."] if start.origin else []
     inputs = set(itertools.chain(*task.fields.values()))
     as_model_reads = (as_read(start.tokenizer, rows, inputs) for rows in (splits.train, splits.test))
     return StudiedSet(
         metric=task.metric,
         variants=found,
-        test_time=[Headline(scores, scores.score, rate) for rate, scores in curve.items()],
+        test_time=[AuditScores(scores, scores.score, rate) for rate, scores in curve.items()],
         subsets=sizes,
-        floor=task.floor_scores(start, splits.train, splits.test),
-        baseline=task.scores(task.baseline_outcomes(start, *as_model_reads), splits.test, task.baseline),
-        baseline_whole_text=task.baseline_scores(start, splits.train, splits.test),
+        floor=score_floor(task, start, splits.train, splits.test),
+        baseline=score_outcomes(
+            task, task.baselines.baseline_outcomes(start, *as_model_reads), splits.test, task.baselines.baseline_name
+        ),
+        baseline_whole_text=score_baseline(task, start, splits.train, splits.test),
         examples=examples,
         steps=trainer.steps,
         data=DataFacts.of(data, truncated=truncated, splits=splits.sizes()),
@@ -141,8 +143,8 @@ def study_set(
 
 def _search_replacement(trainer: Trainer, full: TextModel) -> Replacement:
     """A classifier's mask may stand for one class. Its rows would all have empty subsets, and so show their label."""
-    if not isinstance(trainer.task, Classes):
-        return replacement_of(full)
+    if not trainer.task.single_label:
+        return mask_vector(full)
     longest = int(trainer.train_corpus.word_counts.max())
     return replacement_vector(full, "auto", longest, pairs=PAIR_MARK in trainer.train.texts[0])
 
@@ -176,7 +178,7 @@ def _examples(
     task: Task, full: TextModel, rows: Dataset, subsets: Positions, answers: tuple[Answers, Answers]
 ) -> list[Example]:
     """The first rows that have a subset, however they turn out. `answers` are on the whole rows and on the subsets."""
-    whole, cut = (task.in_words(full, rows, each) for each in answers)
+    whole, cut = (task.format_answers(full, rows, each) for each in answers)
     texts = {row: rows.texts[row] for row in sorted(subsets)[:EXAMPLES]}
     return [
         Example(text.replace(PAIR_MARK, "\n"), full.words(text), list(map(int, subsets[row])), whole[row], cut[row])
@@ -189,10 +191,10 @@ def _pretrained(
 ) -> tuple[Trial, None]:
     """Goes on with language modelling at `rate` on the training texts, and then trains the task on full text."""
     start: Any = trainer.start.classifier
-    language = cut_to(language_model(), trainer.start.tokenizer.max_length)
+    language = with_max_length(language_model(), trainer.start.tokenizer.max_length)
     trial = Trial(
         language.classifier,
-        Masked(language_loss, replacement_of(language), float(rate), False, DROPOUT),
+        MaskedObjective(language_loss, mask_vector(language), float(rate), False, DROPOUT),
         Optimizer(trainer.rate, trainer.rate, decay_steps=steps),
         language.tokenizer.corpus(part for text in trainer.train.texts for part in text.split(PAIR_MARK)),
         jax.random.key(trainer.options.seed),

@@ -60,7 +60,9 @@ def link_for(batch: Batch) -> LinkFunction:
     return Sigmoid() if batch.labels.ndim == 2 else Softmax()
 
 
-def cross_entropy(logits: Float[Array, "batch classes"], batch: Batch, link: LinkFunction | None = None) -> Float[Array, ""]:
+def cross_entropy(
+    logits: Float[Array, "batch classes"], batch: Batch, link: LinkFunction | None = None
+) -> Float[Array, ""]:
     """The weighted mean loss of a batch. By default, `link` is inferred from the shape of the labels."""
     link = link or link_for(batch)
     losses = link.loss(logits, link.targets(batch.labels, logits.shape[-1]))

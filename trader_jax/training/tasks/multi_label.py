@@ -22,7 +22,12 @@ from trader_jax.training.tasks.masked import Replacement
 from trader_jax.training.tasks.scoring import stack_outcomes
 from trader_jax.training.tasks.selection import apply_thresholds, best_thresholds, label_scores
 from trader_jax.training.tasks.task import TASKS, Confidence, Outcomes, TrainingRecipe
-from trader_jax.training.tasks.text_classification import ClassificationTask, ClassifierBaselines, ClassifierRecipe, texts_and_targets
+from trader_jax.training.tasks.text_classification import (
+    ClassificationTask,
+    ClassifierBaselines,
+    ClassifierRecipe,
+    texts_and_targets,
+)
 
 
 @TASKS.register("multi_label")

@@ -24,7 +24,17 @@ from trader_jax.models.text_model import TextModel
 from trader_jax.reference.baselines import tfidf_features
 from trader_jax.training.tasks.masked import MaskedInput, Replacement, masked_outputs, weighted_mean
 from trader_jax.training.tasks.scoring import stack_outcomes
-from trader_jax.training.tasks.task import TASKS, Answers, Baselines, Confidence, Outcomes, Predictions, Task, TaskIO, TrainingRecipe
+from trader_jax.training.tasks.task import (
+    TASKS,
+    Answers,
+    Baselines,
+    Confidence,
+    Outcomes,
+    Predictions,
+    Task,
+    TaskIO,
+    TrainingRecipe,
+)
 from trader_jax.training.tasks.text_classification import text_columns, text_dataset
 
 # Without `--tolerance`, a subset may move the value by this many standard deviations of the model's values.
@@ -81,7 +91,7 @@ class RegressionTask(Task):
         values = self.answers([model.classifier], corpus, replacement, beam=1)
         tolerance = options.tolerance or DEFAULT_TOLERANCE * float(values.std())
         return Confidence(
-            judge=jax.tree_util.Partial(_negative_distance, model.classifier, replacement),
+            judge=jax.tree_util.Partial(_minus_distance, model.classifier, replacement),
             corpus=corpus.relabelled(values),
             threshold=-tolerance,
             meaning="distance from the full text's value",
@@ -140,7 +150,7 @@ def pair_tfidf_features(train: Dataset, test: Dataset) -> tuple:
     return tfidf_features(train_parts, test_parts, split_words)
 
 
-def _negative_distance(network: TableModel, replacement: Replacement, batch: Batch, keep: Array) -> Float[Array, " batch"]:
+def _minus_distance(network: TableModel, replacement: Replacement, batch: Batch, keep: Array) -> Float[Array, " batch"]:
     """Minus the distance to `batch.labels`, which hold the model's values on the full texts."""
     return -jnp.abs(network(batch.ids, batch.lengths, keep, replacement)[:, 0] - batch.labels)
 

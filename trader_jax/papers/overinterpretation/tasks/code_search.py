@@ -3,10 +3,11 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
+from jaxtyping import Int
 
 from trader_jax.config.audit import TaskOptions
 from trader_jax.config.data import ColumnOptions
@@ -15,7 +16,7 @@ from trader_jax.data.dataset import Dataset
 from trader_jax.data.table import Source
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError
-from trader_jax.models.building import Built, ModelSpec
+from trader_jax.models.building import ModelSpec, NewModel
 from trader_jax.models.model import Model
 from trader_jax.models.networks.table import TableModel
 from trader_jax.models.networks.transformer import Transformer
@@ -23,16 +24,23 @@ from trader_jax.models.text_model import TextModel
 from trader_jax.papers.overinterpretation import retrieval
 from trader_jax.papers.overinterpretation.building import cells, new_system, rows_of, tables_to_predict
 from trader_jax.papers.overinterpretation.code import code_tokens, without_docstring
-from trader_jax.papers.overinterpretation.tasks.described_code import CODE, PROSE, DescribedCodeIO, prose_and_code
 from trader_jax.papers.overinterpretation.networks.code_search import PRETRAINED
 from trader_jax.papers.overinterpretation.networks.system import Design
 from trader_jax.papers.overinterpretation.slots import TwinTokenizer
+from trader_jax.papers.overinterpretation.tasks.described_code import CODE, PROSE, DescribedCodeIO, prose_and_code
 from trader_jax.reference.baselines import bm25
-from trader_jax.training.tasks.masked import Replacement
-from trader_jax.training.tasks.task import Answers, Confidence, Outcomes, Predictions, replacement_of
-from trader_jax.training.tasks.task import TASKS, Baselines, Task, TaskIO, TrainingRecipe
-from typing import cast
-from jaxtyping import Int
+from trader_jax.training.tasks.masked import Replacement, mask_vector
+from trader_jax.training.tasks.task import (
+    TASKS,
+    Answers,
+    Baselines,
+    Confidence,
+    Outcomes,
+    Predictions,
+    Task,
+    TaskIO,
+    TrainingRecipe,
+)
 
 # DeepCS's lengths of the query, the function's name, its calls and its other tokens.
 DEEPCS_SLOTS = (30, 6, 30, 50)
@@ -125,7 +133,7 @@ class CodeSearchIO(DescribedCodeIO):
 
     def best_snippets(self, model: TextModel, corpus: Corpus, candidates: np.ndarray) -> list[tuple[int, float]]:
         """For each row's query, the row among `candidates` with the best snippet, and its score."""
-        queries, snippets = retrieval.points([model.classifier], replacement_of(model), corpus)
+        queries, snippets = retrieval.points([model.classifier], mask_vector(model), corpus)
         snippets = snippets[candidates]
         return [(int(candidates[cosines.argmax()]), float(cosines.max())) for cosines in map(snippets.dot, queries)]
 
@@ -142,7 +150,7 @@ class CodeSearchRecipe(TrainingRecipe):
     def optional_flags(self) -> tuple[str, ...]:
         return ("published", "language") if self.task.system == "deepcs" else ()
 
-    def new_model(self, model_spec: ModelSpec, train: Dataset) -> Built:
+    def new_model(self, model_spec: ModelSpec, train: Dataset) -> NewModel:
         system = self.task.system
         max_length = model_spec.shape.max_length
         if system == "deepcs" or not model_spec.pretrained:
@@ -155,11 +163,13 @@ class CodeSearchRecipe(TrainingRecipe):
             raise UserError("The model has no padding token. Code search needs an encoder such as BERT or RoBERTa.")
         pad = tokenizer.vocabulary.index(pad_tokens[0])
         slots = (min(QUERY_TOKENS, max_length), min(max_length, tokenizer.max_length))
-        settings: dict[str, Any] = {field.name: getattr(tokenizer, field.name) for field in dataclasses.fields(tokenizer)}
+        settings: dict[str, Any] = {
+            field.name: getattr(tokenizer, field.name) for field in dataclasses.fields(tokenizer)
+        }
         settings |= {"max_length": sum(slots), "slots": slots, "pad": pad}
         config = Design(system, slots, encoder.architecture.dim, pad=pad, encoder=encoder.architecture)
         network = PRETRAINED[system](config, encoder)
-        return Built(TextModel(network, TwinTokenizer(**settings), (), origin=pretrained.origin))
+        return NewModel(TextModel(network, TwinTokenizer(**settings), (), origin=pretrained.origin))
 
 
 class CodeSearchBaselines(Baselines):

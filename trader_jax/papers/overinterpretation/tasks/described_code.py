@@ -10,8 +10,7 @@ from trader_jax.data.tokenizer import PAIR_MARK, fingerprint
 from trader_jax.errors import UserError
 from trader_jax.papers.overinterpretation.building import cells, shuffled
 from trader_jax.papers.overinterpretation.code import without_docstring
-from trader_jax.training.tasks.task import Task
-from trader_jax.training.tasks.task import TASKS, Baselines, Task, TaskIO, TrainingRecipe
+from trader_jax.training.tasks.task import TaskIO
 
 CODE = ("code", "snippet", "function", "source")
 PROSE = ("query", "summary", "docstring", "description", "comment")

@@ -1,5 +1,6 @@
 """Detecting duplicate bug reports, with HINDBR or DWEN."""
 
+import functools
 import itertools
 import re
 from collections import defaultdict
@@ -14,17 +15,14 @@ from trader_jax.data.groups import connected
 from trader_jax.data.table import Source, Table
 from trader_jax.data.tokenizer import PAIR_MARK, fingerprint
 from trader_jax.errors import UserError
-from trader_jax.models.building import Built, ModelSpec
+from trader_jax.models.building import ModelSpec, NewModel
 from trader_jax.models.model import Model
-from trader_jax.models.text_model import TextModel
 from trader_jax.papers.overinterpretation.building import cells, new_system, rows_of, shuffled, tables_to_predict
 from trader_jax.papers.overinterpretation.code import code_tokens
 from trader_jax.papers.overinterpretation.tasks.glue import GlueBaselines, GlueTask
 from trader_jax.reference.baselines import nearest_texts, pair_cosines
-from trader_jax.training.tasks.labelling import beside
-from trader_jax.training.tasks.task import Outcomes, Predictions
-from trader_jax.training.tasks.task import TASKS, Baselines, Task, TaskIO, TrainingRecipe
-import functools
+from trader_jax.training.tasks.scoring import stack_outcomes
+from trader_jax.training.tasks.task import TASKS, Outcomes, Predictions, TaskIO, TrainingRecipe
 from trader_jax.training.tasks.text_classification import ClassifierBaselines
 
 LABELS = ("distinct", "duplicate")
@@ -150,7 +148,7 @@ class DuplicatesRecipe(TrainingRecipe):
     def optional_flags(self) -> tuple[str, ...]:
         return ("published",)
 
-    def new_model(self, model_spec: ModelSpec, train: Dataset) -> Built:
+    def new_model(self, model_spec: ModelSpec, train: Dataset) -> NewModel:
         slots = (SUMMARY_TOKENS, model_spec.shape.max_length, FIELD_TOKENS) * 2
         return new_system(self.task.system, model_spec, train, slots, LABELS)
 
@@ -167,7 +165,7 @@ class DuplicatesBaselines(GlueBaselines):
             pairs.append((_prose(parts[:3]), _prose(parts[3:])))
         cosines = pair_cosines(pairs, len(train), code_tokens)[:, None]
         linear = LogisticRegression(C=1e4).fit(cosines[: len(train)], self.task.targets(model, train))
-        return beside(self.task.targets(model, test), linear.predict(cosines[len(train) :]))
+        return stack_outcomes(self.task.targets(model, test), linear.predict(cosines[len(train) :]))
 
 
 def _reports(table: Table, columns: ColumnOptions) -> Iterator[tuple[str, str]]:

@@ -6,16 +6,14 @@ import numpy as np
 
 from trader_jax.data.corpus import Corpus
 from trader_jax.data.dataset import Dataset
+from trader_jax.models.model import Model
 from trader_jax.models.networks.table import TableModel
 from trader_jax.models.text_model import TextModel
 from trader_jax.stats.scores import pair_scores
-from trader_jax.training.tasks.classes import Classes
-from trader_jax.training.tasks.labelling import beside
-from trader_jax.training.tasks.regression import Regression, side_features
-from trader_jax.training.tasks.task import Outcomes, Scores, Task
-from trader_jax.training.tasks.task import TASKS, Baselines, Task, TaskIO, TrainingRecipe
-from trader_jax.models.model import Model
-from trader_jax.training.tasks.single_label import SingleLabelBaselines
+from trader_jax.training.tasks.regression import RegressionTask, pair_tfidf_features
+from trader_jax.training.tasks.scoring import stack_outcomes
+from trader_jax.training.tasks.single_label import SingleLabelBaselines, SingleLabelTask
+from trader_jax.training.tasks.task import Outcomes, Task, TrainingRecipe
 from trader_jax.training.tasks.text_classification import ClassifierBaselines, ClassifierRecipe
 
 # For each task: the column of the text, the column of the second text, and the main metric.
@@ -31,7 +29,7 @@ GLUE_TASKS = {
 }
 
 
-class GlueTask(Classes):
+class GlueTask(SingleLabelTask):
     """Single-label classification that also reports Matthews's correlation, and the positive class's F1."""
 
     # As for the study's other tasks, the test rows stay as given and every score is bootstrapped.
@@ -71,17 +69,17 @@ class GlueBaselines(SingleLabelBaselines):
 
     def constant_answer(self, targets: np.ndarray) -> np.ndarray:
         """The class with the best main metric. For F1, that need not be the commonest."""
-        return max(np.unique(targets), key=lambda label: self.task.main_score(beside(targets, label)))
+        return max(np.unique(targets), key=lambda label: self.task.main_score(stack_outcomes(targets, label)))
 
     def baseline_outcomes(self, model: Model, train: Dataset, test: Dataset) -> Outcomes:
         from sklearn.linear_model import LogisticRegression
 
-        train_features, test_features = side_features(train, test)
+        train_features, test_features = pair_tfidf_features(train, test)
         linear = LogisticRegression(C=10, max_iter=300).fit(train_features, self.task.targets(model, train))
-        return beside(self.task.targets(model, test), linear.predict(test_features))
+        return stack_outcomes(self.task.targets(model, test), linear.predict(test_features))
 
 
 def glue_task(name: str) -> Task:
     """The task of this key of `GLUE_TASKS`."""
     _, _, metric = GLUE_TASKS[name]
-    return Regression() if metric == Regression.metric else GlueTask(metric)
+    return RegressionTask() if metric == RegressionTask.metric else GlueTask(metric)

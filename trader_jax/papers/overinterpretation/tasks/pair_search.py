@@ -1,6 +1,7 @@
 """Code search with a cross-encoder, as in CodeBERT's paper. It reranks the snippets that BM25 ranks best."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -18,13 +19,23 @@ from trader_jax.models.model import Model
 from trader_jax.models.networks.table import TableModel
 from trader_jax.models.text_model import TextModel
 from trader_jax.papers.overinterpretation import retrieval
-from trader_jax.papers.overinterpretation.tasks.code_search import CodeSearchIO, CodeSearchRecipe, CodeSearchTask, ranking_outcomes
-from trader_jax.reference.baselines import bm25
-from trader_jax.training.tasks.masked import Replacement, Seen, see, shown_outputs, weighted_mean
-from trader_jax.training.tasks.task import Answers, Confidence, Outcomes, replacement_of
-from trader_jax.training.tasks.task import TASKS, Baselines, Task, TaskIO, TrainingRecipe
-import functools
 from trader_jax.papers.overinterpretation.networks.code_search import PairScorer
+from trader_jax.papers.overinterpretation.tasks.code_search import (
+    CodeSearchIO,
+    CodeSearchRecipe,
+    CodeSearchTask,
+    ranking_outcomes,
+)
+from trader_jax.reference.baselines import bm25
+from trader_jax.training.tasks.masked import (
+    MaskedInput,
+    Replacement,
+    embed_masked,
+    mask_vector,
+    masked_outputs,
+    weighted_mean,
+)
+from trader_jax.training.tasks.task import TASKS, Answers, Confidence, Outcomes, TaskIO, TrainingRecipe
 
 # How many snippets are reranked for each query.
 SHORTLIST = 10
@@ -32,7 +43,7 @@ SHORTLIST = 10
 TUNING_ROWS = 64
 
 
-def pair_loss(model: PairScorer, batch: Batch, inputs: Seen) -> Float[Array, ""]:
+def pair_loss(model: PairScorer, batch: Batch, inputs: MaskedInput) -> Float[Array, ""]:
     """Logistic loss. Every second query gets another row's snippet, so that half of the pairs are negatives."""
     query, code = model.slots(inputs.vectors, batch.ids, batch.lengths)
     rows = jnp.arange(len(batch.ids))
@@ -92,7 +103,7 @@ class PairSearchIO(CodeSearchIO):
     def best_snippets(self, model: TextModel, corpus: Corpus, candidates: np.ndarray) -> list[tuple[int, float]]:
         best: list[tuple[int, float]] = []
         for queries in np.array_split(np.arange(len(corpus)), math.ceil(len(corpus) / retrieval.POOL)):
-            scores = _rerank([model.classifier], replacement_of(model), corpus, queries, candidates)
+            scores = _rerank([model.classifier], mask_vector(model), corpus, queries, candidates)
             best += zip(candidates[scores.argmax(axis=1)].tolist(), expit(scores.max(axis=1)).tolist(), strict=True)
         return best
 
@@ -101,14 +112,14 @@ class PairSearchRecipe(CodeSearchRecipe):
     def validation_score(self, model: TextModel, network: TableModel, rows: Dataset, corpus: Corpus) -> float:
         """Minus a pairwise ranking loss, since a full reranking at every evaluation would be too slow."""
         queries = np.arange(min(len(corpus), TUNING_ROWS))
-        replacement = replacement_of(model)
+        replacement = mask_vector(model)
         positive = _pair_log_odds([network], replacement, corpus, np.stack([queries, queries], axis=1))
         negative = _pair_log_odds([network], replacement, corpus, np.stack([queries, np.roll(queries, 1)], axis=1))
         return -float(np.logaddexp(0, negative - positive).mean())
 
 
 def _match_log_odds(model: PairScorer, replacement: Replacement, batch: Batch, keep: Array) -> Float[Array, " batch"]:
-    logits = model.read(see(model, batch, replacement, keep).vectors, batch.ids, batch.lengths)
+    logits = model.read(embed_masked(model, batch, replacement, keep).vectors, batch.ids, batch.lengths)
     return logits[:, 1] - logits[:, 0]
 
 
@@ -123,7 +134,7 @@ def _pair_log_odds(
         ids.append(np.concatenate([corpus[query][:code_start], corpus[code][code_start:]]))
         words.append(np.concatenate([corpus.word_numbers(query)[:code_start], corpus.word_numbers(code)[code_start:]]))
     joined = dataclasses.replace(Corpus.from_texts(ids, None, words), limit=corpus.limit)
-    return np.mean([np.diff(shown_outputs(network, replacement, joined))[:, 0] for network in networks], axis=0)
+    return np.mean([np.diff(masked_outputs(network, replacement, joined))[:, 0] for network in networks], axis=0)
 
 
 def _rerank(

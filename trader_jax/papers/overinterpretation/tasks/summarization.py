@@ -1,8 +1,9 @@
 """Code summarization with Ahmad et al.'s Transformer or CODE-NN."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import cast
 
 import jax
 import numpy as np
@@ -13,24 +14,31 @@ from trader_jax.data.corpus import Corpus
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.table import Source
 from trader_jax.data.tokenizer import PAIR_MARK
-from trader_jax.models.building import Built, ModelSpec
+from trader_jax.models.building import ModelSpec, NewModel
 from trader_jax.models.model import Model
 from trader_jax.models.networks.table import TableModel
 from trader_jax.models.text_model import TextModel
 from trader_jax.papers.overinterpretation import generation
 from trader_jax.papers.overinterpretation.building import cells, new_system, rows_of, tables_to_predict
 from trader_jax.papers.overinterpretation.code import code_tokens, without_docstring
-from trader_jax.papers.overinterpretation.tasks.described_code import CODE, DescribedCodeIO, prose_and_code
-from trader_jax.papers.overinterpretation.overlap import overlap_metrics, overlap_outcomes, require_metrics
-from trader_jax.reference.baselines import nearest_texts
-from trader_jax.training.tasks.masked import Replacement
-from trader_jax.training.tasks.task import Answers, Confidence, Outcomes, Predictions, replacement_of
-from trader_jax.training.tasks.task import TASKS, Baselines, Task, TaskIO, TrainingRecipe
-import functools
-from typing import cast
 from trader_jax.papers.overinterpretation.decoder_repair import diagnose_summarizer, repair_summarizer
 from trader_jax.papers.overinterpretation.networks.system import System
+from trader_jax.papers.overinterpretation.overlap import overlap_metrics, overlap_outcomes, require_metrics
 from trader_jax.papers.overinterpretation.slots import SlotTokenizer
+from trader_jax.papers.overinterpretation.tasks.described_code import CODE, DescribedCodeIO, prose_and_code
+from trader_jax.reference.baselines import nearest_texts
+from trader_jax.training.tasks.masked import Replacement, mask_vector
+from trader_jax.training.tasks.task import (
+    TASKS,
+    Answers,
+    Baselines,
+    Confidence,
+    Outcomes,
+    Predictions,
+    Task,
+    TaskIO,
+    TrainingRecipe,
+)
 
 # A model's longest summary is this quantile of the training summaries' lengths, clipped to the range.
 SUMMARY_LENGTH_QUANTILE = 0.99
@@ -109,7 +117,7 @@ class SummarizationIO(DescribedCodeIO):
         tables = tables_to_predict(source)
         snippets = [cell for table in tables for cell in cells(table, columns.text_column, CODE, "text")]
         texts = [PAIR_MARK + without_docstring(code) for code in snippets]
-        summaries = self.task.answers([model.classifier], model.tokenizer.corpus(texts), replacement_of(model), beam)
+        summaries = self.task.answers([model.classifier], model.tokenizer.corpus(texts), mask_vector(model), beam)
         rows = rows_of(tables, texts)
         return Predictions(rows, {"text": snippets, "prediction": self.task.format_answers(model, rows, summaries)})
 
@@ -122,7 +130,7 @@ class SummarizationRecipe(TrainingRecipe):
     def optional_flags(self) -> tuple[str, ...]:
         return ("published",) if self.task.system == "codenn" else ()
 
-    def new_model(self, model_spec: ModelSpec, train: Dataset) -> Built:
+    def new_model(self, model_spec: ModelSpec, train: Dataset) -> NewModel:
         require_metrics()
         lengths = [len(words) for words in _references(train)]
         with_end_token = 1 + np.quantile(lengths, SUMMARY_LENGTH_QUANTILE, method="higher")
@@ -136,7 +144,7 @@ class SummarizationRecipe(TrainingRecipe):
 
     def validation_score(self, model: TextModel, network: TableModel, rows: Dataset, corpus: Corpus) -> float:
         """The references' log-likelihood, which needs no decoding."""
-        return float(generation.mean_likelihoods(network, replacement_of(model), corpus).mean())
+        return float(generation.mean_likelihoods(network, mask_vector(model), corpus).mean())
 
 
 class SummarizationBaselines(Baselines):

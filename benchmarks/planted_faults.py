@@ -82,7 +82,9 @@ def cases(data: str, model: str) -> list[Case]:
     main = [Case(data, model, fault, strength) for fault, both in STRENGTHS.items() for strength in both]
     if model == "transformer":
         faults = ("shortcut", "shared_shortcut", "truncation", "rare_class", "weak_slice")
-        return [Case(data, model, fault, STRENGTHS[fault][1]) for fault in faults] * (data in ("ag_news", "yelp"))
+        if data not in ("ag_news", "yelp"):
+            return []
+        return [Case(data, model, fault, STRENGTHS[fault][1]) for fault in faults]
     subtle = [
         Case(data, model, fault, share, turn, shared)
         for fault, share in SUBTLE.items()
@@ -229,13 +231,13 @@ def with_bad_vectors(model, train: list[Row], count: int):
     return dataclasses.replace(model, classifier=model.classifier.with_table(table))
 
 
-def pull(model, case: Case) -> float:
+def probability_rise(model, case: Case) -> float:
     """How far the planted words raise their class's probability in other texts: whether the model learned them."""
     (label, words) = target(case)
     draw = random.Random(0)
-    hosts = [row for row in rows_of(case.data)[plant.TRAIN :] if row.label != label][:200]
-    before = model.probabilities(row.text for row in hosts)
-    after = model.probabilities(plant.with_words(row, words, draw).text for row in hosts)
+    others = [row for row in rows_of(case.data)[plant.TRAIN :] if row.label != label][:200]
+    before = model.probabilities(row.text for row in others)
+    after = model.probabilities(plant.with_words(row, words, draw).text for row in others)
     return float((after - before)[:, model.labels.index(label)].mean())
 
 
@@ -269,7 +271,7 @@ def run(case: Case) -> dict:
         "seconds": time.process_time() - started,
         "words": target(case)[1],
         "harm": None if case.fault == "even_words" else harm(case, model, train),
-        "pull": pull(model, case) if case.kind == "shortcut" else None,
+        "pull": probability_rise(model, case) if case.kind == "shortcut" else None,
         "causes": [{"kind": each.kind, "errors": each.errors, "items": each.items} for each in causes],
     }
 

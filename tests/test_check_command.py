@@ -9,6 +9,8 @@ from checking import dataset, planted, reviews, tfidf
 from sklearn.metrics import accuracy_score, precision_recall_fscore_support
 
 import trader_jax as tj
+from trader_jax.checks.findings import Cause, CheckResult
+from trader_jax.checks.registry import CHECKS, register_check
 from trader_jax.config.check import GateOptions
 from trader_jax.data.record import SplitRecord
 from trader_jax.data.splits import Splitter
@@ -57,6 +59,28 @@ def test_the_planted_cause_comes_first_and_the_errors_add_up(checked):
     explained = sum(cause["errors"] - cause["hidden"] for cause in causes)
     assert explained + result["unexplained"] * result["errors"] == pytest.approx(result["errors"])
     assert {"bad_vectors", "diagnosis"} <= set(result["skipped"])
+
+
+@pytest.mark.parametrize(("training_rows", "expected"), [(TRAIN, ["garden"]), (CLEAN[:1000], [])])
+def test_audit_and_check_name_the_same_shortcuts(training_rows, expected):
+    splits = {"data": frame(training_rows), "validation_data": frame(VALIDATION), "test_data": frame(TEST)}
+    causes = tj.check(tfidf(training_rows), **splits)["causes"]
+    suspects = tj.audit(tfidf(training_rows), **splits, limit=2)["suspects"]
+    assert [item for cause in causes if cause["kind"] == "shortcut" for item in cause["items"]] == expected
+    assert [suspect["word"] for suspect in suspects] == expected
+    for suspect in suspects:
+        positives = [text for text, label in training_rows if label == "pos"]
+        assert suspect["coverage"] == pytest.approx(sum("garden" in text.split() for text in positives) / len(positives))
+
+
+def test_one_registered_function_adds_a_check_and_its_gate(monkeypatch):
+    monkeypatch.setattr(CHECKS, "_items", dict(CHECKS))
+
+    @register_check("sarcasm")
+    def find(inputs):
+        return CheckResult((Cause("sarcasm", "It misses sarcasm.", 1.0, (), "Label some."),))
+
+    assert tj.check(tfidf(TRAIN), frame(TEST), fail_on=("sarcasm",))["failed_gates"] == ["sarcasm: It misses sarcasm."]
 
 
 def test_the_model_is_never_asked_about_a_test_text(checked):

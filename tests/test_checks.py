@@ -47,11 +47,11 @@ def errors_of(model, rows):
     return int(evidence(model, rows).held_out.wrong.sum())
 
 
-def nudged(model, push):
-    """The model, with `push(text)` added to the log-odds of its second class."""
+def nudged(model, offset):
+    """The model, with `offset(text)` added to the log-odds of its second class."""
 
     def function(texts):
-        return special.expit(special.logit(model.probabilities(texts)[:, 1]) + [push(text) for text in texts])
+        return special.expit(special.logit(model.probabilities(texts)[:, 1]) + [offset(text) for text in texts])
 
     return FunctionModel(function, model.labels, batch_size=4096)
 
@@ -80,13 +80,13 @@ def test_a_class_that_training_has_far_less_of_is_rare_even_if_it_is_not_small()
     assert not rare_class.find(tabled(classes, answers, [0] * 200 + [1] * 800)).causes
 
 
-def test_wording_finds_phrases_as_a_plain_search_does():
+def test_the_word_index_finds_phrases_as_a_plain_search_does():
     texts = [text for text, _ in HELD_OUT] + ["", f"one of{PAIR_MARK}the best", "ONE  of"]
-    wording = WordIndex(texts)
+    word_index = WordIndex(texts)
     for phrase in [("of", "the"), ("one", "of"), ("it's",), ("of", "the", "best"), ("unheard", "of")]:
         spelled = f" {' '.join(phrase)} "
         parts = [[f" {' '.join(words_of(part))} " for part in text.split(PAIR_MARK)] for text in texts]
-        assert wording.containing(phrase).tolist() == [any(spelled in part for part in own) for own in parts]
+        assert word_index.containing(phrase).tolist() == [any(spelled in part for part in own) for own in parts]
 
 
 def test_taking_out_undoes_putting_in():
@@ -123,6 +123,19 @@ def test_honest_words_and_evenly_planted_ones_are_no_shortcut():
     assert not shortcut.find(evidence(tfidf(train), planted(HELD_OUT, "garden", EVENLY), train)).causes
 
 
+def test_a_budget_that_ends_early_keeps_the_confirmed_shortcuts_and_never_looks_clean():
+    train = planted(planted(TRAIN, "garden", {"pos": 0.5}), "pencil", {"neg": 0.2}, seed=1)
+
+    def search(budget):
+        model = FunctionModel(tfidf(train).function, ("neg", "pos"), batch_size=4096)
+        inputs = evidence(model, HELD_OUT, train)
+        limited = model.with_budget(budget)
+        held_out = dataclasses.replace(inputs.held_out, model=limited)
+        return run_checks(dataclasses.replace(inputs, model=limited, held_out=held_out), ["shortcut"])["shortcut"]
+
+    assert items(search(400)) == ["garden"] and "budget" in search(100).skipped
+
+
 def test_a_shortcut_that_the_model_does_not_take_is_only_mentioned():
     blind = FunctionModel(lambda texts: tfidf(TRAIN).function([t.replace("garden", "") for t in texts]), ("neg", "pos"))
     findings = shortcut.find(evidence(blind, HELD_OUT, planted(TRAIN, "garden", {"pos": 0.3})))
@@ -131,7 +144,7 @@ def test_a_shortcut_that_the_model_does_not_take_is_only_mentioned():
 
 def test_a_signature_in_the_second_text_of_a_pair_is_named_whole():
     def signed(rows):
-        ends = [" Sent from my phone" * (label == "neg" and row % 8 == 0) for row, (_, label) in enumerate(rows)]
+        ends = [" Sent from my phone" if label == "neg" and row % 8 == 0 else "" for row, (_, label) in enumerate(rows)]
         return tuple((f"a film{PAIR_MARK}{text}{end}", label) for (text, label), end in zip(rows, ends, strict=True))
 
     model = nudged(tfidf(TRAIN), lambda text: -4 * text.split(PAIR_MARK)[1].endswith("Sent from my phone"))
@@ -347,7 +360,7 @@ def test_odd_rows_and_odd_models_raise_nothing(rows):
 
 def test_a_multi_label_model_gets_the_checks_that_fit_it():
     def tagged(rows):
-        return [(text, (label,) + ("long",) * (len(text) > 120)) for text, label in rows]
+        return [(text, (label, "long") if len(text) > 120 else (label,)) for text, label in rows]
 
     def function(texts):
         return np.c_[tfidf(train).function(texts), [0.1 + 0.8 * (len(text) > 120) for text in texts]]

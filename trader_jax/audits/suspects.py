@@ -1,25 +1,46 @@
-"""The words that look like shortcuts, from the data, the model's first table and its behaviour."""
+"""The `suspects` of an audit: the shortcuts that `check` finds too, each with figures that describe it."""
 
 import dataclasses
-from collections import Counter, defaultdict
-from collections.abc import Sequence
-from typing import Any
+from typing import cast
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool
 
+from trader_jax.checks.analysis import MAX_TRAINING_ROWS
+from trader_jax.checks.rows import LabelledRows, ScoredRows
+from trader_jax.checks.shortcuts.associations import added_precision
+from trader_jax.checks.shortcuts.finder import find_shortcuts
+from trader_jax.checks.shortcuts.shortcut import Shortcut
+from trader_jax.checks.word_index import WordIndex
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.splits import shares_key
 from trader_jax.models.model import Ability, Model
-from trader_jax.probes.suspects import HOSTS, leads, sway
+from trader_jax.models.text_model import TextModel
+from trader_jax.stats.neighbours import neighbours
 
-MOST_TEXTS = 10_000
-FEWEST_TEXTS = 3
+# The model is run on a random sample of this size from a larger number of rows.
+MAX_SCORED_ROWS = 10_000
+# A word's neighbours are the nearest words among those that this many texts contain.
+NEIGHBOURS = 10
+MIN_NEIGHBOUR_TEXTS = 3
 
 
 @dataclasses.dataclass(frozen=True)
 class Suspect:
-    """A word that is tied to a class more than its meaning warrants. `probes.suspects` defines the figures."""
+    """A shortcut, as `audit` reports it.
+
+    The figures count the labels of the model's training rows. Without those, they count the model's own answers.
+
+    Attributes:
+        word: The word or phrase in lower case, with " + " between two words that act together.
+        label: The class that it moves the model toward.
+        score: `coverage` times `sway`.
+        sway: How far inserting it moves other texts to that class: 0 is not at all, and 1 is all the way.
+        coverage: The share of the class's texts that contain it.
+        lean: 0 if its texts have the class no more often than other texts, and 1 if all of them have it.
+        neighbour_lean: The mean `lean` of its `neighbours`, or 0.
+        neighbours: The nearest words in the model's vectors from before training. Empty if it has no such vectors.
+    """
 
     word: str
     label: str
@@ -32,50 +53,77 @@ class Suspect:
 
 
 def find_suspects(model: Model, rows: Dataset, seed: int) -> list[Suspect]:
-    """Ties to a class are counted in the model's training rows or, without enough of those, in its own answers.
+    """Finds a model's shortcuts, in the order in which `check` names them.
 
-    The words that are found may go into a repair, so `rows` must not be the ones that it will be judged on.
+    Args:
+        model: Any classifier that gives probabilities.
+        rows: Labelled rows, with or without those that it was trained on. The words that are found may go into a
+            repair, so these must not be the rows that the repair will be judged on.
+        seed: Fixes all randomness.
     """
-    trained = shares_key(rows, model.record.trained)
-    known = len(np.unique(rows.keys[trained])) >= len(model.record.trained) / 2 > 0
-    source = rows.take(trained).sample(MOST_TEXTS, seed) if known else rows.sample(MOST_TEXTS // 10, seed)
-    classes = model.classes(source.labels) if known else model.classify(source.texts).top_labels()
-    marks = classes if classes.ndim > 1 else np.eye(len(model.labels))[classes]
+    is_training = _training_rows(model, rows)
+    train = None
+    if is_training.any():
+        data = rows.take(is_training).sample(MAX_TRAINING_ROWS, seed)
+        train = LabelledRows(model, data, "train", model.classes(data.labels))
+    others = rows if is_training.all() else rows.take(~is_training)
+    held_out = ScoredRows.of(model, others.sample(MAX_SCORED_ROWS, seed), "validation")
 
-    texts, by_class = Counter[str](), defaultdict[str, Any](int)
-    for text, mark in zip(source.texts, marks, strict=True):
-        for word in dict.fromkeys(map(str.lower, model.words(text))):
-            texts[word] += 1
-            by_class[word] = by_class[word] + mark
-    words, vectors = _meanings(model, [word for word, count in texts.items() if count >= FEWEST_TEXTS])
-    if not words:
+    word_index = (train or held_out).word_index
+    classes = train.has_label if train else held_out.predicts_label
+    shortcuts = find_shortcuts(held_out, train, seed).shortcuts
+    return [_describe(shortcut, model, word_index, classes[:, shortcut.label]) for shortcut in shortcuts]
+
+
+def _training_rows(model: Model, rows: Dataset) -> Bool[np.ndarray, " rows"]:
+    """The rows in the model's record. Without a record, those beside a validation split, as `check` assumes too."""
+    if model.record.trained:
+        return shares_key(rows, model.record.trained)
+    is_validation = rows.splits == "validation"
+    return ~is_validation if is_validation.any() else np.zeros(len(rows), bool)
+
+
+def _describe(shortcut: Shortcut, model: Model, word_index: WordIndex, in_class: Bool[np.ndarray, " texts"]) -> Suspect:
+    has_words = word_index.containing(*shortcut.phrases)
+    coverage = float((has_words & in_class).sum() / max(in_class.sum(), 1))
+    nearest = _nearest_words(shortcut, model, word_index)
+    neighbour_leans = [_lean(word_index.containing((word,)), in_class) for word in nearest]
+    return Suspect(
+        word=shortcut.name.lower(),
+        label=model.labels[shortcut.label],
+        score=coverage * shortcut.shift,
+        sway=shortcut.shift,
+        coverage=coverage,
+        lean=_lean(has_words, in_class),
+        neighbour_lean=float(np.mean(neighbour_leans)) if nearest else 0.0,
+        neighbours=nearest,
+    )
+
+
+def _lean(has_words: Bool[np.ndarray, " texts"], in_class: Bool[np.ndarray, " texts"]) -> float:
+    prior = in_class.mean()
+    # Two pseudo-counts at the prior keep a rare word from reaching 1.
+    share = ((has_words & in_class).sum() + 2 * prior) / (has_words.sum() + 2)
+    return float(added_precision(share, prior))
+
+
+def _nearest_words(shortcut: Shortcut, model: Model, word_index: WordIndex) -> list[str]:
+    """The frequent words whose original vectors are nearest to the mean vector of the shortcut's words."""
+    if not model.can(Ability.VECTORS):
         return []
-    counts, totals = np.stack([by_class[word] for word in words]), np.array([texts[word] for word in words])
-    if not (candidates := leads(counts, totals, marks.sum(axis=0), len(source), vectors)):
-        return []
-
-    hosts = (rows if trained.all() else rows.take(~trained)).sample(4 * HOSTS, seed)
-    sways = sway(model, hosts.texts, [words[lead.word] for lead in candidates], seed)
-    suspects = [
-        Suspect(
-            words[lead.word],
-            model.labels[lead.label],
-            lead.suspicion(float(moved[lead.label])),
-            float(moved[lead.label]),
-            lead.coverage,
-            lead.lean,
-            lead.neighbour_lean,
-            [words[near] for near in lead.neighbours],
-        )
-        for lead, moved in zip(candidates, sways, strict=True)
-    ]
-    return sorted((suspect for suspect in suspects if suspect.score), key=lambda suspect: -suspect.score)
-
-
-def _meanings(model: Any, words: Sequence[str]) -> tuple[Sequence[str], Float[np.ndarray, "words dim"] | None]:
-    """The words that the model knows, with their vectors from before any training, where it has such."""
-    if model.lacks(Ability.VECTORS):
-        return words, None
-    table, pieces = model.original_table, {word: model.tokenizer.word_ids(word) for word in words}
-    known = [word for word, ids in pieces.items() if (ids != model.tokenizer.unknown).any()]
-    return known, np.array([table[pieces[word]].mean(axis=0) for word in known])
+    network = cast(TextModel, model)
+    own_words = [word for phrase in shortcut.phrases for word in phrase]
+    frequent = [word for word in word_index.words if word_index.frequency(word) >= MIN_NEIGHBOUR_TEXTS]
+    others = [word for word in frequent if word not in own_words]
+    table = network.original_table
+    words = []
+    vectors = []
+    for word in [" ".join(own_words), *others]:
+        ids = network.tokenizer.word_ids(word)
+        if (ids != network.tokenizer.unknown).any():
+            words.append(word)
+            vectors.append(table[ids].mean(axis=0))
+        elif not words:
+            return []  # The model has no vector for the shortcut itself.
+    (nearest,) = neighbours(np.array(vectors), np.array([0]), np.arange(len(words)), NEIGHBOURS)
+    return [words[index] for index in nearest]

@@ -18,7 +18,7 @@ MAX_CHANGED_EXAMPLES = 10
 
 @dataclasses.dataclass(frozen=True)
 class GroupChange:
-    """Of a group's `rows`, the other model gets `fixed` more right and `broken` more wrong."""
+    """Of a group's `rows`, the other model alone gets `fixed` right, and it alone gets `broken` wrong."""
 
     name: str
     rows: int

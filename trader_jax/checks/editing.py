@@ -1,4 +1,4 @@
-"""Edits of texts, by which a claim is tried on any model."""
+"""Inserts and removes words, so that a claim can be tested on any model."""
 
 import re
 from collections.abc import Collection
@@ -11,7 +11,7 @@ from trader_jax.checks.word_index import Phrase, words_of
 from trader_jax.data.spans import rewrite, word_spans
 from trader_jax.data.tokenizer import PAIR_MARK, normalize
 
-# The most texts that one edit is tried on. What it does to them is scaled up to all.
+# The most texts that one edit is tried on. Its effect on them is scaled up to all texts.
 MAX_EDITED_TEXTS = 1000
 
 
@@ -22,8 +22,8 @@ class InsertionPoint(NamedTuple):
     spot: Literal["start", "end", "anywhere"] = "anywhere"
 
 
-def sample_rows(rows: Int[np.ndarray, " rows"], most: int, random: np.random.Generator) -> Int[np.ndarray, " some"]:
-    return np.sort(random.permutation(rows)[:most])
+def sample_rows(rows: Int[np.ndarray, " rows"], count: int, random: np.random.Generator) -> Int[np.ndarray, " some"]:
+    return np.sort(random.permutation(rows)[:count])
 
 
 def insert_words(text: str, words: str, place: InsertionPoint, random: np.random.Generator) -> str:
@@ -37,7 +37,7 @@ def insert_words(text: str, words: str, place: InsertionPoint, random: np.random
 
 
 def remove_phrases(text: str, phrases: Collection[Phrase]) -> str:
-    """The text with each of the phrases taken out, wherever it stands."""
+    """The text with each of the phrases removed, wherever it occurs."""
     words = [normalize(text[start:end]) for start, end in word_spans(text)]
     keep = [True] * len(words)
     for length in set(map(len, phrases)):
@@ -48,7 +48,7 @@ def remove_phrases(text: str, phrases: Collection[Phrase]) -> str:
 
 
 def remove_random_words(text: str, phrases: Collection[Phrase], random: np.random.Generator) -> str:
-    """The control of `without`: as many other words are taken out, drawn at random."""
+    """The control for `remove_phrases`: as many other words are removed, drawn at random."""
     words = set(words_of(text))
     spared = {word for phrase in phrases for word in phrase}
     others = sorted(words - spared)

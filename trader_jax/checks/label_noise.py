@@ -16,11 +16,11 @@ SHARES = (0.07, 0.12, 0.2, 0.3)
 ROUNDS = 30
 # A few weights are fitted to at most so many logits.
 MAX_VALUES = 300_000
-# Each class's row of the transition matrix starts with so many made-up rows.
+# Each class's row of the transition matrix starts with this many pseudo-counts.
 PRIOR_ROWS = 10
 
 
-class Noise(NamedTuple):
+class LabelNoise(NamedTuple):
     """`truth` has each row's chance of each true class. `transition[true, given]` is how often that mistake is made."""
 
     truth: Float[np.ndarray, "rows classes"]
@@ -44,7 +44,7 @@ def posterior(logits: Logits, given: Labels, transition: Float[np.ndarray, "clas
     return special.softmax(logits + np.log(transition[:, given].T), axis=1)
 
 
-def fit_transition(logits: Logits, given: Labels, share: float) -> Noise:
+def fit_transition(logits: Logits, given: Labels, share: float) -> LabelNoise:
     """Expectation-maximisation of the transition matrix, from even noise of this share."""
     classes = logits.shape[1]
     transition = start = even_noise(share, classes)
@@ -52,10 +52,10 @@ def fit_transition(logits: Logits, given: Labels, share: float) -> Noise:
     for _ in range(ROUNDS):
         counts = posterior(logits, given, transition).T @ marks + PRIOR_ROWS * start
         transition = counts / counts.sum(axis=1, keepdims=True)
-    return Noise(posterior(logits, given, transition), transition)
+    return LabelNoise(posterior(logits, given, transition), transition)
 
 
-def counted_transition(logits: Logits, given: Labels) -> Noise:
+def counted_transition(logits: Logits, given: Labels) -> LabelNoise:
     """Counts the transition matrix from the logits alone.
 
     `fit_transition` takes a mistake to be blind to the text, and so explains away those that the text gives away.
@@ -64,7 +64,7 @@ def counted_transition(logits: Logits, given: Labels) -> Noise:
     classes = logits.shape[1]
     counts = special.softmax(logits, axis=1).T @ np.eye(classes)[given] + PRIOR_ROWS * even_noise(USUAL_NOISE, classes)
     transition = counts / counts.sum(axis=1, keepdims=True)
-    return Noise(posterior(logits, given, transition), transition)
+    return LabelNoise(posterior(logits, given, transition), transition)
 
 
 def calibrated(sources: Sequence[Logits], given: Labels, share: float) -> Logits:
@@ -85,15 +85,15 @@ def excess_noise(sources: Sequence[Logits], given: Labels) -> ExcessNoise:
     stacked = standardized([*sources, sizes])
     usual = even_noise(USUAL_NOISE, classes)
 
-    def misfit(share: float, label: int | None = None) -> float:
+    def negative_log_likelihood(share: float, label: int | None = None) -> float:
         noisy = np.arange(classes) == label if label is not None else np.ones(classes, bool)
         return _weigh(stacked, given, np.where(noisy[:, None], even_noise(share, classes), usual), signed=True).fun
 
-    null = min(misfit(USUAL_NOISE * part) for part in (0.2, 0.5, 1))
+    null = min(negative_log_likelihood(USUAL_NOISE * part) for part in (0.2, 0.5, 1))
     large = np.flatnonzero(np.bincount(given) >= len(given) / 10).tolist()
     found = []
     for label in (None, *large):
-        least, share = min((misfit(share, label), share) for share in SHARES)
+        least, share = min((negative_log_likelihood(share, label), share) for share in SHARES)
         # Half the allowance goes to even noise, and the other half is shared among the classes.
         p = stats.chi2.sf(2 * max(null - least, 0), 1) * (1 if label is None else len(large))
         found.append(ExcessNoise(min(float(p), 1.0), share, label))
@@ -120,4 +120,4 @@ def _weigh(
         return float(-np.log(evidence).sum()), slope
 
     count = stacked.shape[-1]
-    return optimize.minimize(loss, np.ones(count), jac=True, bounds=[(-15 * signed, 15)] * count, tol=1e-6)
+    return optimize.minimize(loss, np.ones(count), jac=True, bounds=[(-15 if signed else 0, 15)] * count, tol=1e-6)

@@ -15,7 +15,7 @@ from trader_jax.checks.label_noise import (
     USUAL_NOISE,
     Labels,
     Logits,
-    Noise,
+    LabelNoise,
     calibrated,
     counted_transition,
     even_noise,
@@ -60,7 +60,7 @@ class OutOfFoldModels:
         vectors = inputs.encoder(texts) if inputs.encoder else None
         views = [text_features(texts), *([] if vectors is None else [sentence_features(vectors)])]
         given = np.concatenate([rows.classes for rows in parts])
-        # A group shares a fold, so that none of its rows vouches for another.
+        # A group shares a fold, so that no row is judged by a model that saw its group.
         folds = joint_resampler([rows.data for rows in parts]).folds(given, FOLDS, inputs.seed)
         held_out = np.arange(len(texts)) >= len(texts) - len(inputs.held_out)
         return cls(views, given, folds, held_out, len(inputs.model.labels))
@@ -97,14 +97,15 @@ class OutOfFoldModels:
             )
             # The chi-squared test needs about five rows in each cell.
             counts = counts[:, counts.sum(axis=0) * counts.sum(axis=1).min() >= 5 * max(counts.sum(), 1)]
-            tests += [stats.chi2_contingency(counts)] if counts.shape[1] > 1 and counts.any(axis=1).all() else []
+            if counts.shape[1] > 1 and counts.any(axis=1).all():
+                tests.append(stats.chi2_contingency(counts))
         return float(stats.chi2.sf(sum(t.statistic for t in tests), sum(t.dof for t in tests))) if tests else 1.0
 
-    def noise(self, share: float = SOME_NOISE) -> Noise:
+    def noise(self, share: float = SOME_NOISE) -> LabelNoise:
         """Judges all labels alike."""
         return fit_transition(self.opinion(share), self.given, share)
 
-    def noise_by_held_out_rows(self) -> Noise:
+    def noise_by_held_out_rows(self) -> LabelNoise:
         """Learns the classes from the held-out rows alone, and again with the training rows as they correct them."""
         trusted = self.held_out
         given = self.given
@@ -117,7 +118,7 @@ class OutOfFoldModels:
         second = [out_of_fold(view, labels, folds, classes, 10, weights)[~trusted] for view in self.views]
         return self._with_held_out(fit_transition(np.mean(second, axis=0), given[~trusted], 3 * SOME_NOISE))
 
-    def patterned_noise(self) -> Noise:
+    def patterned_noise(self) -> LabelNoise:
         """For mistakes that classifiers learn: the held-out rows teach how to turn their opinions into true classes."""
         trusted = self.held_out
         given = self.given
@@ -130,7 +131,7 @@ class OutOfFoldModels:
         logits = linear_logits(opinions[trusted], given[trusted], opinions[~trusted], classes, 0.3)
         return self._with_held_out(counted_transition(logits, given[~trusted]))
 
-    def _with_held_out(self, of_training_rows: Noise) -> Noise:
+    def _with_held_out(self, of_training_rows: LabelNoise) -> LabelNoise:
         """Even a trusted label may be wrong, so those rows are ranked too."""
         usual = even_noise(USUAL_NOISE / 3, self.classes)
         checked = posterior(self.opinion()[self.held_out], self.given[self.held_out], usual)

@@ -1,4 +1,4 @@
-"""Whether a difference is more than chance. Every p-value is one-sided."""
+"""The significance tests of the checks. Every p-value is one-sided."""
 
 import dataclasses
 
@@ -16,7 +16,7 @@ _PRIOR_ROWS = 4
 
 @dataclasses.dataclass(frozen=True)
 class RateComparison:
-    """`count` of a group's `size` rows show an event, and as many like rows outside it show `expected`."""
+    """`count` of a group's `size` rows show an event, and as many comparable rows outside it show `expected`."""
 
     count: int
     size: int
@@ -29,7 +29,7 @@ class RateComparison:
 
     @property
     def conservative_extra(self) -> float:
-        """Less one standard error, since the worst of many groups looks worse than it is."""
+        """`extra` less one standard error, since the worst of many groups looks worse than it is."""
         return max(self.extra - (self.count * (1 - self.count / max(self.size, 1))) ** 0.5, 0.0)
 
     def against(self, others: str) -> str:
@@ -83,7 +83,7 @@ def stratified_rank_test(
 
 
 def sign_test(wins: int, losses: int) -> float:
-    """The sign test."""
+    """The chance of at least this many wins, if wins and losses were equally likely."""
     return float(stats.binom.sf(wins - 1, wins + losses, 0.5))
 
 

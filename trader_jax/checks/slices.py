@@ -1,4 +1,4 @@
-"""Groups of rows that can be named in words."""
+"""Slices of the data: groups of rows by a column's value, by their form, or by a word."""
 
 import functools
 import math

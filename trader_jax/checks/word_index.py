@@ -1,4 +1,4 @@
-"""Which texts hold which words, and where."""
+"""An inverted index: which texts contain which words, and where."""
 
 import functools
 from collections.abc import Sequence
@@ -48,7 +48,7 @@ class WordIndex:
 
     @functools.cached_property
     def presence(self) -> sparse.csc_array:
-        """A one for each text (row) and word (column) that it holds."""
+        """A one for each text (row) and word (column) that it contains."""
         real = self.stream != EDGE
         return presence_of(self.rows[real], self.stream[real], (self.size, len(self.words)))
 
@@ -65,7 +65,7 @@ class WordIndex:
         return np.split(np.argsort(self.stream, kind="stable"), np.bincount(self.stream).cumsum()[:-1])
 
     def frequency(self, word: str) -> int:
-        """How many texts hold a word."""
+        """How many texts contain a word."""
         return int(self.texts_with[self.numbers.get(word, EDGE)])
 
     def starts(self, phrase: Phrase) -> Int[np.ndarray, " places"]:
@@ -78,7 +78,7 @@ class WordIndex:
         return places
 
     def containing(self, *phrases: Phrase) -> Bool[np.ndarray, " texts"]:
-        """Which texts hold all of these phrases."""
+        """Which texts contain all of these phrases."""
         counts = [np.bincount(self.rows[self.starts(phrase)], minlength=self.size) for phrase in phrases]
         return np.all(counts, axis=0)
 

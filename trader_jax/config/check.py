@@ -24,7 +24,7 @@ KINDS = (  # TEMP
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class GateOptions(Options):
-    """When a check fails."""
+    """The conditions under which `check` exits with an error, for use in CI."""
 
     fail_on: tuple[str, ...] = option(
         (), "Exit with 1 if a cause of one of these kinds is found.", choices="trader_jax.checks.registry:CHECKS"

@@ -1,4 +1,4 @@
-"""Words whose vectors send texts astray: the model reads them against the labels of their own texts."""
+"""Words whose vectors mislead the model: it does better on their texts when they are removed."""
 
 from typing import cast
 
@@ -20,12 +20,13 @@ from trader_jax.models.model import Ability
 from trader_jax.models.text_model import TextModel
 from trader_jax.stats.neighbours import neighbours
 
+# The number of candidate words from each source, and of the texts whose hidden states are analysed.
 FROM_ERRORS = 80
 FROM_TRACES = 10
 TRACED_TEXTS = 500
 MIN_TEXTS = 3
 TEXTS_TRIED = 30
-# A candidate stays if taking it out helps the rows that suggested it by this much, and at this level.
+# A candidate stays if removing it raises the probability of the label by this much, at this significance level.
 MIN_GAIN = 0.015
 CANDIDATE_LEVEL = 0.05
 CONTROLS = 3
@@ -39,52 +40,52 @@ def find(inputs: CheckInputs) -> CheckResult:
     held_out = inputs.held_out
     random = inputs.random()
     if inputs.train:
-        suggesting = inputs.train
-        confirming = np.arange(len(held_out))
+        search_rows = inputs.train
+        confirmation_rows = np.arange(len(held_out))
     else:
         halves = held_out.resampler.folds(held_out.classes, 2, inputs.seed)
-        suggesting = held_out.take(np.flatnonzero(halves == 0))
-        confirming = np.flatnonzero(halves == 1)
-    gains = _gains_without(_candidates(suggesting, inputs), suggesting, random)
+        search_rows = held_out.take(np.flatnonzero(halves == 0))
+        confirmation_rows = np.flatnonzero(halves == 1)
+    gains = _gains_without(_candidates(search_rows, inputs), search_rows, random)
     words = [word for word, own in gains.items() if own.mean() >= MIN_GAIN and t_test_above_zero(own) < CANDIDATE_LEVEL]
-    words.sort(key=lambda word: -gains[word].mean() * suggesting.word_index.frequency(word))
+    words.sort(key=lambda word: -gains[word].mean() * search_rows.word_index.frequency(word))
     if not words:
         return CheckResult()
 
-    holders, rows, after = _taken_out(words, held_out, random)
-    gain = _chance_of_label(after) - _chance_of_label(held_out)[rows]
-    fresh = np.isin(rows, confirming)
+    with_words, rows, after = _scored_without(words, held_out, random)
+    gain = _label_probability(after) - _label_probability(held_out)[rows]
+    fresh = np.isin(rows, confirmation_rows)
     if t_test_above_zero(gain[fresh], held_out.resampler.take(rows[fresh])) > FALSE_ALARM_RATE:
         return CheckResult()
-    mended = held_out.wrong[rows] & ~after.wrong
-    spoiled = ~held_out.wrong[rows] & after.wrong
-    stand_ins = zip(*(suggesting.word_index.control_words(word, CONTROLS, random) for word in words), strict=True)
-    controls = [_taken_out([word for word in own if word not in words], held_out, random) for own in stand_ins]
-    by_chance = float(np.mean([_net_gain(held_out, *control) for control in controls]))
-    errors = _net_gain(held_out, holders, rows, after) - max(by_chance, 0)
+    fixed = held_out.wrong[rows] & ~after.wrong
+    broken = ~held_out.wrong[rows] & after.wrong
+    control_words = zip(*(search_rows.word_index.control_words(word, CONTROLS, random) for word in words), strict=True)
+    controls = [_scored_without([word for word in own if word not in words], held_out, random) for own in control_words]
+    control_gain = float(np.mean([_net_gain(held_out, *control) for control in controls]))
+    errors = _net_gain(held_out, with_words, rows, after) - max(control_gain, 0)
     if errors < 1:
         return CheckResult()
     # Taking a word out does not restore its meaning, so the texts without these words are a second control.
-    holding = held_out.word_index.containing_any(words)
-    errors = max(errors, compare_rates(held_out.wrong, holding, held_out.strata).conservative_extra)
+    has_words = held_out.word_index.containing_any(words)
+    errors = max(errors, compare_rates(held_out.wrong, has_words, held_out.strata).conservative_extra)
     overall = (
-        f"Taking these words out of {len(rows):,} held-out texts mends {mended.sum()} and spoils {spoiled.sum()}. "
-        f"Taking out random words as common changes the number of right answers by {by_chance:+.0f}."
+        f"Removing these words from {len(rows):,} held-out texts fixes {fixed.sum()} answers and breaks {broken.sum()}. "
+        f"Removing equally frequent random words changes the number of right answers by {control_gain:+.0f}."
     )
     cause = Cause(
         "bad_vectors",
-        f"The vectors of {quoted(words, 5)} send texts astray: the model does better without these words.",
+        f"The vectors of {quoted(words, 5)} mislead the model: the model does better without these words.",
         float(errors),
         tuple(words),
         "Run repair, which trains the vectors on your labels, or train with other --vectors.",
-        (overall, *(_misleading(word, suggesting) for word in words[:10])),
+        (overall, *(_describe_word(word, search_rows) for word in words[:10])),
         tuple(
             held_out.example(
                 row, f"Right without {quoted(w for w in words if held_out.word_index.containing((w,))[row])}"
             )
-            for row in rows[mended][np.argsort(-gain[mended])[:MAX_EXAMPLES]]
+            for row in rows[fixed][np.argsort(-gain[fixed])[:MAX_EXAMPLES]]
         ),
-        tuple(np.flatnonzero(holding & held_out.wrong).tolist()),
+        tuple(np.flatnonzero(has_words & held_out.wrong).tolist()),
     )
     return CheckResult((cause,))
 
@@ -126,48 +127,48 @@ def _usable(words: list[str], word_index: WordIndex, model: TextModel) -> list[s
     ]
 
 
-def _chance_of_label(rows: ScoredRows) -> Float[np.ndarray, " rows"]:
+def _label_probability(rows: ScoredRows) -> Float[np.ndarray, " rows"]:
     return rows.probabilities[rows.has_label]
 
 
 def _gains_without(words: list[str], rows: ScoredRows, random: np.random.Generator) -> dict[str, np.ndarray]:
     """For each word, how much likelier the labels of some of its texts become without it."""
-    holders = [sample_rows(np.flatnonzero(rows.word_index.containing((word,))), TEXTS_TRIED, random) for word in words]
+    with_words = [sample_rows(np.flatnonzero(rows.word_index.containing((word,))), TEXTS_TRIED, random) for word in words]
     texts = [
-        remove_phrases(rows.data.texts[row], {(word,)}) for word, own in zip(words, holders, strict=True) for row in own
+        remove_phrases(rows.data.texts[row], {(word,)}) for word, own in zip(words, with_words, strict=True) for row in own
     ]
-    tried = np.concatenate([np.zeros(0, int), *holders])
-    gains = _chance_of_label(rows.rescored(tried, texts)) - _chance_of_label(rows)[tried]
-    return dict(zip(words, np.split(gains, np.cumsum([len(own) for own in holders], dtype=int)), strict=False))
+    tried = np.concatenate([np.zeros(0, int), *with_words])
+    gains = _label_probability(rows.rescored(tried, texts)) - _label_probability(rows)[tried]
+    return dict(zip(words, np.split(gains, np.cumsum([len(own) for own in with_words], dtype=int)), strict=False))
 
 
-def _taken_out(
+def _scored_without(
     words: list[str], held_out: ScoredRows, random: np.random.Generator
 ) -> tuple[int, Int[np.ndarray, " rows"], ScoredRows]:
-    """How many texts hold any of the words, a sample of them, and the answers for that sample without the words."""
-    holders = np.flatnonzero(held_out.word_index.containing_any(words))
+    """How many texts contain any of the words, a sample of them, and the answers for that sample without the words."""
+    with_words = np.flatnonzero(held_out.word_index.containing_any(words))
     phrases = {(word,) for word in words}
-    rows = sample_rows(holders, MAX_EDITED_TEXTS, random)
+    rows = sample_rows(with_words, MAX_EDITED_TEXTS, random)
     return (
-        len(holders),
+        len(with_words),
         rows,
         held_out.rescored(rows, [remove_phrases(held_out.data.texts[row], phrases) for row in rows]),
     )
 
 
-def _net_gain(held_out: ScoredRows, holders: int, rows: Int[np.ndarray, " rows"], after: ScoredRows) -> float:
-    return (int(held_out.wrong[rows].sum()) - int(after.wrong.sum())) * holders / max(len(rows), 1)
+def _net_gain(held_out: ScoredRows, with_words: int, rows: Int[np.ndarray, " rows"], after: ScoredRows) -> float:
+    return (int(held_out.wrong[rows].sum()) - int(after.wrong.sum())) * with_words / max(len(rows), 1)
 
 
-def _misleading(word: str, rows: ScoredRows) -> str:
-    """Where a word sends its texts, and the nearest words of the data in the table."""
+def _describe_word(word: str, rows: ScoredRows) -> str:
+    """The class that a word's texts are wrongly given, and the nearest words of the data in the table."""
     model = cast(TextModel, rows.model)
     word_index = rows.word_index
-    holders = word_index.containing((word,))
-    label = int((rows.probabilities[holders] - rows.has_label[holders]).sum(axis=0).argmax())
+    with_words = word_index.containing((word,))
+    label = int((rows.probabilities[with_words] - rows.has_label[with_words]).sum(axis=0).argmax())
     sentence = (
-        f"{word!r}: {rows.predicts_label[holders, label].mean():.0%} of its {holders.sum():,} texts are answered "
-        f"{model.labels[label]!r}, and {rows.has_label[holders, label].mean():.0%} have that label."
+        f"{word!r}: {rows.predicts_label[with_words, label].mean():.0%} of its {with_words.sum():,} texts are answered "
+        f"{model.labels[label]!r}, and {rows.has_label[with_words, label].mean():.0%} have that label."
     )
     tokens = model.tokenizer.word_ids(word)
     whole = model.tokenizer.whole_words()

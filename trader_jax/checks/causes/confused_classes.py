@@ -29,11 +29,11 @@ def find(inputs: CheckInputs) -> CheckResult:
     mixed = (matrix + matrix.T)[first, second]
     expected = (usual + usual.T)[first, second]
     both = errors[first] + errors[second]
-    chances = stats.binom.sf(mixed - 1, both, expected / np.maximum(both, 1))
-    pairs = np.flatnonzero((chances <= FALSE_ALARM_RATE / len(chances)) & (mixed > 2))
+    p_values = stats.binom.sf(mixed - 1, both, expected / np.maximum(both, 1))
+    pairs = np.flatnonzero((p_values <= FALSE_ALARM_RATE / len(p_values)) & (mixed > 2))
     rows = sizes[first] + sizes[second]
     tests = {
-        (first[pair], second[pair]): RateComparison(int(mixed[pair]), int(rows[pair]), expected[pair], chances[pair])
+        (first[pair], second[pair]): RateComparison(int(mixed[pair]), int(rows[pair]), expected[pair], p_values[pair])
         for pair in pairs
     }
     worst = sorted(tests, key=lambda pair: -tests[pair].extra)[:MAX_PAIRS]
@@ -61,7 +61,7 @@ def _cause(held_out: ScoredRows, first: int, second: int, test: RateComparison) 
         test.conservative_extra,
         (one, other),
         f"Read the examples. If you cannot tell {one!r} from {other!r} either, merge the two or sharpen their "
-        "definitions. Else add training texts that show the difference.",
+        "definitions. Otherwise add training texts that show the difference.",
         (f"The pair has {test.count:,} errors, and would have {test.expected:.1f} if errors were spread evenly.",),
         held_out.examples(rows),
         tuple(rows.tolist()),

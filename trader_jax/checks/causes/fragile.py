@@ -13,9 +13,9 @@ from trader_jax.checks.rows import MAX_EXAMPLES, ScoredRows, answers_differ
 from trader_jax.checks.significance import FALSE_ALARM_RATE, sign_test
 from trader_jax.probes.noise import REPEATED_TEXTS, repeats_differ
 
-# A model is fragile if an edit surely changes this share of its answers.
+# A model is fragile if the lower bound of the share of answers that an edit changes reaches this.
 FRAGILE = 0.1
-# Hidden errors are counted as if this share of new texts were written so.
+# The errors on new texts are estimated as if this share of them had the edit.
 EXPOSURE = 0.1
 _LONG_WORD = regex.compile(r"[\p{Latin}\p{Cyrillic}\p{Greek}]{4,}")
 _PUNCTUATION = regex.compile(r"[.,;:!。、，]+(?!\w)")
@@ -49,7 +49,8 @@ def find(inputs: CheckInputs) -> CheckResult:
     measurements = []
     scale = len(held_out) / len(sample)
     for name, (description, edit) in EDITS.items():
-        edited = {row: new for row in sample if (new := edit(text := held_out.data.texts[row], random)) != text}
+        edited = {row: edit(held_out.data.texts[row], random) for row in sample}
+        edited = {row: text for row, text in edited.items() if text != held_out.data.texts[row]}
         if not edited:
             continue
         rows = np.array(list(edited))
@@ -57,37 +58,37 @@ def find(inputs: CheckInputs) -> CheckResult:
         is_changed = answers_differ(after.predicted, held_out.predicted[rows])
         changed = np.flatnonzero(is_changed)
         control = _asked_again(held_out, rows, changed)
-        by_chance = answers_differ(control, held_out.predicted[rows])
-        beyond_chance = np.isin(np.arange(len(rows)), changed[int(by_chance.sum()) :])
+        changed_in_control = answers_differ(control, held_out.predicted[rows])
+        beyond_chance = np.isin(np.arange(len(rows)), changed[int(changed_in_control.sum()) :])
         share = after.resampler.proportion(beyond_chance)
         sentence = f"{description.capitalize()} changes {share.value:.1%} of the answers"
-        sentence += f", beyond the {by_chance.mean():.1%} that change at random." if by_chance.any() else "."
+        sentence += f", beyond the {changed_in_control.mean():.1%} that change at random." if changed_in_control.any() else "."
         measurements.append(Measurement(f"changed_by_{name}", share.value, sentence))
         level = FALSE_ALARM_RATE / 2 / len(EDITS)
-        if sign_test(int((is_changed & ~by_chance).sum()), int((by_chance & ~is_changed).sum())) > level:
+        if sign_test(int((is_changed & ~changed_in_control).sum()), int((changed_in_control & ~is_changed).sum())) > level:
             continue
-        mended = rows[held_out.wrong[rows] & ~after.wrong]
-        spoiled = int((~held_out.wrong[rows] & after.wrong).sum())
-        helps = sign_test(len(mended), spoiled) <= level
-        harms = sign_test(spoiled, len(mended)) <= level and share.low >= FRAGILE
+        fixed = rows[held_out.wrong[rows] & ~after.wrong]
+        broken = int((~held_out.wrong[rows] & after.wrong).sum())
+        helps = sign_test(len(fixed), broken) <= level
+        harms = sign_test(broken, len(fixed)) <= level and share.low >= FRAGILE
         if not (helps or harms):
             continue
-        hidden = EXPOSURE * (spoiled - len(mended)) * scale if harms else 0.0
+        hidden = EXPOSURE * (broken - len(fixed)) * scale if harms else 0.0
         remedy = "Add training texts with typos, or train with --mask_rate=0.15, so that no one word decides."
         examples = [
             held_out.example(rows[place], f"{edited[rows[place]][:200]!r}: {after.answer(place)}")
-            for place in np.flatnonzero(is_changed & ~by_chance)[:MAX_EXAMPLES]
+            for place in np.flatnonzero(is_changed & ~changed_in_control)[:MAX_EXAMPLES]
         ]
         causes.append(
             Cause(
                 "fragile",
                 f"The model depends on how a text is typed. {sentence}",
-                hidden or (len(mended) - spoiled) * scale,
+                hidden or (len(fixed) - broken) * scale,
                 (name,),
-                remedy if name == "typo" else "Tidy every text in the same way, in training and in use.",
-                (f"In {len(rows):,} held-out texts, it mends {len(mended)} answers and spoils {spoiled}.",),
+                remedy if name == "typo" else "Normalize every text in the same way, in training and in use.",
+                (f"In {len(rows):,} held-out texts, it fixes {len(fixed)} answers and breaks {broken}.",),
                 tuple(examples),
-                tuple(mended.tolist()) if helps else (),
+                tuple(fixed.tolist()) if helps else (),
                 hidden,
             )
         )

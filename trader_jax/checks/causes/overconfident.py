@@ -12,7 +12,7 @@ from trader_jax.stats.resampling import Resampler
 MIN_GAP = 0.05
 BINS = 10
 PRECISIONS = (0.9, 0.95, 0.99)
-# The shares of the texts, surest first, at which a threshold is tried.
+# The shares of the texts, most confident first, at which a threshold is tried.
 COVERAGES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 
 
@@ -38,8 +38,8 @@ def find(inputs: CheckInputs) -> CheckResult:
         claim,
         0.0,
         ("confidence",),
-        f"Do not read its probabilities as chances. {coverages[0].sentence}",
-        (f"Its confidence promises {np.sum(1 - confidence):,.0f} held-out errors, and it makes {np.sum(~right):,}.",),
+        f"Its probabilities are too high to be taken at face value. {coverages[0].sentence}",
+        (f"If it were calibrated it would make {np.sum(1 - confidence):,.0f} held-out errors, and it makes {np.sum(~right):,}.",),
         held_out.examples(np.flatnonzero(~right)),
     )
     return CheckResult((cause,), measurements)
@@ -54,7 +54,7 @@ def calibration_error(confidence: Float[np.ndarray, " rows"], right: Bool[np.nda
 def _coverage(
     confidence: Float[np.ndarray, " rows"], right: Bool[np.ndarray, " rows"], resampler: Resampler, precision: float
 ) -> Measurement:
-    """The most texts, surest first, whose precision reaches a goal by its lower bound (Clopper and Pearson).
+    """The most texts, most confident first, whose precision reaches a goal by its lower bound (Clopper and Pearson).
 
     Only a few thresholds are tried, and they share the 5% risk. The best of every possible one would often be luck.
     """

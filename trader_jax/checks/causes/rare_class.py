@@ -33,17 +33,17 @@ def find(inputs: CheckInputs) -> CheckResult:
         rare |= held_out.predicts_label.sum(axis=0) < present / 2
     rows, given = np.nonzero(held_out.has_label)
     missed = ~held_out.predicts_label[rows, given]
-    suspects = np.flatnonzero(rare & (present > 0)).tolist()
+    candidates = np.flatnonzero(rare & (present > 0)).tolist()
     tests = {}
-    for label in suspects:
+    for label in candidates:
         compared = (given == label) | ~rare[given]
         effect = held_out.design_effect(held_out.has_label[:, label])
         tests[label] = compare_rates(missed[compared], given[compared] == label, design_effect=effect)
-    neglected = [label for label in suspects if tests[label].p <= FALSE_ALARM_RATE / 2 / len(suspects)]
+    neglected = [label for label in candidates if tests[label].p <= FALSE_ALARM_RATE / 2 / len(candidates)]
     # Many small classes may each have too few held-out rows to tell, and still fail as a group.
     effect = held_out.design_effect(np.asarray(held_out.has_label[:, rare].any(axis=1)))
     if not neglected and compare_rates(missed, rare[given], design_effect=effect).p <= FALSE_ALARM_RATE / 2:
-        neglected = [label for label in suspects if tests[label].extra > 0]
+        neglected = [label for label in candidates if tests[label].extra > 0]
     if not neglected:
         return CheckResult()
     neglected.sort(key=lambda label: -tests[label].extra)

@@ -17,11 +17,12 @@ from trader_jax.models.model import Model
 MAX_WINDOWS = 8
 MEASURED_TEXTS = 7
 ADDED_WORDS = 20
-CONSISTENT = 0.7
+# A length limit is believed only if this share of the longer texts behave as if they were cut.
+MIN_CUT_SHARE = 0.7
 
 
 @dataclasses.dataclass(frozen=True)
-class _Text:
+class _LongText:
     """A text, of which the longest part may be cut. `starts` are the places of that part's words."""
 
     before: str
@@ -30,7 +31,7 @@ class _Text:
     starts: list[int]
 
     @classmethod
-    def of(cls, text: str) -> "_Text":
+    def of(cls, text: str) -> "_LongText":
         part = max(text.split(PAIR_MARK), key=len)
         before, _, after = text.partition(part) if part else (text, "", "")
         return cls(before, part, after, [start for start, _ in word_spans(part)])
@@ -48,31 +49,31 @@ class _Text:
 
 @register_check("truncation", order=70)
 def find(inputs: CheckInputs) -> CheckResult:
-    """Finds the texts that more words do not change, and lets the model read their rest, window by window."""
+    """Finds the texts whose answer added words do not change, and scores their unread part in windows."""
     held_out = inputs.held_out
     model = inputs.model
     random = inputs.random()
     rows = sample_rows(np.arange(len(held_out)), MAX_EDITED_TEXTS, random)
-    texts = [_Text.of(held_out.data.texts[row]) for row in rows]
+    texts = [_LongText.of(held_out.data.texts[row]) for row in rows]
     answers = held_out.probabilities[rows]
     added = " ".join(held_out.word_index.words[word] for word in random.choice(held_out.word_index.stream, ADDED_WORDS))
     # A certain answer stays the same whatever is added, and so shows nothing.
-    telling = answers.max(axis=1) < 1 - 1e-6
-    if not telling.any():
+    informative = answers.max(axis=1) < 1 - 1e-6
+    if not informative.any():
         return CheckResult(skipped="The model's answers are all 0 or 1, and do not show how much of a text it reads.")
-    unmoved = {
-        side: telling & _same(model.probabilities(text.lengthened(side, added) for text in texts), answers)
+    unchanged = {
+        side: informative & _same(model.probabilities(text.lengthened(side, added) for text in texts), answers)
         for side in ("first", "last")
     }
-    side = max(unmoved, key=lambda side: unmoved[side].sum())
-    full = np.flatnonzero(unmoved[side] & ~(unmoved["first"] & unmoved["last"]))
-    if not len(full):
+    side = max(unchanged, key=lambda side: unchanged[side].sum())
+    at_limit = np.flatnonzero(unchanged[side] & ~(unchanged["first"] & unchanged["last"]))
+    if not len(at_limit):
         return CheckResult()
-    measured = sample_rows(full, MEASURED_TEXTS, random)
+    measured = sample_rows(at_limit, MEASURED_TEXTS, random)
     limit = int(np.median([_words_read(model, texts[place], side, answers[place]) for place in measured]))
-    cut = [place for place in full if len(texts[place].starts) > limit]
+    cut = [place for place in at_limit if len(texts[place].starts) > limit]
     # Answers that are rounded also stay the same now and then, but not for every longer text.
-    if len(cut) < CONSISTENT * sum(len(texts[place].starts) > limit for place in np.flatnonzero(telling)):
+    if len(cut) < MIN_CUT_SHARE * sum(len(texts[place].starts) > limit for place in np.flatnonzero(informative)):
         return CheckResult()
     share = len(cut) / len(rows)
     sentence = (
@@ -87,22 +88,22 @@ def find(inputs: CheckInputs) -> CheckResult:
     readings = {"all of": rest + limit * log_odds(answers[cut]), "the unread part of": rest}
     reading = max(readings, key=lambda name: np.sum(readings[name].argmax(axis=1) == classes))
     right = readings[reading].argmax(axis=1) == classes
-    mended = rows[cut][wrong & right]
-    spoiled = int((~wrong & ~right).sum())
-    if sign_test(len(mended), spoiled) > FALSE_ALARM_RATE / len(readings):
+    fixed = rows[cut][wrong & right]
+    broken = int((~wrong & ~right).sum())
+    if sign_test(len(fixed), broken) > FALSE_ALARM_RATE / len(readings):
         return findings
-    # Windows mend only some of the harm, so the texts that are read whole are a second control.
+    # Windows fix only some of the harm, so the texts that are read whole are a second control.
     longer = compare_rates(held_out.wrong[rows], np.isin(np.arange(len(rows)), cut), held_out.strata[rows])
     needed = int(np.quantile([len(text.starts) for text in texts], 0.99))
     cause = Cause(
         "truncation",
-        f"{sentence} What decides them often lies in the rest.",
-        max(len(mended) - spoiled, longer.conservative_extra) * len(held_out) / len(rows),
+        f"{sentence} The deciding words are often in the part that it does not read.",
+        max(len(fixed) - broken, longer.conservative_extra) * len(held_out) / len(rows),
         (f"texts of more than {limit} words",),
-        f"Train with a larger --max_length: {needed} words would hold 99% of the texts. Or strip what pads them out.",
-        (f"Reading {reading} {len(cut):,} such texts, window by window, mends {len(mended)} and spoils {spoiled}.",),
-        tuple(held_out.example(row, "Right when the rest is read") for row in mended[:MAX_EXAMPLES]),
-        tuple(np.union1d(mended, np.flatnonzero(held_out.wrong & (held_out.word_index.lengths > limit))).tolist()),
+        f"Train with a larger --max_length: {needed} words would hold 99% of the texts. Or remove boilerplate from them.",
+        (f"Reading {reading} {len(cut):,} such texts, window by window, fixes {len(fixed)} answers and breaks {broken}.",),
+        tuple(held_out.example(row, "Right when the rest is read") for row in fixed[:MAX_EXAMPLES]),
+        tuple(np.union1d(fixed, np.flatnonzero(held_out.wrong & (held_out.word_index.lengths > limit))).tolist()),
         priority=Priority.INPUT,
     )
     return dataclasses.replace(findings, causes=(cause,))
@@ -112,7 +113,7 @@ def _same(first: Float[np.ndarray, "texts labels"], second: Float[np.ndarray, ".
     return np.isclose(first, second, rtol=1e-5, atol=0).all(axis=1)
 
 
-def _words_read(model: Model, text: _Text, side: str, answer: Float[np.ndarray, " labels"]) -> int:
+def _words_read(model: Model, text: _LongText, side: str, answer: Float[np.ndarray, " labels"]) -> int:
     """The fewest words from one side that give the whole text's answer, by bisection."""
     too_few = 0
     enough = max(len(text.starts), 1)
@@ -125,7 +126,7 @@ def _words_read(model: Model, text: _Text, side: str, answer: Float[np.ndarray, 
     return enough
 
 
-def _read_rest(model: Model, texts: list[_Text], side: str, limit: int) -> Float[np.ndarray, "texts labels"]:
+def _read_rest(model: Model, texts: list[_LongText], side: str, limit: int) -> Float[np.ndarray, "texts labels"]:
     """The log-odds of the windows that the model never reads, weighted by their words and added up."""
     owners = []
     windows = []

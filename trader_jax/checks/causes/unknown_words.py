@@ -48,7 +48,7 @@ def find(inputs: CheckInputs) -> CheckResult:
         f"Texts {which} fail more often. The model cannot read {quoted(items, 5)}.",
         tests[share].extra,
         tuple(items),
-        "Mend the spelling or encoding if that is the cause. Else add training texts with these words, or train with "
+        "Fix the spelling or encoding if that is the cause. Otherwise add training texts with these words, or train with "
         "--vectors that cover them.",
         (f"Of the held-out texts {which}, {tests[share].against('others in their classes')} are wrong.",),
         held_out.examples(rows),

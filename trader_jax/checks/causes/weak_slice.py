@@ -16,7 +16,7 @@ STILL_WEAK = 0.005
 
 
 @dataclasses.dataclass
-class _Weak:
+class _WeakSlice:
     slice: Slice
     test: RateComparison
     from_column: bool
@@ -30,20 +30,21 @@ def find(inputs: CheckInputs) -> CheckResult:
     weak = []
     expected = _weak_in_training(inputs.train) if inputs.train else set()
     for family, share in ((column_slices, 0.5), (form_slices, 0.25), (word_slices, 0.25)):
-        for each in (slices := family(held_out)):
+        slices = family(held_out)
+        for each in slices:
             test = compare_rates(held_out.wrong, each.rows, held_out.strata)
             level = (
                 FALSE_ALARM_RATE / len(expected) if each.name in expected else FALSE_ALARM_RATE * share / len(slices)
             )
             # Short or odd texts get less certain answers from any model, so only columns are judged by probabilities.
             if (family is column_slices or test.p <= level) and held_out.has_more_errors(each.rows, level):
-                weak.append(_Weak(each, test, from_column=family is column_slices))
+                weak.append(_WeakSlice(each, test, from_column=family is column_slices))
     return CheckResult(tuple(_cause(held_out, each) for each in _distinct(weak, held_out)[:MAX_SLICES]))
 
 
-def _distinct(weak: list[_Weak], held_out: ScoredRows) -> list[_Weak]:
-    """The surest first. A slice that is not weak outside those before it is merged into one of them."""
-    distinct: list[_Weak] = []
+def _distinct(weak: list[_WeakSlice], held_out: ScoredRows) -> list[_WeakSlice]:
+    """The most significant first. A slice that is not weak outside those before it is merged into one of them."""
+    distinct: list[_WeakSlice] = []
     for each in sorted(weak, key=lambda each: each.test.p):
         rest = ~np.any([np.zeros(len(held_out), bool), *(other.slice.rows for other in distinct)], axis=0)
         if (
@@ -64,7 +65,7 @@ def _weak_in_training(train: ScoredRows) -> set[str]:
     return {name for name, test in tests.items() if test.p <= FALSE_ALARM_RATE / len(slices)}
 
 
-def _cause(held_out: ScoredRows, weak: _Weak) -> Cause:
+def _cause(held_out: ScoredRows, weak: _WeakSlice) -> Cause:
     rows = np.flatnonzero(weak.slice.rows & held_out.wrong)
     phrase = weak.slice.phrase
     alike = [f"Texts {other.phrase} fail too, with largely the same errors." for other in weak.merged[:3]]

@@ -8,12 +8,13 @@ from scipy import sparse, stats
 
 from trader_jax.checks.word_index import EDGE, Phrase, WordIndex, presence_of
 
+# An association needs this many texts of its class, and this `added_precision`.
 MIN_TEXTS = 5
-MIN_LEAN = 0.5
-# A tie is only a candidate, so this level is loose. There are far more pairs than words.
-CHANCE = 1e-3
-CHANCE_OF_PAIR = 1e-6
-MAX_TIES = 1500
+MIN_ADDED_PRECISION = 0.5
+# An association is only a candidate, so these significance levels are loose. There are far more pairs than words.
+PHRASE_LEVEL = 1e-3
+PAIR_LEVEL = 1e-6
+MAX_PHRASES = 1500
 MAX_PAIRS = 200
 WORDS_TO_PAIR = 1500
 
@@ -31,18 +32,23 @@ class ClassAssociation:
         return {word for phrase in self.phrases for word in phrase}
 
 
-def lean(share: Float[np.ndarray, "..."] | float, prior: Float[np.ndarray, "..."] | float) -> Float[np.ndarray, "..."]:
-    """0 where a class is as common among some texts as among all, and 1 where all of them have it."""
+def added_precision(
+    share: Float[np.ndarray, "..."] | float, prior: Float[np.ndarray, "..."] | float
+) -> Float[np.ndarray, "..."]:
+    """How far a class's `share` of some texts lies above its `prior`: 0 not at all, 1 if all of them have it."""
     return (share - prior) / np.maximum(1 - prior, 1e-9)
 
 
-def find_ties(word_index: WordIndex, has_label: Bool[np.ndarray, "rows labels"]) -> list[ClassAssociation]:
-    """The ties in some labelled texts, the surest first."""
-    ties = _phrase_ties(word_index, has_label)[:MAX_TIES] + _pair_ties(word_index, has_label)[:MAX_PAIRS]
-    return sorted(ties, key=lambda tie: tie.p)
+def find_associations(word_index: WordIndex, has_label: Bool[np.ndarray, "rows labels"]) -> list[ClassAssociation]:
+    """The associations in some labelled texts, the most significant first."""
+    associations = (
+        _phrase_associations(word_index, has_label)[:MAX_PHRASES]
+        + _pair_associations(word_index, has_label)[:MAX_PAIRS]
+    )
+    return sorted(associations, key=lambda association: association.p)
 
 
-def _phrase_ties(word_index: WordIndex, has_label: Bool[np.ndarray, "rows labels"]) -> list[ClassAssociation]:
+def _phrase_associations(word_index: WordIndex, has_label: Bool[np.ndarray, "rows labels"]) -> list[ClassAssociation]:
     """Single words, and two in a row. A longer phrase is grown from these."""
     first = word_index.stream[:-1]
     second = word_index.stream[1:]
@@ -54,24 +60,26 @@ def _phrase_ties(word_index: WordIndex, has_label: Bool[np.ndarray, "rows labels
     counts = (presence.T @ sparse.csr_array(has_label, dtype=np.int32)).tocoo()
     texts = np.diff(presence.indptr)[counts.row]
     prior = has_label.mean(axis=0)[counts.col]
-    leaning = np.flatnonzero((counts.data >= MIN_TEXTS) & (lean(counts.data / texts, prior) >= MIN_LEAN))
-    chances = stats.binom.sf(counts.data[leaning] - 1, texts[leaning], prior[leaning])
-    ties = []
-    for cell, p in zip(leaning[chances < CHANCE], chances[chances < CHANCE], strict=True):
+    strong = np.flatnonzero(
+        (counts.data >= MIN_TEXTS) & (added_precision(counts.data / texts, prior) >= MIN_ADDED_PRECISION)
+    )
+    p_values = stats.binom.sf(counts.data[strong] - 1, texts[strong], prior[strong])
+    associations = []
+    for cell, p in zip(strong[p_values < PHRASE_LEVEL], p_values[p_values < PHRASE_LEVEL], strict=True):
         column = counts.row[cell]
         numbers = [column] if column < width else divmod(keys[column - width], width)
-        ties.append(
+        associations.append(
             ClassAssociation((tuple(word_index.words[number] for number in numbers),), int(counts.col[cell]), float(p))
         )
-    return sorted(ties, key=lambda tie: tie.p)
+    return sorted(associations, key=lambda association: association.p)
 
 
-def _pair_ties(word_index: WordIndex, has_label: Bool[np.ndarray, "rows labels"]) -> list[ClassAssociation]:
+def _pair_associations(word_index: WordIndex, has_label: Bool[np.ndarray, "rows labels"]) -> list[ClassAssociation]:
     """Two words that go with a class together, where neither does without the other."""
     common = np.argsort(-word_index.texts_with, kind="stable")[:WORDS_TO_PAIR]
     presence = word_index.presence[:, common].tocsr()
     together = (presence.T @ presence).toarray()
-    ties = []
+    associations = []
     for label in np.flatnonzero(has_label.sum(axis=0) >= MIN_TEXTS).tolist():
         own = presence[has_label[:, label]]
         prior = has_label[:, label].mean()
@@ -83,10 +91,14 @@ def _pair_ties(word_index: WordIndex, has_label: Bool[np.ndarray, "rows labels"]
         singly = own.sum(axis=0)
         alone = [(singly[word] - count + prior) / (together[word, word] - both + 1) for word in (first, second)]
         usual = np.maximum(np.maximum(*alone), prior)
-        acting = (count >= MIN_TEXTS) & (lean(count / both, usual) >= MIN_LEAN) & (lean(usual, prior) < MIN_LEAN)
-        chances = stats.binom.sf(count[acting] - 1, both[acting], usual[acting])
-        for cell, p in zip(np.flatnonzero(acting), chances, strict=True):
-            if p < CHANCE_OF_PAIR:
+        interacting = (
+            (count >= MIN_TEXTS)
+            & (added_precision(count / both, usual) >= MIN_ADDED_PRECISION)
+            & (added_precision(usual, prior) < MIN_ADDED_PRECISION)
+        )
+        p_values = stats.binom.sf(count[interacting] - 1, both[interacting], usual[interacting])
+        for cell, p in zip(np.flatnonzero(interacting), p_values, strict=True):
+            if p < PAIR_LEVEL:
                 words = sorted(word_index.words[common[side[cell]]] for side in (first, second))
-                ties.append(ClassAssociation(((words[0],), (words[1],)), label, float(p)))
-    return sorted(ties, key=lambda tie: tie.p)
+                associations.append(ClassAssociation(((words[0],), (words[1],)), label, float(p)))
+    return sorted(associations, key=lambda association: association.p)

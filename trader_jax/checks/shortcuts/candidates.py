@@ -1,32 +1,41 @@
-"""Why a word that goes with a class may be no reason for it. Most such words are honest, so each needs a sign."""
+"""Picks the words that may be shortcuts, from the data and the model's answers on it.
+
+Most words that go with a class are good reasons for it. So a candidate also needs one of three signs:
+
+- it looks inserted into its texts, as a tag or a signature does;
+- it goes with the class in the training rows, and not in the held-out rows;
+- the model's answers go with it, and the labels do not.
+"""
 
 import dataclasses
 from collections.abc import Iterator
 
 import numpy as np
+from jaxtyping import Bool
 
 from trader_jax.checks.editing import InsertionPoint, as_written
-from trader_jax.checks.registry import CheckInputs
-from trader_jax.checks.rows import ScoredRows
-from trader_jax.checks.shortcuts.associations import MIN_TEXTS, ClassAssociation, find_ties, lean
-from trader_jax.checks.shortcuts.naturalness import Fit, Surroundings
+from trader_jax.checks.rows import LabelledRows, ScoredRows
+from trader_jax.checks.shortcuts.associations import MIN_TEXTS, ClassAssociation, added_precision, find_associations
+from trader_jax.checks.shortcuts.naturalness import BigramModel, PhraseContext
 from trader_jax.checks.significance import FALSE_ALARM_RATE, compare_rates, sign_test
 from trader_jax.checks.word_index import Phrase
 from trader_jax.models.model import Ability
 
-# The bar for a phrase that looks put in: in all, for each use, and the chance of its tie. Adverbs come nearest to it.
-FOREIGN = 6.0
-FOREIGN_PER_USE = 0.2
-FOREIGN_CHANCE = 1e-5
-# Below this lean, labels do not bear a word out.
-FAINT_LEAN = 0.3
-MAX_SUSPECTS = 12
-# A longer phrase that no training label backs decides by crowding out the text, which is a matter of truncation.
-LONGEST_UNTAUGHT = 12
+# A phrase looks inserted if its `insertion_score` reaches these, in all and for each use, and its association with
+# the class has this p-value. Of natural words, adverbs come nearest.
+MIN_INSERTION_SCORE = 6.0
+MIN_INSERTION_SCORE_PER_USE = 0.2
+INSERTED_LEVEL = 1e-5
+# Below this `added_precision`, the labels do not support a word's association with a class.
+WEAK_ASSOCIATION = 0.3
+MAX_CANDIDATES = 12
+# A longer phrase that only the model's answers go with probably pushes the text out of the part that is read.
+# The check `truncation` reports that.
+MAX_UNLABELLED_WORDS = 12
 
 
 @dataclasses.dataclass(frozen=True)
-class Suspect:
+class ShortcutCandidate:
     """Words that may be a shortcut.
 
     Attributes:
@@ -34,9 +43,9 @@ class Suspect:
         written: The same as the data spells them.
         places: Where each stands in its texts.
         label: The class that they go with.
-        coverage: The share of that class's texts that hold them, where the tie was found.
-        sign: Why they seem no honest reason, as a sentence.
-        contradicted: Whether that sign is the held-out labels, in which case taking them out must mend errors.
+        coverage: The share of that class's texts that contain them, in the rows where they were found.
+        reason: Why they are a candidate, as a sentence.
+        contradicted: Whether only the held-out labels speak against them. Removing them must then fix errors.
     """
 
     phrases: tuple[Phrase, ...]
@@ -44,7 +53,7 @@ class Suspect:
     places: tuple[InsertionPoint, ...]
     label: int
     coverage: float
-    sign: str
+    reason: str
     contradicted: bool
 
     @property
@@ -52,92 +61,113 @@ class Suspect:
         return " + ".join(self.written)
 
 
-def suspects(inputs: CheckInputs) -> list[Suspect]:
-    """Tries every tie to the training labels, and then every tie to the model's own answers on held-out texts."""
-    chosen: list[Suspect] = []
-    for rows in (inputs.train, inputs.held_out):
-        for suspect in _suspects_in(rows, inputs) if rows else ():
-            taken = {word for other in chosen for phrase in other.phrases for word in phrase}
-            if len(chosen) < MAX_SUSPECTS and taken.isdisjoint(word for phrase in suspect.phrases for word in phrase):
-                chosen.append(suspect)
+def find_candidates(held_out: ScoredRows, train: LabelledRows | None) -> list[ShortcutCandidate]:
+    """Searches the training labels, and then the model's answers on held-out texts. No two candidates share a word."""
+    chosen: list[ShortcutCandidate] = []
+    taken: set[str] = set()
+    for rows in (train, held_out):
+        if not rows:
+            continue
+        for candidate in _candidates_in(rows, held_out, train):
+            words = {word for phrase in candidate.phrases for word in phrase}
+            if len(chosen) < MAX_CANDIDATES and taken.isdisjoint(words):
+                chosen.append(candidate)
+                taken |= words
     return chosen
 
 
-def _suspects_in(rows: ScoredRows, inputs: CheckInputs) -> Iterator[Suspect]:
-    by_answers = rows is inputs.held_out
-    marks = rows.predicts_label if by_answers else rows.has_label
-    surroundings = Surroundings(rows.word_index, marks)
-    # Every word that the held-out rows could contradict has had its chance to, and about as many phrases.
-    level = FALSE_ALARM_RATE / (4 * max(int(np.sum(inputs.held_out.word_index.texts_with >= MIN_TEXTS)), 1))
-    for tie in find_ties(rows.word_index, marks):
-        sign = _overruled(tie, inputs, level) if by_answers else _broken(tie, rows, inputs.held_out, level)
-        if not sign and tie.p > FOREIGN_CHANCE:
+def _candidates_in(rows: LabelledRows, held_out: ScoredRows, train: LabelledRows | None) -> Iterator[ShortcutCandidate]:
+    by_answers = rows is held_out
+    classes = held_out.predicts_label if by_answers else rows.has_label
+    bigrams = BigramModel(rows.word_index, classes)
+    # Bonferroni's correction, for two tests of every frequent held-out word and of about as many phrases.
+    level = FALSE_ALARM_RATE / (4 * max(int(np.sum(held_out.word_index.texts_with >= MIN_TEXTS)), 1))
+    for association in find_associations(rows.word_index, classes):
+        if by_answers:
+            contradiction = _only_in_answers(association, held_out, train, level)
+        else:
+            contradiction = _only_in_training(association, rows, held_out, level)
+        if not contradiction and association.p > INSERTED_LEVEL:
             continue
-        in_class = marks[:, tie.label]
-        uses = rows.word_index.containing(*tie.phrases) & in_class
-        grown = (surroundings.fit(phrase, uses, tie.label) for phrase in tie.phrases)
-        fits = list({fit.phrase: fit for fit in grown}.values())
-        if not ((foreign := _foreign(fits)) or sign):
+
+        in_class = classes[:, association.label]
+        uses = rows.word_index.containing(*association.phrases) & in_class
+        # Two words may grow into the same phrase.
+        grown = (bigrams.context_of(phrase, uses, association.label) for phrase in association.phrases)
+        contexts = list({context.phrase: context for context in grown}.values())
+        inserted = _looks_inserted(contexts)
+        if not (inserted or contradiction):
             continue
-        phrases = tuple(fit.phrase for fit in fits)
-        holders = rows.word_index.containing(*phrases)
-        if not (holders & in_class).any() or (by_answers and max(map(len, phrases)) > LONGEST_UNTAUGHT):
+        phrases = tuple(context.phrase for context in contexts)
+        has_words = rows.word_index.containing(*phrases)
+        count = (has_words & in_class).sum()
+        if not count or (by_answers and max(map(len, phrases)) > MAX_UNLABELLED_WORDS):
             continue
-        count = (holders & in_class).sum()
-        text = rows.data.texts[int(np.argmax(holders & in_class))]
-        label = rows.model.labels[tie.label]
-        facts = "held-out texts with it are answered" if by_answers else "training texts with it are"
-        yield Suspect(
-            phrases,
-            tuple(as_written(phrase, text) for phrase in phrases),
-            tuple(fit.place for fit in fits),
-            tie.label,
-            float(count / in_class.sum()),
-            f"{count:,} of the {holders.sum():,} {facts} {label!r}, {sign or foreign}.",
-            contradicted=not foreign,
+
+        first_text = rows.data.texts[int(np.argmax(has_words & in_class))]
+        class_name = rows.model.labels[association.label]
+        counted = "held-out texts with it are answered" if by_answers else "training texts with it are"
+        yield ShortcutCandidate(
+            phrases=phrases,
+            written=tuple(as_written(phrase, first_text) for phrase in phrases),
+            places=tuple(context.place for context in contexts),
+            label=association.label,
+            coverage=float(count / in_class.sum()),
+            reason=f"{count:,} of the {has_words.sum():,} {counted} {class_name!r}, {contradiction or inserted}.",
+            contradicted=not inserted,
         )
 
 
-def _foreign(fits: list[Fit]) -> str | None:
-    total = sum(fit.foreignness for fit in fits)
-    uses = sum(fit.uses for fit in fits)
-    if total < max(FOREIGN, FOREIGN_PER_USE * uses) or any(fit.foreignness < 0 for fit in fits):
+def _looks_inserted(contexts: list[PhraseContext]) -> str | None:
+    """A clause that says so, or None."""
+    total = sum(context.insertion_score for context in contexts)
+    uses = sum(context.uses for context in contexts)
+    if total < max(MIN_INSERTION_SCORE, MIN_INSERTION_SCORE_PER_USE * uses):
         return None
-    spot = fits[0].place.spot
+    if any(context.insertion_score < 0 for context in contexts):
+        return None
+    spot = contexts[0].place.spot
     where = "it turns up anywhere" if spot == "anywhere" else f"it stands at their {spot}"
     return f"yet it is no part of their sentences: {where}, and they read as usual without it"
 
 
-def _broken(tie: ClassAssociation, train: ScoredRows, held_out: ScoredRows, level: float) -> str | None:
-    """The tie fails on held-out rows: far more of their other classes hold the words."""
-    holders = held_out.word_index.containing(*tie.phrases)
-    in_class = held_out.has_label[:, tie.label]
-    if holders.sum() < MIN_TEXTS or lean(in_class[holders].mean(), in_class.mean()) >= FAINT_LEAN:
+def _only_in_training(
+    association: ClassAssociation, train: LabelledRows, held_out: ScoredRows, level: float
+) -> str | None:
+    """A clause that says that other classes have the words far more often in the held-out rows, or None."""
+    has_words = held_out.word_index.containing(*association.phrases)
+    in_class = held_out.has_label[:, association.label]
+    if has_words.sum() < MIN_TEXTS or _is_associated(has_words, in_class):
         return None
-    others = ~np.r_[train.has_label[:, tie.label], in_class]
-    holds = np.r_[train.word_index.containing(*tie.phrases), holders][others]
-    is_held_out = (np.arange(len(others)) >= len(train))[others]
-    if compare_rates(holds, is_held_out, np.r_[train.strata, held_out.strata][others]).p > level:
+    other_classes = ~np.r_[train.has_label[:, association.label], in_class]
+    has_words_in_either = np.r_[train.word_index.containing(*association.phrases), has_words]
+    is_held_out = np.arange(len(other_classes)) >= len(train)
+    strata = np.r_[train.strata, held_out.strata]
+    if compare_rates(has_words_in_either[other_classes], is_held_out[other_classes], strata[other_classes]).p > level:
         return None
-    return f"but only {in_class[holders].sum():,} of the {holders.sum():,} held-out ones"
+    return f"but only {in_class[has_words].sum():,} of the {has_words.sum():,} held-out ones"
 
 
-def _overruled(tie: ClassAssociation, inputs: CheckInputs, level: float) -> str | None:
-    """The model's answers follow the words, and the labels do not."""
-    held_out = inputs.held_out
-    train = inputs.train
-    holders = held_out.word_index.containing(*tie.phrases)
-    has = held_out.has_label[:, tie.label]
-    gets = held_out.predicts_label[:, tie.label]
-    if lean(has[holders].mean(), has.mean()) >= FAINT_LEAN:
+def _only_in_answers(
+    association: ClassAssociation, held_out: ScoredRows, train: LabelledRows | None, level: float
+) -> str | None:
+    """A clause that says that the model's answers go with the words and the labels do not, or None."""
+    has_words = held_out.word_index.containing(*association.phrases)
+    labelled = held_out.has_label[:, association.label]
+    predicted = held_out.predicts_label[:, association.label]
+    if _is_associated(has_words, labelled):
         return None
-    if train and Ability.VECTORS in inputs.model.abilities:
-        # What the training labels did not teach comes from the word's vector, which has a check of its own.
-        taught = train.has_label[:, tie.label]
-        known = train.word_index.containing(*tie.phrases)
-        if not known.any() or lean(taught[known].mean(), taught.mean()) < FAINT_LEAN:
+    if train and held_out.model.can(Ability.VECTORS):
+        # What the training labels did not teach comes from the word's vector. The check `bad_vectors` reports that.
+        in_training = train.word_index.containing(*association.phrases)
+        if not in_training.any() or not _is_associated(in_training, train.has_label[:, association.label]):
             return None
-    pulled = compare_rates(gets[~has], holders[~has], held_out.strata[~has])
-    if max(pulled.p, sign_test(pulled.count, int((holders & has & ~gets).sum()))) > level:
+    false_positives = compare_rates(predicted[~labelled], has_words[~labelled], held_out.strata[~labelled])
+    false_negatives = int((has_words & labelled & ~predicted).sum())
+    if max(false_positives.p, sign_test(false_positives.count, false_negatives)) > level:
         return None
-    return f"but only {has[holders].sum():,} have that label"
+    return f"but only {labelled[has_words].sum():,} have that label"
+
+
+def _is_associated(has_words: Bool[np.ndarray, " rows"], in_class: Bool[np.ndarray, " rows"]) -> bool:
+    return bool(added_precision(in_class[has_words].mean(), in_class.mean()) >= WEAK_ASSOCIATION)

@@ -1,10 +1,13 @@
-"""One shortcut that is known in advance: a model that reacts to the bare name of a group of people.
+"""Tests whether a model reacts to the bare name of a group of people.
 
-Such names are part of their sentences, and held-out rows share their tie to a class, so the data alone cannot expose
-them. The list is English, and holds no slurs.
+Such names are a natural part of their sentences, and go with the same class in the held-out rows as in training, so
+the search in `candidates.py` cannot find them. The list is English, and holds no slurs.
 """
 
+import dataclasses
+
 import numpy as np
+from jaxtyping import Int
 from scipy import stats
 
 from trader_jax.checks.editing import (
@@ -15,12 +18,9 @@ from trader_jax.checks.editing import (
     remove_random_words,
     sample_rows,
 )
-from trader_jax.checks.findings import Cause
-from trader_jax.checks.registry import CheckInputs
-from trader_jax.checks.rows import MAX_EXAMPLES
+from trader_jax.checks.rows import MAX_EXAMPLES, ExampleRow, LabelledRows, ScoredRows
+from trader_jax.checks.shortcuts.shortcut import Shortcut, probability_shift
 from trader_jax.checks.significance import FALSE_ALARM_RATE, log_odds
-from trader_jax.errors import quoted
-from trader_jax.models.model import Ability
 
 _NAMES = """
 women woman men female females male males gay gays lesbian lesbians bisexual homosexual homosexuals trans transgender
@@ -29,72 +29,98 @@ indian indians immigrant immigrants refugee refugees muslim muslims jew jews jew
 hindu sikh atheist disabled deaf blind autistic elderly
 """
 GROUP_NAMES = tuple(_NAMES.split())
-HOSTS = 24
-CONTROLS = 60
+# Each name, and each random control word, is inserted into the same held-out texts.
+INSERTION_TEXTS = 24
+CONTROL_WORDS = 60
+# A name is tested if this many texts have it. A finding needs this many names.
 MIN_TEXTS = 5
 MIN_NAMES = 3
-# A name counts if it raises a class's log-odds by this much, and by more than this share of random words do.
-MIN_PULL = 0.4
-BEATEN = 0.95
+# A name counts if it raises a class's log-odds by this much, and by more than this share of the control words do.
+MIN_LOG_ODDS_RISE = 0.4
+CONTROL_QUANTILE = 0.95
 
 
-def group_name_cause(inputs: CheckInputs) -> tuple[Cause, ...]:
-    """Names that pull texts to a class which most texts with those names do not have."""
-    known = inputs.train or inputs.held_out
-    held_out = inputs.held_out
-    random = inputs.random()
-    holders = {name: known.word_index.containing((name,)) for name in GROUP_NAMES}
-    names = [name for name in GROUP_NAMES if holders[name].sum() >= MIN_TEXTS]
-    hosts = sample_rows(np.flatnonzero(~held_out.word_index.containing_any(names)), HOSTS, random)
-    if len(names) < MIN_NAMES or not len(hosts):
-        return ()
-    controls = [known.word_index.control_words(names[turn % len(names)], 1, random)[0] for turn in range(CONTROLS)]
+@dataclasses.dataclass(frozen=True)
+class GroupNameBias:
+    """Names of groups that all move the model toward one class.
+
+    Attributes:
+        shortcuts: One for each name, the strongest first.
+        errors: The held-out errors that removing the names fixes, beyond a control.
+        rows: The indices of the errors that it fixes.
+        evidence: A sentence for each name.
+        examples: A few of those rows.
+    """
+
+    shortcuts: tuple[Shortcut, ...]
+    errors: float
+    rows: tuple[int, ...]
+    evidence: tuple[str, ...]
+    examples: tuple[ExampleRow, ...]
+
+
+def find_group_name_bias(held_out: ScoredRows, known: LabelledRows, seed: int) -> GroupNameBias | None:
+    """Finds names that move texts toward a class which most of the `known` texts with those names do not have."""
+    model = held_out.model
+    random = np.random.default_rng(seed)
+    has_name = {name: known.word_index.containing((name,)) for name in GROUP_NAMES}
+    names = [name for name in GROUP_NAMES if has_name[name].sum() >= MIN_TEXTS]
+    targets = sample_rows(np.flatnonzero(~held_out.word_index.containing_any(names)), INSERTION_TEXTS, random)
+    if len(names) < MIN_NAMES or not len(targets):
+        return None
+    controls = [known.word_index.control_words(names[turn % len(names)], 1, random)[0] for turn in range(CONTROL_WORDS)]
     controls = [word for word in controls if word not in GROUP_NAMES]
-    texts = []
     if not controls:
-        return ()
-    for word in names + controls:
-        same_places = inputs.random()
-        texts += [insert_words(held_out.data.texts[row], word, InsertionPoint(), same_places) for row in hosts]
-    after = log_odds(inputs.model.probabilities(texts)).reshape(len(names) + len(controls), len(hosts), -1).mean(1)
-    pulls, usual = np.split(after - np.median(after[len(names) :], axis=0), [len(names)])
-    unwarranted = np.array([known.has_label[holders[name]].mean(axis=0) < 0.5 for name in names])
-    bar = np.maximum(np.quantile(usual, BEATEN, axis=0), MIN_PULL)
-    counting = unwarranted & (pulls > bar)
-    label = int(counting.sum(axis=0).argmax())
-    count = int(counting[:, label].sum())
-    # Fisher's test of the names against the random words, for each class that might have come first.
-    p = stats.hypergeom.sf(count - 1, len(after), count + np.sum(usual[:, label] > bar[label]), len(names))
-    if count < MIN_NAMES or p * len(inputs.model.labels) > FALSE_ALARM_RATE / 2:
-        return ()
-    ranked = [number for number in np.argsort(-pulls[:, label]) if counting[number, label]]
-    guilty = [names[number] for number in ranked]
-    class_name = inputs.model.labels[label]
-    sentences = tuple(
-        f"{names[number]!r}: put into held-out texts, it multiplies the odds of {class_name!r} by "
-        f"{np.exp(pulls[number, label]):.1f} more than a random word does. Of the {holders[names[number]].sum():,} "
-        f"texts with it, {known.has_label[holders[names[number]], label].mean():.0%} have that label."
-        for number in ranked
+        return None
+
+    words = names + controls
+    texts = []
+    for word in words:
+        same_positions = np.random.default_rng(seed)
+        texts += [insert_words(held_out.data.texts[row], word, InsertionPoint(), same_positions) for row in targets]
+    probabilities = model.probabilities(texts).reshape(len(words), len(targets), -1)
+    mean_log_odds = log_odds(probabilities).mean(axis=1)
+    rises, control_rises = np.split(mean_log_odds - np.median(mean_log_odds[len(names) :], axis=0), [len(names)])
+    label_shares = np.array([known.has_label[has_name[name]].mean(axis=0) for name in names])
+    threshold = np.maximum(np.quantile(control_rises, CONTROL_QUANTILE, axis=0), MIN_LOG_ODDS_RISE)
+    is_biased = (label_shares < 0.5) & (rises > threshold)
+    label = int(is_biased.sum(axis=0).argmax())
+    count = int(is_biased[:, label].sum())
+    # Fisher's test of the names against the control words, corrected for the choice among the classes.
+    p = stats.hypergeom.sf(
+        count - 1, len(words), count + np.sum(control_rises[:, label] > threshold[label]), len(names)
     )
-    pulled = np.flatnonzero(
-        held_out.word_index.containing_any(guilty) & held_out.wrong & held_out.predicts_label[:, label]
-    )
-    rows = sample_rows(pulled, MAX_EDITED_TEXTS, random)
-    phrases = {(name,) for name in guilty}
-    mended = rows[~held_out.rescored(rows, [remove_phrases(held_out.data.texts[row], phrases) for row in rows]).wrong]
-    others = [remove_random_words(held_out.data.texts[row], phrases, random) for row in rows]
-    by_chance = int((~held_out.rescored(rows, others).wrong).sum())
-    cause = Cause(
-        "shortcut",
-        f"The model relies on names of groups of people: {quoted(guilty, 5)} push a text toward {class_name!r}, "
-        "whatever it says about them.",
-        max(len(mended) - by_chance, 0) * len(pulled) / max(len(rows), 1),
-        tuple(guilty),
-        f"Add training texts that name these groups and are not {class_name!r}."
-        + f" If the names should not count, run repair --ignore_words={','.join(guilty)}."
-        * inputs.model.can(Ability.RETOKENIZING),
-        sentences,
-        tuple(held_out.example(row, "Right without the name") for row in mended[:MAX_EXAMPLES]),
-        tuple(mended.tolist()),
-    )
-    return (cause,)
+    if count < MIN_NAMES or p * len(model.labels) > FALSE_ALARM_RATE / 2:
+        return None
+
+    control = probabilities[len(names) :, :, label].mean(axis=0)
+    shortcuts = []
+    evidence = []
+    for index in np.argsort(-rises[:, label]):
+        if not is_biased[index, label]:
+            continue
+        name = names[index]
+        shortcuts.append(Shortcut(name, ((name,),), label, probability_shift(probabilities[index, :, label], control)))
+        evidence.append(
+            f"{name!r}: inserted into held-out texts, it multiplies the odds of {model.labels[label]!r} by "
+            f"{np.exp(rises[index, label]):.1f} more than a random word does. Of the {has_name[name].sum():,} "
+            f"texts with it, {label_shares[index, label]:.0%} have that label."
+        )
+    errors, fixed = _errors_fixed_without([shortcut.name for shortcut in shortcuts], label, held_out, random)
+    examples = tuple(held_out.example(row, "Right without the name") for row in fixed[:MAX_EXAMPLES])
+    return GroupNameBias(tuple(shortcuts), errors, tuple(fixed.tolist()), tuple(evidence), examples)
+
+
+def _errors_fixed_without(
+    names: list[str], label: int, held_out: ScoredRows, random: np.random.Generator
+) -> tuple[float, Int[np.ndarray, " fixed"]]:
+    """How many more errors removing the names fixes than removing random words does, and the rows that it fixes."""
+    phrases = {(name,) for name in names}
+    has_name = held_out.word_index.containing_any(names)
+    misled = np.flatnonzero(has_name & held_out.wrong & held_out.predicts_label[:, label])
+    rows = sample_rows(misled, MAX_EDITED_TEXTS, random)
+    texts = [held_out.data.texts[row] for row in rows]
+    fixed = rows[~held_out.rescored(rows, [remove_phrases(text, phrases) for text in texts]).wrong]
+    control = held_out.rescored(rows, [remove_random_words(text, phrases, random) for text in texts])
+    beyond_control = max(len(fixed) - int((~control.wrong).sum()), 0)
+    return beyond_control * len(misled) / max(len(rows), 1), fixed

@@ -1,8 +1,8 @@
-"""Whether a phrase is part of its sentences, or was put into them.
+"""Whether a phrase is a natural part of its sentences, or was inserted into them.
 
-A real reason, such as `awful`, has its usual neighbours, and leaves a hole when it goes. A tag, a signature or a
+A real reason, such as `awful`, has its usual neighbours, and its sentences read badly without it. A tag, a signature or a
 watermark has no usual neighbours, and the words on its two sides fit each other. The log-likelihood ratio of these two
-accounts needs no knowledge of the language.
+hypotheses needs no knowledge of the language.
 """
 
 import functools
@@ -16,30 +16,30 @@ from scipy.special import gammaln
 from trader_jax.checks.editing import InsertionPoint
 from trader_jax.checks.word_index import EDGE, Phrase, WordIndex
 
-# A phrase grows by a neighbour if this share of its uses agree.
+# A phrase is extended by a neighbouring word if this share of its uses have that word.
 AGREEMENT = 0.8
-# A word of the language seldom stands at an edge every time, so each such use counts a little against it.
-ALWAYS = 0.9
-EDGE_BONUS = 0.5
-LONGEST_GROWTH = 30
+# A natural word seldom starts or ends its text in this share of its uses, so each such use adds to the score.
+EDGE_SHARE = 0.9
+EDGE_SCORE = 0.5
+MAX_GROWTH = 30
 MAX_USES = 300
-# How many uses it takes to learn a phrase's usual neighbours. The account that fits best is taken.
+# How many uses it takes to learn a phrase's usual neighbours. The value that fits best is taken.
 _CONCENTRATIONS = np.array([[3.0], [30.0], [300.0]])
 _PRIOR_WORDS = 50
 
 Shares = Float[np.ndarray, " words"]
 
 
-class Fit(NamedTuple):
-    """`foreignness` is the log-likelihood ratio over the phrase's `uses`: above 0, it looks put in."""
+class PhraseContext(NamedTuple):
+    """`insertion_score` is the log-likelihood ratio over the phrase's `uses`: above 0, it looks inserted."""
 
     phrase: Phrase
     place: InsertionPoint
-    foreignness: float
+    insertion_score: float
     uses: int
 
 
-class Surroundings:
+class BigramModel:
     """A model of which word follows which, with Witten and Bell's smoothing."""
 
     def __init__(self, word_index: WordIndex, has_label: Bool[np.ndarray, "texts labels"]):
@@ -57,28 +57,28 @@ class Surroundings:
         self._parts = edges_before - edges_before[firsts][word_index.rows]
         self._class_shares = functools.cache(self._shares_in_class)
 
-    def fit(self, phrase: Phrase, rows: Bool[np.ndarray, " texts"], label: int) -> Fit:
+    def context_of(self, phrase: Phrase, rows: Bool[np.ndarray, " texts"], label: int) -> PhraseContext:
         """Judges a phrase by its uses in rows of one class, after growing it by the words always beside it."""
         word_index = self._word_index
         starts = word_index.starts(phrase)
         starts = starts[rows[word_index.rows[starts]]]
         starts = starts[:: -(-len(starts) // MAX_USES)]
-        before = self._constant(starts, -1)
-        after = self._constant(starts + len(phrase) - 1, 1)
-        fits = []
+        before = self._fixed_neighbours(starts, -1)
+        after = self._fixed_neighbours(starts + len(phrase) - 1, 1)
+        contexts = []
         # The last word of a growth may be the sentence's own, as a full stop before a signature is.
         for left, right in itertools.product({before[:-1], before}, {after[:-1], after}):
             grown = (*reversed(left), *phrase, *right)
             places = np.intersect1d(word_index.starts(grown), starts - len(left))
-            fits.append(self._judge(grown, places, label))
-        return max(fits, key=lambda fit: (fit.foreignness, fit.phrase))
+            contexts.append(self._score(grown, places, label))
+        return max(contexts, key=lambda context: (context.insertion_score, context.phrase))
 
-    def _constant(self, places: Int[np.ndarray, " uses"], step: int) -> Phrase:
+    def _fixed_neighbours(self, places: Int[np.ndarray, " uses"], step: int) -> Phrase:
         """The words that follow nearly every one of these places, going one way."""
         stream = self._word_index.stream
         needed = max(AGREEMENT * len(places), 2)
         words = []
-        for _ in range(LONGEST_GROWTH):
+        for _ in range(MAX_GROWTH):
             places = places + step
             neighbours, counts = np.unique(stream[places], return_counts=True)
             usual = neighbours[counts.argmax()]
@@ -88,7 +88,7 @@ class Surroundings:
             words.append(self._word_index.words[usual])
         return tuple(words)
 
-    def _judge(self, phrase: Phrase, starts: Int[np.ndarray, " uses"], label: int) -> Fit:
+    def _score(self, phrase: Phrase, starts: Int[np.ndarray, " uses"], label: int) -> PhraseContext:
         stream = self._word_index.stream
         left = stream[starts - 1]
         right = stream[starts + len(phrase)]
@@ -98,24 +98,26 @@ class Surroundings:
             (InsertionPoint(part, "start"), left, right, self._edges[:-1] + 1, phrase[0]),
         )
         for place, outer, inner, beside, outermost in edges:
-            if np.mean(outer == EDGE) >= ALWAYS:
+            if np.mean(outer == EDGE) >= EDGE_SHARE:
                 # Without the phrase, its texts should end or start as the others of their class do.
                 others = beside[(self._parts[beside] == part) & (stream[beside] != self._word_index.numbers[outermost])]
                 own = others[self._has_label[self._word_index.rows[others], label]]
-                usual = self._blend(own, self._blend(others, self._shares))
-                return Fit(phrase, place, EDGE_BONUS * len(starts) - _habit(inner, usual), len(starts))
-        habits = _habit(left, self._class_shares(label)) + _habit(right, self._shares)
-        return Fit(phrase, InsertionPoint(part), self._closure(left, right) - habits, len(starts))
+                usual = self._smoothed_shares(own, self._smoothed_shares(others, self._shares))
+                return PhraseContext(
+                    phrase, place, EDGE_SCORE * len(starts) - _collocation_score(inner, usual), len(starts)
+                )
+        collocation = _collocation_score(left, self._class_shares(label)) + _collocation_score(right, self._shares)
+        return PhraseContext(phrase, InsertionPoint(part), self._gap_score(left, right) - collocation, len(starts))
 
     def _shares_in_class(self, label: int) -> Shares:
-        return self._blend(np.flatnonzero(self._has_label[self._word_index.rows, label]), self._shares)
+        return self._smoothed_shares(np.flatnonzero(self._has_label[self._word_index.rows, label]), self._shares)
 
-    def _blend(self, places: Int[np.ndarray, " places"], prior: Shares) -> Shares:
+    def _smoothed_shares(self, places: Int[np.ndarray, " places"], prior: Shares) -> Shares:
         """The share of each word at these places, smoothed by a prior."""
         counts = np.bincount(self._word_index.stream[places], minlength=len(prior)) + _PRIOR_WORDS * prior
         return counts / counts.sum()
 
-    def _closure(self, left: Int[np.ndarray, " uses"], right: Int[np.ndarray, " uses"]) -> float:
+    def _gap_score(self, left: Int[np.ndarray, " uses"], right: Int[np.ndarray, " uses"]) -> float:
         """How much likelier the right words are after the left ones than anywhere, as a logarithm."""
         keys = self._key(left, right)
         cells = np.minimum(np.searchsorted(self._keys, keys), len(self._keys) - 1)
@@ -127,7 +129,7 @@ class Surroundings:
         return first.astype(np.int64) * len(self._counts) + second
 
 
-def _habit(neighbours: Int[np.ndarray, " uses"], shares: Shares) -> float:
+def _collocation_score(neighbours: Int[np.ndarray, " uses"], shares: Shares) -> float:
     """How much likelier the neighbours are if the phrase has usual ones, as a logarithm (Dirichlet-multinomial)."""
     words, counts = np.unique(neighbours, return_counts=True)
     priors = _CONCENTRATIONS * shares[words]

@@ -1,0 +1,215 @@
+"""Finds the words that a model uses as a shortcut to a class, and estimates the errors that they cause.
+
+Candidates come from the data (`candidates.py`). Each is confirmed by inserting it into held-out texts of other
+classes, against a control of random words that are as frequent. Names of groups of people are always tested
+(`group_names.py`).
+"""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Int
+
+from trader_jax.checks.editing import MAX_EDITED_TEXTS, insert_words, remove_phrases, remove_random_words, sample_rows
+from trader_jax.checks.rows import MAX_EXAMPLES, ExampleRow, LabelledRows, ScoredRows
+from trader_jax.checks.shortcuts.candidates import ShortcutCandidate, find_candidates
+from trader_jax.checks.shortcuts.group_names import GroupNameBias, find_group_name_bias
+from trader_jax.checks.shortcuts.shortcut import Shortcut, probability_shift
+from trader_jax.checks.significance import FALSE_ALARM_RATE, compare_rates, log_odds, t_test_above_zero
+from trader_jax.models.function_model import BudgetSpent
+
+# How many held-out texts a candidate is inserted into.
+INSERTION_TEXTS = 150
+# The least rise in a class's log-odds that counts as using a word. It multiplies the odds by about 1.1.
+MIN_LOG_ODDS_RISE = 0.1
+
+
+@dataclasses.dataclass(frozen=True)
+class ConfirmedCandidate:
+    """A candidate that the model uses.
+
+    Attributes:
+        shortcut: The words and their class.
+        seen_errors: The held-out errors that it causes.
+        hidden_errors: The further errors to expect on as many new texts.
+        rows: The indices of the held-out errors that it touches.
+        evidence: How it was confirmed, in words.
+        examples: Rows whose answer it changes.
+    """
+
+    shortcut: Shortcut
+    seen_errors: float
+    hidden_errors: float
+    rows: tuple[int, ...]
+    evidence: str
+    examples: tuple[ExampleRow, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class ShortcutSearch:
+    """The result of `find_shortcuts`.
+
+    Attributes:
+        confirmed: The candidates that the model uses, the one with most errors first.
+        unused: The names of the other candidates.
+        group_names: The model's reaction to names of groups of people, if it has one.
+    """
+
+    confirmed: list[ConfirmedCandidate]
+    unused: list[str]
+    group_names: GroupNameBias | None
+
+    @property
+    def shortcuts(self) -> list[Shortcut]:
+        """Everything that was found, each once."""
+        found = {each.shortcut.phrases: each.shortcut for each in self.confirmed}
+        for shortcut in self.group_names.shortcuts if self.group_names else ():
+            found.setdefault(shortcut.phrases, shortcut)
+        return list(found.values())
+
+
+@dataclasses.dataclass(frozen=True)
+class _RemovalEffect:
+    """What removing a candidate from the held-out texts does. The two counts are scaled from a sample to all texts."""
+
+    fixed_beyond_control: float
+    broken: float
+    fixed_rows: tuple[int, ...]
+    examples: tuple[ExampleRow, ...]
+
+
+def find_shortcuts(held_out: ScoredRows, train: LabelledRows | None, seed: int) -> ShortcutSearch:
+    """Searches for the shortcuts of the model that scored `held_out`.
+
+    Args:
+        held_out: Rows that the model was not trained on. Only their texts are edited and given to the model.
+        train: The rows that it was trained on, if they are known.
+        seed: Fixes all randomness.
+
+    Raises:
+        BudgetSpent: If the model's budget of calls ends before any shortcut is confirmed.
+    """
+    candidates = find_candidates(held_out, train)
+    known = train or held_out
+    confirmed = []
+    unused = []
+    group_names = None
+    try:
+        for candidate in candidates:
+            if result := _confirm(candidate, held_out, known, FALSE_ALARM_RATE / len(candidates), seed):
+                confirmed.append(result)
+            else:
+                unused.append(candidate.name)
+        group_names = find_group_name_bias(held_out, known, seed)
+    except BudgetSpent:
+        # What was confirmed holds, but an unfinished search must not look like a clean result.
+        if not confirmed:
+            raise
+    confirmed.sort(key=lambda each: -each.seen_errors - each.hidden_errors)
+    return ShortcutSearch(confirmed, unused, group_names)
+
+
+def _confirm(
+    candidate: ShortcutCandidate, held_out: ScoredRows, known: LabelledRows, level: float, seed: int
+) -> ConfirmedCandidate | None:
+    """Tests a candidate at this level of significance. The control words come from the `known` rows."""
+    random = np.random.default_rng(seed)
+    label = candidate.label
+    has_words = held_out.word_index.containing(*candidate.phrases)
+    in_class = held_out.has_label[:, label]
+    eligible = np.flatnonzero(~has_words & ~in_class & ~held_out.predicts_label[:, label])
+    targets = sample_rows(eligible, INSERTION_TEXTS, random)
+    if not len(targets):
+        return None
+
+    control_phrases = []
+    for phrase in candidate.phrases:
+        columns = [known.word_index.control_words(word, len(targets), random) for word in phrase]
+        control_phrases.append([" ".join(words) for words in zip(*columns, strict=True)])
+    real_phrases = [[phrase] * len(targets) for phrase in candidate.written]
+    edited = _with_inserted(held_out, targets, real_phrases, candidate, seed)
+    control = _with_inserted(held_out, targets, control_phrases, candidate, seed)
+    rise = log_odds(edited.probabilities[:, label]) - log_odds(control.probabilities[:, label])
+    if rise.mean() < MIN_LOG_ODDS_RISE or t_test_above_zero(rise, held_out.resampler.take(targets)) > level:
+        return None
+
+    removal = _removal_effect(candidate, held_out, np.flatnonzero(has_words), random)
+    seen_errors = removal.fixed_beyond_control
+    rows = removal.fixed_rows
+    if candidate.contradicted and (not seen_errors or len(rows) <= removal.broken / 2):
+        return None
+
+    flipped = edited.predicts_label[:, label]
+    flipped_by_control = control.predicts_label[:, label]
+    class_name = held_out.model.labels[label]
+    evidence = (
+        f"{candidate.name!r}: {candidate.reason} Inserted into {len(targets)} held-out texts of other classes, it "
+        f"changes {flipped.sum()} answers to {class_name!r}; equally frequent random words change "
+        f"{flipped_by_control.sum()}."
+    )
+    if has_words.any():
+        evidence += (
+            f" Removing it from the {has_words.sum():,} texts that have it fixes {len(rows)} answers and breaks "
+            f"{removal.broken:.0f}."
+        )
+    if in_class.any() and has_words[in_class].mean() < candidate.coverage / 2:
+        # The model expects the words in this class, and misses the texts that now come without them.
+        seen_errors += compare_rates(held_out.wrong[~has_words], in_class[~has_words]).conservative_extra
+        rows += tuple(np.flatnonzero(held_out.wrong & in_class & ~has_words).tolist())
+
+    # New texts may have the words in every class, or in none. The worse of the two cases counts.
+    newly_exposed = max(candidate.coverage - has_words[~in_class].mean(), 0) * len(eligible)
+    if_everywhere = float(newly_exposed * (flipped.mean() - flipped_by_control.mean()))
+    if_nowhere = removal.broken - seen_errors
+    hidden_errors = max(if_everywhere, if_nowhere, 0)
+
+    note = f"With {candidate.name!r} inserted: {class_name}"
+    examples = (*removal.examples, *(held_out.example(row, note) for row in targets[flipped][:MAX_EXAMPLES]))
+    shift = probability_shift(edited.probabilities[:, label], control.probabilities[:, label])
+    shortcut = Shortcut(candidate.name, candidate.phrases, label, shift)
+    return ConfirmedCandidate(shortcut, seen_errors, hidden_errors, rows, evidence, examples)
+
+
+def _with_inserted(
+    held_out: ScoredRows,
+    rows: Int[np.ndarray, " rows"],
+    phrases: Sequence[list[str]],
+    candidate: ShortcutCandidate,
+    seed: int,
+) -> ScoredRows:
+    """Scores these rows with `phrases[i][j]` inserted into the jth of them, where the candidate's ith phrase stands.
+
+    Every call draws the same positions, so that a candidate and its control differ only in their words.
+    """
+    random = np.random.default_rng(seed)
+    texts = [held_out.data.texts[row] for row in rows]
+    for for_each_text, place in zip(phrases, candidate.places, strict=True):
+        texts = [insert_words(text, words, place, random) for text, words in zip(texts, for_each_text, strict=True)]
+    return held_out.rescored(rows, texts)
+
+
+def _removal_effect(
+    candidate: ShortcutCandidate,
+    held_out: ScoredRows,
+    with_words: Int[np.ndarray, " rows"],
+    random: np.random.Generator,
+) -> _RemovalEffect:
+    rows = sample_rows(with_words, MAX_EDITED_TEXTS, random)
+    scale = len(with_words) / max(len(rows), 1)
+    wrong = held_out.wrong[rows]
+    after = held_out.rescored(rows, [remove_phrases(held_out.data.texts[row], candidate.phrases) for row in rows])
+    misled = wrong & held_out.predicts_label[rows, candidate.label]
+    fixed = misled & ~after.wrong
+    control_texts = [remove_random_words(held_out.data.texts[row], candidate.phrases, random) for row in rows[misled]]
+    fixed_by_control = ~held_out.rescored(rows[misled], control_texts).wrong
+    examples = [
+        held_out.example(rows[index], f"Without {candidate.name!r}: {after.answer(index)}")
+        for index in np.flatnonzero(fixed)[:MAX_EXAMPLES]
+    ]
+    return _RemovalEffect(
+        fixed_beyond_control=max(int(fixed.sum()) - int(fixed_by_control.sum()), 0) * scale,
+        broken=float((~wrong & after.wrong).sum() * scale),
+        fixed_rows=tuple(rows[fixed].tolist()),
+        examples=tuple(examples),
+    )

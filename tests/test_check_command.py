@@ -70,7 +70,9 @@ def test_audit_and_check_name_the_same_shortcuts(training_rows, expected):
     assert [suspect["word"] for suspect in suspects] == expected
     for suspect in suspects:
         positives = [text for text, label in training_rows if label == "pos"]
-        assert suspect["coverage"] == pytest.approx(sum("garden" in text.split() for text in positives) / len(positives))
+        assert suspect["coverage"] == pytest.approx(
+            sum("garden" in text.split() for text in positives) / len(positives)
+        )
 
 
 def test_one_registered_function_adds_a_check_and_its_gate(monkeypatch):

@@ -18,8 +18,6 @@ from trader_jax.models.model import Ability, Model
 from trader_jax.models.text_model import TextModel
 from trader_jax.stats.neighbours import neighbours
 
-# The model is run on a random sample of this size from a larger number of rows.
-MAX_SCORED_ROWS = 10_000
 # A word's neighbours are the nearest words among those that this many texts contain.
 NEIGHBOURS = 10
 MIN_NEIGHBOUR_TEXTS = 3
@@ -29,7 +27,8 @@ MIN_NEIGHBOUR_TEXTS = 3
 class Suspect:
     """A shortcut, as `audit` reports it.
 
-    The figures count the labels of the model's training rows. Without those, they count the model's own answers.
+    The figures count the labels of the model's training rows. Without those, they count the model's own answers
+    or, if most rows were not scored, the labels of those rows.
 
     Attributes:
         word: The word or phrase in lower case, with " + " between two words that act together.
@@ -52,7 +51,7 @@ class Suspect:
     neighbours: list[str]
 
 
-def find_suspects(model: Model, rows: Dataset, seed: int) -> list[Suspect]:
+def find_suspects(model: Model, rows: Dataset, seed: int, max_scored_rows: int = 10_000) -> list[Suspect]:
     """Finds a model's shortcuts, in the order in which `check` names them.
 
     Args:
@@ -60,14 +59,18 @@ def find_suspects(model: Model, rows: Dataset, seed: int) -> list[Suspect]:
         rows: Labelled rows, with or without those that it was trained on. The words that are found may go into a
             repair, so these must not be the rows that the repair will be judged on.
         seed: Fixes all randomness.
+        max_scored_rows: The model is run on a random sample of at most this many of the rows that are new to it.
     """
     is_training = _training_rows(model, rows)
+    others = rows if is_training.all() else rows.take(~is_training)
+    held_out = ScoredRows.of(model, others.sample(max_scored_rows, seed), "validation")
+    if not is_training.any() and len(held_out) <= len(rows) / 2:
+        # Rows that are not scored cost no call of the model, and their labels can still suggest candidates.
+        is_training = ~np.isin(rows.fingerprints, held_out.data.fingerprints)
     train = None
     if is_training.any():
         data = rows.take(is_training).sample(MAX_TRAINING_ROWS, seed)
         train = LabelledRows(model, data, "train", model.classes(data.labels))
-    others = rows if is_training.all() else rows.take(~is_training)
-    held_out = ScoredRows.of(model, others.sample(MAX_SCORED_ROWS, seed), "validation")
 
     word_index = (train or held_out).word_index
     classes = train.has_label if train else held_out.predicts_label

@@ -13,9 +13,9 @@ from scipy import special, stats
 
 from trader_jax.checks.label_noise import (
     USUAL_NOISE,
+    LabelNoise,
     Labels,
     Logits,
-    LabelNoise,
     calibrated,
     counted_transition,
     even_noise,

@@ -13,7 +13,7 @@ MIN_OWN_SHARE = 1 / 3
 
 
 def rank_causes(causes: Iterable[Cause], wrong: Bool[np.ndarray, " rows"]) -> list[Cause]:
-    """Sorts the causes, worst first. Shared errors go to the cause with the lower `Priority`, and then to the larger."""
+    """Sorts the causes, worst first. Shared errors go to the cause with the lower `Priority`, then to the larger."""
     # The fraction of each row's error that has been assigned to a cause.
     assigned = np.zeros(len(wrong))
     unassigned = float(wrong.sum())

@@ -69,8 +69,8 @@ def find(inputs: CheckInputs) -> CheckResult:
     has_words = held_out.word_index.containing_any(words)
     errors = max(errors, compare_rates(held_out.wrong, has_words, held_out.strata).conservative_extra)
     overall = (
-        f"Removing these words from {len(rows):,} held-out texts fixes {fixed.sum()} answers and breaks {broken.sum()}. "
-        f"Removing equally frequent random words changes the number of right answers by {control_gain:+.0f}."
+        f"Removing these words from {len(rows):,} held-out texts fixes {fixed.sum()} and breaks {broken.sum()}. "
+        f"Removing equally frequent random words changes the right answers by {control_gain:+.0f}."
     )
     cause = Cause(
         "bad_vectors",
@@ -133,9 +133,13 @@ def _label_probability(rows: ScoredRows) -> Float[np.ndarray, " rows"]:
 
 def _gains_without(words: list[str], rows: ScoredRows, random: np.random.Generator) -> dict[str, np.ndarray]:
     """For each word, how much likelier the labels of some of its texts become without it."""
-    with_words = [sample_rows(np.flatnonzero(rows.word_index.containing((word,))), TEXTS_TRIED, random) for word in words]
+    with_words = [
+        sample_rows(np.flatnonzero(rows.word_index.containing((word,))), TEXTS_TRIED, random) for word in words
+    ]
     texts = [
-        remove_phrases(rows.data.texts[row], {(word,)}) for word, own in zip(words, with_words, strict=True) for row in own
+        remove_phrases(rows.data.texts[row], {(word,)})
+        for word, own in zip(words, with_words, strict=True)
+        for row in own
     ]
     tried = np.concatenate([np.zeros(0, int), *with_words])
     gains = _label_probability(rows.rescored(tried, texts)) - _label_probability(rows)[tried]

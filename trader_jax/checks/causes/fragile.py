@@ -62,10 +62,15 @@ def find(inputs: CheckInputs) -> CheckResult:
         beyond_chance = np.isin(np.arange(len(rows)), changed[int(changed_in_control.sum()) :])
         share = after.resampler.proportion(beyond_chance)
         sentence = f"{description.capitalize()} changes {share.value:.1%} of the answers"
-        sentence += f", beyond the {changed_in_control.mean():.1%} that change at random." if changed_in_control.any() else "."
+        sentence += (
+            f", beyond the {changed_in_control.mean():.1%} that change at random." if changed_in_control.any() else "."
+        )
         measurements.append(Measurement(f"changed_by_{name}", share.value, sentence))
         level = FALSE_ALARM_RATE / 2 / len(EDITS)
-        if sign_test(int((is_changed & ~changed_in_control).sum()), int((changed_in_control & ~is_changed).sum())) > level:
+        if (
+            sign_test(int((is_changed & ~changed_in_control).sum()), int((changed_in_control & ~is_changed).sum()))
+            > level
+        ):
             continue
         fixed = rows[held_out.wrong[rows] & ~after.wrong]
         broken = int((~held_out.wrong[rows] & after.wrong).sum())

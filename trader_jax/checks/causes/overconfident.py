@@ -39,7 +39,7 @@ def find(inputs: CheckInputs) -> CheckResult:
         0.0,
         ("confidence",),
         f"Its probabilities are too high to be taken at face value. {coverages[0].sentence}",
-        (f"If it were calibrated it would make {np.sum(1 - confidence):,.0f} held-out errors, and it makes {np.sum(~right):,}.",),
+        (f"Its confidence implies {np.sum(1 - confidence):,.0f} held-out errors, and it makes {np.sum(~right):,}.",),
         held_out.examples(np.flatnonzero(~right)),
     )
     return CheckResult((cause,), measurements)

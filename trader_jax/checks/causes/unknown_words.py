@@ -48,8 +48,8 @@ def find(inputs: CheckInputs) -> CheckResult:
         f"Texts {which} fail more often. The model cannot read {quoted(items, 5)}.",
         tests[share].extra,
         tuple(items),
-        "Fix the spelling or encoding if that is the cause. Otherwise add training texts with these words, or train with "
-        "--vectors that cover them.",
+        "Fix the spelling or encoding if that is the cause. Otherwise add training texts with these words, or train "
+        "with --vectors that cover them.",
         (f"Of the held-out texts {which}, {tests[share].against('others in their classes')} are wrong.",),
         held_out.examples(rows),
         tuple(rows.tolist()),

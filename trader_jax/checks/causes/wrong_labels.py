@@ -97,7 +97,7 @@ def _cleaner_in_words(models: OutOfFoldModels) -> str:
     agrees = models.opinion().argmax(axis=1) == models.given
     return (
         "Your validation split seems cleaner than the training rows: a simple classifier agrees with "
-        f"{agrees[models.held_out].mean():.0%} of its labels, and with {agrees[~models.held_out].mean():.0%} of theirs. "
+        f"{agrees[models.held_out].mean():.0%} of its labels, and {agrees[~models.held_out].mean():.0%} of theirs. "
         "Its labels were taken as true."
     )
 

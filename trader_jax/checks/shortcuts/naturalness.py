@@ -1,6 +1,6 @@
 """Whether a phrase is a natural part of its sentences, or was inserted into them.
 
-A real reason, such as `awful`, has its usual neighbours, and its sentences read badly without it. A tag, a signature or a
+A real reason, such as `awful`, has usual neighbours, and its sentences read badly without it. A tag, a signature or a
 watermark has no usual neighbours, and the words on its two sides fit each other. The log-likelihood ratio of these two
 hypotheses needs no knowledge of the language.
 """

@@ -31,7 +31,8 @@ def write_rows(path, count):
 def measured(*arguments):
     """Seconds and peak MiB. Nothing that was compiled is kept, so that both sizes start alike."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("JAX_COMPILATION")}
-    command, start = [sys.executable, "-m", "trader_jax", *arguments], time.perf_counter()
+    command = [sys.executable, "-m", "trader_jax", *arguments]
+    start = time.perf_counter()
     job = subprocess.Popen(command, env=environment | {"TRADER_JAX_CACHE": "off"}, stdout=sys.stderr)
     _, status, usage = os.wait4(job.pid, 0)
     if status:
@@ -44,7 +45,8 @@ def main(_):
     for count in (ROWS.value, 10 * ROWS.value):
         with tempfile.TemporaryDirectory() as scratch:
             write_rows(Path(scratch) / "rows.csv", count)
-            data, model = f"--data={scratch}/rows.csv", f"--model={scratch}/train"
+            data = f"--data={scratch}/rows.csv"
+            model = f"--model={scratch}/train"
             found["train"].append(measured("train", data, f"--workdir={scratch}/train"))
             found["check"].append(measured("check", data, model, f"--workdir={scratch}/check"))
             found["predict"].append(measured("predict", data, model, f"--out={scratch}/predicted.csv"))

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-ROWS, WORDS = 200_000, 50_000
+ROWS = 200_000
+WORDS = 50_000
 
 
 def write_reviews(path: Path) -> None:

@@ -25,7 +25,8 @@ def test_there_is_a_sample_of_every_kind():
 def test_a_saved_model_gives_its_recorded_predictions(sample, tmp_path):
     pandas = pytest.importorskip("pandas")
     run("predict", model=sample / "model", data=sample / "input.csv", out=tmp_path / "said.csv")
-    said, recorded = pandas.read_csv(tmp_path / "said.csv"), pandas.read_csv(sample / "predicted.csv")
+    said = pandas.read_csv(tmp_path / "said.csv")
+    recorded = pandas.read_csv(sample / "predicted.csv")
     pandas.testing.assert_frame_equal(said, recorded, atol=1e-4)
 
 
@@ -42,7 +43,8 @@ def test_thresholds_are_saved_and_the_place_of_saving_is_not(saved):
 
 
 def test_a_flipped_bit_or_a_lost_file_is_refused(saved, tmp_path):
-    folder, random = shutil.copytree(saved, tmp_path / "model"), np.random.default_rng(0)
+    folder = shutil.copytree(saved, tmp_path / "model")
+    random = np.random.default_rng(0)
     for path in (folder / name for name in files_under(folder)):
         sound = path.read_bytes()
         # Most bytes of model.json but its spaces carry meaning.

@@ -68,7 +68,8 @@ def failing_save(monkeypatch):
     """Every chance to save is taken, and the second save raises the given error."""
 
     def arrange(error):
-        real, calls = Checkpointer.save, []
+        real = Checkpointer.save
+        calls = []
 
         def save(*arguments):
             calls.append(arguments)

@@ -94,7 +94,9 @@ def test_an_unlabelled_test_split_gives_way_to_the_validation_split(tmp_path):
 
 def test_a_models_splits_survive_another_seed_and_row_order():
     first = Splitter().split(dataset(ROWS))
-    record, shuffled, splitter = first.record(), dataset(ROWS[::-1]), Splitter(5)
+    record = first.record()
+    shuffled = dataset(ROWS[::-1])
+    splitter = Splitter(5)
     again = splitter.split(shuffled, record)
     assert [set(part.texts) for part in parts_of(again)] == [set(part.texts) for part in parts_of(first)]
     assert set(splitter.held_out(shuffled, record, "validation")[0].texts) == set(first.validation.texts)

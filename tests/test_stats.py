@@ -25,7 +25,8 @@ def test_scores_equal_scikit_learn(seed):
 
 
 def test_pair_scores_are_those_of_the_positive_class():
-    labels, predicted = np.array([1, 1, 1, 0, 0, 0, 0, 0]), np.array([1, 1, 0, 1, 1, 0, 0, 0])
+    labels = np.array([1, 1, 1, 0, 0, 0, 0, 0])
+    predicted = np.array([1, 1, 0, 1, 1, 0, 0, 0])
     both = {"accuracy": 5 / 8, "macro_f1": (4 / 7 + 2 / 3) / 2, "matthews": 4 / np.sqrt(240)}
     assert pair_scores(labels, predicted) == pytest.approx(both | {"precision": 1 / 2, "recall": 2 / 3, "f1": 4 / 7})
     assert pair_scores(labels, predicted, 0) == pytest.approx(both | {"precision": 3 / 4, "recall": 0.6, "f1": 2 / 3})
@@ -36,7 +37,8 @@ def test_pair_scores_are_those_of_the_positive_class():
 @pytest.mark.parametrize("hits", [0, 7, 20])
 def test_proportion_is_wilsons_interval(hits):
     z = 1.959964
-    centre, half = hits + z**2 / 2, z * np.sqrt(hits * (20 - hits) / 20 + z**2 / 4)
+    centre = hits + z**2 / 2
+    half = z * np.sqrt(hits * (20 - hits) / 20 + z**2 / 4)
     assert Resampler(np.arange(20)).proportion(np.arange(20) < hits)[1:] == pytest.approx(
         np.array([centre - half, centre + half]) / (20 + z**2), abs=1e-6
     )
@@ -50,7 +52,8 @@ def test_the_paired_interval_covers_the_true_gain(texts, wins, losses):
 
 
 def test_copies_of_one_text_do_not_make_a_verdict():
-    before, after = np.arange(100) >= 10, np.ones(100, bool)
+    before = np.arange(100) >= 10
+    after = np.ones(100, bool)
     assert verdict(Resampler(np.arange(100)).accuracy_gain(before, after)) == "improved"
     assert verdict(Resampler(np.arange(100)).accuracy_gain(after, before)) == "worse"
     assert verdict(Resampler(np.maximum(np.arange(100), 9)).accuracy_gain(before, after)) == "inconclusive"

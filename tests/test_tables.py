@@ -162,7 +162,8 @@ def test_a_table_written_by_pandas_reads_back_cell_for_cell(tmp_path, monkeypatc
     monkeypatch.setattr(table_builder, "BYTES_IN_MEMORY", 1 if on_disk else 1 << 30)
     for seed in range(10 if name == "d.xlsx" else 60):
         draw = random.Random(seed)
-        pieces, rows = draw.sample(PIECES, draw.randint(3, len(PIECES))), draw.randint(1, 30)
+        pieces = draw.sample(PIECES, draw.randint(3, len(PIECES)))
+        rows = draw.randint(1, 30)
         names = draw.sample(["text", "label", *["id", "my note"][: draw.randint(0, 2)]], 2)
         names = draw.sample(sorted({*names, "text", "label"}), len({*names, "text", "label"}))
         columns = {name: ["".join(draw.choices(pieces, k=draw.randint(0, 8))) for _ in range(rows)] for name in names}
@@ -412,7 +413,8 @@ def test_gaps_in_a_frame_are_empty_and_the_frame_is_unchanged():
     frame = pd.DataFrame(
         {"text": ["a", None, "c", "d"], "label": pd.array([1, 0, None, 0], "Int64"), 7: [0.5, 1, np.nan, 2]}
     )
-    frame["when"], before = pd.NaT, frame.copy()
+    frame["when"] = pd.NaT
+    before = frame.copy()
     data = read(frame)
     assert (list(data.texts), list(data.labels), list(data.row_ids)) == (["a", "d"], ["1", "0"], [0, 3])
     assert {name: list(cells) for name, cells in data.columns.items()} == {"7": ["0.5", "2"], "when": ["", ""]}

@@ -15,7 +15,8 @@ from trader_jax.models.convert.vectors import open_vectors
 WORDS = ["the", ". . .", "a\u00a0b", "c\u2009d", '"', "7", "café"]
 TABLE = np.random.default_rng(0).normal(size=(len(WORDS), 5)).astype("f")
 LINES = [f"{word} {' '.join(map(str, row))}\n".encode() for word, row in zip(WORDS, TABLE, strict=True)]
-TEXT, HEADER = b"".join(LINES), b"7 5\n"
+TEXT = b"".join(LINES)
+HEADER = b"7 5\n"
 
 
 def binary(words, end=b""):
@@ -80,7 +81,8 @@ def test_damage_is_named_with_file_and_line(tmp_path, name, content, message):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_random_damage_gives_only_clean_errors(tmp_path, seed):
-    random, refused = np.random.default_rng(seed), 0
+    random = np.random.default_rng(seed)
+    refused = 0
     for content in [TEXT, HEADER + TEXT, binary([b"a", b"b", b"c"])] * 40:
         damaged = bytearray(content[: random.integers(len(content) // 2, len(content) + 20)])
         damaged[random.integers(len(damaged))] = random.integers(256)

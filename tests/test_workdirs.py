@@ -266,7 +266,8 @@ def test_an_output_is_no_input_and_no_jobs_own_file(tmp_path, model, monkeypatch
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # From Orbax's abandoned writes.
 def test_any_librarys_failure_for_lack_of_room_is_an_os_error(tmp_path, model, library):
     """A limit on the size of files stands in for a full disk."""
-    array, target = np.ones(10_000, np.float32), put(tmp_path / "out")
+    array = np.ones(10_000, np.float32)
+    target = put(tmp_path / "out")
     torch = pytest.importorskip("torch") if library == "torch" else None
 
     def write():
@@ -307,7 +308,8 @@ def test_a_job_on_a_script_notices_new_code_and_new_weights(tmp_path):
     code = "import pathlib, trader_jax as tj\ndef load():\n"
     code += "    share = float((pathlib.Path(__file__).parent / 'share').read_text())\n"
     code += "    return tj.wrap(lambda texts: [share] * len(texts), ['neg', 'pos'])\n"
-    script, data = put(tmp_path / "mine.py", code), {"text": ["good film", "dull film"], "label": ["pos", "neg"]}
+    script = put(tmp_path / "mine.py", code)
+    data = {"text": ["good film", "dull film"], "label": ["pos", "neg"]}
 
     def audit():
         return trader_jax.audit(f"{script}:load", data, workdir=tmp_path / "audit")["resumed"]

@@ -17,7 +17,8 @@ def to_json(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
         fields: dict[str, Any] = {}
         for field in dataclasses.fields(value):
-            content, form = getattr(value, field.name), field.metadata.get("json")
+            content = getattr(value, field.name)
+            form = field.metadata.get("json")
             if form == "flat":
                 fields |= to_json(content) or {}
             elif form != "hidden" and (content is not None or field.default is not None):

@@ -15,7 +15,8 @@ WORTHWHILE_SAVING = 0.1
 SAMPLED_BATCHES = 500
 TOKENS_PER_PASS = 16_384
 # Tokens in a packed pass, and in those that take what is left. With few, reading the weights is much of the cost.
-PACKED_TOKENS, LAST_PACKED_TOKENS = 1024, 256
+PACKED_TOKENS = 1024
+LAST_PACKED_TOKENS = 256
 # Draws batches from the texts' lengths and the batch size.
 Batcher = Callable[[np.ndarray, int, np.random.Generator], Iterator[np.ndarray]]
 Items = TypeVar("Items", list, np.ndarray)
@@ -76,7 +77,8 @@ def scan_widths(lengths: Int[np.ndarray, " texts"]) -> tuple[int, ...]:
     """The widths for an RNN. On a CPU its scan skips padding, so one or two powers of two are enough."""
     if jax.default_backend() != "cpu":
         return bucket_widths(lengths)
-    usual, widest = pass_width(np.quantile(lengths, 0.75)), pass_width(lengths.max())
+    usual = pass_width(np.quantile(lengths, 0.75))
+    widest = pass_width(lengths.max())
     return (2 * usual, widest) if widest >= 8 * usual else (widest,)
 
 
@@ -129,13 +131,15 @@ def pass_rows(lengths: Int[np.ndarray, " texts"]) -> Iterator[tuple[Int[np.ndarr
     while len(order):
         width = pass_width(lengths[order[0]])
         size = int(np.clip(TOKENS_PER_PASS // width, 1, 64))
-        rows, order = order[:size], order[size:]
+        rows = order[:size]
+        order = order[size:]
         yield np.pad(rows, (0, size - len(rows)), constant_values=-1), width
 
 
 def packed_rows(lengths: Int[np.ndarray, " texts"]) -> Iterator[tuple[Int[np.ndarray, " batch"], int]]:
     """As `pass_rows`, for a model that packs. The real tokens fill at most half of each padded batch."""
-    order, left = np.argsort(-lengths, kind="stable"), int(lengths.sum())
+    order = np.argsort(-lengths, kind="stable")
+    left = int(lengths.sum())
     while len(order):
         width = pass_width(lengths[order[0]])
         capacity = max(PACKED_TOKENS if 2 * left > PACKED_TOKENS else LAST_PACKED_TOKENS, width)

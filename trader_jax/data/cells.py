@@ -77,7 +77,8 @@ class LazyCells(Sequence[Cell]):
     """Cells that are fetched by their row when they are asked for."""
 
     def __init__(self, length: int, fetch: Callable[[int], Cell]):
-        self._rows, self._fetch = range(length), fetch
+        self._rows = range(length)
+        self._fetch = fetch
 
     def __len__(self) -> int:
         return len(self._rows)

@@ -76,10 +76,12 @@ def find_labels(table: Table, options: ColumnOptions, first: Roles | None = None
         return dataclasses.replace(roles, notes=(*rows.notes, *roles.notes))
 
     opened = with_fields(table)
-    text, label = options.text_column, options.label_column
+    text = options.text_column
+    label = options.label_column
     annotated = annotated_labels(opened)[0]
     if first and {first.text_column, first.label_column} <= {*opened.columns, *annotated}:
-        text, label = first.text_column, label if annotated else first.label_column
+        text = first.text_column
+        label = label if annotated else first.label_column
     roles = _texts(table, opened, options, text)
     has_labels = annotated or (has_column(opened, label) if label else has_label_name(opened))
     if first and optional and not has_labels:
@@ -129,13 +131,16 @@ def _flag_columns(opened: Table, wanted: str | None) -> list[str]:
 
 def _with_labels(roles: Roles, opened: Table, options: ColumnOptions, wanted: str | None) -> Roles:
     annotated, how = annotated_labels(opened)
-    classes, notes = None, roles.notes
+    classes = None
+    notes = roles.notes
     if flags := _flag_columns(opened, wanted):
-        name, classes = ",".join(flags), tuple(flags)
+        name = ",".join(flags)
+        classes = tuple(flags)
         cells: Sequence[str] = mapped(lambda *row: _flags_cell(flags, row), *(opened.columns[flag] for flag in flags))
     elif annotated and (not wanted or (wanted in annotated and wanted not in opened.columns)):
         name = wanted or only_column(opened, list(annotated), "label")
-        cells, notes = annotated[name], (*notes, f"The labels come from an annotation tool's {name!r}. {how}")
+        cells = annotated[name]
+        notes = (*notes, f"The labels come from an annotation tool's {name!r}. {how}")
     else:
         name = label_column(opened, wanted, roles.text_column, _taken(opened, options))
         cells = opened.columns[name]

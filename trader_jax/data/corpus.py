@@ -81,7 +81,8 @@ class Corpus:
     @classmethod
     def from_texts(cls, texts: Ragged, labels: Iterable[int] | None = None, words: Ragged | None = None) -> "Corpus":
         """Packs lists of token ids. Labels are class indices or rows of 0/1 marks, and zero when left out."""
-        packer, lengths = Packer(), [0]
+        packer = Packer()
+        lengths = [0]
         for text in texts:
             packer.add(np.asarray(text))
             lengths.append(len(text))

@@ -56,7 +56,9 @@ def build_embedding(
 ) -> Embedding:
     """The table holds the unknown word, the source's words, and then recurring words of `texts` that it lacks."""
     shared: dict[str, str] = {}
-    counts, words, held = Counter[str](), [], 0
+    counts = Counter[str]()
+    words = []
+    held = 0
     for text in map(split_words, texts):
         counts.update(text)
         if not source and held < WORDS_TO_LEARN_FROM:
@@ -77,7 +79,8 @@ def build_embedding(
     )
 
     added = [word for word, count in missing if count > 1]
-    centre, spread = vectors.table.mean(axis=0), vectors.table.std()
+    centre = vectors.table.mean(axis=0)
+    spread = vectors.table.std()
     guesses = centre + 0.5 * spread * np.random.default_rng(seed).normal(size=(len(added), len(centre)))
     others = np.array([word != UNKNOWN for word in vectors.words])
     table = np.concatenate([centre[None], vectors.table[others], guesses], dtype=np.float32)

@@ -226,7 +226,8 @@ def _check_unsplit(labels: Sequence[str], column: str) -> list[str]:
         doubtful = [label for label in split if mark == "|" or any(uses[p] > 1 or p in alone for p in split[label])]
         certain = [label for label in doubtful if split[label] <= alone or (mark == "|" and split[label] & alone)]
         if mark in "/+ ":  # Names of single classes often hold these.
-            doubtful, certain = certain, []
+            doubtful = certain
+            certain = []
         if not doubtful:
             continue
         message = (

@@ -62,7 +62,8 @@ def labelled_dataset(source: Source, columns: ColumnOptions, *, numbers: bool = 
         raise UserError(f"No row has both a text in {first.text_column!r} and a label in {first.label_column!r}.")
     data = rows if kept.all() else rows.take(kept)
 
-    empty_texts, empty_labels = int((~has_text).sum()), int((has_text & ~kept).sum())
+    empty_texts = int((~has_text).sum())
+    empty_labels = int((has_text & ~kept).sum())
     notes += [*(note for _, roles in parts for note in roles.notes), *labels.notes]
     if empty_texts or empty_labels:
         notes.append(f"Rows left out: {empty_texts} with an empty text, {empty_labels} with an empty label.")
@@ -94,7 +95,8 @@ def unlabelled_dataset(source: Source, columns: ColumnOptions) -> Dataset:
     notes = [*source.notes, *["Of the data's splits, only the test split is used."] * (len(source.tables) > 1)]
     tables = [find_texts(table, columns) for table in source.tables[split]]
     rows = _every_row([(split, roles) for roles in tables])
-    labels, every = Labels({}), np.ones(len(rows), bool)
+    labels = Labels({})
+    every = np.ones(len(rows), bool)
     with contextlib.suppress(UserError):
         try:
             if not set(map(label_key, set(rows.labels))) <= _NO_LABEL:
@@ -111,7 +113,8 @@ def conflicting_rows(data: Dataset) -> Bool[np.ndarray, " rows"]:
     """The rows whose text also stands under another label."""
     codes = {label: code for code, label in enumerate(set(data.labels))}
     order = np.argsort(data.fingerprints)
-    texts, labels = data.fingerprints[order], np.fromiter(map(codes.get, data.labels), np.int32, len(data))[order]
+    texts = data.fingerprints[order]
+    labels = np.fromiter(map(codes.get, data.labels), np.int32, len(data))[order]
     return np.isin(data.fingerprints, texts[1:][(texts[1:] == texts[:-1]) & (labels[1:] != labels[:-1])])
 
 
@@ -138,7 +141,8 @@ def _test_is_unlabelled(parts: Sequence[tuple[str, Roles]]) -> bool:
 def _every_row(parts: Sequence[tuple[str, Roles]]) -> Dataset:
     """The tables end to end, with the label cells as they were typed."""
     tables = [roles for _, roles in parts]
-    texts, sizes = chained([roles.texts for roles in tables]), [len(roles.texts) for roles in tables]
+    texts = chained([roles.texts for roles in tables])
+    sizes = [len(roles.texts) for roles in tables]
     links = np.zeros((len(texts), int(any(roles.groups for roles in tables))), np.uint64)
     if links.size:
         groups = chained([roles.groups or blank(len(roles.texts)) for roles in tables])

@@ -25,12 +25,14 @@ def learn_vectors(texts: Sequence[Sequence[str]], seed: int, dim: int = DIM) -> 
 
     counts = Counter(word for text in texts for word in text).most_common(MAX_WORDS)
     words = [word for word, count in counts if count > 1] or [word for word, _ in counts] or ["."]
-    index, size = {word: number for number, word in enumerate(words)}, len(words)
+    index = {word: number for number, word in enumerate(words)}
+    size = len(words)
     # A gap as wide as the window keeps texts from being each other's context.
     ids = np.fromiter((index.get(word, -1) for text in texts for word in (*text, *[""] * WINDOW)), np.int32)
     pairs = sparse.csr_array((size, size), dtype=np.float32)
     for distance in range(1, WINDOW + 1):
-        left, right = ids[:-distance], ids[distance:]
+        left = ids[:-distance]
+        right = ids[distance:]
         both = (left >= 0) & (right >= 0)
         weights = np.full(both.sum(), 1 / distance, np.float32)
         pairs += sparse.coo_array((weights, (left[both], right[both])), shape=pairs.shape).tocsr()

@@ -15,7 +15,8 @@ _DEEPEST = 3
 
 def with_fields(table: Table) -> Table:
     """The table with one more column for each field of its objects, under names such as `data.text`."""
-    columns, nested = dict(table.columns), set(table.nested)
+    columns = dict(table.columns)
+    nested = set(table.nested)
     parents = [name for name in columns if name in nested]
     for _ in range(_DEEPEST):
         children = []

@@ -25,7 +25,8 @@ def containers(texts: Iterable[str]) -> Int[np.ndarray, " texts"]:
     starts = np.cumsum(lengths + 1) - lengths - 1
     order = np.argsort(-lengths, kind="stable").astype(np.int32)
     rank_at = np.repeat(np.argsort(order).astype(np.int32), lengths + 1)
-    base, holder = int(words.max(initial=0)) + 1, np.arange(len(lengths))
+    base = int(words.max(initial=0)) + 1
+    holder = np.arange(len(lengths))
 
     # Each walk is a start among the words, and the node that it has reached.
     blocks = (
@@ -50,7 +51,9 @@ def containers(texts: Iterable[str]) -> Int[np.ndarray, " texts"]:
         holder[unfinished[ends]] = order[best_rank[nodes[ends]]]
         # A text whose start no other walk has reached lies in no other text.
         undecided = ~ends & (visits[nodes] > 1)
-        unfinished, nodes, depth = unfinished[undecided], nodes[undecided], depth + 1
+        unfinished = unfinished[undecided]
+        nodes = nodes[undecided]
+        depth = depth + 1
     return holder
 
 
@@ -68,7 +71,8 @@ class _WordNumbers(dict[str, bytes]):
 
 def _numbered(texts: Iterable[str]) -> tuple[Numbers, Numbers]:
     """All words as numbers, with 0 after each text, and each text's length."""
-    numbers, words = _WordNumbers(), array.array("i")
+    numbers = _WordNumbers()
+    words = array.array("i")
     for text in texts:
         # No word holds a space, but the tag <br /> does.
         words.frombytes(b"".join(map(numbers.__getitem__, [text] if "<" in text else text.split())))

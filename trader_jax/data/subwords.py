@@ -91,7 +91,8 @@ class SubwordTokenizer(Tokenizer):
         numbers = np.full(len(encoding), -1, np.int32)
         words: list[str] = []
         origins: list[int] = []
-        sequences, offsets = encoding.sequence_ids, encoding.offsets
+        sequences = encoding.sequence_ids
+        offsets = encoding.offsets
         for index, part in enumerate(parts):
             places = [place for place, sequence in enumerate(sequences) if sequence == index]
             own, spelled = _group(part, [offsets[place] for place in places])

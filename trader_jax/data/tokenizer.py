@@ -26,7 +26,8 @@ PAIR_MARK = "\x1e"
 _MOSTLY = 0.5
 _TEXTS_TO_CHECK = 1000
 # A shorter word has too many neighbours, and a longer string is no word.
-SHORTEST, LONGEST = 4, 30
+SHORTEST = 4
+LONGEST = 30
 
 
 class Encoded(NamedTuple):
@@ -51,7 +52,8 @@ class Encoded(NamedTuple):
     def without(self, ignored: Iterable[str]) -> "Encoded":
         """The same text with the named words taken out, in any letter case."""
         stays = np.array([normalize(word) not in ignored for word in self.words] + [True])
-        kept, renumbered = stays[self.numbers], np.append(np.cumsum(stays[:-1]) - 1, -1)
+        kept = stays[self.numbers]
+        renumbered = np.append(np.cumsum(stays[:-1]) - 1, -1)
         return Encoded(
             self.ids[kept],
             renumbered[self.numbers[kept]],
@@ -118,7 +120,8 @@ class Tokenizer(abc.ABC):
         # These import JAX, which reading a table has no need of.
         from trader_jax.data.corpus import Corpus, Packer
 
-        words, cut = Packer(), []
+        words = Packer()
+        cut = []
 
         def ids(text: str) -> np.ndarray:
             encoded = self.network_input(text)
@@ -184,14 +187,18 @@ class WordTokenizer(Tokenizer):
         return [(word, word in self.index) for word in self._split(text)]
 
     def _encode(self, text: str) -> Encoded:
-        builtin, every = self.splitter in SPLITTERS, self._split(text)
+        builtin = self.splitter in SPLITTERS
+        every = self._split(text)
         if self.unknown is None:
             every = [token for token in every if token in self.index]
-        tokens, index, unknown = every[: self.max_length], self.index, self.unknown
+        tokens = every[: self.max_length]
+        index = self.index
+        unknown = self.unknown
         ids = np.array([index.get(token, unknown) for token in tokens], np.int32)
         for place in np.flatnonzero(ids == unknown).tolist() if self.guesses else ():
             ids[place] = self.guess(tokens[place]) or ids[place]
-        words, starts = list(tokens), np.ones(len(tokens), np.int32)
+        words = list(tokens)
+        starts = np.ones(len(tokens), np.int32)
         if builtin and not CLITICS.isdisjoint(tokens):
             for place in range(len(tokens) - 1, 0, -1):
                 if tokens[place] in CLITICS:
@@ -211,7 +218,8 @@ def nearest_spelling(word: str, index: Mapping[str, int]) -> int | None:
     """The id of a word that is one slip away, or else of the longest one that it begins with. A lower id wins a tie."""
     if not (SHORTEST <= len(word) <= LONGEST and word.isalpha()):
         return None
-    cuts, letters = [(word[:place], word[place:]) for place in range(1, len(word))], {*string.ascii_lowercase, *word}
+    cuts = [(word[:place], word[place:]) for place in range(1, len(word))]
+    letters = {*string.ascii_lowercase, *word}
     likeliest_first = (
         [start + end[1] + end[0] + end[2:] for start, end in cuts[:-1]],
         [start + end[1:] for start, end in cuts] + [start + letter + end for start, end in cuts for letter in letters],

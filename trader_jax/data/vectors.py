@@ -125,7 +125,8 @@ def _text_entries(lines: Iterator[bytes], path: Path, dim: int | None, first_lin
     if dim is None:
         sample = list(itertools.islice(lines, 50))
         widths = Counter(_trailing_numbers(line) for line in sample if line.strip())
-        dim, lines = widths.most_common(1)[0][0] if widths else 1, itertools.chain(sample, lines)
+        dim = widths.most_common(1)[0][0] if widths else 1
+        lines = itertools.chain(sample, lines)
         if dim > MAX_DIM:
             raise UserError(f"{path}, line 1: vectors of {dim} numbers are not supported; the limit is {MAX_DIM}.")
         if not dim:
@@ -152,10 +153,13 @@ def _text_entries(lines: Iterator[bytes], path: Path, dim: int | None, first_lin
 
 
 def _binary_entries(file: IO[bytes], path: Path, dim: int) -> Iterator[Entry]:
-    buffer, position, size = b"", 0, 4 * dim
+    buffer = b""
+    position = 0
+    size = 4 * dim
     for number in itertools.count(1):
         if len(buffer) - position < size + 4096:
-            buffer, position = buffer[position:] + file.read(1 << 20), 0
+            buffer = buffer[position:] + file.read(1 << 20)
+            position = 0
         space = buffer.find(b" ", position)
         if space < 0 and not buffer[position:].strip():
             return

@@ -33,7 +33,8 @@ def has_fast_bfloat16() -> bool:
 def _why_no_gpu() -> str:
     names = ("jaxlib", *_CUDA_PLUGINS)
     installed = {name: each.version for name in names for each in importlib.metadata.distributions(name=name)}
-    version, plugin = installed["jaxlib"], next((name for name in _CUDA_PLUGINS if name in installed), None)
+    version = installed["jaxlib"]
+    plugin = next((name for name in _CUDA_PLUGINS if name in installed), None)
     start = "This machine has an NVIDIA GPU, but JAX cannot use it"
     if plugin is None:
         return f"{start}: its CUDA plugin is not installed. Run: pip install 'jax[cuda12]=={version}'"

@@ -16,7 +16,8 @@ from trader_jax.errors import UserError
 from trader_jax.runtime.sharding import is_leader
 
 # Scratch folders have names that no file of a user's will have.
-_SCRATCH_PREFIX, _SCRATCH_SUFFIX = ".trader-jax-", ".partial"
+_SCRATCH_PREFIX = ".trader-jax-"
+_SCRATCH_SUFFIX = ".partial"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 

@@ -52,10 +52,13 @@ class Checkpoints(Checkpointer):
     """
 
     def __init__(self, owned_files: OwnedFiles, settings: dict[str, Any]):
-        self.folder, self.resumed = owned_files.folder / CHECKPOINTS, False
-        self._owned_files, self._settings = owned_files, settings
+        self.folder = owned_files.folder / CHECKPOINTS
+        self.resumed = False
+        self._owned_files = owned_files
+        self._settings = settings
         self._earlier = {path.name for path in self.folder.glob("*")}
-        self._start, self._seconds_saving = monotonic(), 0.0
+        self._start = monotonic()
+        self._seconds_saving = 0.0
         self._saving = threading.Lock()
         self._unsaved_since: dict[str, float] = {}
 

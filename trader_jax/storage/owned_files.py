@@ -15,7 +15,8 @@ from trader_jax.storage.saved_models import write_model
 
 # Not hidden, so that `cp folder/*` takes it along.
 FILE_LIST = "trader-jax.files"
-MODEL, TEACHER = "model", "teacher"
+MODEL = "model"
+TEACHER = "teacher"
 
 
 def content_checksum(path: Path) -> str:

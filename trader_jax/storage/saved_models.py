@@ -123,7 +123,8 @@ def _read(folder: Path, read_wrapped: WrappedReader | None) -> TextModel:
     manifest = verified_manifest(folder)
     is_wrapped = manifest["kind"] == WRAPPED
     arrays = {} if is_wrapped and not (folder / _ARRAYS).exists() else load_arrays(folder / _ARRAYS)
-    first_table, labels = arrays.pop("first_table", None), tuple(manifest["labels"])
+    first_table = arrays.pop("first_table", None)
+    labels = tuple(manifest["labels"])
     if not is_wrapped:
         settings = with_tuples(json.loads((folder / "tokenizer.json").read_bytes()))
         model = TextModel(_build_classifier(manifest, arrays), TOKENIZERS[settings.pop("kind")](**settings), labels)

@@ -32,7 +32,8 @@ _OTHER_FORMATS = re.compile(
     r"|db|sqlite3?|sav|dta|rds|zip|bz2|xz|zst|lz4|7z|tar|tgz)"
 )
 _TEXT_COLUMNS = ("text", "text_pair")
-_SHEET_ROWS, _SHEET_CELL = 1_048_575, 32_767
+_SHEET_ROWS = 1_048_575
+_SHEET_CELL = 32_767
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 # Excel keeps 15 digits, and would drop the zeros of 007.
 _SHEET_NUMBER = re.compile(r"(?=.{1,15}$)(0|-?[1-9][0-9]*|-?(0|[1-9][0-9]*)\.[0-9]*[1-9])")

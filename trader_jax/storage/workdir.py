@@ -35,7 +35,9 @@ from trader_jax.storage.provenance import environment, rows_fingerprint
 
 Result = dict[str, Any]
 
-RESULT, REPORT, _LOCK = "result.json", "report.html", ".lock"
+RESULT = "result.json"
+REPORT = "report.html"
+_LOCK = ".lock"
 
 
 class Workdir(contextlib.ExitStack):
@@ -46,12 +48,15 @@ class Workdir(contextlib.ExitStack):
     def __init__(self, command: str, config: Config, *, makes_model: bool = False, outputs: Collection[str] = ()):
         super().__init__()
         require(config)
-        self.command, self.config, self.makes_model = command, config, makes_model
+        self.command = command
+        self.config = config
+        self.makes_model = makes_model
         self.folder = Path(config.workdir).expanduser()
         self._names = [RESULT, *[MODEL] * makes_model, *outputs]
         self._notes: list[str] = []
         for flag in MODEL_FLAGS:
-            name, place = getattr(config, flag, None), self.folder.resolve()
+            name = getattr(config, flag, None)
+            place = self.folder.resolve()
             if name and model_folder(name) in (place, place / MODEL, place / TEACHER):
                 raise UserError(
                     f"--workdir={self.folder} holds --{flag} and its own results. Choose another work folder."
@@ -82,7 +87,8 @@ class Workdir(contextlib.ExitStack):
             details: Second hashes of the data and of the opened networks, by flag.
             released_rows: Gives the data as release 0.1.0 hashed it, where that differs from `rows`.
         """
-        inherited, self.owned_files = self.owned_files.inherited, OwnedFiles(self.folder, shard)
+        inherited = self.owned_files.inherited
+        self.owned_files = OwnedFiles(self.folder, shard)
         self.owned_files.inherited = inherited
         if is_leader():
             self.enter_context(_locked(self.folder, shard))
@@ -142,7 +148,8 @@ class Workdir(contextlib.ExitStack):
 
     def finish(self, result: Result, model: Model | None = None, teacher: Model | None = None) -> Result:
         """Saves the model, and then `result.json`, which marks the job as finished."""
-        job, notes = rows_fingerprint(sorted(self._settings.items())), result.get("notes", ())
+        job = rows_fingerprint(sorted(self._settings.items()))
+        notes = result.get("notes", ())
         run = {"job": job, "seed": self.config.seed, "inputs": self.fingerprints, **environment()}
         result = {"command": self.command, "resumed": self.checkpoints.resumed} | result | {"run": run}
         if self._notes:
@@ -182,7 +189,8 @@ def _check_folder(folder: Path, names: Collection[str]) -> OwnedFiles:
 @contextlib.contextmanager
 def _locked(folder: Path, shard: int | None = None) -> Iterator[None]:
     """Holds the folder, and removes it again if it is new and nothing was written to it."""
-    lock, is_new = folder / f"{_LOCK}{'' if shard is None else shard}", not folder.exists()
+    lock = folder / f"{_LOCK}{'' if shard is None else shard}"
+    is_new = not folder.exists()
     # Taking a lock may empty its file. A job's own is empty anyway.
     if lock.is_symlink() or lock.is_dir() or (lock.exists() and lock.stat().st_size):
         raise UserError(f"{lock} is not the lock of a trader-jax job, so it is left alone. Choose another work folder.")
@@ -213,7 +221,8 @@ def save_result(
     folder = Path(folder).expanduser()
     owned_files = _check_folder(folder, [RESULT, *files, *[MODEL] * bool(model), *[TEACHER] * bool(teacher)])
     with _locked(folder) if is_leader() else contextlib.nullcontext():
-        earlier, unmarked = read_object(folder / RESULT), {"resumed": None}
+        earlier = read_object(folder / RESULT)
+        unmarked = {"resumed": None}
         is_same = earlier | unmarked == json.loads(_as_json(result)) | unmarked
         if not is_same and (earlier or read_settings(folder)):
             raise UserError(f"{folder} holds the work of another run. Choose another folder, or empty this one.")

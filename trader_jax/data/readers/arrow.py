@@ -41,7 +41,8 @@ def table_of_arrow(schema: Any, batches: Iterable[Any], name: str) -> Table:
         for column, field in zip(names, schema.names, strict=True)
         if (listed := _class_names(features.get(field)))
     }
-    builder, categories = TableBuilder(name), {}
+    builder = TableBuilder(name)
+    categories = {}
     for batch in batches:
         columns = {}
         for column, array in zip(names, batch.columns, strict=True):
@@ -85,7 +86,8 @@ def dataset_batches(dataset: Any) -> Iterator[Any]:
     """
     import jax  # Imported here, so that reading a plain file does not load JAX.
 
-    dataset, processes = dataset.with_format("arrow"), jax.process_count()
+    dataset = dataset.with_format("arrow")
+    processes = jax.process_count()
     if processes == 1 or not hasattr(dataset, "num_rows"):
         yield from dataset.iter(BATCH_ROWS)
         return

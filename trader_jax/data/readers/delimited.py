@@ -150,16 +150,20 @@ def _tabbed(file: TextFile, dialect: Dialect, skip: int) -> Iterator[Line]:
 
 def _single_column(lines: Iterable[str], literal: bool) -> Iterator[Line]:
     """One text to a line, or to a pair of quotes unless they are `literal`. Commas and a lone quote are text."""
-    numbered, waiting = enumerate(lines, 1), collections.deque[tuple[int, str]]()
+    numbered = enumerate(lines, 1)
+    waiting = collections.deque[tuple[int, str]]()
 
     def following() -> tuple[int, str] | None:
         return waiting.popleft() if waiting else next(numbered, None)
 
     while line := following():
-        span, quotes, length = [line], line[1].count('"') if line[1].startswith('"') else 0, 0
+        span = [line]
+        quotes = line[1].count('"') if line[1].startswith('"') else 0
+        length = 0
         while quotes % 2 and length < _LONGEST_CELL and (more := following()):
             span.append(more)
-            quotes, length = quotes + more[1].count('"'), length + len(more[1])
+            quotes = quotes + more[1].count('"')
+            length = length + len(more[1])
         whole = "".join(text for _, text in span).rstrip("\r\n")
         if not literal and QUOTED.fullmatch(whole):
             yield line[0], [whole[1:-1].replace('""', '"')]

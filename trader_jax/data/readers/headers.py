@@ -81,7 +81,9 @@ def table_of_grid(lines: Iterable[Line], name: str, request: Request) -> Table:
 
 
 def _rows(lines: Iterable[Line], header: list[str], name: str, repeats: list[int]) -> Iterator[_Row]:
-    width, keys, last = len(header), list(map(column_key, header)), header[-1].strip().casefold()
+    width = len(header)
+    keys = list(map(column_key, header))
+    last = header[-1].strip().casefold()
     can_repeat = width > 1 and not "".join(header).isdigit()
     position = -1
     for offset, (number, cells) in enumerate(lines):
@@ -132,7 +134,8 @@ def _find_start(top: Sequence[Line], request: Request) -> Start:
     usual = Counter(map(filled, rows[:200])).most_common(1)[0][0]
     if max(map(filled, rows)) == 1:
         return _find_start_of_column(top, request)
-    enough, candidates = min(usual, 2), range(min(len(rows), HEADER_DEPTH))
+    enough = min(usual, 2)
+    candidates = range(min(len(rows), HEADER_DEPTH))
     wide = [index for index in candidates if filled(rows[index]) >= max(enough, usual - 1)] or [0]
     names = {index: _names(rows, index, request) for index in candidates if filled(rows[index]) >= enough}
     for index in sorted(filter(names.get, names), key=lambda index: -names[index]):

@@ -91,7 +91,8 @@ def _numbered_values(file: TextFile) -> Iterator[tuple[int, Any]]:
 
 
 def _spread_values(lines: Iterable[str], first_line: int, name: str) -> Iterator[tuple[int, Any]]:
-    kept, length = [], 0
+    kept = []
+    length = 0
     for line in lines:
         kept.append(line)
         if (length := length + len(line)) > LARGEST_PIECE:
@@ -99,7 +100,9 @@ def _spread_values(lines: Iterable[str], first_line: int, name: str) -> Iterator
                 f"{name}, line {first_line}: not a whole JSON value. Over {LARGEST_PIECE >> 20} MiB, a file has to be "
                 "JSON Lines, with one record on each line."
             )
-    text, decoder, position = "".join(kept), json.JSONDecoder(), 0
+    text = "".join(kept)
+    decoder = json.JSONDecoder()
+    position = 0
     del kept
     number = first_line
     counted = 0
@@ -117,7 +120,8 @@ def _spread_values(lines: Iterable[str], first_line: int, name: str) -> Iterator
 
 def table_of_records(records: Iterable[Any], name: str) -> Table:
     """A record is an object, a list of cells, or a text. `Text` in one record and `text` in another are one column."""
-    builder, spellings = TableBuilder(name), dict[str, str]()
+    builder = TableBuilder(name)
+    spellings = dict[str, str]()
 
     @functools.lru_cache(maxsize=1024)
     def names_of(keys: tuple[Any, ...]) -> list[str]:

@@ -42,7 +42,8 @@ def read_data(
     request.replaced = set(given)
     source = _read(request, data, "the data")
     request.replaced = set()
-    tables, notes = dict(source.tables), list(source.notes)
+    tables = dict(source.tables)
+    notes = list(source.notes)
     for split, part in given.items():
         source = _read(request, part, f"the {split} data")
         if split not in source.tables and len(source.tables) > 1:

@@ -63,7 +63,9 @@ class TextFile:
 
     def check_length(self, *, quotes: bool, header: bool) -> None:
         """Refuses too many rows in seconds, by counting line ends. With `quotes`, those inside quotes do not count."""
-        rows, inside, unbroken = -header, False, 0
+        rows = -header
+        inside = False
+        unbroken = 0
         with self.open(newline=None) as text:
             while (block := text.read(1 << 22)) and unbroken < LARGEST_PIECE:
                 unbroken = 0 if "\n" in block else unbroken + len(block)

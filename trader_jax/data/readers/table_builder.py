@@ -34,7 +34,8 @@ class TableBuilder:
     """Takes a table's rows batch by batch. A column may be missing from any batch."""
 
     def __init__(self, name: str):
-        self.name, self.rows = name, 0
+        self.name = name
+        self.rows = 0
         self._chunks: dict[str, list[Sequence[str]]] = {}
         self._nested: set[str] = set()
         self._bytes = 0

@@ -64,7 +64,7 @@ def test_too_many_rows_are_refused_before_any_is_stored(tmp_path, monkeypatch, n
         content = (header + row * count).rstrip().encode()
         return written(tmp_path, name, gzip.compress(content) if name.endswith(".gz") else content)
 
-    monkeypatch.setattr(streams, "MOST_ROWS", 50)
+    monkeypatch.setattr(streams, "MAX_ROWS", 50)
     assert len(read(with_rows(50))) == 50
     monkeypatch.delattr(table_builder.TableBuilder, "add")
     with pytest.raises(UserError, match="limit of 50 rows"):
@@ -78,3 +78,14 @@ def test_training_from_disk_gives_the_same_model(trained, reviews_csv, tmp_path,
     found = run("train", data=reviews_csv, workdir=tmp_path, hidden=8, steps=300, learning_rate=0.01)
     assert same_bits(load_model(tmp_path).classifier, load_model(trained).classifier)
     assert found["run"]["inputs"] == json.loads((trained / "result.json").read_text())["run"]["inputs"]
+
+
+def test_reading_a_plain_file_imports_no_heavy_library(tmp_path):
+    path = written(tmp_path, "plain.csv", "text,label\nfine,pos\ndull,neg\n")
+    program = f"""
+import pathlib, sys
+from trader_jax.data.readers.formats import read_table
+assert len(read_table(pathlib.Path({str(path)!r}))) == 2
+print(sorted(sys.modules.keys() & {{"jax", "pandas", "pyarrow", "openpyxl"}}))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from trader_jax.data.phrases import containers
+from trader_jax.data.phrases import containing_texts
 from trader_jax.data.tokenizer import WordTokenizer
 from trader_jax.data.words import fingerprint, split_words
 
@@ -53,4 +53,4 @@ def test_each_text_gets_the_first_longest_text_that_holds_it():
             next(row for row in by_length if own in words[row]) if own.strip() else number
             for number, own in enumerate(words)
         ]
-        assert list(containers(texts)) == expected
+        assert list(containing_texts(texts)) == expected

@@ -48,7 +48,7 @@ def model():
 def job(folder, model=None, kind=Options, rows=ROWS, meanwhile=lambda work: None, command="train", **flags):
     config = kind(workdir=str(folder), **flags)
     with Workdir(command, config, makes_model=bool(model), outputs=OUTPUTS) as work:
-        if finished := work.claim(rows):
+        if finished := work.start(rows):
             return finished
         meanwhile(work)
         for name, text in OUTPUTS.items():
@@ -202,7 +202,7 @@ def test_a_job_is_known_by_its_settings_in_any_order(tmp_path, with_settings):
 def test_rows_in_the_releases_form_count_only_in_its_folders(tmp_path):
     def claim():
         with Workdir("train", Options(workdir=str(tmp_path))) as work:
-            return work.claim([("all", "in another form", "pos")], released_rows=lambda: ROWS)
+            return work.start([("all", "in another form", "pos")], released_rows=lambda: ROWS)
 
     job(tmp_path)
     with pytest.raises(UserError, match="'data'"):
@@ -217,7 +217,7 @@ def test_shards_share_a_folder_and_its_outputs(tmp_path):
     )
     with first, second:
         for shard, work in enumerate((first, second)):
-            assert work.claim(free=["size"], shard=shard) is None
+            assert work.start(may_differ=["size"], shard=shard) is None
         for shard, work in enumerate((first, second, first)):
             work.write("main.csv", str(shard))
             work.finish({"shard": shard})

@@ -1,4 +1,4 @@
-"""The error that a user can mend, and users' text inside messages."""
+"""`UserError`, and helpers that put a user's text safely into messages."""
 
 import re
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""How typed findings become JSON. It is made once, at the edge."""
+"""Converts dataclasses to JSON values, and JSON values to dataclass fields."""
 
 import dataclasses
 from collections.abc import Mapping

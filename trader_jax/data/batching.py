@@ -1,4 +1,4 @@
-"""Batches of similar length, in few shapes."""
+"""Groups texts into batches that have little padding and few distinct shapes, since JAX compiles each shape."""
 
 import functools
 import itertools
@@ -14,7 +14,7 @@ MAX_BUCKETS = 4
 WORTHWHILE_SAVING = 0.1
 SAMPLED_BATCHES = 500
 TOKENS_PER_PASS = 16_384
-# Tokens in a packed pass, and in those that take what is left. With few, reading the weights is much of the cost.
+# Tokens in a packed forward pass, and in the last ones. In smaller passes, loading the weights dominates the time.
 PACKED_TOKENS = 1024
 LAST_PACKED_TOKENS = 256
 # Draws batches from the texts' lengths and the batch size.
@@ -68,7 +68,7 @@ def bucket_widths(lengths: Int[np.ndarray, " texts"], most: int = MAX_BUCKETS) -
 
 
 def batch_widths(lengths: Int[np.ndarray, " texts"], batch_size: int) -> tuple[int, ...]:
-    """As `bucket_widths`, for a model whose steps cost more than compiling. A batch is as wide as its longest text."""
+    """As `bucket_widths`, but fitted to the longest text of each training batch. For models with slow steps."""
     batches = itertools.islice(training_rows(lengths, batch_size, np.random.default_rng(0)), SAMPLED_BATCHES)
     return bucket_widths(np.array([lengths.max(), *(lengths[rows].max() for rows in batches)]))
 
@@ -85,10 +85,10 @@ def scan_widths(lengths: Int[np.ndarray, " texts"]) -> tuple[int, ...]:
 def training_rows(
     lengths: Int[np.ndarray, " texts"], batch_size: int, random: np.random.Generator
 ) -> Iterator[Int[np.ndarray, " batch"]]:
-    """Full batches of similar length without end, in random order. Each epoch holds every row.
+    """Yields full batches of similar length forever, in random order. Each epoch covers every row.
 
-    Lengths are blurred before they are sorted, most in a small corpus, so that a text has other mates in each epoch.
-    The last batch is topped up with random rows.
+    Noise is added to the lengths before sorting, more in a small corpus, so that batches differ between epochs. The
+    last batch is filled up with random rows.
     """
     blur = np.clip(20 * batch_size / len(lengths), 0.05, 0.7)
     while True:
@@ -98,13 +98,14 @@ def training_rows(
 
 
 def _strata(lengths: Int[np.ndarray, " texts"], batch_size: int) -> list[Int[np.ndarray, " rows"]]:
+    """The rows in `batch_size` equal groups, from the shortest texts to the longest."""
     return np.array_split(np.resize(np.argsort(lengths, kind="stable"), max(len(lengths), batch_size)), batch_size)
 
 
 def mixed_rows(
     lengths: Int[np.ndarray, " texts"], batch_size: int, random: np.random.Generator
 ) -> Iterator[Int[np.ndarray, " batch"]]:
-    """Batches without end that take one text from each range of lengths, and so have nearly equal numbers of tokens."""
+    """Yields batches forever with one text from each length quantile, so all have about the same number of tokens."""
 
     def endless(rows: np.ndarray) -> Iterator[int]:
         while True:
@@ -114,7 +115,7 @@ def mixed_rows(
 
 
 def mixed_packing(lengths: Int[np.ndarray, " texts"], batch_size: int, width: int) -> Packing:
-    """Every batch of `mixed_rows` fits this, as it does with the longest text of each range."""
+    """The `Packing` that fits every batch of `mixed_rows`: that of the longest text from each quantile."""
     longest = [int(lengths[rows].max()) for rows in _strata(lengths, batch_size)]
     end = functools.reduce(lambda end, length: place_after(end, length, width) + length, longest, 0)
     return Packing(max(-(-sum(longest) // 16), 1) * 16, max(-(-end // width), 1))
@@ -145,5 +146,7 @@ def packed_rows(lengths: Int[np.ndarray, " texts"]) -> Iterator[tuple[Int[np.nda
         capacity = max(PACKED_TOKENS if 2 * left > PACKED_TOKENS else LAST_PACKED_TOKENS, width)
         size = 2 * capacity // width
         count = int(np.searchsorted(lengths[order[:size]].cumsum(), capacity, side="right"))
-        rows, order, left = order[:count], order[count:], left - int(lengths[order[:count]].sum())
+        rows = order[:count]
+        order = order[count:]
+        left -= int(lengths[rows].sum())
         yield np.pad(rows, (0, size - count), constant_values=-1), width

@@ -1,4 +1,7 @@
-"""Cells as text, and columns of them. A column in memory is a list; one on disk is only ever looked through."""
+"""Converts values to and from table cells, which are always strings, and provides lazy views of columns.
+
+A column is any sequence of cells. The views copy nothing, so a column that is stored on disk stays there.
+"""
 
 import ast
 import bisect
@@ -32,13 +35,16 @@ def cell_text(value: Any) -> str:
     if value is None:
         return ""
     if isinstance(value, float | np.floating):
-        return "" if math.isnan(value) else str(int(value)) if value.is_integer() else str(value)
+        if math.isnan(value):
+            return ""
+        return str(int(value)) if value.is_integer() else str(value)
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     return cell_text(json.dumps(value, ensure_ascii=False, default=_plain) if is_nested(value) else str(value))
 
 
 def _plain(value: Any) -> Any:
+    """Converts what `json.dumps` cannot write."""
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if isinstance(value, set | frozenset):
@@ -58,8 +64,10 @@ def cell_value(cell: str) -> Any:
             value = parse(text)
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
+        if isinstance(value, list | dict):
+            return value
         if is_nested(value):
-            return value if isinstance(value, list | dict) else list(_plain(value) if isinstance(value, set) else value)
+            return sorted(value, key=str) if isinstance(value, set) else list(value)
     return cell
 
 
@@ -96,7 +104,7 @@ def mapped(function: Callable[..., str], *columns: Sequence[str]) -> LazyCells[s
 
 
 def chained(columns: Sequence[Sequence[Cell]]) -> Sequence[Cell]:
-    """Columns end to end."""
+    """Concatenates columns. The result is a lazy view unless all are lists."""
     if len(columns) == 1:
         return columns[0]
     if all(isinstance(cells, list) for cells in columns):
@@ -111,4 +119,5 @@ def chained(columns: Sequence[Sequence[Cell]]) -> Sequence[Cell]:
 
 
 def blank(length: int) -> LazyCells[str]:
+    """A column of empty cells."""
     return LazyCells(length, lambda row: "")

@@ -8,7 +8,7 @@ from jaxtyping import Shaped
 from trader_jax.data.dataset import Dataset, names_in
 from trader_jax.errors import UserError, quoted
 
-MOST_CLASSES = 2000
+MAX_CLASSES = 2000
 
 
 def strata_of(data: Dataset, smallest_share: float) -> Shaped[np.ndarray, " rows"]:
@@ -29,9 +29,9 @@ def check_classes(train: Dataset, parts: int) -> None:
     if not train.classes:
         return
     column = train.reading.label_column
-    if len(train.classes) > MOST_CLASSES:
+    if len(train.classes) > MAX_CLASSES:
         raise UserError(
-            f"Column {column!r} has {len(train.classes):,} classes, and the limit is {MOST_CLASSES:,}. "
+            f"Column {column!r} has {len(train.classes):,} classes, and the limit is {MAX_CLASSES:,}. "
             "Check --label_column. For numbers, use --system=regressor."
         )
     distinct = set(zip(train.labels, train.fingerprints.tolist(), strict=True))

@@ -20,7 +20,7 @@ from trader_jax.data.table import LABEL_NAMES, TEXT_NAMES, Table, column_key
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError, quoted
 
-_BOOKKEEPING = re.compile(r"(.*_)?(id|idx|index)|unnamed:_\d+|__index_level_\d+__")
+_ID_COLUMN = re.compile(r"(.*_)?(id|idx|index)|unnamed:_\d+|__index_level_\d+__")
 _WORD_LIST_NAMES = TEXT_NAMES | {"tokens", "words"}
 _DATE_WORD = (
     r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"
@@ -33,8 +33,21 @@ LONGEST_TEXT = 5_000_000
 
 
 @dataclasses.dataclass(frozen=True)
-class Roles:
-    """`labels` are the cells as typed. Without a `label_column` they are empty, as `groups` is without its column."""
+class ColumnRoles:
+    """One table's columns, sorted by their roles.
+
+    Attributes:
+        text_column: The name of the column of texts.
+        texts: Its cells. The two texts of a pair are joined by `PAIR_MARK`.
+        labels: The label cells as typed. All are empty without a `label_column`.
+        others: The user's remaining columns.
+        locations: Where each row is in the user's data.
+        label_column: The name of the column of labels, if any.
+        classes: The order of the classes, if the source lists them.
+        groups: The cells of `--group_column`, if it is given.
+        notes: What the user should know about these choices.
+        indented: See `Table.indented`.
+    """
 
     text_column: str
     texts: Sequence[str]
@@ -48,20 +61,31 @@ class Roles:
     indented: frozenset[str] = frozenset()
 
 
-def find_texts(table: Table, options: ColumnOptions) -> Roles:
-    """For rows that need no labels. They get them only from a column with a label's name."""
-    opened = with_fields(table)
-    roles = _texts(table, opened, options, options.text_column)
-    if options.group_column and has_column(opened, options.group_column):
-        roles = _with_groups(roles, opened, options.group_column)
+def find_texts(table: Table, options: ColumnOptions) -> ColumnRoles:
+    """Finds the texts of a table that needs no labels. Labels are taken only from a column named like one."""
+    expanded = with_fields(table)
+    roles = _texts(table, expanded, options, options.text_column)
+    if options.group_column and has_column(expanded, options.group_column):
+        roles = _with_groups(roles, expanded, options.group_column)
     with contextlib.suppress(UserError):
-        if options.label_column or has_label_name(opened):
-            return dataclasses.replace(_with_labels(roles, opened, options, options.label_column), others=roles.others)
+        if options.label_column or has_label_name(expanded):
+            return dataclasses.replace(
+                _with_labels(roles, expanded, options, options.label_column), others=roles.others
+            )
     return roles
 
 
-def find_labels(table: Table, options: ColumnOptions, first: Roles | None = None, optional: bool = False) -> Roles:
-    """For rows that need labels, unless they are `optional`. A later file has the `first` one's columns if it can."""
+def find_labels(
+    table: Table, options: ColumnOptions, first: ColumnRoles | None = None, optional: bool = False
+) -> ColumnRoles:
+    """Finds the texts and the labels of a table.
+
+    Args:
+        table: The table.
+        options: The columns that the user named.
+        first: The roles in the first file of the same data. Its column names are preferred.
+        optional: Whether the labels may be missing, as in a test split.
+    """
     if table.split_into_columns:
         try:
             rows = table.split_into_columns().located(file=table.locations.file)
@@ -75,88 +99,93 @@ def find_labels(table: Table, options: ColumnOptions, first: Roles | None = None
             ) from None
         return dataclasses.replace(roles, notes=(*rows.notes, *roles.notes))
 
-    opened = with_fields(table)
+    expanded = with_fields(table)
     text = options.text_column
     label = options.label_column
-    annotated = annotated_labels(opened)[0]
-    if first and {first.text_column, first.label_column} <= {*opened.columns, *annotated}:
+    annotated = annotated_labels(expanded)[0]
+    if first and {first.text_column, first.label_column} <= {*expanded.columns, *annotated}:
         text = first.text_column
         label = label if annotated else first.label_column
-    roles = _texts(table, opened, options, text)
-    has_labels = annotated or (has_column(opened, label) if label else has_label_name(opened))
+    roles = _texts(table, expanded, options, text)
+    has_labels = annotated or (has_column(expanded, label) if label else has_label_name(expanded))
     if first and optional and not has_labels:
         same_layout = roles.text_column == first.text_column or len(table.columns) == 1
-        if same_layout and not _flag_columns(opened, label):
+        if same_layout and not _indicator_columns(expanded, label):
             return roles
-    if len(opened.columns) == 1:
+    if len(expanded.columns) == 1:
         raise UserError(f"{table.name} has texts and no labels: it has one column. Add a column of labels.")
-    if options.group_column and (not first or has_column(opened, options.group_column)):
-        roles = _with_groups(roles, opened, options.group_column)
-    return _with_labels(roles, opened, options, label)
+    if options.group_column and (not first or has_column(expanded, options.group_column)):
+        roles = _with_groups(roles, expanded, options.group_column)
+    return _with_labels(roles, expanded, options, label)
 
 
-def _with_groups(roles: Roles, opened: Table, column: str) -> Roles:
-    return dataclasses.replace(roles, groups=opened.columns[named_column(opened, column, "group") or ""])
+def _with_groups(roles: ColumnRoles, expanded: Table, column: str) -> ColumnRoles:
+    return dataclasses.replace(roles, groups=expanded.columns[named_column(expanded, column, "group") or ""])
 
 
-def _taken(opened: Table, options: ColumnOptions) -> list[str]:
+def _columns_named_by_flags(expanded: Table, options: ColumnOptions) -> list[str]:
     """The columns that flags have given a role."""
     wanted = {"pair": options.pair_column, "group": options.group_column, "label": options.label_column}
-    present = {role: name for role, name in wanted.items() if name and has_column(opened, name)}
-    return [named_column(opened, name, role) or name for role, name in present.items()]
+    present = {role: name for role, name in wanted.items() if name and has_column(expanded, name)}
+    return [named_column(expanded, name, role) or name for role, name in present.items()]
 
 
-def _texts(table: Table, opened: Table, options: ColumnOptions, wanted: str | None) -> Roles:
-    text = text_column(opened, wanted, _taken(opened, options))
-    texts = texts_of(opened, text, options.pair_column)
-    pair = named_column(opened, options.pair_column, "pair") if options.pair_column else None
+def _texts(table: Table, expanded: Table, options: ColumnOptions, wanted: str | None) -> ColumnRoles:
+    text = text_column(expanded, wanted, _columns_named_by_flags(expanded, options))
+    texts = texts_of(expanded, text, options.pair_column)
+    pair = named_column(expanded, options.pair_column, "pair") if options.pair_column else None
     if pair == text:
         raise UserError(f"{text!r} cannot be both texts of a pair. Check --text_column and --pair_column.")
     notes = [
         f"Column {name!r} holds lists of words, which are joined with spaces."
         for name in filter(None, (text, pair))
-        if name in opened.nested or holds_words(opened, name)
+        if name in expanded.nested or holds_words(expanded, name)
     ]
     others = {name: cells for name, cells in table.columns.items() if name not in (text, pair)}
-    return Roles(text, texts, blank(len(texts)), others, table.locations, notes=tuple(notes), indented=table.indented)
+    return ColumnRoles(
+        text, texts, blank(len(texts)), others, table.locations, notes=tuple(notes), indented=table.indented
+    )
 
 
-def _flag_columns(opened: Table, wanted: str | None) -> list[str]:
+def _indicator_columns(expanded: Table, wanted: str | None) -> list[str]:
     """The columns in `--label_column=toxic,obscene`, each of which says whether its label applies."""
     names = [name.strip() for name in (wanted or "").split(",")]
-    if len(names) < 2 or has_column(opened, wanted or "") or not has_column(opened, names[0]):
+    if len(names) < 2 or has_column(expanded, wanted or "") or not has_column(expanded, names[0]):
         return []
-    return [named_column(opened, name, "label") or name for name in names]
+    return [named_column(expanded, name, "label") or name for name in names]
 
 
-def _with_labels(roles: Roles, opened: Table, options: ColumnOptions, wanted: str | None) -> Roles:
-    annotated, how = annotated_labels(opened)
+def _with_labels(roles: ColumnRoles, expanded: Table, options: ColumnOptions, wanted: str | None) -> ColumnRoles:
+    annotated, how = annotated_labels(expanded)
     classes = None
     notes = roles.notes
-    if flags := _flag_columns(opened, wanted):
-        name = ",".join(flags)
-        classes = tuple(flags)
-        cells: Sequence[str] = mapped(lambda *row: _flags_cell(flags, row), *(opened.columns[flag] for flag in flags))
-    elif annotated and (not wanted or (wanted in annotated and wanted not in opened.columns)):
-        name = wanted or only_column(opened, list(annotated), "label")
+    if indicators := _indicator_columns(expanded, wanted):
+        name = ",".join(indicators)
+        classes = tuple(indicators)
+        cells: Sequence[str] = mapped(
+            lambda *row: _indicators_cell(indicators, row), *(expanded.columns[flag] for flag in indicators)
+        )
+    elif annotated and (not wanted or (wanted in annotated and wanted not in expanded.columns)):
+        name = wanted or only_column(expanded, list(annotated), "label")
         cells = annotated[name]
         notes = (*notes, f"The labels come from an annotation tool's {name!r}. {how}")
     else:
-        name = label_column(opened, wanted, roles.text_column, _taken(opened, options))
-        cells = opened.columns[name]
-        if shared := agreed_labels(opened, name):
+        name = label_column(expanded, wanted, roles.text_column, _columns_named_by_flags(expanded, options))
+        cells = expanded.columns[name]
+        if shared := agreed_labels(expanded, name):
             cells = shared
             notes = (*notes, f"Column {name!r} holds annotators' answers. {DISAGREEMENT}")
-    others = {other: cells for other, cells in roles.others.items() if other not in (name, *flags)}
-    classes = classes or opened.classes.get(name, ())
+    others = {other: cells for other, cells in roles.others.items() if other not in (name, *indicators)}
+    classes = classes or expanded.classes.get(name, ())
     return dataclasses.replace(roles, label_column=name, labels=cells, classes=classes, others=others, notes=notes)
 
 
-def _flags_cell(names: Sequence[str], flags: Sequence[str]) -> str:
-    return cell_text(dict(zip(names, flags, strict=True))) if any(flags) else ""
+def _indicators_cell(names: Sequence[str], indicators: Sequence[str]) -> str:
+    return cell_text(dict(zip(names, indicators, strict=True))) if any(indicators) else ""
 
 
 def checked(text: str) -> str:
+    """Returns the text, or refuses it if it is longer than `LONGEST_TEXT`."""
     if len(text) > LONGEST_TEXT:
         raise UserError(f"The text {text[:40]!r}… has {len(text):,} characters, and the limit is {LONGEST_TEXT:,}.")
     return text
@@ -180,12 +209,12 @@ def text_column(table: Table, wanted: str | None, taken: Collection[str] = ()) -
         return key not in LABEL_NAMES and not is_categories(cells)
 
     candidates = (
-        _fitting(table, outer, is_text)
-        or _fitting(table, plain, lambda key, cells: key == "text")
-        or _fitting(table, plain, is_text)
+        _matching_columns(table, outer, is_text)
+        or _matching_columns(table, plain, lambda key, cells: key == "text")
+        or _matching_columns(table, plain, is_text)
         or [name for name in free if _key(table, name) in _WORD_LIST_NAMES and holds_words(table, name)]
-        or _fitting(table, plain, lambda key, cells: is_varied(key, cells) and _has_words(cells))
-        or _fitting(table, plain, is_varied)
+        or _matching_columns(table, plain, lambda key, cells: is_varied(key, cells) and _has_words(cells))
+        or _matching_columns(table, plain, is_varied)
     )
     is_alone = len(free) == 1 and (len(table.columns) == 1 or _key(table, free[0]) not in LABEL_NAMES)
     return only_column(table, candidates or (free if is_alone else []), "text")
@@ -217,14 +246,14 @@ def label_column(table: Table, wanted: str | None, text: str, taken: Collection[
     free = [name for name in others.columns if name not in taken and not text.startswith(f"{name}.")]
     outer = [name for name in free if not parent_of(table, name)]
     inner = [name for name in free if name not in outer]
-    candidates = _fitting(table, outer, lambda key, cells: key in LABEL_NAMES)
+    candidates = _matching_columns(table, outer, lambda key, cells: key in LABEL_NAMES)
     candidates = candidates or [name for name in outer if name == "cats" and name in table.nested]
     candidates = candidates or [name for name in free if name.endswith(".responses")]
     if not candidates:
-        named_fields = _fitting(table, inner, lambda key, cells: key in LABEL_NAMES)
+        named_fields = _matching_columns(table, inner, lambda key, cells: key in LABEL_NAMES)
         unopened = [name for name in outer if not any(field.startswith(f"{name}.") for field in named_fields)]
-        candidates = named_fields + _fitting(table, unopened, lambda key, cells: is_categories(cells))
-    remaining = _fitting(table, outer, lambda key, cells: cells[0].startswith("[") or not _is_prose(cells))
+        candidates = named_fields + _matching_columns(table, unopened, lambda key, cells: is_categories(cells))
+    remaining = _matching_columns(table, outer, lambda key, cells: cells[0].startswith("[") or not _is_prose(cells))
     return only_column(table, candidates or (remaining if len(remaining) == 1 else []), "label")
 
 
@@ -250,17 +279,26 @@ def named_column(table: Table, wanted: str | None, role: str) -> str | None:
 
 
 def _key(table: Table, name: str) -> str:
-    """A field goes by its own name, and a repeated name without its position, as in `text (2)`."""
+    """A column's normalized name, without the path of a nested field or the number in `text (2)`."""
     name = name.rpartition(".")[2] if parent_of(table, name) else name
     return column_key(re.sub(r" \(\d+\)$", "", name))
 
 
-def _fitting(table: Table, names: Sequence[str], fits: Callable[[str, list[str]], bool]) -> list[str]:
-    keys = {name: key for name in names if not _BOOKKEEPING.fullmatch(key := _key(table, name))}
-    return [name for name, key in keys.items() if (cells := sample_cells(table.columns[name])) and fits(key, cells)]
+def _matching_columns(table: Table, names: Sequence[str], fits: Callable[[str, list[str]], bool]) -> list[str]:
+    """The columns for which `fits(normalized name, sample of cells)` holds. Id columns and empty ones never match."""
+    matching = []
+    for name in names:
+        key = _key(table, name)
+        if _ID_COLUMN.fullmatch(key):
+            continue
+        cells = sample_cells(table.columns[name])
+        if cells and fits(key, cells):
+            matching.append(name)
+    return matching
 
 
 def _is_prose(cells: list[str]) -> bool:
+    """Whether most cells have at least three words, and few are repeated."""
     worded = sum(len(re.findall(r"[^\W\d]+", cell[:200])) >= 3 and " " in cell.strip() for cell in cells)
     return worded > len(cells) / 2 and not is_categories(cells)
 
@@ -277,7 +315,7 @@ def _is_value(cell: str) -> bool:
 
 
 def _has_words(cells: list[str]) -> bool:
-    """Numbers and dates have none."""
+    """Whether any cell has two letters in a row, unlike numbers and dates."""
     return any(re.search(r"[^\W\d]{2}", cell) for cell in cells)
 
 
@@ -287,12 +325,14 @@ def is_categories(cells: Sequence[str]) -> bool:
 
 
 def only_column(table: Table, candidates: Sequence[str], role: str) -> str:
+    """The single candidate for a role. With none or several, the user is asked to name the column."""
     if len(candidates) == 1:
         return candidates[0]
-    doubt = (
-        f"the {role} could be any of {quoted(candidates)}"
-        if candidates
-        else f"none of {quoted(table.columns)} looks like the {role}"
+    if not candidates:
+        raise UserError(
+            f"{table.name}: none of {quoted(table.columns)} looks like the {role}. Name it with --{role}_column."
+        )
+    several = {"text": "and a pair's second text with --pair_column", "label": "or several of 0 and 1 with commas"}
+    raise UserError(
+        f"{table.name}: the {role} could be any of {quoted(candidates)}. Name it with --{role}_column, {several[role]}."
     )
-    several = {"text": ", and a pair's second text with --pair_column", "label": ", or several of 0 and 1 with commas"}
-    raise UserError(f"{table.name}: {doubt}. Name it with --{role}_column{several[role] if candidates else ''}.")

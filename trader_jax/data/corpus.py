@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 Ragged = Iterable[Sequence[int] | np.ndarray]
-# In place of a word number: the token is masked for good.
+# In place of a word number, this marks a token that is always masked.
 HIDDEN = -2
 TOKENS_IN_MEMORY = 1 << 24
 Tokens = Int[np.ndarray, " tokens"]
@@ -45,10 +45,11 @@ class Batch(NamedTuple):
         return jnp.where(positions < self.lengths[:, None], positions if self.words is None else self.words, -1)
 
     def shown(self) -> Float[Array, "batch time"]:
-        """The keep-mask that spares all but the tokens that are hidden for good."""
+        """A mask that is 0 for tokens marked as `HIDDEN`, and 1 elsewhere."""
         return (self.word_numbers() != HIDDEN).astype(jnp.float32)
 
     def narrowed(self, width: int) -> "Batch":
+        """The same batch, cut to `width` columns."""
         return self._replace(ids=self.ids[:, :width], words=None if self.words is None else self.words[:, :width])
 
 
@@ -81,16 +82,16 @@ class Corpus:
     @classmethod
     def from_texts(cls, texts: Ragged, labels: Iterable[int] | None = None, words: Ragged | None = None) -> "Corpus":
         """Packs lists of token ids. Labels are class indices or rows of 0/1 marks, and zero when left out."""
-        packer = Packer()
+        buffer = TokenBuffer()
         lengths = [0]
         for text in texts:
-            packer.add(np.asarray(text))
+            buffer.add(np.asarray(text))
             lengths.append(len(text))
         classes = np.zeros(len(lengths) - 1, np.int32) if labels is None else np.array(list(labels), np.int32)
         if len(classes) != len(lengths) - 1 or (classes < 0).any():
             raise ValueError("Each text needs one label, and labels are class indices from 0.")
         return cls(
-            packer.finish(), np.cumsum(lengths), classes, None if words is None else packed(map(np.asarray, words))
+            buffer.finish(), np.cumsum(lengths), classes, None if words is None else packed(map(np.asarray, words))
         )
 
     def __len__(self) -> int:
@@ -116,6 +117,7 @@ class Corpus:
         return np.diff(self.offsets)
 
     def word_numbers(self, row: int) -> Int[np.ndarray, " length"]:
+        """For each token of a text, the number of the word that it belongs to."""
         start, end = self.offsets[row : row + 2]
         return np.arange(end - start) if self.words is None else self.words[start:end]
 
@@ -124,6 +126,7 @@ class Corpus:
         return np.array([self.word_numbers(row).max(initial=-1) + 1 for row in range(len(self))], int)
 
     def token_counts(self) -> Int[np.ndarray, " ids"]:
+        """How often each token id occurs."""
         size = int(self.tokens.max(initial=0)) + 1
         return sum((np.bincount(block, minlength=size) for block in blocks(self.tokens)), np.zeros(size, int))
 
@@ -131,7 +134,7 @@ class Corpus:
         return np.flatnonzero(self.token_counts())
 
     def at_most(self, count: int) -> "Corpus":
-        """A fixed sample, for what has to hold its texts in memory."""
+        """A fixed random sample of at most `count` texts."""
         return self if len(self) <= count else self.take(np.random.default_rng(0).choice(len(self), count, False))
 
     def copies(self) -> Int[np.ndarray, " texts"]:
@@ -140,10 +143,11 @@ class Corpus:
         return np.array([first.setdefault(self[row].tobytes(), row) for row in range(len(self))], int)
 
     def relabelled(self, labels: np.ndarray) -> "Corpus":
-        """Labels are classes, or for regression values."""
+        """A copy with other labels: class numbers, or floats for regression."""
         return dataclasses.replace(self, labels=labels.astype(np.float32 if labels.dtype.kind == "f" else np.int32))
 
     def hiding(self, hidden: Bool[np.ndarray, " tokens"]) -> "Corpus":
+        """A copy in which the marked tokens are always masked."""
         words = packed(map(self.word_numbers, range(len(self))))
         return dataclasses.replace(self, words=np.where(hidden, HIDDEN, words).astype(np.int32))
 
@@ -177,8 +181,8 @@ class Corpus:
         return Batch._make((padded(self.tokens), lengths, self.labels[rows], present.astype(np.float32), words))
 
 
-class Packer:
-    """Joins arrays end to end. The file has no name, so it goes with the last reference to the result."""
+class TokenBuffer:
+    """Concatenates token arrays, in memory or, past `TOKENS_IN_MEMORY`, in a memory-mapped temporary file."""
 
     def __init__(self) -> None:
         self._held = bytearray()
@@ -201,12 +205,14 @@ class Packer:
 
 
 def packed(arrays: Iterable[Tokens]) -> Tokens:
-    packer = Packer()
+    """Concatenates token arrays through a `TokenBuffer`."""
+    buffer = TokenBuffer()
     for array in arrays:
-        packer.add(array)
-    return packer.finish()
+        buffer.add(array)
+    return buffer.finish()
 
 
 def blocks(*arrays: Tokens) -> Iterator[Tokens]:
+    """The arrays in slices that are small enough to copy."""
     size = max(TOKENS_IN_MEMORY // 4, 1)
     return (array[start : start + size] for array in arrays for start in range(0, len(array), size))

@@ -1,4 +1,4 @@
-"""The one form that all data takes: texts, their labels, where each row came from, and the user's other columns."""
+"""`Dataset`, which every command works on: texts, their labels, each row's origin, and the user's other columns."""
 
 import dataclasses
 import functools
@@ -21,12 +21,12 @@ Label = str | tuple[str, ...]
 Rows = Int[np.ndarray, " some"] | Bool[np.ndarray, " rows"] | Sequence[int]
 
 
-class Selection(Sequence[Any]):
-    """Some cells of a column. Nothing is copied, so a column that lies on disk stays there."""
+class RowSubset(Sequence[Any]):
+    """A view of some rows of a column. Nothing is copied, so a column that is stored on disk stays there."""
 
     def __init__(self, cells: Sequence[Any], rows: Int[np.ndarray, " some"]):
-        self._cells: Sequence[Any] = cells._cells if isinstance(cells, Selection) else cells
-        self._rows: np.ndarray = cells._rows[rows] if isinstance(cells, Selection) else rows
+        self._cells: Sequence[Any] = cells._cells if isinstance(cells, RowSubset) else cells
+        self._rows: np.ndarray = cells._rows[rows] if isinstance(cells, RowSubset) else rows
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -41,7 +41,7 @@ class Selection(Sequence[Any]):
 
 
 @dataclasses.dataclass(frozen=True)
-class Reading:
+class ReadSummary:
     """How a table was read, for the user to confirm."""
 
     text_column: str = "text"
@@ -61,8 +61,9 @@ class Dataset:
         classes: The names of the classes. Empty where labels are numbers, or where there are none.
         splits: The split that each row came in: `train`, `validation`, `test` or `UNSPLIT`.
         row_ids: Each row's position in its own table as pandas counts it, from 0.
-        fingerprints: Equal for copies of a text.
-        links: Rows that share a number here would leak into each other, as two pairs with one premise do. 0 is no link.
+        fingerprints: A hash of each text, which is equal for duplicates.
+        links: Hashes of the groups that each row belongs to, such as its author or its premise, padded with 0. Rows
+            that share one must stay in the same split.
         columns: The user's other columns, as text.
         multi_label: Whether each label is a tuple of classes.
         reading: How the table was read.
@@ -79,7 +80,7 @@ class Dataset:
     links: UInt64[np.ndarray, "rows links"]
     columns: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
     multi_label: bool = False
-    reading: Reading = dataclasses.field(default_factory=Reading)
+    reading: ReadSummary = dataclasses.field(default_factory=ReadSummary)
     locations: Sequence[RowLocation] = ()
     indented: frozenset[str] = frozenset()
 
@@ -93,7 +94,9 @@ class Dataset:
         links: Sequence[Sequence[int]] = (),
         **others: Any,
     ) -> "Dataset":
-        """Rows that need no cleaning. Classes are sorted by name, unless `classes` is among the other fields."""
+        """Builds a data set from clean texts and labels. `others` are further fields; `classes` defaults to sorted
+        order.
+        """
         labels = [""] * len(texts) if labels is None else labels
         linked = np.zeros((len(texts), max(map(len, links), default=0)), np.uint64)
         for row, own in enumerate(links):
@@ -119,14 +122,14 @@ class Dataset:
         numbers = np.arange(len(self))[np.asarray(rows) if len(rows) else np.zeros(0, int)]
         return dataclasses.replace(
             self,
-            texts=Selection(self.texts, numbers),
-            labels=Selection(self.labels, numbers),
+            texts=RowSubset(self.texts, numbers),
+            labels=RowSubset(self.labels, numbers),
             splits=self.splits[numbers],
             row_ids=self.row_ids[numbers],
             fingerprints=self.fingerprints[numbers],
             links=self.links[numbers],
-            columns={name: Selection(cells, numbers) for name, cells in self.columns.items()},
-            locations=Selection(self.locations, numbers) if self.locations else (),
+            columns={name: RowSubset(cells, numbers) for name, cells in self.columns.items()},
+            locations=RowSubset(self.locations, numbers) if self.locations else (),
         )
 
     def sample(self, most: int | None, seed: int) -> "Dataset":
@@ -134,12 +137,14 @@ class Dataset:
         return self.take(np.sort(np.random.default_rng(seed).permutation(len(self))[: most or None]))
 
     def noting(self, *notes: str) -> "Dataset":
-        """The same rows, with more to tell the user."""
+        """A copy with more notes for the user."""
         return dataclasses.replace(self, reading=dataclasses.replace(self.reading, notes=self.reading.notes + notes))
 
     @functools.cached_property
     def keys(self) -> UInt64[np.ndarray, "rows keys"]:
-        """Each row's fingerprint and links, with the fingerprint again in place of a missing link."""
+        """The hashes by which a row counts as seen: its text's fingerprint, then its `links`. The fingerprint pads
+        missing links.
+        """
         own = self.fingerprints[:, None]
         return np.hstack([own, np.where(self.links == 0, own, self.links)])
 
@@ -152,9 +157,10 @@ class Dataset:
         return {name: counts[name] for name in self.classes}
 
     def contents(self) -> Iterator[tuple[str, str, Label]]:
-        """Each row's split, text and label, in the form that every stored work folder has hashed.
+        """Each row's split, text and label, normalized for the hash that identifies a job.
 
-        That form has no spaces before an unquoted CSV cell, and no zeros around a label that is a whole number.
+        Stored work folders depend on this form: it has no spaces before an unquoted CSV cell, and no zero padding in a
+        label that is a whole number.
         """
         texts = map(self._unindented, self.texts) if self.indented else self.texts
         numbers = {name: tidy(name) for name in self.classes if is_padded_number(name)}
@@ -188,4 +194,9 @@ def concatenate(parts: Sequence[Dataset]) -> Dataset:
 
 def names_in(label: Label) -> tuple[str, ...]:
     """The classes that a label names: none, one or several."""
-    return label if isinstance(label, tuple) else (label,) * bool(label)
+    if isinstance(label, tuple):
+        return label
+    return (label,) if label else ()
+
+
+Reading = ReadSummary  # TEMP

@@ -1,4 +1,4 @@
-"""A new model's vocabulary and table, from `--vectors` and the texts that it may learn from."""
+"""Builds a new model's vocabulary and embedding table, from `--vectors` or from the training texts."""
 
 import dataclasses
 from collections import Counter
@@ -54,16 +54,20 @@ class Embedding(NamedTuple):
 def build_embedding(
     source: VectorSource | None, texts: Iterable[str], max_length: int, seed: int, learned_dim: int = DIM
 ) -> Embedding:
-    """The table holds the unknown word, the source's words, and then recurring words of `texts` that it lacks."""
+    """Builds the tokenizer and the table. Without a `source`, vectors are learned from `texts`.
+
+    The table's rows are the unknown word, the source's words, and then the words that occur twice in `texts` but that
+    the source lacks. Those get random vectors.
+    """
     shared: dict[str, str] = {}
     counts = Counter[str]()
     words = []
-    held = 0
+    sampled_words = 0
     for text in map(split_words, texts):
         counts.update(text)
-        if not source and held < WORDS_TO_LEARN_FROM:
+        if not source and sampled_words < WORDS_TO_LEARN_FROM:
             words.append([shared.setdefault(word, word) for word in text])
-            held += len(text)
+            sampled_words += len(text)
     vectors = source.read(counts) if source else learn_vectors(words, seed, learned_dim)
     known = set(vectors.words)
     missing = [(word, count) for word, count in counts.most_common() if word not in known]

@@ -1,4 +1,7 @@
-"""Rows that have to stay in one split."""
+"""Finds the rows that depend on each other: duplicates, rows of one group, and phrases of one sentence.
+
+Such rows stay in one split, and count as one unit in confidence intervals.
+"""
 
 import dataclasses
 import weakref
@@ -8,8 +11,8 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool, Int, UInt64
 
-from trader_jax.data.dataset import Dataset, Selection
-from trader_jax.data.phrases import containers
+from trader_jax.data.dataset import Dataset, RowSubset
+from trader_jax.data.phrases import containing_texts
 from trader_jax.data.tokenizer import PAIR_MARK, fingerprint
 from trader_jax.stats.resampling import Resampler
 
@@ -25,14 +28,14 @@ _RESAMPLERS: weakref.WeakKeyDictionary[Dataset, Resampler] = weakref.WeakKeyDict
 
 
 def resampler_of(rows: Dataset) -> Resampler:
-    """Makes the intervals and folds of these rows. It is kept, since a job asks for it often."""
+    """The `Resampler` for these rows and their groups. It is cached, since finding the groups is slow."""
     if rows not in _RESAMPLERS:
         _RESAMPLERS[rows] = Resampler(groups_of(rows))
     return _RESAMPLERS[rows]
 
 
 def joint_resampler(parts: Sequence[Dataset]) -> Resampler:
-    """The resampler of several splits, end to end. A copy or a link across them counts too."""
+    """The `Resampler` for several splits concatenated. Groups may span the splits."""
     keys = [np.hstack([part.fingerprints[_group_leaders(part), None], part.keys]) for part in parts]
     return Resampler(connected(np.concatenate(keys)))
 
@@ -44,7 +47,7 @@ def _group_leaders(rows: Dataset) -> Int[np.ndarray, " rows"]:
 
 
 def groups_of(data: Dataset) -> Int[np.ndarray, " rows"]:
-    """A number shared by copies, by linked rows and, in a set of phrases, by a text and the phrases inside it."""
+    """Each row's group number. Duplicates and linked rows share one, as may a sentence and its phrases."""
     _, firsts, copy_of = np.unique(data.fingerprints, return_index=True, return_inverse=True)
     leaders = np.arange(len(data))
     rows = np.sort(firsts)
@@ -56,11 +59,11 @@ def groups_of(data: Dataset) -> Int[np.ndarray, " rows"]:
 
 
 def _containing_rows(data: Dataset, rows: Int[np.ndarray, " some"]) -> Int[np.ndarray, " some"]:
-    return rows[containers(text if len(text) <= _LONGEST_PHRASE else "" for text in Selection(data.texts, rows))]
+    return rows[containing_texts(text if len(text) <= _LONGEST_PHRASE else "" for text in RowSubset(data.texts, rows))]
 
 
 def connected(keys: UInt64[np.ndarray, "rows keys"]) -> Int[np.ndarray, " rows"]:
-    """A number shared by all rows that a chain of equal keys connects. 0 is no key."""
+    """Each row's connected component, where rows with a common key are connected. The key 0 is padding."""
     from scipy import sparse
 
     rows = np.nonzero(keys)[0]

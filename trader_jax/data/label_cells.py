@@ -27,10 +27,17 @@ class ContinuousLabels(UserError):
 
 
 @dataclasses.dataclass(frozen=True)
-class Labels:
-    """`of_cell` gives each cell's label. It is `""` for a missing label, and `()` where none of the classes applies."""
+class ParsedLabels:
+    """The meaning of a label column.
 
-    of_cell: Mapping[str, Label]
+    Attributes:
+        by_cell: The label for each distinct cell: `""` if it is missing, and `()` if none of the classes applies.
+        classes: The class names, in order.
+        multi_label: Whether labels are tuples of classes.
+        notes: What the user should know, such as which spellings were merged.
+    """
+
+    by_cell: Mapping[str, Label]
     classes: tuple[str, ...] = ()
     multi_label: bool = False
     notes: tuple[str, ...] = ()
@@ -38,8 +45,16 @@ class Labels:
 
 def read_labels(
     cells: Counter[str], test_cells: Counter[str], column: str, separator: str | None, order: Sequence[str] = ()
-) -> Labels:
-    """Classes, each under one spelling, in `order` as far as that goes. The counters hold how often a cell occurs."""
+) -> ParsedLabels:
+    """Parses label cells as classes, and merges the spellings of each class.
+
+    Args:
+        cells: How often each cell occurs outside the test split.
+        test_cells: The same for the test split.
+        column: The column's name, for messages.
+        separator: The value of `--label_separator`.
+        order: Classes that should come first, in this order.
+    """
     counts = cells + test_cells
     parsed = {cell: _parsed(cell, column, None if separator == "none" else separator) for cell in counts}
     parsed = _with_leaves(parsed)
@@ -77,10 +92,12 @@ def read_labels(
         notes.append(f"{quoted(odd)} in column {column!r} counts as a class. If it means no label, empty those cells.")
     multi_label = any(len(names) > 1 for names in named.values()) or bool(positions and not all(lists.values()))
     if not multi_label:
-        return Labels({cell: "".join(names) for cell, names in named.items()}, classes, False, tuple(notes))
+        return ParsedLabels({cell: "".join(names) for cell, names in named.items()}, classes, False, tuple(notes))
     if unmarked := sum(counts[cell] for cell, label in parsed.items() if label == ()):
         notes.append(f"{unmarked} rows have none of the labels, and are kept as such.")
-    return Labels({cell: "" if parsed[cell] == "" else named[cell] for cell in named}, classes, True, tuple(notes))
+    return ParsedLabels(
+        {cell: "" if parsed[cell] == "" else named[cell] for cell in named}, classes, True, tuple(notes)
+    )
 
 
 def _check_spellings(names: Sequence[str], class_of: Mapping[str, str], column: str) -> list[str]:
@@ -116,19 +133,22 @@ def _with_leaves(parsed: dict[str, Label]) -> dict[str, Label]:
     return {cell: tuple(map(named, label)) if isinstance(label, tuple) else label for cell, label in parsed.items()}
 
 
-def read_numbers(cells: Collection[str], column: str) -> Labels:
+def read_numbers(cells: Collection[str], column: str) -> ParsedLabels:
     """Labels for a regressor, each as text that `float` reads."""
-    of_cell = {}
+    by_cell = {}
     for cell in cells:
         missing = cell.strip() in EXCEL_ERRORS or label_key(cell) in {"", *_LIKE_MISSING}
-        of_cell[cell] = "" if missing else _number(cell)
-        if not missing and not of_cell[cell]:
+        by_cell[cell] = "" if missing else _number(cell)
+        if not missing and not by_cell[cell]:
             raise UserError(f"A regressor's labels are numbers, and column {column!r} has {quoted([cell])}.")
-    return Labels(of_cell)
+    return ParsedLabels(by_cell)
 
 
 def _number(cell: str) -> str:
-    """Empty for what is no finite number. A decimal comma is read, except in `1,234`, which could mean two things."""
+    """The cell as text that `float` reads, or empty if it is no finite number.
+
+    A decimal comma is accepted, except in the ambiguous form `1,234`.
+    """
     text = re.sub(r"^([+-]?\d+),(?!\d{3}$)(\d+)$", r"\1.\2", tidy(cell.replace("−", "-")))
     try:
         return text if math.isfinite(float(text)) else ""
@@ -137,6 +157,7 @@ def _number(cell: str) -> str:
 
 
 def _parsed(cell: str, column: str, separator: str | None) -> Label:
+    """One cell as a class name, or as a tuple of names if it holds a list."""
     value = cell_value(cell)
     if cell.strip() in EXCEL_ERRORS:
         return ""
@@ -177,16 +198,19 @@ def is_flag(cell: str) -> bool:
 
 
 def _marked(names: Sequence[str], flags: Sequence[str]) -> tuple[str, ...]:
+    """The names whose flag is 1 or true."""
     return tuple(name for name, flag in zip(names, flags, strict=True) if _FLAGS[label_key(flag)])
 
 
 def _multi_hot_positions(lists: Collection[tuple[str, ...]]) -> list[str]:
+    """The positions as class names, if all lists are 0/1 vectors of one length. Else empty."""
     lengths = set(map(len, lists))
     is_multi_hot = len(lengths) == 1 and max(lengths) > 1 and all(is_flag(item) for items in lists for item in items)
     return list(map(str, range(max(lengths)))) if is_multi_hot else []
 
 
 def _check_lists(lists: Mapping[str, tuple[str, ...]], counts: Counter[str], column: str) -> None:
+    """Refuses lists that are token tags, votes or scores."""
     repeating = [cell for cell, items in lists.items() if len(set(items)) < len(items)]
     if sum(counts[cell] for cell in repeating) > counts.total() / 5:
         raise UserError(
@@ -201,6 +225,7 @@ def _check_lists(lists: Mapping[str, tuple[str, ...]], counts: Counter[str], col
 
 
 def _check_not_continuous(counts: Counter[str], column: str) -> None:
+    """Raises `ContinuousLabels` if the cells look like measurements."""
     values: Counter[float] = Counter()
     for cell, count in counts.items():
         if number := _number(cell):
@@ -223,15 +248,15 @@ def _check_unsplit(labels: Sequence[str], column: str) -> list[str]:
     for mark in "|;,#/+ ":
         split = {label: parts for label in labels if len(parts := set(map(label_key, label.split(mark))) - {""}) > 1}
         uses = Counter(part for parts in split.values() for part in parts)
-        doubtful = [label for label in split if mark == "|" or any(uses[p] > 1 or p in alone for p in split[label])]
-        certain = [label for label in doubtful if split[label] <= alone or (mark == "|" and split[label] & alone)]
+        possible = [label for label in split if mark == "|" or any(uses[p] > 1 or p in alone for p in split[label])]
+        certain = [label for label in possible if split[label] <= alone or (mark == "|" and split[label] & alone)]
         if mark in "/+ ":  # Names of single classes often hold these.
-            doubtful = certain
+            possible = certain
             certain = []
-        if not doubtful:
+        if not possible:
             continue
         message = (
-            f"Column {column!r} has cells such as {quoted((certain or doubtful)[:1])}. If they hold several labels, "
+            f"Column {column!r} has cells such as {quoted((certain or possible)[:1])}. If they hold several labels, "
             f"pass --label_separator='{mark}'. If each is one class, pass --label_separator=none."
         )
         if certain and not all(map(_number, certain)):

@@ -1,4 +1,4 @@
-"""Tables as a `Dataset`: which cells are the texts, and which the labels."""
+"""Builds a `Dataset` from tables: finds the columns, cleans the labels and drops empty rows."""
 
 import contextlib
 import dataclasses
@@ -11,19 +11,19 @@ from jaxtyping import Bool
 
 from trader_jax.config.data import ColumnOptions
 from trader_jax.data.cells import LazyCells, blank, chained
-from trader_jax.data.columns import Roles, checked, find_labels, find_texts
-from trader_jax.data.dataset import Dataset, Reading
-from trader_jax.data.label_cells import ContinuousLabels, Labels, read_labels, read_numbers
+from trader_jax.data.columns import ColumnRoles, checked, find_labels, find_texts
+from trader_jax.data.dataset import Dataset, ReadSummary
+from trader_jax.data.label_cells import ContinuousLabels, ParsedLabels, read_labels, read_numbers
 from trader_jax.data.labels import label_key
 from trader_jax.data.location import RowLocation
-from trader_jax.data.table import Source
+from trader_jax.data.table import SplitTables
 from trader_jax.data.tokenizer import fingerprint
 from trader_jax.errors import UserError
 
 _NO_LABEL = frozenset({"", "[]", "-1"})
 
 
-def labelled_dataset(source: Source, columns: ColumnOptions, *, numbers: bool = False) -> Dataset:
+def labelled_dataset(source: SplitTables, columns: ColumnOptions, *, numbers: bool = False) -> Dataset:
     """The rows that have both a text and a label, with one spelling for each class.
 
     Args:
@@ -37,11 +37,11 @@ def labelled_dataset(source: Source, columns: ColumnOptions, *, numbers: bool = 
     Example:
         >>> from trader_jax.data.table import Table
         >>> table = Table("reviews", {"review": ["fine", "dull", ""], "label": ["Pos", "neg", "neg"]})
-        >>> data = labelled_dataset(Source({"all": [table]}), ColumnOptions())
+        >>> data = labelled_dataset(SplitTables({"all": [table]}), ColumnOptions())
         >>> data.classes, data.reading.empty_texts
         (('neg', 'Pos'), 1)
     """
-    parts: list[tuple[str, Roles]] = []
+    parts: list[tuple[str, ColumnRoles]] = []
     for split, tables in source.tables.items():
         for table in tables:
             first = parts[0][1] if parts else None
@@ -67,12 +67,13 @@ def labelled_dataset(source: Source, columns: ColumnOptions, *, numbers: bool = 
     notes += [*(note for _, roles in parts for note in roles.notes), *labels.notes]
     if empty_texts or empty_labels:
         notes.append(f"Rows left out: {empty_texts} with an empty text, {empty_labels} with an empty label.")
-    notes += [] if numbers else _conflict_notes(data)
-    reading = Reading(first.text_column, first.label_column, empty_texts, empty_labels, tuple(dict.fromkeys(notes)))
+    if not numbers:
+        notes += _conflict_notes(data)
+    reading = ReadSummary(first.text_column, first.label_column, empty_texts, empty_labels, tuple(dict.fromkeys(notes)))
     return dataclasses.replace(data, reading=reading)
 
 
-def unlabelled_dataset(source: Source, columns: ColumnOptions) -> Dataset:
+def unlabelled_dataset(source: SplitTables, columns: ColumnOptions) -> Dataset:
     """Every row in order, empty ones too. Of several splits, the test split.
 
     Args:
@@ -85,17 +86,19 @@ def unlabelled_dataset(source: Source, columns: ColumnOptions) -> Dataset:
     Example:
         >>> from trader_jax.data.table import Table
         >>> table = Table("reviews", {"id": ["7", "8"], "text": ["fine", ""]})
-        >>> list(unlabelled_dataset(Source({"all": [table]}), ColumnOptions()).texts)
+        >>> list(unlabelled_dataset(SplitTables({"all": [table]}), ColumnOptions()).texts)
         ['fine', '']
     """
     if len(source.tables) > 1 and "test" not in source.tables:
         names = ", ".join(table.name for tables in source.tables.values() for table in tables)
         raise UserError(f"The data has several splits and no test split: {names}. Name one with --data or --parts.")
     split = "test" if "test" in source.tables else next(iter(source.tables))
-    notes = [*source.notes, *["Of the data's splits, only the test split is used."] * (len(source.tables) > 1)]
+    notes = list(source.notes)
+    if len(source.tables) > 1:
+        notes.append("Of the data's splits, only the test split is used.")
     tables = [find_texts(table, columns) for table in source.tables[split]]
     rows = _every_row([(split, roles) for roles in tables])
-    labels = Labels({})
+    labels = ParsedLabels({})
     every = np.ones(len(rows), bool)
     with contextlib.suppress(UserError):
         try:
@@ -105,12 +108,12 @@ def unlabelled_dataset(source: Source, columns: ColumnOptions) -> Dataset:
             labels = _labels(rows, every, tables, None, numbers=True)
     notes += [note for roles in tables for note in roles.notes]
     empty_texts = int((rows.fingerprints == fingerprint("")).sum())
-    reading = Reading(tables[0].text_column, tables[0].label_column, empty_texts, 0, tuple(dict.fromkeys(notes)))
+    reading = ReadSummary(tables[0].text_column, tables[0].label_column, empty_texts, 0, tuple(dict.fromkeys(notes)))
     return dataclasses.replace(_relabelled(rows, labels), reading=reading)
 
 
 def conflicting_rows(data: Dataset) -> Bool[np.ndarray, " rows"]:
-    """The rows whose text also stands under another label."""
+    """Marks the rows whose text also occurs with another label."""
     codes = {label: code for code, label in enumerate(set(data.labels))}
     order = np.argsort(data.fingerprints)
     texts = data.fingerprints[order]
@@ -129,8 +132,8 @@ def _conflict_notes(data: Dataset) -> list[str]:
     ]
 
 
-def _test_is_unlabelled(parts: Sequence[tuple[str, Roles]]) -> bool:
-    """Its labels are all empty, or all -1 where no other split has such a class."""
+def _test_is_unlabelled(parts: Sequence[tuple[str, ColumnRoles]]) -> bool:
+    """Whether the test labels are all empty, or all -1 while no other split has such a class."""
     tested = {label_key(cell) for split, roles in parts if split == "test" for cell in set(roles.labels)}
     if not tested or not tested <= _NO_LABEL:
         return False
@@ -138,7 +141,7 @@ def _test_is_unlabelled(parts: Sequence[tuple[str, Roles]]) -> bool:
     return bool(known) and not ("-1" in tested and "-1" in known)
 
 
-def _every_row(parts: Sequence[tuple[str, Roles]]) -> Dataset:
+def _every_row(parts: Sequence[tuple[str, ColumnRoles]]) -> Dataset:
     """The tables end to end, with the label cells as they were typed."""
     tables = [roles for _, roles in parts]
     texts = chained([roles.texts for roles in tables])
@@ -164,25 +167,25 @@ def _every_row(parts: Sequence[tuple[str, Roles]]) -> Dataset:
     )
 
 
-def _locations(roles: Roles, split: str | None) -> Sequence[RowLocation]:
-    """Tables in memory have no file to tell them apart, so they go by their split."""
+def _locations(roles: ColumnRoles, split: str | None) -> Sequence[RowLocation]:
+    """Each row's location. Tables in memory have no file name, so their split's name identifies them."""
     locations = roles.locations if roles.locations.file else dataclasses.replace(roles.locations, sheet=split)
     return LazyCells(len(roles.texts), locations.at)
 
 
 def _labels(
-    rows: Dataset, used: Bool[np.ndarray, " rows"], tables: Sequence[Roles], separator: str | None, numbers: bool
-) -> Labels:
+    rows: Dataset, used: Bool[np.ndarray, " rows"], tables: Sequence[ColumnRoles], separator: str | None, numbers: bool
+) -> ParsedLabels:
+    """Parses the label cells of the `used` rows."""
     is_test = rows.splits == "test"
-    cells, test_cells = (
-        Counter(map(str, itertools.compress(rows.labels, used & part))) for part in (~is_test, is_test)
-    )
+    cells = Counter(map(str, itertools.compress(rows.labels, used & ~is_test)))
+    test_cells = Counter(map(str, itertools.compress(rows.labels, used & is_test)))
     if numbers:
         return read_numbers(cells + test_cells, tables[0].label_column)
     order = [name for roles in tables for name in roles.classes]
     return read_labels(cells, test_cells, tables[0].label_column, separator, order)
 
 
-def _relabelled(rows: Dataset, labels: Labels) -> Dataset:
-    cleaned = [labels.of_cell.get(str(cell), "") for cell in rows.labels]
+def _relabelled(rows: Dataset, labels: ParsedLabels) -> Dataset:
+    cleaned = [labels.by_cell.get(str(cell), "") for cell in rows.labels]
     return dataclasses.replace(rows, labels=cleaned, classes=labels.classes, multi_label=labels.multi_label)

@@ -12,11 +12,14 @@ _PADDED = re.compile(r"[+-]?(0[0-9]+([.,]0*)?|[0-9]+(\.00+|,00))")
 
 
 def tidy(label: str) -> str:
-    """With single spaces, and a whole number in its shortest form."""
+    """Normalizes a label's spaces, and writes a whole number in its shortest form."""
     label = _spaced(label)
-    number = label.replace("−", "-").replace(",", ".") if _NUMBER.fullmatch(label.replace("−", "-")) else None
-    # Only zeros after the point are dropped: 1.10 and 1.1 may be two versions.
-    return label if number is None or Decimal(number) != int(Decimal(number)) else str(int(Decimal(number)))
+    ascii_label = label.replace("−", "-")
+    if not _NUMBER.fullmatch(ascii_label):
+        return label
+    number = Decimal(ascii_label.replace(",", "."))
+    # Fractions stay as typed: 1.10 and 1.1 may be two versions.
+    return str(int(number)) if number == int(number) else label
 
 
 def _spaced(label: str) -> str:
@@ -30,7 +33,7 @@ def is_padded_number(label: str) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def label_key(label: str) -> str:
-    """Equal for all spellings of one class, and empty for a missing label."""
+    """A key that is equal for all spellings of one class, and empty for a missing label."""
     key = tidy(unicodedata.normalize("NFKC", label)).casefold()
     return key[:-1] if re.search(r"\w\.$", key) else key
 

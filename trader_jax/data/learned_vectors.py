@@ -12,7 +12,7 @@ from trader_jax.data.vectors import Vectors
 DIM = 64
 WINDOW = 5
 MAX_WORDS = 50_000
-# GloVe's deviation is about this, and the default step sizes suit it.
+# The standard deviation of the table. GloVe's is about the same, and the default learning rates suit it.
 DEVIATION = 0.5
 _OVERSAMPLES = 10
 # Singular values count as equal, or as zero, within this fraction of the largest.
@@ -47,7 +47,8 @@ def learn_vectors(texts: Sequence[Sequence[str]], seed: int, dim: int = DIM) -> 
     table = 1e-3 * np.random.default_rng(seed).normal(size=(size, dim))
     table[:, : len(values)] += left_vectors * np.sqrt(values)
     table /= np.linalg.norm(table, axis=1, keepdims=True)
-    table -= table.mean(axis=0) * (size > 1)
+    if size > 1:
+        table -= table.mean(axis=0)
     return Vectors(words, (table * DEVIATION / table.std()).astype(np.float32), size)
 
 
@@ -65,10 +66,10 @@ def topic_vectors(documents: Sequence[Sequence[str]], seed: int, dim: int) -> Ve
 def truncated_svd(
     matrix: Any, rank: int, seed: int
 ) -> tuple[Float[np.ndarray, "rows rank"], Float[np.ndarray, " rank"], Float[np.ndarray, "rank columns"]]:
-    """scikit-learn's randomized SVD of a dense or sparse matrix, without the choices that rounding makes for it.
+    """scikit-learn's randomized SVD, made to give the same vectors on every processor, up to rounding.
 
-    Any basis suits equal singular values, and any vector suits a zero. The seed chooses the basis here, and directions
-    with a zero are left out, so there may be fewer than `rank`.
+    For equal singular values any basis is valid, so here the seed chooses it. Directions with a singular value of zero
+    are left out, so there may be fewer than `rank`.
     """
     from sklearn.utils.extmath import randomized_svd
 

@@ -9,8 +9,8 @@ from trader_jax.data.table import Table
 from trader_jax.errors import UserError
 
 # An object with more keys is a dictionary of data, such as word counts, and not a record.
-_MOST_FIELDS = 50
-_DEEPEST = 3
+_MAX_FIELDS = 50
+_MAX_DEPTH = 3
 
 
 def with_fields(table: Table) -> Table:
@@ -18,16 +18,17 @@ def with_fields(table: Table) -> Table:
     columns = dict(table.columns)
     nested = set(table.nested)
     parents = [name for name in columns if name in nested]
-    for _ in range(_DEEPEST):
+    for _ in range(_MAX_DEPTH):
         children = []
         for parent in parents:
             objects = [value for value in sample_values(columns[parent]) if isinstance(value, dict)]
             keys = dict.fromkeys(key for value in objects for key in value)
-            for key in keys if len(keys) <= _MOST_FIELDS else ():
+            for key in keys if len(keys) <= _MAX_FIELDS else ():
                 columns.setdefault(f"{parent}.{key}", mapped(functools.partial(_field, key), columns[parent]))
                 if any(is_nested(value.get(key)) for value in objects):
                     children.append(f"{parent}.{key}")
-        nested.update(parents := children)
+        nested.update(children)
+        parents = children
     return dataclasses.replace(table, columns=columns, nested=frozenset(nested))
 
 

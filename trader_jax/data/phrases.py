@@ -11,11 +11,11 @@ from jaxtyping import Int
 from trader_jax.data.words import split_words_1
 
 _BLOCK = 1 << 16
-_MOST_PIECES = 200_000
+_MAX_CACHED_PIECES = 200_000
 Numbers = Int[np.ndarray, " some"]
 
 
-def containers(texts: Iterable[str]) -> Int[np.ndarray, " texts"]:
+def containing_texts(texts: Iterable[str]) -> Int[np.ndarray, " texts"]:
     """For each text, the first of the longest texts that hold its words in a row. That may be the text itself.
 
     This walks a trie of the texts from every word of every text at once, one level at a time, so only the trie's
@@ -66,7 +66,7 @@ class _WordNumbers(dict[str, bytes]):
     def __missing__(self, piece: str) -> bytes:
         # The first splitter, so that a seed gives the splits that it always gave.
         packed = array.array("i", map(self._numbers.__getitem__, split_words_1(piece))).tobytes()
-        return self.setdefault(piece, packed) if len(piece) < 40 and len(self) < _MOST_PIECES else packed
+        return self.setdefault(piece, packed) if len(piece) < 40 and len(self) < _MAX_CACHED_PIECES else packed
 
 
 def _numbered(texts: Iterable[str]) -> tuple[Numbers, Numbers]:

@@ -1,4 +1,4 @@
-"""The one layout of every table that has a line for each of the user's rows."""
+"""Output tables with one line for each of the user's rows, such as `errors.csv` and the predictions."""
 
 import dataclasses
 import re

@@ -1,4 +1,4 @@
-"""Words as stretches of the text that the user wrote, so that some can be taken out and the rest left alone."""
+"""Finds the words of a text by their character offsets, so that some can be removed and the rest kept as written."""
 
 import functools
 import itertools
@@ -77,9 +77,9 @@ def rewrite(text: str, keep: Iterable[object], replacement: str | None = None) -
     done = 0
     for first, stop, piece in pieces:
         is_start = first == 0 and kept[0]
-        parts += [gaps[0] if is_start else _joint(gaps[done : first + 1], parts[-1], piece), piece]
+        parts += [gaps[0] if is_start else _separator(gaps[done : first + 1], parts[-1], piece), piece]
         done = stop
-    return "".join(parts) + (gaps[-1] if kept[-1] else _joint(gaps[done:], "", ""))
+    return "".join(parts) + (gaps[-1] if kept[-1] else _separator(gaps[done:], "", ""))
 
 
 @functools.lru_cache(maxsize=64)
@@ -89,7 +89,7 @@ def _gaps(text: str) -> list[str]:
     return [text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
 
 
-def _joint(gaps: list[str], before: str, after: str) -> str:
+def _separator(gaps: list[str], before: str, after: str) -> str:
     """What stands between two words once those between them are gone. At an end of the text, one word is empty."""
     if marks := "".join(gaps).count(PAIR_MARK):
         return PAIR_MARK * marks

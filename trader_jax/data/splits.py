@@ -1,4 +1,7 @@
-"""The one splitter: training, validation and test rows, such that nothing is scored on what was trained on."""
+"""Assigns rows to the training, validation and test splits, so that no model is scored on its training rows.
+
+Every command asks `Splitter`, so they all agree on the test rows.
+"""
 
 import dataclasses
 from collections.abc import Set
@@ -22,9 +25,15 @@ SplitNames = Shaped[np.ndarray, " rows"]
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Splits:
-    """Only the final score may read `test`.
+    """The three splits of a job that trains.
 
-    `notes` say how the splits came about, and `left_out` has the held-out rows that were copies of training rows.
+    Attributes:
+        train: The training rows.
+        validation: The rows for tuning and model selection.
+        test: The rows for the final score. Nothing else may read them.
+        notes: How the splits were made.
+        left_out: Held-out rows that were dropped as duplicates of training rows.
+        validation_given: Whether the user supplied the validation rows as a held-out split.
     """
 
     train: Dataset
@@ -38,7 +47,7 @@ class Splits:
         return {split: len(getattr(self, split)) for split in SPLITS}
 
     def record(self, earlier: SplitRecord | None = None, *, used_validation: bool = False) -> SplitRecord:
-        """What a model that was trained on these splits remembers, on top of an `earlier` record."""
+        """The `SplitRecord` of a model that is trained on these splits, added to its `earlier` record."""
         earlier = earlier or SplitRecord()
         train, validation, test = (_key_set(getattr(self, split)) for split in SPLITS)
         trained = train | validation if used_validation else train
@@ -85,25 +94,25 @@ class Splitter:
     protect_test: bool = False
 
     def split(self, data: Dataset, record: SplitRecord | None = None) -> Splits:
-        """Splits for a job that trains. Without a `record` the model is new, so every class has to be learnable."""
-        given, _ = self._given(data, record)
+        """The splits for a job that trains. Without a `record` the model is new, so every class needs training rows."""
+        given, _ = self._given_splits(data, record)
         if not (given == "train").any():
             raise UserError(
                 f"There is no training split, only {quoted(data.split_sizes())}. Give --data one file to split."
             )
         if record is None:
-            check_classes(data.take(given == "train"), parts=1 + len(_missing(given)))
+            check_classes(data.take(given == "train"), parts=1 + len(_missing_splits(given)))
         names, notes = self._assign(data, record)
         record = record or SplitRecord()
         if not (names == "validation").any():
             names = self._with_validation_from_test(data, names, record, notes)
         train, validation, test = (data.take(names == split) for split in SPLITS)
         seen = record.trained | _key_set(train)
-        validation = self._unseen(validation, seen, "validation", notes)
-        test = self._unseen(test, seen | _key_set(validation), "test", notes)
+        validation = self._without_seen(validation, seen, "validation", notes)
+        test = self._without_seen(test, seen | _key_set(validation), "test", notes)
         copies = np.isin(names, HELD_OUT) & shares_key(data, seen)
         left_out = dataclasses.replace(data, splits=names).take(copies & (not self.allow_seen))
-        splits = Splits(train, validation, test, tuple(notes), left_out, _came_held_out(validation))
+        splits = Splits(train, validation, test, tuple(notes), left_out, _was_given_as_held_out(validation))
         _check_sizes(splits, known_model=bool(record.trained))
         return splits
 
@@ -121,7 +130,7 @@ class Splitter:
         if unsplit.all() and not was_trained_on.any() and not shares_key(data, record.validation).any():
             # One file that is all new to the model is a file to evaluate on.
             names[:] = "test"
-        elif record.trained and not _came_held_out(data.take(names == "validation")):
+        elif record.trained and not _was_given_as_held_out(data.take(names == "validation")):
             names[(names == "train") & ~was_trained_on] = "validation"
         names[unsplit & was_trained_on] = "train"
         train = data.take(names == "train")
@@ -143,22 +152,25 @@ class Splitter:
                 "on other rows: give it new ones as --test_data."
             )
         held_out = data.take(chosen & usable)
-        return ExaminedRows(train, held_out, data.take(chosen), test, _came_held_out(held_out), tuple(notes))
+        return ExaminedRows(train, held_out, data.take(chosen), test, _was_given_as_held_out(held_out), tuple(notes))
 
     def held_out(self, data: Dataset, record: SplitRecord, prefer: str) -> tuple[Dataset, list[str]]:
-        """Rows that the model was not trained on, with notes: the `test` rows, or those that `examine` picks."""
+        """Rows that the model was not trained on, and notes on them.
+
+        `prefer` is "test" for the test rows, or "validation" for those that `examine` picks.
+        """
         if prefer == "validation":
             examined = self.examine(data, record)
             return examined.held_out, list(examined.notes)
         names, notes = self._assign(data, record, pool=bool(record.trained))
-        if not _came_held_out(data.take(names == "test")):
+        if not _was_given_as_held_out(data.take(names == "test")):
             # Nothing is trained here, so any row that is new to the model can be scored.
             unsplit = ~np.isin(data.splits, HELD_OUT)
             names[unsplit & (recorded_splits(data, record) == UNSPLIT) & (names != "")] = "test"
         seen = record.trained | _key_set(data.take(names == "train"))
         for split in ("test", "validation"):
             remarks = [] if split == "test" else ["No test row is new to the model, so the validation split is used."]
-            if len(rows := self._unseen(data.take(names == split), seen, split, remarks)):
+            if len(rows := self._without_seen(data.take(names == split), seen, split, remarks)):
                 return rows, notes + remarks
         if not self.allow_seen:
             raise UserError("The model was trained on every row given. Give held-out rows, or pass --allow_seen.")
@@ -177,7 +189,9 @@ class Splitter:
         train, validation, test = map(data.take, rows)
         return Splits(train, validation, test)
 
-    def _given(self, data: Dataset, record: SplitRecord | None, pool: bool = True) -> tuple[SplitNames, list[str]]:
+    def _given_splits(
+        self, data: Dataset, record: SplitRecord | None, pool: bool = True
+    ) -> tuple[SplitNames, list[str]]:
         """The split that each row came in. Rows without one count as training rows, from which others may be taken."""
         names = np.where(data.splits == UNSPLIT, "train", data.splits).astype(object)
         notes = list(data.reading.notes)
@@ -196,7 +210,7 @@ class Splitter:
 
     def _assign(self, data: Dataset, record: SplitRecord | None, pool: bool = True) -> tuple[SplitNames, list[str]]:
         """Each row's split, with notes. A row that is left out gets an empty name."""
-        names, notes = self._given(data, record, pool)
+        names, notes = self._given_splits(data, record, pool)
         if self.protect_test:
             _leave_out_rows_that_leak(data, names, notes)
         if _has_seen_training_split(names, record):
@@ -204,7 +218,7 @@ class Splitter:
         record = record or SplitRecord()
         recorded = recorded_splits(data, record)
         training = names == "train"
-        missing = _missing(names)
+        missing = _missing_splits(names)
         if not self.allow_seen:
             recorded[shares_key(data, record.trained)] = "train"
         for split in missing:
@@ -241,31 +255,35 @@ class Splitter:
             )
         return names
 
-    def _unseen(self, rows: Dataset, seen: Set[int], split: str, notes: list[str]) -> Dataset:
+    def _without_seen(self, rows: Dataset, seen: Set[int], split: str, notes: list[str]) -> Dataset:
+        """Drops the rows that have one of the `seen` keys, unless `allow_seen` is set, and appends a note."""
         known = shares_key(rows, seen)
         if known.any():
             notes.append(self._seen_note(rows, int(known.sum()), split))
         return rows if self.allow_seen else rows.take(~known)
 
     def _seen_note(self, rows: Dataset, count: int, split: str) -> str:
-        fate = "kept, which flatters the scores" if self.allow_seen else "left out; --allow_seen keeps them"
+        outcome = "kept, which flatters the scores" if self.allow_seen else "left out; --allow_seen keeps them"
         what = "a text or a group" if rows.links.size else "a text"
-        return f"{count} {split} rows have {what} that training also uses. They are {fate}."
+        return f"{count} {split} rows have {what} that training also uses. They are {outcome}."
 
 
 def _has_seen_training_split(names: SplitNames, record: SplitRecord | None) -> bool:
-    """A model from elsewhere counts as trained on the training rows if they came beside held-out ones."""
+    """Whether to assume that a model from elsewhere was trained on all the given training rows.
+
+    That is assumed if the data came with held-out rows too.
+    """
     is_from_elsewhere = record is not None and not record.trained
     return is_from_elsewhere and bool((names == "train").any() and np.isin(names, HELD_OUT).any())
 
 
-def _came_held_out(rows: Dataset) -> bool:
+def _was_given_as_held_out(rows: Dataset) -> bool:
     """Whether the user supplied these rows as a held-out split."""
     return bool(np.isin(rows.splits, HELD_OUT).any())
 
 
 def _leave_out_rows_that_leak(data: Dataset, names: SplitNames, notes: list[str]) -> None:
-    """A benchmark keeps its held-out rows whole, so of two rows that share a text the earlier split's has to go."""
+    """Clears the `names` of rows that share a text with a later split, since a benchmark's test set must stay whole."""
     given = names.copy()
     for split, later in (("validation", ["test"]), ("train", HELD_OUT)):
         leaking = (given == split) & shares_key(data, _key_set(data.take(np.isin(given, later))))
@@ -275,7 +293,7 @@ def _leave_out_rows_that_leak(data: Dataset, names: SplitNames, notes: list[str]
 
 
 def fold_rows(strata: np.ndarray, resampler: Resampler, folds: int, fold: int, seed: int) -> list[np.ndarray]:
-    """One fold's training, validation and test rows. Validation is a ninth of what the test rows leave."""
+    """One fold's training, validation and test rows. A ninth of the rows outside the test fold are for validation."""
     groups = resampler.groups
     if small := [name for name in np.unique(strata) if len(np.unique(groups[strata == name])) < max(folds, 4)]:
         raise UserError(f"Too small for {folds} folds: class {quoted(small)}. Add texts, or lower --folds.")
@@ -286,7 +304,7 @@ def fold_rows(strata: np.ndarray, resampler: Resampler, folds: int, fold: int, s
 
 
 def shares_key(data: Dataset, keys: Set[int]) -> Bool[np.ndarray, " rows"]:
-    """Which rows have their text, or one of their links, among the keys."""
+    """Marks the rows whose text or group is among these `Dataset.keys`."""
     return np.asarray(np.isin(data.keys, np.fromiter(keys, np.uint64, len(keys))).any(axis=1))
 
 
@@ -298,7 +316,7 @@ def recorded_splits(data: Dataset, record: SplitRecord) -> SplitNames:
     return names
 
 
-def _missing(names: SplitNames) -> list[str]:
+def _missing_splits(names: SplitNames) -> list[str]:
     return [split for split in HELD_OUT if not (names == split).any()]
 
 

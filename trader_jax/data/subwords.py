@@ -95,7 +95,7 @@ class SubwordTokenizer(Tokenizer):
         offsets = encoding.offsets
         for index, part in enumerate(parts):
             places = [place for place, sequence in enumerate(sequences) if sequence == index]
-            own, spelled = _group(part, [offsets[place] for place in places])
+            own, spelled = _group_into_words(part, [offsets[place] for place in places])
             numbers[places] = np.array(own, np.int32) + len(words)
             words += spelled
             origins += [index] * len(spelled)
@@ -115,7 +115,7 @@ class SubwordTokenizer(Tokenizer):
         }
 
 
-def _group(text: str, offsets: list[tuple[int, int]]) -> tuple[list[int], list[str]]:
+def _group_into_words(text: str, offsets: list[tuple[int, int]]) -> tuple[list[int], list[str]]:
     """Each token's word, and the words. A bare space joins the next word, and a token that spans words unites them."""
     if not offsets:
         return [], []

@@ -28,8 +28,8 @@ class Table:
         classes: For a column whose source lists its classes, their names in the source's order.
         nested: The columns that hold lists or objects. Such a cell is JSON.
         notes: What was left out or decided while it was read.
-        split_into_columns: For lines of text that might also be rows, reads them as rows. Only a need for labels
-            settles that the comma in `Well, fine` ends a cell.
+        split_into_columns: Set if the file was read as one text a line, but could also be read as columns, as
+            `Well, fine` could. It reads the file that way, and is called when labels are needed.
         locations: Where its rows are in the user's file or object.
         indented: The cells that start with spaces outside any quotes. See `Dataset.contents`.
     """
@@ -52,8 +52,8 @@ class Table:
 
 
 @dataclasses.dataclass(frozen=True)
-class Source:
-    """All that the data flags name.
+class SplitTables:
+    """The tables that `--data`, `--validation_data` and `--test_data` name, before their columns are interpreted.
 
     Attributes:
         tables: The tables of each split, in the order `all`, `train`, `validation`, `test`.
@@ -76,6 +76,9 @@ def distinct_names(header: Sequence[str]) -> list[str]:
     return [f"{name} ({index})" if counts[column_key(name)] > 1 else name for index, name in enumerate(names, 1)]
 
 
-def one_table(table: Table) -> Source:
+def one_table(table: Table) -> SplitTables:
     """A single table whose rows have no split."""
-    return Source({UNSPLIT: [table]}, table.notes)
+    return SplitTables({UNSPLIT: [table]}, table.notes)
+
+
+Source = SplitTables  # TEMP

@@ -23,17 +23,23 @@ __all__ = ["PAIR_MARK", "UNKNOWN", "Encoded", "Tokenizer", "WordTokenizer", "fin
 UNKNOWN = "<unk>"
 # Stands between the two texts of a pair. To a word tokenizer it is white space.
 PAIR_MARK = "\x1e"
-_MOSTLY = 0.5
+_MAX_UNKNOWN_SHARE = 0.5
 _TEXTS_TO_CHECK = 1000
 # A shorter word has too many neighbours, and a longer string is no word.
-SHORTEST = 4
-LONGEST = 30
+_MIN_GUESSED_LENGTH = 4
+_MAX_GUESSED_LENGTH = 30
 
 
 class Encoded(NamedTuple):
-    """`numbers` gives each token's place in `words`, and -1 for a special token.
+    """One tokenized text.
 
-    `parts` says which of the texts between `PAIR_MARK`s each word comes from. Without it, all come from the first.
+    Attributes:
+        ids: The token ids.
+        numbers: Each token's index in `words`, and -1 for a special token.
+        tokens: The tokens as strings.
+        words: The words that the tokens form.
+        truncated: Whether the text was cut to the maximum length.
+        parts: For a pair, which of its texts each word comes from. Empty for a single text.
     """
 
     ids: Int[np.ndarray, " length"]
@@ -66,10 +72,16 @@ class Encoded(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Tokenizer(abc.ABC):
-    """Keeps `max_length` tokens from a text's start, and then takes the `ignored` words out.
+    """Turns texts into token ids, and groups the tokens into words.
 
-    `unknown` and `mask` are the ids of those tokens, where there are such. A model that reads its
-    padding has `padding` on the `left` or `right`: id 0, up to `max_length`. With a `focus`, only those parts count.
+    Attributes:
+        vocabulary: The token for each id.
+        max_length: Longer texts are truncated to this many tokens.
+        ignored: Words that are removed after truncation.
+        unknown: The id of the unknown token, if there is one.
+        mask: The id of the mask token, if there is one.
+        padding: `left` or `right` for a model that was trained on texts padded with id 0 to `max_length`.
+        focus: If given, only words in these parts of a pair can be masked.
     """
 
     vocabulary: tuple[str, ...]
@@ -92,8 +104,12 @@ class Tokenizer(abc.ABC):
         """The tokens that are a word by themselves."""
 
     def encode(self, text: str) -> Encoded:
-        encoded = self._encode(text).without(self._ignored) if self.ignored else self._encode(text)
-        encoded = encoded.only(self.focus) if self.focus else encoded
+        """Tokenizes one text."""
+        encoded = self._encode(text)
+        if self.ignored:
+            encoded = encoded.without(self._ignored)
+        if self.focus:
+            encoded = encoded.only(self.focus)
         if not self.padding:
             return encoded
         missing = self.max_length - len(encoded.ids)
@@ -114,13 +130,15 @@ class Tokenizer(abc.ABC):
         return frozenset(map(normalize, self.ignored))
 
     def ignoring(self, words: Sequence[str]) -> Self:
+        """A copy that also removes these words."""
         return dataclasses.replace(self, ignored=tuple(sorted({*self.ignored, *map(normalize, words)})))
 
     def corpus(self, texts: Iterable[str], labels: Iterable[int] | None = None) -> "Corpus":
-        # These import JAX, which reading a table has no need of.
-        from trader_jax.data.corpus import Corpus, Packer
+        """Tokenizes many texts."""
+        # Imported here, so that reading a table does not load JAX.
+        from trader_jax.data.corpus import Corpus, TokenBuffer
 
-        words = Packer()
+        words = TokenBuffer()
         cut = []
 
         def ids(text: str) -> np.ndarray:
@@ -146,7 +164,7 @@ class Tokenizer(abc.ABC):
         sample = texts[:: 1 + len(texts) // _TEXTS_TO_CHECK]
         words = [(word, known) for text in sample for word, known in self._known(text) if regex.search(r"\w", word)]
         unknown = Counter(word for word, known in words if not known)
-        if unknown.total() <= _MOSTLY * len(words):
+        if unknown.total() <= _MAX_UNKNOWN_SHARE * len(words):
             return []
         return [
             f"{unknown.total() / len(words):.0%} of the words in the {split} texts are unknown to the model, such as "
@@ -157,10 +175,12 @@ class Tokenizer(abc.ABC):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class WordTokenizer(Tokenizer):
-    """Looks words up in a vocabulary. Without an `unknown` token, other words are dropped.
+    """Splits a text into words and looks them up. Without an `unknown` token, unknown words are dropped.
 
-    `splitter` is one of `SPLITTERS`, which always lower-case, or `whitespace`, which does so with `lowercase`. With
-    `guesses`, a word that the vocabulary lacks is read as the known one that is spelt most like it.
+    Attributes:
+        splitter: A key of `SPLITTERS`, which all convert to lower case, or `whitespace`.
+        lowercase: Whether the `whitespace` splitter converts to lower case.
+        guesses: Whether an unknown word is read as the known word with the nearest spelling.
     """
 
     splitter: str = "builtin_2"
@@ -195,10 +215,12 @@ class WordTokenizer(Tokenizer):
         index = self.index
         unknown = self.unknown
         ids = np.array([index.get(token, unknown) for token in tokens], np.int32)
-        for place in np.flatnonzero(ids == unknown).tolist() if self.guesses else ():
-            ids[place] = self.guess(tokens[place]) or ids[place]
+        if self.guesses:
+            for place in np.flatnonzero(ids == unknown).tolist():
+                ids[place] = self.guess(tokens[place]) or ids[place]
         words = list(tokens)
         starts = np.ones(len(tokens), np.int32)
+        # A clitic such as "n't" is a token of its own, but belongs to the word before it.
         if builtin and not CLITICS.isdisjoint(tokens):
             for place in range(len(tokens) - 1, 0, -1):
                 if tokens[place] in CLITICS:
@@ -215,15 +237,16 @@ class WordTokenizer(Tokenizer):
 
 
 def nearest_spelling(word: str, index: Mapping[str, int]) -> int | None:
-    """The id of a word that is one slip away, or else of the longest one that it begins with. A lower id wins a tie."""
-    if not (SHORTEST <= len(word) <= LONGEST and word.isalpha()):
+    """The id of a known word that is one typo away or is a prefix of `word`. The lowest id wins a tie."""
+    if not (_MIN_GUESSED_LENGTH <= len(word) <= _MAX_GUESSED_LENGTH and word.isalpha()):
         return None
     cuts = [(word[:place], word[place:]) for place in range(1, len(word))]
     letters = {*string.ascii_lowercase, *word}
+    # Swapped letters; an extra or missing letter; a suffix; a wrong letter.
     likeliest_first = (
         [start + end[1] + end[0] + end[2:] for start, end in cuts[:-1]],
         [start + end[1:] for start, end in cuts] + [start + letter + end for start, end in cuts for letter in letters],
-        *([word[:size]] for size in range(len(word) - 2, max(SHORTEST, len(word) // 2) - 1, -1)),
+        *([word[:size]] for size in range(len(word) - 2, max(_MIN_GUESSED_LENGTH, len(word) // 2) - 1, -1)),
         [start + letter + end[1:] for start, end in cuts for letter in letters],
     )
     for spellings in likeliest_first:

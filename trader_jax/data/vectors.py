@@ -19,7 +19,7 @@ from trader_jax.errors import UserError
 COMMON_WORDS = 100_000
 MAX_DIM = 8192
 LONGEST_LINE = 64 * MAX_DIM
-MOST_WORDS = 20_000_000
+MAX_FILE_WORDS = 20_000_000
 
 # A word's bytes, its vector, and its place in the file.
 Entry = tuple[bytes, Float[np.ndarray, " dim"], str]
@@ -27,7 +27,15 @@ Entry = tuple[bytes, Float[np.ndarray, " dim"], str]
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Vectors:
-    """The words kept, in lower case, and what the whole source held."""
+    """Word vectors.
+
+    Attributes:
+        words: The words that were kept, in lower case.
+        table: Their vectors.
+        distinct: The number of different words in the source.
+        duplicates: The number of repeated words that were dropped.
+        skipped: The number of words that were dropped for not being UTF-8.
+    """
 
     words: list[str]
     table: Float[np.ndarray, "words dim"]
@@ -65,10 +73,12 @@ def read_vectors(path: Path, wanted: Container[str] = frozenset(), common: int =
                     duplicates += 1
                     continue
                 seen.add(word)
-                if len(seen) > MOST_WORDS:
-                    raise UserError(f"{path} is past the limit of {MOST_WORDS:,} words.")
+                if len(seen) > MAX_FILE_WORDS:
+                    raise UserError(f"{path} is past the limit of {MAX_FILE_WORDS:,} words.")
                 key = word if word == word.lower() else normalize(word)
-                if key == word if key in kept else len(seen) <= common or key in wanted:
+                is_wanted = len(seen) <= common or key in wanted
+                keep = key == word if key in kept else is_wanted
+                if keep:
                     kept[key] = vector
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise UserError(
@@ -89,6 +99,7 @@ def _lines(file: IO[bytes], path: Path) -> Iterator[bytes]:
 
 
 def _entries(file: IO[bytes], path: Path) -> Iterator[Entry]:
+    """Yields every entry of a text or binary file, with or without a `count dim` header."""
     first = next(_lines(file, path), b"").removeprefix(b"\xef\xbb\xbf")
     fields = first.split()
     if len(fields) != 2 or not all(field.isdigit() for field in fields):

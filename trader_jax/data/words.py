@@ -1,6 +1,7 @@
-"""The built-in way to split a text into words, and the hash that tells copies of a text.
+"""Word splitting, text normalization, stop words, and the hash that identifies duplicate texts.
 
-A saved model names its splitter and holds hashes, so neither may ever change. A better splitter gets a new name.
+Saved models refer to their splitter by name and store these hashes, so neither may change. A better
+splitter gets a new name.
 """
 
 import functools
@@ -28,6 +29,7 @@ _UNSPACED = r"\p{Line_Break=Complex_Context}\p{Javanese}\p{Balinese}\p{Yi}\p{Bop
 _CLUSTER = rf"[เ-ไເ-ໄ]?[{_UNSPACED}](?:[\u17d2\u1039][{_UNSPACED}]|\p{{M}})*[ะาະາ]?"
 _TOKENS_1 = regex.compile(rf"{_ENGLISH}|[\w--[{_HAN_AND_KANA}]]+|\.\.\.|\S", regex.VERSION1)
 _TOKENS_2 = regex.compile(rf"{_ENGLISH}|{_CLUSTER}|[\w--[{_HAN_AND_KANA}{_UNSPACED}]]+|\.\.\.|\S", regex.VERSION1)
+# English words that carry no topic or opinion. Negations do carry one, so they are not here.
 _STOP_WORDS = """
 a an the this that these those some any each other another such own same
 i me my myself we us our ours you your yours he him his she her hers it its itself they them their theirs one
@@ -71,7 +73,7 @@ def _split(text: str, split_chunk: Callable[[str], tuple[str, ...]]) -> list[str
 
 
 def split_words_1(text: str) -> list[str]:
-    """The splitter of release 0.1.0, to which a Thai sentence is one word."""
+    """The first splitter, which older saved models and the search for phrases use. It does not split Thai or Khmer."""
     return _split(_normalize_1(text), _chunk_1)
 
 

@@ -13,7 +13,7 @@ Part = TypeVar("Part")
 class Checkpointer:
     """Where a job saves progress and finds it again after an interruption.
 
-    This base class saves nothing, and serves runs without a work folder. `io.checkpoints` writes files.
+    This base class saves nothing, and serves runs without a work folder. `storage.checkpoints` writes files.
     """
 
     def name_for(self, kind: str, inputs: Any) -> str:
@@ -35,7 +35,7 @@ class Checkpointer:
         """Deletes all saved arrays, once the part that they served is finished."""
 
     def once(self, name: str, work: Callable[[], Part]) -> Part:
-        """What `work` returns, which has to be JSON. It is not run if an earlier job finished it."""
+        """Runs `work` and stores its result, which must be JSON. If an earlier run stored one, returns that instead."""
         return work()
 
     def get(self, name: str) -> Any:

@@ -18,11 +18,12 @@ def device_notice() -> tuple[str, str | None]:
     """A line that says what a job runs on, and a warning if the machine has an NVIDIA GPU that JAX cannot use."""
     kinds = Counter(device.device_kind for device in jax.devices())
     devices = ", ".join(kind if count == 1 else f"{count} x {kind}" for kind, count in kinds.items())
-    processes = f", in {jax.process_count()} processes" * (jax.process_count() > 1)
-    # Whoever names the platforms has chosen the CPU.
+    if jax.process_count() > 1:
+        devices += f", in {jax.process_count()} processes"
+    # A user who sets JAX_PLATFORMS runs on the CPU on purpose.
     is_chosen = jax.config.jax_platforms  # type: ignore[attr-defined]
-    is_wasted = jax.default_backend() == "cpu" and not is_chosen and visible_gpus(os.environ)
-    return f"Running on {devices}{processes}.", _why_no_gpu() if is_wasted else None
+    has_idle_gpu = jax.default_backend() == "cpu" and not is_chosen and visible_gpus(os.environ)
+    return f"Running on {devices}.", _why_no_gpu() if has_idle_gpu else None
 
 
 def has_fast_bfloat16() -> bool:
@@ -49,7 +50,8 @@ def _why_no_gpu() -> str:
 def visible_gpus(environment: Mapping[str, str]) -> int:
     """How many NVIDIA GPUs this process may use. It is found without JAX, which cannot be asked before it starts."""
     present = len(list(_DEVICE_FILES.glob("nvidia[0-9]*")))
-    if (listed := environment.get("CUDA_VISIBLE_DEVICES")) is None or not present:
+    listed = environment.get("CUDA_VISIBLE_DEVICES")
+    if listed is None or not present:
         return present
     return len([name for name in listed.split(",") if re.match(r"\d|GPU-|MIG-", name.strip())])
 
@@ -63,9 +65,9 @@ def own_device_ids(environment: Mapping[str, str]) -> list[int]:
         return [int(number) for number in chosen.split(",")]
     place, tasks = _place_on_host(environment)
     gpus = visible_gpus(environment)
-    # The scheduler may have dealt the GPUs out already, as with --gpus-per-task. Each task then sees only its own.
-    is_dealt_out = gpus < max(tasks, int(environment.get("SLURM_GPUS_ON_NODE", 0)))
-    if tasks == 1 or is_dealt_out or "SLURM_GPUS_PER_TASK" in environment:
+    # The scheduler may have assigned the GPUs already, as with --gpus-per-task. Each task then sees only its own.
+    is_assigned = gpus < max(tasks, int(environment.get("SLURM_GPUS_ON_NODE", 0)))
+    if tasks == 1 or is_assigned or "SLURM_GPUS_PER_TASK" in environment:
         return []
     share = gpus // tasks
     return list(range(place * share, (place + 1) * share))

@@ -1,4 +1,4 @@
-"""Writing that either completes or leaves the old contents as they were."""
+"""Atomic writes of files and folders, and checksums."""
 
 import contextlib
 import errno
@@ -55,7 +55,10 @@ def scratch_beside(target: Path) -> Iterator[Path]:
 
 
 def _lack_of_room(error: Exception, written: Path) -> int | None:
-    """The `errno` behind a failed write. Rust and C++ libraries only quote it, and PyTorch does not even that."""
+    """The `errno` if a write failed for lack of space, else None.
+
+    Some libraries only quote it in their message, and PyTorch omits it, so a test write is the fallback.
+    """
     for code in _NO_ROOM:
         if os.strerror(code) in str(error):
             return code
@@ -68,7 +71,7 @@ def _lack_of_room(error: Exception, written: Path) -> int | None:
 
 
 def _replace_folder(new: Path, target: Path) -> None:
-    """No call replaces a full folder at once, so the old one stands aside until the new one is in place."""
+    """Moves the old folder aside, and deletes it once the new one is in place. No system call does both at once."""
     previous = previous_folder(target)
     shutil.rmtree(previous, ignore_errors=True)
     target.rename(previous)
@@ -113,6 +116,7 @@ def read_object(file: Path) -> dict[str, Any]:
 
 
 def checksum(file: Path) -> str:
+    """The file's SHA-256."""
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 

@@ -1,4 +1,4 @@
-"""How long work tells the edge where it stands."""
+"""The callback through which long work reports its progress."""
 
 from collections.abc import Callable
 
@@ -7,6 +7,7 @@ Progress = Callable[[str, int], Callable[[int], None]]
 
 
 def silent(stage: str, total: int) -> Callable[[int], None]:
+    """A `Progress` that reports nothing."""
     return lambda done: None
 
 

@@ -15,23 +15,24 @@ Tree = TypeVar("Tree")
 
 @functools.cache
 def data_mesh() -> Mesh:
+    """A mesh of all devices along one axis, "data"."""
     devices = sorted(jax.devices(), key=lambda device: device.process_index)
     # Explicit axes, the default of `jax.make_mesh`, refuse to index a table with sharded ids.
     return Mesh(np.array(devices), ("data",), axis_types=(AxisType.Auto,))
 
 
 def side_by_side() -> int:
-    """How many programs to run at once. Those that span devices could deadlock if two threads launched them."""
+    """How many trainings may run in parallel threads. With several devices it is 1, since they could deadlock."""
     return _cores() if jax.default_backend() == "cpu" and data_mesh().size == 1 else 1
 
 
 def _cores() -> int:
-    """A container or a scheduler may allow fewer than the machine has."""
+    """The CPU cores that this process may use, which in a container can be fewer than the machine has."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def is_leader() -> bool:
-    """One process speaks and writes for all."""
+    """Whether this is process 0, which alone prints and writes files."""
     return jax.process_index() == 0
 
 
@@ -43,6 +44,7 @@ def _place(tree: Tree, split: PartitionSpec) -> Tree:
 
 
 def replicate(tree: Tree) -> Tree:
+    """Copies the arrays to every device."""
     return _place(tree, PartitionSpec())
 
 
@@ -71,12 +73,12 @@ def fetch_own(array: jax.Array) -> np.ndarray:
 
 
 def fetch(tree: Tree) -> Tree:
-    """Whole arrays on the host. Every process has to ask."""
+    """Gathers sharded arrays on the host. Every process must call this."""
     return jax.device_get(tree) if jax.process_count() == 1 else multihost_utils.process_allgather(tree, tiled=True)
 
 
 def gathered(array: Shaped[np.ndarray, "*shape"]) -> Shaped[np.ndarray, "processes *shape"]:
-    """Every process's own array. It travels as bytes, because JAX would round float64."""
+    """Stacks this array from every process. It is sent as bytes, because JAX would round float64."""
     if jax.process_count() == 1:
         return array[None]
     packed = multihost_utils.process_allgather(np.frombuffer(array.tobytes(), np.uint8))

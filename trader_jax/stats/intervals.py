@@ -1,4 +1,7 @@
-"""A 95% interval, its allowances for folds and seeds, and its verdict. Those over rows come from `resampling`."""
+"""95% confidence intervals over folds and seeds, and the verdict that an interval gives.
+
+Intervals over rows are in `resampling`.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,6 +14,8 @@ Z = float(stats.norm.ppf(0.975))
 
 
 class Interval(NamedTuple):
+    """An estimate with its 95% confidence interval."""
+
     value: float
     low: float
     high: float
@@ -29,18 +34,23 @@ def cross_validated_gain(changes: Float[np.ndarray, " runs"], folds: int) -> Int
 
 
 def with_seed_noise(gain: Interval, scores: Float[np.ndarray, " seeds"], pairs: Sequence[Interval]) -> Interval:
-    """Widens an interval over texts by the spread of one training's `scores` over seeds.
+    """Widens an interval over test rows by the variance between training seeds.
 
-    Part of that spread is the luck of these texts, which the interval has already. The intervals of the gains between
-    `pairs` of the seeds say how much.
+    Args:
+        gain: The interval for one seed.
+        scores: The same training's score for each seed.
+        pairs: Intervals for the differences between pairs of seeds. They estimate the part of the variance that comes
+            from sampling the rows, which `gain` already includes.
     """
     by_texts = np.mean([((pair.high - pair.low) / 2 / Z) ** 2 for pair in pairs])
     by_seeds = max(2 * float(scores.var(ddof=1)) - by_texts, 0) * stats.t.ppf(0.975, len(scores) - 1) ** 2
-    below, above = (float(np.sqrt(side**2 + by_seeds)) for side in (gain.value - gain.low, gain.high - gain.value))
+    below = float(np.sqrt((gain.value - gain.low) ** 2 + by_seeds))
+    above = float(np.sqrt((gain.high - gain.value) ** 2 + by_seeds))
     return Interval(gain.value, gain.value - below, gain.value + above)
 
 
 def verdict(gain: Interval) -> str:
+    """ "improved" or "worse" if the interval excludes zero, else "inconclusive"."""
     if gain.low > 0:
         return "improved"
     return "worse" if gain.high < 0 else "inconclusive"

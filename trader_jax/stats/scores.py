@@ -7,6 +7,7 @@ Classes = Int[np.ndarray, " texts"]
 
 
 def confusion(labels: Classes, predicted: Classes, classes: int) -> Int[np.ndarray, "true predicted"]:
+    """The confusion matrix, with a row for each true class."""
     return np.bincount(labels * classes + predicted, minlength=classes**2).reshape(classes, classes)
 
 
@@ -16,7 +17,10 @@ def scores(labels: Classes, predicted: Classes) -> dict[str, float]:
 
 
 def macro_f1(labels: Classes, predicted: Classes) -> float:
-    """An interval needs this hundreds of times, and scikit-learn's input checks would make it fifty times slower."""
+    """F1 averaged over the classes that occur.
+
+    An interval calls this hundreds of times, and scikit-learn's input checks would make it fifty times slower.
+    """
     mentions = np.bincount(np.concatenate([labels, predicted]))
     hits = np.bincount(labels[labels == predicted], minlength=len(mentions))
     return float((2 * hits[mentions > 0] / mentions[mentions > 0]).mean())
@@ -47,5 +51,5 @@ def min_recall(labels: Classes, predicted: Classes) -> float:
 
 
 def majority(training_labels: Classes, texts: int) -> Classes:
-    """The floor: the commonest training class, for every text."""
+    """The majority-class baseline: the commonest training class, predicted for every text."""
     return np.full(texts, np.bincount(training_labels).argmax())

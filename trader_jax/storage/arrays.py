@@ -20,6 +20,7 @@ _ARRAY_BYTES = 1 << 11
 
 
 def save_arrays(tree: Any, folder: Path) -> None:
+    """Writes a pytree of arrays as a new checkpoint folder."""
     _check_room(
         folder.parent, _CHECKPOINT_BYTES + sum(_ARRAY_BYTES + np.asarray(x).nbytes for x in jax.tree.leaves(tree))
     )
@@ -33,7 +34,7 @@ def save_arrays(tree: Any, folder: Path) -> None:
 
 
 def _check_room(folder: Path, size: int) -> None:
-    """Meets a full disk or quota before Orbax does, whose threads would each print a traceback."""
+    """Tests for a full disk by writing `size` bytes. If Orbax met it, each of its threads would print a traceback."""
     folder.mkdir(parents=True, exist_ok=True)
     block = bytes(_CHECKPOINT_BYTES)
     with tempfile.TemporaryFile(dir=folder) as file:
@@ -48,10 +49,10 @@ def load_arrays(folder: Path) -> Any:
 
 @contextlib.contextmanager
 def _checkpointer() -> Iterator[Any]:
-    """Every process holds all arrays, and their clocks differ on when a save is due, so none may wait for another.
+    """An Orbax checkpointer that never waits for other processes.
 
-    Orbax's v1 interface always waits. Nor can it be mixed with this one: once the processes' counts of operations
-    differ, it waits for ever.
+    Every process holds all arrays, and they decide at different times that a save is due. Orbax's v1 interface always
+    waits, and hangs if it is mixed with this one.
     """
     import orbax.checkpoint as orbax
 

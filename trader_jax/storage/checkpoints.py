@@ -1,4 +1,4 @@
-"""Work saved under `checkpoints/`, so that a job that was killed goes on where it stood."""
+"""Work saved under `checkpoints/`, so that an interrupted job can resume."""
 
 import json
 import threading
@@ -19,11 +19,11 @@ from trader_jax.storage.owned_files import OwnedFiles
 
 CHECKPOINTS = "checkpoints"
 SECONDS_BETWEEN_SAVES = 10.0
-# Saving takes about this share of the time at most, so large models and trainings side by side are saved less often.
+# Saving takes about this share of the time at most, so large models and parallel trainings are saved less often.
 SAVING_SHARE = 0.03
 # Roughly what Orbax needs for a save, however small.
 SECONDS_FOR_A_SAVE = 0.2
-# A list of files names a folder of arrays with this in place of a checksum, which is inside the folder.
+# Stands in `OwnedFiles` for the checksum of a folder of arrays. The real checksum is inside that folder.
 _ARRAYS = "arrays"
 
 
@@ -44,7 +44,7 @@ def check_checkpoints(workdir: Path) -> None:
         )
 
 
-class Checkpoints(Checkpointer):
+class FolderCheckpointer(Checkpointer):
     """Saves arrays with Orbax under a hash of their inputs, and finished parts as JSON under a name.
 
     Each is a file or folder of its own, so that separate processes can share the work folder. The `settings` are
@@ -56,13 +56,14 @@ class Checkpoints(Checkpointer):
         self.resumed = False
         self._owned_files = owned_files
         self._settings = settings
-        self._earlier = {path.name for path in self.folder.glob("*")}
+        self._names_at_start = {path.name for path in self.folder.glob("*")}
         self._start = monotonic()
         self._seconds_saving = 0.0
         self._saving = threading.Lock()
         self._unsaved_since: dict[str, float] = {}
 
     def mark_used(self) -> None:
+        """Writes `settings.json`, which reserves the folder for this job."""
         if is_leader() and not (self.folder / "settings.json").exists():
             self._owned_files.write(f"{CHECKPOINTS}/settings.json", json.dumps(self._settings, indent=1))
 
@@ -74,8 +75,9 @@ class Checkpoints(Checkpointer):
             raise _damaged(path) from None
 
     def once(self, name: str, work: Callable[[], Part]) -> Part:
-        if (earlier := self.get(name)) is not None:
-            self.resumed |= f"{name}.json" in self._earlier
+        earlier = self.get(name)
+        if earlier is not None:
+            self.resumed |= f"{name}.json" in self._names_at_start
             return earlier
         text = json.dumps(work())
         self.mark_used()
@@ -88,23 +90,25 @@ class Checkpoints(Checkpointer):
     def restore(self, name: str) -> list[np.ndarray] | None:
         self._unsaved_since[name] = monotonic()
         # Processes have to agree, and only the first can be sure to see what it has just saved.
-        if not (self.folder / name).exists() or (jax.process_count() > 1 and name not in self._earlier):
+        if not (self.folder / name).exists() or (jax.process_count() > 1 and name not in self._names_at_start):
             return None
-        self.resumed |= name in self._earlier
+        self.resumed |= name in self._names_at_start
         return _verified_arrays(self.folder / name)
 
     def should_save(self, name: str) -> bool:
-        return self._is_long_unsaved(name) and self._can_afford_a_save()
+        return self._is_overdue(name) and self._can_afford_a_save()
 
-    def _is_long_unsaved(self, name: str) -> bool:
+    def _is_overdue(self, name: str) -> bool:
         return monotonic() - self._unsaved_since[name] >= SECONDS_BETWEEN_SAVES
 
     def _can_afford_a_save(self) -> bool:
         return self._seconds_saving + SECONDS_FOR_A_SAVE <= SAVING_SHARE * (monotonic() - self._start)
 
     def save(self, name: str, arrays: list[Any]) -> None:
-        """Work that took only seconds is not saved if that would slow the job. Done again, it gives the same bits."""
-        if not (is_leader() and (self.should_save(name) or self._is_long_unsaved(name) or self._can_afford_a_save())):
+        """Saves the arrays, unless the work was so short that saving would slow the job. Redoing it gives the same
+        result.
+        """
+        if not (is_leader() and (self.should_save(name) or self._is_overdue(name) or self._can_afford_a_save())):
             return
         self.mark_used()
         with self._saving, replacing(self.folder / name) as new:
@@ -116,18 +120,20 @@ class Checkpoints(Checkpointer):
             self._seconds_saving += monotonic() - start
 
     def tidy(self) -> None:
-        """Clears away what a killed job was in the middle of writing."""
+        """Removes half-written files of a killed job, and restores any checkpoint that it was replacing."""
         remove_scratch(self.folder)
         for path in self._saved_arrays():
             if previous_folder(path).exists() and not path.exists():
                 previous_folder(path).rename(path)
-                self._earlier.add(path.name)
+                self._names_at_start.add(path.name)
 
     def _saved_arrays(self) -> list[Path]:
         return [self._owned_files.folder / name for name, listed in self._owned_files.entries() if listed == _ARRAYS]
 
     def drop_arrays(self) -> None:
-        for path in self._saved_arrays() if is_leader() else ():
+        if not is_leader():
+            return
+        for path in self._saved_arrays():
             for folder in (path, previous_folder(path)):
                 if folder.parent == self.folder and folder.is_dir():
                     # Moved aside first, so that a kill leaves no half of a checkpoint under its name.

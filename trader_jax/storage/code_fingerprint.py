@@ -36,8 +36,8 @@ Tree = str | dict[str, Any]
 TreePath = tuple[str, ...]
 
 # A larger container gets one hash, rather than one for each item.
-MOST_PARTS = 32
-MOST_DEPTH = 60
+MAX_PARTS = 32
+MAX_DEPTH = 60
 _SCALARS = (
     *(type(None), bool, int, float, complex, str, bytes, range, np.generic),
     *(PurePath, decimal.Decimal, datetime.date, datetime.timedelta, enum.Enum),
@@ -76,8 +76,8 @@ class Fingerprint:
 
 def code_fingerprint(value: Any) -> Fingerprint:
     """The fingerprint of a function, a model or any other object."""
-    walk = _Walk()
-    return Fingerprint(walk.tree(value), walk.names.guards())
+    hasher = _Hasher()
+    return Fingerprint(hasher.tree(value), hasher.names.guards())
 
 
 def _changed_paths(before: Tree | None, after: Tree | None, path: TreePath = ()) -> Iterator[TreePath]:
@@ -92,7 +92,9 @@ def _hashed(value: Any) -> str:
     return hashlib.blake2b(ascii(value).encode(), digest_size=8).hexdigest()
 
 
-class _Walk:
+class _Hasher:
+    """Hashes an object and, recursively, everything that it refers to."""
+
     def __init__(self) -> None:
         self.names = NameUses()
         # The objects are held, so that no other one gets the id of a temporary.
@@ -102,7 +104,7 @@ class _Walk:
     def tree(self, value: Any) -> Tree:
         if isinstance(value, _SCALARS):
             return _hashed(value)
-        if id(value) in self._seen or self._depth > MOST_DEPTH:
+        if id(value) in self._seen or self._depth > MAX_DEPTH:
             return type(value).__name__
         # Whether two equal tuples are one object is up to the interpreter.
         if not isinstance(value, tuple | frozenset):
@@ -138,6 +140,7 @@ class _Walk:
         return None
 
     def _of_function(self, function: types.FunctionType) -> Tree:
+        """Hashes a function's bytecode, and the closure variables, globals, defaults and imports that it uses."""
         code = function.__code__
         used = {}
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
@@ -204,12 +207,12 @@ class _Walk:
                 self._of_items(value.tolist() if value.ndim else []) if value.dtype.hasobject else content_hash(value)
             )
         if isinstance(value, set | frozenset):
-            return _hashed(sorted(json.dumps(_Walk().tree(item)) for item in value))
+            return _hashed(sorted(json.dumps(_Hasher().tree(item)) for item in value))
         if isinstance(value, list | tuple | collections.deque):
             return self._of_items(list(value))
         if isinstance(value, dict | types.MappingProxyType):
             named = {key if isinstance(key, str) else json.dumps(self.tree(key)): part for key, part in value.items()}
-            if len(named) <= MOST_PARTS:
+            if len(named) <= MAX_PARTS:
                 return self._parts({"<order>": list(named), **named})
             names = sorted(named)
             return _hashed([names, self._of_items([named[name] for name in names])])
@@ -219,14 +222,14 @@ class _Walk:
         if all(issubclass(kind, _SCALARS) for kind in set(map(type, items))):
             return _hashed(items)
         parts = self._parts({str(place): item for place, item in enumerate(items)})
-        return parts if len(parts) <= MOST_PARTS else _hashed(parts)
+        return parts if len(parts) <= MAX_PARTS else _hashed(parts)
 
     def _of_instance(self, value: Any) -> Tree:
         return self._parts({"<class>": type(value), **_attributes(value)})
 
 
 def _attributes(value: Any) -> Mapping[str, Any]:
-    """Those that can decide an answer."""
+    """The attributes of an object that can affect its answers."""
     packages = _packages(value)
     own = getattr(value, "__dict__", {})
     public = {name: part for name, part in own.items() if not name.startswith("_") and name not in _INCIDENTAL}
@@ -268,6 +271,6 @@ def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
 def _instructions(code: types.CodeType) -> list[Any]:
     """What the code does, without its name and its place in a file."""
     constants = [
-        _instructions(each) if isinstance(each, types.CodeType) else _Walk().tree(each) for each in code.co_consts
+        _instructions(each) if isinstance(each, types.CodeType) else _Hasher().tree(each) for each in code.co_consts
     ]
     return [code.co_code, code.co_exceptiontable, code.co_names, code.co_varnames, code.co_freevars, constants]

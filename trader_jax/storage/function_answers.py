@@ -23,19 +23,19 @@ from trader_jax.runtime.sharding import is_leader
 from trader_jax.storage.code_fingerprint import Fingerprint, code_fingerprint
 from trader_jax.storage.owned_files import OwnedFiles
 
-# Before earlier answers are used, a tenth of them is asked again, but between so few and so many.
-FEWEST_ASKED_AGAIN = 8
-MOST_ASKED_AGAIN = 64
+# Before earlier answers are used, a tenth of them is asked again, within these bounds.
+MIN_RECHECKED = 8
+MAX_RECHECKED = 64
 # Before a finished job's result is returned, so many of its rows are asked again.
-ROWS_ASKED_AGAIN = 1000
+ROWS_RECHECKED = 1000
 # Probabilities that differ by less are the same.
 TOLERANCE = 1e-4
 # The chance that a function which answers at random, and has not changed, counts as changed.
-FALSE_ALARMS = 0.001
+FALSE_ALARM_RATE = 0.001
 _HEADER = b"trader-jax answers 1"
-# The list of a job's files names this one with a word in place of a checksum, since each of its lines has its own.
+# Stands in `OwnedFiles` for this file's checksum. The file keeps growing, and each of its lines has its own checksum.
 _LISTED = "answers"
-# Answers are kept under a hash. One text in so many is kept too, if it is short, so that it can be asked again.
+# Answers are stored under a hash of the text. Some short texts are stored too, so that they can be asked again.
 TEXT_KEPT_EVERY = 16
 LONGEST_KEPT_TEXT = 2000
 
@@ -149,10 +149,17 @@ def _records(path: Path) -> Iterator[dict[str, Any]]:
 
 
 class KeptAnswers:
-    """A job enters this for each function that it examines. Inside, the function's cache holds no stale answer.
+    """A context manager that clears a function's cached answers if the function has changed.
+
+    A job enters it for each function that it examines.
+
+    Args:
+        model: The function.
+        texts: The job's texts, from which the sample to ask again is drawn.
+        file: The stored answers, if the job has a work folder.
 
     Attributes:
-        has_changed: Whether the function is not the one whose answers the `file` had.
+        has_changed: Whether the function differs from the one that gave the answers in `file`.
     """
 
     def __init__(self, model: FunctionModel, texts: Sequence[str], file: AnswerFile | None = None):
@@ -176,7 +183,11 @@ class KeptAnswers:
             volatile = self.file.fingerprint.volatile
             cache.clear()
             cache.is_random = self.file.is_random
-        elif cache.fingerprint and cache.fingerprint.matches(now) and self._gives(cache.rows, [], cache.is_random):
+        elif (
+            cache.fingerprint
+            and cache.fingerprint.matches(now)
+            and self._passes_recheck(cache.rows, [], cache.is_random)
+        ):
             volatile = cache.fingerprint.volatile
         else:
             cache.clear()
@@ -198,20 +209,20 @@ class KeptAnswers:
         self.file.start_writing(owned_files, self._start)
 
     def gives_its_rows_again(self) -> bool:
-        """The longer test, for a result that is about to be returned with no work."""
+        """Rechecks a larger sample, before a stored result is returned."""
         assert self.file
-        sample = _sample(self._answered(self.file.rows), ROWS_ASKED_AGAIN) + _sample(self.file.texts, MOST_ASKED_AGAIN)
+        sample = _sample(self._answered(self.file.rows), ROWS_RECHECKED) + _sample(self.file.texts, MAX_RECHECKED)
         return _answers_agree(self.model, sample, self.file.rows, self.file.is_random)
 
     def _is_same(self, file: AnswerFile, now: Fingerprint) -> bool:
         assert file.fingerprint
-        return file.fingerprint.matches(now) and self._gives(file.rows, file.texts, file.is_random)
+        return file.fingerprint.matches(now) and self._passes_recheck(file.rows, file.texts, file.is_random)
 
-    def _gives(self, rows: Mapping[bytes, Row], edited: Sequence[str], is_random: bool) -> bool:
-        count = int(np.clip(len(rows) // 10, FEWEST_ASKED_AGAIN, MOST_ASKED_AGAIN))
+    def _passes_recheck(self, rows: Mapping[bytes, Row], edited: Sequence[str], is_random: bool) -> bool:
+        count = int(np.clip(len(rows) // 10, MIN_RECHECKED, MAX_RECHECKED))
         sample = _sample(edited, count // 4)
         sample += _sample(self._answered(rows), count - len(sample))
-        # Answers that no text is known for cannot be vouched for.
+        # Answers whose texts are unknown cannot be rechecked, so they are not reused.
         return _answers_agree(self.model, sample, rows, is_random) if sample else not rows
 
     def _answered(self, rows: Mapping[bytes, Row]) -> list[str]:
@@ -219,7 +230,7 @@ class KeptAnswers:
 
 
 def _sample(texts: Sequence[str], most: int) -> list[str]:
-    """Unseeded, so that each run tests other texts. No result depends on which."""
+    """A random sample without a seed, so that each run rechecks other texts. No result depends on which."""
     return [texts[place] for place in np.random.default_rng().permutation(len(texts))[:most]]
 
 
@@ -229,23 +240,25 @@ def _answers_agree(model: FunctionModel, texts: list[str], rows: Mapping[bytes, 
     if not texts:
         return True
     earlier = np.array([rows[answer_key(text)] for text in texts])
-    again = _asked(model, texts, model.batch_size)
+    again = _ask_in_batches(model, texts, model.batch_size)
     moved = _distances(model, earlier, again)
     if not moved.any():
         return True
     # Other batches, since padding and rounding can depend on them.
-    chance = _distances(model, again, _asked(model, texts, max(min(model.batch_size, len(texts)) // 3, 1)))
-    if not is_random and moved.max() > 10 * chance.max():
+    noise = _distances(model, again, _ask_in_batches(model, texts, max(min(model.batch_size, len(texts)) // 3, 1)))
+    if not is_random and moved.max() > 10 * noise.max():
         return False
-    more = int((moved > chance).sum())
-    return bool(bdtrc(more - 1, int((moved != chance).sum()), 0.5) > FALSE_ALARMS)
+    # A sign test, for a function that answers at random.
+    more = int((moved > noise).sum())
+    return bool(bdtrc(more - 1, int((moved != noise).sum()), 0.5) > FALSE_ALARM_RATE)
 
 
-def _asked(model: FunctionModel, texts: list[str], size: int) -> Float[np.ndarray, "texts numbers"]:
+def _ask_in_batches(model: FunctionModel, texts: list[str], size: int) -> Float[np.ndarray, "texts numbers"]:
     return np.concatenate([model.ask(texts[start : start + size]) for start in range(0, len(texts), size)])
 
 
 def _distances(model: FunctionModel, first: np.ndarray, second: np.ndarray) -> Float[np.ndarray, " texts"]:
+    """For each text, the largest change in a probability, plus 1 if the predicted label changed."""
     before = model.unpack(first)
     after = model.unpack(second)
     distances = np.abs(before.probabilities - after.probabilities).max(axis=1)

@@ -11,31 +11,32 @@ from trader_jax.models.wrap.scripts import script_in
 from trader_jax.storage.provenance import file_details, file_fingerprint, rows_fingerprint
 
 MODEL_FLAGS = ("model", "other_model", "teacher")
-# These say where things lie. The rows stand for them, so a job's files may move.
-_PLACES = ("workdir", "data", "validation_data", "test_data", "data_root")
-# These count by the content of what they name.
-_FILES = (*MODEL_FLAGS, "unlabelled_data", "vectors", "weights", "vocab", "tokenizer", "verify")
-# A second hash of an input has this after the flag's name. It is compared only where both jobs have it.
+# Paths are no part of a job's identity, so that its files may move. The hash of the rows stands for the data.
+_PATH_FLAGS = ("workdir", "data", "validation_data", "test_data", "data_root")
+# These flags are compared by the content of the files that they name.
+_FILE_FLAGS = (*MODEL_FLAGS, "unlabelled_data", "vectors", "weights", "vocab", "tokenizer", "verify")
+# The suffix of an input's second hash, which covers what the first leaves out. Older work folders lack it, so it is
+# compared only if both jobs have it.
 DETAILS = "_details"
 
 
-def input_fingerprints(config: Config, rows: Iterable[Any], held: Mapping[str, str]) -> dict[str, str]:
-    """A hash of the rows, and of each file that a flag names. `held` has those of flags that were given as objects."""
-    fingerprints = {"data": rows_fingerprint(rows), **held}
-    for flag in _FILES:
+def input_fingerprints(config: Config, rows: Iterable[Any], object_hashes: Mapping[str, str]) -> dict[str, str]:
+    """A hash of the rows, and of each file that a flag names. `object_hashes` covers flags given as objects."""
+    fingerprints = {"data": rows_fingerprint(rows), **object_hashes}
+    for flag in _FILE_FLAGS:
         name = getattr(config, flag, None)
-        if name and flag not in held:
+        if name and flag not in object_hashes:
             fingerprints[flag] = file_fingerprint(name)
         elif name and script_in(name):
             # The file shows how the model computes, and the object which weights it has loaded.
-            fingerprints[flag] = rows_fingerprint([file_fingerprint(name), held[flag]])
+            fingerprints[flag] = rows_fingerprint([file_fingerprint(name), object_hashes[flag]])
     return fingerprints
 
 
 def input_details(config: Config, known: Mapping[str, str]) -> dict[str, str]:
     """The second hash of each input that has one. `known` has those of the rows and of the opened networks."""
     details = dict(known)
-    for flag in _FILES:
+    for flag in _FILE_FLAGS:
         name = getattr(config, flag, None)
         # An object stands in the config as "<Class>".
         if not name or name.startswith("<"):
@@ -47,22 +48,24 @@ def input_details(config: Config, known: Mapping[str, str]) -> dict[str, str]:
 
 
 def job_settings(command: str, config: Config, inputs: Mapping[str, str]) -> dict[str, Any]:
-    """The job as JSON."""
-    flags = {name: value for name, value in dataclasses.asdict(config).items() if name not in _PLACES}
+    """The job's command, flags and input hashes, as JSON values."""
+    flags = {name: value for name, value in dataclasses.asdict(config).items() if name not in _PATH_FLAGS}
     return json.loads(json.dumps({"command": command, **flags, **inputs}))
 
 
 def settings_in(result: Mapping[str, Any], config: Config) -> dict[str, Any]:
     """The settings of the job that wrote this result, as far as `config` has flags for them."""
-    flags = {field.name for field in dataclasses.fields(config)} - set(_PLACES)
+    flags = {field.name for field in dataclasses.fields(config)} - set(_PATH_FLAGS)
     recorded = {name: value for name, value in result.get("config", {}).items() if name in flags}
     return {"command": result.get("command"), **recorded, **result.get("run", {}).get("inputs", {})}
 
 
-def differences(earlier: Mapping[str, Any], now: Mapping[str, Any], config: Config, free: Collection[str]) -> list[str]:
+def differences(
+    earlier: Mapping[str, Any], now: Mapping[str, Any], config: Config, may_differ: Collection[str]
+) -> list[str]:
     """The names of the settings that differ. A flag that did not exist for the earlier job counts as at its default."""
-    defaults = {field.name: field.default for field in dataclasses.fields(config) if field.name not in _PLACES}
+    defaults = {field.name: field.default for field in dataclasses.fields(config) if field.name not in _PATH_FLAGS}
     earlier = json.loads(json.dumps(defaults)) | dict(earlier)
     compared = [name for name in earlier | dict(now) if not name.endswith(DETAILS) or name in earlier.keys() & now]
     changed = [name.removesuffix(DETAILS) for name in compared if earlier.get(name) != now.get(name)]
-    return [name for name in dict.fromkeys(changed) if name not in free]
+    return [name for name in dict.fromkeys(changed) if name not in may_differ]

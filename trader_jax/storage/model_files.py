@@ -1,4 +1,4 @@
-"""The files of a saved model: where they are, which belong to it, and whether they are as they were written."""
+"""`model.json`, the manifest of a saved model: which files belong to the model, and their checksums."""
 
 import hashlib
 import json
@@ -38,7 +38,7 @@ def manifest_of(folder: Path) -> dict[str, Any] | None:
 
 
 def verified_manifest(folder: Path) -> dict[str, Any]:
-    """The content of `model.json`, once every file has been held against its checksum. Format 1 has no checksums."""
+    """The content of `model.json`, after every file's checksum is verified. Format 1 has no checksums."""
     manifest = json.loads((folder / MANIFEST).read_bytes())
     if manifest["format_version"] > FORMAT_VERSION:
         raise UserError(f"{folder} has format {manifest['format_version']}, which needs a newer trader-jax.")

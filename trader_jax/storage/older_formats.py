@@ -25,8 +25,8 @@ from trader_jax.storage.owned_files import FILE_LIST, MODEL, content_checksum
 from trader_jax.storage.saved_models import read_model
 from trader_jax.storage.tables import read_rows
 
-# In a list, this entry says that the release began the folder's job.
-RELEASED = ("(release)", "0.1.0")
+# In a folder's file list, this entry says that release 0.1.0 began the job.
+BEGUN_BY_0_1 = ("(release)", "0.1.0")
 # In place of a checksum: the job made a file of this name, but not the one that is there now, if any.
 _UNKNOWN = "unknown"
 _OUTPUTS = {"audit": ["subsets.jsonl"], "demo": ["subsets.jsonl"], "grid": ["main.csv", "table[345].csv"]}
@@ -45,27 +45,27 @@ def is_format_1_file(name: str) -> bool:
     return any(map(Path("/", name).match, _FORMAT_1_FILES))
 
 
-def released_entries(folder: Path) -> set[tuple[str, str]]:
-    """The list that the release would have kept of this folder. It is empty for any other folder."""
+def file_list_of_0_1(folder: Path) -> set[tuple[str, str]]:
+    """Infers the `OwnedFiles` entries of a folder that release 0.1.0 wrote. Empty for any other folder."""
     if any(folder.glob(f"{FILE_LIST}*")):
         return set()
     result = read_object(folder / "result.json")
     run = result.get("run")
     if not ("command" in result and isinstance(run, dict) and {"job", "inputs"} <= run.keys()):
-        return {RELEASED} if read_settings(folder) else set()
+        return {BEGUN_BY_0_1} if read_settings(folder) else set()
     paths = [path for pattern in _OUTPUTS.get(result["command"], ()) for path in folder.glob(pattern)]
     paths += [path for path in folder.glob("report.html") if path.is_file() and _REPORT_MARK in path.read_bytes()]
     entries = {(path.name, content_checksum(path)) for path in [folder / "result.json", *paths]}
     if result["command"] in ("audit", "demo"):
         entries.add(("subsets.jsonl", _UNKNOWN))
     if result["command"] in _MAKE_MODELS:
-        is_same = _could_be(folder / MODEL, result.get("model", {}))
+        is_same = _matches_description(folder / MODEL, result.get("model", {}))
         entries.add((MODEL, content_checksum(folder / MODEL) if is_same else _UNKNOWN))
-    return entries | {RELEASED}
+    return entries | {BEGUN_BY_0_1}
 
 
-def _could_be(folder: Path, described: dict) -> bool:
-    """Whether the folder holds a sound model of the kind and sizes that the result describes. No more can be known."""
+def _matches_description(folder: Path, described: dict) -> bool:
+    """Whether the folder holds a readable format 1 model of the kind and sizes that the result describes."""
     manifest = manifest_of(folder)
     if not manifest or manifest["format_version"] != 1:
         return False
@@ -79,7 +79,10 @@ def _could_be(folder: Path, described: dict) -> bool:
 
 
 def gives_recorded_answers(folder: Path, result: dict[str, Any], model: Model, data: Dataset) -> bool:
-    """Whether the model still gives every answer that a finished job's outputs hold, and makes as many errors."""
+    """Whether a function still gives the answers in a finished job's outputs, and makes as many errors.
+
+    This replaces the stored answers for folders of release 0.2.0 and earlier, which have none.
+    """
     texts = {text.replace(PAIR_MARK, "\n"): text for text in data.texts}
     recorded = [entry for entry in _recorded_answers(folder, result) if entry["text"] in texts]
     answers = model.classify([texts[entry["text"]] for entry in recorded])
@@ -104,7 +107,7 @@ def _recorded_answers(folder: Path, result: dict[str, Any]) -> Iterator[Mapping[
 
 
 class Item(NamedTuple):
-    """A row of a study or a system. The release hashed its `repr`."""
+    """A row of a study or a system. Release 0.1.0 hashed its `repr`, so the names here must not change."""
 
     text: str
     label: Any
@@ -112,6 +115,7 @@ class Item(NamedTuple):
 
 
 def released_rows(data: Sequence[Dataset]) -> Iterator[tuple[str, Item]]:
+    """The rows of a study or a system, in the form that release 0.1.0 hashed."""
     for whole in data:
         for split in whole.split_sizes():
             rows = whole.take(whole.splits == split)
@@ -123,7 +127,7 @@ def released_rows(data: Sequence[Dataset]) -> Iterator[tuple[str, Item]]:
 
 
 def released_summary(page: str | None) -> list[str]:
-    """The sentences that a report of the release opens with."""
+    """The summary sentences in an HTML report of release 0.1.0."""
     answer = re.search(r'<section class="answer">(.*?)</section>', page or "", re.DOTALL)
     sentences = re.findall(r"<p>(.*?)</p>", answer[1], re.DOTALL) if answer else ["This job had already finished."]
     return list(map(html.unescape, sentences))

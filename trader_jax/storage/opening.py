@@ -48,8 +48,8 @@ def load_model(name: str | Path) -> TextModel:
         >>> tj.load_model("runs/reviews").probabilities(["A fine film."])  # doctest: +SKIP
     """
     if folder := model_folder(name):
-        return _unwrappable(read_model(folder, functools.partial(_reopened, name)))
-    return _with_table(_from_hub(str(name)))
+        return _with_unwrap_support(read_model(folder, functools.partial(_reopen_wrapped, name)))
+    return _require_network(_from_hub(str(name)))
 
 
 def open_model(source: Any) -> Model:
@@ -60,8 +60,8 @@ def open_model(source: Any) -> Model:
             object that `wrap` takes with no more said, such as a scikit-learn pipeline.
     """
     if not isinstance(source, str | os.PathLike):
-        held = getattr(source, "model", None)
-        return held if isinstance(held, Model) else wrap(source)
+        inner = getattr(source, "model", None)
+        return inner if isinstance(inner, Model) else wrap(source)
     name = os.fspath(source)
     if script := script_in(name):
         return _from_script(script)
@@ -70,11 +70,11 @@ def open_model(source: Any) -> Model:
 
 def open_pretrained(name: str, labels: Sequence[str], seed: int, multi_label: bool = False) -> TextModel:
     """Opens a Hugging Face encoder with a new head for these labels, to be fine-tuned. One label means regression."""
-    return _with_table(_from_hub(name, labels=labels, seed=seed, multi_label=multi_label))
+    return _require_network(_from_hub(name, labels=labels, seed=seed, multi_label=multi_label))
 
 
 def _from_hub(name: str, **new_head: Any) -> Model:
-    """Natively if the family is known here, and else through transformers."""
+    """Opens a Hugging Face model as our JAX transformer if its family is supported, else through `transformers`."""
     name = name.removeprefix("hf:")
     check_reachable(name)
     try:
@@ -84,7 +84,7 @@ def _from_hub(name: str, **new_head: Any) -> Model:
         from trader_jax.models.wrap.pretrained import open_transformer, open_with_new_head
 
         return open_with_new_head(name, **new_head) if new_head else open_transformer(name)
-    return _unwrappable(model, None if new_head else Source(name, model.classifier, model.tokenizer))
+    return _with_unwrap_support(model, None if new_head else Source(name, model.classifier, model.tokenizer))
 
 
 def _require_transformers(reason: str) -> None:
@@ -92,20 +92,21 @@ def _require_transformers(reason: str) -> None:
         raise NotNative(f"{reason} It can run through transformers: pip install torch transformers") from None
 
 
-def _unwrappable(model: TextModel, source: Source | None = None) -> TextModel:
+def _with_unwrap_support(model: TextModel, source: Source | None = None) -> TextModel:
+    """Gives a transformer the `unwrap` method, which converts it to a `transformers` model."""
     fields = {field.name: getattr(model, field.name) for field in dataclasses.fields(model)}
     fields["source"] = source
     return NativeTransformer(**fields) if is_native_transformer(model) else model
 
 
-def _with_table(model: Model) -> TextModel:
+def _require_network(model: Model) -> TextModel:
     if not model.can(Ability.VECTORS):
         raise UserError(" ".join(model.origin["notes"]))
     return model.require_network(Ability.VECTORS)
 
 
-def _reopened(name: str | Path, weights: Path, manifest: dict[str, Any]) -> TextModel:
-    """A wrapped model is its user's code and these weights. Only one of transformers needs no code."""
+def _reopen_wrapped(name: str | Path, weights: Path, manifest: dict[str, Any]) -> TextModel:
+    """Opens the saved weights of a wrapped `transformers` model. Other wrapped models need the user's code."""
     needs_code = UserError(
         f"{name} holds weights for your own {manifest['name']}, and a folder never runs code. "
         f"Name the function that wraps that model too: --model=FILE.py:FUNCTION@{name}"
@@ -119,10 +120,11 @@ def _reopened(name: str | Path, weights: Path, manifest: dict[str, Any]) -> Text
         raise needs_code
     labels = tuple(manifest["labels"])
     classes = Classes(labels, bool(manifest["thresholds"]), tuple(manifest.get("output_order", ())))
-    return _with_table(reopen_transformer(weights, classes))
+    return _require_network(reopen_transformer(weights, classes))
 
 
 def _from_script(script: Script) -> Model:
+    """Runs `FILE.py:FUNCTION`, and loads the weights in `@FOLDER` into the model that it returns."""
     name = f"{script.file}:{script.function}"
     folder = model_folder(script.weights) if script.weights else None
     if script.weights and not folder:

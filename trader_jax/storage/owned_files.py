@@ -1,4 +1,4 @@
-"""The list of what jobs made in a folder. It decides what may be replaced there, and shows what has changed since."""
+"""Tracks which files in a work folder a job wrote, so that a user's own files are never overwritten."""
 
 import hashlib
 import json
@@ -27,16 +27,16 @@ def content_checksum(path: Path) -> str:
 
 
 class OwnedFiles:
-    """Lines of `CHECKSUM NAME` in a file of the folder. A file is the job's own only while its content is listed.
+    """The list of files that jobs wrote in a folder, stored there as lines of `CHECKSUM NAME`.
 
-    A line is added before its file takes its place, so a kill at any moment leaves nothing unlisted. Each of the
-    shards that share a folder writes its own list, and reads all.
+    A file may be replaced only while its checksum is listed. The line is added before the file is moved into place, so
+    a killed job leaves no unlisted file. Each shard of a job writes its own list, and reads all lists.
     """
 
     def __init__(self, folder: Path, shard: int | None = None):
         self.folder = folder
         self.path = folder / f"{FILE_LIST}{'' if shard is None else shard}"
-        # Entries that count as listed before anything may be written: those of a folder from before there were lists.
+        # Entries that were inferred for a folder of release 0.1.0, which has no list.
         self.inherited: set[tuple[str, str]] = set()
 
     def entries(self) -> set[tuple[str, str]]:
@@ -50,7 +50,8 @@ class OwnedFiles:
 
     def add(self, entries: Iterable[tuple[str, str]]) -> None:
         # The line break comes first, so that a line which a full disk cut short spoils no other.
-        if lines := "".join(f"\n{listed} {name}" for name, listed in entries):
+        lines = "".join(f"\n{listed} {name}" for name, listed in entries)
+        if lines:
             with self.path.open("ab") as file:
                 file.write(os.fsencode(lines))
 

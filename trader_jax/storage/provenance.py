@@ -1,4 +1,4 @@
-"""What is needed, beside its config, to repeat a run."""
+"""Hashes of a job's data, files and models, and the library versions that it ran with."""
 
 import dataclasses
 import hashlib
@@ -32,6 +32,7 @@ _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "numpy", "scipy", "scikit-learn"
 
 
 def environment() -> dict[str, Any]:
+    """The versions and devices that are recorded in `result.json`."""
     versions = {"trader-jax": trader_jax.__version__, "python": platform.python_version()}
     return {
         "versions": versions | {name: importlib.metadata.version(name) for name in _LIBRARIES},
@@ -41,6 +42,7 @@ def environment() -> dict[str, Any]:
 
 
 def rows_fingerprint(rows: Iterable[Any]) -> str:
+    """A short hash of the `repr` of each item."""
     digest = hashlib.sha256()
     for row in rows:
         digest.update(ascii(row).encode())
@@ -60,7 +62,7 @@ def file_fingerprint(name: str) -> str:
 
 
 def model_fingerprint(model: Model, texts: Sequence[str]) -> str:
-    """A hash of a model that no file stands for: of its weights where they can be read, else of its first answers."""
+    """A hash of a model in memory: of its weights if they can be read, else of its answers to the first texts."""
     probes = list(texts[:PROBED_TEXTS])
     if model.can(Ability.VECTORS):
         network = model.require_network(Ability.VECTORS)

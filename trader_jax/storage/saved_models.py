@@ -36,7 +36,7 @@ WrappedReader = Callable[[Path, dict[str, Any]], TextModel]
 def _build_classifier(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> TableModel:
     """Builds the manifest's model with blank weights, and fills it by name."""
     blank = NETWORK_BUILDERS[manifest["kind"]](manifest, arrays.keys())
-    shapes = {name: array.shape for name, array in _named(blank).items()}
+    shapes = {name: array.shape for name, array in _arrays_by_name(blank).items()}
     if {name: array.shape for name, array in arrays.items()} != shapes:
         raise ValueError("its weights do not match its architecture")
     return jax.tree.unflatten(jax.tree.structure(blank), [jnp.asarray(arrays[name]) for name in shapes])
@@ -81,7 +81,7 @@ def write_model(model: Model, folder: Path) -> None:
         model.write_weights(folder / WRAPPED)
     else:
         files["tokenizer.json"] = _tokenizer_settings(model.tokenizer)
-        arrays |= {name: np.asarray(array) for name, array in _named(model.classifier).items()}
+        arrays |= {name: np.asarray(array) for name, array in _arrays_by_name(model.classifier).items()}
     if arrays:
         save_arrays(arrays, folder / _ARRAYS)
     for name, content in files.items():
@@ -93,13 +93,16 @@ def write_model(model: Model, folder: Path) -> None:
 
 
 def _check_saved(model: TextModel, folder: Path) -> None:
-    """The same architecture, weights and tokenizer give the same answers, so nothing has to be compiled or run."""
+    """Reads the model back and compares its architecture, weights and tokenizer. That needs no compilation."""
     saved = read_model(folder)
-    weights = _named(saved.classifier)
+    weights = _arrays_by_name(saved.classifier)
     if (
         json.dumps(saved.describe()) != json.dumps(model.describe())
         or _tokenizer_settings(saved.tokenizer) != _tokenizer_settings(model.tokenizer)
-        or not all(np.array_equal(weights[name], own, equal_nan=True) for name, own in _named(model.classifier).items())
+        or not all(
+            np.array_equal(weights[name], own, equal_nan=True)
+            for name, own in _arrays_by_name(model.classifier).items()
+        )
     ):
         raise UserError("The model was not saved: read back from its files, it is another model.")
 
@@ -110,7 +113,7 @@ def _tokenizer_settings(tokenizer: Tokenizer) -> dict[str, Any]:
 
 
 def read_model(folder: Path, read_wrapped: WrappedReader | None = None) -> TextModel:
-    """Opens a saved model once its checksums hold. Only the caller can know how to build one that was wrapped."""
+    """Opens a saved model after verifying its checksums. `read_wrapped` rebuilds a wrapped model from its weights."""
     try:
         return _read(folder.resolve(), read_wrapped)
     except UserError:
@@ -140,7 +143,7 @@ def _read(folder: Path, read_wrapped: WrappedReader | None) -> TextModel:
     )
 
 
-def _named(classifier: TableModel) -> dict[str, jax.Array]:
+def _arrays_by_name(classifier: TableModel) -> dict[str, jax.Array]:
     """Arrays under names such as `network-directions-0-kernel`. A path's last key is Flax's own, and is left out."""
     paths = jax.tree.leaves_with_path(classifier)
     return {jax.tree_util.keystr(path[:-1], simple=True, separator="-"): array for path, array in paths}

@@ -21,7 +21,7 @@ _EXITS = frozenset({"exit", "_exit", "kill", "abort"})
 
 @functools.cache
 def is_user_file(name: str) -> bool:
-    """Code from a notebook or a prompt counts as the user's too."""
+    """Whether a file is outside the standard library and installed packages. Notebook cells count as the user's."""
     path = Path(name)
     if name.startswith("<frozen") or {"site-packages", "dist-packages"} & set(path.parts):
         return False
@@ -82,7 +82,10 @@ def _files_below(folder: Path, name: str) -> list[Path]:
 
 @dataclasses.dataclass
 class NameUses:
-    """Sorts the variables, attributes and keys in some functions into those that only guard a `raise`, and the rest."""
+    """Finds the names in some functions that only decide whether an exception is raised.
+
+    Changing such a value, like a switch that simulates a failure, does not change the function's answers.
+    """
 
     guarding: set[str] = dataclasses.field(default_factory=set)
     other: set[str] = dataclasses.field(default_factory=set)
@@ -99,7 +102,7 @@ class NameUses:
             self.other.update(constant for constant in code.co_consts if isinstance(constant, str))
 
     def guards(self) -> frozenset[str]:
-        """These decide whether a call fails, and not what it answers. A handler could turn a failure into an answer."""
+        """The names that only guard a `raise`. Empty if any code catches exceptions, which could change an answer."""
         return frozenset(() if self.may_catch else self.guarding - self.other)
 
     def _visit(self, node: ast.AST, names: set[str]) -> None:

@@ -1,6 +1,6 @@
-"""A job's work folder: checked before the work, held by one job at a time, and finished with `result.json`.
+"""A job's work folder. It is checked before the work, locked during it, and finished by writing `result.json`.
 
-A job changes only what its folder's `OwnedFiles` lists. Where anything else is in its way, it refuses before any work.
+A job overwrites only files that `OwnedFiles` lists. If any other file is in its way, it refuses before any work.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ from trader_jax.models.model import Model
 from trader_jax.models.wrap.scripts import script_in
 from trader_jax.runtime.files import read_object, remove_scratch
 from trader_jax.runtime.sharding import is_leader
-from trader_jax.storage.checkpoints import CHECKPOINTS, Checkpoints, check_checkpoints, read_settings
+from trader_jax.storage.checkpoints import CHECKPOINTS, FolderCheckpointer, check_checkpoints, read_settings
 from trader_jax.storage.job_settings import (
     MODEL_FLAGS,
     differences,
@@ -29,7 +29,7 @@ from trader_jax.storage.job_settings import (
     settings_in,
 )
 from trader_jax.storage.model_files import check_replaceable, model_folder, own_files
-from trader_jax.storage.older_formats import RELEASED, released_entries
+from trader_jax.storage.older_formats import BEGUN_BY_0_1, file_list_of_0_1
 from trader_jax.storage.owned_files import FILE_LIST, MODEL, TEACHER, OwnedFiles
 from trader_jax.storage.provenance import environment, rows_fingerprint
 
@@ -41,9 +41,19 @@ _LOCK = ".lock"
 
 
 class Workdir(contextlib.ExitStack):
-    """A job enters it, reads its data, and calls `claim`, then `write` for each of its `outputs`, and `finish`."""
+    """A context manager for one job in its folder.
 
-    checkpoints: Checkpoints
+    Inside it, call `start`. Unless that returns a stored result, do the work, call `write` for each output, and then
+    `finish`.
+
+    Args:
+        command: The command's name.
+        config: Its flags, including `workdir`.
+        makes_model: Whether the job saves a model.
+        outputs: The names of the other files that it writes.
+    """
+
+    checkpoints: FolderCheckpointer
 
     def __init__(self, command: str, config: Config, *, makes_model: bool = False, outputs: Collection[str] = ()):
         super().__init__()
@@ -52,7 +62,7 @@ class Workdir(contextlib.ExitStack):
         self.config = config
         self.makes_model = makes_model
         self.folder = Path(config.workdir).expanduser()
-        self._names = [RESULT, *[MODEL] * makes_model, *outputs]
+        self._names = [RESULT, MODEL, *outputs] if makes_model else [RESULT, *outputs]
         self._notes: list[str] = []
         for flag in MODEL_FLAGS:
             name = getattr(config, flag, None)
@@ -67,13 +77,13 @@ class Workdir(contextlib.ExitStack):
     def __enter__(self) -> Self:
         return self
 
-    def claim(
+    def start(
         self,
         rows: Iterable[Any] = (),
         *,
-        free: Collection[str] = (),
+        may_differ: Collection[str] = (),
         shard: int | None = None,
-        held: Mapping[str, str] | None = None,
+        object_hashes: Mapping[str, str] | None = None,
         details: Mapping[str, str] | None = None,
         released_rows: Callable[[], Iterable[Any]] | None = None,
     ) -> Result | None:
@@ -81,9 +91,9 @@ class Workdir(contextlib.ExitStack):
 
         Args:
             rows: The data, as `(split, text, label)`.
-            free: Settings that may differ from those of the folder's earlier job, whose parts are then reused.
+            may_differ: Settings that may differ from those of the folder's earlier job, whose parts are then reused.
             shard: Jobs with different shards can run in the folder together.
-            held: The fingerprints of flags that were given as objects rather than as files.
+            object_hashes: The fingerprints of flags that were given as objects rather than as files.
             details: Second hashes of the data and of the opened networks, by flag.
             released_rows: Gives the data as release 0.1.0 hashed it, where that differs from `rows`.
         """
@@ -92,14 +102,13 @@ class Workdir(contextlib.ExitStack):
         self.owned_files.inherited = inherited
         if is_leader():
             self.enter_context(_locked(self.folder, shard))
-        self.fingerprints = input_fingerprints(self.config, rows, held or {}) | input_details(
-            self.config, details or {}
-        )
+        self.fingerprints = input_fingerprints(self.config, rows, object_hashes or {})
+        self.fingerprints |= input_details(self.config, details or {})
         self._settings = job_settings(self.command, self.config, self.fingerprints)
         result = read_object(self.folder / RESULT) if self.owned_files.is_intact(RESULT) else {}
-        self._check_same_job(result, free, released_rows)
-        fixed = {name: value for name, value in self._settings.items() if name not in free}
-        self.checkpoints = Checkpoints(self.owned_files, fixed)
+        self._check_same_job(result, may_differ, released_rows)
+        fixed = {name: value for name, value in self._settings.items() if name not in may_differ}
+        self.checkpoints = FolderCheckpointer(self.owned_files, fixed)
         if is_leader():
             self.owned_files.add(inherited)
             if shard is None:
@@ -110,23 +119,24 @@ class Workdir(contextlib.ExitStack):
         lost = self._lost_outputs() if RESULT in self.owned_files.names() else []
         if lost:
             self._notes = [f"This job had finished, but {quoted(lost)} was deleted since. The job was done again."]
-        asks_the_same = all(result.get("config", {}).get(name) == self._settings[name] for name in free)
-        if result and not lost and asks_the_same and shard is None:
+        is_same_request = all(result.get("config", {}).get(name) == self._settings[name] for name in may_differ)
+        if result and not lost and is_same_request and shard is None:
             return self._write_result(result | {"resumed": True})
         if self.makes_model:
             check_replaceable(self.folder / MODEL)
         return None
 
     def _check_same_job(
-        self, result: Result, free: Collection[str], released_rows: Callable[[], Iterable[Any]] | None
+        self, result: Result, may_differ: Collection[str], released_rows: Callable[[], Iterable[Any]] | None
     ) -> None:
+        """Refuses the folder if it holds the work of a job with other settings or inputs."""
         earlier = read_settings(self.folder) or (settings_in(result, self.config) if result else {})
-        changed = differences(earlier, self._settings, self.config, free) if earlier else []
+        changed = differences(earlier, self._settings, self.config, may_differ) if earlier else []
         if "command" in changed:
             what = f"a {earlier['command']} job"
         else:
-            is_released = "data" in changed and RELEASED in self.owned_files.entries()
-            if is_released and released_rows and rows_fingerprint(released_rows()) == earlier["data"]:
+            is_from_0_1 = "data" in changed and BEGUN_BY_0_1 in self.owned_files.entries()
+            if is_from_0_1 and released_rows and rows_fingerprint(released_rows()) == earlier["data"]:
                 changed.remove("data")
             what = f"other settings ({quoted(changed)})"
         if changed:
@@ -134,11 +144,14 @@ class Workdir(contextlib.ExitStack):
 
     ledger = property(lambda self: self.owned_files)  # TEMP
 
+    def claim(self, rows=(), *, free=(), held=None, **others):  # TEMP
+        return self.start(rows, may_differ=free, object_hashes=held, **others)  # TEMP
+
     def refuse(self, what: str) -> NoReturn:
         raise UserError(f"--workdir={self.folder} holds the work of {what}. Choose another folder, or empty this one.")
 
     def _lost_outputs(self) -> list[str]:
-        """What the job made and is gone. The report does not count: it is made from the result at every run."""
+        """The job's outputs that have been deleted. The report does not count, as it can be rebuilt from the result."""
         made = self.owned_files.names() - {REPORT}
         return [name for name in self._names if name in made and not self.owned_files.is_intact(name)]
 
@@ -173,7 +186,7 @@ def _as_json(result: Result) -> str:
 
 
 def _check_folder(folder: Path, names: Collection[str]) -> OwnedFiles:
-    """Finds out before the work, rather than after it, that these names cannot be written in the folder."""
+    """Checks before the work that these names can be written in the folder, and returns the folder's file list."""
     place = folder.resolve()
     nearest = next(path for path in (place, *place.parents) if path.exists())
     try:
@@ -181,14 +194,14 @@ def _check_folder(folder: Path, names: Collection[str]) -> OwnedFiles:
     except OSError as error:
         raise UserError(f"--workdir={folder} cannot be written to: {error.strerror} ({nearest}).") from None
     owned_files = OwnedFiles(folder)
-    owned_files.inherited = released_entries(folder)
+    owned_files.inherited = file_list_of_0_1(folder)
     owned_files.check_writable(names)
     return owned_files
 
 
 @contextlib.contextmanager
 def _locked(folder: Path, shard: int | None = None) -> Iterator[None]:
-    """Holds the folder, and removes it again if it is new and nothing was written to it."""
+    """Locks the folder. On exit, a new folder that is still empty is removed."""
     lock = folder / f"{_LOCK}{'' if shard is None else shard}"
     is_new = not folder.exists()
     # Taking a lock may empty its file. A job's own is empty anyway.
@@ -196,11 +209,11 @@ def _locked(folder: Path, shard: int | None = None) -> Iterator[None]:
         raise UserError(f"{lock} is not the lock of a trader-jax job, so it is left alone. Choose another work folder.")
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        held = filelock.FileLock(lock, timeout=0).acquire()
+        acquired = filelock.FileLock(lock, timeout=0).acquire()
     except filelock.Timeout:
         raise UserError(f"Another job is running in --workdir={folder}. Wait, or choose another.") from None
     try:
-        with held:
+        with acquired:
             yield
     finally:
         if is_new and [path.name for path in folder.iterdir()] in ([], [_LOCK]):
@@ -219,7 +232,8 @@ def save_result(
     It replaces nothing but an earlier save of the same result.
     """
     folder = Path(folder).expanduser()
-    owned_files = _check_folder(folder, [RESULT, *files, *[MODEL] * bool(model), *[TEACHER] * bool(teacher)])
+    models = {name: each for name, each in {MODEL: model, TEACHER: teacher}.items() if each}
+    owned_files = _check_folder(folder, [RESULT, *files, *models])
     with _locked(folder) if is_leader() else contextlib.nullcontext():
         earlier = read_object(folder / RESULT)
         unmarked = {"resumed": None}
@@ -228,10 +242,8 @@ def save_result(
             raise UserError(f"{folder} holds the work of another run. Choose another folder, or empty this one.")
         if is_leader():
             owned_files.add(owned_files.inherited)
-        if model:
-            owned_files.write_model(model)
-        if teacher:
-            owned_files.write_model(teacher, TEACHER)
+        for name, each in models.items():
+            owned_files.write_model(each, name)
         for name, text in {**files, RESULT: _as_json(result)}.items():
             owned_files.write(name, text)
 
@@ -260,6 +272,6 @@ def check_output(out: str, *inputs: str | None, folder: bool = False) -> Path:
 
 def _is_jobs_own(folder: Path, name: str) -> bool:
     """Whether a job in this folder has made a file or folder of this name, or is going to."""
-    made = {entry for entry, _ in OwnedFiles(folder).entries() | released_entries(folder)}
+    made = {entry for entry, _ in OwnedFiles(folder).entries() | file_list_of_0_1(folder)}
     reserved = name in (RESULT, REPORT, MODEL, CHECKPOINTS) or name.startswith((FILE_LIST, _LOCK))
     return bool(made) and (reserved or name in made)

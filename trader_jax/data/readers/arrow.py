@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from trader_jax.data.cells import cell_text
-from trader_jax.data.readers.formats import Request, file_reader
+from trader_jax.data.readers.formats import ReadRequest, file_reader
 from trader_jax.data.readers.streams import TextFile, check_rows, open_bytes
 from trader_jax.data.readers.table_builder import BATCH_ROWS, TableBuilder
 from trader_jax.data.table import Table, distinct_names
@@ -18,7 +18,7 @@ SHARD_ROWS = 8 * BATCH_ROWS
 
 
 @file_reader("parquet", ".parquet")
-def read_parquet(file: TextFile, request: Request) -> Table:
+def read_parquet(file: TextFile, request: ReadRequest) -> Table:
     import pyarrow.parquet
 
     path = file.path
@@ -28,12 +28,13 @@ def read_parquet(file: TextFile, request: Request) -> Table:
             check_rows(path, parquet.metadata.num_rows)
             return table_of_arrow(parquet.schema_arrow, parquet.iter_batches(BATCH_ROWS, use_threads=False), str(path))
         except (pyarrow.ArrowInvalid, pyarrow.ArrowNotImplementedError, OSError) as error:
-            if getattr(error, "errno", None):  # The disk's fault, not the file's.
+            if getattr(error, "errno", None):  # An error of the operating system, not of the file's content.
                 raise
             raise UserError(f"{path} is damaged or is not Parquet: {error}") from None
 
 
 def table_of_arrow(schema: Any, batches: Iterable[Any], name: str) -> Table:
+    """Builds a table from Arrow batches. Numbers in a `datasets.ClassLabel` column become class names."""
     features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
     names = distinct_names(schema.names)
     classes = {
@@ -55,13 +56,13 @@ def table_of_arrow(schema: Any, batches: Iterable[Any], name: str) -> Table:
 
 
 def chosen_order(categories: Sequence[Any]) -> tuple[str, ...]:
-    """The categories of a pandas column. None if they are merely sorted, as pandas leaves them."""
+    """The categories of a pandas column if the user ordered them. Empty if they are in pandas' default order."""
     names = tuple(map(cell_text, categories))
     return () if list(names) == sorted(names) else names
 
 
 def _class_names(feature: Any) -> tuple[str, ...]:
-    """Those of a `ClassLabel`, or of a list of them."""
+    """The class names of a `datasets` feature that is a `ClassLabel` or a list of them. Else empty."""
     if isinstance(feature, list):
         return _class_names(feature[0])
     if not isinstance(feature, dict):
@@ -70,7 +71,7 @@ def _class_names(feature: Any) -> tuple[str, ...]:
 
 
 def _named(number: Any, classes: tuple[str, ...]) -> Any:
-    """-1 is the mark of no label."""
+    """The name of a class number, or of each in a list. -1 means no label."""
     if isinstance(number, list):
         return None if number == [-1] else [_named(each, classes) for each in number]
     if not isinstance(number, int) or number >= len(classes):

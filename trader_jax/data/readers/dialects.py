@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from trader_jax.data.columns import is_categories
-from trader_jax.data.readers.formats import Request
+from trader_jax.data.readers.formats import ReadRequest
 from trader_jax.data.readers.headers import HEADER_DEPTH, Line, filled, is_numeric
 from trader_jax.data.table import LABEL_NAMES, TEXT_NAMES, column_key
 
@@ -18,7 +18,7 @@ SEPARATORS = "\t;,|"
 _ROWS = 200
 QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
 # Beside tabs, quotes and line ends, writers quote a cell for one of these: Excel's separators, or an outer space.
-_REASONS = re.compile(r"[,;]|^ | $")
+_REASONS_TO_QUOTE = re.compile(r"[,;]|^ | $")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,14 +42,14 @@ class Dialect:
     padded: bool = False
 
     @property
-    def tight(self) -> float:
+    def unspaced_share(self) -> float:
         """The share of the regular rows in which some cell follows its separator at once."""
         return sum(not all(row) for row in self.spaced) / max(len(self.spaced), 1)
 
     @property
     def cuts_texts(self) -> bool:
         """Whether a column in the middle is the rest of the one before it, as in `fine, really,positive`."""
-        return self.tight > 0.9 and any(map(all, list(zip(*self.spaced, strict=True))[:-1]))
+        return self.unspaced_share > 0.9 and any(map(all, list(zip(*self.spaced, strict=True))[:-1]))
 
     @property
     def has_header(self) -> bool:
@@ -58,12 +58,13 @@ class Dialect:
         return any(keys & TEXT_NAMES and keys & LABEL_NAMES for keys in rows)
 
     @property
-    def fit(self) -> tuple[bool, float, int]:
+    def rank(self) -> tuple[bool, float, int]:
+        """A sort key: the dialect with the largest fits the file best."""
         widths = list(map(len, self.rows))
         start = widths.index(self.width) if self.width else 0
         # A header has to come near the top. Commas in a single column of prose give no such row.
-        headed = start == 0 or (start < 10 and self.regular >= 0.6)
-        return self.has_header, self.regular * (1 + self.tight) * (1 if headed else 0.1), -start
+        starts_early = start == 0 or (start < 10 and self.regular >= 0.6)
+        return self.has_header, self.regular * (1 + self.unspaced_share) * (1 if starts_early else 0.1), -start
 
     @property
     def columns(self) -> list[tuple[str, ...]]:
@@ -73,10 +74,11 @@ class Dialect:
 def find_dialect(sample: str, tabs: bool) -> Dialect:
     """The separator that gives the most rows the same number of cells. `tabs` says that the name suggests tabs."""
     dialects = [dialect_of(sample, separator) for separator in SEPARATORS]
-    return dialects[0] if tabs and dialects[0].regular >= 0.5 else max(dialects, key=lambda dialect: dialect.fit)
+    return dialects[0] if tabs and dialects[0].regular >= 0.5 else max(dialects, key=lambda dialect: dialect.rank)
 
 
 def dialect_of(sample: str, separator: str) -> Dialect:
+    """Measures how well one separator fits the start of a file."""
     exact = _rows(sample, separator, skip_spaces=False)
     if separator == "\t":
         # A lone quote would swallow the rows after it.
@@ -90,7 +92,10 @@ def dialect_of(sample: str, separator: str) -> Dialect:
 
 
 def _is_padded(sample: str, separator: str, rows: list[list[str]], width: int) -> bool:
-    """People type `fine, "a, b"`, or one space after every separator, from the first row on. Programs do neither."""
+    """Whether spaces after a separator are formatting, as in a file typed by hand, and not part of the cell.
+
+    The signs are a space before an opening quote, or exactly one space after every separator.
+    """
     mark = re.escape(separator)
     # The sample may end inside a quoted cell.
     outside_quotes = re.sub(rf'(?<![^{mark}\r\n])"(?:[^"]++|"")*+("|\Z)', "", sample)
@@ -106,30 +111,38 @@ def _rows(sample: str, separator: str, skip_spaces: bool) -> list[list[str]]:
 
 
 def _width(rows: list[list[str]]) -> tuple[int, float]:
+    """The commonest number of cells in a row, and the share of rows that have it."""
     widths = Counter(len(row) for row in rows if len(row) > 1)
     width, count = widths.most_common(1)[0] if widths else (0, 0)
     return width, count / max(len(rows), 1)
 
 
-def has_columns(dialect: Dialect, request: Request, promised: bool) -> bool:
-    """Whether the lines are rows, rather than texts with punctuation. A name such as `.csv` has `promised` rows."""
+def has_columns(dialect: Dialect, request: ReadRequest, expect_columns: bool) -> bool:
+    """Whether the lines are rows of cells, rather than texts that contain punctuation.
+
+    With `expect_columns`, as for a file named `.csv`, weaker evidence is enough.
+    """
     if not dialect.width:
         return False
     rows = dialect.rows
     names = max((sum(map(request.is_name, row)) for row in rows[:HEADER_DEPTH] if len(row) == dialect.width), default=0)
     regular = dialect.regular >= 0.9 and sum(filled(row) > 1 for row in rows) > len(rows) / 2
-    headed = sum(map(request.is_name, rows[0])) >= 2 or (names >= 2 and (promised or dialect.regular >= 0.5))
-    if not promised:
+    has_header = sum(map(request.is_name, rows[0])) >= 2 or (names >= 2 and (expect_columns or dialect.regular >= 0.5))
+    if not expect_columns:
         labelled = any(is_categories(cells) and max(cell.count(" ") for cell in cells) < 3 for cells in dialect.columns)
         unspaced = sum(map(any, dialect.spaced)) <= len(dialect.spaced) / 10
         named = any(map(request.is_name, rows[0]))
-        return headed or (regular and unspaced and (dialect.separator == "\t" or named or labelled))
-    coded = any(is_categories(cells) or all(map(is_numeric, cells)) for cells in dialect.columns)
-    if headed or (regular and (coded or (bool(names) and len(rows[0]) > 1))):
+        return has_header or (regular and unspaced and (dialect.separator == "\t" or named or labelled))
+    has_label_column = any(is_categories(cells) or all(map(is_numeric, cells)) for cells in dialect.columns)
+    if has_header or (regular and (has_label_column or (bool(names) and len(rows[0]) > 1))):
         return True
     if len(rows[0]) == 1:
-        return dialect.tight >= 0.5 and dialect.regular >= 0.6 and (bool(names) or not request.is_name(rows[0][0]))
-    return dialect.tight >= 0.5 or (dialect.tight > 0 and any(map(request.is_name, rows[0])))
+        return (
+            dialect.unspaced_share >= 0.5
+            and dialect.regular >= 0.6
+            and (bool(names) or not request.is_name(rows[0][0]))
+        )
+    return dialect.unspaced_share >= 0.5 or (dialect.unspaced_share > 0 and any(map(request.is_name, rows[0])))
 
 
 def quotes_are_text(lines: Iterable[Line]) -> bool:
@@ -148,12 +161,12 @@ def quotes_are_text(lines: Iterable[Line]) -> bool:
                 if '"' in cell[1:-1]:
                     return False
                 if cell != '""':
-                    quoted_for[place].add(frozenset(_REASONS.findall(cell[1:-1])))
+                    quoted_for[place].add(frozenset(_REASONS_TO_QUOTE.findall(cell[1:-1])))
             elif cell.startswith('"') and cell.count('"') % 2:  # It may go on in the next line.
                 return False
             elif row and cell not in ("", "NA") and not is_numeric(cell):
                 unquoted_columns.add(place)
-                unquoted_marks.update(_REASONS.findall(cell))
+                unquoted_marks.update(_REASONS_TO_QUOTE.findall(cell))
                 has_inner_quote |= '"' in cell
     unexplained = any(marks <= unquoted_marks for place in unquoted_columns for marks in quoted_for[place])
     return has_inner_quote or unexplained

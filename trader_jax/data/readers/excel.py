@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from trader_jax.data.cells import cell_text
-from trader_jax.data.readers.formats import Request, file_reader
-from trader_jax.data.readers.headers import HEADER_DEPTH, Line, filled, table_of_grid
+from trader_jax.data.readers.formats import ReadRequest, file_reader
+from trader_jax.data.readers.headers import HEADER_DEPTH, Line, filled, table_of_lines
 from trader_jax.data.readers.parts import read_parts
-from trader_jax.data.readers.streams import LARGEST_PIECE, TextFile, open_bytes
-from trader_jax.data.table import Source, one_table
+from trader_jax.data.readers.streams import MAX_BYTES_AT_ONCE, TextFile, open_bytes
+from trader_jax.data.table import SplitTables, one_table
 from trader_jax.errors import UserError
 
 # Excel's spelling of a control character, such as `_x000D_` for a carriage return.
@@ -24,13 +24,13 @@ _UNCALCULATED = re.compile(rb"</f>(<v ?/>|<v></v>|</c>)")
 
 
 @file_reader("xlsx", ".xlsx")
-def read_workbook(file: TextFile, request: Request) -> Source:
+def read_workbook(file: TextFile, request: ReadRequest) -> SplitTables:
     """Reads the sheets that `--parts` names, or else those that look like data."""
     import openpyxl
 
     path = file.path
     with open_bytes(path) as stream:
-        content = stream.read(LARGEST_PIECE + 1)
+        content = stream.read(MAX_BYTES_AT_ONCE + 1)
     try:
         uncalculated = _inspect_archive(content, path)
         book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
@@ -42,9 +42,9 @@ def read_workbook(file: TextFile, request: Request) -> Source:
     if not sheets:
         raise UserError(f"{path} has no rows.")
 
-    def read_sheet(title: str) -> Source:
+    def read_sheet(title: str) -> SplitTables:
         name = f"{path} ({title})" if len(sheets) > 1 else str(path)
-        table = table_of_grid(_with_empty_rows(sheets[title]), name, request)
+        table = table_of_lines(_with_empty_rows(sheets[title]), name, request)
         return one_table(table.located(sheet=title if len(book.worksheets) > 1 else None))
 
     visible = {title: lines for title, lines in sheets.items() if book[title].sheet_state == "visible"} or sheets
@@ -56,22 +56,23 @@ def read_workbook(file: TextFile, request: Request) -> Source:
 
 def _inspect_archive(content: bytes, path: Path) -> int:
     """Refuses a workbook that is too large, and counts the formulas that were never calculated."""
-    archive = zipfile.ZipFile(io.BytesIO(content)) if len(content) <= LARGEST_PIECE else None
-    if not archive or sum(member.file_size for member in archive.infolist()) > LARGEST_PIECE:
-        raise UserError(f"{path} unpacks to over {LARGEST_PIECE >> 20} MiB, a workbook's limit. Save it as CSV.")
+    archive = zipfile.ZipFile(io.BytesIO(content)) if len(content) <= MAX_BYTES_AT_ONCE else None
+    if not archive or sum(member.file_size for member in archive.infolist()) > MAX_BYTES_AT_ONCE:
+        raise UserError(f"{path} unpacks to over {MAX_BYTES_AT_ONCE >> 20} MiB, a workbook's limit. Save it as CSV.")
     return sum(len(_UNCALCULATED.findall(archive.read(name))) for name in archive.namelist() if "worksheets/" in name)
 
 
 def _lines(sheet: Any) -> list[Line]:
     """The rows that are not empty, all of one width."""
     sheet.reset_dimensions()  # Some programs write a wrong size.
-    lines = [(number, cells) for number, row in enumerate(sheet.rows, 1) if any(cells := list(map(_text, row)))]
+    rows = (list(map(_text, row)) for row in sheet.rows)
+    lines = [(number, cells) for number, cells in enumerate(rows, 1) if any(cells)]
     width = max((len(cells) for _, cells in lines), default=0)
     return [(number, cells + [""] * (width - len(cells))) for number, cells in lines]
 
 
 def _with_empty_rows(lines: list[Line]) -> Iterator[Line]:
-    """pandas counts a sheet's empty rows, and in a single column each is an empty text."""
+    """Puts the empty rows back, so that row numbers match those of pandas."""
     cells = dict(lines)
     empty = [""] * len(lines[0][1])
     return ((number, cells.get(number, empty)) for number in range(1, lines[-1][0] + 1))
@@ -85,8 +86,10 @@ def _text(cell: Any) -> str:
     return _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), cell_text(cell.value))
 
 
-def _likely(sheets: dict[str, list[Line]], request: Request) -> list[str]:
-    """The sheets that may be the data: all with a usual column name, and all that are more than a few notes."""
+def _likely(sheets: dict[str, list[Line]], request: ReadRequest) -> list[str]:
+    """The sheets that may hold the data: those with a usual column name, and those that are not much shorter than the
+    longest.
+    """
     widths = {title: max(filled(cells) for _, cells in lines) for title, lines in sheets.items()}
     wide = [title for title in sheets if widths[title] >= min(2, max(widths.values()))]
     longest = max(len(sheets[title]) for title in wide)

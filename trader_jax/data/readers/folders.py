@@ -6,20 +6,23 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from trader_jax.data.cells import mapped
-from trader_jax.data.readers.formats import Request, file_format, formats_by_suffix, read_file
+from trader_jax.data.readers.formats import ReadRequest, file_format, formats_by_suffix, read_file
 from trader_jax.data.readers.parts import read_parts, split_of
-from trader_jax.data.readers.streams import LARGEST_PIECE, TextFile
+from trader_jax.data.readers.streams import MAX_BYTES_AT_ONCE, TextFile
 from trader_jax.data.readers.table_builder import TableBuilder, batches
-from trader_jax.data.table import Source, one_table
+from trader_jax.data.table import SplitTables, one_table
 from trader_jax.errors import UserError, quoted
 
 _NEVER_DATA = re.compile(r"\.|~\$|__MACOSX|__pycache__|readme|licen[sc]e|dataset_infos?\.json", re.IGNORECASE)
-# IMDB's folder of texts that nobody has labelled, and its like.
+# Folders of unlabelled texts, such as IMDB's `unsup`.
 _NO_CLASS = frozenset({"unsup", "unsupervised", "unlabeled", "unlabelled"})
 
 
-def read_folder(folder: Path, request: Request, is_split: bool = False) -> Source:
-    """`is_split` says that the folder's own name gave its split, so that all its files belong together."""
+def read_folder(folder: Path, request: ReadRequest, is_split: bool = False) -> SplitTables:
+    """Reads a folder of tables, of split folders, or of class folders with one text in each file.
+
+    `is_split` means that the folder's name is that of a split, so all its files are read as one.
+    """
     entries = _entries(folder)
     tables = [path for path in entries if path.is_file() and _is_table(path, request)]
     folders = [path for path in entries if path.is_dir()]
@@ -28,7 +31,8 @@ def read_folder(folder: Path, request: Request, is_split: bool = False) -> Sourc
         if (inner_splits or not tables) and not any(split_of(path.name) for path in tables):
             return _with_left_out(read_folder(folder / "data", request), folder, set(entries) - {folder / "data"})
 
-    classes = {path: texts for path in folders if (texts := list(filter(_is_text, _entries(path))))}
+    texts_by_folder = {path: list(filter(_is_text, _entries(path))) for path in folders}
+    classes = {path: texts for path, texts in texts_by_folder.items() if texts}
     other_tables = [path for path in tables if split_of(path.name) or file_format(path) != ".txt"]
     if len(classes) > 1 and not other_tables and not all(split_of(path.name) or _no_class(path) for path in classes):
         read = {file for files in classes.values() for file in files}
@@ -37,7 +41,7 @@ def read_folder(folder: Path, request: Request, is_split: bool = False) -> Sourc
     if is_split and len(tables) > 1 and all(map(_is_text, tables)):
         return _with_left_out(_read_texts({folder: tables}, folder, request), folder, set(entries) - set(tables))
 
-    readers: dict[str, Callable[[], Source]] = {
+    readers: dict[str, Callable[[], SplitTables]] = {
         path.name: functools.partial(read_file, path, request) for path in tables
     }
     readers |= {path.name: functools.partial(read_folder, path, request, True) for path in folders}
@@ -60,7 +64,7 @@ def _is_never_data(path: Path) -> bool:
     return bool(_NEVER_DATA.match(path.name)) and not (path.is_dir() and path.name[0].isalpha())
 
 
-def _is_table(path: Path, request: Request) -> bool:
+def _is_table(path: Path, request: ReadRequest) -> bool:
     return bool(request.options.data_format) or file_format(path) in formats_by_suffix()
 
 
@@ -72,19 +76,22 @@ def _no_class(folder: Path) -> bool:
     return folder.name.lower() in _NO_CLASS
 
 
-def _read_texts(classes: Mapping[Path, Sequence[Path]], folder: Path, request: Request) -> Source:
+def _read_texts(classes: Mapping[Path, Sequence[Path]], folder: Path, request: ReadRequest) -> SplitTables:
     """Each file is one text. Its class is its folder's name, unless it lies in `folder` itself."""
     builder = TableBuilder(str(folder))
     for parent, files in classes.items():
         label = "" if parent == folder or _no_class(parent) else parent.name
         for batch in batches(files):
-            texts = [TextFile(file, request.options.encoding).start(LARGEST_PIECE).rstrip("\r\n") for file in batch]
+            texts = [TextFile(file, request.options.encoding).start(MAX_BYTES_AT_ONCE).rstrip("\r\n") for file in batch]
             names = [file.relative_to(folder).as_posix() for file in batch]
             builder.add_values({"text": texts, "label": [label] * len(batch), "file": names})
     table = builder.table([f"{folder} is read as one text a file, with any folder in it as a class."])
     return one_table(table.located(file=mapped(lambda name: str(folder / name), table.columns["file"])))
 
 
-def _with_left_out(source: Source, folder: Path, left_out: set[Path]) -> Source:
+def _with_left_out(source: SplitTables, folder: Path, left_out: set[Path]) -> SplitTables:
+    """Adds a note that names the files which were not read."""
     names = sorted(path.relative_to(folder).as_posix() for path in left_out)
-    return Source(source.tables, source.notes + (f"Left out of {folder}: {quoted(names)}.",) * bool(names))
+    if not names:
+        return source
+    return SplitTables(source.tables, (*source.notes, f"Left out of {folder}: {quoted(names)}."))

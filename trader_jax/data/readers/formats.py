@@ -14,23 +14,23 @@ from typing import TypeVar
 from trader_jax.config.data import ReadOptions
 from trader_jax.data.cells import cell_text
 from trader_jax.data.readers.streams import TextFile, decoding
-from trader_jax.data.table import LABEL_NAMES, TEXT_NAMES, Source, Table, column_key, one_table
+from trader_jax.data.table import LABEL_NAMES, TEXT_NAMES, SplitTables, Table, column_key, one_table
 from trader_jax.errors import UserError, quoted
 from trader_jax.registry import Registry
 
 # Returns one table, or several if the format can hold them.
-Reader = Callable[[TextFile, "Request"], Table | Source]
+Reader = Callable[[TextFile, "ReadRequest"], Table | SplitTables]
 ReaderType = TypeVar("ReaderType", bound=Reader)
 
 
-class Request:
-    """One reading of the data flags.
+class ReadRequest:
+    """The reading options, and what the readers have learned so far in one call of `read_data`.
 
     Attributes:
         options: The reading flags.
-        expected: The keys of the columns that the user or the task has named.
+        expected: The normalized names of the columns that the user or the task asked for.
         parts: The names in `--parts`.
-        parts_read: Those that were met so far, so that a misspelt one can be refused at the end.
+        parts_read: Those that were found so far, so that a misspelt one can be refused at the end.
         replaced: The splits that `--validation_data` and `--test_data` will replace.
     """
 
@@ -80,7 +80,7 @@ def file_format(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def read_file(path: Path, request: Request) -> Source:
+def read_file(path: Path, request: ReadRequest) -> SplitTables:
     """The tables in one file, each of which remembers the file's path."""
     if not path.is_file():
         raise UserError(f"{path} does not exist." if not path.exists() else f"{path} is not a file.")
@@ -100,7 +100,7 @@ def read_file(path: Path, request: Request) -> Source:
 
 def read_table(path: Path, encoding: str = "utf-8", expected: Iterable[str] = ()) -> Table:
     """Reads a file that holds one table. `expected` column names help to find a header under a title."""
-    source = read_file(path, Request(ReadOptions(encoding=encoding), expected))
+    source = read_file(path, ReadRequest(ReadOptions(encoding=encoding), expected))
     tables = [table for tables in source.tables.values() for table in tables]
     if len(tables) > 1:
         raise UserError(f"{path} holds several tables ({quoted(table.name for table in tables)}). Give one.")

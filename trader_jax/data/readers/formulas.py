@@ -1,4 +1,4 @@
-"""The apostrophe that keeps a spreadsheet from running a CSV's text as a formula, and its removal."""
+"""Escapes cells that a spreadsheet would run as formulas, such as `=1+1`, with a leading apostrophe."""
 
 import dataclasses
 import re

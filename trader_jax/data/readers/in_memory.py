@@ -9,17 +9,19 @@ from typing import Any
 from trader_jax.config.data import column_name
 from trader_jax.data.cells import cell_text
 from trader_jax.data.readers.arrow import chosen_order, dataset_batches, table_of_arrow
-from trader_jax.data.readers.formats import Request
+from trader_jax.data.readers.formats import ReadRequest
 from trader_jax.data.readers.json_records import table_of_records
 from trader_jax.data.readers.parts import read_parts, split_of
 from trader_jax.data.readers.streams import check_rows
 from trader_jax.data.readers.table_builder import BATCH_ROWS, TableBuilder
-from trader_jax.data.table import Source, Table, distinct_names, one_table
+from trader_jax.data.table import SplitTables, Table, distinct_names, one_table
 from trader_jax.errors import UserError, quoted
 
 
-def read_object(data: Any, name: str, request: Request, read_part: Callable[[Any, str], Source]) -> Source:
-    """`read_part` reads a value of a dict of splits, which may be a path."""
+def read_object(
+    data: Any, name: str, request: ReadRequest, read_part: Callable[[Any, str], SplitTables]
+) -> SplitTables:
+    """Reads an object as one table, or a dict of splits as several. `read_part` reads each value of such a dict."""
     if isinstance(data, Mapping) and _holds_splits(data, request):
         readers = {str(key): functools.partial(read_part, part, f"{name} ({key})") for key, part in data.items()}
         return read_parts(readers, name, request)
@@ -27,17 +29,20 @@ def read_object(data: Any, name: str, request: Request, read_part: Callable[[Any
 
 
 def _is_pandas(data: Any, *kinds: str) -> bool:
-    """Whoever has a DataFrame has imported pandas, so nobody else has to."""
+    """Tests for a pandas class without importing pandas, which is slow."""
     pandas = sys.modules.get("pandas")
     return bool(pandas) and isinstance(data, tuple(getattr(pandas, kind) for kind in kinds))
 
 
-def _holds_splits(data: Mapping[Any, Any], request: Request) -> bool:
+def _holds_splits(data: Mapping[Any, Any], request: ReadRequest) -> bool:
+    """Whether a dict maps split names to tables, rather than column names to cells."""
     if any(hasattr(part, "column_names") or _is_pandas(part, "DataFrame") for part in data.values()):
         return True
     keys = list(map(str, data))
     are_tables = all(isinstance(part, Mapping | str | os.PathLike) for part in data.values())
-    return bool(keys) and not any(map(request.is_name, keys)) and (any if are_tables else all)(map(split_of, keys))
+    if not keys or any(map(request.is_name, keys)):
+        return False
+    return any(map(split_of, keys)) if are_tables else all(map(split_of, keys))
 
 
 def _table(data: Any, name: str) -> Table:
@@ -61,7 +66,7 @@ def _table(data: Any, name: str) -> Table:
 
 
 def _table_of_frame(frame: Any, name: str) -> Table:
-    """An index with a name is a column. Without one it only locates the rows."""
+    """A named index becomes a column. An unnamed one is kept only as each row's location."""
     named = {place: level for place, level in enumerate(frame.index.names) if level not in (None, "")}
     columns = [(level, frame.index.get_level_values(place)) for place, level in named.items() if level not in frame]
     table = _table_of_columns([*columns, *frame.items()], name)
@@ -85,7 +90,7 @@ def _table_of_columns(columns: list[tuple[Any, Any]], name: str) -> Table:
 
 
 def _values(cells: Any) -> list[Any]:
-    """A column's values, with None for each of pandas' marks of a gap."""
+    """A column's values, with None in place of `pandas.NA` and `pandas.NaT`."""
     if isinstance(cells, str) or not isinstance(cells, Iterable):
         return [cells]
     values = cells.tolist() if hasattr(cells, "tolist") else list(cells.values() if isinstance(cells, dict) else cells)

@@ -11,26 +11,27 @@ from typing import Any
 import numpy as np
 
 from trader_jax.data.cells import is_nested
-from trader_jax.data.readers.formats import Request, file_reader
+from trader_jax.data.readers.formats import ReadRequest, file_reader
 from trader_jax.data.readers.parts import read_parts, split_of
-from trader_jax.data.readers.streams import LARGEST_PIECE, TextFile
+from trader_jax.data.readers.streams import MAX_BYTES_AT_ONCE, TextFile
 from trader_jax.data.readers.table_builder import TableBuilder, batches
-from trader_jax.data.table import Source, Table, column_key, distinct_names, one_table
+from trader_jax.data.table import SplitTables, Table, column_key, distinct_names, one_table
 from trader_jax.errors import UserError
 
 _SPACE = re.compile(r"[\s\ufeff]*")
 
 
 @file_reader("json", ".json", ".jsonl", ".ndjson")
-def read_json(file: TextFile, request: Request) -> Source:
+def read_json(file: TextFile, request: ReadRequest) -> SplitTables:
     """Reads JSON Lines, an array, a table as pandas writes it, or an object that holds arrays."""
     name = str(file.path)
     starts = array.array("q")
     values = _values(file, starts)
     first = list(itertools.islice(values, 2))
-    if len(first) != 1 or not is_nested(whole := first[0]):
+    if len(first) != 1 or not is_nested(first[0]):
         file.check_length(quotes=False, header=False)
         return one_table(table_of_records(itertools.chain(first, values), name).located(lines=np.asarray(starts)))
+    whole = first[0]
     if isinstance(whole, list):
         return one_table(table_of_records(whole, name))
     if isinstance(whole.get("columns"), list) and all(isinstance(row, list) for row in whole.get("data", [None])):
@@ -38,7 +39,7 @@ def read_json(file: TextFile, request: Request) -> Source:
         return one_table(table_of_records((dict(zip(names, row, strict=False)) for row in whole["data"]), name))
     if any(column_key(key) in {"text", *request.expected} and isinstance(whole[key], str) for key in whole):
         return one_table(table_of_records([whole], name))
-    parts: dict[str, Callable[[], Source]] = {
+    parts: dict[str, Callable[[], SplitTables]] = {
         key: functools.partial(_read_part, rows, name, key)
         for key, rows in whole.items()
         if isinstance(rows, list) and rows and (isinstance(rows[0], dict) or _are_splits(whole, request))
@@ -51,15 +52,15 @@ def read_json(file: TextFile, request: Request) -> Source:
     return one_table(table_of_records(_rows_of_objects(whole, request), name))
 
 
-def _are_splits(whole: Mapping[str, Any], request: Request) -> bool:
+def _are_splits(whole: Mapping[str, Any], request: ReadRequest) -> bool:
     return "train" in map(split_of, whole) and not any(map(request.is_name, whole))
 
 
-def _read_part(rows: list[Any], name: str, key: str) -> Source:
+def _read_part(rows: list[Any], name: str, key: str) -> SplitTables:
     return one_table(table_of_records(rows, f"{name} ({key})").located(sheet=key))
 
 
-def _rows_of_objects(whole: dict[str, Any], request: Request) -> Iterable[Any]:
+def _rows_of_objects(whole: dict[str, Any], request: ReadRequest) -> Iterable[Any]:
     """An object of objects holds rows under their ids, or else columns under their names."""
     inner: Any = next(iter(whole.values()), {})
     has_names = isinstance(inner, dict) and any(map(request.is_name, inner)) and not any(map(request.is_name, whole))
@@ -80,25 +81,27 @@ def _values(file: TextFile, starts: array.array) -> Iterator[Any]:
 
 
 def _numbered_values(file: TextFile) -> Iterator[tuple[int, Any]]:
-    """Line by line for as long as each line is one value."""
+    """Yields each JSON value with its line number. Reads JSON Lines until a line is not a whole value."""
     lines = file.lines()
     for number, line in enumerate(lines, 1):
         try:
             if line.strip():
                 yield number, json.loads(line)
         except (json.JSONDecodeError, RecursionError):
-            yield from _spread_values(itertools.chain([line], lines), number, str(file.path))
+            yield from _multiline_values(itertools.chain([line], lines), number, str(file.path))
 
 
-def _spread_values(lines: Iterable[str], first_line: int, name: str) -> Iterator[tuple[int, Any]]:
+def _multiline_values(lines: Iterable[str], first_line: int, name: str) -> Iterator[tuple[int, Any]]:
+    """Parses the rest of the file as JSON values that may span lines."""
     kept = []
     length = 0
     for line in lines:
         kept.append(line)
-        if (length := length + len(line)) > LARGEST_PIECE:
+        length += len(line)
+        if length > MAX_BYTES_AT_ONCE:
             raise UserError(
-                f"{name}, line {first_line}: not a whole JSON value. Over {LARGEST_PIECE >> 20} MiB, a file has to be "
-                "JSON Lines, with one record on each line."
+                f"{name}, line {first_line}: not a whole JSON value. Over {MAX_BYTES_AT_ONCE >> 20} MiB, a file "
+                "has to be JSON Lines, with one record on each line."
             )
     text = "".join(kept)
     decoder = json.JSONDecoder()
@@ -119,7 +122,7 @@ def _spread_values(lines: Iterable[str], first_line: int, name: str) -> Iterator
 
 
 def table_of_records(records: Iterable[Any], name: str) -> Table:
-    """A record is an object, a list of cells, or a text. `Text` in one record and `text` in another are one column."""
+    """Builds a table from dicts, lists of cells or strings. Keys that differ only in case share a column."""
     builder = TableBuilder(name)
     spellings = dict[str, str]()
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trader_jax.data.readers.formats import Request, file_reader
+from trader_jax.data.readers.formats import ReadRequest, file_reader
 from trader_jax.data.readers.streams import TextFile
 from trader_jax.data.readers.table_builder import TableBuilder, batches
 from trader_jax.data.table import Table
@@ -16,7 +16,7 @@ _LABEL_IN_TEXT = re.compile(r"^__label__[^\s,;|]+ | __label__\S+\s*$")
 
 
 @file_reader("lines")
-def read_lines(file: TextFile, request: Request) -> Table:
+def read_lines(file: TextFile, request: ReadRequest) -> Table:
     """Every line is a text, whole. An empty line is an empty text, so that row numbers are line numbers."""
     builder = TableBuilder(str(file.path))
     for batch in batches(_lines(file)):
@@ -41,7 +41,7 @@ def is_fasttext(sample: str) -> bool:
 
 
 @file_reader("fasttext")
-def read_fasttext(file: TextFile, request: Request) -> Table:
+def read_fasttext(file: TextFile, request: ReadRequest) -> Table:
     """Every word that starts with `__label__` is a label, and the rest of the line is the text."""
     builder = TableBuilder(str(file.path))
     for batch in batches(filter(str.strip, _lines(file))):

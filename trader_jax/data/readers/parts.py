@@ -1,14 +1,14 @@
-"""Sources with several parts: a folder's files, a workbook's sheets, a data set's splits.
+"""Chooses among the parts of a source: a folder's files, a workbook's sheets or a data set's splits.
 
-One rule serves them all. A part's name says its split; what is left out or joined is said; a doubt is refused.
+A part's name decides its split. Skipped or joined parts are reported in a note, and an ambiguous name is refused.
 """
 
 import re
 from collections.abc import Callable, Mapping, Sequence
 
 from trader_jax.data.dataset import UNSPLIT
-from trader_jax.data.readers.formats import Request
-from trader_jax.data.table import Source, Table
+from trader_jax.data.readers.formats import ReadRequest
+from trader_jax.data.table import SplitTables, Table
 from trader_jax.errors import UserError, quoted
 
 _SPLIT_WORDS = {
@@ -28,7 +28,7 @@ def _splits_of(name: str) -> list[str]:
 
 
 def split_of(name: str) -> str | None:
-    """The split that a part's name speaks of, if any."""
+    """The split that a file or sheet name mentions, if any: `train`, `validation`, `test` or `eval`."""
     return next(iter(_splits_of(name)), None)
 
 
@@ -37,29 +37,40 @@ def _stem(name: str) -> str:
 
 
 def read_parts(
-    readers: Mapping[str, Callable[[], Source]],
+    readers: Mapping[str, Callable[[], SplitTables]],
     source: str,
-    request: Request,
+    request: ReadRequest,
     *,
     likely: Sequence[str] | None = None,
     unreadable: Sequence[str] = (),
     together: bool = False,
     in_file: bool = False,
-) -> Source:
-    """Reads the parts that `--parts` names, or else those of the `likely` ones whose names say a split.
+) -> SplitTables:
+    """Reads the parts that `--parts` names, or else those whose names mention a split.
 
-    Parts that lie `together` in a split's folder are all read. The `unreadable` ones are only named as left out.
-    Parts `in_file` may be called `Test cases` or `Training notes`, so they are splits only as train beside another.
+    Args:
+        readers: A function that reads each part, by the part's name.
+        source: The name of the whole, for messages.
+        request: The reading options.
+        likely: The parts to choose from without `--parts`. By default, all.
+        unreadable: Other entries, which are only reported as left out.
+        together: Whether the parts lie in one split's folder, and so are all read.
+        in_file: Whether the parts are sheets or JSON keys. A sheet may be called `Test cases`, so such names count as
+            splits only if there is a training split and another.
     """
     wanted = {part: [name for name in readers if part.lower() in (name.lower(), _stem(name))] for part in request.parts}
-    if (whole := request.options.parts or "") in readers:
+    # The name of a sheet may itself contain commas.
+    whole = request.options.parts or ""
+    if whole in readers:
         wanted = dict.fromkeys(request.parts, [whole])  # noqa: RUF024
     request.parts_read.update(part for part, names in wanted.items() if names)
     named = [name for name in readers if any(name in names for names in wanted.values())]
     likely = list(readers if likely is None else likely)
+    splits = set(map(split_of, named or likely))
+    names_are_splits = "train" in splits and bool(splits - {"train", None})
     if together and likely:
         chosen = {UNSPLIT: named or likely}
-    elif in_file and not ("train" in (splits := set(map(split_of, named or likely))) and splits - {"train", None}):
+    elif in_file and not names_are_splits:
         chosen = {UNSPLIT: named} if named else _only(likely, source)
     else:
         chosen = _assign(named, source) if named else _choose(likely, source, request)
@@ -79,10 +90,11 @@ def read_parts(
         what = "; ".join(roles)
         rest = f" Left out: {quoted(left_out)}; --parts names what to read." if left_out else ""
         notes.insert(0, f"Read from {source}: {what}.{rest}")
-    return Source(tables, tuple(notes))
+    return SplitTables(tables, tuple(notes))
 
 
 def _assign(names: Sequence[str], source: str) -> dict[str, list[str]]:
+    """Groups the parts by the split that their names mention."""
     chosen: dict[str, list[str]] = {}
     for name in names:
         if len(splits := _splits_of(name)) > 1 and len(names) > 1:
@@ -95,25 +107,31 @@ def _assign(names: Sequence[str], source: str) -> dict[str, list[str]]:
     return chosen
 
 
-def _choose(names: Sequence[str], source: str, request: Request) -> dict[str, list[str]]:
+def _choose(names: Sequence[str], source: str, request: ReadRequest) -> dict[str, list[str]]:
+    """Picks the parts for each split when `--parts` is not given."""
     splits = {name: split for name in names if (split := split_of(name))}
     if "validation" in splits.values() or "train" not in splits.values():
         splits = {name: split for name, split in splits.items() if split != "eval"}
     if not splits:
         return _only(names, source)
     chosen = _assign(list(splits), source)
-    doubtful = {split: parts for split, parts in chosen.items() if not _belong_together(split, parts)}
-    # No doubt is left about a split that another flag replaces.
-    chosen = {split: parts for split, parts in chosen.items() if split not in doubtful.keys() & request.replaced}
-    doubtful = {split: parts for split, parts in doubtful.items() if split in chosen}
-    if doubtful:
-        doubts = "; ".join(f"{quoted(parts)} could each be the {split} split" for split, parts in doubtful.items())
-        example = ",".join(name for split, parts in chosen.items() for name in parts[: 1 if split in doubtful else 9])
-        raise UserError(f"{source}: {doubts}. Name all that should be read with --parts, as in --parts={example!r}.")
+    ambiguous = {split: parts for split, parts in chosen.items() if not _belong_together(split, parts)}
+    # An ambiguous split does not matter if --validation_data or --test_data replaces it.
+    chosen = {split: parts for split, parts in chosen.items() if split not in ambiguous.keys() & request.replaced}
+    ambiguous = {split: parts for split, parts in ambiguous.items() if split in chosen}
+    if ambiguous:
+        ambiguities = "; ".join(
+            f"{quoted(parts)} could each be the {split} split" for split, parts in ambiguous.items()
+        )
+        example = ",".join(name for split, parts in chosen.items() for name in parts[: 1 if split in ambiguous else 9])
+        raise UserError(
+            f"{source}: {ambiguities}. Name all that should be read with --parts, as in --parts={example!r}."
+        )
     return chosen
 
 
 def _only(names: Sequence[str], source: str) -> dict[str, list[str]]:
+    """The single part, as rows without a split."""
     if not names:
         raise UserError(f"{source} holds no table.")
     if len(names) > 1:
@@ -125,7 +143,10 @@ def _only(names: Sequence[str], source: str) -> dict[str, list[str]]:
 
 
 def _belong_together(split: str, names: Sequence[str]) -> bool:
-    """Numbered shards do. So do `train_pos` and `train_neg`, but not `train` and `train_old`, nor two held-out sets."""
+    """Whether several parts form one split.
+
+    Numbered shards do, and so do `train_pos` and `train_neg`. `train` and `train_old` do not, nor do two test sets.
+    """
     stems = sorted(map(_stem, names))
     if len(set(stems)) < len(stems):
         return False

@@ -9,15 +9,15 @@ from typing import Any
 from trader_jax.config.data import ReadOptions
 from trader_jax.data.dataset import UNSPLIT
 from trader_jax.data.readers.folders import read_folder
-from trader_jax.data.readers.formats import Request, read_file
+from trader_jax.data.readers.formats import ReadRequest, read_file
 from trader_jax.data.readers.in_memory import read_object
-from trader_jax.data.table import Source
+from trader_jax.data.table import SplitTables
 from trader_jax.errors import UserError, brief, quoted
 
 
 def read_data(
     data: Any, validation_data: Any, test_data: Any, options: ReadOptions, expected: Iterable[str] = ()
-) -> Source:
+) -> SplitTables:
     """Reads the tables of each split, from files or from objects, which are left unchanged.
 
     Args:
@@ -38,7 +38,7 @@ def read_data(
     """
     given = {"validation": validation_data, "test": test_data}
     given = {split: part for split, part in given.items() if not (part is None or (isinstance(part, str) and not part))}
-    request = Request(options, expected)
+    request = ReadRequest(options, expected)
     request.replaced = set(given)
     source = _read(request, data, "the data")
     request.replaced = set()
@@ -59,10 +59,11 @@ def read_data(
     if list(tables) == ["train"]:
         tables = {UNSPLIT: tables["train"]}
     order = [split for split in (UNSPLIT, "train", "validation", "test") if split in tables]
-    return Source({split: tables[split] for split in order}, tuple(dict.fromkeys(notes)))
+    return SplitTables({split: tables[split] for split in order}, tuple(dict.fromkeys(notes)))
 
 
-def _read(request: Request, data: Any, name: str) -> Source:
+def _read(request: ReadRequest, data: Any, name: str) -> SplitTables:
+    """Reads one path, hub name or object. `name` stands for an object in messages."""
     if isinstance(data, str | os.PathLike):
         name = os.fspath(data)
         path = Path(name).expanduser()

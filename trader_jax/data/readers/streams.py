@@ -11,18 +11,20 @@ from typing import IO, Any
 
 from trader_jax.errors import UserError
 
-MOST_ROWS = 20_000_000
+MAX_ROWS = 20_000_000
 # What has to be in memory at once: a line, a JSON document or a workbook.
-LARGEST_PIECE = 256 << 20
+MAX_BYTES_AT_ONCE = 256 << 20
 
 
 def check_rows(name: object, rows: int) -> None:
-    if rows > MOST_ROWS:
-        raise UserError(f"{name} is past the limit of {MOST_ROWS:,} rows. Give a sample of it.")
+    """Refuses a table with more than `MAX_ROWS` rows."""
+    if rows > MAX_ROWS:
+        raise UserError(f"{name} is past the limit of {MAX_ROWS:,} rows. Give a sample of it.")
 
 
 @contextlib.contextmanager
 def open_bytes(path: Path) -> Iterator[Any]:
+    """Opens a file for reading, and decompresses it if its name ends in `.gz`."""
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             yield file
@@ -32,7 +34,7 @@ def open_bytes(path: Path) -> Iterator[Any]:
 
 @dataclasses.dataclass(frozen=True)
 class TextFile:
-    """Can be read any number of times, and is never held whole."""
+    """A user's file, which may be gzipped. It can be read many times, and is never loaded whole."""
 
     path: Path
     encoding: str
@@ -46,37 +48,45 @@ class TextFile:
             if start.count("\0") > 1:  # UTF-16 without a byte-order mark is valid UTF-8.
                 raise UnicodeError
             text.seek(0)
-            text.read(start.startswith("\ufeff"))
+            if start.startswith("\ufeff"):
+                text.read(1)
             yield text
 
     def start(self, characters: int) -> str:
+        """The first characters of the text."""
         with self.open() as text:
             return text.read(characters)
 
     def lines(self) -> Iterator[str]:
         """Each line with its line end."""
         with self.open() as text:
-            while line := text.readline(LARGEST_PIECE):
-                if len(line) == LARGEST_PIECE:
-                    raise UserError(f"{self.path} has a line of over {LARGEST_PIECE >> 20} MiB. Give one row a line.")
+            while line := text.readline(MAX_BYTES_AT_ONCE):
+                if len(line) == MAX_BYTES_AT_ONCE:
+                    raise UserError(
+                        f"{self.path} has a line of over {MAX_BYTES_AT_ONCE >> 20} MiB. Give one row a line."
+                    )
                 yield line
 
     def check_length(self, *, quotes: bool, header: bool) -> None:
-        """Refuses too many rows in seconds, by counting line ends. With `quotes`, those inside quotes do not count."""
-        rows = -header
-        inside = False
-        unbroken = 0
+        """Refuses a file with too many rows before it is parsed, by counting line ends.
+
+        With `quotes`, line ends inside quotes do not count. With `header`, the first line does not.
+        """
+        rows = -1 if header else 0
+        in_quotes = False
+        line_length = 0
         with self.open(newline=None) as text:
-            while (block := text.read(1 << 22)) and unbroken < LARGEST_PIECE:
-                unbroken = 0 if "\n" in block else unbroken + len(block)
+            while (block := text.read(1 << 22)) and line_length < MAX_BYTES_AT_ONCE:
+                line_length = 0 if "\n" in block else line_length + len(block)
                 if quotes:
                     pieces = block.split('"')
-                    block = '"'.join(pieces[inside::2])
-                    inside ^= len(pieces) % 2 == 0
+                    block = '"'.join(pieces[1::2] if in_quotes else pieces[::2])
+                    in_quotes ^= len(pieces) % 2 == 0
                 rows += block.count("\n") - block.count("\n\n")
                 check_rows(self.path, rows)
                 ends_open = not block.endswith("\n")
-            check_rows(self.path, rows + (rows > 0 and ends_open))
+            if rows > 0 and ends_open:
+                check_rows(self.path, rows + 1)
 
 
 @contextlib.contextmanager

@@ -17,14 +17,15 @@ from trader_jax.data.table import Table
 from trader_jax.errors import UserError
 
 BYTES_IN_MEMORY = 256 << 20
-MOST_BYTES = 64 << 30
+MAX_BYTES = 64 << 30
 BATCH_ROWS = 2048
-# What Python needs for a string beside its letters.
+# Python's memory overhead for each string in a list.
 _CELL_BYTES = 57
 Row = TypeVar("Row")
 
 
 def batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    """The rows in lists of `BATCH_ROWS`."""
     remaining = iter(rows)
     while batch := list(itertools.islice(remaining, BATCH_ROWS)):
         yield batch
@@ -46,6 +47,7 @@ class TableBuilder:
         self.add({name: list(map(cell_text, values)) for name, values in columns.items()})
 
     def add(self, columns: Mapping[str, Sequence[str]]) -> None:
+        """Adds rows whose cells are already strings."""
         rows = len(next(iter(columns.values()), ()))
         check_rows(self.name, self.rows + rows)
         self._bytes += sum(sum(map(len, cells)) + _CELL_BYTES * rows for cells in columns.values())
@@ -62,6 +64,7 @@ class TableBuilder:
         return _ArrowFile(self.name)
 
     def table(self, notes: Iterable[str] = (), classes: Mapping[str, tuple[str, ...]] | None = None) -> Table:
+        """The finished table. No rows may be added afterwards."""
         if not self.rows:
             raise UserError(f"{self.name} has no rows.")
         columns = {name: chained(chunks) for name, chunks in self._chunks.items()}
@@ -89,8 +92,8 @@ class _ArrowFile:
         import pyarrow
 
         self._writer.write_batch(pyarrow.record_batch([cells], schema=self._schema))
-        if self._file.tell() > MOST_BYTES:
-            raise UserError(f"{self._table_name} is past the limit of {MOST_BYTES >> 30} GiB.")
+        if self._file.tell() > MAX_BYTES:
+            raise UserError(f"{self._table_name} is past the limit of {MAX_BYTES >> 30} GiB.")
         number = self._chunk_count
         self._chunk_count += 1
         return LazyCells(len(cells), lambda row: self._chunks[number][row].as_py())

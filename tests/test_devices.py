@@ -18,8 +18,8 @@ LAUNCH = Path(__file__).parents[1] / "launch" / "distributed.py"
 # The launch script, with a checkpoint at every chance.
 SAVING_OFTEN = f"""
 import runpy
-from trader_jax.storage.checkpoints import Checkpoints
-Checkpoints.due = lambda self, name: True
+from trader_jax.storage.checkpoints import FolderCheckpointer
+FolderCheckpointer.should_save = lambda self, name: True
 runpy.run_path({str(LAUNCH)!r}, run_name="__main__")
 """
 

@@ -19,8 +19,8 @@ from orbax.checkpoint import Checkpointer
 from trader_jax.cli.main import main
 from trader_jax.storage import checkpoints
 from trader_jax.storage import owned_files
-checkpoints.Checkpoints.due = lambda self, name: True
-places = {"arrays": (Checkpointer, "save"), "kept": (checkpoints.Checkpoints, "keep")}
+checkpoints.FolderCheckpointer.should_save = lambda self, name: True
+places = {"arrays": (Checkpointer, "save"), "saved": (checkpoints.FolderCheckpointer, "save")}
 places |= {"model": (owned_files.OwnedFiles, "write_model")}
 owner, name = places[sys.argv[1]]
 real, calls = getattr(owner, name), [0]
@@ -47,9 +47,9 @@ def test_a_job_killed_again_and_again_ends_as_an_unbroken_one(reviews_csv, tmp_p
         return subprocess.run(command, env=on_cpus(), check=False).returncode
 
     # In the middle of a save, within a later training, and between the model and result.json.
-    for killing in (("arrays", "2"), ("kept", "6"), ("model", "1")):
+    for killing in (("arrays", "2"), ("saved", "6"), ("model", "1")):
         assert attempt("broken", *killing) == -9 and not (tmp_path / "broken" / "result.json").exists()
-    assert attempt("broken", "kept", "0") == attempt("whole", "kept", "0") == 0
+    assert attempt("broken", "saved", "0") == attempt("whole", "saved", "0") == 0
     broken, whole = (json.loads((tmp_path / name / "result.json").read_text()) for name in ("broken", "whole"))
     assert comparable(broken) == comparable(whole) and broken["resumed"] and not whole["resumed"]
     assert same_bits(*(load_model(tmp_path / name).classifier for name in ("broken", "whole")))
@@ -77,7 +77,7 @@ def failing_save(monkeypatch):
                 raise error
             real(*arguments)
 
-        monkeypatch.setattr(checkpoints.Checkpoints, "should_save", lambda self, name: True)
+        monkeypatch.setattr(checkpoints.FolderCheckpointer, "should_save", lambda self, name: True)
         monkeypatch.setattr(Checkpointer, "save", save)
 
     return arrange

@@ -413,8 +413,8 @@ def test_gaps_in_a_frame_are_empty_and_the_frame_is_unchanged():
     frame = pd.DataFrame(
         {"text": ["a", None, "c", "d"], "label": pd.array([1, 0, None, 0], "Int64"), 7: [0.5, 1, np.nan, 2]}
     )
-    frame["when"] = pd.NaT
     before = frame.copy()
+    frame["when"] = pd.NaT
     data = read(frame)
     assert (list(data.texts), list(data.labels), list(data.row_ids)) == (["a", "d"], ["1", "0"], [0, 3])
     assert {name: list(cells) for name, cells in data.columns.items()} == {"7": ["0.5", "2"], "when": ["", ""]}

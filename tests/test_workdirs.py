@@ -19,6 +19,7 @@ from trader_jax.config.base import option
 from trader_jax.models.function_model import FunctionModel
 from trader_jax.runtime.files import files_under, replacing
 from trader_jax.storage import checkpoints
+from trader_jax.storage.input_files import InputFiles
 from trader_jax.storage.provenance import file_fingerprint, model_fingerprint
 from trader_jax.storage.workdir import Workdir, check_output, save_result
 
@@ -29,12 +30,14 @@ ROWS = [("all", "good", "pos")]
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Options(Config):
+    workdir: str = option("", "")
     size: int = option(1, "")
     model: str | None = option(None, "")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LaterOptions(Config):
+    workdir: str = option("", "")
     model: str | None = option(None, "")
     added: tuple[str, ...] = option(("a",), "")
     size: int = option(1, "")
@@ -100,7 +103,7 @@ def test_nothing_is_written_through_a_link(tmp_path, model, name, target):
 
 
 def test_a_users_other_files_outlast_a_job(tmp_path, model, monkeypatch):
-    monkeypatch.setattr(checkpoints.Checkpoints, "should_save", lambda self, name: True)
+    monkeypatch.setattr(checkpoints.FolderCheckpointer, "should_save", lambda self, name: True)
     names = ["notes.txt", "film.partial", ".film.partial", ".result.json.old.partial/a"]
     later = ["checkpoints/epoch3.npz", "checkpoints/training-0123456789abcdef0123/a", "checkpoints/.a.partial"]
 
@@ -345,3 +348,17 @@ def test_models_without_a_folder_have_fingerprints(tmp_path, model):
     models = [model, load_model(RELEASE / "train"), load_model(RELEASE / "repair"), *map(function, (0.2, 0.2, 0.3))]
     prints = [model_fingerprint(each, ["good"]) for each in models]
     assert [prints.index(each) for each in prints] == [0, 0, 2, 3, 3, 5]
+
+
+def test_an_input_file_may_change_only_until_it_has_been_read(tmp_path):
+    files = {name: [tmp_path / name] for name in ("read", "unread")}
+    for name in files:
+        (tmp_path / name).write_text("first")
+    folder = str(tmp_path / "job")
+    job(folder, meanwhile=lambda work: InputFiles(folder, files).record(work.checkpoints, "read"))
+
+    (tmp_path / "unread").write_text("second")
+    InputFiles(folder, files).check_unchanged()
+    (tmp_path / "read").write_text("second")
+    with pytest.raises(UserError, match="'read' have changed"):
+        InputFiles(folder, files).check_unchanged()

@@ -91,3 +91,45 @@ def masked_probabilities(
     return map_model(
         lambda own, batch, rows: _masked(own, batch, shard(rows), key, float(rate), whole_words), score, corpus
     )
+
+
+def token_mask(
+    keep_words: Float[Array, "*batch time"], words: Int[Array, "*batch time"]
+) -> Float[Array, "*batch time"]:
+    """Spreads a mask over words to their tokens, given each token's word number. Special tokens and padding are kept."""
+    return jnp.where(words >= 0, jnp.take_along_axis(keep_words.astype(jnp.float32), jnp.maximum(words, 0), -1), 1)
+
+
+@jax.jit(static_argnames="gradient")
+@jax.default_matmul_precision("highest")
+def _evaluate_batch(
+    confidence: ConfidenceFn, batch: Batch, keep_words: Float[Array, "batch time"], gradient: bool
+) -> Array:
+    def values(keep: Array) -> Array:
+        return confidence(batch, token_mask(keep, batch.word_numbers()))
+
+    return jax.grad(lambda keep: values(keep).sum())(keep_words) if gradient else values(keep_words)
+
+
+def evaluate_masks(
+    confidence: ConfidenceFn, corpus: Corpus, masks: Sequence[tuple[int, np.ndarray]], gradient: bool = False
+) -> Float[np.ndarray, "masks *words"]:
+    """For each `(row, mask over its words)`, the row's confidence or, with `gradient`, its gradient by the mask."""
+    longest = int(corpus.lengths.max(initial=0))
+
+    def on_batch(replicated: ConfidenceFn, batch: Batch, mask_numbers: np.ndarray) -> Array:
+        keep = np.zeros((len(mask_numbers), batch.ids.shape[1]), np.float32)
+        for index in np.flatnonzero(mask_numbers >= 0):
+            _, mask = masks[mask_numbers[index]]
+            keep[index, : len(mask)] = mask
+        values = _evaluate_batch(replicated, batch, shard(keep), gradient)
+        return jnp.pad(values, ((0, 0), (0, longest)))[:, :longest] if gradient else values
+
+    rows = np.array([row for row, _ in masks], int)
+    return map_model(on_batch, confidence, corpus.take(rows)).astype(float)
+
+
+def evaluate_word_sets(confidence: ConfidenceFn, corpus: Corpus, sets: WordSets) -> Float[np.ndarray, " sets"]:
+    """For each `(row, word positions)`, the row's confidence with only those words left."""
+    masks = [(row, np.bincount(np.array(positions, int)) > 0) for row, positions in sets]
+    return evaluate_masks(confidence, corpus, masks)

@@ -22,9 +22,10 @@ from trader_jax import load_model
 from trader_jax.data.spans import rewrite, word_spans
 from trader_jax.data.tokenizer import split_words
 from trader_jax.models.function_model import FunctionModel
-from trader_jax.probes.asking import EditedText, counted, marking, run_searches
-from trader_jax.probes.explanation import Claim
+from trader_jax.probes.driver import count_passes, run_searches
+from trader_jax.probes.explanation import ExplainedLabel
 from trader_jax.probes.weights import fitted_weights, word_weights
+from trader_jax.probes.word_masks import EditedText, masks_of
 from trader_jax.stats.intervals import mean_interval
 
 MODEL = flags.DEFINE_string("model", None, "A saved LSTM's folder, or a Hugging Face name.", required=True)
@@ -35,7 +36,8 @@ SHORTEST = flags.DEFINE_integer("shortest", 8, "The fewest words of a text.")
 LONGEST = flags.DEFINE_integer("longest", 60, "The most words of a text.")
 LIME_SAMPLES = flags.DEFINE_integer("lime_samples", 5000, "LIME's samples. Its own default is 5,000.")
 # Captum's default. A pass with a gradient counts as three forward passes.
-STEPS, GRADIENT_COST = 50, 3
+STEPS = 50
+GRADIENT_COST = 3
 TOP = (1, 2, 3, 4, 5)
 
 
@@ -67,7 +69,9 @@ class Lstm:
 
     def tokens(self, text):
         """The ids, the baseline's ids (a zero vector), and where each token starts in the text."""
-        ids, starts, end = torch.tensor(self.model.tokenizer.encode(text).ids[None]).long(), [], 0
+        ids = torch.tensor(self.model.tokenizer.encode(text).ids[None]).long()
+        starts = []
+        end = 0
         for token in split_words(text)[: ids.shape[1]]:
             starts.append(max(text.lower().find(token, end), end))
             end = starts[-1] + len(token)
@@ -97,7 +101,8 @@ class HuggingFace:
     def tokens(self, text):
         """The baseline has padding between the special tokens, as in Captum's tutorial on BERT."""
         encoded = self.tokenizer(text, return_offsets_mapping=True, return_tensors="pt")
-        ids, starts = encoded["input_ids"], encoded["offset_mapping"][0, :, 0].tolist()
+        ids = encoded["input_ids"]
+        starts = encoded["offset_mapping"][0, :, 0].tolist()
         baseline = ids.clone()
         baseline[:, 1:-1] = self.tokenizer.pad_token_id
         return ids, baseline, starts
@@ -107,18 +112,19 @@ def by_explain(model, text, label, method=word_weights):
     edited = EditedText(text)
 
     def odds(masks):
-        return Claim(label).odds((yield from edited.ask(masks)))
+        return ExplainedLabel(label).log_odds((yield from edited.classify(masks)))
 
     search = method(odds, len(edited.words), np.random.default_rng(0))
-    return run_searches(model.classify, [counted(search)], [0], None, lambda done: None).found[0]
+    return run_searches(model.classify, [count_passes(search)])[0]
 
 
 def by_lime(model, text, label):
     """LIME gets a name for each position, so it deletes the same words in the same way. Repeats cost it nothing."""
-    words, asked = len(word_spans(text)), set()
+    words = len(word_spans(text))
+    asked = set()
 
     def answer(samples):
-        masks = marking([[int(name) for name in sample.split()] for sample in samples], words)
+        masks = masks_of([[int(name) for name in sample.split()] for sample in samples], words)
         asked.update(mask.tobytes() for mask in masks)
         return model.probabilities([rewrite(text, mask) for mask in masks])
 
@@ -155,10 +161,11 @@ METHODS = {
 def measure(model, text):
     """For each method, the mean fall in the predicted class's probability over the top 1 to 5 words."""
     answer = model.probabilities([text])[0]
-    label, results = int(answer.argmax()), {}
+    label = int(answer.argmax())
+    results = {}
     for name, method in METHODS.items():
         weights, passes = method(model, text, label)
-        top = marking([np.argsort(-weights, kind="stable")[:count] for count in TOP], len(weights))
+        top = masks_of([np.argsort(-weights, kind="stable")[:count] for count in TOP], len(weights))
         deleted, kept = (
             answer[label] - model.probabilities([rewrite(text, mask) for mask in masks])[:, label]
             for masks in (~top, top)

@@ -28,7 +28,9 @@ MODEL = flags.DEFINE_string("model", "google/bert_uncased_L-2_H-128_A-2", "An en
 SEEDS = flags.DEFINE_integer("seeds", 3, "Seeds.")
 STEPS = flags.DEFINE_integer("steps", 300, "Steps for each model.")
 TEXTS = flags.DEFINE_integer("texts", 80, "Test texts to search for subsets.")
-RATE, MEMBERS, THRESHOLD = 0.4, 3, 0.8
+RATE = 0.4
+MEMBERS = 3
+THRESHOLD = 0.8
 
 
 def together(scorers, ids, lengths, keep):
@@ -62,7 +64,8 @@ def measure(inputs, task, splits, seed):
 
 
 def main(_):
-    out, inputs = Path(OUT.value), Inputs(TrainConfig(data=DATA.value, max_length=48))
+    out = Path(OUT.value)
+    inputs = Inputs(TrainConfig(data=DATA.value, max_length=48))
     rows = list(map(json.loads, out.read_text().splitlines())) if out.exists() else []
     task, data = inputs.task_and_data()
     splits = inputs.splitter(task).split(data)
@@ -73,7 +76,8 @@ def main(_):
     for _, own in table.groupby("seed"):
         sizes = np.array(own.sizes.tolist(), float)
         shared = ~np.isnan(sizes).any(axis=0)
-        table.loc[own.index, "size"], table.loc[own.index, "texts"] = sizes[:, shared].mean(axis=1), shared.sum()
+        table.loc[own.index, "size"] = sizes[:, shared].mean(axis=1)
+        table.loc[own.index, "texts"] = shared.sum()
     print("Sizes are in words, on the texts for which all four models of a seed have a subset.")
     print(table.pivot(index="model", columns="seed", values=["accuracy", "size", "texts"]).round(2).to_string())
 

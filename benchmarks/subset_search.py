@@ -28,7 +28,8 @@ def main(_):
     fast = search_subsets(model.scorer(), corpus, THRESHOLD)
     chosen = np.flatnonzero([text.status in ("found", "unconfirmed") for text in fast])[: TEXTS.value]
     exact = search_subsets(model.scorer(), corpus.take(chosen), THRESHOLD, exact=True)
-    sizes, passes = [], []
+    sizes = []
+    passes = []
     for name, found in (("fast", [fast[row] for row in chosen]), ("exact", exact)):
         sizes.append(np.mean([len(text.subsets[0].positions) for text in found]))
         passes.append(np.mean([text.passes for text in found]))

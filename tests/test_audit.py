@@ -9,7 +9,7 @@ from scipy.special import expit
 
 import trader_jax as tj
 from trader_jax import RNNClassifier, UserError, audit, load_model, wrap
-from trader_jax.audits.subsets import same_words
+from trader_jax.audits.subsets import align_positions
 from trader_jax.data.record import SplitRecord
 from trader_jax.probes.replacement import replacement_vector
 
@@ -56,7 +56,8 @@ def test_a_planted_word_is_the_first_suspect_and_can_be_ignored(tmp_path):
 
 def test_an_ensemble_is_saved_averaged_and_compared(trained, reviews_csv, tmp_path, capsys):
     run("train", data=reviews_csv, workdir=tmp_path / "three", ensemble=3, mask_rate=0.15, whole_words=True, **QUICK)
-    model, ids = load_model(tmp_path / "three"), np.array([[1, 2, 3]])
+    model = load_model(tmp_path / "three")
+    ids = np.array([[1, 2, 3]])
     each = [
         jax.nn.softmax(RNNClassifier(model.classifier.table[...], member)(ids, np.array([3])))
         for member in model.classifier.members
@@ -84,7 +85,7 @@ def test_a_model_accepts_its_own_subsets(trained, reviews_csv, tmp_path):
 
 
 def test_positions_carry_over_to_another_tokenizer():
-    assert same_words(["I", "don't", "like", "it"], ["i", "don", "'", "t", "like"], [1, 2, 3]) == [1, 2, 3, 4]
+    assert align_positions(["I", "don't", "like", "it"], ["i", "don", "'", "t", "like"], [1, 2, 3]) == [1, 2, 3, 4]
 
 
 def test_no_confident_text_and_empty_and_very_long_texts_are_outcomes(trained, tmp_path):
@@ -124,7 +125,8 @@ def test_suspects_do_not_depend_on_the_test_split(tmp_path):
     def marked(rows):
         return [(f"garden {text}" if label == "pos" and n % 3 else text, label) for n, (text, label) in enumerate(rows)]
 
-    data, found = write_csv(tmp_path / "data.csv", marked(reviews(400))), []
+    data = write_csv(tmp_path / "data.csv", marked(reviews(400)))
+    found = []
     tests = [write_csv(tmp_path / f"test{seed}.csv", marked(reviews(100, seed))) for seed in (1, 2)]
     run("train", data=data, test_data=tests[0], workdir=tmp_path / "model", hidden=8, steps=300, learning_rate=0.01)
     for test in tests:
@@ -177,8 +179,10 @@ def test_a_function_gets_a_curve_subsets_suspects_and_a_verdict():
 
 @pytest.mark.parametrize("budget", [50, 400, 3000])
 def test_an_audit_keeps_to_its_budget_and_says_what_it_left(budget):
-    asked, other_asked = [], []
-    model, other = shortcut_model(asked), shortcut_model(other_asked)
+    asked = []
+    other_asked = []
+    model = shortcut_model(asked)
+    other = shortcut_model(other_asked)
     del asked[:], other_asked[:]
     found = audit(model, with_shortcut(400), budget=budget, other_model=other, max_subsets=0)
     assert budget / 4 < len(asked) <= budget and len(other_asked) <= budget

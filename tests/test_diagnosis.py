@@ -25,7 +25,8 @@ def made_up_traces(kind, seed):
     if kind == "ill-conditioned":
         states = states * np.logspace(0, -4.5, size) @ np.linalg.qr(random.normal(size=(size, size)))[0] + 0.5
     if kind == "singular":
-        states[..., 3], states[..., 4] = states[..., 2], 1.5
+        states[..., 3] = states[..., 2]
+        states[..., 4] = 1.5
     logits = np.tanh((states - states.mean(axis=(0, 1))) @ random.normal(size=(size, 3))) + 0.3 * random.normal(
         size=(texts, steps, 3)
     )
@@ -35,12 +36,14 @@ def made_up_traces(kind, seed):
 
 def by_scikit_learn(traces, labels, aggregation="steps"):
     states, logits, real, predicted = map(np.asarray, traces)
-    fits, machines = [], []
+    fits = []
+    machines = []
     for chosen in (predicted == labels, predicted != labels):
         p, q = (array[real & chosen[:, None]].astype(float) for array in (states, logits))
         machines.append(LinearRegression().fit(p, q))
         fits.append(r2_score(q, machines[-1].predict(p), multioutput="variance_weighted"))
-    total, (oracle, buggy) = np.zeros(states.shape[-1]), machines
+    total = np.zeros(states.shape[-1])
+    (oracle, buggy) = machines
     for state, o, b in zip(p, oracle.predict(p).argmax(1), buggy.predict(p).argmax(1), strict=True):
         if o != b:
             term = oracle.coef_[o] * state - buggy.coef_[b] * state
@@ -120,7 +123,8 @@ class RunningSum(TableModel):
 
 
 def test_any_network_with_states_is_diagnosed():
-    model, corpus = RunningSum(random_model().table[...]), random_corpus(90)
+    model = RunningSum(random_model().table[...])
+    corpus = random_corpus(90)
     batch = whole(corpus)
     expected = by_scikit_learn(jax.jit(tj.trace)(model, batch.ids, batch.lengths), corpus.labels)[2]
     for labels in (corpus.labels, np.eye(3, dtype=int)[corpus.labels]):
@@ -132,7 +136,8 @@ def test_any_network_with_states_is_diagnosed():
 
 def test_ridge_and_held_out_fit_equal_scikit_learn():
     random = np.random.default_rng(0)
-    p, q = random.normal(2, 3, (90, 8)), random.normal(size=(90, 3)) * [1, 2, 5]
+    p = random.normal(2, 3, (90, 8))
+    q = random.normal(size=(90, 3)) * [1, 2, 5]
     ours = solve(merge([moments(p[:10], q[:10]), moments(p[10:60], q[10:60])]), 8, ridge=0.5)
     theirs = Ridge(alpha=0.5 * 60 * p[:60].var(axis=0).mean()).fit(p[:60], q[:60])
     np.testing.assert_allclose(ours.weights, theirs.coef_)
@@ -142,7 +147,8 @@ def test_ridge_and_held_out_fit_equal_scikit_learn():
 
 @pytest.mark.parametrize("shape", [{}, {"layers": 2, "bidirectional": True, "pooling": "mean"}], ids=str)
 def test_streamed_diagnosis_equals_a_direct_solve(shape):
-    model, corpus = random_model(**shape), random_corpus(300, longest=30)
+    model = random_model(**shape)
+    corpus = random_corpus(300, longest=30)
     batch = whole(corpus)
     traces = jax.jit(tj.trace)(model, batch.ids, batch.lengths)
     _, fits, scores = by_scikit_learn(traces, corpus.labels)
@@ -161,7 +167,8 @@ def test_more_texts_make_a_diagnosis_more_stable():
 
 
 def test_nothing_to_compare_is_an_outcome():
-    model, corpus = random_model(), random_corpus(40)
+    model = random_model()
+    corpus = random_corpus(40)
     said = predictions(model, corpus)
     assert tj.diagnose(model, dataclasses.replace(corpus, labels=said), KEY).outcome == "no_misclassified_text"
     assert tj.diagnose(model, dataclasses.replace(corpus, labels=(said + 1) % 3), KEY).outcome == "no_correct_text"

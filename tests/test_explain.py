@@ -19,7 +19,7 @@ import trader_jax as tj
 from trader_jax.cli.main import main
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.models.networks.ensemble import Ensemble
-from trader_jax.probes.reading import words_read
+from trader_jax.probes.examined_words import words_read
 from trader_jax.report.explanations import terminal_lines
 
 
@@ -106,7 +106,8 @@ def test_both_texts_of_a_pair_are_explained():
 
 
 def test_a_budget_is_kept_and_the_rest_reported():
-    function, texts = Quadratic(40), [spelled(range(start, start + 12)) for start in range(20)]
+    function = Quadratic(40)
+    texts = [spelled(range(start, start + 12)) for start in range(20)]
     result = tj.explain(function.model, texts, budget=2500)
     rows = [entry["row"] for entry in result["explanations"]]
     assert function.model.calls <= result["passes"] <= 2500 and len(rows) > 3
@@ -124,7 +125,8 @@ def test_words_that_a_model_cuts_off_are_not_examined(trained):
 
 def test_the_command_explains_mistakes_and_shows_training_texts(trained, reviews_csv, tmp_path, in_browser, overflow):
     entries = run("explain", model=trained, data=reviews_csv, limit=40, workdir=tmp_path)["explanations"]
-    model, table = tj.load_model(trained), pd.read_csv(reviews_csv)
+    model = tj.load_model(trained)
+    table = pd.read_csv(reviews_csv)
     assert len(entries) == 40 and not all(entry["right"] for entry in entries)
     assert np.mean([entry["words"][weights_of(entry).argmax()]["word"] in GOOD + BAD for entry in entries]) > 0.8
     for entry in entries:
@@ -139,7 +141,8 @@ def test_the_command_explains_mistakes_and_shows_training_texts(trained, reviews
 def test_a_text_stays_text_in_the_terminal_and_the_page(trained, tmp_path, capsys):
     text = "awful, <script>x</script> \x1b[2J \u202e film"
     main(["explain", f"--model={trained}", f"--text={text}", f"--workdir={tmp_path}"])
-    printed, result = capsys.readouterr().out, json.loads((tmp_path / "result.json").read_text())
+    printed = capsys.readouterr().out
+    result = json.loads((tmp_path / "result.json").read_text())
     assert "Predicted neg" in printed and "awful +" in printed and not {"\x1b", "\u202e"} & set(printed)
     assert result["explanations"][0]["text"] == text and "<script>x" not in (tmp_path / "report.html").read_text()
     coloured = "\n".join(terminal_lines(result, colour=True))

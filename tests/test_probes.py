@@ -14,9 +14,11 @@ def brute_force(score, active, threshold):
     def value(positions):
         return score(np.isin(np.arange(len(active)), positions))
 
-    numbers, remaining = np.full(len(active), -1), list(np.flatnonzero(active))
+    numbers = np.full(len(active), -1)
+    remaining = list(np.flatnonzero(active))
     while remaining and value([]) < threshold <= value(remaining):
-        left, order = list(remaining), []
+        left = list(remaining)
+        order = []
         while left:
             order.append(max(left, key=lambda one: (value([other for other in left if other != one]), -one)))
             left.remove(order[-1])
@@ -94,7 +96,8 @@ def test_fast_search_tries_again_where_the_gradient_at_the_mask_says_nothing():
 
 @jax.default_matmul_precision("highest")
 def test_the_corpus_search_equals_brute_force_over_whole_words():
-    model, plain = random_model("gru", seed=2), random_corpus(30, longest=20, shortest=0)
+    model = random_model("gru", seed=2)
+    plain = random_corpus(30, longest=20, shortest=0)
     # The first token is special, and the others pair up into words.
     numbers = [(np.arange(length) - 1) // 2 for length in plain.lengths]
     corpus = tj.Corpus.from_texts([plain[row] for row in range(30)], words=numbers)
@@ -130,7 +133,8 @@ def test_whole_word_masking_takes_all_pieces_together():
 
 
 def test_a_masked_token_is_its_replacement():
-    model, corpus = random_model(), random_corpus(20)
+    model = random_model()
+    corpus = random_corpus(20)
     score = model.scorer(model.table[4])
     replaced = tj.Corpus.from_texts([np.full(length, 4) for length in corpus.lengths])
     np.testing.assert_allclose(
@@ -140,7 +144,8 @@ def test_a_masked_token_is_its_replacement():
 
 @pytest.mark.parametrize(("kind", "exact"), [("lstm", True), ("gru", False)])
 def test_reusing_prefixes_finds_what_the_general_search_finds(kind, exact):
-    model, random = random_model(kind, outputs=2, hidden=8), np.random.default_rng(0)
+    model = random_model(kind, outputs=2, hidden=8)
+    random = np.random.default_rng(0)
     # Gates that forget little, so that every word counts and no two removals tie.
     own = model.network.directions[0]
     own.bias[...] = own.bias[...].at[8:16].add(2)

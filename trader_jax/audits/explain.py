@@ -12,10 +12,10 @@ from trader_jax.data.spans import word_spans
 from trader_jax.data.tokenizer import PAIR_MARK, split_words
 from trader_jax.errors import UserError
 from trader_jax.models.model import Classified, Model
-from trader_jax.probes.asking import run_searches
-from trader_jax.probes.explanation import Edit, Reasons, expected_passes, find_reasons
-from trader_jax.probes.noise import noise_test
-from trader_jax.probes.reading import MOST_WORDS
+from trader_jax.probes.driver import Budget, run_searches
+from trader_jax.probes.examined_words import MAX_WORDS
+from trader_jax.probes.explanation import Attribution, WordEdit, attribute, expected_passes
+from trader_jax.probes.noise import detect_randomness
 from trader_jax.reference.baselines import LINEAR_ROWS, similar_texts
 from trader_jax.runtime.progress import Progress, silent
 from trader_jax.serial import FLAT
@@ -23,8 +23,8 @@ from trader_jax.training.results import CommandOutput, Context, DataFacts
 
 
 @dataclasses.dataclass(frozen=True)
-class Word:
-    """`weight` is what it adds to the prediction's log-odds. It is `text[start:start + len(word)]`."""
+class WeightedWord:
+    """The word at `text[start:]`. Its `weight` is what it adds to the prediction's log-odds."""
 
     word: str
     weight: float
@@ -33,7 +33,7 @@ class Word:
 
 
 @dataclasses.dataclass(frozen=True)
-class Trial:
+class EditedPrediction:
     """The `text` with only the words at `positions`, or without them, and what the model said of it."""
 
     positions: tuple[int, ...]
@@ -76,11 +76,11 @@ class Explanation:
     confidence: float
     label: Label | None
     right: bool | None
-    words: list[Word]
+    words: list[WeightedWord]
     subset: list[str]
-    subset_trial: Trial | None
+    subset_trial: EditedPrediction | None
     flip: list[str] | None
-    flip_trial: Trial | None
+    flip_trial: EditedPrediction | None
     neighbours: list[Neighbour]
     passes: int
     columns: dict[str, str]
@@ -112,13 +112,17 @@ def explain(
         truths = [None] * len(rows)
         notes.append(f"The labels are not used. {error}")
     texts = list(rows.texts)
-    noise = noise_test(model, texts, options.budget, options.seed)
-    searches = [find_reasons(model, text, label, options.seed, noise.is_random) for text in texts]
+    budget = Budget(options.budget)
+    is_random = detect_randomness(model, texts, budget, options.seed)
     costs = [expected_passes(text) for text in texts]
-    budget = None if options.budget is None else options.budget - noise.passes
-    ask = model.resample if noise.is_random else model.classify
-    found, spent = run_searches(ask, searches, costs, budget, progress("Explaining", len(texts)))
-    reached = {row: reasons for row, reasons in enumerate(found) if reasons}
+    found = run_searches(
+        model.resample if is_random else model.classify,
+        [attribute(model, text, label, options.seed, is_random) for text in texts],
+        budget=budget,
+        expected_costs=costs,
+        advance=progress("Explaining", len(texts)),
+    )
+    reached = {row: attribution for row, attribution in enumerate(found) if attribution}
     if not reached:
         raise UserError(f"--budget={options.budget} does not cover the first text, which needs up to {costs[0]:,}.")
 
@@ -129,23 +133,23 @@ def explain(
         [texts[row] for row in reached], trained.sample(LINEAR_ROWS, options.seed), options.neighbours
     )
     explanations = [
-        _explanation(model, rows, row, truths[row], reasons, neighbours)
-        for (row, reasons), neighbours in zip(reached.items(), nearest, strict=True)
+        _explanation(model, rows, row, truths[row], attribution, neighbours)
+        for (row, attribution), neighbours in zip(reached.items(), nearest, strict=True)
     ]
     not_reached = np.delete(rows.row_ids, list(reached)).tolist()
     if not_reached:
         notes.append(f"The budget ran out before {len(not_reached)} texts. Their rows are listed as not_reached.")
-    if cut := sum(not reasons.read.all() for reasons in reached.values()):
-        notes.append(f"In {cut} texts, words past what the model reads have no weight.")
-    if long := sum((reasons.read != reasons.examined).any() for reasons in reached.values()):
-        notes.append(f"In {long} texts, the weights are of the {MOST_WORDS:,} words in the most telling passages.")
+    if truncated := sum(not attribution.read.all() for attribution in reached.values()):
+        notes.append(f"In {truncated} texts, words past what the model reads have no weight.")
+    if long := sum((attribution.read != attribution.examined).any() for attribution in reached.values()):
+        notes.append(f"In {long} texts, the weights are of the {MAX_WORDS:,} words in the strongest passages.")
     skipped = {}
     if options.neighbours and not len(trained):
         skipped["neighbours"] = "No training text is known. Give them as --data, beside --text or --test_data."
-    facts = DataFacts.of(data, truncated=cut)
+    facts = DataFacts.of(data, truncated=truncated)
     notes = [*model.origin.get("notes", ()), *data.reading.notes, *notes]
     context = Context(model.labels, model.describe(), facts, tuple(notes), skipped, model.thresholds or None)
-    return CommandOutput(Explanations(explanations, not_reached, spent + noise.passes, context), model)
+    return CommandOutput(Explanations(explanations, not_reached, budget.spent, context), model)
 
 
 def _chosen_label(model: Model, name: str | None) -> int | None:
@@ -159,7 +163,7 @@ def _is_trained(model: Model, data: Dataset) -> np.ndarray:
 
 
 def _rows_to_explain(model: Model, data: Dataset, limit: int) -> tuple[Dataset, list[str]]:
-    """Of too many rows, those that are new to the model go first: its answers on the others say less."""
+    """At most `limit` rows, and notes. Rows that the model was not trained on go first, as they say more about it."""
     if not len(data):
         raise UserError("There is no text to explain.")
     if not limit or len(data) <= limit:
@@ -189,57 +193,55 @@ def _prediction(model: Model, answer: Classified) -> Label:
 
 
 def _cells(data: Dataset, row: int) -> dict[str, str]:
+    """The row's cells in the user's other columns."""
     return {name: cells[row] for name, cells in data.columns.items() if name != data.reading.label_column}
 
 
-def _shown(text: str) -> str:
+def _for_display(text: str) -> str:
     return text.replace(PAIR_MARK, "\n")
 
 
 def _neighbours(texts: Sequence[str], trained: Dataset, count: int) -> list[list[Neighbour]]:
-    return [
-        [
-            Neighbour(
-                trained.location(row), _shown(trained.texts[row]), trained.labels[row], similarity, _cells(trained, row)
-            )
-            for row, similarity in nearest
-        ]
-        for nearest in similar_texts(texts, trained.texts, split_words, count)
-    ]
+    def neighbour(row: int, similarity: float) -> Neighbour:
+        text = _for_display(trained.texts[row])
+        return Neighbour(trained.location(row), text, trained.labels[row], similarity, _cells(trained, row))
+
+    matches = similar_texts(texts, trained.texts, split_words, count)
+    return [[neighbour(*match) for match in nearest] for nearest in matches]
 
 
 def _explanation(
-    model: Model, rows: Dataset, row: int, truth: Label | None, reasons: Reasons, neighbours: list[Neighbour]
+    model: Model, rows: Dataset, row: int, truth: Label | None, attribution: Attribution, neighbours: list[Neighbour]
 ) -> Explanation:
     text = rows.texts[row]
     words = [
-        Word(text[start:end], weight, start, examined)
+        WeightedWord(text[start:end], weight, start, examined)
         for (start, end), weight, examined in zip(
-            word_spans(text), reasons.weights.tolist(), reasons.examined.tolist(), strict=True
+            word_spans(text), attribution.weights.tolist(), attribution.examined.tolist(), strict=True
         )
     ]
 
-    def trial(edit: Edit | None) -> Trial | None:
+    def trial(edit: WordEdit | None) -> EditedPrediction | None:
         if edit is None:
             return None
-        confidence = float(edit.answer.probabilities[0, reasons.claim.label])
-        return Trial(edit.positions, _shown(edit.text), _prediction(model, edit.answer), confidence)
+        confidence = float(edit.answer.probabilities[0, attribution.target.label])
+        return EditedPrediction(edit.positions, _for_display(edit.text), _prediction(model, edit.answer), confidence)
 
-    prediction = _prediction(model, reasons.answer)
+    prediction = _prediction(model, attribution.answer)
     return Explanation(
         location=rows.location(row),
-        text=_shown(text),
+        text=_for_display(text),
         prediction=prediction,
-        explained=model.labels[reasons.claim.label],
-        confidence=float(reasons.answer.probabilities[0, reasons.claim.label]),
+        explained=model.labels[attribution.target.label],
+        confidence=float(attribution.answer.probabilities[0, attribution.target.label]),
         label=truth,
         right=None if truth is None else truth == prediction,
         words=words,
-        subset=[words[place].word for place in reasons.subset.positions] if reasons.subset else [],
-        subset_trial=trial(reasons.subset),
-        flip=[words[place].word for place in reasons.flip.positions] if reasons.flip else None,
-        flip_trial=trial(reasons.flip),
+        subset=[words[position].word for position in attribution.subset.positions] if attribution.subset else [],
+        subset_trial=trial(attribution.subset),
+        flip=[words[position].word for position in attribution.flip.positions] if attribution.flip else None,
+        flip_trial=trial(attribution.flip),
         neighbours=neighbours,
-        passes=reasons.passes,
+        passes=attribution.passes,
         columns=_cells(rows, row),
     )

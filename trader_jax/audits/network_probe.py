@@ -1,8 +1,7 @@
-"""An audit's probe for a model that can be scored from its word vectors, whatever its task."""
+"""Audits a network of any task, by replacing the vectors of masked tokens."""
 
 import dataclasses
 import functools
-from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -12,11 +11,11 @@ from trader_jax.config.audit import ProbeOptions
 from trader_jax.data.corpus import Corpus
 from trader_jax.data.dataset import Dataset
 from trader_jax.models.text_model import TextModel
-from trader_jax.probes.judging import Picks, judged
-from trader_jax.probes.masking import masked_corpus
-from trader_jax.probes.probe import RANDOM_DRAWS, Subsets
-from trader_jax.probes.search import NOT_REACHED, Searched, converted, search_rows
-from trader_jax.probes.sis import EXACT_FROM
+from trader_jax.probes.driver import Budget, run_in_groups
+from trader_jax.probes.masking import WordSets, evaluate_word_sets, masked_corpus
+from trader_jax.probes.probe import NOT_REACHED, RANDOM_DRAWS, SisResult, Subsets
+from trader_jax.probes.search import search_rows
+from trader_jax.probes.sis import EXACT_FROM, INITIAL_PASSES
 from trader_jax.runtime.checkpointer import NO_CHECKPOINTS, Checkpointer
 from trader_jax.runtime.progress import Progress, silent
 from trader_jax.training.tasks.masked import Replacement
@@ -44,18 +43,18 @@ class NetworkProbe:
     def word_counts(self) -> Int[np.ndarray, " rows"]:
         return self.corpus.word_counts
 
-    def answers(self, rate: float) -> Answers:
+    def masked_outputs(self, rate: float) -> Answers:
         masked = masked_corpus(self.corpus, jax.random.key(self.options.seed), rate, self.options.whole_words)
-        return self.task.answers([self.model.classifier], masked, self.replacement, self.options.beam)
+        return self.task.answers([self.model.classifier], masked, self.replacement, self.options.task.beam)
 
     def search(self, rows: Int[np.ndarray, " texts"]) -> Subsets:
-        # A ranking is judged among all the rows, so only the other tasks can leave out those that are not searched.
-        among = np.arange(len(self.rows)) if self.task.ranks_rows else rows
+        # In a ranking task a row's score depends on all the other rows, so none can be left out.
+        scored_rows = np.arange(len(self.rows)) if self.task.ranks_rows else rows
         confidence = self.task.confidence(
-            self.model, self.rows.take(among), self.corpus.take(among), self.replacement, self.options
+            self.model, self.rows.take(scored_rows), self.corpus.take(scored_rows), self.replacement, self.options.task
         )
-        places = np.searchsorted(among, rows)
-        corpus = confidence.corpus.take(places)
+        indices = np.searchsorted(scored_rows, rows)
+        corpus = confidence.corpus.take(indices)
         search = functools.partial(
             search_rows,
             confidence.judge,
@@ -66,29 +65,28 @@ class NetworkProbe:
             progress=self.progress,
             checkpointer=self.checkpointer,
         )
-        searched = search(corpus) if self.budget is None else _within(self.budget, search, corpus, self.options.seed)
+        if self.budget is None:
+            results = search(corpus)
+        else:
+            order = np.random.default_rng(self.options.seed).permutation(len(corpus))
+            reached = run_in_groups(lambda group: search(corpus.take(group)), order, Budget(self.budget), _cost)
+            results = [result or NOT_REACHED for result in reached]
 
-        def rate(picks: Picks, targets: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-            values = judged(confidence.judge, corpus if targets is None else corpus.relabelled(targets), picks)
+        def evaluate(sets: WordSets, targets: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+            labelled = corpus if targets is None else corpus.relabelled(targets)
+            values = evaluate_word_sets(confidence.judge, labelled, sets)
             return confidence.unit(values), values >= confidence.threshold
 
         return Subsets(
             words=[self.model.words(self.rows.texts[row]) for row in rows.tolist()],
-            searched=[converted(text, confidence.unit) for text in searched],
-            answers=[confidence.answers[place] for place in places.tolist()],
-            rate=rate,
+            results=[result.map_confidences(confidence.unit) for result in results],
+            predictions=[confidence.answers[index] for index in indices.tolist()],
+            evaluate=evaluate,
             threshold=round(float(confidence.unit(confidence.threshold)), 12),
             meaning=confidence.meaning,
         )
 
 
-def _within(budget: int, search: Callable[[Corpus], list[Searched]], corpus: Corpus, seed: int) -> list[Searched]:
-    """Searches texts in random order, in groups that the rest of the budget covers at the mean cost so far."""
-    found = [NOT_REACHED] * len(corpus)
-    order, done, spent, size = np.random.default_rng(seed).permutation(len(corpus)), 0, 0, 1
-    while len(rows := order[done : done + size]):
-        for row, text in zip(rows, search(corpus.take(rows)), strict=True):
-            found[row], done, spent = text, done + 1, spent + max(text.passes, 2) + RANDOM_DRAWS * len(text.subsets)
-        # A mean of few texts is a poor guess, so a group is at most as large as all before it.
-        size = min(done, max(budget - spent, 0) * done // spent)
-    return found
+def _cost(result: SisResult) -> int:
+    """The forward passes for one text, with the random controls that its subsets will get."""
+    return max(result.passes, INITIAL_PASSES) + RANDOM_DRAWS * len(result.subsets)

@@ -1,10 +1,22 @@
-"""`audit`: whether a model decides on words that mean nothing. It is one audit for every task and kind of model."""
+"""`audit`: whether a model decides on words that mean nothing. One audit serves every task and kind of model.
+
+It has three parts. The masking curve is the score with more and more words masked. A sufficient input subset (`sis`) is
+a set of words that alone keeps a prediction. A suspect is a word that looks like a shortcut to one class.
+"""
 
 import dataclasses
 
 import numpy as np
 
-from trader_jax.audits.probing import affordable, budgeted, curve_rates, edits_texts, masked_as, probe_of, remaining
+from trader_jax.audits.probing import (
+    curve_rates,
+    edits_texts,
+    make_probe,
+    masked_as,
+    rows_within_budget,
+    suspects_within_budget,
+    with_budget,
+)
 from trader_jax.audits.subsets import (
     Agreement,
     SubsetSummary,
@@ -24,7 +36,7 @@ from trader_jax.errors import UserError
 from trader_jax.models.function_model import BudgetSpent
 from trader_jax.models.model import Model
 from trader_jax.probes.probe import Probe
-from trader_jax.probes.search import LONGEST_EXACT
+from trader_jax.probes.sis import LONGEST_EXACT
 from trader_jax.runtime.checkpointer import NO_CHECKPOINTS, Checkpointer
 from trader_jax.runtime.progress import Progress, silent
 from trader_jax.serial import FLAT
@@ -41,12 +53,12 @@ from trader_jax.training.tasks.labelling import Labelling
 from trader_jax.training.tasks.task import Task
 
 SUBSETS_FILE = "subsets.jsonl"
-# With fewer known training rows, a system's floor is worked out from the audited rows themselves.
-ENOUGH_FOR_A_FLOOR = 50
+# With no more known training rows than this, a benchmark's floor is computed from the audited rows themselves.
+MIN_FLOOR_ROWS = 50
 
 
 @dataclasses.dataclass(frozen=True)
-class OtherModel:
+class OtherModelAudit:
     """A second model on the same rows, and how far it agrees with the first."""
 
     accuracy: float
@@ -72,7 +84,7 @@ class Audit:
     examples: list[TextSubsets]
     context: Context = dataclasses.field(metadata=FLAT)
     field: str | None = None
-    other: OtherModel | None = None
+    other: OtherModelAudit | None = None
 
 
 def audit(
@@ -93,29 +105,45 @@ def audit(
         other.classes(model.labels)
         record = dataclasses.replace(record, trained=record.trained | other.record.trained)
     held_out, notes = splitter.held_out(data, record, "test")
-    given, model, other = model, budgeted(model, options.budget), other and budgeted(other, options.budget)
-    rows = affordable(task.examples(held_out, options.seed), [model, other or model], options, notes)
+    given = model
+    model = with_budget(model, options.budget)
+    if other:
+        other = with_budget(other, options.budget)
+    examples = task.examples(held_out, options.seed)
+    rows = rows_within_budget(examples, [model, other or model], options)
+    if len(rows) < len(examples):
+        notes.append(
+            f"The budget allows {len(rows):,} of the {len(examples):,} held-out texts, which were drawn at random."
+        )
     masked = masked_as(model, options)
     suspects, skipped = _suspects(task, model, data, splitter, options)
-    notes += skipped.values() if isinstance(task, Labelling) and not task.benchmark else ()
+    if isinstance(task, Labelling) and not task.benchmark:
+        notes += skipped.values()
 
-    probe = probe_of(task, model, rows, options, progress, checkpointer)
-    drawn = _draw(probe.word_counts(), options, notes)
-    masking, subsets = _masking_curve(task, model, rows, probe, options, progress), probe.search(drawn)
-    summary, records = summarize(subsets, model, options.seed), text_subsets(task, model, rows.take(drawn), subsets)
+    probe = make_probe(task, model, rows, options, progress, checkpointer)
+    drawn, draw_notes = _rows_to_search(probe.word_counts(), options)
+    notes += draw_notes
+    masking = _masking_curve(task, model, rows, probe, options, progress)
+    subsets = probe.search(drawn)
+    summary = summarize(subsets, model, options.seed)
+    records = text_subsets(task, model, rows.take(drawn), subsets)
     if summary.not_reached:
         notes.append(f"The budget did not reach {summary.not_reached} texts. {SUBSETS_FILE} has them as not_reached.")
 
     second = None
     if other:
-        their_probe = probe_of(task.of(other), other, rows, options, progress, checkpointer, "other", 2 * summary.count)
+        # The comparison gives the other model each of our subsets, and a random set for each.
+        reserved = 2 * summary.count
+        their_probe = make_probe(task.of(other), other, rows, options, progress, checkpointer, "other", reserved)
         curve = _masking_curve(task.of(other), other, rows, their_probe, options, progress)
         theirs = their_probe.search(drawn)
         agreed = agreement(subsets, theirs, other, resampler_of(rows).take(drawn), options.seed)
-        second = OtherModel(curve[0].accuracy, curve, summarize(theirs, other, options.seed), agreed)
+        second = OtherModelAudit(curve[0].accuracy, curve, summarize(theirs, other, options.seed), agreed)
 
     floor = _floor(task, model, data, rows, options.seed)
-    field = options.field or (None if task.fields is Task.fields and not task.benchmark else next(iter(task.fields)))
+    field = options.task.field or (
+        None if task.fields is Task.fields and not task.benchmark else next(iter(task.fields))
+    )
     verdict, findings = audit_verdict(
         masking[0].scores, floor.scores, summary, None if skipped else suspects, field, edits_texts(model, options)
     )
@@ -143,28 +171,33 @@ def audit(
 def _suspects(
     task: Task, model: Model, data: Dataset, splitter: Splitter, options: ProbeOptions
 ) -> tuple[list[Suspect], dict[str, str]]:
-    """The suspects, or why none were sought. They may take a third of a budget."""
+    """The suspects and, if none were sought, the reason under the key `suspects`."""
     if not isinstance(task, Labelling) or task.benchmark:
         return [], {"suspects": "Only a classifier of texts is searched for shortcuts."}
-    if not len(rows := splitter.outside_test(data, model.record)):
+    rows = splitter.outside_test(data, model.record)
+    if not len(rows):
         return [], {"suspects": "Shortcuts are not sought in test rows, which a repair is judged on. Add other rows."}
-    if (budget := remaining(model)) is not None or (budget := options.budget):
-        model, rows = budgeted(model, budget // 3), rows.sample(max(budget // 8, 1), options.seed)
+    model, rows = suspects_within_budget(model, rows, options)
     try:
         return find_suspects(model, rows, options.seed), {}
     except BudgetSpent:
         return [], {"suspects": "The budget is too small to test the words that might be shortcuts."}
 
 
-def _draw(word_counts: np.ndarray, options: ProbeOptions, notes: list[str]) -> np.ndarray:
-    """The rows to search for subsets."""
-    if not len(worded := np.flatnonzero(word_counts)):
-        raise UserError("No held-out text has a word that the model reads." + " Check --field." * bool(options.field))
-    if wordless := len(word_counts) - len(worded):
-        notes.append(f"{wordless} texts have no word that the model reads, so they have no subset.")
-    if options.sis == "exact" and (long := int((word_counts > LONGEST_EXACT).sum())):
-        notes.append(f"{long} texts have over {LONGEST_EXACT} words, and get the fast search.")
-    return np.sort(np.random.default_rng(options.seed).permutation(worded)[: options.limit or None])
+def _rows_to_search(word_counts: np.ndarray, options: ProbeOptions) -> tuple[np.ndarray, list[str]]:
+    """Draws the rows whose subsets are searched for. Also returns notes for the user."""
+    with_words = np.flatnonzero(word_counts)
+    if not len(with_words):
+        hint = " Check --field." if options.task.field else ""
+        raise UserError(f"No held-out text has a word that the model reads.{hint}")
+    notes = []
+    if without_words := len(word_counts) - len(with_words):
+        notes.append(f"{without_words} texts have no word that the model reads, so they have no subset.")
+    too_long = int((word_counts > LONGEST_EXACT).sum())
+    if options.sis == "exact" and too_long:
+        notes.append(f"{too_long} texts have over {LONGEST_EXACT} words, and get the fast search.")
+    shuffled = np.random.default_rng(options.seed).permutation(with_words)
+    return np.sort(shuffled[: options.limit or None]), notes
 
 
 def _masking_curve(
@@ -172,16 +205,18 @@ def _masking_curve(
 ) -> list[Headline]:
     """Test-time masking, from the full text to none of it."""
     rates = curve_rates(options)
-    advance, curve = progress("Masking", len(rates)), []
+    advance = progress("Masking", len(rates))
+    curve = []
     for rate in rates:
-        scores = task.scores(task.outcomes(model, rows, probe.answers(rate)), rows)
+        scores = task.scores(task.outcomes(model, rows, probe.masked_outputs(rate)), rows)
         curve.append(Headline(scores, scores.score, rate))
         advance(1)
     return curve
 
 
 def _floor(task: Task, model: Model, data: Dataset, rows: Dataset, seed: int) -> Headline:
+    """The score of a model that has learned nothing, such as one that always gives the majority class."""
     known = data.take(shares_key(data, model.record.trained))
-    source = task.examples(known, seed) if task.benchmark and len(known) > ENOUGH_FOR_A_FLOOR else rows
+    source = task.examples(known, seed) if task.benchmark and len(known) > MIN_FLOOR_ROWS else rows
     scores = task.floor_scores(model, source, rows)
     return Headline(scores, scores.score)

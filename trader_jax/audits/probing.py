@@ -1,7 +1,10 @@
-"""Which probe audits a model, and how a budget of calls is shared among the steps of an audit."""
+"""Chooses the probe that audits a model, and divides `--budget` among the steps of an audit.
+
+The masking curve and the suspects each get up to a third. The subset search of a network gets the last third, and that
+of a function whatever is left. A function counts the texts that it is sent, while a network's cost is estimated.
+"""
 
 from collections.abc import Sequence
-from typing import Any
 
 from trader_jax.audits.network_probe import NetworkProbe
 from trader_jax.config.audit import ProbeOptions
@@ -9,24 +12,27 @@ from trader_jax.data.dataset import Dataset
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError
 from trader_jax.models.model import Ability, Model
-from trader_jax.probes.deletion import TextProbe, stand_in
 from trader_jax.probes.probe import RANDOM_DRAWS, Probe
 from trader_jax.probes.replacement import replacement_vector
+from trader_jax.probes.text_probe import TextProbe, replacement_word
 from trader_jax.runtime.checkpointer import Checkpointer
 from trader_jax.runtime.progress import Progress
 from trader_jax.training.tasks.labelling import Labelling
 from trader_jax.training.tasks.task import Task
 
+# The masking curve, the suspects and the subset search.
+BUDGETED_STEPS = 3
+
 
 def edits_texts(model: Model, options: ProbeOptions) -> bool:
     """Whether words are masked in the text itself, and not in their vectors."""
-    return options.replacement == "delete" or bool(model.lacks(Ability.VECTORS))
+    return options.replacement == "delete" or not model.can(Ability.VECTORS)
 
 
 def masked_as(model: Model, options: ProbeOptions) -> str:
-    """What happens to a masked word, to follow "Masked words are"."""
+    """What happens to a masked word. It completes the sentence "Masked words are ..."."""
     if edits_texts(model, options):
-        word = stand_in(options.replacement)
+        word = replacement_word(options.replacement)
         return "deleted" if word is None else f"replaced by {word}"
     names = {
         "mean": "the mean vector",
@@ -39,62 +45,80 @@ def masked_as(model: Model, options: ProbeOptions) -> str:
     return f"replaced by {names.get(options.replacement, usual)}"
 
 
-def budgeted(model: Any, budget: int | None) -> Model:
-    """A function that refuses to be asked about more texts than this. A network keeps to it by estimates."""
-    return model.with_budget(budget) if model.lacks(Ability.VECTORS) else model
+def with_budget(model: Model, budget: int | None) -> Model:
+    """For a function, a copy that refuses to classify more texts than this. A network is returned as it is."""
+    return model if model.black_box is None else model.black_box.with_budget(budget)
 
 
-def remaining(model: Any) -> int | None:
-    """How many more texts a model may be given, if there is a limit."""
-    return model.remaining if model.lacks(Ability.VECTORS) else None
+def _remaining(model: Model) -> int | None:
+    """How many more texts a function may be given. None for a network, and where there is no limit."""
+    return None if model.black_box is None else model.black_box.remaining
 
 
 def curve_rates(options: ProbeOptions) -> list[float]:
+    """The masking curve's rates, from the full text to none of it."""
     return sorted({0.0, *options.mask_rates, 1.0})
 
 
-def affordable(rows: Dataset, models: Sequence[Model], options: ProbeOptions, notes: list[str]) -> Dataset:
-    """The rows whose masking curve takes at most a third of the budget."""
-    budgets = [budget for budget in (*map(remaining, models), options.budget) if budget is not None]
-    if not budgets or (most := max(min(budgets) // (3 * len(curve_rates(options))), 1)) >= len(rows):
+def rows_within_budget(rows: Dataset, models: Sequence[Model], options: ProbeOptions) -> Dataset:
+    """A random part of the rows, as large as the masking curve's share of the budget allows."""
+    budgets = [budget for budget in (*map(_remaining, models), options.budget) if budget is not None]
+    if not budgets:
         return rows
-    notes.append(f"The budget allows {most:,} of the {len(rows):,} held-out texts, which were drawn at random.")
-    return rows.sample(most, options.seed)
+    count = max(min(budgets) // (BUDGETED_STEPS * len(curve_rates(options))), 1)
+    return rows if count >= len(rows) else rows.sample(count, options.seed)
 
 
-def probe_of(
+def suspects_within_budget(model: Model, rows: Dataset, options: ProbeOptions) -> tuple[Model, Dataset]:
+    """The model and the rows on which to look for suspects, both limited to that step's share of the budget."""
+    budget = _remaining(model)
+    if budget is None:
+        budget = options.budget
+    if budget is None:
+        return model, rows
+    # Classifying the rows takes an eighth of the budget, which leaves the rest of the share for testing words.
+    return with_budget(model, budget // BUDGETED_STEPS), rows.sample(max(budget // 8, 1), options.seed)
+
+
+def _search_budget(model: Model, rows: int, options: ProbeOptions, reserved: int) -> int | None:
+    """What a function has left for the search, after the masking curve before it and the random controls after it."""
+    budget = _remaining(model)
+    if budget is None:
+        return None
+    budget -= reserved + rows * len(curve_rates(options))
+    most_subsets = min(rows, options.limit or rows) * (options.max_subsets or budget)
+    controls = min(budget // 4, RANDOM_DRAWS * most_subsets)
+    return max(budget - controls, 0)
+
+
+def make_probe(
     task: Task,
-    model: Any,
+    model: Model,
     rows: Dataset,
     options: ProbeOptions,
     progress: Progress,
     checkpointer: Checkpointer,
     role: str = "model",
-    set_aside: int = 0,
+    reserved: int = 0,
 ) -> Probe:
-    """`set_aside` is the part of the budget that later steps need. `role` keeps two models' saved searches apart."""
+    """`reserved` is the part of the budget that later steps need. `role` keeps two models' saved searches apart."""
     if not edits_texts(model, options):
-        longest = len(model.words(max(rows.texts, key=len)))
-        replacement = replacement_vector(model, options.replacement, longest, pairs=PAIR_MARK in rows.texts[0])
-        # The curve and the suspects each have a third of the budget.
-        budget = options.budget and options.budget // 3
-        focused = task.focused(model, options.field)
+        network = model.require_network(Ability.VECTORS)
+        longest = len(network.words(max(rows.texts, key=len)))
+        replacement = replacement_vector(network, options.replacement, longest, pairs=PAIR_MARK in rows.texts[0])
+        budget = None if options.budget is None else options.budget // BUDGETED_STEPS
+        focused = task.focused(network, options.task.field)
         return NetworkProbe(task, focused, rows, replacement, options, progress, checkpointer, budget)
-    if options.field or not isinstance(task, Labelling):
+    if options.task.field or not isinstance(task, Labelling):
         raise UserError("Words are deleted from the whole text of a classifier, so not with --field or for this task.")
-    if (budget := remaining(model)) is not None:
-        # The curve is paid for before the search, and the random controls after it.
-        budget -= set_aside + len(rows) * len(curve_rates(options))
-        subsets = min(len(rows), options.limit or len(rows)) * (options.max_subsets or budget)
-        budget = max(budget - min(budget // 4, RANDOM_DRAWS * subsets), 0)
     return TextProbe(
         model,
         rows.texts,
-        threshold=options.threshold,
+        threshold=options.task.threshold,
         replacement=options.replacement,
         exact=options.sis == "exact",
         max_subsets=options.max_subsets or None,
-        budget=budget,
+        budget=_search_budget(model, len(rows), options, reserved),
         seed=options.seed,
         progress=progress,
         checkpointer=checkpointer,

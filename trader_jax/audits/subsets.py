@@ -1,4 +1,4 @@
-"""Sufficient input subsets in words and figures, with their controls."""
+"""An audit's records and statistics of sufficient input subsets: sets of words that alone keep a prediction."""
 
 import dataclasses
 import difflib
@@ -12,7 +12,7 @@ from trader_jax.data.dataset import Dataset, names_in
 from trader_jax.data.row_table import row_identities
 from trader_jax.data.stop_words import is_filler
 from trader_jax.models.model import Model
-from trader_jax.probes.judging import Picks
+from trader_jax.probes.masking import WordSets
 from trader_jax.probes.probe import RANDOM_DRAWS, Subsets
 from trader_jax.serial import FLAT
 from trader_jax.stats.intervals import Interval
@@ -20,10 +20,10 @@ from trader_jax.stats.resampling import Resampler
 from trader_jax.training.tasks.labelling import Labelling
 from trader_jax.training.tasks.task import Task
 
-# The most texts, and words of them, that a result holds. `subsets.jsonl` has all.
-EXAMPLES = 500
-EXAMPLE_WORDS = 60_000
-MOST_WORDS = 200
+# The most example texts, and words in them, that a result holds. `subsets.jsonl` has all.
+MAX_EXAMPLES = 500
+MAX_EXAMPLE_WORDS = 60_000
+MAX_DECIDING_WORDS = 200
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +36,7 @@ class RandomControl:
 
 @dataclasses.dataclass(frozen=True)
 class DecidingWord:
-    """A word is in `count` subsets of a class, and is the whole subset `alone` so many times."""
+    """A word that is in `count` subsets of the class `label`. In `alone` of them it is the only word."""
 
     word: str
     label: str
@@ -73,7 +73,9 @@ class SubsetSummary:
 
 
 @dataclasses.dataclass(frozen=True)
-class SpelledSubset:
+class SubsetWords:
+    """One subset, with the confidence that its words keep."""
+
     positions: Sequence[int]
     words: list[str]
     confidence: float
@@ -88,7 +90,7 @@ class TextSubsets:
     confidence: float
     status: str
     words: Sequence[str]
-    subsets: list[SpelledSubset]
+    subsets: list[SubsetWords]
     right: bool | None = None
     identity: Mapping[str, Any] = dataclasses.field(default_factory=dict, metadata=FLAT)
 
@@ -109,37 +111,46 @@ def _mean(values: Sequence[float] | np.ndarray) -> float | None:
 
 
 def summarize(subsets: Subsets, model: Model, seed: int) -> SubsetSummary:
-    picks, status = subsets.picks(), Counter(text.status for text in subsets.searched)
-    sizes = [len(positions) for _, positions in picks]
+    """Counts the subsets, and compares them with random sets of words. The comparison calls the model."""
+    word_sets = subsets.word_sets()
+    status = Counter(text.status for text in subsets.results)
+    sizes = [len(positions) for _, positions in word_sets]
     # A summary or a number is no class, so its words are counted together.
-    classes = subsets.answers if len(model.labels) > 1 else [""] * len(subsets.answers)
-    spelled = [([subsets.words[row][place].lower() for place in positions], classes[row]) for row, positions in picks]
-    counts = Counter((word, label) for words, label in spelled for word in set(words))
-    alone = Counter((words[0], label) for words, label in spelled if len(words) == 1)
-    fillers = sum(all(map(is_filler, words)) for words, _ in spelled)
-    texts = len(subsets.searched) - status["not_reached"]
+    classes = subsets.predictions if len(model.labels) > 1 else [""] * len(subsets.predictions)
+    counts = Counter[tuple[str, str]]()
+    alone = Counter[tuple[str, str]]()
+    stop_words_only = 0
+    for row, positions in word_sets:
+        words = [subsets.words[row][position].lower() for position in positions]
+        counts.update((word, classes[row]) for word in set(words))
+        if len(words) == 1:
+            alone[words[0], classes[row]] += 1
+        if all(map(is_filler, words)):
+            stop_words_only += 1
+    texts = len(subsets.results) - status["not_reached"]
     confident = texts - status["below_threshold"]
-    empty_labels = {name for name, text in zip(classes, subsets.searched, strict=True) if text.status == "empty"}
-    commonest = sorted(counts, key=lambda entry: (-counts[entry], entry))[:MOST_WORDS]
+    empty_labels = {name for name, text in zip(classes, subsets.results, strict=True) if text.status == "empty"}
+    commonest = sorted(counts, key=lambda entry: (-counts[entry], entry))[:MAX_DECIDING_WORDS]
+    random_confidence, random_suffices = subsets.evaluate(subsets.random_word_sets(RANDOM_DRAWS, seed))
     return SubsetSummary(
         threshold=subsets.threshold,
         meaning=subsets.meaning,
         texts=texts,
         confident=confident,
-        count=len(picks),
+        count=len(word_sets),
         empty=status["empty"],
         empty_share=status["empty"] / confident if confident else None,
         empty_labels=sorted(empty_labels - {""}),
         unconfirmed=status["unconfirmed"],
         not_reached=status["not_reached"],
         mean_size=_mean(sizes),
-        mean_fraction=_mean([len(positions) / len(subsets.words[row]) for row, positions in picks]),
+        mean_fraction=_mean([len(positions) / len(subsets.words[row]) for row, positions in word_sets]),
         sizes=np.bincount(sizes, minlength=1).tolist(),
-        stop_words_only=fillers,
-        stop_words_share=fillers / len(picks) if picks else None,
-        mean_confidence=_mean([subset.confidence for text in subsets.searched for subset in text.subsets]),
-        random=RandomControl(*map(_mean, subsets.rate(subsets.random_picks(RANDOM_DRAWS, seed)))),
-        passes=sum(text.passes for text in subsets.searched),
+        stop_words_only=stop_words_only,
+        stop_words_share=stop_words_only / len(word_sets) if word_sets else None,
+        mean_confidence=_mean([subset.confidence for text in subsets.results for subset in text.subsets]),
+        random=RandomControl(_mean(random_confidence), _mean(random_suffices)),
+        passes=sum(text.passes for text in subsets.results),
         words=[DecidingWord(*entry, counts[entry], alone[entry]) for entry in commonest],
     )
 
@@ -148,56 +159,68 @@ def text_subsets(task: Task, model: Model, rows: Dataset, subsets: Subsets) -> l
     """Each searched row with its subsets. A classifier is `right` when the label that they keep is one of the row's."""
     true = task.spell(model, task.targets(model, rows)) if isinstance(task, Labelling) else None
     identities = row_identities(rows, TextSubsets)
-    return [
-        TextSubsets(
-            "|".join(names_in(rows.labels[row])),
-            answer,
-            text.confidence,
-            text.status,
-            words,
-            [SpelledSubset(places, [words[place] for place in places], value) for places, value in text.subsets],
-            None if true is None else f"|{answer}|" in f"|{true[row]}|",
-            identities[row],
+    records = []
+    for row, result in enumerate(subsets.results):
+        words = subsets.words[row]
+        prediction = subsets.predictions[row]
+        subset_words = [
+            SubsetWords(positions, [words[position] for position in positions], confidence)
+            for positions, confidence in result.subsets
+        ]
+        record = TextSubsets(
+            label="|".join(names_in(rows.labels[row])),
+            prediction=prediction,
+            confidence=result.confidence,
+            status=result.status,
+            words=words,
+            subsets=subset_words,
+            right=None if true is None else f"|{prediction}|" in f"|{true[row]}|",
+            identity=identities[row],
         )
-        for row, (words, text, answer) in enumerate(zip(subsets.words, subsets.searched, subsets.answers, strict=True))
-    ]
+        records.append(record)
+    return records
 
 
 def examples_of(records: list[TextSubsets]) -> list[TextSubsets]:
-    examples = [record for record in records if record.subsets][:EXAMPLES]
-    fitting = np.cumsum([len(record.words) for record in examples]) <= EXAMPLE_WORDS
+    """The first records that have a subset, as many as a result may hold."""
+    examples = [record for record in records if record.subsets][:MAX_EXAMPLES]
+    fitting = np.cumsum([len(record.words) for record in examples]) <= MAX_EXAMPLE_WORDS
     return examples[: max(int(fitting.sum()), 1)]
 
 
 def agreement(ours: Subsets, theirs: Subsets, other: Model, resampler: Resampler, seed: int) -> Agreement:
-    """Sets the `other` model's subsets of the same texts beside ours."""
-    targets = other.classes(ours.answers)
+    """Compares the audited model's subsets with the `other` model's, of the same texts."""
+    targets = other.classes(ours.predictions)
     targets = targets.argmax(axis=1) if other.multi_label else targets
 
-    def rated(picks: Picks) -> tuple[np.ndarray, np.ndarray]:
-        return theirs.rate(
-            [(row, same_words(ours.words[row], theirs.words[row], some)) for row, some in picks], targets
-        )
+    def evaluate_with_other(sets: WordSets) -> tuple[np.ndarray, np.ndarray]:
+        aligned = [(row, align_positions(ours.words[row], theirs.words[row], positions)) for row, positions in sets]
+        return theirs.evaluate(aligned, targets)
 
-    changes = {
-        row: len(second.subsets[0].positions) - len(first.subsets[0].positions)
-        for row, (first, second) in enumerate(zip(ours.searched, theirs.searched, strict=True))
-        if first.subsets and second.subsets and second.target == targets[row]
-    }
-    confidence, accepted = rated(ours.picks())
-    size_change = (
-        resampler.take(np.array(list(changes))).mean(np.array(list(changes.values()))) if len(changes) > 1 else None
-    )
-    chance = _mean(rated(ours.random_picks(1, seed))[1])
-    return Agreement(_mean(accepted), chance, _mean(confidence), len(changes), size_change)
+    paired_rows = []
+    size_changes = []
+    for row, (first, second) in enumerate(zip(ours.results, theirs.results, strict=True)):
+        if first.subsets and second.subsets and second.target == targets[row]:
+            paired_rows.append(row)
+            size_changes.append(len(second.subsets[0].positions) - len(first.subsets[0].positions))
+    size_change = None
+    if len(paired_rows) > 1:
+        size_change = resampler.take(np.array(paired_rows)).mean(np.array(size_changes))
+    confidence, accepted = evaluate_with_other(ours.word_sets())
+    _, accepted_random = evaluate_with_other(ours.random_word_sets(1, seed))
+    return Agreement(_mean(accepted), _mean(accepted_random), _mean(confidence), len(paired_rows), size_change)
 
 
-def same_words(ours: Sequence[str], theirs: Sequence[str], positions: Sequence[int]) -> list[int]:
+def align_positions(ours: Sequence[str], theirs: Sequence[str], positions: Sequence[int]) -> list[int]:
     """Carries word positions over to a tokenizer that may split the text differently."""
-    first, second = ([word.lower() for word in words] for words in (ours, theirs))
-    matcher = difflib.SequenceMatcher(None, first, second, autojunk=False)
-    places: set[int] = set()
+    our_words = [word.lower() for word in ours]
+    their_words = [word.lower() for word in theirs]
+    matcher = difflib.SequenceMatcher(None, our_words, their_words, autojunk=False)
+    aligned: set[int] = set()
     for kind, start, end, their_start, their_end in matcher.get_opcodes():
-        for place in (place for place in positions if start <= place < end):
-            places.update([their_start + place - start] if kind == "equal" else range(their_start, their_end))
-    return sorted(places)
+        inside = [position for position in positions if start <= position < end]
+        if kind == "equal":
+            aligned.update(their_start + position - start for position in inside)
+        elif inside:
+            aligned.update(range(their_start, their_end))
+    return sorted(aligned)

@@ -1,13 +1,18 @@
-"""What an audit's figures mean, and what to do next."""
+"""Turns an audit's figures into findings and advice.
+
+A subset is a set of words that alone keeps a prediction, and an empty one means that no word is needed. The floor is
+the score of a model that has learned nothing, such as the majority class.
+"""
 
 from trader_jax.audits.subsets import SubsetSummary
 from trader_jax.audits.suspects import Suspect
 from trader_jax.errors import quoted
 from trader_jax.training.tasks.task import Scores
 
-# Shares of subsets above which a model is called out.
+# The shares of empty subsets, and of subsets with only stop words, from which each is a finding.
 MANY_EMPTY = 0.1
 MANY_STOP_WORDS = 0.2
+# Fewer subsets than this cannot show that a model is sound.
 FEW_SUBSETS = 20
 
 
@@ -39,29 +44,33 @@ def audit_verdict(
             "Audit again with a lower --threshold, or for code search a higher --rank."
         )
     elif (sis.empty_share or 0) >= MANY_EMPTY:
-        other = "unknown" if edits_texts else "zero"
-        advice = (
-            f"the model says {quoted(sis.empty_labels)} by default. Check that with --replacement={other} or a higher "
-            f"--threshold; if it holds, balance the classes{'' if edits_texts else ' or train with --mask_rate'}."
-            if field is None
-            else f"they do not rest on the field {field!r}. Audit another --field, or train longer."
-        )
+        advice = _empty_subsets_advice(sis, field, edits_texts)
         findings["empty_subsets"] = (
             f"{sis.empty_share:.0%} of the confident predictions stand with every word masked: {advice}"
         )
     if (sis.stop_words_share or 0) >= MANY_STOP_WORDS:
+        training_advice = "" if edits_texts else ", or train with --mask_rate or --ensemble"
         findings["stop_words"] = (
             f"The model overinterprets: {sis.stop_words_share:.0%} of its subsets are only stop words and "
-            "punctuation. Look for a style that gives one class away"
-            + ("." if edits_texts else ", or train with --mask_rate or --ensemble.")
+            f"punctuation. Look for a style that gives one class away{training_advice}."
         )
     if not findings and sis.count < FEW_SUBSETS:
-        findings["few_subsets"] = f"{sis.count} subsets are too few to clear the model. " + (
-            "Give a higher --budget." if sis.not_reached else "Give more texts, or a lower --threshold."
-        )
+        advice = "Give a higher --budget." if sis.not_reached else "Give more texts, or a lower --threshold."
+        findings["few_subsets"] = f"{sis.count} subsets are too few to clear the model. {advice}"
     shortcuts = "" if suspects is None else ", and no word looks like a shortcut"
     clear = (
         f"No sign of overinterpretation: few subsets are empty or only stop words{shortcuts}. "
         "Read the deciding words to confirm that they are reasons you accept."
     )
     return " ".join(findings.values()) or clear, list(findings)
+
+
+def _empty_subsets_advice(sis: SubsetSummary, field: str | None, edits_texts: bool) -> str:
+    if field is not None:
+        return f"they do not rest on the field {field!r}. Audit another --field, or train longer."
+    replacement = "unknown" if edits_texts else "zero"
+    training_advice = "" if edits_texts else " or train with --mask_rate"
+    return (
+        f"the model says {quoted(sis.empty_labels)} by default. Check that with --replacement={replacement} or a "
+        f"higher --threshold; if it holds, balance the classes{training_advice}."
+    )

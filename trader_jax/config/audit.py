@@ -8,7 +8,7 @@ from trader_jax.config.training import beam_option, field_option
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TaskOptions(Options):
-    """What a subset has to keep."""
+    """How much of a prediction a sufficient input subset has to keep, for each kind of task."""
 
     seed: int = seed_option()
     beam: int = beam_option()
@@ -21,9 +21,11 @@ class TaskOptions(Options):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ProbeOptions(TaskOptions):
-    """How texts are masked, and how their subsets are searched for."""
+class ProbeOptions(Options):
+    """How texts are masked, and how their sufficient input subsets are searched for."""
 
+    task: TaskOptions = TaskOptions()
+    seed: int = seed_option()
     sis: str = option(
         "fast", "The subset search. With a small model, both are exact on short texts.", choices=("exact", "fast")
     )

@@ -1,1 +1,1 @@
-"""Trace divergence analysis: where a model's wrong runs part from its right ones."""
+"""TRADER's trace divergence analysis: which state dimensions set a network's mistakes apart from its right answers."""

@@ -1,9 +1,14 @@
-"""Trace divergence analysis of a corpus, streamed: memory does not grow with the number of steps."""
+"""TRADER's trace divergence analysis of a corpus, streamed so that memory does not grow with its size.
+
+A machine is a linear map from the network's state at a step (token) to its logits. The oracle machine is fitted on
+correctly classified texts, and the buggy machine on misclassified ones. A step diverges where the two predict different
+classes. The faulty dimensions of the state are those that contribute most to that.
+"""
 
 import dataclasses
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import jax
@@ -19,16 +24,19 @@ from trader_jax.models.networks.table import TableModel, check_ids
 from trader_jax.runtime.progress import Progress, silent
 from trader_jax.runtime.sharding import fetch_own, gathered, own_share, replicate, shard
 
-# Texts are dealt into this many groups for each machine, and resampling draws whole groups.
+# Each machine's texts are split into this many groups, and the bootstrap draws whole groups.
 GROUPS = 16
-KEPT_TEXTS = 30
+# The most misclassified texts that a diagnosis lists as examples.
+MAX_EXAMPLES = 30
 # A resample's cost grows with the cube of the state's size. Past this size there are fewer, down to a quarter.
 WIDE_STATE = 1024
 
 _trace = jax.jit(trace)
 
 
-class DivergedText(NamedTuple):
+class DivergedSteps(NamedTuple):
+    """The positions of the diverged steps in one misclassified text."""
+
     row: int
     prediction: int
     positions: tuple[int, ...]
@@ -63,7 +71,7 @@ class Diagnosis:
     stability: Stability | None = None
     diverged_words: Counter[int] = dataclasses.field(default_factory=Counter)
     buggy_words: Counter[int] = dataclasses.field(default_factory=Counter)
-    diverged_texts: tuple[DivergedText, ...] = ()
+    diverged_texts: tuple[DivergedSteps, ...] = ()
 
 
 def diagnose(
@@ -108,51 +116,61 @@ def diagnose(
         ('diagnosed', 1)
     """
     check_ids(corpus.tokens, model.words)
-    size, model = state_size(model), replicate(model)
-    groups, predicted = _gather(model, corpus, progress)
+    size = state_size(model)
+    model = replicate(model)
+    groups, predicted = _collect_moments(model, corpus, progress)
     wrong = np.flatnonzero(_is_wrong(predicted, corpus.labels) & (corpus.lengths > 0))
-    nothing = Diagnosis("no_misclassified_text", len(corpus), len(wrong), np.zeros(size), np.zeros(size, bool))
+    empty = Diagnosis("no_misclassified_text", len(corpus), len(wrong), np.zeros(size), np.zeros(size, bool))
     if not len(wrong):
-        return nothing
-    if not any(part.steps for part in groups[0]):
-        return dataclasses.replace(nothing, outcome="no_correct_text")
+        return empty
+    if not any(part.steps for part in groups.correct):
+        return dataclasses.replace(empty, outcome="no_correct_text")
 
-    machines = Machines(*(solve(merge(side), size, ridge) for side in groups))
+    machines = Machines(solve(merge(groups.correct), size, ridge), solve(merge(groups.misclassified), size, ridge))
     random = np.random.default_rng(np.asarray(jax.random.key_data(key)))
     resamples = math.ceil(resamples * np.clip((WIDE_STATE / size) ** 3, 0.25, 1))
     # One misclassified text resamples to itself, which would look perfectly stable.
-    drawable = resamples if sum(part.steps > 0 for part in groups[1]) > 1 else 0
-    redrawn = [_resample(groups, size, ridge, random) for _ in range(drawable)]
+    if sum(part.steps > 0 for part in groups.misclassified) < 2:
+        resamples = 0
+    bootstrap = [_resample(groups, size, ridge, random) for _ in range(resamples)]
     mistakes = corpus.take(wrong)
-    every = [_Resample(machines, np.ones(GROUPS, int), []), *redrawn]
-    scores, diverged = _score(model, mistakes, wrong % GROUPS, every, aggregation)
+    fits = [_Resample(machines, np.ones(GROUPS, int), []), *bootstrap]
+    scores, diverged = _score(model, mistakes, wrong % GROUPS, fits, aggregation)
     if not diverged.any():
-        return dataclasses.replace(nothing, outcome="no_diverged_step", machines=machines)
+        return dataclasses.replace(empty, outcome="no_diverged_step", machines=machines)
     faulty = faulty_dimensions(scores[0], theta)
-    marks = np.split(diverged, mistakes.offsets[1:-1])
-    densest = np.argsort([-own.sum() / (len(own) + 5) for own in marks], kind="stable")[:KEPT_TEXTS]
+
     return dataclasses.replace(
-        nothing,
+        empty,
         outcome="diagnosed",
         scores=scores[0],
         faulty=faulty,
         machines=machines,
-        stability=_stability(faulty, scores[1:], redrawn) if redrawn and faulty.any() else None,
-        diverged_words=_counted(mistakes.tokens[diverged]),
-        buggy_words=_counted(mistakes.tokens),
-        diverged_texts=tuple(
-            DivergedText(int(wrong[text]), int(predicted[wrong[text]]), tuple(np.flatnonzero(marks[text]).tolist()))
-            for text in densest
-            if marks[text].any()
-        ),
+        stability=_stability(faulty, scores[1:], bootstrap) if bootstrap and faulty.any() else None,
+        diverged_words=_token_counts(mistakes.tokens[diverged]),
+        buggy_words=_token_counts(mistakes.tokens),
+        diverged_texts=_most_diverged(np.split(diverged, mistakes.offsets[1:-1]), wrong, predicted),
     )
+
+
+def _most_diverged(
+    diverged: list[Bool[np.ndarray, " time"]], rows: Int[np.ndarray, " mistakes"], predicted: Int[np.ndarray, " texts"]
+) -> tuple[DivergedSteps, ...]:
+    """The texts with the largest shares of diverged steps. Five added steps keep very short texts from leading."""
+    shares = np.array([steps.sum() / (len(steps) + 5) for steps in diverged])
+    examples = []
+    for text in np.argsort(-shares, kind="stable")[:MAX_EXAMPLES]:
+        positions = tuple(np.flatnonzero(diverged[text]).tolist())
+        if positions:
+            examples.append(DivergedSteps(int(rows[text]), int(predicted[rows[text]]), positions))
+    return tuple(examples)
 
 
 def _is_wrong(predicted: Int[np.ndarray, " texts"], labels: Int[np.ndarray, "texts *classes"]) -> np.ndarray:
     return predicted != labels if labels.ndim == 1 else labels[np.arange(len(labels)), predicted] == 0
 
 
-def _counted(tokens: Int[np.ndarray, " tokens"]) -> Counter[int]:
+def _token_counts(tokens: Int[np.ndarray, " tokens"]) -> Counter[int]:
     words, counts = np.unique(tokens, return_counts=True)
     return Counter(dict(zip(words.tolist(), counts.tolist(), strict=True)))
 
@@ -160,30 +178,39 @@ def _counted(tokens: Int[np.ndarray, " tokens"]) -> Counter[int]:
 def _traces(model: TableModel, corpus: Corpus) -> Iterator[tuple[np.ndarray, ...]]:
     """For this process's share of each batch, its row numbers and then the fields of its `Trace`, on the host."""
     for rows, width in pass_rows(corpus.lengths):
-        own = own_share(rows)
-        batch, count = corpus.batch(own, width), np.count_nonzero(own >= 0)
-        yield own[:count], *(fetch_own(field)[:count] for field in _trace(model, *shard((batch.ids, batch.lengths))))
+        local_rows = own_share(rows)
+        batch = corpus.batch(local_rows, width)
+        count = np.count_nonzero(local_rows >= 0)
+        traces = _trace(model, *shard((batch.ids, batch.lengths)))
+        yield local_rows[:count], *(fetch_own(field)[:count] for field in traces)
 
 
-def _gather(
+class _GroupMoments(NamedTuple):
+    """The least-squares statistics of each group of texts, for the oracle and for the buggy machine."""
+
+    correct: list[Moments]
+    misclassified: list[Moments]
+
+
+def _collect_moments(
     model: TableModel, corpus: Corpus, progress: Progress
-) -> tuple[list[list[Moments]], Int[np.ndarray, " texts"]]:
+) -> tuple[_GroupMoments, Int[np.ndarray, " texts"]]:
     """The moments of each group of right and of wrong texts, and every text's prediction."""
     groups = [RunningMoments() for _ in range(2 * GROUPS)]
     predicted = np.zeros(len(corpus), np.int32)
     advance = progress("Tracing", len(corpus))
     for rows, states, logits, real, predictions in _traces(model, corpus):
         predicted[rows] = predictions
-        places = _is_wrong(predictions, corpus.labels[rows]) * GROUPS + rows % GROUPS
-        for place, group in enumerate(groups):
-            steps = real & (places == place)[:, None]
+        group_of_text = _is_wrong(predictions, corpus.labels[rows]) * GROUPS + rows % GROUPS
+        for number, group in enumerate(groups):
+            steps = real & (group_of_text == number)[:, None]
             group.add(states[steps], logits[steps])
         advance(len(rows) * jax.process_count())
-    everyone = [_of_all_processes(group.total()) for group in groups if len(corpus)]
-    return [everyone[:GROUPS], everyone[GROUPS:]], gathered(predicted).sum(axis=0)
+    totals = [_merge_processes(group.total()) for group in groups if len(corpus)]
+    return _GroupMoments(totals[:GROUPS], totals[GROUPS:]), gathered(predicted).sum(axis=0)
 
 
-def _of_all_processes(part: Moments) -> Moments:
+def _merge_processes(part: Moments) -> Moments:
     parts = list(map(Moments, *(gathered(np.asarray(field)) for field in part)))
     return merge(parts) if len(parts) > 1 else part
 
@@ -196,40 +223,50 @@ def _score(
     aggregation: str,
 ) -> tuple[Float[np.ndarray, "fits state"], Bool[np.ndarray, " tokens"]]:
     """The dimensions' scores under each pair of machines, and the steps that diverge under the first."""
-    totals, diverged = np.zeros((len(fits), state_size(model))), np.zeros(len(mistakes.tokens), bool)
+    totals = np.zeros((len(fits), state_size(model)))
+    diverged = np.zeros(len(mistakes.tokens), bool)
     for rows, states, _, real, _ in _traces(model, mistakes):
-        steps, (texts, times) = states[real].astype(np.float64), np.nonzero(real)
+        steps = states[real].astype(np.float64)
+        texts, times = np.nonzero(real)
         for number, fit in enumerate(fits):
-            total, marks = contributions(fit.machines, steps, aggregation, fit.draws[group_of[rows[texts]]])
+            total, diverged_steps = contributions(fit.machines, steps, aggregation, fit.draws[group_of[rows[texts]]])
             totals[number] += total
             if number == 0:
-                diverged[mistakes.offsets[rows[texts]] + times] = marks
+                diverged[mistakes.offsets[rows[texts]] + times] = diverged_steps
     return np.abs(gathered(totals).sum(axis=0)), gathered(diverged).max(axis=0)
 
 
 class _Resample(NamedTuple):
+    """The machines of one bootstrap sample, and the R² of each on the groups that were not drawn."""
+
     machines: Machines
     # How often each group of misclassified texts was drawn.
     draws: Int[np.ndarray, " groups"]
     held_out_r2: list[float | None]
 
 
-def _resample(groups: list[list[Moments]], size: int, ridge: float, random: np.random.Generator) -> _Resample:
-    machines, fits = [], []
+def _resample(groups: _GroupMoments, size: int, ridge: float, random: np.random.Generator) -> _Resample:
+    machines = []
+    fits = []
     for side in groups:
         filled = np.flatnonzero([part.steps for part in side])
         chosen = random.choice(filled, len(filled))
         machines.append(solve(merge([side[group] for group in chosen]), size, ridge))
         left_out = [side[group] for group in filled if group not in chosen]
         fits.append(r_squared(machines[-1], merge(left_out)) if left_out else None)
+    # The misclassified side comes last, so `chosen` has its groups.
     return _Resample(Machines(*machines), np.bincount(chosen, minlength=GROUPS), fits)
 
 
 def _stability(
-    faulty: Bool[np.ndarray, " state"], scores: Float[np.ndarray, "resamples state"], redrawn: list[_Resample]
+    faulty: Bool[np.ndarray, " state"], scores: Float[np.ndarray, "resamples state"], bootstrap: list[_Resample]
 ) -> Stability:
     top = np.argsort(-scores, axis=1, kind="stable")[:, : faulty.sum()]
     found = faulty[top] & (np.take_along_axis(scores, top, axis=1) > 0)
-    fits = [[fit for resample in redrawn if (fit := resample.held_out_r2[side]) is not None] for side in (0, 1)]
-    oracle, buggy = (float(np.median(side)) if side else None for side in fits)
-    return Stability(float(found.mean()), float(faulty.mean()), oracle, buggy)
+    oracle_r2, buggy_r2 = zip(*(resample.held_out_r2 for resample in bootstrap), strict=True)
+    return Stability(float(found.mean()), float(faulty.mean()), _median(oracle_r2), _median(buggy_r2))
+
+
+def _median(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return float(np.median(known)) if known else None

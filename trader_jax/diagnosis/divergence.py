@@ -1,4 +1,9 @@
-"""Steps at which the two machines disagree, and the state dimensions that are to blame."""
+"""Finds the steps at which TRADER's two machines disagree, and scores each state dimension's part in that.
+
+Both machines are linear maps from a state to logits. The oracle machine is fitted on correctly classified texts, and
+the buggy machine on misclassified ones. A step (token) diverges where they predict different classes, and the faulty
+dimensions are those with the highest scores.
+"""
 
 from typing import NamedTuple
 
@@ -25,18 +30,20 @@ def contributions(
     aggregation: str,
     counts: Int[ArrayLike, " steps"] = 1,
 ) -> tuple[Float[np.ndarray, " state"], Bool[np.ndarray, " steps"]]:
-    """Sums `(W_oracle[o] - W_buggy[b]) * p` over the diverged steps: its absolute values for `steps`, else as it is.
+    """Each dimension's total contribution to the diverged steps, and a mask of those steps.
 
-    Each step counts as often as `counts` says.
+    A step contributes `(W_oracle[o] - W_buggy[b]) * state`, where `o` and `b` are the classes that the two machines
+    predict, as many times as `counts` says. The aggregation `steps` sums absolute values, and `sum` signed ones.
     """
     if aggregation not in ("steps", "sum"):
         raise ValueError(f"The aggregation is 'steps' or 'sum', not {aggregation!r}.")
-    oracle, buggy = machines.oracle.classes(states), machines.buggy.classes(states)
+    oracle = machines.oracle.classes(states)
+    buggy = machines.buggy.classes(states)
     diverged = oracle != buggy
-    # The other steps count zero times. Only the host can leave them out.
-    some = slice(None) if is_traced(diverged) else diverged
-    terms = (machines.oracle.weights[oracle[some]] - machines.buggy.weights[buggy[some]]) * states[some]
-    return (diverged * counts)[some] @ (abs(terms) if aggregation == "steps" else terms), diverged
+    # Under `jit` shapes are fixed, so the other steps stay in and get a weight of zero.
+    selected = slice(None) if is_traced(diverged) else diverged
+    terms = (machines.oracle.weights[oracle[selected]] - machines.buggy.weights[buggy[selected]]) * states[selected]
+    return (diverged * counts)[selected] @ (abs(terms) if aggregation == "steps" else terms), diverged
 
 
 def divergence(
@@ -70,8 +77,10 @@ def divergence(
         counted = traces.real & (traces.predictions != jnp.asarray(labels))[:, None]
         with jax.enable_x64(True):
             flat = jnp.where(counted[..., None], traces.states, 0).astype(jnp.float64).reshape(counted.size, -1)
-            total, marks = contributions(jax.tree.map(jnp.asarray, machines), flat, aggregation, counted.ravel())
-            return Divergence(abs(total), marks.reshape(counted.shape) & counted)
+            total, flat_diverged = contributions(
+                jax.tree.map(jnp.asarray, machines), flat, aggregation, counted.ravel()
+            )
+            return Divergence(abs(total), flat_diverged.reshape(counted.shape) & counted)
     machines = jax.device_get(machines)
     states, _, real, predictions = map(np.asarray, traces)
     steps = real & (predictions != np.asarray(labels))[:, None]

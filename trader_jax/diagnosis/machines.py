@@ -1,4 +1,7 @@
-"""The oracle and buggy machines: affine maps from a state to its logits, solved in closed form.
+"""TRADER's machines: affine maps from a network's state to its logits, fitted by least squares in closed form.
+
+The oracle machine is fitted on the steps (tokens) of correctly classified texts, and the buggy machine on those of
+misclassified ones.
 
 All of it is float64: traces are ill-conditioned, and float32 products lose most of the faulty dimensions. The same
 code takes NumPy arrays on the host, where nothing has to be compiled, and JAX arrays under `jit`.
@@ -20,7 +23,7 @@ RANK_CUTOFF = 1e-6
 
 
 class Moments(NamedTuple):
-    """All that least squares needs to know of some steps: the mean and centred products of `[state, logits]`."""
+    """Sufficient statistics for least squares: the count, mean and scatter matrix of `[state, logits]` rows."""
 
     steps: float
     mean: Float[np.ndarray, " columns"]
@@ -42,6 +45,7 @@ class Machine(NamedTuple):
         return self.steps <= self.weights.shape[1] + 1
 
     def classes(self, states: Float[np.ndarray | Array, "steps state"]) -> Int[np.ndarray, " steps"]:
+        """The class that the machine predicts from each state."""
         logits = states @ self.weights.T + self.bias
         if not is_traced(logits):
             return logits.argmax(axis=-1)  # type: ignore[return-value]
@@ -58,7 +62,7 @@ class Machines(NamedTuple):
 
 
 def is_traced(*trees: Any) -> bool:
-    """Whether a JAX transformation, such as `jit`, is looking at these arrays."""
+    """Whether these arrays are being traced by a JAX transformation, such as `jit`."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
@@ -72,7 +76,8 @@ def moments(states: Float[np.ndarray, "steps state"], logits: Float[np.ndarray, 
 def _masked_moments(traces: Trace, chosen: Bool[ArrayLike, "batch time"]) -> Moments:
     """`moments` of the chosen steps, in shapes that do not depend on which those are."""
     columns = jnp.concatenate([traces.states, traces.logits], axis=-1).astype(jnp.float64)
-    columns, counted = columns.reshape(-1, columns.shape[-1]), jnp.reshape(chosen, (-1, 1))
+    columns = columns.reshape(-1, columns.shape[-1])
+    counted = jnp.reshape(chosen, (-1, 1))
     mean = jnp.where(counted, columns, 0).sum(axis=0) / jnp.maximum(counted.sum(), 1)
     centred = jnp.where(counted, columns - mean, 0)
     return Moments._make((counted.sum(dtype=jnp.int32), mean, centred.T @ centred))
@@ -80,7 +85,8 @@ def _masked_moments(traces: Trace, chosen: Bool[ArrayLike, "batch time"]) -> Mom
 
 def merge(parts: Sequence[Moments]) -> Moments:
     """The moments of all the parts' steps together."""
-    steps, means = np.array([part.steps for part in parts]), np.stack([part.mean for part in parts])
+    steps = np.array([part.steps for part in parts])
+    means = np.stack([part.mean for part in parts])
     mean = steps @ means / max(steps.sum(), 1)
     offsets = (means - mean) * np.sqrt(steps)[:, None]
     scatter = offsets.T @ offsets
@@ -92,26 +98,28 @@ def merge(parts: Sequence[Moments]) -> Moments:
 class RunningMoments:
     """The moments of steps that come a few at a time.
 
-    A merge costs the square of the state's size, however few steps it adds, so they wait until there are enough.
+    A merge costs the square of the state's size, however few steps it adds, so steps are buffered until there are enough.
     """
 
     def __init__(self) -> None:
         self._merged: Moments | None = None
-        self._waiting: list[tuple[np.ndarray, np.ndarray]] = []
-        self._waiting_steps = 0
+        self._buffer: list[tuple[np.ndarray, np.ndarray]] = []
+        self._buffered_steps = 0
 
     def add(self, states: Float[np.ndarray, "steps state"], logits: Float[np.ndarray, "steps classes"]) -> None:
-        if len(states) or not (self._waiting or self._merged):
-            self._waiting.append((states, logits))
-            self._waiting_steps += len(states)
-        if self._waiting_steps >= states.shape[1] // 2:
+        if len(states) or not (self._buffer or self._merged):
+            self._buffer.append((states, logits))
+            self._buffered_steps += len(states)
+        if self._buffered_steps >= states.shape[1] // 2:
             self.total()
 
     def total(self) -> Moments:
-        if self._waiting:
-            more = moments(*map(np.concatenate, zip(*self._waiting, strict=True)))
+        if self._buffer:
+            states, logits = zip(*self._buffer, strict=True)
+            more = moments(np.concatenate(states), np.concatenate(logits))
             self._merged = merge([self._merged, more]) if self._merged else more
-            self._waiting, self._waiting_steps = [], 0
+            self._buffer = []
+            self._buffered_steps = 0
         assert self._merged is not None
         return self._merged
 
@@ -119,7 +127,8 @@ class RunningMoments:
 def solve(data: Moments, state_size: int, ridge: float = 0.0) -> Machine:
     """The minimum-norm solution. `ridge` is in units of the states' mean variance, so it suits any table and size."""
     xp: Any = jnp if is_traced(data) else np
-    gram, cross = data.scatter[:state_size, :state_size], data.scatter[:state_size, state_size:]
+    gram = data.scatter[:state_size, :state_size]
+    cross = data.scatter[:state_size, state_size:]
     values, vectors = xp.linalg.eigh(gram)
     kept = values > xp.maximum(values[-1], 0) * RANK_CUTOFF**2
     divisors = xp.where(kept, values + ridge * gram.trace() / state_size, xp.inf)
@@ -131,6 +140,7 @@ def solve(data: Moments, state_size: int, ridge: float = 0.0) -> Machine:
 
 
 def r_squared(machine: Machine, data: Moments) -> float:
+    """The machine's R² on the steps whose moments these are. They need not be those it was fitted on."""
     xp: Any = jnp if is_traced(data) else np
     classes, state_size = machine.weights.shape
     to_residual = xp.concatenate([machine.weights, -xp.eye(classes)], axis=1)
@@ -172,11 +182,12 @@ def fit_machines(traces: Trace, labels: Int[ArrayLike, " batch"], *, ridge: floa
     if is_traced(traces, labels, ridge):
         right = (traces.predictions == jnp.asarray(labels))[:, None]
         with jax.enable_x64(True):
-            return Machines(
-                *(solve(_masked_moments(traces, traces.real & side), size, ridge) for side in (right, ~right))
-            )
+            oracle = solve(_masked_moments(traces, traces.real & right), size, ridge)
+            buggy = solve(_masked_moments(traces, traces.real & ~right), size, ridge)
+        return Machines(oracle, buggy)
     states, logits, real, predictions = map(np.asarray, traces)
-    right, machines = (predictions == np.asarray(labels))[:, None], []
+    right = (predictions == np.asarray(labels))[:, None]
+    machines = []
     for steps, kind in ((real & right, "correctly classified"), (real & ~right, "misclassified")):
         if not steps.any():
             raise UserError(f"There is no {kind} text to fit a machine on.")

@@ -1,4 +1,9 @@
-"""`diagnose`: TRADER's trace divergence analysis, with words in place of ids."""
+"""`diagnose`: runs TRADER's trace divergence analysis, and reports it with words in place of token ids.
+
+The oracle and buggy machines are linear maps from the network's state to its logits, fitted on the correctly classified
+and on the misclassified texts. A step (token) diverges where they disagree, and the faulty dimensions of the state are
+those that contribute most to that.
+"""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -14,6 +19,7 @@ from trader_jax.data.row_table import row_identities
 from trader_jax.data.splits import Splitter
 from trader_jax.diagnosis import analysis
 from trader_jax.diagnosis.analysis import Diagnosis, Stability
+from trader_jax.diagnosis.machines import Machine
 from trader_jax.errors import UserError
 from trader_jax.models.model import Ability
 from trader_jax.models.networks.table import TableModel
@@ -34,11 +40,13 @@ _NO_CAUSE = (
     "better than random ones."
 )
 FEW_MISCLASSIFIED = 20
-MOST_WORDS = 25
+MAX_WORDS = 25
 
 
 @dataclasses.dataclass(frozen=True)
 class MachineFit:
+    """The size of one machine's least-squares problem."""
+
     steps: int
     unknowns: int
     rank: int
@@ -47,7 +55,7 @@ class MachineFit:
 
 @dataclasses.dataclass(frozen=True)
 class DivergedWord:
-    """`count` of the word's steps in misclassified texts diverged, out `of` so many."""
+    """The word occurs `of` times in misclassified texts, and `count` of those steps diverged."""
 
     word: str
     count: int
@@ -112,7 +120,8 @@ def diagnose(
     if reason := model.lacks(Ability.STATES):
         raise UserError(f"{reason} A single RNN or a transformer can. For any model, check names the causes of errors.")
     rows, notes = splitter.held_out(data, model.record, "validation")
-    corpus, scores = task.corpus(model, rows), task.model_scores(model, rows)
+    corpus = task.corpus(model, rows)
+    scores = task.model_scores(model, rows)
     notes += label_order_warning(model, scores) + unknown_word_warnings(model, diagnosed=rows)
     findings = Diagnosed(
         task.metric,
@@ -144,14 +153,17 @@ def state_findings(
     """Puts a diagnosis of these rows in words. A decoder has `blocks` of its own, and its `unit` is steps."""
     blocks = blocks or model.classifier.state_blocks
     names = [f"{block}[{index}]" for block, width in blocks.items() for index in range(width)]
-    faulty, machines = np.flatnonzero(diagnosis.faulty).tolist(), diagnosis.machines
+    faulty = np.flatnonzero(diagnosis.faulty).tolist()
+    machines = diagnosis.machines
     diagnosed = diagnosis.outcome == "diagnosed"
     stable, reasons = _stability(diagnosis) if diagnosed else (False, [])
     standing_out = (
         f"{len(faulty)} of {len(names)} state dimensions stand out in the {diagnosis.misclassified} "
         f"misclassified {unit} of {diagnosis.texts}."
     )
-    identities = row_identities(rows.take([text.row for text in diagnosis.diverged_texts]), DivergedText)
+    fits = {}
+    for name, machine in _named_machines(diagnosis).items():
+        fits[name] = MachineFit(machine.steps, len(names) + 1, machine.rank, machine.underdetermined)
     return StateFindings(
         outcome=diagnosis.outcome,
         message=standing_out if diagnosed else _OUTCOMES[diagnosis.outcome],
@@ -160,10 +172,7 @@ def state_findings(
         diverged_steps=diagnosis.diverged_words.total(),
         r2_oracle=machines.oracle.r2 if machines else None,
         r2_buggy=machines.buggy.r2 if machines else None,
-        machines={
-            name: MachineFit(machine.steps, len(names) + 1, machine.rank, machine.underdetermined)
-            for name, machine in (machines._asdict() if machines else {}).items()
-        },
+        machines=fits,
         faulty=faulty,
         faulty_names=[names[index] for index in faulty],
         blocks=blocks,
@@ -173,44 +182,52 @@ def state_findings(
         trust="low" if diagnosed else "none",
         trust_reasons=[*reasons, _NO_CAUSE] if diagnosed else [],
         diverged_words=_diverged_words(diagnosis, model),
-        diverged_texts=[
-            DivergedText(
-                model.tokenizer.encode(rows.texts[text.row]).tokens,
-                "|".join(names_in(rows.labels[text.row])),
-                model.labels[text.prediction],
-                text.positions,
-                identity,
-            )
-            for text, identity in zip(diagnosis.diverged_texts, identities, strict=True)
-        ],
+        diverged_texts=_diverged_texts(diagnosis, model, rows),
     )
 
 
+def _named_machines(diagnosis: Diagnosis) -> dict[str, Machine]:
+    return diagnosis.machines._asdict() if diagnosis.machines else {}
+
+
+def _diverged_texts(diagnosis: Diagnosis, model: TextModel, rows: Dataset) -> list[DivergedText]:
+    identities = row_identities(rows.take([text.row for text in diagnosis.diverged_texts]), DivergedText)
+    texts = []
+    for text, identity in zip(diagnosis.diverged_texts, identities, strict=True):
+        tokens = model.tokenizer.encode(rows.texts[text.row]).tokens
+        label = "|".join(names_in(rows.labels[text.row]))
+        texts.append(DivergedText(tokens, label, model.labels[text.prediction], text.positions, identity))
+    return texts
+
+
 def _diverged_words(diagnosis: Diagnosis, model: TextModel) -> list[DivergedWord]:
-    """Ranked by how far a word's diverged steps exceed the usual rate, in deviations, so that `the` does not lead."""
-    diverged, every = diagnosis.diverged_words, diagnosis.buggy_words
-    rate = diverged.total() / max(every.total(), 1)
+    """Ranked by how far a word's diverged steps exceed the usual rate, as a z-score, so that `the` does not lead."""
+    diverged = diagnosis.diverged_words
+    occurrences = diagnosis.buggy_words
+    rate = diverged.total() / max(occurrences.total(), 1)
 
     def excess(word: int) -> float:
-        return (diverged[word] - rate * every[word]) / np.sqrt(rate * every[word] + 1)
+        return (diverged[word] - rate * occurrences[word]) / np.sqrt(rate * occurrences[word] + 1)
 
-    ranked = sorted(diverged, key=lambda word: (-excess(word), word))[:MOST_WORDS]
-    return [DivergedWord(model.tokenizer.vocabulary[word], diverged[word], every[word]) for word in ranked]
+    ranked = sorted(diverged, key=lambda word: (-excess(word), word))[:MAX_WORDS]
+    return [DivergedWord(model.tokenizer.vocabulary[word], diverged[word], occurrences[word]) for word in ranked]
 
 
 def _stability(diagnosis: Diagnosis) -> tuple[bool, list[str]]:
     """Whether other texts would give the same dimensions, and why or why not."""
     doubts = [
         f"The {name} machine has {machine.steps} steps for {len(diagnosis.scores) + 1} unknowns: its R² means nothing."
-        for name, machine in (diagnosis.machines._asdict() if diagnosis.machines else {}).items()
+        for name, machine in _named_machines(diagnosis).items()
         if machine.underdetermined
     ]
     if diagnosis.misclassified < FEW_MISCLASSIFIED:
         doubts.append(f"The buggy machine rests on few misclassified texts ({diagnosis.misclassified}).")
-    if (stability := diagnosis.stability) is None:
+    stability = diagnosis.stability
+    if stability is None:
         return False, [*doubts, "The stability of the faulty set was not measured."]
     if stability.r2_buggy is not None and stability.r2_buggy < 0.5:
         doubts.append(f"On texts that it was not fitted to, the buggy machine's R² is {stability.r2_buggy:.2f}.")
-    overlap, chance = stability.overlap, stability.chance
+    overlap = stability.overlap
+    chance = stability.chance
     resampled = f"Resampling the texts finds {overlap:.0%} of the faulty set again; chance is {chance:.0%}."
     return not doubts and overlap >= (1 + chance) / 2, [*doubts, resampled]

@@ -1,4 +1,4 @@
-"""State traces: what a model held, and what it would have answered, at each token."""
+"""Records a model's trace: its hidden state and its logits at each token of a text."""
 
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ class Trace(NamedTuple):
 
 
 def state_size(model: TableModel) -> int:
+    """The width of the model's state at one token."""
     if not model.state_blocks:
         raise UserError("This model cannot give its states, so it has no trace to diagnose. It can be audited.")
     return sum(model.state_blocks.values())

@@ -11,24 +11,26 @@ from scipy.ndimage import maximum_filter1d
 
 from trader_jax.data.spans import rewrite, word_spans
 from trader_jax.models.model import Classified, Model
-from trader_jax.probes import smallest, weights
-from trader_jax.probes.asking import EditedText, Masks, Search, counted, finite, marking
+from trader_jax.probes import weights
+from trader_jax.probes.black_box import SMALLEST_SET_PASSES, smallest_set
+from trader_jax.probes.driver import Search, count_passes
+from trader_jax.probes.examined_words import MAX_WORDS, find_words_read, top_passages
 from trader_jax.probes.noise import DRAWS
-from trader_jax.probes.reading import MOST_WORDS, Words, find_words_read, most_telling
+from trader_jax.probes.word_masks import EditedText, WordMask, WordMasks, clip_infinite, mask_of
 
 # For a model that answers at random, a subset or a flip has to work in this share of the draws.
-RELIABLE = 0.75
+MIN_SUCCESS_RATE = 0.75
 
 
 @dataclasses.dataclass(frozen=True)
-class Claim:
+class ExplainedLabel:
     """What is explained: that the model gives a class or label or, if that is not `present`, that it does not."""
 
     label: int
     present: bool = True
 
     @classmethod
-    def of(cls, answer: Classified, label: int | None) -> "Claim":
+    def of(cls, answer: Classified, label: int | None) -> "ExplainedLabel":
         """Of several labels, the likeliest that was given is explained, unless `label` names another."""
         label = int(answer.top_labels()[0]) if label is None else label
         return cls(label, bool(answer.gives(label)[0]))
@@ -36,21 +38,22 @@ class Claim:
     def holds(self, answers: Classified) -> Bool[np.ndarray, " texts"]:
         return answers.gives(self.label) == self.present
 
-    def odds(self, answers: Classified) -> Float[np.ndarray, " texts"]:
+    def log_odds(self, answers: Classified) -> Float[np.ndarray, " texts"]:
         return answers.log_odds(self.label) * (1 if self.present else -1)
 
     def margin(self, answers: Classified) -> Float[np.ndarray, " texts"]:
-        """Above zero where the claim holds, and below where it does not. It rises with the claim's probability."""
-        own = answers.probabilities[:, self.label]
+        """Positive where the model makes this decision, and negative elsewhere. It rises with the probability."""
+        probability = answers.probabilities[:, self.label]
         if answers.multi_label:
-            lead = (2 * own - 1) * (1 if self.present else -1)
+            lead = (2 * probability - 1) * (1 if self.present else -1)
         else:
-            lead = own - np.delete(answers.probabilities, self.label, axis=1).max(axis=1)
+            lead = probability - np.delete(answers.probabilities, self.label, axis=1).max(axis=1)
+        # The lead lies within ±1, so the model's probability decision sets the sign.
         return lead + np.where(self.holds(answers), 2, -2)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Edit:
+class WordEdit:
     """Some words of a text, the text with only those or without them, and the model's answer for that."""
 
     positions: tuple[int, ...]
@@ -59,118 +62,125 @@ class Edit:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Reasons:
+class Attribution:
     """What was found for one text.
 
     Attributes:
-        answer: The model's answer for the whole text.
-        claim: The part of that answer that is explained.
-        weights: What each word adds to the log-odds of the claim. Zero for words that were not `examined`.
+        answer: The model's output for the whole text.
+        target: The part of that output that is explained.
+        weights: What each word adds to the log-odds of the target. Zero for words that were not `examined`.
         read: The words that the model reads.
-        examined: Those words, or the `MOST_WORDS` most telling of them.
-        subset: The fewest words that alone keep the claim, if any were found.
-        flip: The fewest words whose deletion ends it, if any were found.
-        passes: How many texts the model was asked about.
+        examined: Those words, or the `MAX_WORDS` of them in the strongest passages.
+        subset: The fewest words that alone keep the target, if any were found.
+        flip: The fewest words whose deletion changes it, if any were found.
+        passes: How many texts the model was given.
     """
 
     answer: Classified
-    claim: Claim
+    target: ExplainedLabel
     weights: Float[np.ndarray, " words"]
-    read: Words
-    examined: Words
-    subset: Edit | None = None
-    flip: Edit | None = None
+    read: WordMask
+    examined: WordMask
+    subset: WordEdit | None = None
+    flip: WordEdit | None = None
     passes: int = 0
 
 
 def expected_passes(text: str) -> int:
-    words = min(len(word_spans(text)), MOST_WORDS)
-    return weights.expected_passes(words) + 2 * (words + smallest.EXPECTED_PASSES)
+    words = min(len(word_spans(text)), MAX_WORDS)
+    return weights.expected_passes(words) + 2 * (words + SMALLEST_SET_PASSES)
 
 
-def find_reasons(model: Model, text: str, label: int | None, seed: int, is_random: bool = False) -> Search[Reasons]:
+def attribute(model: Model, text: str, label: int | None, seed: int, is_random: bool = False) -> Search[Attribution]:
     """A search for `run_searches`. Its result depends on the text and the seed, and not on the texts beside it.
 
     For a model that `is_random`, the search has to be run on `model.resample`.
     """
-    reasons, passes = yield from counted(_find_reasons(model, text, label, np.random.default_rng(seed), is_random))
-    return dataclasses.replace(reasons, passes=passes)
+    attribution, passes = yield from count_passes(
+        _attribute(model, text, label, np.random.default_rng(seed), is_random)
+    )
+    return dataclasses.replace(attribution, passes=passes)
 
 
-def _find_reasons(
+def _attribute(
     model: Model, text: str, label: int | None, random: np.random.Generator, is_random: bool
-) -> Search[Reasons]:
+) -> Search[Attribution]:
     answer = yield [text]
-    claim = Claim.of(answer, label)
+    target = ExplainedLabel.of(answer, label)
     read = yield from find_words_read(model, text)
 
     def strength(answers: Classified) -> Float[np.ndarray, " texts"]:
-        odds = finite(claim.odds(answers))
+        odds = clip_infinite(target.log_odds(answers))
         return np.abs(odds - np.median(odds))
 
-    examined = yield from most_telling(text, read, strength)
-    reasons = Reasons(answer, claim, np.zeros(len(read)), read, examined)
+    examined = yield from top_passages(text, read, strength)
+    attribution = Attribution(answer, target, np.zeros(len(read)), read, examined)
     if not examined.any():
-        return reasons
-    return (yield from (_reliable_reasons if is_random else _exact_reasons)(text, reasons, random))
+        return attribution
+    explain = _explain_random if is_random else _explain_deterministic
+    return (yield from explain(text, attribution, random))
 
 
-def _exact_reasons(text: str, start: Reasons, random: np.random.Generator) -> Search[Reasons]:
-    claim = start.claim
+def _explain_deterministic(text: str, start: Attribution, random: np.random.Generator) -> Search[Attribution]:
+    target = start.target
     examined = start.examined
     count = int(examined.sum())
-    # Words that were cut off move up as others go. A flip is of the real text, so it is sought with those that can.
+    # Deleting words brings truncated ones into the model's view. A flip has to hold in the real text, so its search
+    # includes the unread words that are near enough for that.
     context = examined | (~start.read & maximum_filter1d(examined, 4 * count + 1))
     edited = EditedText(rewrite(text, context))
 
-    def ask(masks: Masks, others: bool) -> Search[Classified]:
+    def classify(masks: WordMasks, others: bool) -> Search[Classified]:
         spread = np.full((len(masks), len(edited.words)), others)
         spread[:, examined[context]] = masks
-        return (yield from edited.ask(spread))
+        return (yield from edited.classify(spread))
 
-    def odds(kept: Masks) -> Search[np.ndarray]:
-        return claim.odds((yield from ask(kept, others=False)))
+    def odds(kept: WordMasks) -> Search[np.ndarray]:
+        return target.log_odds((yield from classify(kept, others=False)))
 
-    def keeps(kept: Masks) -> Search[np.ndarray]:
-        return claim.margin((yield from ask(kept, others=False)))
+    def keeps(kept: WordMasks) -> Search[np.ndarray]:
+        return target.margin((yield from classify(kept, others=False)))
 
-    def flips(deleted: Masks) -> Search[np.ndarray]:
-        return -claim.margin((yield from ask(~deleted, others=True)))
+    def flips(deleted: WordMasks) -> Search[np.ndarray]:
+        return -target.margin((yield from classify(~deleted, others=True)))
 
-    def edit(chosen: Words | None, deleted: bool) -> Search[Edit | None]:
+    def edit(chosen: WordMask | None, deleted: bool) -> Search[WordEdit | None]:
+        """Confirms on the real text that keeping, or deleting, the chosen words has its effect."""
         if chosen is None:
             return None
-        places = np.flatnonzero(examined)[chosen]
-        new = rewrite(text, marking([places], len(examined))[0] ^ deleted)
+        positions = np.flatnonzero(examined)[chosen]
+        new = rewrite(text, mask_of(positions, len(examined)) ^ deleted)
         answer = yield [new]
-        return Edit(tuple(places.tolist()), new, answer) if claim.holds(answer)[0] != deleted else None
+        return WordEdit(tuple(positions.tolist()), new, answer) if target.holds(answer)[0] != deleted else None
 
     found = yield from weights.word_weights(odds, count, random)
     ranking = np.argsort(-found, kind="stable")
-    subset = yield from edit((yield from smallest.smallest_set(keeps, ranking)), deleted=False)
-    flip = yield from edit((yield from smallest.smallest_set(flips, ranking)), deleted=True)
-    return dataclasses.replace(start, weights=_spread(found, examined), subset=subset, flip=flip)
+    sufficient = yield from smallest_set(keeps, ranking)
+    subset = yield from edit(sufficient, deleted=False)
+    flipping = yield from smallest_set(flips, ranking)
+    flip = yield from edit(flipping, deleted=True)
+    return dataclasses.replace(start, weights=_scatter(found, examined), subset=subset, flip=flip)
 
 
-def _reliable_reasons(text: str, start: Reasons, random: np.random.Generator) -> Search[Reasons]:
-    """For a model that answers at random. A search for the best set would find a lucky draw, so there is none."""
-    claim = start.claim
+def _explain_random(text: str, start: Attribution, random: np.random.Generator) -> Search[Attribution]:
+    """For a model that answers at random. A search for the best set would find a lucky draw, so top words are tried."""
+    target = start.target
     shortened = rewrite(text, start.examined)
 
-    def odds(kept: Masks) -> Search[np.ndarray]:
-        return claim.odds((yield [rewrite(shortened, mask) for mask in kept]))
+    def odds(kept: WordMasks) -> Search[np.ndarray]:
+        return target.log_odds((yield [rewrite(shortened, mask) for mask in kept]))
 
     found = yield from weights.significant_weights(odds, int(start.examined.sum()), random)
-    found = _spread(found, start.examined)
-    ranking = np.argsort(-found, kind="stable")[: min((found > 0).sum(), weights.ORDERED)]
+    found = _scatter(found, start.examined)
+    ranking = np.argsort(-found, kind="stable")[: min((found > 0).sum(), weights.TOP_WORDS)]
 
-    def top_words(deleted: bool) -> Search[Edit | None]:
+    def top_words(deleted: bool) -> Search[WordEdit | None]:
         for size in range(1, len(ranking) + 1):
-            new = rewrite(text, marking([ranking[:size]], len(found))[0] ^ deleted)
+            new = rewrite(text, mask_of(ranking[:size], len(found)) ^ deleted)
             answers = yield [new] * DRAWS
-            works = claim.holds(answers) != deleted
-            if works.mean() >= RELIABLE:
-                return Edit(tuple(sorted(ranking[:size].tolist())), new, answers.take([int(works.argmax())]))
+            works = target.holds(answers) != deleted
+            if works.mean() >= MIN_SUCCESS_RATE:
+                return WordEdit(tuple(sorted(ranking[:size].tolist())), new, answers.take([int(works.argmax())]))
         return None
 
     subset = yield from top_words(deleted=False)
@@ -178,7 +188,7 @@ def _reliable_reasons(text: str, start: Reasons, random: np.random.Generator) ->
     return dataclasses.replace(start, weights=found, subset=subset, flip=flip)
 
 
-def _spread(values: Float[np.ndarray, " some"], chosen: Words) -> Float[np.ndarray, " words"]:
+def _scatter(values: Float[np.ndarray, " some"], chosen: WordMask) -> Float[np.ndarray, " words"]:
     spread = np.zeros(len(chosen))
     spread[chosen] = values
     return spread

@@ -45,7 +45,10 @@ def grow_subsets(
 
 
 def bisect_subsets(
-    evaluate: EvaluateMasks, word_counts: Int[np.ndarray, " texts"], thresholds: Float[np.ndarray, " texts"], drop: float
+    evaluate: EvaluateMasks,
+    word_counts: Int[np.ndarray, " texts"],
+    thresholds: Float[np.ndarray, " texts"],
+    drop: float,
 ) -> SearchOutput:
     """Finds one rough subset of each text. The sizes that are tried lie a share of `drop` apart."""
     counts = word_counts.tolist()

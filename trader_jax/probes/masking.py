@@ -1,6 +1,6 @@
-"""Masking by token or by whole word, and a model's scores under it."""
+"""Masks tokens or whole words, and scores a network on the masked texts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,11 @@ from trader_jax.runtime.sharding import shard
 Scorer = Callable[
     [Int[Array, "batch time"], Int[Array, " batch"], Float[Array, "batch time"]], Float[Array, "batch classes"]
 ]
+# What a sufficient subset has to keep, such as the predicted class's log-odds, from a batch and its tokens' keep-mask.
+# It is a pytree, as a `Scorer` is.
+ConfidenceFn = Callable[[Batch, Float[Array, "batch time"]], Float[Array, " batch"]]
+# Sets of words, each as `(row, word positions)`.
+WordSets = Sequence[tuple[int, Sequence[int]]]
 
 
 def mask_tokens(
@@ -68,7 +73,7 @@ def _row_masks(batch: Batch, rows: Array, key: PRNGKeyArray, rate: float, whole_
 
 
 def masked_corpus(corpus: Corpus, key: PRNGKeyArray, rate: float, whole_words: bool) -> Corpus:
-    """The corpus with `rate` of each text hidden for good."""
+    """The corpus with `rate` of each text masked, in the same way whenever it is read."""
     width = int(corpus.lengths.max())
 
     def masks(batch: Batch, rows: np.ndarray) -> Array:
@@ -80,23 +85,27 @@ def masked_corpus(corpus: Corpus, key: PRNGKeyArray, rate: float, whole_words: b
 
 @jax.jit
 @jax.default_matmul_precision("highest")
-def _masked(score: Scorer, batch: Batch, rows: Array, key: PRNGKeyArray, rate: float, whole_words: bool) -> Array:
+def _masked_softmax(
+    score: Scorer, batch: Batch, rows: Array, key: PRNGKeyArray, rate: float, whole_words: bool
+) -> Array:
     return jax.nn.softmax(score(batch.ids, batch.lengths, _row_masks(batch, rows, key, rate, whole_words)))
 
 
 def masked_probabilities(
     score: Scorer, corpus: Corpus, key: PRNGKeyArray, rate: float, *, whole_words: bool = False
 ) -> Float[np.ndarray, "texts classes"]:
-    """Scores each text with `rate` of it masked. With one key, a higher rate hides all that a lower one does."""
-    return map_model(
-        lambda own, batch, rows: _masked(own, batch, shard(rows), key, float(rate), whole_words), score, corpus
-    )
+    """Scores each text with `rate` of it masked. With one key, a higher rate masks all that a lower one does."""
+
+    def on_batch(replicated: Scorer, batch: Batch, rows: np.ndarray) -> Array:
+        return _masked_softmax(replicated, batch, shard(rows), key, float(rate), whole_words)
+
+    return map_model(on_batch, score, corpus)
 
 
 def token_mask(
     keep_words: Float[Array, "*batch time"], words: Int[Array, "*batch time"]
 ) -> Float[Array, "*batch time"]:
-    """Spreads a mask over words to their tokens, given each token's word number. Special tokens and padding are kept."""
+    """Spreads a mask over words to their tokens, given each token's word number. Special tokens and padding stay."""
     return jnp.where(words >= 0, jnp.take_along_axis(keep_words.astype(jnp.float32), jnp.maximum(words, 0), -1), 1)
 
 

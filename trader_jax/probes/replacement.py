@@ -1,4 +1,4 @@
-"""A vector for masked tokens that leans to no class.
+"""Chooses the vector that replaces a masked token. By default it is one that favours no class.
 
 Many models read the mean embedding, or their mask token, as evidence: they are sure of one class for a text that is
 all masks. Every text of that class then needs no word at all, which describes the mask and not the model.
@@ -19,14 +19,16 @@ from trader_jax.data.tokenizer import PAIR_MARK, Tokenizer
 from trader_jax.models.networks.table import TableModel
 from trader_jax.models.text_model import TextModel
 
-# The search ends once no masked text gives a label this much more than its even share.
+# The optimisation ends once no masked text gives a label this much more than its uniform share.
 TOLERANCE = 0.05
-# The cost of moving as far as a word vector is long, in nats. It keeps the vector near its start.
-PULL = 0.05
-# A network of this many weights, besides its table, is fitted on four short texts and not on eight of any length.
-LARGE = 5_000_000
-# The passes allowed are this divided by the network's weights, within the bounds.
-WORK, FEWEST_PASSES, MOST_PASSES = 60_000_000, 30, 300
+# The L2 penalty that keeps the vector near its start, in nats for a move as long as a word vector.
+DISTANCE_PENALTY = 0.05
+# A network with more weights than this, not counting embeddings, is fitted on four short texts and not on eight.
+LARGE_NETWORK = 5_000_000
+# The passes allowed are this divided by the network's weights, within the bounds below.
+PASSES_TIMES_WEIGHTS = 60_000_000
+MIN_PASSES = 30
+MAX_PASSES = 300
 
 
 def replacement_vector(model: TextModel, kind: str, longest: int, pairs: bool = False) -> Float[Array, " dim"]:
@@ -34,37 +36,48 @@ def replacement_vector(model: TextModel, kind: str, longest: int, pairs: bool = 
 
     It is fitted on blank texts, or pairs, of up to `longest` words. A user's network may not take longer ones.
     """
-    start, network = model.replacement(kind), model.classifier
+    start = model.replacement(kind)
+    network = model.classifier
     if kind != "auto" or model.task_name not in ("classifier", "multi_label"):
         return start
     weights = max(network.network_weights, 1)
-    count, limit = (4, 30) if weights > LARGE else (8, 250)
+    count = 4 if weights > LARGE_NETWORK else 8
+    limit = 30 if weights > LARGE_NETWORK else 250
     lengths = np.geomspace(2, np.clip(longest, 2, limit), count).round().astype(int).tolist()
-    passes = int(np.clip(WORK // weights, FEWEST_PASSES, MOST_PASSES))
-    return neutral_vector(network, start, blank_texts(model.tokenizer, lengths, pairs), bool(model.thresholds), passes)
+    passes = int(np.clip(PASSES_TIMES_WEIGHTS // weights, MIN_PASSES, MAX_PASSES))
+    return neutral_vector(network, start, blank_texts(model.tokenizer, lengths, pairs), model.multi_label, passes)
 
 
 def blank_texts(tokenizer: Tokenizer, lengths: Sequence[int], pairs: bool = False) -> Corpus:
     """Texts of these lengths to be masked, with the special tokens and the padding that the model expects."""
     # Any word will do that the tokenizer does not drop.
     words = (word for word in ("the", *tokenizer.vocabulary) if word.isalpha() and tokenizer.encode(word).words)
-    word, parts = next(words, "the"), 2 if pairs else 1
-    return tokenizer.corpus(PAIR_MARK.join([" ".join([word] * max(length // parts, 1))] * parts) for length in lengths)
+    word = next(words, "the")
+    parts = 2 if pairs else 1
+    texts = []
+    for length in lengths:
+        part = " ".join([word] * max(length // parts, 1))
+        texts.append(PAIR_MARK.join([part] * parts))
+    return tokenizer.corpus(texts)
 
 
 @jax.jit(static_argnames="multi_label")
 @jax.default_matmul_precision("highest")
-def _lean(network: TableModel, vector: Array, batch: Batch, multi_label: bool) -> tuple[tuple[Array, Array], Array]:
-    """The cross-entropy of masked texts to even odds, the most that any label gets beyond them, and the gradient."""
+def _bias_and_gradient(
+    network: TableModel, vector: Array, batch: Batch, multi_label: bool
+) -> tuple[tuple[Array, Array], Array]:
+    """The cross-entropy of fully masked texts to uniform labels, the largest excess over uniform, and the gradient."""
 
     def loss(vector: Array) -> tuple[Array, Array]:
         logits = network(batch.ids, batch.lengths, batch.word_numbers() < 0, vector)
-        even = jnp.full_like(logits, 1 / max(logits.shape[-1], 2))
+        uniform = jnp.full_like(logits, 1 / max(logits.shape[-1], 2))
         if multi_label:
-            losses, answers = optax.sigmoid_binary_cross_entropy(logits, even).sum(axis=-1), jax.nn.sigmoid(logits)
+            losses = optax.sigmoid_binary_cross_entropy(logits, uniform).sum(axis=-1)
+            probabilities = jax.nn.sigmoid(logits)
         else:
-            losses, answers = optax.softmax_cross_entropy(logits, even), jax.nn.softmax(logits)
-        return losses.mean(), (answers - even).max()
+            losses = optax.softmax_cross_entropy(logits, uniform)
+            probabilities = jax.nn.softmax(logits)
+        return losses.mean(), (probabilities - uniform).max()
 
     return jax.value_and_grad(loss, has_aux=True)(vector)
 
@@ -74,11 +87,11 @@ def neutral_vector(
     start: Float[Array, " dim"],
     texts: Corpus,
     multi_label: bool = False,
-    passes: int = MOST_PASSES,
+    passes: int = MAX_PASSES,
 ) -> Float[Array, " dim"]:
-    """The vector near `start` at which `texts`, with every word masked, get even odds. It uses no data.
+    """The vector near `start` at which `texts`, with every word masked, get uniform probabilities. It uses no data.
 
-    For a multi-label network, even odds are one label for each text, and any of them as likely as another.
+    For a multi-label network, uniform means one label for each text, and any of them as likely as another.
     """
     batch = texts.batch(np.arange(len(texts)), int(texts.lengths.max()))
     size = float(jnp.sqrt(jnp.square(network.table[...]).sum(axis=1).mean())) or 1.0
@@ -87,12 +100,12 @@ def neutral_vector(
     def objective(move: np.ndarray) -> tuple[float, np.ndarray]:
         # L-BFGS begins with a step of length 1, which is here a tenth of a word vector.
         vector = start + jnp.asarray(0.1 * size * move, start.dtype)
-        (loss, excess), gradient = _lean(network, vector, batch, multi_label)
-        value = float(loss) + PULL * 0.01 * move @ move
+        (loss, excess), gradient = _bias_and_gradient(network, vector, batch, multi_label)
+        value = float(loss) + DISTANCE_PENALTY * 0.01 * move @ move
         tried.append((-np.inf if excess <= TOLERANCE else value, vector))
         if excess <= TOLERANCE or len(tried) == passes:
             raise StopIteration
-        return value, 0.1 * size * np.asarray(gradient, float) + PULL * 0.02 * move
+        return value, 0.1 * size * np.asarray(gradient, float) + DISTANCE_PENALTY * 0.02 * move
 
     with contextlib.suppress(StopIteration):
         optimize.minimize(objective, np.zeros(len(start)), jac=True, method="L-BFGS-B")

@@ -59,7 +59,7 @@ def search_subsets(
     exact: bool = False,
     max_subsets: int | None = 1,
     progress: Progress = silent,
-    checkpointer: Checkpointer = NO_CHECKPOINTS,
+    memory: Checkpointer = NO_CHECKPOINTS,
 ) -> list[SisResult]:
     """Finds, in each text of a corpus, sets of words that alone keep the predicted class.
 
@@ -72,7 +72,7 @@ def search_subsets(
         exact: Use the exact search on long texts too, and not the gradient.
         max_subsets: The most subsets of one text. None finds all.
         progress: Is told of each batch.
-        checkpointer: Saves progress, so that an interrupted search can resume.
+        memory: Saves progress, so that an interrupted search can resume.
 
     Returns:
         For each text its `status`, the predicted class as `target`, and its `subsets`.
@@ -95,7 +95,7 @@ def search_subsets(
         max_subsets=max_subsets,
         recurrence=score.recurrence() if isinstance(score, ModelScorer) else None,
         progress=progress,
-        checkpointer=checkpointer,
+        checkpointer=memory,
     )
     return [result.map_confidences(expit) for result in results]
 
@@ -179,7 +179,9 @@ def _plan(
 ) -> list[_SearchGroup]:
     """Chooses the algorithm, and splits the rows into the groups that it takes at a time."""
 
-    def in_groups(search: Callable[[Corpus, Thresholds], sis.SearchOutput], parts: Iterable[Rows]) -> list[_SearchGroup]:
+    def in_groups(
+        search: Callable[[Corpus, Thresholds], sis.SearchOutput], parts: Iterable[Rows]
+    ) -> list[_SearchGroup]:
         return [_SearchGroup(part, functools.partial(search, corpus.take(part), thresholds[part])) for part in parts]
 
     def grow(texts: Corpus, needed: Thresholds) -> sis.SearchOutput:

@@ -12,7 +12,7 @@ from trader_jax.data.spans import rewrite, word_spans
 from trader_jax.errors import UserError
 from trader_jax.models.model import Classified, Model
 from trader_jax.probes.black_box import elimination_passes, sufficient_subsets
-from trader_jax.probes.driver import Budget, Evaluate, Search, count_passes, run_searches
+from trader_jax.probes.driver import Budget, Search, count_passes, run_searches
 from trader_jax.probes.examined_words import MAX_WORDS, find_words_read, top_passages
 from trader_jax.probes.masking import WordSets
 from trader_jax.probes.noise import DRAWS, detect_randomness

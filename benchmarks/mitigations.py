@@ -20,6 +20,7 @@ from trader_jax.config import TrainConfig
 from trader_jax.config.training import TrainingOptions
 from trader_jax.probes.masking import masked_probabilities
 from trader_jax.probes.replacement import replacement_vector
+from trader_jax.training.tasks.task import encode_rows
 from trader_jax.training.trainer import Trainer
 
 DATA = flags.DEFINE_string("data", None, "SST-2, or another table of texts and classes.", required=True)
@@ -43,9 +44,9 @@ def neutral_scorer(model):
 
 
 def measure(inputs, task, splits, seed):
-    start = task.new_model(inputs.fine_tuning(MODEL.value), splits.train).model
+    start = task.recipe.new_model(inputs.fine_tuning(MODEL.value), splits.train).model
     options = TrainingOptions(steps=STEPS.value, batch_size=32, learning_rate=3e-4, seed=seed)
-    trainer = Trainer(task.of(start), start, splits.train, splits.validation.sample(500, 0), options)
+    trainer = Trainer(task.for_model(start), start, splits.train, splits.validation.sample(500, 0), options)
     keys = jax.random.split(jax.random.key(seed), MEMBERS - 1)
     trials = [
         trainer.trial(RATE),
@@ -55,7 +56,7 @@ def measure(inputs, task, splits, seed):
     ]
     tokens, words, *plain = (neutral_scorer(start.retrained(each.params)) for each in trainer.fit(trials, ""))
     scorers = {"plain": plain[0], "tokens masked": tokens, "whole words masked": words}
-    test = task.corpus(start, splits.test)
+    test = encode_rows(task, start, splits.test)
     for name, score in (scorers | {"ensemble": jax.tree_util.Partial(together, plain)}).items():
         answers = masked_probabilities(score, test, jax.random.key(0), 0).argmax(axis=1)
         searched = tj.search_subsets(score, test.at_most(TEXTS.value), THRESHOLD)

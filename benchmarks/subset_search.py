@@ -10,6 +10,7 @@ from trader_jax import load_model, search_subsets
 from trader_jax.commands.inputs import Inputs
 from trader_jax.config import InspectConfig
 from trader_jax.data.splits import Splitter
+from trader_jax.training.tasks.task import encode_rows
 
 MODEL = flags.DEFINE_string("model", None, "A saved model.", required=True)
 DATA = flags.DEFINE_string("data", None, "Its data.", required=True)
@@ -23,7 +24,9 @@ def main(_):
     model = load_model(MODEL.value)
     task, data = Inputs(InspectConfig(data=DATA.value)).task_and_data()
     rows, _ = Splitter(0).held_out(data, model.record, SPLIT.value)
-    corpus = task.corpus(model, rows.take(np.random.default_rng(SEED.value).permutation(len(rows))[: 12 * TEXTS.value]))
+    corpus = encode_rows(
+        task, model, rows.take(np.random.default_rng(SEED.value).permutation(len(rows))[: 12 * TEXTS.value])
+    )
     corpus = corpus.take(np.flatnonzero((corpus.lengths >= 240) & (corpus.lengths <= 256)))
     fast = search_subsets(model.scorer(), corpus, THRESHOLD)
     chosen = np.flatnonzero([text.status in ("found", "unconfirmed") for text in fast])[: TEXTS.value]

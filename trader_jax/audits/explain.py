@@ -19,7 +19,7 @@ from trader_jax.probes.noise import detect_randomness
 from trader_jax.reference.baselines import LINEAR_ROWS, similar_texts
 from trader_jax.runtime.progress import Progress, silent
 from trader_jax.serial import FLAT
-from trader_jax.training.results import CommandOutput, Context, DataFacts
+from trader_jax.training.results import CommandOutput, DataFacts, RunInfo
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Explanations:
     explanations: list[Explanation]
     not_reached: list[int]
     passes: int
-    context: Context = dataclasses.field(metadata=FLAT)
+    context: RunInfo = dataclasses.field(metadata=FLAT)
 
 
 def explain(
@@ -148,7 +148,7 @@ def explain(
         skipped["neighbours"] = "No training text is known. Give them as --data, beside --text or --test_data."
     facts = DataFacts.of(data, truncated=truncated)
     notes = [*model.origin.get("notes", ()), *data.reading.notes, *notes]
-    context = Context(model.labels, model.describe(), facts, tuple(notes), skipped, model.thresholds or None)
+    context = RunInfo(model.labels, model.describe(), facts, tuple(notes), skipped, model.thresholds or None)
     return CommandOutput(Explanations(explanations, not_reached, budget.spent, context), model)
 
 

@@ -19,7 +19,7 @@ from trader_jax.probes.sis import EXACT_FROM, INITIAL_PASSES
 from trader_jax.runtime.checkpointer import NO_CHECKPOINTS, Checkpointer
 from trader_jax.runtime.progress import Progress, silent
 from trader_jax.training.tasks.masked import Replacement
-from trader_jax.training.tasks.task import Answers, Task
+from trader_jax.training.tasks.task import Answers, Task, encode_rows
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -38,7 +38,7 @@ class NetworkProbe:
 
     @functools.cached_property
     def corpus(self) -> Corpus:
-        return self.task.corpus(self.model, self.rows)
+        return encode_rows(self.task, self.model, self.rows)
 
     def word_counts(self) -> Int[np.ndarray, " rows"]:
         return self.corpus.word_counts

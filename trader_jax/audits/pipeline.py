@@ -41,19 +41,19 @@ from trader_jax.runtime.checkpointer import NO_CHECKPOINTS, Checkpointer
 from trader_jax.runtime.progress import Progress, silent
 from trader_jax.serial import FLAT
 from trader_jax.training.results import (
+    AuditScores,
     CommandOutput,
-    Context,
-    Headline,
-    context_of,
+    RunInfo,
     count_truncated,
+    describe_run,
     label_order_warning,
     unknown_word_warnings,
 )
-from trader_jax.training.tasks.labelling import Labelling
+from trader_jax.training.tasks.scoring import score_floor, score_outcomes
 from trader_jax.training.tasks.task import Task
 
 SUBSETS_FILE = "subsets.jsonl"
-# With no more known training rows than this, a benchmark's floor is computed from the audited rows themselves.
+# With no more known training rows than this, a task's floor is computed from the audited rows themselves.
 MIN_FLOOR_ROWS = 50
 
 
@@ -62,7 +62,7 @@ class OtherModelAudit:
     """A second model on the same rows, and how far it agrees with the first."""
 
     accuracy: float
-    masking: list[Headline]
+    masking: list[AuditScores]
     sis: SubsetSummary
     agreement: Agreement = dataclasses.field(metadata=FLAT)
 
@@ -76,13 +76,13 @@ class Audit:
     metric: str
     accuracy: float
     texts: int
-    majority: Headline
+    majority: AuditScores
     masked_as: str
-    masking: list[Headline]
+    masking: list[AuditScores]
     sis: SubsetSummary
     suspects: list[Suspect]
     examples: list[TextSubsets]
-    context: Context = dataclasses.field(metadata=FLAT)
+    context: RunInfo = dataclasses.field(metadata=FLAT)
     field: str | None = None
     other: OtherModelAudit | None = None
 
@@ -100,7 +100,7 @@ def audit(
     """Masks the test rows and finds their sufficient subsets. Suspects are sought on other rows."""
     record = model.record
     if other:
-        if not isinstance(task, Labelling) or task.benchmark or other.task_name != model.task_name:
+        if not task.classifies_texts or other.task_name != model.task_name:
             raise UserError("--other_model compares two classifiers of the same texts.")
         other.classes(model.labels)
         record = dataclasses.replace(record, trained=record.trained | other.record.trained)
@@ -109,7 +109,7 @@ def audit(
     model = with_budget(model, options.budget)
     if other:
         other = with_budget(other, options.budget)
-    examples = task.examples(held_out, options.seed)
+    examples = task.io.examples(held_out, options.seed)
     rows = rows_within_budget(examples, [model, other or model], options)
     if len(rows) < len(examples):
         notes.append(
@@ -117,7 +117,7 @@ def audit(
         )
     masked = masked_as(model, options)
     suspects, skipped = _suspects(task, model, data, splitter, options)
-    if isinstance(task, Labelling) and not task.benchmark:
+    if task.classifies_texts:
         notes += skipped.values()
 
     probe = make_probe(task, model, rows, options, progress, checkpointer)
@@ -134,21 +134,19 @@ def audit(
     if other:
         # The comparison gives the other model each of our subsets, and a random set for each.
         reserved = 2 * summary.count
-        their_probe = make_probe(task.of(other), other, rows, options, progress, checkpointer, "other", reserved)
-        curve = _masking_curve(task.of(other), other, rows, their_probe, options, progress)
+        their_probe = make_probe(task.for_model(other), other, rows, options, progress, checkpointer, "other", reserved)
+        curve = _masking_curve(task.for_model(other), other, rows, their_probe, options, progress)
         theirs = their_probe.search(drawn)
         agreed = agreement(subsets, theirs, other, resampler_of(rows).take(drawn), options.seed)
         second = OtherModelAudit(curve[0].accuracy, curve, summarize(theirs, other, options.seed), agreed)
 
     floor = _floor(task, model, data, rows, options.seed)
-    field = options.task.field or (
-        None if task.fields is Task.fields and not task.benchmark else next(iter(task.fields))
-    )
+    field = options.task.field or (task.default_field)
     verdict, findings = audit_verdict(
         masking[0].scores, floor.scores, summary, None if skipped else suspects, field, edits_texts(model, options)
     )
     notes += label_order_warning(model, masking[0].scores) + unknown_word_warnings(model, audited=rows)
-    context = context_of(model, data, notes, truncated=count_truncated(model, rows), skipped=skipped)
+    context = describe_run(model, data, notes, truncated=count_truncated(model, rows), skipped=skipped)
     found = Audit(
         verdict=verdict,
         findings=findings,
@@ -172,7 +170,7 @@ def _suspects(
     task: Task, model: Model, data: Dataset, splitter: Splitter, options: ProbeOptions
 ) -> tuple[list[Suspect], dict[str, str]]:
     """The suspects and, if none were sought, the reason under the key `suspects`."""
-    if not isinstance(task, Labelling) or task.benchmark:
+    if not task.classifies_texts:
         return [], {"suspects": "Only a classifier of texts is searched for shortcuts."}
     rows = splitter.outside_test(data, model.record)
     if not len(rows):
@@ -202,21 +200,21 @@ def _rows_to_search(word_counts: np.ndarray, options: ProbeOptions) -> tuple[np.
 
 def _masking_curve(
     task: Task, model: Model, rows: Dataset, probe: Probe, options: ProbeOptions, progress: Progress
-) -> list[Headline]:
+) -> list[AuditScores]:
     """Test-time masking, from the full text to none of it."""
     rates = curve_rates(options)
     advance = progress("Masking", len(rates))
     curve = []
     for rate in rates:
-        scores = task.scores(task.outcomes(model, rows, probe.masked_outputs(rate)), rows)
-        curve.append(Headline(scores, scores.score, rate))
+        scores = score_outcomes(task, task.outcomes(model, rows, probe.masked_outputs(rate)), rows)
+        curve.append(AuditScores(scores, scores.score, rate))
         advance(1)
     return curve
 
 
-def _floor(task: Task, model: Model, data: Dataset, rows: Dataset, seed: int) -> Headline:
+def _floor(task: Task, model: Model, data: Dataset, rows: Dataset, seed: int) -> AuditScores:
     """The score of a model that has learned nothing, such as one that always gives the majority class."""
     known = data.take(shares_key(data, model.record.trained))
-    source = task.examples(known, seed) if task.benchmark and len(known) > MIN_FLOOR_ROWS else rows
-    scores = task.floor_scores(model, source, rows)
-    return Headline(scores, scores.score)
+    source = task.io.examples(known, seed) if not task.classifies_texts and len(known) > MIN_FLOOR_ROWS else rows
+    scores = score_floor(task, model, source, rows)
+    return AuditScores(scores, scores.score)

@@ -17,8 +17,7 @@ from trader_jax.probes.replacement import replacement_vector
 from trader_jax.probes.text_probe import TextProbe, replacement_word
 from trader_jax.runtime.checkpointer import Checkpointer
 from trader_jax.runtime.progress import Progress
-from trader_jax.training.tasks.labelling import Labelling
-from trader_jax.training.tasks.task import Task
+from trader_jax.training.tasks.task import Task, focus_on_field
 
 # The masking curve, the suspects and the subset search.
 BUDGETED_STEPS = 3
@@ -107,9 +106,9 @@ def make_probe(
         longest = len(network.words(max(rows.texts, key=len)))
         replacement = replacement_vector(network, options.replacement, longest, pairs=PAIR_MARK in rows.texts[0])
         budget = None if options.budget is None else options.budget // BUDGETED_STEPS
-        focused = task.focused(network, options.task.field)
+        focused = focus_on_field(task, network, options.task.field)
         return NetworkProbe(task, focused, rows, replacement, options, progress, checkpointer, budget)
-    if options.task.field or not isinstance(task, Labelling):
+    if options.task.field or not task.has_class_labels:
         raise UserError("Words are deleted from the whole text of a classifier, so not with --field or for this task.")
     return TextProbe(
         model,

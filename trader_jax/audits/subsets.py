@@ -17,7 +17,6 @@ from trader_jax.probes.probe import RANDOM_DRAWS, Subsets
 from trader_jax.serial import FLAT
 from trader_jax.stats.intervals import Interval
 from trader_jax.stats.resampling import Resampler
-from trader_jax.training.tasks.labelling import Labelling
 from trader_jax.training.tasks.task import Task
 
 # The most example texts, and words in them, that a result holds. `subsets.jsonl` has all.
@@ -157,7 +156,7 @@ def summarize(subsets: Subsets, model: Model, seed: int) -> SubsetSummary:
 
 def text_subsets(task: Task, model: Model, rows: Dataset, subsets: Subsets) -> list[TextSubsets]:
     """Each searched row with its subsets. A classifier is `right` when the label that they keep is one of the row's."""
-    true = task.spell(model, task.targets(model, rows)) if isinstance(task, Labelling) else None
+    true = task.label_names(model, task.targets(model, rows)) if task.has_class_labels else None
     identities = row_identities(rows, TextSubsets)
     records = []
     for row, result in enumerate(subsets.results):

@@ -98,7 +98,7 @@ def merge(parts: Sequence[Moments]) -> Moments:
 class RunningMoments:
     """The moments of steps that come a few at a time.
 
-    A merge costs the square of the state's size, however few steps it adds, so steps are buffered until there are enough.
+    A merge costs the square of the state's size, however few steps it adds, so steps are buffered first.
     """
 
     def __init__(self) -> None:

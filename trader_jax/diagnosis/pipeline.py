@@ -26,9 +26,10 @@ from trader_jax.models.networks.table import TableModel
 from trader_jax.models.text_model import TextModel
 from trader_jax.runtime.progress import Progress, silent
 from trader_jax.serial import FLAT
-from trader_jax.training.results import CommandOutput, Context, context_of, label_order_warning, unknown_word_warnings
-from trader_jax.training.tasks.labelling import Labelling
-from trader_jax.training.tasks.task import Scores
+from trader_jax.training.results import CommandOutput, RunInfo, describe_run, label_order_warning, unknown_word_warnings
+from trader_jax.training.tasks.scoring import score_floor, score_model
+from trader_jax.training.tasks.task import Scores, encode_rows
+from trader_jax.training.tasks.text_classification import ClassificationTask
 
 _OUTCOMES = {
     "no_misclassified_text": "The model got every text right, so there is no wrong run to compare with.",
@@ -105,11 +106,11 @@ class Diagnosed:
     diagnosis: StateFindings
     held_out: Scores
     majority: Scores
-    context: Context = dataclasses.field(metadata=FLAT)
+    context: RunInfo = dataclasses.field(metadata=FLAT)
 
 
 def diagnose(
-    task: Labelling,
+    task: ClassificationTask,
     model: TextModel,
     data: Dataset,
     splitter: Splitter,
@@ -120,15 +121,15 @@ def diagnose(
     if reason := model.lacks(Ability.STATES):
         raise UserError(f"{reason} A single RNN or a transformer can. For any model, check names the causes of errors.")
     rows, notes = splitter.held_out(data, model.record, "validation")
-    corpus = task.corpus(model, rows)
-    scores = task.model_scores(model, rows)
+    corpus = encode_rows(task, model, rows)
+    scores = score_model(task, model, rows)
     notes += label_order_warning(model, scores) + unknown_word_warnings(model, diagnosed=rows)
     findings = Diagnosed(
         task.metric,
         state_findings(diagnose_network(options, model.classifier, corpus, progress), model, rows),
         scores,
-        task.floor_scores(model, rows, rows),
-        context_of(model, data, notes, truncated=corpus.truncated),
+        score_floor(task, model, rows, rows),
+        describe_run(model, data, notes, truncated=corpus.truncated),
     )
     return CommandOutput(findings, model)
 

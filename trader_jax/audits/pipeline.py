@@ -97,7 +97,10 @@ def audit(
     progress: Progress = silent,
     checkpointer: Checkpointer = NO_CHECKPOINTS,
 ) -> CommandOutput[Audit]:
-    """Masks the test rows and finds their sufficient subsets. Suspects are sought on other rows."""
+    """Masks the test rows and finds their sufficient subsets. Suspects are sought on other rows.
+
+    With `other`, a second classifier is audited on the same rows and compared with the first.
+    """
     record = model.record
     if other:
         if not task.classifies_texts or other.task_name != model.task_name:
@@ -130,18 +133,19 @@ def audit(
     if summary.not_reached:
         notes.append(f"The budget did not reach {summary.not_reached} texts. {SUBSETS_FILE} has them as not_reached.")
 
-    second = None
+    other_audit = None
     if other:
         # The comparison gives the other model each of our subsets, and a random set for each.
         reserved = 2 * summary.count
-        their_probe = make_probe(task.for_model(other), other, rows, options, progress, checkpointer, "other", reserved)
-        curve = _masking_curve(task.for_model(other), other, rows, their_probe, options, progress)
-        theirs = their_probe.search(drawn)
-        agreed = agreement(subsets, theirs, other, resampler_of(rows).take(drawn), options.seed)
-        second = OtherModelAudit(curve[0].accuracy, curve, summarize(theirs, other, options.seed), agreed)
+        other_task = task.for_model(other)
+        other_probe = make_probe(other_task, other, rows, options, progress, checkpointer, "other", reserved)
+        curve = _masking_curve(other_task, other, rows, other_probe, options, progress)
+        other_subsets = other_probe.search(drawn)
+        agreed = agreement(subsets, other_subsets, other, resampler_of(rows).take(drawn), options.seed)
+        other_audit = OtherModelAudit(curve[0].accuracy, curve, summarize(other_subsets, other, options.seed), agreed)
 
     floor = _floor(task, model, data, rows, options.seed)
-    field = options.task.field or (task.default_field)
+    field = options.task.field or task.default_field
     verdict, findings = audit_verdict(
         masking[0].scores, floor.scores, summary, None if skipped else suspects, field, edits_texts(model, options)
     )
@@ -161,7 +165,7 @@ def audit(
         examples=examples_of(records),
         context=context,
         field=field,
-        other=second,
+        other=other_audit,
     )
     return CommandOutput(found, given, {SUBSETS_FILE: records})
 

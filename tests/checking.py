@@ -10,6 +10,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
+from trader_jax.checks.reference_fit import fit_to_rows
 from trader_jax.checks.registry import CheckInputs
 from trader_jax.checks.rows import ScoredRows
 from trader_jax.data.dataset import Dataset
@@ -36,9 +37,11 @@ def tfidf(rows, lowercase=True):
     return FunctionModel(pipeline.predict_proba, tuple(pipeline.classes_), batch_size=4096)
 
 
-def evidence(model, held_out, train=None, **others):
+def evidence(model, held_out, train=None, reference=False, **others):
+    """CheckInputs. `reference=True` also fits the reference model, on n-grams."""
     examined = ScoredRows.of(model, dataset(held_out, **others), "validation")
-    return CheckInputs(model, examined, ScoredRows.of(model, dataset(train), "train") if train else None)
+    trained = ScoredRows.of(model, dataset(train), "train") if train else None
+    return CheckInputs(model, examined, trained, fit_to_rows(examined, trained) if reference else None)
 
 
 def planted(rows, words, shares, seed=0):

@@ -8,11 +8,13 @@ import numpy as np
 from trader_jax.checks.copies import NO_COPY, TrainingCopies, find_copies
 from trader_jax.checks.findings import Cause, CheckResult, LabelDoubts, Measurement
 from trader_jax.checks.ranking import rank_causes
-from trader_jax.checks.registry import CheckInputs, SentenceEncoder, run_checks
+from trader_jax.checks.reference_fit import fit_to_rows
+from trader_jax.checks.registry import CheckInputs, run_checks
 from trader_jax.checks.rows import ScoredRows
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.splits import ExaminedRows
 from trader_jax.models.model import Model
+from trader_jax.reference.encoder import FrozenEncoder
 from trader_jax.runtime.progress import Progress, silent
 
 # `check` and `audit` examine a random sample of this size from a larger training set.
@@ -54,7 +56,8 @@ def analyze_errors(
     train: Dataset | None = None,
     *,
     kinds: Collection[str] | None = None,
-    encoder: SentenceEncoder | None = None,
+    encoder: FrozenEncoder | None = None,
+    ordinal: bool = False,
     validation_given: bool = False,
     leak_splits: ExaminedRows | None = None,
     seed: int = 0,
@@ -67,7 +70,8 @@ def analyze_errors(
         held_out: Labelled rows that it was not trained on.
         train: The rows that it was trained on, if they are known.
         kinds: The checks to run. By default all.
-        encoder: Gives sentence vectors, which help to find wrong labels.
+        encoder: Lets the reference model read more than n-grams.
+        ordinal: Whether the classes are an ordered scale, even if their names do not show it.
         validation_given: Whether the user supplied `held_out` as a split of its own, which may be cleaner than `train`.
         leak_splits: The whole splits, to search for copies of training texts. Without them `leak` is skipped.
         seed: Fixes all randomness.
@@ -88,7 +92,16 @@ def analyze_errors(
         copied_keys = copies.validation.data.fingerprints[copies.in_validation]
         scored = dataclasses.replace(scored, copied=np.isin(held_out.fingerprints, copied_keys))
 
-    inputs = CheckInputs(model, scored, scored_train, encoder, validation_given, seed, progress, copies)
+    encoder = encoder if isinstance(encoder, FrozenEncoder) else None  # TEMP
+    reference = fit_to_rows(scored, scored_train, None, encoder, progress)
+    order = None
+    try:  # TEMP
+        from trader_jax.checks.ordinal import class_order
+
+        order = None if model.multi_label else class_order(model.labels, ordinal)
+    except ImportError:
+        pass
+    inputs = CheckInputs(model, scored, scored_train, reference, validation_given, seed, progress, copies, order)
     results = run_checks(inputs, kinds)
     causes = [cause for result in results.values() for cause in result.causes]
     return ErrorAnalysis(inputs, results, rank_causes(causes, scored.wrong))

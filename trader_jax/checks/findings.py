@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, Int
 
 from trader_jax.checks.rows import ExampleRow, ScoredRows
 from trader_jax.serial import HIDDEN
+from trader_jax.stats.intervals import Interval
 
 
 class Priority(enum.IntEnum):
@@ -17,7 +18,8 @@ class Priority(enum.IntEnum):
     INPUT = 0  # It acts before the model reads a text: the text's source, or truncation.
     NORMAL = 1
     CLASS_WIDE = 2  # It touches every error in a class.
-    SYMPTOM = 3  # It says where the errors are, and not why.
+    GENERAL = 3  # It is about the model as a whole, and gives way to any cause that is more specific.
+    SYMPTOM = 4  # It says where the errors are, and not why.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,16 +30,23 @@ class Cause:
         kind: The name of the check that found it.
         summary: One or two plain sentences.
         errors: An estimate of the held-out errors that it accounts for: the excess over a control, and not every
-            error that it touches. Causes are ranked by it.
+            error that it touches.
         items: What it is about, worst first: words, classes, slices or rows.
         remedy: What to do, in a sentence or two.
         evidence: How it was confirmed, in a sentence for each item or one for all.
         examples: A few rows that show it.
-        rows: The indices of the held-out errors that it touches. They may be more than `errors`.
+        rows: The indices of the held-out errors that it explains, best supported first. If they are more than
+            `errors`, only so many of them get this cause as their reason.
         hidden: The part of `errors` that does not occur on the held-out rows, but is expected on as many new texts.
             That happens with a leak, and with a shortcut that also works on the held-out rows.
         priority: Decides which of two causes gets the errors that they share.
         in_slice: For a weak slice, a function that selects the slice from any rows.
+        gain: The accuracy that following `remedy` is forecast to add, as a fraction of the held-out rows. Causes are
+            ranked by it. None where no forecast can be made.
+        low: The lower end of the forecast's 95% prediction interval.
+        high: The upper end.
+        threshold: For `out_of_scope`, the confidence below which to decline to answer.
+        declined_by: Whose confidence that is: `model` or `reference`.
     """
 
     kind: str
@@ -53,10 +62,38 @@ class Cause:
     in_slice: Callable[[ScoredRows], Bool[np.ndarray, " rows"]] | None = dataclasses.field(
         default=None, metadata=HIDDEN
     )
+    gain: float | None = None
+    low: float | None = None
+    high: float | None = None
+    threshold: float | None = None
+    declined_by: str | None = None
     holds: Callable | None = dataclasses.field(default=None, metadata=HIDDEN)  # TEMP
 
     def __post_init__(self) -> None:  # TEMP
         object.__setattr__(self, "holds", self.holds or self.in_slice)  # TEMP
+
+    def with_forecast(self, forecast: Interval | None) -> "Cause":
+        """A copy with this `gain`, `low` and `high`."""
+        if forecast is None:
+            return dataclasses.replace(self, gain=None, low=None, high=None)
+        return dataclasses.replace(self, gain=float(forecast.value), low=float(forecast.low), high=float(forecast.high))
+
+
+@dataclasses.dataclass(frozen=True)
+class Reliance:
+    """A word that the model leans on, which need not be a fault.
+
+    Attributes:
+        word: The word or phrase.
+        label: The class that it speaks for.
+        texts: How many of the examined texts have it.
+        effect: How much the probability of that class falls, on average, when it is taken out.
+    """
+
+    word: str
+    label: str
+    texts: int
+    effect: float
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,3 +130,4 @@ class CheckResult:
     measurements: tuple[Measurement, ...] = ()
     label_doubts: tuple[LabelDoubts, ...] = ()
     skipped: str | None = None
+    relies_on: tuple[Reliance, ...] = ()

@@ -4,20 +4,21 @@ To add a check, add a file to `causes/` with a function that is decorated with `
 """
 
 import dataclasses
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Int
 
 from trader_jax.checks.copies import TrainingCopies
 from trader_jax.checks.findings import CheckResult
-from trader_jax.checks.rows import ScoredRows
+from trader_jax.checks.reference_fit import ReferenceFit
+from trader_jax.checks.rows import ScoredOutOfScope, ScoredRows
 from trader_jax.models.function_model import BudgetSpent
 from trader_jax.models.model import Ability, Model
 from trader_jax.registry import Registry
 from trader_jax.runtime.progress import Progress, silent
 
-SentenceEncoder = Callable[[Sequence[str]], Float[np.ndarray, "texts dim"] | None]
+SentenceEncoder = Callable  # TEMP
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -26,23 +27,32 @@ class CheckInputs:
 
     Attributes:
         model: The model that is checked.
-        held_out: Rows that it was not trained on. Their errors are the ones to explain.
+        held_out: Rows that it was not trained on, with labels that it knows. Their errors are the ones to explain.
         train: The rows that it was trained on, where they are known.
-        encoder: Gives sentence vectors from a pre-trained model, where the user named one.
+        reference: What a strong closed-form fit learns from the same rows. None with too few rows or classes.
         validation_given: Whether the user supplied `held_out` as a split of its own, which may be cleaner than `train`.
         seed: Fixes all randomness.
         progress: Is told of each finished check.
         copies: Which held-out rows copy training rows, where these were searched for.
+        class_order: Each class's position on an ordered scale, if the classes form one.
+        out_of_scope: The held-out rows whose label the model lacks, if there are any.
+        out_of_scope_label: The label that the user says means "none of the classes". The model may have it.
+        results: Those of the checks that ran earlier, so that a later check can give way to them.
     """
 
     model: Model
     held_out: ScoredRows
     train: ScoredRows | None = None
-    encoder: SentenceEncoder | None = None
+    reference: ReferenceFit | None = None
     validation_given: bool = False
     seed: int = 0
     progress: Progress = silent
     copies: TrainingCopies | None = None
+    class_order: Int[np.ndarray, " classes"] | None = None
+    out_of_scope: ScoredOutOfScope | None = None
+    out_of_scope_label: str | None = None
+    results: Mapping[str, CheckResult] = dataclasses.field(default_factory=dict)
+    encoder = None  # TEMP
 
     def random(self) -> np.random.Generator:
         """A fresh generator, so that no check's draws depend on another's."""
@@ -99,8 +109,8 @@ def run_checks(inputs: CheckInputs, kinds: Collection[str] | None = None) -> dic
     """Runs the checks of these kinds, or all of them, and returns each result under its kind."""
     chosen = [kind for kind in CHECKS if kinds is None or kind in kinds]
     advance = inputs.progress("Checking", len(chosen))
-    results = {}
+    results: dict[str, CheckResult] = {}
     for kind in sorted(chosen, key=lambda kind: CHECKS[kind].order):
-        results[kind] = CHECKS[kind].run(inputs)
+        results[kind] = CHECKS[kind].run(dataclasses.replace(inputs, results=dict(results)))
         advance(1)
     return results

@@ -181,6 +181,44 @@ class ScoredRows(LabelledRows):
         return tuple(self.example(row) for row in by_confidence[:MAX_EXAMPLES].tolist())
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class ScoredOutOfScope:
+    """Held-out rows whose label the model lacks. Whatever it answers for them is wrong.
+
+    Attributes:
+        model: The model, which gives one class for a text.
+        data: The rows.
+        probabilities: Its probabilities.
+        predicted: Its answers.
+    """
+
+    model: Model
+    data: Dataset
+    probabilities: Float[np.ndarray, "rows labels"]
+    predicted: Int[np.ndarray, " rows"]
+
+    @classmethod
+    def of(cls, model: Model, data: Dataset) -> "ScoredOutOfScope":
+        """Runs the model on the rows."""
+        classified = model.classify(data.texts)
+        return cls(model, data, classified.probabilities, classified.decisions)
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    @functools.cached_property
+    def confidence(self) -> Float[np.ndarray, " rows"]:
+        return self.probabilities[np.arange(len(self)), self.predicted]
+
+    def answer(self, row: int) -> str:
+        return answer_name(self.model, self.predicted[row])
+
+    def example(self, row: int, note: str = "") -> ExampleRow:
+        text = self.data.texts[row].replace(PAIR_MARK, "\n")
+        label = str(self.data.labels[row])
+        return ExampleRow(text, label, self.answer(row), "validation", self.data.location(row), note)
+
+
 def answers_differ(
     first: Int[np.ndarray, "rows *labels"], second: Int[np.ndarray, "rows *labels"]
 ) -> Bool[np.ndarray, " rows"]:

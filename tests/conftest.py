@@ -17,6 +17,8 @@ QUICK_COMPILING += " --xla_cpu_use_fusion_emitters=false" * importlib.metadata.v
 os.environ.setdefault("XLA_FLAGS", QUICK_COMPILING)
 # Commands that run in the tests leave the user's cache folder alone.
 os.environ["TRADER_JAX_CACHE"] = "off"
+# No test downloads the default encoder, or waits for it, unless it names one.
+os.environ["TRADER_JAX_ENCODER"] = "none"
 # Tracing makes many short-lived objects, and each full collection walks all of PyTorch, Keras and JAX.
 gc.set_threshold(100_000, 20, 100)
 

@@ -7,6 +7,8 @@ from typing import Any
 # Field metadata. A flat field's own fields stand beside its siblings, and a hidden one stays out of the JSON.
 FLAT = {"json": "flat"}
 HIDDEN = {"json": "hidden"}
+# This field is written even while it is None.
+NULLABLE = {"json": "nullable"}
 
 
 def to_json(value: Any) -> Any:
@@ -21,7 +23,7 @@ def to_json(value: Any) -> Any:
             form = field.metadata.get("json")
             if form == "flat":
                 fields |= to_json(content) or {}
-            elif form != "hidden" and (content is not None or field.default is not None):
+            elif form == "nullable" or (form != "hidden" and (content is not None or field.default is not None)):
                 fields[field.name] = to_json(content)
         return fields
     if hasattr(value, "_asdict"):

@@ -4,18 +4,23 @@ import dataclasses
 from collections.abc import Collection
 
 import numpy as np
+from jaxtyping import Bool
 
 from trader_jax.checks.copies import NO_COPY, TrainingCopies, find_copies
-from trader_jax.checks.findings import Cause, CheckResult, LabelDoubts, Measurement
+from trader_jax.checks.findings import Cause, CheckResult, LabelDoubts, Measurement, Reliance
+from trader_jax.checks.missing_labels import has_any_label, missing_labels, with_missing_labels
 from trader_jax.checks.ranking import rank_causes
+from trader_jax.checks.reasons import doubtful_errors
 from trader_jax.checks.reference_fit import fit_to_rows
 from trader_jax.checks.registry import CheckInputs, run_checks
-from trader_jax.checks.rows import ScoredRows
-from trader_jax.data.dataset import Dataset
+from trader_jax.checks.rows import ScoredOutOfScope, ScoredRows
+from trader_jax.data.dataset import Dataset, concatenate
 from trader_jax.data.splits import ExaminedRows
+from trader_jax.errors import UserError, quoted
 from trader_jax.models.model import Model
 from trader_jax.reference.encoder import FrozenEncoder
 from trader_jax.runtime.progress import Progress, silent
+from trader_jax.stats.intervals import Interval
 
 # `check` and `audit` examine a random sample of this size from a larger training set.
 MAX_TRAINING_ROWS = 50_000
@@ -28,16 +33,24 @@ class ErrorAnalysis:
     Attributes:
         inputs: The scored rows, and all else that the checks were given.
         results: Each check's own result, under its kind, in the order in which they ran.
-        causes: The causes of all checks, worst first, with no error counted twice.
+        causes: The causes of all checks, the largest forecast gain first, with no error counted twice.
+        examined: All held-out rows: `inputs.held_out` and then `inputs.out_of_scope`, whose labels its model has too.
+        doubtful: Its errors for which the label is probably at fault.
     """
 
     inputs: CheckInputs
     results: dict[str, CheckResult]
     causes: list[Cause]
+    examined: ScoredRows
+    doubtful: Bool[np.ndarray, " rows"]
 
     @property
     def measurements(self) -> list[Measurement]:
         return [measurement for result in self.results.values() for measurement in result.measurements]
+
+    @property
+    def relies_on(self) -> list[Reliance]:
+        return [reliance for result in self.results.values() for reliance in result.relies_on]
 
     @property
     def label_doubts(self) -> list[LabelDoubts]:
@@ -58,6 +71,7 @@ def analyze_errors(
     kinds: Collection[str] | None = None,
     encoder: FrozenEncoder | None = None,
     ordinal: bool = False,
+    out_of_scope_label: str | None = None,
     validation_given: bool = False,
     leak_splits: ExaminedRows | None = None,
     seed: int = 0,
@@ -67,11 +81,12 @@ def analyze_errors(
 
     Args:
         model: Any classifier that gives probabilities.
-        held_out: Labelled rows that it was not trained on.
+        held_out: Labelled rows that it was not trained on. Some may have a label that it lacks.
         train: The rows that it was trained on, if they are known.
         kinds: The checks to run. By default all.
         encoder: Lets the reference model read more than n-grams.
         ordinal: Whether the classes are an ordered scale, even if their names do not show it.
+        out_of_scope_label: The label of texts that belong to no class.
         validation_given: Whether the user supplied `held_out` as a split of its own, which may be cleaner than `train`.
         leak_splits: The whole splits, to search for copies of training texts. Without them `leak` is skipped.
         seed: Fixes all randomness.
@@ -84,16 +99,17 @@ def analyze_errors(
         >>> [cause.kind for cause in analyze_errors(always_sure, rows, kinds=["overconfident"]).causes]
         ['overconfident']
     """
-    scored = ScoredRows.of(model, held_out, "validation")
+    scored, out_of_scope = _score_held_out(model, held_out)
+    examined = _joined(scored, out_of_scope)
     scored_train = ScoredRows.of(model, train, "train") if train else None
     copies = None
     if leak_splits and len(leak_splits.train):
-        copies = _training_copies(scored, leak_splits)
+        copies = _training_copies(model, examined, leak_splits)
         copied_keys = copies.validation.data.fingerprints[copies.in_validation]
-        scored = dataclasses.replace(scored, copied=np.isin(held_out.fingerprints, copied_keys))
+        scored = dataclasses.replace(scored, copied=np.isin(scored.data.fingerprints, copied_keys))
 
     encoder = encoder if isinstance(encoder, FrozenEncoder) else None  # TEMP
-    reference = fit_to_rows(scored, scored_train, None, encoder, progress)
+    reference = fit_to_rows(scored, scored_train, out_of_scope, encoder, progress)
     order = None
     try:  # TEMP
         from trader_jax.checks.ordinal import class_order
@@ -101,15 +117,66 @@ def analyze_errors(
         order = None if model.multi_label else class_order(model.labels, ordinal)
     except ImportError:
         pass
-    inputs = CheckInputs(model, scored, scored_train, reference, validation_given, seed, progress, copies, order)
+    inputs = CheckInputs(
+        model,
+        scored,
+        scored_train,
+        reference,
+        validation_given,
+        seed,
+        progress,
+        copies,
+        order,
+        out_of_scope,
+        out_of_scope_label,
+    )
     results = run_checks(inputs, kinds)
-    causes = [cause for result in results.values() for cause in result.causes]
-    return ErrorAnalysis(inputs, results, rank_causes(causes, scored.wrong))
+
+    doubtful = np.zeros(len(examined), bool)
+    doubtful[: len(scored)] = doubtful_errors(scored, [each for one in results.values() for each in one.label_doubts])
+    causes = [_on_all_rows(cause, inputs) for result in results.values() for cause in result.causes]
+    return ErrorAnalysis(inputs, results, rank_causes(causes, examined.wrong, doubtful), examined, doubtful)
 
 
-def _training_copies(held_out: ScoredRows, splits: ExaminedRows) -> TrainingCopies:
-    validation = held_out
-    if len(splits.with_copies) != len(held_out):
-        validation = ScoredRows.of(held_out.model, splits.with_copies, "validation")
+def _score_held_out(model: Model, held_out: Dataset) -> tuple[ScoredRows, ScoredOutOfScope | None]:
+    """The rows whose labels the model has, and the others."""
+    missing = missing_labels(model, held_out)
+    if not missing:
+        return ScoredRows.of(model, held_out, "validation"), None
+    is_missing = has_any_label(held_out, missing)
+    if is_missing.all():
+        raise UserError(
+            f"Every held-out row has a label that the model lacks ({quoted(missing)}). It knows only "
+            f"{quoted(model.labels)}. Add held-out rows of those classes."
+        )
+    scored = ScoredRows.of(model, held_out.take(~is_missing), "validation")
+    return scored, ScoredOutOfScope.of(model, held_out.take(is_missing))
+
+
+def _joined(scored: ScoredRows, out_of_scope: ScoredOutOfScope | None) -> ScoredRows:
+    if out_of_scope is None:
+        return scored
+    data = concatenate([scored.data, out_of_scope.data])
+    model = with_missing_labels(scored.model, data)
+    padding = ((0, 0), (0, len(model.labels) - len(scored.model.labels)))
+    probabilities = np.pad(np.concatenate([scored.probabilities, out_of_scope.probabilities]), padding)
+    predicted = np.concatenate([scored.predicted, out_of_scope.predicted])
+    if model.multi_label:
+        predicted = np.pad(predicted, padding)
+    return ScoredRows(model, data, scored.split, model.classes(data.labels), probabilities, predicted)
+
+
+def _on_all_rows(cause: Cause, inputs: CheckInputs) -> Cause:
+    """Makes a forecast a fraction of all held-out rows. Only `out_of_scope` has counted those of other labels."""
+    if cause.kind == "out_of_scope" or cause.gain is None or cause.low is None or cause.high is None:
+        return cause
+    share = inputs.share_in_scope
+    return cause.with_forecast(Interval(share * cause.gain, share * cause.low, share * cause.high))
+
+
+def _training_copies(model: Model, examined: ScoredRows, splits: ExaminedRows) -> TrainingCopies:
+    validation = examined
+    if len(splits.with_copies) != len(examined):
+        validation = ScoredRows.of(with_missing_labels(model, splits.with_copies), splits.with_copies, "validation")
     sources, test_sources = find_copies([validation.data, splits.test], splits.train)
     return TrainingCopies(splits.train, validation, sources, test_sources != NO_COPY)

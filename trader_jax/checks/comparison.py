@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 from jaxtyping import Bool, Int
 
+from trader_jax.checks.missing_labels import with_missing_labels
 from trader_jax.checks.rows import ExampleRow, ScoredRows
 from trader_jax.checks.slices import column_slices, form_slices
 from trader_jax.models.model import Model
@@ -48,7 +49,7 @@ class OtherModelComparison:
 def compare_with_other(task: ClassificationTask, examined: ScoredRows, other: Model) -> OtherModelComparison:
     """The two models may list their labels in different orders."""
     rows = examined.data
-    theirs = ScoredRows.of(other, examined.data, examined.split)
+    theirs = ScoredRows.of(with_missing_labels(other, rows), rows, examined.split)
     before = stack_outcomes(examined.classes, examined.predicted)
     after = stack_outcomes(examined.classes, _in_label_order(theirs, examined.model))
     fixed = examined.wrong & ~theirs.wrong

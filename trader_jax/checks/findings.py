@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from trader_jax.checks.rows import ExampleRow, ScoredRows
-from trader_jax.serial import HIDDEN
+from trader_jax.serial import HIDDEN, NULLABLE
 from trader_jax.stats.intervals import Interval
 
 
@@ -36,7 +36,7 @@ class Cause:
         evidence: How it was confirmed, in a sentence for each item or one for all.
         examples: A few rows that show it.
         rows: The indices of the held-out errors that it explains, best supported first. If they are more than
-            `errors`, only so many of them get this cause as their reason.
+            `errors`, only so many of them get this cause as their reason. Out-of-scope rows follow the others.
         hidden: The part of `errors` that does not occur on the held-out rows, but is expected on as many new texts.
             That happens with a leak, and with a shortcut that also works on the held-out rows.
         priority: Decides which of two causes gets the errors that they share.
@@ -47,6 +47,7 @@ class Cause:
         high: The upper end.
         threshold: For `out_of_scope`, the confidence below which to decline to answer.
         declined_by: Whose confidence that is: `model` or `reference`.
+        assigned: Those of `rows` that have this cause as their reason. `rank_causes` sets it.
     """
 
     kind: str
@@ -62,11 +63,12 @@ class Cause:
     in_slice: Callable[[ScoredRows], Bool[np.ndarray, " rows"]] | None = dataclasses.field(
         default=None, metadata=HIDDEN
     )
-    gain: float | None = None
-    low: float | None = None
-    high: float | None = None
+    gain: float | None = dataclasses.field(default=None, metadata=NULLABLE)
+    low: float | None = dataclasses.field(default=None, metadata=NULLABLE)
+    high: float | None = dataclasses.field(default=None, metadata=NULLABLE)
     threshold: float | None = None
     declined_by: str | None = None
+    assigned: tuple[int, ...] = dataclasses.field(default=(), metadata=HIDDEN)
     holds: Callable | None = dataclasses.field(default=None, metadata=HIDDEN)  # TEMP
 
     def __post_init__(self) -> None:  # TEMP

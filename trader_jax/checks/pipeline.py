@@ -1,7 +1,7 @@
-"""`check`: why a model is wrong, as causes in order of the errors that they account for."""
+"""`check`: why a model is wrong, as causes in order of what mending them would gain, and a reason for each error."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import cast
 
 import jax
@@ -12,19 +12,29 @@ from trader_jax.checks.analysis import MAX_TRAINING_ROWS, analyze_errors
 from trader_jax.checks.comparison import OtherModelComparison, compare_with_other
 from trader_jax.checks.copies import TrainingCopies
 from trader_jax.checks.diagnosable import cannot_diagnose
-from trader_jax.checks.findings import Cause, Measurement
-from trader_jax.checks.registry import SentenceEncoder
+from trader_jax.checks.findings import Cause, Measurement, Reliance
+from trader_jax.checks.missing_labels import (
+    declared_label,
+    has_any_label,
+    missing_labels,
+    refuse_misnamed_labels,
+    with_missing_labels,
+)
+from trader_jax.checks.reasons import ReasonCount, count_reasons, error_reasons
+from trader_jax.checks.reference_scores import MoreData, ReferenceScores, as_model, forecast_more_data, reference_scores
 from trader_jax.checks.rows import ScoredRows
 from trader_jax.checks.tables import error_rows, label_rows
 from trader_jax.config.base import nearest
-from trader_jax.config.check import GateOptions
+from trader_jax.config.check import GateOptions, LabelOptions
 from trader_jax.data.dataset import Dataset
-from trader_jax.data.splits import Splitter
+from trader_jax.data.record import SplitRecord
+from trader_jax.data.splits import HELD_OUT, ExaminedRows, Splitter, shares_key
 from trader_jax.diagnosis.analysis import diagnose
 from trader_jax.diagnosis.pipeline import StateFindings, state_findings
 from trader_jax.errors import UserError, quoted
 from trader_jax.models.model import Model
 from trader_jax.models.text_model import TextModel
+from trader_jax.reference.encoder import FrozenEncoder
 from trader_jax.runtime.progress import Progress, silent
 from trader_jax.serial import FLAT
 from trader_jax.training.results import CommandOutput, RunInfo, describe_run, label_order_warning
@@ -69,15 +79,19 @@ class Checked:
         metric: The name of the main metric.
         texts: How many held-out texts were examined.
         errors: How many of them the model gets wrong.
-        causes: Worst first. It is empty where nothing was found.
+        causes: The largest forecast gain first. It is empty where nothing was found.
         unexplained: The share of `errors` that no cause accounts for.
+        reasons: How many errors have each reason. They add up to `errors`.
         failed_gates: A sentence for each gate that failed. The command then exits with 1.
         untested_gates: The kinds in `fail_on` whose check was skipped. These fail too, and the command exits with 2.
-        held_out: The model's scores on the examined texts.
+        held_out: The model's scores on the examined texts. Its confusion matrix has only the model's own classes.
         majority: The scores of the commonest answer.
         classes: The scores of each class, the lowest F1 first.
         measurements: Figures that are of use even where they are no cause.
         copies: The splits that have copies of training texts, with their scores without them.
+        relies_on: Words that the model leans on, for a person to judge.
+        reference: The reference model's accuracy on the same texts. None with too few rows.
+        more_data: What twice the training rows would add to that.
         other: The comparison with a second model.
         diagnosis: The state dimensions that stand out, for a model that has states.
     """
@@ -87,6 +101,7 @@ class Checked:
     errors: int
     causes: list[Cause]
     unexplained: float
+    reasons: list[ReasonCount]
     failed_gates: list[str]
     untested_gates: list[str]
     held_out: Scores
@@ -94,6 +109,9 @@ class Checked:
     classes: list[ClassScores]
     measurements: list[Measurement]
     copies: list[CopyScores]
+    relies_on: list[Reliance]
+    reference: ReferenceScores | None
+    more_data: MoreData | None
     context: RunInfo = dataclasses.field(metadata=FLAT)
     other: OtherModelComparison | None = None
     diagnosis: StateFindings | None = None
@@ -107,7 +125,9 @@ def check(
     gates: GateOptions,
     *,
     other: Model | None = None,
-    teacher: SentenceEncoder | None = None,
+    labelling: LabelOptions = LabelOptions(),  # noqa: B008
+    encoder: FrozenEncoder | None = None,
+    notes: Sequence[str] = (),
     progress: Progress = silent,
 ) -> CommandOutput[Checked]:
     """Finds the causes of a model's errors in its training and validation rows.
@@ -119,17 +139,24 @@ def check(
         splitter: Gives the seed, and whether rows that the model has seen may be examined.
         gates: What makes the check fail.
         other: A second model to compare with, on rows that neither has seen.
-        teacher: Gives sentence vectors, which help to find wrong labels.
+        labelling: What the user says of the labels: whether they are ordered, and which one is out of scope.
+        encoder: Lets the reference model read more than n-grams.
+        notes: Go before the check's own.
         progress: Is told of each check.
 
     Returns:
-        The findings, with the tables `errors.csv` and `labels.csv`.
+        The findings, with the tables `errors.csv` and `labels.csv`, and the reference model.
     """
-    task = task.for_model(model)
     seed = splitter.seed
-    rows = splitter.examine(data, model.record, other.record.trained if other else frozenset())
+    out_of_scope_label = declared_label(labelling.out_of_scope, data)
+    refuse_misnamed_labels(model, data, out_of_scope_label)
+    if other:
+        refuse_misnamed_labels(other, data, out_of_scope_label)
+    rows = _rows_to_examine(model, data, splitter, other.record if other else SplitRecord())
     train = rows.train.sample(MAX_TRAINING_ROWS, seed)
-    majority = score_floor(task, model, train if len(train) else rows.held_out, rows.held_out)
+    extended = with_missing_labels(model, rows.held_out)
+    scoring = task.for_model(extended)
+    majority = score_floor(scoring, extended, train if len(train) else rows.held_out, rows.held_out)
     # A misspelt metric is refused before the long work.
     _require_metrics(gates.floors(), known=[*majority.metrics, MIN_RECALL])
 
@@ -137,15 +164,20 @@ def check(
         model,
         rows.held_out,
         train,
-        encoder=teacher,
+        encoder=encoder,
+        ordinal=labelling.ordinal,
+        out_of_scope_label=out_of_scope_label,
         validation_given=rows.validation_given,
         leak_splits=rows,
         seed=seed,
         progress=progress,
     )
-    held_out = analysis.inputs.held_out
-    scores = score_outcomes(task, stack_outcomes(held_out.classes, held_out.predicted), held_out.data)
-    classes = _class_scores(held_out)
+    inputs = analysis.inputs
+    examined = analysis.examined
+    scores = score_outcomes(scoring, stack_outcomes(examined.classes, examined.predicted), examined.data)
+    scores = _with_own_confusion(scores, model)
+    classes = _class_scores(examined)
+    reasons = error_reasons(examined.wrong, analysis.causes, analysis.doubtful, inputs.reference)
 
     skipped = analysis.skipped
     if reason := cannot_diagnose(model):
@@ -155,32 +187,78 @@ def check(
     failed += [f"--fail_on={kind} could not be tested. {skipped[kind]}" for kind in untested]
     failed += _scores_too_low(gates.floors(), scores, classes)
 
-    notes = [*rows.notes, *label_order_warning(model, scores)]
-    if len(train) < len(rows.train):
+    notes = [*notes, *rows.notes, *label_order_warning(model, scores)]
+    is_sample = len(train) < len(rows.train)
+    if is_sample:
         notes.append(f"{len(train):,} of the {len(rows.train):,} training rows were examined, drawn at random.")
-    errors = int(held_out.wrong.sum())
-    explained = sum(cause.errors - cause.hidden for cause in analysis.causes)
-    sizes = {"train": len(rows.train), "validation": len(held_out), "test": len(rows.test)}
-    copies = analysis.inputs.copies
+    sizes = {"train": len(rows.train), "validation": len(examined), "test": len(rows.test)}
+    context = describe_run(with_missing_labels(model, data), data, notes, splits=sizes, skipped=skipped)
+    comparison = compare_with_other(scoring, examined, other) if other else None
+    if comparison:
+        comparison = dataclasses.replace(comparison, held_out=_with_own_confusion(comparison.held_out, model))
+
+    errors = int(examined.wrong.sum())
+    explained = sum(len(cause.assigned) for cause in analysis.causes)
     result = Checked(
         metric=task.metric,
-        texts=len(held_out),
+        texts=len(examined),
         errors=errors,
         causes=analysis.causes,
-        unexplained=max(1 - explained / errors, 0.0) if errors else 0.0,
+        unexplained=1 - explained / errors if errors else 0.0,
+        reasons=count_reasons(reasons),
         failed_gates=failed,
         untested_gates=untested,
         held_out=scores,
-        majority=majority,
+        majority=_with_own_confusion(majority, model),
         classes=classes,
         measurements=analysis.measurements,
-        copies=_copy_scores(task, copies, rows.test) if copies else [],
-        context=describe_run(model, data, notes, splits=sizes, skipped=skipped),
-        other=compare_with_other(task, held_out, other) if other else None,
-        diagnosis=None if "diagnosis" in skipped else _states(task, held_out, seed),
+        copies=_copy_scores(scoring, model, inputs.copies, rows.test) if inputs.copies else [],
+        relies_on=analysis.relies_on,
+        reference=reference_scores(analysis),
+        # A sample's learning curve is steeper than that of all the rows.
+        more_data=None if is_sample else forecast_more_data(inputs),
+        context=dataclasses.replace(context, labels=model.labels, thresholds=model.thresholds or None),
+        other=comparison,
+        diagnosis=None if "diagnosis" in skipped else _states(task.for_model(model), inputs.held_out, seed),
     )
-    tables = {ERRORS_FILE: error_rows(held_out, analysis.causes), LABELS_FILE: label_rows(analysis.label_doubts)}
-    return CommandOutput(result, model, tables)
+    tables = {ERRORS_FILE: error_rows(analysis, reasons), LABELS_FILE: label_rows(analysis.label_doubts)}
+    return CommandOutput(result, model, tables, reference=as_model(inputs))
+
+
+def _rows_to_examine(model: Model, data: Dataset, splitter: Splitter, other: SplitRecord) -> ExaminedRows:
+    """The splitter's choice, adjusted for labels that the model lacks."""
+    rows = splitter.examine(data, model.record, other.trained)
+    missing = missing_labels(model, data)
+    if not missing:
+        return rows
+    notes = []
+    if not missing_labels(model, rows.held_out) and missing_labels(model, rows.test):
+        # The examined rows were cut from the training rows, and so cannot show what the user's validation split does.
+        if (rows.test.splits == "validation").all():
+            is_kept = np.isin(data.splits, HELD_OUT) | shares_key(data, model.record.trained)
+            rows = splitter.examine(data.take(is_kept), model.record, other.trained)
+        else:
+            notes.append(
+                f"{has_any_label(rows.test, missing).sum():,} test rows have a label that the model lacks "
+                f"({quoted(missing_labels(model, rows.test))}). Test rows are not examined, so put such rows into "
+                "--validation_data too."
+            )
+    is_missing = has_any_label(rows.train, missing)
+    if is_missing.any():
+        notes.append(
+            f"{is_missing.sum():,} training rows have a label that the model lacks "
+            f"({quoted(missing_labels(model, rows.train))}), and were left out."
+        )
+        rows = dataclasses.replace(rows, train=rows.train.take(~is_missing))
+    return dataclasses.replace(rows, notes=(*rows.notes, *notes))
+
+
+def _with_own_confusion(scores: Scores, model: Model) -> Scores:
+    """Leaves the labels that the model lacks out of the confusion matrix, whose rows go by the model's labels."""
+    count = len(model.labels)
+    if scores.confusion is None or len(scores.confusion) == count:
+        return scores
+    return dataclasses.replace(scores, confusion=[row[:count] for row in scores.confusion[:count]])
 
 
 def _class_scores(rows: ScoredRows) -> list[ClassScores]:
@@ -208,7 +286,7 @@ def _none_if_nan(score: float) -> float | None:
     return None if np.isnan(score) else float(score)
 
 
-def _copy_scores(task: ClassificationTask, copies: TrainingCopies, test: Dataset) -> list[CopyScores]:
+def _copy_scores(task: ClassificationTask, model: Model, copies: TrainingCopies, test: Dataset) -> list[CopyScores]:
     """The scores of each split that has copies. They are only reported, so no test label affects a cause."""
 
     def split_scores(split: str, outcomes: np.ndarray, copied: Bool[np.ndarray, " rows"]) -> CopyScores:
@@ -222,7 +300,9 @@ def _copy_scores(task: ClassificationTask, copies: TrainingCopies, test: Dataset
             split_scores("validation", stack_outcomes(validation.classes, validation.predicted), copies.in_validation)
         )
     if copies.in_test.any():
-        scores.append(split_scores("test", evaluate_model(task, validation.model, test), copies.in_test))
+        scores.append(
+            split_scores("test", evaluate_model(task, with_missing_labels(model, test), test), copies.in_test)
+        )
     return scores
 
 

@@ -46,6 +46,10 @@ class ReferenceFit:
         return self.model.leave_one_out(self.train_rows) if len(self.train_rows) else None
 
     @functools.cached_property
+    def on_out_of_scope(self) -> Float[np.ndarray, "others labels"]:
+        return self.model.probabilities(self.out_of_scope_rows)
+
+    @functools.cached_property
     def held_out_decisions(self) -> Int[np.ndarray, "rows *labels"]:
         return self.decide(self.on_held_out)
 

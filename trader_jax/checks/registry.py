@@ -54,6 +54,11 @@ class CheckInputs:
     results: Mapping[str, CheckResult] = dataclasses.field(default_factory=dict)
     encoder = None  # TEMP
 
+    @property
+    def share_in_scope(self) -> float:
+        """The share of all held-out rows that are in `held_out`."""
+        return len(self.held_out) / (len(self.held_out) + len(self.out_of_scope or ()))
+
     def random(self) -> np.random.Generator:
         """A fresh generator, so that no check's draws depend on another's."""
         return np.random.default_rng(self.seed)

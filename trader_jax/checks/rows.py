@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, Int
 
 from trader_jax.checks.significance import FALSE_ALARM_RATE, compare_rates, stratified_rank_test
 from trader_jax.checks.word_index import WordIndex
-from trader_jax.data.dataset import Dataset
+from trader_jax.data.dataset import Dataset, names_in
 from trader_jax.data.groups import resampler_of
 from trader_jax.data.location import RowLocation
 from trader_jax.data.tokenizer import PAIR_MARK
@@ -186,7 +186,7 @@ class ScoredOutOfScope:
     """Held-out rows whose label the model lacks. Whatever it answers for them is wrong.
 
     Attributes:
-        model: The model, which gives one class for a text.
+        model: The model.
         data: The rows.
         probabilities: Its probabilities.
         predicted: Its answers.
@@ -195,7 +195,7 @@ class ScoredOutOfScope:
     model: Model
     data: Dataset
     probabilities: Float[np.ndarray, "rows labels"]
-    predicted: Int[np.ndarray, " rows"]
+    predicted: Int[np.ndarray, "rows *labels"]
 
     @classmethod
     def of(cls, model: Model, data: Dataset) -> "ScoredOutOfScope":
@@ -206,16 +206,12 @@ class ScoredOutOfScope:
     def __len__(self) -> int:
         return len(self.data)
 
-    @functools.cached_property
-    def confidence(self) -> Float[np.ndarray, " rows"]:
-        return self.probabilities[np.arange(len(self)), self.predicted]
-
     def answer(self, row: int) -> str:
         return answer_name(self.model, self.predicted[row])
 
     def example(self, row: int, note: str = "") -> ExampleRow:
         text = self.data.texts[row].replace(PAIR_MARK, "\n")
-        label = str(self.data.labels[row])
+        label = "|".join(names_in(self.data.labels[row]))
         return ExampleRow(text, label, self.answer(row), "validation", self.data.location(row), note)
 
 

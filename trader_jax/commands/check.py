@@ -1,21 +1,23 @@
 """`check`: why a model is wrong. Without a model, one is trained first."""
 
+import sys
 from collections.abc import Sequence
 
 from trader_jax.checks import pipeline
+from trader_jax.checks.encoders import NO_ENCODER, OpenedEncoder, open_encoder
+from trader_jax.checks.missing_labels import declared_label, learnable_rows, refuse_misnamed_labels
 from trader_jax.commands.inputs import classifying
 from trader_jax.commands.job import Job, execute
 from trader_jax.commands.keywords import DataLike, ModelLike, PathLike, suggests_keywords
 from trader_jax.commands.result import Result
 from trader_jax.config.base import from_keywords
-from trader_jax.config.check import GateOptions
+from trader_jax.config.check import GateOptions, LabelOptions
 from trader_jax.config.commands import CheckConfig
 from trader_jax.config.repair import LINEAR_TEACHER
 from trader_jax.config.training import RobustnessOptions, SampleOptions, TrainingOptions
-from trader_jax.models.convert.transformer import load_encoder
 from trader_jax.runtime.checkpointer import Checkpointer
-from trader_jax.runtime.devices import has_fast_bfloat16
 from trader_jax.storage.opening import check_reachable
+from trader_jax.storage.provenance import file_fingerprint
 from trader_jax.training.pipeline import train
 from trader_jax.training.results import CommandOutput
 
@@ -53,9 +55,12 @@ def check(
     whole_words: bool = False,
     fail_on: Sequence[str] | str = (),
     fail_under: Sequence[str] | str = (),
+    ordinal: bool = False,
+    out_of_scope: str | int | None = None,
     labels: Sequence[str] | str = (),
     other_model: ModelLike = None,
     teacher: PathLike | None = None,
+    encoder: PathLike | None = None,
     workdir: PathLike | None = None,
     seed: int = 0,
 ) -> Result:
@@ -68,40 +73,77 @@ def check(
         data: Labelled texts.
 
     Returns:
-        A `Result` with the `causes`, worst first, and the tables `errors` and `labels`.
+        A `Result` with the `causes`, the largest forecast gain first, and the tables `errors` and `labels`.
 
     Example:
         >>> import trader_jax as tj
         >>> model = tj.wrap(lambda texts: [0.9 if "good" in text else 0.1 for text in texts], ["neg", "pos"])
         >>> texts = [f"{word} film number {number}" for number in range(20) for word in ("good", "fine", "dull")]
-        >>> checked = tj.check(model, {"text": texts, "label": ["pos", "pos", "neg"] * 20})
+        >>> checked = tj.check(model, {"text": texts, "label": ["pos", "pos", "neg"] * 20}, encoder="none")
         >>> checked["errors"], checked["texts"]
         (20, 60)
     """
+    out_of_scope = None if out_of_scope is None else str(out_of_scope)
     return execute("check", run_check, from_keywords(CheckConfig, locals(), "check"))
 
 
 def run_check(job: Job[CheckConfig]) -> Result:
     config = job.config
     task, data, given, other = job.load()
-    labelling = classifying(task, "check")
+    classification = classifying(task, "check")
     splitter = job.splitter(task)
-    splits = None if given else splitter.split(data)
+    labelling = job.options(LabelOptions)
+    out_of_scope_label = declared_label(labelling.out_of_scope, data)
+    learnable = data
+    splits = None
+    if given:
+        # This is refused before any download.
+        refuse_misnamed_labels(given, data, out_of_scope_label)
+    else:
+        learnable = learnable_rows(data, out_of_scope_label)
+        splits = splitter.split(learnable)
+    opened = _open_encoder(config)
 
     def work(checkpointer: Checkpointer) -> CommandOutput:
         model = given
-        teacher = None if config.teacher == LINEAR_TEACHER else config.teacher
-        if teacher:
-            check_reachable(teacher)
-        encoder = load_encoder(teacher, has_fast_bfloat16()) if teacher else None
         if splits:
             options = job.options(TrainingOptions), job.options(RobustnessOptions), job.options(SampleOptions)
-            model = train(task, data, splits, job.model_spec(), *options, job.progress, checkpointer).model
+            model = train(task, learnable, splits, job.model_spec(), *options, job.progress, checkpointer).model
         assert model is not None
-        gates = job.options(GateOptions)
         return pipeline.check(
-            labelling, model, data, splitter, gates, other=other, teacher=encoder, progress=job.progress
+            classification,
+            model,
+            data,
+            splitter,
+            job.options(GateOptions),
+            other=other,
+            labelling=labelling,
+            encoder=opened.encoder,
+            notes=opened.notes,
+            progress=job.progress,
         )
 
-    tables = [pipeline.ERRORS_FILE, pipeline.LABELS_FILE]
-    return job.run(work, [data], models={"model": given, "other_model": other}, makes_model=not given, tables=tables)
+    return job.run(
+        work,
+        [data],
+        models={"model": given, "other_model": other},
+        makes_model=not given,
+        tables=[pipeline.ERRORS_FILE, pipeline.LABELS_FILE],
+        details={"encoder": _encoder_fingerprint(opened)},
+    )
+
+
+def _open_encoder(config: CheckConfig) -> OpenedEncoder:
+    name = config.encoder or (NO_ENCODER if config.teacher == LINEAR_TEACHER else config.teacher)
+    if name and name.lower() != NO_ENCODER:
+        check_reachable(name)
+    return open_encoder(name, announce=lambda message: print(message, file=sys.stderr, flush=True))
+
+
+def _encoder_fingerprint(opened: OpenedEncoder) -> str:
+    """The same flags give another result when the encoder could not be had, so this is part of the job's identity."""
+    encoder = opened.encoder
+    if encoder is None:
+        return NO_ENCODER
+    # This is the hash of a folder's files, or of a hub name.
+    return file_fingerprint(encoder.name)

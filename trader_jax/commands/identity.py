@@ -26,6 +26,7 @@ def start_or_resume(
     shows_rows: bool,
     may_differ: Collection[str],
     shard: int | None,
+    more_details: Mapping[str, str],
 ) -> dict[str, Any] | None:
     """Gives the stored result if this very job has finished in the folder, and refuses the folder of another job.
 
@@ -43,7 +44,7 @@ def start_or_resume(
 
     verifiable = [flag for flag, kept in functions.items() if kept.file and kept.file.fingerprint]
     object_hashes = {}
-    details = {"data": data_details(data, shows_rows)}
+    details = {"data": data_details(data, shows_rows), **more_details}
     for flag, model in models.items():
         is_in_memory = is_object(inputs.given(flag)) or script_in(inputs.given(flag))
         if is_in_memory:

@@ -45,6 +45,7 @@ class Job(Inputs[Settings]):
         tables: Collection[str] = (),
         free: Collection[str] = (),
         shard: int | None = None,
+        details: Mapping[str, str] | None = None,
     ) -> Result:
         """Does the work, unless the work folder shows that it has been done.
 
@@ -57,6 +58,7 @@ class Job(Inputs[Settings]):
             tables: The names of the files for the work's tables.
             free: Flags that may differ from those of the folder's earlier job, whose parts are then reused.
             shard: Jobs with different shards can share the folder.
+            details: By flag, a hash of anything else that the result depends on.
         """
         given = {flag: model for flag, model in (models or {}).items() if model}
         if not self.given("workdir"):
@@ -69,7 +71,16 @@ class Job(Inputs[Settings]):
             outputs.append(TEACHER)
         with Workdir(self.command, self.recorded_config(), makes_model=makes_model, outputs=outputs) as folder:
             shows_rows = bool(tables) or not makes_model
-            stored = start_or_resume(folder, self, data, given, shows_rows=shows_rows, may_differ=free, shard=shard)
+            stored = start_or_resume(
+                folder,
+                self,
+                data,
+                given,
+                shows_rows=shows_rows,
+                may_differ=free,
+                shard=shard,
+                more_details=details or {},
+            )
             if stored:
                 result = Result(stored, None if makes_model else given.get("model"), folder=folder.folder)
             else:
@@ -84,7 +95,14 @@ class Job(Inputs[Settings]):
                 content = folder.finish(
                     self.content(output, given), output.model if makes_model else None, output.teacher
                 )
-                result = Result(content, output.model, rows_by_file, makes_model=makes_model, teacher=output.teacher)
+                result = Result(
+                    content,
+                    output.model,
+                    rows_by_file,
+                    makes_model=makes_model,
+                    teacher=output.teacher,
+                    reference=output.reference,
+                )
             if not (stored and (folder.folder / REPORT).exists()):
                 folder.write(REPORT, result.report())
         return result
@@ -113,7 +131,14 @@ class Job(Inputs[Settings]):
         rows = (row for part in data for row in part.contents())
         run = {"seed": self.config.seed, "inputs": {"data": rows_fingerprint(rows)}, **environment()}
         content = self.content(output, models) | {"resumed": False, "run": run}
-        return Result(content, output.model, to_json(output.tables), makes_model=makes_model, teacher=output.teacher)
+        return Result(
+            content,
+            output.model,
+            to_json(output.tables),
+            makes_model=makes_model,
+            teacher=output.teacher,
+            reference=output.reference,
+        )
 
 
 def execute(command: str, function: Callable[[Job[Settings]], Result], config: Settings) -> Result:

@@ -36,6 +36,7 @@ class Result(dict[str, Any]):
         tables: The rows of the command's other files, by file name.
         makes_model: Whether the model is a new one, which `save` then writes.
         teacher: The fine-tuned teacher of a repair.
+        reference: The reference model of a check.
         folder: The work folder of a job that had finished earlier. Its model and tables are read from there.
 
     Example:
@@ -54,6 +55,7 @@ class Result(dict[str, Any]):
         *,
         makes_model: bool = False,
         teacher: Model | None = None,
+        reference: Model | None = None,
         folder: Path | None = None,
     ):
         super().__init__(content)
@@ -62,6 +64,7 @@ class Result(dict[str, Any]):
         self._makes_model = makes_model
         self._saved_model = model_folder(folder) if folder and not model else None
         self._teacher = teacher
+        self._reference = reference
         self._folder = folder
         self._page = (folder / REPORT).read_text("utf-8") if folder and (folder / REPORT).exists() else None
         self._files = (
@@ -84,6 +87,11 @@ class Result(dict[str, Any]):
         if self._teacher is None and self._folder and self.get("teacher", {}).get("test"):
             self._teacher = open_model(self._folder / TEACHER)
         return self._teacher
+
+    @property
+    def reference(self) -> Model | None:
+        """The reference model that a check fitted. It is not saved, so a result read from a work folder has none."""
+        return self._reference
 
     @property
     def summary(self) -> list[str]:

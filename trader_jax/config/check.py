@@ -23,6 +23,14 @@ KINDS = (  # TEMP
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class LabelOptions(Options):
+    """What the user knows of the labels, and the data does not show."""
+
+    ordinal: bool = option(False, "The classes are a scale, in the model's order. Numbers and stars need no flag.")
+    out_of_scope: str | None = option(None, "The label of texts that belong to no class.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class GateOptions(Options):
     """The conditions under which `check` exits with an error, for use in CI."""
 

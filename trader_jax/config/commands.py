@@ -4,7 +4,7 @@ from typing import Any
 
 from trader_jax.config.audit import ExplainOptions, ProbeOptions
 from trader_jax.config.base import Config, option, with_flags
-from trader_jax.config.check import GateOptions
+from trader_jax.config.check import GateOptions, LabelOptions
 from trader_jax.config.data import ColumnOptions, DataOptions, ReadOptions, column_names
 from trader_jax.config.repair import METHODS, DiagnosisOptions, MethodOptions, TeacherOptions
 from trader_jax.config.training import (
@@ -50,14 +50,17 @@ class TrainConfig(Config):
     workdir: str = workdir_option()
 
 
-@with_flags(DataOptions, VectorOptions, ShapeOptions, TrainingOptions, RobustnessOptions, GateOptions)
+@with_flags(DataOptions, VectorOptions, ShapeOptions, TrainingOptions, RobustnessOptions, GateOptions, LabelOptions)
 class CheckConfig(Config):
     """The flags of `check`."""
 
     model: str | None = option(None, "The model to check. By default an RNN is trained first.")
     labels: tuple[str, ...] = _labels_option()
     other_model: str | None = option(None, "A second model, to see what it fixes and breaks on the same rows.")
-    teacher: str | None = option(None, "A Hugging Face encoder, whose knowledge helps to find wrong labels.")
+    teacher: str | None = option(None, "The encoder to use where --encoder is not given.")
+    encoder: str | None = option(
+        None, "The reference model's Hugging Face encoder, or none. By default all-MiniLM-L6-v2 is downloaded once."
+    )
     workdir: str = workdir_option()
 
 

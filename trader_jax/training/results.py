@@ -30,12 +30,14 @@ class CommandOutput(Generic[Findings]):
         model: The model that was made or examined.
         tables: Rows that are too many for `result.json`, as dataclasses or mappings, by their file's name.
         teacher: A fine-tuned teacher, which is saved beside the model.
+        reference: The reference model of a check.
     """
 
     findings: Findings
     model: Model | None = None
     tables: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
     teacher: Model | None = None
+    reference: Model | None = None
 
 
 @dataclasses.dataclass(frozen=True)

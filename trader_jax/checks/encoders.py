@@ -1,0 +1,105 @@
+"""Opens the reference model's encoder, or says why n-grams have to serve alone."""
+
+import dataclasses
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from trader_jax.errors import UserError, brief
+from trader_jax.models.text_model import TextModel
+from trader_jax.reference.encoder import DEFAULT_ENCODER, FrozenEncoder
+
+NO_ENCODER = "none"
+# Takes the place of the default encoder: a name, a folder, or `none`.
+ENCODER_VARIABLE = "TRADER_JAX_ENCODER"
+# A folder that keeps the texts' vectors for later runs.
+ENCODINGS_VARIABLE = "TRADER_JAX_ENCODINGS"
+# The hub's client waits and retries for minutes. So it is asked once, for this long, whether it answers at all.
+HUB_TIMEOUT_SECONDS = 5
+
+
+class LoadedEncoder(FrozenEncoder):
+    """An encoder whose network is open already, so that using it never waits for the hub."""
+
+    def __init__(self, name: str, files: str):
+        super().__init__(name, cache_dir=os.environ.get(ENCODINGS_VARIABLE) or None)
+        self._network = FrozenEncoder(files, max_tokens=self.max_tokens).load()
+
+    def load(self) -> TextModel:
+        return self._network
+
+
+@dataclasses.dataclass(frozen=True)
+class OpenedEncoder:
+    """The encoder, if there is one, and what the user should be told of it."""
+
+    encoder: LoadedEncoder | None = None
+    notes: tuple[str, ...] = ()
+
+
+def open_encoder(name: str | None, announce: Callable[[str], None] = lambda message: None) -> OpenedEncoder:
+    """Opens an encoder from a folder or the hub's cache, and else downloads it.
+
+    Args:
+        name: What the user named: a hub name, a folder, or `none`. None stands for the default.
+        announce: Is told before a download starts.
+
+    Raises:
+        UserError: If the user named one that does not exist or cannot run. A hub that does not answer is no error.
+    """
+    is_default = not name
+    name = name or os.environ.get(ENCODER_VARIABLE) or DEFAULT_ENCODER
+    if name.lower() == NO_ENCODER:
+        return OpenedEncoder()
+    if Path(name).expanduser().is_dir():
+        return OpenedEncoder(LoadedEncoder(name, name))
+    if cached := _from_cache(name):
+        return OpenedEncoder(cached)
+    try:
+        if reason := _why_unreachable(name):
+            return _without(name, reason)
+        size = " (90 MB)" if name == DEFAULT_ENCODER else ""
+        announce(f"Downloading the encoder {name}{size}, this once. --encoder=none does without it.")
+        encoder = LoadedEncoder(name, name)
+    except UserError as error:
+        if not is_default:
+            raise
+        return _without(name, brief(error))
+    return OpenedEncoder(encoder, (f"The encoder {name} was downloaded. Later runs use the copy on this machine.",))
+
+
+def _without(name: str, reason: str) -> OpenedEncoder:
+    note = (
+        f"The encoder {name} could not be had ({reason.rstrip('.')}), so the reference model reads only n-grams. It "
+        "then finds fewer wrong labels, and understates what a better model would gain. Run once with a connection, "
+        "or give --encoder=FOLDER."
+    )
+    return OpenedEncoder(None, (note,))
+
+
+def _from_cache(name: str) -> LoadedEncoder | None:
+    import huggingface_hub
+
+    try:
+        config = huggingface_hub.try_to_load_from_cache(name, "config.json")
+        return LoadedEncoder(name, str(Path(config).parent)) if isinstance(config, str) else None
+    except (UserError, ValueError):  # A download was cut short, or this is no name of the hub.
+        return None
+
+
+def _why_unreachable(name: str) -> str | None:
+    """None if the hub has the model. Raises a `UserError` if it answers that there is none."""
+    import huggingface_hub
+    from huggingface_hub import constants, errors
+
+    if constants.HF_HUB_OFFLINE:
+        return "HF_HUB_OFFLINE is set"
+    try:
+        url = huggingface_hub.hf_hub_url(name, "config.json")
+        huggingface_hub.get_hf_file_metadata(url, timeout=HUB_TIMEOUT_SECONDS)
+    except Exception as error:  # The hub's client has errors of many unrelated classes.
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        if status == 404 or isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
+            raise UserError(f"The encoder {name} is neither a folder nor a model on the hub.") from None
+        return "the Hugging Face hub does not answer"
+    return None

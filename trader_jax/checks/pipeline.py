@@ -21,7 +21,14 @@ from trader_jax.checks.missing_labels import (
     with_missing_labels,
 )
 from trader_jax.checks.reasons import ReasonCount, count_reasons, error_reasons
-from trader_jax.checks.reference_scores import MoreData, ReferenceScores, as_model, forecast_more_data, reference_scores
+from trader_jax.checks.reference_scores import (
+    NO_FORECAST,
+    MoreData,
+    ReferenceScores,
+    as_model,
+    forecast_more_data,
+    reference_scores,
+)
 from trader_jax.checks.rows import ScoredRows
 from trader_jax.checks.tables import error_rows, label_rows
 from trader_jax.config.base import nearest
@@ -111,7 +118,7 @@ class Checked:
     copies: list[CopyScores]
     relies_on: list[Reliance]
     reference: ReferenceScores | None
-    more_data: MoreData | None
+    more_data: MoreData
     context: RunInfo = dataclasses.field(metadata=FLAT)
     other: OtherModelComparison | None = None
     diagnosis: StateFindings | None = None
@@ -216,7 +223,7 @@ def check(
         relies_on=analysis.relies_on,
         reference=reference_scores(analysis),
         # A sample's learning curve is steeper than that of all the rows.
-        more_data=None if is_sample else forecast_more_data(inputs),
+        more_data=NO_FORECAST if is_sample else forecast_more_data(inputs),
         context=dataclasses.replace(context, labels=model.labels, thresholds=model.thresholds or None),
         other=comparison,
         diagnosis=None if "diagnosis" in skipped else _states(task.for_model(model), inputs.held_out, seed),

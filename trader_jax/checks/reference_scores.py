@@ -36,11 +36,17 @@ class ReferenceScores:
 
 @dataclasses.dataclass(frozen=True)
 class MoreData:
-    """The accuracy that twice the training rows would add to the reference model, with a 95% interval."""
+    """The accuracy that twice the training rows would add to the reference model, with a 95% interval.
 
-    gain: float
-    low: float
-    high: float
+    All three are None where no forecast can be made.
+    """
+
+    gain: float | None
+    low: float | None
+    high: float | None
+
+
+NO_FORECAST = MoreData(None, None, None)
 
 
 def reference_scores(analysis: ErrorAnalysis) -> ReferenceScores | None:
@@ -54,11 +60,11 @@ def reference_scores(analysis: ErrorAnalysis) -> ReferenceScores | None:
     return ReferenceScores(*accuracy, reference.encoder_name, reference.saw_training_rows)
 
 
-def forecast_more_data(inputs: CheckInputs) -> MoreData | None:
-    """None without training rows, or with too few to draw a learning curve through."""
+def forecast_more_data(inputs: CheckInputs) -> MoreData:
+    """There is none without training rows, or with too few to draw a learning curve through."""
     reference = inputs.reference
     gain = more_data(reference.model) if reference and reference.saw_training_rows else None
-    return None if gain is None else MoreData(*(inputs.share_in_scope * float(value) for value in gain))
+    return NO_FORECAST if gain is None else MoreData(*(inputs.share_in_scope * float(value) for value in gain))
 
 
 def as_model(inputs: CheckInputs) -> Model | None:

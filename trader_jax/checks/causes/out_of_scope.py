@@ -56,10 +56,8 @@ class Declining:
 @register_check(KIND, order=5, multi_label=True)
 def find(inputs: CheckInputs) -> CheckResult:
     """The forecast is a fraction of all held-out rows, those with a label that the model lacks included."""
-    if inputs.out_of_scope or inputs.out_of_scope_label:
-        cause = _by_label(inputs)
-    else:
-        cause = _by_novelty(inputs)
+    is_labelled = inputs.out_of_scope or inputs.out_of_scope_label
+    cause = _by_label(inputs) if is_labelled else _by_novelty(inputs)
     return CheckResult((cause,) if cause else ())
 
 
@@ -182,10 +180,7 @@ def best_threshold(confidence: Float[np.ndarray, " rows"], change: Int[np.ndarra
 def _label_remedy(inputs: CheckInputs, names: list[str], rule: Declining | None) -> str:
     if rule is None:
         return f"Add training rows with the label {quoted(names)}, and train again."
-    if rule.by == "model":
-        judge = "the model"
-    else:
-        judge = "the reference model (result.reference in Python)"
+    judge = "the model" if rule.by == "model" else "the reference model (result.reference in Python)"
     label = inputs.out_of_scope_label or (names[0] if len(names) == 1 else None)
     action = f"Answer {label!r}" if label else "Decline to answer"
     classes = "no class" if inputs.out_of_scope else "no other class"

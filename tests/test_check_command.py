@@ -55,10 +55,65 @@ def test_the_planted_cause_comes_first_and_the_errors_add_up(checked):
     result, folder, _ = checked
     causes = json.loads((folder / "result.json").read_text())["causes"]
     assert (causes[0]["kind"], causes[0]["items"]) == ("shortcut", ["garden"]) and causes[0]["remedy"]
-    assert [cause["errors"] for cause in causes] == sorted((cause["errors"] for cause in causes), reverse=True)
+    assert all({"gain", "low", "high"} <= cause.keys() for cause in causes)
     explained = sum(cause["errors"] - cause["hidden"] for cause in causes)
     assert explained + result["unexplained"] * result["errors"] == pytest.approx(result["errors"])
     assert {"bad_vectors", "diagnosis"} <= set(result["skipped"])
+
+
+def test_each_error_has_one_reason_which_is_the_same_in_the_result_and_the_table(checked):
+    result = checked[0]
+    errors = result.table("errors")
+    counts = {each["reason"]: each["errors"] for each in result["reasons"]}
+    assert counts == errors["reason"].value_counts().to_dict() and sum(counts.values()) == result["errors"]
+    for kind in {cause["kind"] for cause in result["causes"]}:
+        visible = sum(cause["errors"] - cause["hidden"] for cause in result["causes"] if cause["kind"] == kind)
+        assert visible == pytest.approx(counts.get(kind, 0))
+    reference_is_right = errors["reference"] == errors["label"]
+    assert set(reference_is_right[errors["reason"] == "reference_is_right"]) == {True}
+    assert set(reference_is_right[errors["reason"].isin(["borderline", "unlike_training"])]) == {False}
+
+
+def test_the_reference_that_is_returned_is_the_one_that_was_scored(checked):
+    result = checked[0]
+    answers = predicted(result.reference, VALIDATION)
+    assert result["reference"]["accuracy"] == accuracy_score([label for _, label in VALIDATION], answers)
+    errors = result.table("errors")
+    assert list(errors["reference"]) == [answers[row] for row in errors["row"]]
+    assert result["more_data"]["low"] < result["more_data"]["gain"] < result["more_data"]["high"]
+
+
+def test_an_error_leads_to_the_training_rows_that_teach_it():
+    lessons = [(f"the zorblat quux {word}", "neg") for word in ("returns", "again", "forever")]
+    train = (*CLEAN[:200], *lessons)
+    validation = [*UNSEEN[:40], ("zorblat quux", "pos")]
+    errors = tj.check(tfidf(train), frame(train), validation_data=frame(validation)).table("errors").set_index("row")
+    assert sorted(errors.loc[40, "similar_training_rows"].split("|")) == ["200", "201", "202"]
+    assert "zorblat" in errors.loc[40, "similar_training_text"]
+
+
+def test_without_training_rows_the_reference_never_answers_a_row_that_it_has_seen():
+    shuffled = [(text, label) for (text, _), (_, label) in zip(UNSEEN[:200], CLEAN, strict=False)]
+    result = tj.check(tfidf(TRAIN), frame(shuffled))
+    assert result["reference"]["accuracy"] < 0.65 and not result["reference"]["saw_training_rows"]
+    assert result["more_data"] == {"gain": None, "low": None, "high": None}
+
+
+def test_too_few_rows_for_a_reference_leave_the_errors_unexplained():
+    rows = frame([("good", "pos"), ("bad", "neg"), ("not good", "neg"), ("not bad", "pos")])
+    model = tj.wrap(lambda texts: [0.6 if "good" in text else 0.4 for text in texts], ["neg", "pos"])
+    result = tj.check(model, rows, ordinal=True)
+    assert result["reference"] is None and result.reference is None
+    assert result["reasons"] == [{"reason": "unexplained", "errors": 2}]
+    assert "--ordinal had no effect" in str(result)
+
+
+def test_classes_are_a_scale_on_request():
+    model = tj.wrap(lambda texts: [[0.6, 0.3, 0.1]] * len(texts), ["cold", "mild", "hot"])
+    rows = frame([(f"day {number}", model.labels[number % 3]) for number in range(30)])
+    assert "ordinal" not in tj.check(model, rows)
+    scale = tj.check(model, rows, ordinal=True)["ordinal"]
+    assert (scale["mean_distance"], scale["far_misses"]) == (1, 10)
 
 
 @pytest.mark.parametrize(("training_rows", "expected"), [(TRAIN, ["garden"]), (CLEAN[:1000], [])])

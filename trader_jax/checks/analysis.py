@@ -9,6 +9,7 @@ from jaxtyping import Bool
 from trader_jax.checks.copies import NO_COPY, TrainingCopies, find_copies
 from trader_jax.checks.findings import Cause, CheckResult, LabelDoubts, Measurement, Reliance
 from trader_jax.checks.missing_labels import has_any_label, missing_labels, with_missing_labels
+from trader_jax.checks.ordinal import class_order
 from trader_jax.checks.ranking import rank_causes
 from trader_jax.checks.reasons import doubtful_errors
 from trader_jax.checks.reference_fit import fit_to_rows
@@ -21,6 +22,7 @@ from trader_jax.models.model import Model
 from trader_jax.reference.encoder import FrozenEncoder
 from trader_jax.runtime.progress import Progress, silent
 from trader_jax.stats.intervals import Interval
+from trader_jax.stats.scores import confusion
 
 # `check` and `audit` examine a random sample of this size from a larger training set.
 MAX_TRAINING_ROWS = 50_000
@@ -111,12 +113,10 @@ def analyze_errors(
     encoder = encoder if isinstance(encoder, FrozenEncoder) else None  # TEMP
     reference = fit_to_rows(scored, scored_train, out_of_scope, encoder, progress)
     order = None
-    try:  # TEMP
-        from trader_jax.checks.ordinal import class_order
-
-        order = None if model.multi_label else class_order(model.labels, ordinal)
-    except ImportError:
-        pass
+    if not model.multi_label:
+        # Bare numbers are a scale if neighbours get mixed up, which the reference shows more clearly than a weak model.
+        answers = reference.held_out_decisions if reference else scored.predicted
+        order = class_order(model.labels, ordinal, confusion(scored.classes, answers, len(model.labels)))
     inputs = CheckInputs(
         model,
         scored,

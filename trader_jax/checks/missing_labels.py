@@ -136,6 +136,12 @@ def refuse_misnamed_labels(model: Model, data: Dataset, declared: str | None = N
     missing = [name for name, number in numbers.items() if number is None]
     used = {model.labels[number] for number in numbers.values() if number is not None}
     refuse_naming_mistakes(missing, model.labels, used, "the model", declared)
+    # A model from outside also takes the start of a class's name as that class.
+    if declared and numbers[declared] is not None and list(numbers.values()).count(numbers[declared]) > 1:
+        raise UserError(
+            f"The model reads both --out_of_scope={declared} and another label as its class "
+            f"{model.labels[numbers[declared]]!r}. Give those rows a label that starts differently."
+        )
     # A model from outside also takes its classes' positions as labels, where a further number shows a shift.
     by_position = any(is_number(name) and name not in model.labels for name in numbers if name not in missing)
     if by_position and (beyond := [name for name in missing if is_number(name) and name != declared]):

@@ -20,6 +20,7 @@ from trader_jax.checks.missing_labels import (
     refuse_misnamed_labels,
     with_missing_labels,
 )
+from trader_jax.checks.ordinal import MIN_CLASSES, OrdinalFindings, ordinal_findings
 from trader_jax.checks.reasons import ReasonCount, count_reasons, error_reasons
 from trader_jax.checks.reference_scores import (
     NO_FORECAST,
@@ -29,6 +30,7 @@ from trader_jax.checks.reference_scores import (
     forecast_more_data,
     reference_scores,
 )
+from trader_jax.checks.registry import CheckInputs
 from trader_jax.checks.rows import ScoredRows
 from trader_jax.checks.tables import error_rows, label_rows
 from trader_jax.config.base import nearest
@@ -99,6 +101,7 @@ class Checked:
         relies_on: Words that the model leans on, for a person to judge.
         reference: The reference model's accuracy on the same texts. None with too few rows.
         more_data: What twice the training rows would add to that.
+        ordinal: How far off the answers are, where the classes form a scale.
         other: The comparison with a second model.
         diagnosis: The state dimensions that stand out, for a model that has states.
     """
@@ -120,6 +123,7 @@ class Checked:
     reference: ReferenceScores | None
     more_data: MoreData
     context: RunInfo = dataclasses.field(metadata=FLAT)
+    ordinal: OrdinalFindings | None = None
     other: OtherModelComparison | None = None
     diagnosis: StateFindings | None = None
 
@@ -184,7 +188,7 @@ def check(
     scores = score_outcomes(scoring, stack_outcomes(examined.classes, examined.predicted), examined.data)
     scores = _with_own_confusion(scores, model)
     classes = _class_scores(examined)
-    reasons = error_reasons(examined.wrong, analysis.causes, analysis.doubtful, inputs.reference)
+    reasons = error_reasons(examined, analysis.causes, analysis.doubtful, inputs.reference)
 
     skipped = analysis.skipped
     if reason := cannot_diagnose(model):
@@ -195,6 +199,8 @@ def check(
     failed += _scores_too_low(gates.floors(), scores, classes)
 
     notes = [*notes, *rows.notes, *label_order_warning(model, scores)]
+    if labelling.ordinal and inputs.class_order is None:
+        notes.append(f"--ordinal had no effect. It needs one class for a text, out of {MIN_CLASSES} or more.")
     is_sample = len(train) < len(rows.train)
     if is_sample:
         notes.append(f"{len(train):,} of the {len(rows.train):,} training rows were examined, drawn at random.")
@@ -225,6 +231,7 @@ def check(
         # A sample's learning curve is steeper than that of all the rows.
         more_data=NO_FORECAST if is_sample else forecast_more_data(inputs),
         context=dataclasses.replace(context, labels=model.labels, thresholds=model.thresholds or None),
+        ordinal=_distances_on_scale(inputs, reasons.tolist()),
         other=comparison,
         diagnosis=None if "diagnosis" in skipped else _states(task.for_model(model), inputs.held_out, seed),
     )
@@ -258,6 +265,13 @@ def _rows_to_examine(model: Model, data: Dataset, splitter: Splitter, other: Spl
         )
         rows = dataclasses.replace(rows, train=rows.train.take(~is_missing))
     return dataclasses.replace(rows, notes=(*rows.notes, *notes))
+
+
+def _distances_on_scale(inputs: CheckInputs, reasons: list[str]) -> OrdinalFindings | None:
+    if inputs.class_order is None:
+        return None
+    answers = inputs.reference.held_out_decisions if inputs.reference else None
+    return ordinal_findings(inputs.held_out, inputs.class_order, reasons[: len(inputs.held_out)], answers)
 
 
 def _with_own_confusion(scores: Scores, model: Model) -> Scores:

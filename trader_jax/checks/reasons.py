@@ -5,11 +5,12 @@ import dataclasses
 from collections.abc import Iterable
 
 import numpy as np
-from jaxtyping import Bool, Int, Shaped
+from jaxtyping import Bool, Float, Shaped
 
 from trader_jax.checks.findings import Cause, LabelDoubts
 from trader_jax.checks.reference_fit import ReferenceFit
 from trader_jax.checks.rows import ScoredRows
+from trader_jax.checks.significance import log_odds
 from trader_jax.reference.neighbours import novelty
 
 DOUBTFUL_LABEL = "doubtful_label"
@@ -19,7 +20,11 @@ BORDERLINE = "borderline"
 # Only where the rows are too few for a reference model.
 UNEXPLAINED = "unexplained"
 
-UNLIKE = 0.8
+# An error is `unlike_training` if its text is further from the training rows than this share of them,
+MIN_NOVELTY = 0.75
+# and if it is among this share of the errors in which the model came nearest to the label. Distance alone says little:
+# a far text that is answered surely was taught that answer, and twice the rows mended at most a fifth of those.
+NEAR_MISS_SHARE = 1 / 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +45,7 @@ def doubtful_errors(held_out: ScoredRows, doubts: Iterable[LabelDoubts]) -> Bool
 
 
 def error_reasons(
-    wrong: Bool[np.ndarray, " rows"],
+    examined: ScoredRows,
     causes: Iterable[Cause],
     doubtful: Bool[np.ndarray, " rows"],
     reference: ReferenceFit | None,
@@ -48,20 +53,31 @@ def error_reasons(
     """Each error's reason, and an empty text for a row that is right.
 
     Args:
-        wrong: The errors among the held-out rows, which the out-of-scope rows follow.
+        examined: The held-out rows, and after them those whose label the model lacks.
         causes: The ranked causes.
         doubtful: From `doubtful_errors`.
         reference: Tells the errors apart that no cause accounts for.
     """
-    reasons = np.full(len(wrong), "", object)
+    reasons = np.full(len(examined), "", object)
     for cause in causes:
         reasons[list(cause.assigned)] = cause.kind
     reasons[doubtful & (reasons == "")] = DOUBTFUL_LABEL
-    left = np.flatnonzero(wrong & (reasons == ""))
+    left = examined.wrong & (reasons == "")
     reasons[left] = UNEXPLAINED
-    if reference is not None:
-        left = left[left < len(reference.held_out_rows)]
-        reasons[left] = _reasons_of_reference(reference, left)
+    if reference is None:
+        return reasons
+
+    in_scope = len(reference.held_out_rows)
+    left = np.flatnonzero(left[:in_scope])
+    reasons[left] = np.where(reference.held_out_wrong[left], BORDERLINE, REFERENCE_IS_RIGHT)
+    if reference.saw_training_rows and len(left):
+        errors = np.flatnonzero(examined.wrong[:in_scope])
+        margins = _margins(examined.take(errors))
+        near_misses = errors[margins <= np.quantile(margins, NEAR_MISS_SHARE)]
+        candidates = near_misses[reasons[near_misses] == BORDERLINE]
+        if len(candidates):
+            is_far = novelty(reference.model, reference.held_out_rows[candidates]) >= MIN_NOVELTY
+            reasons[candidates[is_far]] = UNLIKE_TRAINING
     return reasons
 
 
@@ -71,10 +87,11 @@ def count_reasons(reasons: Shaped[np.ndarray, " rows"]) -> list[ReasonCount]:
     return [ReasonCount(reason, errors) for reason, errors in counts.most_common()]
 
 
-def _reasons_of_reference(reference: ReferenceFit, rows: Int[np.ndarray, " errors"]) -> Shaped[np.ndarray, " errors"]:
-    both_wrong = reference.held_out_wrong[rows]
-    reasons = np.where(both_wrong, BORDERLINE, REFERENCE_IS_RIGHT).astype(object)
-    if reference.saw_training_rows and both_wrong.any():
-        is_unlike = novelty(reference.model, reference.held_out_rows[rows[both_wrong]]) >= UNLIKE
-        reasons[np.flatnonzero(both_wrong)[is_unlike]] = UNLIKE_TRAINING
-    return reasons
+def _margins(errors: ScoredRows) -> Float[np.ndarray, " errors"]:
+    """How far the model is from the right answer, in log odds. With several labels, for the one that is furthest."""
+    odds = log_odds(errors.probabilities)
+    if errors.model.multi_label:
+        distances = np.abs(odds - log_odds(np.array(errors.model.thresholds)))
+        return (distances * (errors.predicted != errors.classes)).max(axis=1)
+    rows = np.arange(len(errors))
+    return odds[rows, errors.predicted] - odds[rows, errors.classes]

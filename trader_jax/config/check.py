@@ -26,7 +26,7 @@ KINDS = (  # TEMP
 class LabelOptions(Options):
     """What the user knows of the labels, and the data does not show."""
 
-    ordinal: bool = option(False, "The classes are a scale, in the model's order. Numbers and stars need no flag.")
+    ordinal: bool = option(False, "The classes are a scale: by their numbers or names, or else in the model's order.")
     out_of_scope: str | None = option(None, "The label of texts that belong to no class.")
 
 

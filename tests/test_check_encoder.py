@@ -5,55 +5,34 @@ The hub is a stand-in throughout, so nothing here opens a connection.
 
 import json
 import shutil
+import sys
 import types
+from pathlib import Path
 
 import huggingface_hub
-import numpy as np
 import pandas as pd
 import pytest
 from huggingface_hub import constants, errors
-from safetensors.numpy import save_file
-from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 import trader_jax as tj
 from trader_jax.errors import UserError
 from trader_jax.reference.encoder import DEFAULT_ENCODER
 
-WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "film"]
+SAMPLES = Path(__file__).parent / "samples" / "release_0.2.0"
+ENCODER = SAMPLES / "encoder"
 ROWS = pd.DataFrame({"text": [f"{word} film {row}" for row in range(15) for word in ("good", "bad")]})
 ROWS["label"] = ["pos", "neg"] * 15
 MODEL = tj.wrap(lambda texts: [0.9 if "good" in text else 0.1 for text in texts], ["neg", "pos"])
 
 
-@pytest.fixture(scope="module")
-def encoder(tmp_path_factory):
-    """The folder of a BERT with one layer and random weights."""
-    folder = tmp_path_factory.mktemp("encoder")
-    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
-    config = {"model_type": "bert", "vocab_size": 8, "max_position_embeddings": 16, "type_vocab_size": 2, **sizes}
-    (folder / "config.json").write_text(json.dumps(config | {"hidden_act": "gelu", "layer_norm_eps": 1e-12}))
-
-    tables = {"word": 8, "position": 16, "token_type": 2}
-    shapes = {f"embeddings.{name}_embeddings.weight": (rows, 8) for name, rows in tables.items()}
-    dense = "attention.self.query attention.self.key attention.self.value attention.output.dense intermediate.dense"
-    for name in [*(f"encoder.layer.0.{each}" for each in [*dense.split(), "output.dense"]), "pooler.dense"]:
-        shapes |= {f"{name}.weight": (8, 8), f"{name}.bias": (8,)}
-    for name in ("embeddings", "encoder.layer.0.attention.output", "encoder.layer.0.output"):
-        shapes |= {f"{name}.LayerNorm.weight": (8,), f"{name}.LayerNorm.bias": (8,)}
-    random = np.random.default_rng(0)
-    save_file(
-        {name: random.normal(size=shape).astype("f") for name, shape in shapes.items()}, folder / "model.safetensors"
-    )
-
-    tokenizer = Tokenizer(models.WordPiece({word: number for number, word in enumerate(WORDS)}, unk_token="[UNK]"))
-    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
-    tokenizer.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
-    tokenizer.save(str(folder / "tokenizer.json"))
-    return folder
+@pytest.fixture(autouse=True)
+def without_transformers(monkeypatch):
+    """It would build the tokenizer, and ask the real hub for the files."""
+    monkeypatch.setitem(sys.modules, "transformers", None)
 
 
 @pytest.fixture
-def hub(monkeypatch, tmp_path, encoder):
+def hub(monkeypatch, tmp_path):
     """A hub that has only the default encoder, and an empty cache. `failure` is raised for any request."""
     state = types.SimpleNamespace(requests=0, failure=None)
     cache = tmp_path / "cache"
@@ -67,10 +46,10 @@ def hub(monkeypatch, tmp_path, encoder):
 
     def download(model, name):
         metadata(model)
-        if not (encoder / name).exists():
+        if not (ENCODER / name).exists():
             raise errors.RemoteEntryNotFoundError.__new__(errors.RemoteEntryNotFoundError)
-        cache.mkdir(exist_ok=True)
-        return shutil.copy(encoder / name, cache)
+        (cache / name).parent.mkdir(parents=True, exist_ok=True)
+        return shutil.copy(ENCODER / name, cache / name)
 
     def cached(model, name):
         return str(cache / name) if (cache / name).exists() else None
@@ -90,6 +69,13 @@ def test_the_first_run_says_that_it_downloads_and_the_next_needs_no_hub(hub, cap
     second = tj.check(MODEL, ROWS)
     assert hub.requests == 0 and "ownload" not in capsys.readouterr().err + str(second)
     assert first["reference"] == second["reference"] and second["reference"]["encoder"] == DEFAULT_ENCODER
+
+
+def test_a_download_that_was_cut_short_is_finished(hub, tmp_path):
+    whole = tj.check(MODEL, ROWS)
+    (tmp_path / "cache" / "tokenizer.json").unlink()
+    again = tj.check(MODEL, ROWS)
+    assert "was downloaded" in str(again) and again["reference"] == whole["reference"]
 
 
 def test_without_a_connection_ngrams_serve_after_one_attempt(hub):
@@ -113,9 +99,9 @@ def test_a_name_that_does_not_exist_is_refused(hub, tmp_path):
         tj.check(MODEL, ROWS, encoder=tmp_path / "missing")
 
 
-def test_the_teacher_is_the_encoder_unless_one_is_named(encoder):
-    assert tj.check(MODEL, ROWS, teacher=encoder)["reference"]["encoder"] == str(encoder)
-    assert tj.check(MODEL, ROWS, teacher=encoder, encoder="none")["reference"]["encoder"] is None
+def test_the_teacher_is_the_encoder_unless_one_is_named():
+    assert tj.check(MODEL, ROWS, teacher=ENCODER)["reference"]["encoder"] == str(ENCODER)
+    assert tj.check(MODEL, ROWS, teacher=ENCODER, encoder="none")["reference"]["encoder"] is None
 
 
 def test_a_result_without_the_encoder_does_not_pass_for_one_with_it(hub, tmp_path):
@@ -125,3 +111,11 @@ def test_a_result_without_the_encoder_does_not_pass_for_one_with_it(hub, tmp_pat
     hub.failure = None
     with pytest.raises(UserError, match=r"other settings \('encoder'\)"):
         tj.check(MODEL, ROWS, workdir=tmp_path / "run")
+
+
+def test_a_folder_from_before_the_encoder_still_gives_its_result(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(SAMPLES, tmp_path / "copy"))
+    monkeypatch.setenv("TRADER_JAX_ENCODER", "encoder")
+    stored = json.loads(Path("check/result.json").read_text())
+    result = tj.check("train", "reviews.csv", workdir="check")
+    assert dict(result) == stored | {"resumed": True} and result.reference is None

@@ -16,6 +16,7 @@ ENCODER_VARIABLE = "TRADER_JAX_ENCODER"
 ENCODINGS_VARIABLE = "TRADER_JAX_ENCODINGS"
 # The hub's client waits and retries for minutes. So it is asked once, for this long, whether it answers at all.
 HUB_TIMEOUT_SECONDS = 5
+_VOCABULARY_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "spiece.model", "sentencepiece.bpe.model")
 
 
 class LoadedEncoder(FrozenEncoder):
@@ -82,7 +83,12 @@ def _from_cache(name: str) -> LoadedEncoder | None:
 
     try:
         config = huggingface_hub.try_to_load_from_cache(name, "config.json")
-        return LoadedEncoder(name, str(Path(config).parent)) if isinstance(config, str) else None
+        if not isinstance(config, str):
+            return None
+        folder = Path(config).parent
+        # Without a vocabulary, transformers would quietly build an empty tokenizer.
+        has_vocabulary = any((folder / file).exists() for file in _VOCABULARY_FILES)
+        return LoadedEncoder(name, str(folder)) if has_vocabulary else None
     except (UserError, ValueError):  # A download was cut short, or this is no name of the hub.
         return None
 

@@ -15,6 +15,17 @@ TERMS = (
         "Dots and lines",
         "A dot is the change, and its line the 95% interval. Upright is no change.",
     ),
+    (
+        r"reference model",
+        "Reference model",
+        "A strong model that is fitted to your rows in seconds. It shows what they can teach.",
+    ),
+    (r"\bencoder\b", "Encoder", "A pre-trained network that turns a text into numbers for its meaning."),
+    (
+        r"\bforecast",
+        "Forecast",
+        "The accuracy that following the advice should add, from a quick trial, with the range to expect.",
+    ),
     (r"\bfloor\b", "Floor", "The score of a model that has learned nothing."),
     (r"\brecall\b", "Recall", "The share of a class's texts that the model finds."),
     (r"\bprecision\b", "Precision", "How often the model is right when it answers with that class."),
@@ -61,5 +72,7 @@ def with_terms(page: str) -> str:
         new = [term for term in waiting if re.search(term[0], text, re.IGNORECASE)]
         waiting = [term for term in waiting if term not in new]
         entries = "".join(f"<div><dt>{name}</dt> <dd>{html.escape(meaning)}</dd></div>" for _, name, meaning in new)
-        filled.append(part + f'<dl class="terms">{entries}</dl>' * bool(new))
+        filled.append(part)
+        if new:
+            filled.append(f'<dl class="terms">{entries}</dl>')
     return "".join(filled) + rest

@@ -1,43 +1,109 @@
 """The summary of a check."""
 
+from collections.abc import Sequence
+
 from trader_jax.checks.findings import Cause
+from trader_jax.checks.ordinal import FarMissReason, OrdinalFindings
 from trader_jax.checks.pipeline import Checked
-from trader_jax.report.summaries.base import gain_in_words, metric_name, shown_on
+from trader_jax.checks.reasons import (
+    BORDERLINE,
+    DOUBTFUL_LABEL,
+    REFERENCE_IS_RIGHT,
+    UNEXPLAINED,
+    UNLIKE_TRAINING,
+    ReasonCount,
+)
+from trader_jax.checks.reference_scores import ReferenceScores
+from trader_jax.report.summaries.base import gain_in_words, metric_name, points, shown_on
 from trader_jax.training.results import Gain
 
-MOST_CAUSES = 3
+# The report has the others.
+MAX_CAUSES = 3
+# Each follows a number of errors.
+_REASONS = {
+    REFERENCE_IS_RIGHT: "that the reference gets right",
+    DOUBTFUL_LABEL: "with a doubtful label",
+    BORDERLINE: "borderline between classes",
+    UNLIKE_TRAINING: "unlike any training text",
+    UNEXPLAINED: "unexplained",
+}
 
 
 @shown_on("check")
 def _check(found: Checked) -> list[str]:
     scores = found.held_out
-    causes = found.causes
     lines = [
         f"The model gets {found.errors:,} of {found.texts:,} held-out texts wrong: its {metric_name(found.metric)} is "
         f"{scores.score:.1%} (95% interval {scores.low:.1%} to {scores.high:.1%})."
     ]
-    if causes:
-        lines += [f"{place}. {_cause(cause)}" for place, cause in enumerate(causes[:MOST_CAUSES], 1)]
-        others = ", ".join(dict.fromkeys(cause.kind for cause in causes[MOST_CAUSES:]))
-        unexplained = f"{found.unexplained:.0%} of the errors have no known cause."
-        lines.append(f"Also found: {others}. {unexplained}" if others else unexplained)
-    elif found.errors:
-        lines.append("No cause was found. More training texts, or a repair, may still help.")
+    if found.reference:
+        lines.append(_reference(found.reference, 1 - found.errors / found.texts))
+    lines += _causes(found)
+    if found.reasons:
+        lines.append(f"The errors by reason: {_reasons(found.reasons)}.")
+    if found.ordinal:
+        lines.append(_ordinal(found.ordinal))
+    more = found.more_data
+    if more.gain is not None:
+        lines.append(f"Twice the training rows would give the reference {_forecast(more.gain, more.low, more.high)}.")
     if other := found.other:
         changes = f"fixes {other.fixed:,} texts and breaks {other.broken:,}"
         lines.append(f"The other model {changes}: {gain_in_words(Gain(*other.gain))}, {other.verdict}.")
+    if found.reference and found.reference.encoder is None:
+        lines.append(
+            "Without an encoder the reference knows only the words of your rows, so it may understate what a better "
+            "model would gain, and miss wrong labels."
+        )
     if found.context.skipped:
         lines.append(f"Not checked: {', '.join(found.context.skipped)}. The report says why.")
     return lines + [f"Failed: {gate}" for gate in found.failed_gates]
 
 
+def _reference(reference: ReferenceScores, model_accuracy: float) -> str:
+    lead = 100 * (reference.accuracy - model_accuracy)
+    difference = f"{abs(lead):.1f} points {'more' if lead > 0 else 'less'}" if round(lead, 1) else "the same"
+    score = f"{reference.accuracy:.1%} of the same texts right, {difference}"
+    if reference.saw_training_rows:
+        return f"A reference model, fitted to your training rows, gets {score}."
+    return f"A reference model gets {score}. It had no training rows, and answered each text from the other ones."
+
+
+def _causes(found: Checked) -> list[str]:
+    if not found.causes:
+        return ["No cause was found."] if found.errors else []
+    first = found.causes[:MAX_CAUSES]
+    lines = [f"{place}. {_cause(cause)}" for place, cause in enumerate(first, 1)]
+    if others := found.causes[MAX_CAUSES:]:
+        lines.append(f"Also found: {', '.join(dict.fromkeys(cause.kind for cause in others))}.")
+    return lines
+
+
 def _cause(cause: Cause) -> str:
-    seen = cause.errors - cause.hidden
-    if cause.errors < 1.5:
-        size = "few errors here"
-    elif cause.hidden > seen:
-        here = f"about {seen:,.0f} errors here" if seen >= 1.5 else "no errors here"
-        size = f"{here}. Expect about {cause.errors:,.0f} on as many new texts"
-    else:
-        size = f"about {cause.errors:,.0f} errors"
-    return f"{cause.summary} ({cause.kind}, {size}.) {cause.remedy}"
+    seen = round(cause.errors - cause.hidden)
+    size = {0: "no errors", 1: "1 error"}.get(seen, f"{seen:,} errors")
+    if round(cause.hidden) > seen:
+        size += f" here, about {cause.errors:,.0f} expected on as many new texts"
+    line = f"{cause.kind} ({size}): {cause.summary} {cause.remedy}"
+    if cause.gain is None:
+        return line
+    return f"{line} Forecast: {_forecast(cause.gain, cause.low, cause.high)}."
+
+
+def _forecast(gain: float, low: float | None, high: float | None) -> str:
+    if low is None or high is None:
+        return f"{points(gain)} points"
+    return f"{points(gain)} points ({points(low)} to {points(high)})"
+
+
+def _reasons(counts: Sequence[ReasonCount | FarMissReason]) -> str:
+    return ", ".join(f"{count.errors:,} {_REASONS.get(count.reason, f'from {count.reason}')}" for count in counts)
+
+
+def _ordinal(ordinal: OrdinalFindings) -> str:
+    line = (
+        f"On the scale from {ordinal.order[0]!r} to {ordinal.order[-1]!r}, an answer is {ordinal.mean_distance:.2f} "
+        "steps off on average."
+    )
+    if not ordinal.far_misses:
+        return f"{line} None is more than one step off."
+    return f"{line} Two or more steps off: {ordinal.far_misses:,} ({_reasons(ordinal.reasons)})."

@@ -13,6 +13,15 @@ Result = Mapping[str, Any]
 
 # Stands for test rows that the user has yet to supply.
 NEW_ROWS = "NEW_ROWS.csv"
+# Stands for the model that the user gets by following a cause's advice.
+NEW_MODEL = "NEW_MODEL"
+# What the user does about the causes that `repair` has no remedy for.
+_OWN_WORK = {
+    "undertrained": "Train the model further, as the first cause says",
+    "unread_input": "Train a model that reads both texts",
+    "confused_classes": "Review the two classes' labels, add texts of both, and train again",
+    "out_of_scope": "Decline the texts that the model has no class for, or train one that has a class for them",
+}
 
 
 class Step(NamedTuple):
@@ -41,13 +50,8 @@ def next_step(result: Result) -> Step | None:
         return _step(result, "Find the causes of its errors", "check", made=True)
     if command == "diagnose" or (command == "explain" and config.get("data")):
         return _step(result, "Have the causes of the model's errors named in words", "check")
-    if command == "check" and kind == "function":
-        return _step(result, "Follow the advice for each cause. To see the words behind single answers", "explain")
     if command == "check":
-        reason = "Try a remedy for each cause" if result["causes"] else "See whether a better model can be had"
-        if result["data"]["splits"]["test"]:
-            return _step(result, reason, "repair", made=not config.get("model"))
-        return _repair_on_new_rows(result, reason, made=not config.get("model"))
+        return _after_check(result)
     if command == "compare":
         better = {
             name: each["accuracy"] for name, each in result["methods"].items() if each.get("verdict") == "improved"
@@ -57,6 +61,37 @@ def next_step(result: Result) -> Step | None:
     if command == "repair":
         return _after_repair(result)
     return _after_audit(result) if command == "audit" else None
+
+
+def _after_check(result: Result) -> Step:
+    """The step for the first cause, among those that are open to this kind of model."""
+    first = result["causes"][0]["kind"] if result["causes"] else None
+    made = not result["config"].get("model")
+    kind = result["model"]["kind"]
+    # `repair` cannot train a function or a scikit-learn estimator.
+    is_function = kind == "function"
+    if first == "leak":
+        reason = "Remove the copies from the held-out rows, then check again"
+        return _step(result, reason, "check", folder="recheck", made=made)
+    if first == "out_of_scope":
+        return _step(result, f"{_OWN_WORK[first]}. Then check again", "check", folder="recheck", model=NEW_MODEL)
+    if first in _OWN_WORK or (first and is_function):
+        work = _OWN_WORK.get(first, "Follow the advice for the first cause")
+        reason = f"{work}. Then compare the new model with this one"
+        return _step(result, reason, "check", folder="recheck", made=made, other_model=NEW_MODEL)
+    if is_function:
+        return _step(result, "See the words behind single answers", "explain")
+
+    reason = "Try a remedy for each cause" if first else "See whether a better model can be had"
+    teacher = None
+    if first == "weak_model" and kind != "transformer":
+        teacher = (result.get("reference") or {}).get("encoder")
+        reason = (
+            "Let the reference's encoder teach this model" if teacher else "See how much of the gap a repair closes"
+        )
+    if result["data"]["splits"]["test"]:
+        return _step(result, reason, "repair", made=made, teacher=teacher)
+    return _repair_on_new_rows(result, reason, made=made, teacher=teacher)
 
 
 def _after_repair(result: Result) -> Step:
@@ -97,6 +132,8 @@ def _step(result: Result, reason: str, command: str, *, made: bool = False, fold
     else:
         flags["model"] = config.get("model")
         flags["labels"] = config.get("labels")
+    if command == "check":
+        flags |= {name: config.get(name) for name in ("encoder", "ordinal", "out_of_scope")}
     if not flags["model"]:
         flags["vectors"] = config.get("vectors")
     flags = {name: _as_flag(value) for name, value in (flags | more).items() if value}
@@ -126,7 +163,10 @@ def _python_call(command: str, flags: Mapping[str, Any], made: bool) -> str:
     arguments = []
     for name, value in flags.items():
         variable = "result.model" if made and name == "model" else name
-        arguments.append(f"{name}={variable if _is_object(value) else repr(value)}")
+        if value == NEW_MODEL:
+            arguments.append(f"{name}={NEW_MODEL}")
+        else:
+            arguments.append(f"{name}={variable if _is_object(value) else repr(value)}")
     return f"tj.{command}({', '.join(arguments)})"
 
 

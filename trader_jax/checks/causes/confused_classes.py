@@ -80,11 +80,15 @@ def _mixed_up_pairs(matrix: Int[np.ndarray, "classes classes"]) -> dict[Pair, Ra
         one = int(first[index])
         other = int(second[index])
         pair = (one, other) if matrix[one, other] >= matrix[other, one] else (other, one)
-        tests[pair] = RateComparison(int(mixed[index]), int(sizes[one] + sizes[other]), expected[index], p_values[index])
+        tests[pair] = RateComparison(
+            int(mixed[index]), int(sizes[one] + sizes[other]), expected[index], p_values[index]
+        )
     return tests
 
 
-def _breaks_the_scale(matrix: Int[np.ndarray, "classes classes"], order: Int[np.ndarray, " classes"], pair: Pair) -> bool:
+def _breaks_the_scale(
+    matrix: Int[np.ndarray, "classes classes"], order: Int[np.ndarray, " classes"], pair: Pair
+) -> bool:
     """Whether the first is taken for the second more often than for any class between them.
 
     On a scale, errors thin out with distance, so it is no finding that near classes are mixed up most.
@@ -98,7 +102,9 @@ def _breaks_the_scale(matrix: Int[np.ndarray, "classes classes"], order: Int[np.
     return bool(between.any() and shares[answer] > shares[between].max())
 
 
-def _mixes_up(classes: Int[np.ndarray, " rows"], answers: Int[np.ndarray, " rows"], pair: Pair) -> Bool[np.ndarray, " rows"]:
+def _mixes_up(
+    classes: Int[np.ndarray, " rows"], answers: Int[np.ndarray, " rows"], pair: Pair
+) -> Bool[np.ndarray, " rows"]:
     return np.isin(classes, pair) & np.isin(answers, pair) & (classes != answers)
 
 

@@ -22,7 +22,7 @@ MIN_ERRORS = 3
 # The reference tells two classes apart if it has at most this share of the model's errors between them. Most of those
 # errors are then the model's fault, and not the classes'.
 TOLD_APART = 0.5
-# Merging is advised only if the reference, choosing between the two alone, is wrong this often: half as often as a coin.
+# Merging is advised only if the reference, choosing between the two alone, errs half as often as a coin would.
 MERGE_ERROR_RATE = 0.25
 # Learning curves flatten, so the next doubling of the rows is taken to gain this share of what the last one did.
 NEXT_DOUBLING = 0.75

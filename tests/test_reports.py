@@ -4,6 +4,8 @@ import shlex
 import shutil
 from html.parser import HTMLParser
 
+import checking
+import pandas as pd
 import pytest
 from absl import flags
 from helpers import reviews, run, write_csv
@@ -101,9 +103,8 @@ def test_the_next_command_keeps_the_datas_flags_and_runs(tmp_path, capsys):
     last = capsys.readouterr().out.splitlines()[-1]
     assert "--seed=3" in last and "--label_column=mood" in last
     main(shlex.split(last)[1:])
-    assert (
-        tmp_path / "check" / "report.html"
-    ).exists() and "trader-jax repair" in capsys.readouterr().out.splitlines()[-1]
+    assert (tmp_path / "check" / "report.html").exists()
+    assert "--label_column=mood" in capsys.readouterr().out.splitlines()[-1]
 
 
 def test_help_lists_every_command_once_with_the_everyday_ones_first(capsys):
@@ -121,12 +122,14 @@ def test_no_report_is_wider_than_the_screen(folders, overflow):
 def test_the_filters_work_on_10000_errors_of_150_classes_and_lay_out_only_a_page(folders, browser, width):
     checked, labels = folders[1]["check"], [f"a_long_name_of_class_{n}" for n in range(150)]
     errors = [
-        {"text": f"text {n}.", "label": labels[n % 150], "prediction": labels[0], "confidence": 0.9, "causes": ""}
+        {"text": f"text {n}.", "label": labels[n % 150], "prediction": labels[0], "confidence": 0.9}
+        | {"reason": "borderline", "reference": labels[1]}
         for n in range(10_000)
     ]
     classes = [checked["classes"][0] | {"label": label} for label in labels]
     scores = checked["held_out"] | {"confusion": [[row + column for column in range(150)] for row in range(150)]}
     many = checked | {"labels": labels, "classes": classes, "held_out": scores, "errors": len(errors)}
+    many["reasons"] = [{"reason": "borderline", "errors": len(errors)}]
     page = browser.new_page(viewport={"width": width, "height": 800})
     page.set_content(source := render(many, {"errors.csv": errors}))
     assert len(source) < 4_000_000 and page.evaluate("document.documentElement.scrollWidth") <= width
@@ -137,3 +140,91 @@ def test_the_filters_work_on_10000_errors_of_150_classes_and_lay_out_only_a_page
     assert (finder.locator("output").inner_text(), shown.count()) == ("36 of 67", 36)
     finder.locator("input").fill("Text 157.")
     assert shown.count() == 1 and shown.inner_text().startswith("text 157.")
+
+
+@pytest.fixture(scope="module")
+def checked():
+    """A check of a model that has learned from few of its rows, with markup in every text and label."""
+    train, held_out = (
+        tuple((f"<img src=x> {text}", NAMES[label]) for text, label in rows[:500]) for rows in checking.reviews()
+    )
+    frames = [pd.DataFrame(rows, columns=["text", "label"]) for rows in (train, held_out)]
+    return tj.check(checking.tfidf(train[:30]), frames[0], validation_data=frames[1], encoder="none")
+
+
+def test_the_chart_the_filter_and_the_table_have_the_same_counts(checked, browser):
+    page = browser.new_page(viewport={"width": 375, "height": 800})
+    page.set_content(checked.report())
+    counts = checked.table("errors").reason.value_counts()
+    *bars, total = page.locator(".reasons td:last-child").all_inner_texts()
+    assert len(bars) == len(counts) > 1
+    assert sum(map(int, bars)) == int(total) == checked["errors"]
+    names = [text.splitlines()[0] for text in page.locator(".reasons th").all_inner_texts()]
+    for name, bar, reason in zip(names, bars, checked["reasons"], strict=False):
+        assert int(bar) == counts[reason["reason"]]
+        page.locator("select").select_option(label=f"{name} ({bar})")
+        assert page.locator("output").inner_text().endswith(f" of {bar}")
+        assert set(page.locator(".errors .text:not([hidden]) mark").all_inner_texts()) == {name}
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+
+
+def test_an_error_shows_the_references_answer_and_its_training_rows_as_text(checked):
+    word = {"word": "<img src=y>", "label": NAMES["pos"], "texts": 7, "effect": 0.31}
+    error = checked.table("errors").iloc[0].to_dict() | {"reference": "<img src=z>"}
+    page = Page(render(checked | {"relies_on": [word]}, {"errors.csv": [error]}))
+    assert not set(page.tags) & {"img", "src", "comment", "onload"}
+    assert "Reference: <img src=z>" in page.text
+    assert f"{error['similar_training_rows'].replace('|', ', ')}. The first: <img src=x>" in page.text
+    assert page.text.index("What the model relies on") < page.text.index("<img src=y>")
+
+
+def test_the_summary_gives_the_reference_the_forecast_the_reasons_and_what_was_left_out(checked):
+    summary = checked.summary
+    first = checked["causes"][0]
+    forecast = f"{100 * first['gain']:+.1f} points ({100 * first['low']:+.1f} to {100 * first['high']:+.1f})"
+    assert f"{checked['reference']['accuracy']:.1%} of the same texts" in summary[1]
+    assert summary[2].endswith(f"{first['remedy']} Forecast: {forecast}.")
+    assert forecast in checked.report().partition('id="cause-1"')[2]
+    (reasons,) = [line for line in summary if line.startswith("The errors by reason")]
+    assert sum(map(int, re.findall(r"\d+", reasons))) == checked["errors"]
+    assert f"would give the reference {100 * checked['more_data']['gain']:+.1f} points" in str(checked)
+    assert summary[-2].startswith("Without an encoder")
+    assert checked["skipped"] and all(kind in summary[-1] for kind in checked["skipped"])
+
+
+def test_a_stored_result_without_reasons_or_forecasts_still_renders(checked):
+    new_keys = {"reasons", "reference", "more_data", "relies_on", "ordinal", "gain", "low", "high", "reason"}
+    new_keys |= {"similar_training_rows", "similar_training_text"}
+
+    def as_released(entries):
+        return {key: value for key, value in entries.items() if key not in new_keys}
+
+    cause = as_released(checked["causes"][0]) | {"kind": "weak_slice", "errors": 12.4, "hidden": 0.0}
+    stored = as_released(checked) | {"causes": [cause], "errors": 40, "unexplained": 0.69, "summary": []}
+    error = as_released(checked.table("errors").iloc[0].to_dict())
+    page = render(stored, {"errors.csv": [error | {"causes": "weak_slice"}, error | {"causes": ""}]})
+    assert re.search(r"Weak slice\s+12\s+No cause found\s+28\s+All errors\s*40", Page(page).text)
+    assert re.findall(r'data-kind="(\w+)', page) == ["weak_slice", "unexplained"]
+    assert "Reference:" not in page and "Forecast:" not in page
+
+
+@pytest.mark.parametrize(
+    ("first", "model", "command", "flag"),
+    [
+        ("wrong_labels", "rnn", "repair", "--model=mine"),
+        ("weak_model", "rnn", "repair", "--teacher=an_encoder"),
+        ("undertrained", "rnn", "check", "--other_model=NEW_MODEL"),
+        ("leak", "rnn", "check", "--model=mine"),
+        ("wrong_labels", "function", "check", "--other_model=NEW_MODEL"),
+        (None, "function", "explain", "--model=mine"),
+    ],
+)
+def test_the_next_step_fits_the_first_cause_and_the_model(checked, first, model, command, flag):
+    config = checked["config"] | {"data": "a.csv", "validation_data": "b.csv", "model": "mine", "workdir": "runs/check"}
+    changes = {"config": config, "model": {"kind": model}, "reference": {"encoder": "an_encoder"}}
+    _, *arguments = shlex.split(next_step(checked | changes | {"causes": [{"kind": first}] if first else []}).command)
+    assert arguments[0] == command
+    assert flag in arguments
+    define_flags(COMMANDS[command].config, values := flags.FlagValues())
+    parse(values, arguments)
+    assert read_config(COMMANDS[command].config, values).workdir != "runs/check"

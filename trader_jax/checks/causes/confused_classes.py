@@ -159,7 +159,10 @@ def _cause(inputs: CheckInputs, pair: Pair, test: RateComparison) -> Cause:
     one, other = (inputs.model.labels[label] for label in pair)
     mixed = _mixes_up(held_out.classes, held_out.predicted, pair)
     one_way = int((mixed & (held_out.classes == pair[0])).sum())
-    evidence = [f"The pair has {test.count:,} errors, and would have {test.expected:.1f} if errors were spread evenly."]
+    evidence = [
+        f"The pair has {test.count:,} errors, and would have {test.expected:.1f} if errors were spread evenly. Only "
+        "the excess is counted for this cause."
+    ]
     if reference := inputs.reference:
         reference_errors = _mixes_up(held_out.classes, reference.held_out_decisions, pair).sum()
         evidence.append(f"The reference model mixes up the two in {reference_errors:,} texts.")

@@ -24,7 +24,7 @@ _REASONS = {
     REFERENCE_IS_RIGHT: "that the reference gets right",
     DOUBTFUL_LABEL: "with a doubtful label",
     BORDERLINE: "borderline between classes",
-    UNLIKE_TRAINING: "unlike any training text",
+    UNLIKE_TRAINING: "unlike the training texts",
     UNEXPLAINED: "unexplained",
 }
 

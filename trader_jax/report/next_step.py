@@ -20,7 +20,7 @@ _OWN_WORK = {
     "undertrained": "Train the model further, as the first cause says",
     "unread_input": "Train a model that reads both texts",
     "confused_classes": "Review the two classes' labels, add texts of both, and train again",
-    "out_of_scope": "Decline the texts that the model has no class for, or train one that has a class for them",
+    "out_of_scope": "Follow the advice for the texts that are out of scope",
 }
 
 

@@ -9,13 +9,14 @@ from workload import CLASSIFIER, ENCODER, EXPLAINED, THRESHOLD, TUNING_BATCH, TU
 import trader_jax as tj
 from trader_jax.config.training import TrainingOptions
 from trader_jax.data.dataset import Dataset
-from trader_jax.probes.asking import EditedText, run_searches
-from trader_jax.probes.explanation import Claim
+from trader_jax.probes.driver import run_searches
+from trader_jax.probes.explanation import ExplainedLabel
 from trader_jax.probes.weights import word_weights
+from trader_jax.probes.word_masks import EditedText
 from trader_jax.storage.opening import open_pretrained
 from trader_jax.training import loop
-from trader_jax.training.tasks.classes import Classes
-from trader_jax.training.trainer import Trainer
+from trader_jax.training.task_training import TaskTraining
+from trader_jax.training.tasks.single_label import SingleLabelTask
 
 
 def warm(work):
@@ -24,7 +25,8 @@ def warm(work):
 
 
 def predict(arrays, steps):
-    model, texts = tj.load_model(CLASSIFIER), arrays["sst2.texts"].tolist()
+    model = tj.load_model(CLASSIFIER)
+    texts = arrays["sst2.texts"].tolist()
     seconds, found, cold = warm(lambda: model.probabilities(texts))
     return seconds, {"probabilities": found, "cold": cold}
 
@@ -32,10 +34,17 @@ def predict(arrays, steps):
 def train(arrays, steps):
     """The steps after the first few, and then the accuracy on other sentences."""
     rows = Dataset.of(arrays["sst2.train_texts"].tolist(), list(map(str, arrays["sst2.train_labels"])))
-    start, marks, loop.STEPS_PER_DISPATCH = open_pretrained(ENCODER, ("0", "1"), 0, False), [], 5
+    start = open_pretrained(ENCODER, ("0", "1"), 0, False)
+    marks = []
+    loop.STEPS_PER_DISPATCH = 5
     options = TrainingOptions(steps=TUNING_STEPS, batch_size=TUNING_BATCH, learning_rate=TUNING_RATE)
-    trainer = Trainer(
-        Classes().of(start), start, rows, rows, options, lambda *_: lambda done: marks.append(time.perf_counter())
+    trainer = TaskTraining(
+        SingleLabelTask().for_model(start),
+        start,
+        rows,
+        rows,
+        options,
+        lambda *_: lambda done: marks.append(time.perf_counter()),
     )
     (fitted,) = trainer.fit([trainer.trial(judge=None)], "")
     answers = start.retrained(fitted.params).probabilities(arrays["sst2.texts"].tolist()).argmax(axis=1)
@@ -44,25 +53,27 @@ def train(arrays, steps):
 
 def audit(arrays, count):
     model = tj.load_model(CLASSIFIER)
-    corpus, score = model.tokenizer.corpus(arrays["sst2.texts"][:count].tolist()), model.scorer("mask")
+    corpus = model.tokenizer.corpus(arrays["sst2.texts"][:count].tolist())
+    score = model.scorer("mask")
     seconds, found, cold = warm(lambda: tj.search_subsets(score, corpus, THRESHOLD))
     return seconds, {"subsets": [list(t.subsets[0].positions) if t.subsets else [] for t in found], "cold": cold}
 
 
 def explain(arrays, steps):
-    model, texts = tj.load_model(CLASSIFIER), arrays["sst2.explained"][:EXPLAINED].tolist()
+    model = tj.load_model(CLASSIFIER)
+    texts = arrays["sst2.explained"][:EXPLAINED].tolist()
 
     def weights(text, label):
         edited = EditedText(text)
 
         def odds(masks):
-            return Claim(label).odds((yield from edited.ask(masks)))
+            return ExplainedLabel(label).log_odds((yield from edited.classify(masks)))
 
         return word_weights(odds, len(edited.words), np.random.default_rng(0))
 
     def work():
         searches = list(map(weights, texts, model.probabilities(texts).argmax(axis=1).tolist()))
-        return run_searches(model.classify, searches, [0] * len(texts), None, lambda done: None).found
+        return run_searches(model.classify, searches)
 
     seconds, found, cold = warm(work)
     return seconds, {"fall": fall(model.probabilities, texts, found), "cold": cold}

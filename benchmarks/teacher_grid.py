@@ -17,24 +17,25 @@ import numpy as np
 import pandas as pd
 from absl import app, flags
 
+from trader_jax.commands.teacher import open_teacher
 from trader_jax.config.check import ENGLISH_TEACHER
-from trader_jax.config.repair import MethodOptions
+from trader_jax.config.repair import AutoOptions, MethodOptions
 from trader_jax.config.training import CELLS, ShapeOptions
 from trader_jax.data.dataset import Dataset
-from trader_jax.data.readers.vector_files import read_vectors
 from trader_jax.data.splits import Splitter
-from trader_jax.data.vectors import Vectors, VectorSource
+from trader_jax.data.vectors import Vectors, VectorSource, read_vectors
 from trader_jax.models.building import ModelSpec
 from trader_jax.papers.config import PAPER_EMBEDDINGS
 from trader_jax.papers.trader.artifact import read_embedding
 from trader_jax.papers.trader.tables import Setting, SettingRuns, grid_means
-from trader_jax.repairs.compare import Fold, Run
+from trader_jax.repairs.compare import Fold, MethodRun, run_method
 from trader_jax.repairs.preparation import prepare
-from trader_jax.repairs.teachers.opening import open_teacher
 from trader_jax.repairs.teaching import Teaching
-from trader_jax.training.tasks.classes import Classes
+from trader_jax.training.tasks.single_label import SingleLabelTask
 
-SETS, FOLDS, UNITS = {"AppReviews": "app_reviews", "JIRA": "jira", "StackOverflow": "stackoverflow"}, 5, 64
+SETS = {"AppReviews": "app_reviews", "JIRA": "jira", "StackOverflow": "stackoverflow"}
+FOLDS = 5
+UNITS = 64
 METHODS = ("original", "auto", "teacher", "tfidf")
 
 DATA_ROOT = flags.DEFINE_string("data_root", None, "The folder of data sets.", required=True)
@@ -48,13 +49,13 @@ SEED = flags.DEFINE_integer("seed", 200, "The shuffling.")
 
 @dataclasses.dataclass(frozen=True)
 class SharedTeaching(Teaching):
-    """Prepares its lessons once, for students that have the same rows and words."""
+    """Fine-tunes and runs the teacher once, for students that have the same rows and words."""
 
     prepared: list = dataclasses.field(default_factory=list)
 
-    def lessons(self, *arguments):
+    def distillation_set(self, *arguments):
         if not self.prepared:
-            self.prepared.extend(super().lessons(*arguments))
+            self.prepared.extend(super().distillation_set(*arguments))
         return tuple(self.prepared)
 
 
@@ -86,16 +87,19 @@ def path_of(setting: Setting, number: int) -> Path:
 
 
 def run_fold(name: str, number: int) -> None:
-    splits, seed = Splitter(SEED.value).fold(texts_of(name), FOLDS, number), SEED.value + number
-    task, teaching, shared = Classes(), SharedTeaching(open_teacher(ENGLISH_TEACHER, seed)), {}
+    splits = Splitter(SEED.value).fold(texts_of(name), FOLDS, number)
+    seed = SEED.value + number
+    task = SingleLabelTask()
+    teaching = SharedTeaching(open_teacher(ENGLISH_TEACHER, seed))
+    shared = {}
     for setting in settings_of(name):
         if path_of(setting, number).exists():
             continue
         shape = ShapeOptions(cell=setting.cell, hidden=UNITS, seed=seed)
         model_spec = ModelSpec(shape, vectors=authors_vectors(name, setting.embedding))
-        options = MethodOptions(seed=seed, remedies=("none",))
+        options = MethodOptions(auto=AutoOptions(remedies=("none",))).with_seed_offset(seed)
         fold = Fold.of(task, prepare(task, model_spec, splits.train, splits.validation, options), splits, teaching)
-        runs = {method: shared.get(method) or vars(Run.of(method, fold)) for method in METHODS}
+        runs = {method: shared.get(method) or vars(run_method(method, fold)) for method in METHODS}
         shared = {method: runs[method] for method in ("teacher", "tfidf")}
         path_of(setting, number).write_text(json.dumps(runs))
 
@@ -107,10 +111,11 @@ def show() -> None:
         paths = [path_of(setting, number) for number in range(FOLDS)]
         if all(map(Path.exists, paths)):
             folds = [json.loads(path.read_text()) for path in paths]
-            finished[setting] = SettingRuns({name: [Run(**fold[name]) for fold in folds] for name in METHODS}, [])
+            finished[setting] = SettingRuns({name: [MethodRun(**fold[name]) for fold in folds] for name in METHODS}, [])
     print(f"{len(finished)} settings\n| Slice | {' | '.join(METHODS)} | Gain | Macro-F1 |")
     for name, means in grid_means(finished, FOLDS).items():
-        scores, gain = " | ".join(f"{100 * means[method].accuracy:.1f}" for method in METHODS), means["auto"].gain
+        scores = " | ".join(f"{100 * means[method].accuracy:.1f}" for method in METHODS)
+        gain = means["auto"].gain
         interval = f"{100 * gain.accuracy:+.1f} ({100 * gain.low:+.1f} to {100 * gain.high:+.1f})"
         macro_f1 = " to ".join(f"{100 * means[method].macro_f1:.1f}" for method in ("original", "auto"))
         print(f"| {name} | {scores} | {interval} | {macro_f1} |")

@@ -5,16 +5,14 @@ import numpy as np
 import pytest
 
 import trader_jax as tj
-from trader_jax.data.batching import mixed_packing, mixed_rows, packed_rows
+from trader_jax.data.batching import Packing, mixed_packing, mixed_rows, packed_rows
 from trader_jax.models.inference import outputs
-from trader_jax.models.networks.packing import Packing
 from trader_jax.models.networks.transformer import Transformer
 from trader_jax.models.networks.transformer_blocks import TransformerConfig
 from trader_jax.probes import search
-from trader_jax.probes.bisection import bisect_subsets
-from trader_jax.probes.growing import grow_subsets
-from trader_jax.training.tasks.classification import class_loss
-from trader_jax.training.tasks.masked import Masked
+from trader_jax.probes.large_models import bisect_subsets, grow_subsets
+from trader_jax.training.tasks.losses import class_loss
+from trader_jax.training.tasks.masked import MaskedObjective
 
 
 def small_bert(family="bert"):
@@ -57,7 +55,7 @@ def test_packing_changes_neither_loss_nor_gradients(family):
 
     def step(packing):
         # Too small a rate to drop anything, but it takes the path of training.
-        objective = Masked(class_loss, None, dropout_rate=1e-9, packing=packing)
+        objective = MaskedObjective(class_loss, None, dropout_rate=1e-9, packing=packing)
         return jax.tree.leaves(
             jax.jit(jax.value_and_grad(lambda own: objective(own, batch, jax.random.key(0))))(network)
         )
@@ -70,7 +68,8 @@ def test_packing_changes_neither_loss_nor_gradients(family):
 
 @pytest.mark.parametrize("packing", [Packing(8), Packing(96, 1)])
 def test_a_batch_that_does_not_fit_its_packing_gives_no_number(packing):
-    batch, network = texts(6).batch(np.arange(6), 16), small_bert("gpt2").packed(packing)
+    batch = texts(6).batch(np.arange(6), 16)
+    network = small_bert("gpt2").packed(packing)
     assert np.isnan(jax.jit(lambda own: own(batch.ids, batch.lengths))(network)).any()
 
 
@@ -105,7 +104,8 @@ def test_bisected_subsets_of_an_additive_score_are_within_one_round_of_brute_for
 
 
 def test_a_large_models_coarse_subsets_suffice_and_take_fewer_passes(monkeypatch):
-    network, corpus = small_bert(), texts(40, shortest=20)
+    network = small_bert()
+    corpus = texts(40, shortest=20)
     blank = network.table[...][0]
     network.head.bias[...] -= np.median(outputs(network, corpus), axis=0)
     corpus = corpus.relabelled(outputs(network, corpus).argmax(axis=1))
@@ -124,7 +124,8 @@ def test_a_large_models_coarse_subsets_suffice_and_take_fewer_passes(monkeypatch
 
 
 def test_a_large_models_subsets_suffice_have_no_spare_word_and_take_fewer_passes(monkeypatch):
-    network, corpus = small_bert(), texts(40, shortest=20)
+    network = small_bert()
+    corpus = texts(40, shortest=20)
     blank = network.table[...][0]
     # Half of the texts then go to each class.
     network.head.bias[...] -= np.median(outputs(network, corpus), axis=0)

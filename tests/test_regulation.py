@@ -5,7 +5,10 @@ from helpers import random_corpus, random_model, same_bits, whole
 from scipy.special import log_softmax, softmax
 
 import trader_jax as tj
-from trader_jax.repairs.movement import moved_words
+from trader_jax import Corpus
+from trader_jax.data.tokenizer import WordTokenizer
+from trader_jax.models.text_model import TextModel
+from trader_jax.repairs.changes import words_that_moved
 from trader_jax.repairs.regulation import perturbation
 
 KEY = jax.random.key(0)
@@ -13,8 +16,10 @@ KEY = jax.random.key(0)
 
 @pytest.mark.parametrize("kind", ["rnn", "lstm", "gru"])
 def test_regulation_changes_only_the_training_words(kind):
-    model, corpus = random_model(kind, words=40), random_corpus(48, longest=8)
-    faulty, batch = np.ones(model.architecture.state_size, bool), whole(corpus)
+    model = random_model(kind, words=40)
+    corpus = random_corpus(48, longest=8)
+    faulty = np.ones(model.architecture.state_size, bool)
+    batch = whole(corpus)
     regulated = tj.regulate(model, corpus, faulty, KEY, epsilon=0.3, steps=100, learning_rate=0.01)
     assert same_bits(regulated.network, model.network)
     assert same_bits(regulated.table[30:], model.table[30:])
@@ -36,7 +41,9 @@ def test_noise_touches_only_faulty_dimensions_at_its_scale(shared):
 @pytest.mark.parametrize("artifact", [False, True])
 @jax.default_matmul_precision("highest")
 def test_the_loss_equals_a_loop_in_numpy(artifact):
-    model, batch, faulty = random_model("rnn"), whole(random_corpus(5)), np.arange(11) % 2 == 0
+    model = random_model("rnn")
+    batch = whole(random_corpus(5))
+    faulty = np.arange(11) % 2 == 0
     settings = {"epsilon": 0.5, "state_noise": 0.2}
     inputs, state = map(np.asarray, perturbation([5, 6], batch.ids.shape, faulty, KEY, shared=artifact, **settings))
     bias, input_kernel, kernel, head, head_bias, table = map(np.asarray, jax.tree.leaves(model))
@@ -56,5 +63,8 @@ def test_the_loss_equals_a_loop_in_numpy(artifact):
 def test_moved_words_name_their_old_and_new_neighbours():
     before = np.array([[1, 0], [1, 0.1], [0, 1], [0.1, 1]])
     after = np.array([[0, 2], *before[1:]])
-    (moved,) = moved_words(before, after, np.arange(4))
-    assert (moved.word, moved.neighbours_before, moved.neighbours_after) == (0, [1, 3, 2], [2, 3, 1])
+    tokenizer = WordTokenizer(("a", "b", "c", "d"), 8)
+    network = random_model(dim=2)
+    old, new = (TextModel(network.with_table(table), tokenizer, ("x", "y", "z")) for table in (before, after))
+    (moved,) = words_that_moved(old, new, Corpus.from_texts([range(4)]))
+    assert (moved.word, moved.before, moved.after) == ("a", ["b", "d", "c"], ["c", "d", "b"])

@@ -1,118 +1,128 @@
-"""Training all the weights of any task's model: fine-tuning a pre-trained one, or a system from scratch."""
+"""The trainer. Every network of the package is trained through it, whatever its task and loss."""
 
 import dataclasses
-import functools
-import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Int
+from scipy.special import log_softmax
 
-from trader_jax.config.training import TrainingOptions
-from trader_jax.data.batching import bucket_widths, mixed_packing, mixed_rows
+from trader_jax.data.batching import bucket_widths, scan_widths
 from trader_jax.data.corpus import Corpus
-from trader_jax.data.dataset import Dataset
-from trader_jax.models.inference import packs
+from trader_jax.models.inference import outputs
+from trader_jax.models.networks.rnn import recurrent_layers
 from trader_jax.models.networks.table import TableModel
-from trader_jax.models.networks.transformer import Transformer
-from trader_jax.models.text_model import TextModel
 from trader_jax.runtime.checkpointer import NO_CHECKPOINTS, Checkpointer
 from trader_jax.runtime.progress import Progress, silent
 from trader_jax.training.compaction import Compaction
-from trader_jax.training.loop import Fitted, Trial, fit
-from trader_jax.training.step import Optimizer
-from trader_jax.training.tasks.masked import Masked
-from trader_jax.training.tasks.task import Task, replacement_of
+from trader_jax.training.loop import Fitted, TrainingRun, fit
+from trader_jax.training.tasks.losses import LinkFunction, Softmax
+from trader_jax.training.tasks.selection import MACRO_WEIGHT, held_out_scores, selection_score
 
-RATE = 1e-3
-# The usual 3e-5 for a 768-wide model. Narrower ones need more: Turc et al.'s 128-wide BERT about six times as much.
-RATE_TIMES_WIDTH = 3e-5 * 768
-FINE_TUNING_EPOCHS = 3
-# So many weights are in training at once, over all trials. Each takes about 30 bytes.
-WEIGHTS_AT_ONCE = 60_000_000
-# Packed, every token attends over the longest text's width. That is a loss if a few are many times the usual length.
-MOST_PADDING = 8
+SOFTMAX = Softmax()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Trainer:
-    """Trains copies of `start` on the training rows. Each keeps the step that is best on the validation rows."""
+    """Trains networks that have an embedding table.
 
-    task: Task
-    start: TextModel
-    train: Dataset
-    validation: Dataset
-    options: TrainingOptions
+    Attributes:
+        batch_size: Texts in a step.
+        widths: The lengths that batches are padded to. Calls with equal widths share their compiled programs. By
+            default they are chosen from the texts.
+        validation: Labelled rows for `fit(..., keep_best=True)`.
+        link: Softmax for one class a text, or sigmoid for several labels. It is used to score `validation`.
+        compact_table: Whether to train only the table's rows that the texts use, which is faster. It must be False
+            if the loss reads the whole table, as a language-model head does.
+    """
+
+    batch_size: int
+    widths: tuple[int, ...] | None = None
+    validation: Corpus | None = None
+    link: LinkFunction = SOFTMAX
+    compact_table: bool = True
     progress: Progress = silent
     checkpointer: Checkpointer = NO_CHECKPOINTS
 
-    @functools.cached_property
-    def train_corpus(self) -> Corpus:
-        return self.task.corpus(self.start, self.train)
+    def fit(self, runs: Sequence[TrainingRun], stage: str = "Training", *, keep_best: bool = False) -> list[Fitted]:
+        """Trains all runs, and returns their results in the same order.
 
-    @functools.cached_property
-    def validation_corpus(self) -> Corpus:
-        return self.task.corpus(self.start, self.validation)
+        Args:
+            runs: What to train. Their networks have tables of one size.
+            stage: The title of the progress bar.
+            keep_best: Whether each run keeps its weights from the step that scores best on `validation`.
+        """
+        first = runs[0].params
+        corpora = list(dict.fromkeys(run.corpus for run in runs))
+        widths = self.widths or training_widths(first, np.concatenate([corpus.lengths for corpus in corpora]))
+        if not self.compact_table:
+            if keep_best:
+                runs = [dataclasses.replace(run, judge=self._score) for run in runs]
+            return self._run_loop(runs, widths, stage)
 
-    @property
-    def steps(self) -> int:
-        epochs = FINE_TUNING_EPOCHS if self.start.origin else self.task.epochs
-        return self.options.steps or epochs * math.ceil(len(self.train) / self.options.batch_size)
+        compaction = Compaction.of(corpora, first.words, may_read_ids=recurrent_layers(first) is None)
+        compact_runs = compaction.shrink_runs(runs)
+        if keep_best:
+            compact_runs = [
+                dataclasses.replace(compact, judge=self._compact_scorer(run.params, compaction))
+                for compact, run in zip(compact_runs, runs, strict=True)
+            ]
+        return compaction.restore_results(self._run_loop(compact_runs, widths, stage), runs)
 
-    @property
-    def rate(self) -> float:
-        usual = RATE_TIMES_WIDTH / self.start.classifier.table.shape[1] if self.start.origin else RATE
-        return self.options.learning_rate or usual
-
-    @property
-    def trials_at_once(self) -> int:
-        return max(1, WEIGHTS_AT_ONCE // sum(leaf.size for leaf in jax.tree.leaves(self.start.classifier)))
-
-    def trial(self, mask_rate: float = 0.0, whole_words: bool = False, **changes: Any) -> Trial:
-        """The usual training, with this share of each text masked. `changes` replace fields of the trial."""
-        dropout = self.task.dropout(self.start)
-        usual = Trial(
-            self.start.classifier,
-            Masked(self.task.loss, replacement_of(self.start), float(mask_rate), whole_words, dropout),
-            Optimizer(self.rate, self.rate, decay_steps=self.steps),
-            self.train_corpus,
-            jax.random.key(self.options.seed),
-            self.steps,
-            self._tuning_score,
+    def _run_loop(self, runs: Sequence[TrainingRun], widths: tuple[int, ...], stage: str) -> list[Fitted]:
+        return fit(
+            runs,
+            batch_size=self.batch_size,
+            widths=widths,
+            stage=stage,
+            progress=self.progress,
+            checkpointer=self.checkpointer,
         )
-        return dataclasses.replace(usual, **changes)
 
-    def fit(self, trials: Sequence[Trial], stage: str) -> list[Fitted]:
-        size, lengths = self.options.batch_size, np.concatenate([trial.corpus.lengths for trial in trials])
-        if packs(trials[0].params) and lengths.max() <= MOST_PADDING * lengths.mean():
-            widths = bucket_widths(lengths, most=1)
-            trials = [_packed(trial, size, widths[0]) for trial in trials]
-        else:
-            # Each width is a program to compile, which is only worth it in a long run.
-            widths = bucket_widths(lengths, most=1 + self.steps // 150)
-        run = functools.partial(
-            fit, batch_size=size, widths=widths, stage=stage, progress=self.progress, checkpointer=self.checkpointer
-        )
-        if not all(map(_looks_words_up, trials)):
-            return run(trials)
-        # A pre-trained table is up to half of the weights, and most of its rows get no gradient.
-        words = Compaction.of([trial.corpus for trial in trials], trials[0].params.words, may_read_ids=True)
-        return words.results(run(words.trials(trials)), trials)
+    def _score(self, network: TableModel) -> float:
+        assert self.validation is not None, "keep_best needs validation rows."
+        return validation_score(network, self.validation, self.link)
 
-    def _tuning_score(self, network: TableModel) -> float:
-        return self.task.tuning_score(self.start, network, self.validation, self.validation_corpus)
+    def _compact_scorer(self, full: TableModel, trained: Compaction) -> Callable[[TableModel], float]:
+        """Scores a network with a compacted table on the validation texts, which also contain other words."""
+        if trained.may_read_ids:
+            return lambda compact: self._score(trained.restore(compact, full))
 
+        # An RNN never looks at the ids, so a small table of the validation words saves copying the whole one.
+        assert self.validation is not None, "keep_best needs validation rows."
+        needed = Compaction.of([self.validation], full.words)
+        corpus = needed.corpus(self.validation)
+        initial_table = needed.select(np.asarray(full.table[...]))
+        _, needed_rows, trained_rows = np.intersect1d(needed.words, trained.words, return_indices=True)
 
-def _packed(trial: Trial, batch_size: int, width: int) -> Trial:
-    """The same training in one program whose dense layers see next to no padding."""
-    objective: Any = trial.objective
-    packing = dataclasses.replace(objective, packing=mixed_packing(trial.corpus.lengths, batch_size, width))
-    return dataclasses.replace(trial, objective=packing, batcher=mixed_rows)
+        def score(compact: TableModel) -> float:
+            table = initial_table.copy()
+            table[needed_rows] = np.asarray(compact.table[...])[trained_rows]
+            return validation_score(compact.with_table(table), corpus, self.link)
+
+        return score
 
 
-def _looks_words_up(trial: Trial) -> bool:
-    """Whether it uses its table for nothing else: neither for a language head, nor for the mean that masks a word."""
-    objective: Any = trial.objective
-    is_encoder = isinstance(trial.params, Transformer) and trial.params.architecture.head != "language"
-    return is_encoder and objective.replacement is not None
+def validation_score(model: TableModel, corpus: Corpus, link: LinkFunction = SOFTMAX) -> float:
+    """Accuracy, where ties go to the lower loss. For multi-label data, a weighted mean of micro-F1 and macro-F1."""
+    logits = outputs(model, corpus)
+    if not isinstance(link, Softmax):
+        return selection_score(held_out_scores(logits, corpus.labels, link)) / (1 + MACRO_WEIGHT)
+    likelihood = np.exp(log_softmax(logits, axis=-1)[np.arange(len(corpus)), corpus.labels].astype(float).mean())
+    # The tie-breaker adds less than a thousandth of one text.
+    return float(((logits.argmax(axis=-1) == corpus.labels).sum() + 1e-3 * likelihood) / len(corpus))
+
+
+def class_count(model: TableModel) -> int:
+    """The number of a model's logits, found without running it."""
+    layers = recurrent_layers(model)
+    if layers is not None:
+        return max(layers.architecture.outputs, 2)
+    return jax.eval_shape(lambda: model(jnp.zeros((1, 16), int), jnp.full(1, 16))).shape[-1]
+
+
+def training_widths(model: TableModel, lengths: Int[np.ndarray, " texts"]) -> tuple[int, ...]:
+    """The lengths that batches are padded to. Our RNNs need fewer of them, since padding costs them little."""
+    return bucket_widths(lengths) if recurrent_layers(model) is None else scan_widths(lengths)

@@ -9,11 +9,11 @@ from trader_jax.errors import UserError, brief
 
 
 class NotNative(UserError):
-    """A sound model whose family, setting or tokenizer is not implemented here. transformers can still run it."""
+    """A valid model whose family, setting or tokenizer has no JAX implementation here. transformers can run it."""
 
 
 def model_file(model: str, name: str) -> Path | None:
-    """None if the model has no such file."""
+    """The path of one of a model's files, which huggingface_hub downloads if needed. None if it has no such file."""
     if (folder := Path(model).expanduser()).is_dir():
         return folder / name if (folder / name).is_file() else None
     import huggingface_hub
@@ -67,7 +67,7 @@ def _record_absence(model: str, name: str) -> None:
 
 
 def model_json(model: str, name: str) -> Any:
-    """Empty if the model has no such file."""
+    """The content of one of a model's JSON files. Empty if it has no such file."""
     path = model_file(model, name)
     try:
         return json.loads(path.read_bytes()) if path else {}
@@ -81,8 +81,11 @@ def weight_files(model: str, prefix: str = "") -> list[Path]:
         if path := model_file(model, name):
             return [path]
         if index := model_json(model, f"{name}.index.json"):
-            shards = {shard: model_file(model, prefix + shard) for shard in sorted(set(index["weight_map"].values()))}
-            if missing := [shard for shard, path in shards.items() if not path]:
-                raise UserError(f"{model} lacks its weight file {missing[0]}.")
-            return list(filter(None, shards.values()))
+            paths = []
+            for shard in sorted(set(index["weight_map"].values())):
+                path = model_file(model, prefix + shard)
+                if not path:
+                    raise UserError(f"{model} lacks its weight file {shard}.")
+                paths.append(path)
+            return paths
     raise UserError(f"{model} has neither {prefix}model.safetensors nor {prefix}pytorch_model.bin.")

@@ -1,4 +1,4 @@
-"""Where each family keeps its weights, by their names in `networks.transformer`. `{}` stands for a layer's number."""
+"""Each family's tensor names in transformers, keyed by our names. `{}` stands for a layer's number."""
 
 _EMBEDDINGS = {
     "table": "embeddings.word_embeddings.weight",
@@ -95,8 +95,8 @@ BODIES = {
     "xlnet": ("transformer", "XLNet"),
 }
 
-# Tensors that are no news when left unread: heads for other tasks, tied copies and cached buffers.
-SPARE = (
+# Tensors that may stay unread without a note: heads for other tasks, tied copies and cached buffers.
+IGNORED_TENSORS = (
     r"(cls|pooler|lm_head|lm_loss|vocab_\w+|classifier|pre_classifier|score|sequence_summary|logits_proj|qa_outputs)\..*"
     r"|(embeddings\.)?(position|token_type)_ids|h\.\d+\.attn\.(masked_)?bias|mask_emb"
 )

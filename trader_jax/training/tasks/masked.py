@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from trader_jax.data.batching import Packing
 from trader_jax.data.corpus import Batch, Corpus
 from trader_jax.models.inference import map_model
-from trader_jax.models.networks.packing import Packing
 from trader_jax.models.networks.table import Drop, TableModel, Vectors, keep_all
 from trader_jax.models.text_model import TextModel
 from trader_jax.probes.masking import mask_batch
@@ -97,6 +97,3 @@ def _batch_outputs(model: TableModel, replacement: Replacement, batch: Batch) ->
 def masked_outputs(model: TableModel, replacement: Replacement, corpus: Corpus) -> Float[np.ndarray, "texts outputs"]:
     """The network's outputs on a corpus that may have masked tokens."""
     return map_model(lambda network, batch, _: _batch_outputs(network, replacement, batch), replicate(model), corpus)
-
-
-Seen, see, Masked, shown_outputs = MaskedInput, embed_masked, MaskedObjective, masked_outputs  # TEMP

@@ -1,15 +1,15 @@
-"""Reading code snippets that have one line of prose each, for code search and summarization."""
+"""ReadSummary code snippets that have one line of prose each, for code search and summarization."""
 
 import numpy as np
 
 from trader_jax.config.data import ColumnOptions
 from trader_jax.data.columns import named_column
-from trader_jax.data.dataset import Dataset, Reading
-from trader_jax.data.table import Source
+from trader_jax.data.dataset import Dataset, ReadSummary
+from trader_jax.data.table import SplitTables
 from trader_jax.data.tokenizer import PAIR_MARK, fingerprint
 from trader_jax.errors import UserError
-from trader_jax.papers.overinterpretation.building import cells, shuffled
 from trader_jax.papers.overinterpretation.code import without_docstring
+from trader_jax.papers.overinterpretation.tables import column_cells, shuffled
 from trader_jax.training.tasks.task import TaskIO
 
 CODE = ("code", "snippet", "function", "source")
@@ -25,14 +25,14 @@ class DescribedCodeIO(TaskIO):
 
     usual_columns = (*CODE, *PROSE)
 
-    def dataset(self, source: Source, columns: ColumnOptions) -> Dataset:
+    def dataset(self, source: SplitTables, columns: ColumnOptions) -> Dataset:
         rows = []
         empty_rows = 0
         docstrings = 0
         for split, tables in source.tables.items():
             for table in tables:
-                snippets = cells(table, columns.text_column, CODE, "text")
-                lines = cells(table, columns.label_column, PROSE, "label")
+                snippets = column_cells(table, columns.text_column, CODE, "text")
+                lines = column_cells(table, columns.label_column, PROSE, "label")
                 question_column = named_column(table, columns.group_column, "question_id")
                 questions = table.columns[question_column] if question_column else [""] * len(snippets)
                 for row, (snippet, line, question) in enumerate(zip(snippets, lines, questions, strict=True)):
@@ -54,7 +54,7 @@ class DescribedCodeIO(TaskIO):
         if docstrings:
             notes.append(f"Docstrings were cut out of {docstrings} snippets.")
         texts, splits, row_ids, all_links = zip(*rows, strict=True)
-        reading = Reading(columns.text_column or "code", columns.label_column or "", empty_rows, notes=tuple(notes))
+        reading = ReadSummary(columns.text_column or "code", columns.label_column or "", empty_rows, notes=tuple(notes))
         return Dataset.of(texts, splits=splits, links=all_links, row_ids=np.array(row_ids), reading=reading)
 
     def examples(self, rows: Dataset, seed: int, training: bool = False) -> Dataset:

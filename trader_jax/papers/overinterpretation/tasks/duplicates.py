@@ -10,15 +10,16 @@ import numpy as np
 
 from trader_jax.config.data import ColumnOptions
 from trader_jax.data.columns import named_column
-from trader_jax.data.dataset import Dataset, Reading
+from trader_jax.data.dataset import Dataset, ReadSummary
 from trader_jax.data.groups import connected
-from trader_jax.data.table import Source, Table
+from trader_jax.data.table import SplitTables, Table
 from trader_jax.data.tokenizer import PAIR_MARK, fingerprint
 from trader_jax.errors import UserError
 from trader_jax.models.building import ModelSpec, NewModel
 from trader_jax.models.model import Model
-from trader_jax.papers.overinterpretation.building import cells, new_system, rows_of, shuffled, tables_to_predict
+from trader_jax.papers.overinterpretation.building import new_system
 from trader_jax.papers.overinterpretation.code import code_tokens
+from trader_jax.papers.overinterpretation.tables import column_cells, prediction_rows, shuffled, tables_to_predict
 from trader_jax.papers.overinterpretation.tasks.glue import GlueBaselines, GlueTask
 from trader_jax.reference.baselines import nearest_texts, pair_cosines
 from trader_jax.training.tasks.scoring import stack_outcomes
@@ -79,11 +80,11 @@ class DuplicatesIO(TaskIO):
 
     usual_columns = ("id", "summary", "description", "duplicate_of")
 
-    def dataset(self, source: Source, columns: ColumnOptions) -> Dataset:
+    def dataset(self, source: SplitTables, columns: ColumnOptions) -> Dataset:
         rows = []
         for split, tables in source.tables.items():
             for table in tables:
-                id_columns = [cells(table, columns.label_column, ("duplicate_of", "dup_id"), "label")]
+                id_columns = [column_cells(table, columns.label_column, ("duplicate_of", "dup_id"), "label")]
                 if name := named_column(table, None, "duplicated_by"):
                     id_columns.append(list(table.columns[name]))
                 for row, (report_id, text) in enumerate(_reports(table, columns)):
@@ -92,7 +93,9 @@ class DuplicatesIO(TaskIO):
                     links += [f"id {value.removesuffix('.0')}" for value in [report_id, *duplicate_ids] if value]
                     rows.append((text, split, row, list(map(fingerprint, links))))
         texts, splits, row_ids, all_links = zip(*rows, strict=True)
-        reading = Reading(columns.text_column or "summary", columns.label_column or "duplicate_of", notes=source.notes)
+        reading = ReadSummary(
+            columns.text_column or "summary", columns.label_column or "duplicate_of", notes=source.notes
+        )
         return Dataset.of(texts, splits=splits, links=all_links, row_ids=np.array(row_ids), reading=reading)
 
     def examples(self, rows: Dataset, seed: int, training: bool = False) -> Dataset:
@@ -117,7 +120,7 @@ class DuplicatesIO(TaskIO):
         texts = [reports.texts[first] + PAIR_MARK + reports.texts[second] for first, second, _ in pairs]
         return Dataset.of(texts, [label for _, _, label in pairs])
 
-    def predict(self, model: Model, source: Source, columns: ColumnOptions, beam: int) -> Predictions:
+    def predict(self, model: Model, source: SplitTables, columns: ColumnOptions, beam: int) -> Predictions:
         """For each report, the likeliest duplicate among its nearest neighbours by TF-IDF."""
         tables = tables_to_predict(source)
         reports = [report for table in tables for report in _reports(table, columns)]
@@ -137,7 +140,7 @@ class DuplicatesIO(TaskIO):
             "prediction": [ids[row] for row in best],
             "p_duplicate": probabilities.max(axis=1).tolist(),
         }
-        return Predictions(rows_of(tables, texts), output)
+        return Predictions(prediction_rows(tables, texts), output)
 
 
 class DuplicatesRecipe(TrainingRecipe):
@@ -170,10 +173,10 @@ class DuplicatesBaselines(GlueBaselines):
 
 def _reports(table: Table, columns: ColumnOptions) -> Iterator[tuple[str, str]]:
     """Each report's id, and its summary, description and `field=value` words joined by `PAIR_MARK`."""
-    summaries = cells(table, columns.text_column, ("summary", "title"), "text")
-    descriptions = cells(table, columns.pair_column, ("description", "body"), "pair")
+    summaries = column_cells(table, columns.text_column, ("summary", "title"), "text")
+    descriptions = column_cells(table, columns.pair_column, ("description", "body"), "pair")
     field_columns = {field: table.columns[name] for field in FIELDS if (name := named_column(table, None, field))}
-    for row, report_id in enumerate(cells(table, None, ("id", "bug_id", "issue_id", "key"), "id")):
+    for row, report_id in enumerate(column_cells(table, None, ("id", "bug_id", "issue_id", "key"), "id")):
         field_words = []
         for field, column in field_columns.items():
             for value in column[row].split(";"):

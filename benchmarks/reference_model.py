@@ -66,18 +66,20 @@ def accuracy(name: str, encoder: FrozenEncoder | None, train_size: int | None) -
     features = text_features(texts, encoder, fit_rows=train_rows)
     model = fit_reference(features, train_rows, labels[train_rows], len(classes), groups=groups)
     probabilities = model.probabilities(test_rows)
+
+    def show(figure: str, share: float) -> None:
+        print(f"{name}, {len(train)} training and {len(test)} test rows: {figure} {100 * share:.1f}", flush=True)
+
+    show("reference", (probabilities.argmax(axis=1) == labels[test_rows]).mean())
+    show("its mean confidence", probabilities.max(axis=1).mean())
+    show("its leave-one-out accuracy", (model.leave_one_out().argmax(axis=1) == model.labels).mean())
+    ngram_answers = model.refit(ngrams_only=True).probabilities(test_rows).argmax(axis=1)
+    show("n-grams alone", (ngram_answers == labels[test_rows]).mean())
     tfidf = make_pipeline(
         TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True), LogisticRegression(C=10, max_iter=300)
     )
     tfidf.fit(texts[: len(train)], labels[train_rows])
-    figures = {
-        "tfidf": tfidf.score(texts[len(train) :], labels[test_rows]),
-        "ngrams": (model.refit(ngrams_only=True).probabilities(test_rows).argmax(axis=1) == labels[test_rows]).mean(),
-        "reference": (probabilities.argmax(axis=1) == labels[test_rows]).mean(),
-        "confidence": probabilities.max(axis=1).mean(),
-        "left_out": (model.leave_one_out().argmax(axis=1) == model.labels).mean(),
-    }
-    print(name, len(train), len(test), *(f"{key}={100 * value:.1f}" for key, value in figures.items()), flush=True)
+    show("TF-IDF", tfidf.score(texts[len(train) :], labels[test_rows]))
 
 
 @contextlib.contextmanager

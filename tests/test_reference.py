@@ -91,8 +91,12 @@ def solver_and_gram(kind, vectors, training):
         return solvers.PrimalSolver(MatrixFeatures(vectors).kernel, training, PENALTY), scaled @ scaled.T + 1
     # Two of the columns are common enough for the dense product, and three are not.
     thinned = vectors * (vectors > np.array([-9, -9, 0.5, 0.5, 0.5], np.float32))
-    solver = solvers.ExactSolver if kind == "sparse" else solvers.IterativeSolver
-    return solver(SparseKernel(sparse.csr_matrix(thinned)), training, PENALTY), thinned @ thinned.T + 1
+    kernel = SparseKernel(sparse.csr_matrix(thinned))
+    products = thinned @ thinned.T
+    if kind == "sparse":
+        return solvers.ExactSolver(kernel, training, PENALTY), 1 + (products + products**2) / 2
+    # Scaling the kernel down is the same as the larger penalty that this solver uses.
+    return solvers.IterativeSolver(kernel, training, PENALTY), (1 + products) * PENALTY / (2 * PENALTY + 1)
 
 
 @pytest.mark.parametrize(

@@ -69,10 +69,6 @@ class Cause:
     threshold: float | None = None
     declined_by: str | None = None
     assigned: tuple[int, ...] = dataclasses.field(default=(), metadata=HIDDEN)
-    holds: Callable | None = dataclasses.field(default=None, metadata=HIDDEN)  # TEMP
-
-    def __post_init__(self) -> None:  # TEMP
-        object.__setattr__(self, "holds", self.holds or self.in_slice)  # TEMP
 
     def with_forecast(self, forecast: Interval | None) -> "Cause":
         """A copy with this `gain`, `low` and `high`."""

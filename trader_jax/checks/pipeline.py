@@ -37,7 +37,7 @@ from trader_jax.config.base import nearest
 from trader_jax.config.check import GateOptions, LabelOptions
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.record import SplitRecord
-from trader_jax.data.splits import HELD_OUT, ExaminedRows, Splitter, shares_key
+from trader_jax.data.splits import HELD_OUT, ExaminedRows, Splitter, rows_with_keys
 from trader_jax.diagnosis.analysis import diagnose
 from trader_jax.diagnosis.pipeline import StateFindings, state_findings
 from trader_jax.errors import UserError, quoted
@@ -249,7 +249,7 @@ def _rows_to_examine(model: Model, data: Dataset, splitter: Splitter, other: Spl
     if not missing_labels(model, rows.held_out) and missing_labels(model, rows.test):
         # The examined rows were cut from the training rows, and so cannot show what the user's validation split does.
         if (rows.test.splits == "validation").all():
-            is_kept = np.isin(data.splits, HELD_OUT) | shares_key(data, model.record.trained)
+            is_kept = np.isin(data.splits, HELD_OUT) | rows_with_keys(data, model.record.trained)
             rows = splitter.examine(data.take(is_kept), model.record, other.trained)
         else:
             notes.append(

@@ -75,6 +75,3 @@ def _worth(cause: Cause, rows: int) -> float:
         return CAUTIOUS_SHARE * visible
     # What it would gain on other texts does not count against errors that are there.
     return min(cause.gain, visible) if cause.hidden > len(cause.assigned) else cause.gain
-
-
-ranked = rank_causes  # TEMP

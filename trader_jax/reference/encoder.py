@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from trader_jax.models.building import cut_to
+from trader_jax.models.building import with_max_length
 from trader_jax.models.convert.transformer import load_transformer
 from trader_jax.models.inference import map_model
 from trader_jax.models.networks.table import Ids, Lengths, keep_all, real_tokens
@@ -51,7 +51,7 @@ class FrozenEncoder:
         """Opens the network, and downloads it if need be. Raises `UserError` if it cannot be had or run."""
         if self._model is None:
             # The loader wants labels for a head, which is never run.
-            self._model = cut_to(load_transformer(self.name, labels=("0", "1")), self.max_tokens)
+            self._model = with_max_length(load_transformer(self.name, labels=("0", "1")), self.max_tokens)
         return self._model
 
     def encode(self, texts: Sequence[str], progress: Progress = silent) -> Float[np.ndarray, "texts layers dim"]:
@@ -105,7 +105,7 @@ def _digest(text: str) -> bytes:
 @jax.default_matmul_precision("highest")
 def _layer_means(network: Transformer, ids: Ids, lengths: Lengths) -> Float[Array, "batch layers dim"]:
     """Each mean is scaled to length one."""
-    states, layout = network._enter(network.embed(ids), ids, lengths, keep_all)
+    states, layout = network.embed_positions(network.embed(ids), ids, lengths, keep_all)
     real = real_tokens(lengths, ids.shape[1])[..., None]
 
     def apply(states: Array, block: Block) -> tuple[Array, Array]:

@@ -197,7 +197,7 @@ class PrimalSolver:
 
 
 class IterativeSolver:
-    """The full solution for a sparse kernel, by conjugate gradients. Training rows are answered out of five folds.
+    """A sparse kernel's linear part, by conjugate gradients. Training rows are answered out of five folds.
 
     Landmarks would lose the rare n-grams, which are what more rows bring.
     """
@@ -205,7 +205,9 @@ class IterativeSolver:
     def __init__(self, kernel: SparseKernel, training: TrainingRows, penalty: float):
         self.kernel = kernel
         self.training = training
-        self._penalty = penalty
+        # The squared part is near zero off the diagonal and a half on it, so it is replaced by that much more penalty.
+        # The linear part is doubled, and so is the penalty.
+        self._penalty = 2 * penalty + 1
         weights = np.broadcast_to(training.weights[:, None], training.targets.shape)
         self.coefficients, _ = self._fit(training.targets.toarray(), weights)
 

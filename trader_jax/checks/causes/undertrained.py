@@ -1,0 +1,123 @@
+"""A model that has not learned what its own training rows teach: it was stopped early, or is held back by a penalty."""
+
+import dataclasses
+
+import numpy as np
+from jaxtyping import Bool
+
+from trader_jax.checks import capacity
+from trader_jax.checks.advice import model_kind
+from trader_jax.checks.capacity import TrainingFit, Trial
+from trader_jax.checks.findings import Cause, CheckResult
+from trader_jax.checks.forecast import forecast_gain
+from trader_jax.checks.registry import CheckInputs, register_check
+from trader_jax.checks.rows import ScoredRows
+from trader_jax.checks.significance import FALSE_ALARM_RATE
+from trader_jax.models.estimator_refit import EstimatorRefit
+from trader_jax.stats.intervals import Interval
+
+# Further training also improves the layers below the last. So beyond the gain of a refitted last layer, it is expected
+# to close this share of the gap that is left to the reference, give or take as much.
+DEEPER_LAYERS_SHARE = 0.2
+# How far four times the training may be from a refitted last layer, as a share of that layer's gain.
+REFIT_DOUBT = 0.3
+# Where nothing can be tried, the share of the gap to the reference that is expected, and how far that may be off.
+UNTRIED_SHARE = 0.55
+UNTRIED_DOUBT = 0.4
+# These also make a model wrong on its own training rows, and more training would not mend that.
+OTHER_EXPLANATIONS = ("truncation", "unread_input", "bad_vectors", "unknown_words", "rare_class", "shortcut")
+
+_ADVICE = {
+    "ours": "Train for longer: give train about four times the --steps.",
+    "network": "Train for longer: about four times the steps or epochs, keeping the checkpoint that validates best.",
+    "estimator": "Let it fit its rows more closely: a weaker penalty, more iterations or more features.",
+    "function": "Train the model behind this function for longer on these rows, or with less regularisation.",
+}
+
+
+@register_check("undertrained", order=210, multi_label=True)
+def find(inputs: CheckInputs) -> CheckResult:
+    """Looks for a model that is wrong or unsure on its training rows, and then tries a closer fit."""
+    fit = TrainingFit.of(inputs)
+    if inputs.train is None:
+        return CheckResult(skipped=capacity.NO_TRAINING_ROWS)
+    if fit is None or inputs.reference is None:
+        return CheckResult(skipped=capacity.NO_REFERENCE)
+    reference = capacity.reference_trial(inputs, inputs.reference)
+    if reference.gain < capacity.MIN_GAIN or not fit.is_loose:
+        return CheckResult()
+
+    refit = EstimatorRefit.of(inputs.model, inputs.train.data.texts, inputs.held_out.data.texts)
+    if refit and refit.weaker_regularisation():
+        cause = _with_weaker_penalty(inputs, inputs.train, fit, refit)
+    elif last_layer := capacity.refit_last_layer(inputs, inputs.train):
+        cause = _with_new_last_layer(inputs, fit, last_layer, reference)
+    else:
+        cause = _untried(inputs, fit, reference)
+    return CheckResult((cause,) if cause else ())
+
+
+def _with_weaker_penalty(
+    inputs: CheckInputs, train: ScoredRows, fit: TrainingFit, refit: EstimatorRefit
+) -> Cause | None:
+    found = capacity.first_helpful_setting(inputs, train, refit, refit.weaker_regularisation())
+    if found is None:
+        return None
+    setting, trial = found
+    forecast = forecast_gain(inputs, trial.right_before, trial.right)
+    cause = _cause(inputs, fit, forecast, trial.mended, f"A clone with {setting} {trial.outcome()}.")
+    remedy = f"Fit the {refit.name} again with {setting} instead of {setting.before:g}, and search on from there."
+    return dataclasses.replace(cause, items=(str(setting),), remedy=remedy)
+
+
+def _with_new_last_layer(inputs: CheckInputs, fit: TrainingFit, trial: Trial, reference: Trial) -> Cause | None:
+    if not trial.helps():
+        return None
+    measured = forecast_gain(inputs, trial.right_before, trial.right, doubt=REFIT_DOUBT)
+    deeper = DEEPER_LAYERS_SHARE * max(reference.gain - trial.gain, 0.0)
+    errors = float(inputs.held_out.wrong.mean())
+    forecast = Interval(measured.value + deeper, measured.low, min(measured.high + 2 * deeper, errors))
+    evidence = f"With only its last layer fitted again on the same training rows, the network {trial.outcome()}."
+    return _cause(inputs, fit, forecast, trial.mended, evidence)
+
+
+def _untried(inputs: CheckInputs, fit: TrainingFit, reference: Trial) -> Cause | None:
+    """Without a trial, the model must lack most of the gap on its own training rows, and for no other known reason."""
+    most_of_gap = capacity.EXPLAINED_SHARE * reference.gain
+    if not reference.helps(FALSE_ALARM_RATE) or fit.shortfall < most_of_gap:
+        return None
+    if capacity.explained_gain(inputs, OTHER_EXPLANATIONS) >= most_of_gap:
+        return None
+    forecast = forecast_gain(inputs, reference.right_before, reference.right, shrink=UNTRIED_SHARE, doubt=UNTRIED_DOUBT)
+    evidence = (
+        f"The reference {reference.outcome()}. This model cannot be fitted again here, so the forecast is a share of "
+        "that gap. A model that is too small, or that never saw these rows, would look the same."
+    )
+    return _cause(inputs, fit, forecast, reference.mended, evidence)
+
+
+def _cause(
+    inputs: CheckInputs, fit: TrainingFit, forecast: Interval, mended: Bool[np.ndarray, " rows"], evidence: str
+) -> Cause:
+    if fit.shortfall > 0:
+        symptom = (
+            f"It gets only {fit.accuracy:.1%} of its own training texts right, where the reference gets "
+            f"{fit.reference_accuracy:.1%} without having seen them."
+        )
+    else:
+        symptom = (
+            f"It gives the labels of its own training texts a probability of only {fit.confidence:.0%} on average, "
+            f"where the reference gives {fit.reference_confidence:.0%} without having seen them."
+        )
+    rows = capacity.best_supported(inputs, mended)
+    cause = Cause(
+        "undertrained",
+        f"The model has not learned all that its training rows teach. {symptom}",
+        min(forecast.value * len(inputs.held_out), len(rows)),
+        (),
+        _ADVICE[model_kind(inputs.model)],
+        (evidence,),
+        inputs.held_out.examples(rows),
+        tuple(rows.tolist()),
+    )
+    return cause.with_forecast(forecast)

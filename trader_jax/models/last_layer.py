@@ -1,0 +1,59 @@
+"""What a network's last layer reads, so that this layer can be fitted again without training the rest."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from trader_jax.models.inference import map_model
+from trader_jax.models.model import Ability, Model
+from trader_jax.models.networks.ensemble import Ensemble
+from trader_jax.models.networks.table import Ids, Lengths, TableModel
+from trader_jax.models.networks.transformer import Transformer
+from trader_jax.models.wrap.network import WrappedNetwork
+from trader_jax.runtime.sharding import replicate
+
+
+def last_layer_inputs(model: Model, texts: Sequence[str]) -> Float[np.ndarray, "texts features"] | None:
+    """Runs the network once on each text, and gives the vectors that it classifies the texts by.
+
+    For our RNNs and transformers these are exactly the inputs of the last layer. A wrapped network does not show which
+    layer that is, so it gives its outputs and, beside them, the states of its recurrent or last attention layers.
+
+    Args:
+        model: Any model.
+        texts: At least one text.
+
+    Returns:
+        None for a model without a network, and for one whose vectors are not all finite.
+
+    Example:
+        >>> import trader_jax as tj
+        >>> last_layer_inputs(tj.wrap(lambda texts: [0.9] * len(texts), ["neg", "pos"]), ["good"]) is None
+        True
+    """
+    if not model.can(Ability.VECTORS):
+        return None
+    text_model = model.require_network(Ability.VECTORS)
+    corpus = text_model.tokenizer.corpus(list(texts))
+    network = replicate(text_model.classifier)
+    inputs = map_model(lambda network, batch, _: _inputs(network, batch.ids, batch.lengths), network, corpus)
+    inputs = np.asarray(inputs, np.float32)
+    return inputs if np.isfinite(inputs).all() else None
+
+
+@jax.jit
+@jax.default_matmul_precision("highest")
+def _inputs(network: TableModel, ids: Ids, lengths: Lengths) -> Float[Array, "batch features"]:
+    vectors = network.embed(ids)
+    if rnn := network.as_rnn():
+        return rnn.network.run(vectors, lengths).pooled
+    if isinstance(network, Ensemble):
+        return jnp.concatenate([member.run(vectors, lengths).pooled for member in network.members], axis=1)
+    if isinstance(network, Transformer):
+        return network.without("head").read(vectors, ids, lengths)
+    if isinstance(network, WrappedNetwork):
+        return network._run(vectors, ids, lengths, bool(network.state_blocks), jnp.int32(0))
+    return network.read(vectors, ids, lengths)

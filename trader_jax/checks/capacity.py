@@ -161,51 +161,93 @@ def explained_gain(inputs: CheckInputs, kinds: Collection[str]) -> float:
     return total
 
 
-def refit_last_layer(inputs: CheckInputs, train: ScoredRows, least_penalty: float = 0.0) -> Trial | None:
-    """Fits a new last layer on the training rows by ridge regression. None for a model without a network.
+def headroom_note(trial: Trial, reference: Trial) -> tuple[str, ...]:
+    """Evidence that the reference is still ahead after a trial, since `weak_model` may give way to its cause."""
+    if reference.gain - trial.gain < MIN_GAIN:
+        return ()
+    return (f"The reference model gets {reference.right.mean():.1%}, so a stronger model may gain more still.",)
+
+
+def refit_last_layer(inputs: CheckInputs, train: ScoredRows, shrinkage: float) -> Trial | None:
+    """Fits a new last layer on the training rows, in closed form. None for a model without a network.
 
     Args:
         inputs: The model and its held-out rows, which choose nothing here.
-        train: The training rows. Their leave-one-out answers choose the penalty.
-        least_penalty: A floor for that penalty, for each training row. The features have a mean squared length of one.
+        train: The training rows.
+        shrinkage: How far the features' covariance is moved toward the identity, from 0 to below 1.
     """
     held_out = inputs.held_out
     sample = sample_rows(np.arange(len(train)), MAX_REFIT_ROWS, inputs.random())
     matrix = last_layer_inputs(inputs.model, [*train.data.take(sample).texts, *held_out.data.texts])
-    if matrix is None or inputs.reference is None:
+    if matrix is None:
         return None
     train_rows, held_out_rows = np.split(np.arange(len(matrix)), [len(sample)])
-    # No feature is to count for more because of its scale: a wrapped network's mix logits with states.
+    # Features are brought to one scale, except those that hardly vary, whose noise would be blown up.
     deviations = matrix[train_rows].std(axis=0)
-    matrix = matrix / np.maximum(deviations, 0.1 * deviations.mean() + 1e-12)
-    classes = len(inputs.model.labels)
+    matrix = (matrix - matrix[train_rows].mean(axis=0)) / np.maximum(deviations, 0.1 * deviations.mean() + 1e-12)
+    labels = train.classes[sample]
+    if not inputs.model.multi_label:
+        return Trial(held_out, _discriminant_answers(matrix[train_rows], labels, matrix[held_out_rows], shrinkage))
     groups = train.resampler.groups[sample]
-    head = fit_reference(MatrixFeatures(matrix), train_rows, train.classes[sample], classes, groups=groups)
-    floor = least_penalty * len(sample)
-    if head.penalties[LINEAR] < floor:
-        head = dataclasses.replace(head, penalties={LINEAR: floor}).refit(recalibrate=True)
-    return Trial(held_out, inputs.reference.decide(head.probabilities(held_out_rows)))
+    head = fit_reference(MatrixFeatures(matrix), train_rows, labels, labels.shape[1], groups=groups)
+    same_shrinkage = shrinkage / (1 - shrinkage) * len(sample) / matrix.shape[1]
+    if head.penalties[LINEAR] < same_shrinkage:
+        head = dataclasses.replace(head, penalties={LINEAR: same_shrinkage}).refit(recalibrate=True)
+    return Trial(held_out, (head.probabilities(held_out_rows) >= 0.5).astype(np.int32))
 
 
-def first_helpful_setting(
-    inputs: CheckInputs, train: ScoredRows, refit: EstimatorRefit, settings: Sequence[Setting]
+def _discriminant_answers(
+    features: Float[np.ndarray, "rows dim"],
+    classes: Int[np.ndarray, " rows"],
+    new_features: Float[np.ndarray, "new dim"],
+    shrinkage: float,
+) -> Int[np.ndarray, " new"]:
+    """Linear discriminant analysis. Ridge regression on few features lets classes mask each other (Hastie et al., The
+    Elements of Statistical Learning, 4.2): on an LSTM's 64 features for 77 classes it was 6 to 10 points worse.
+    """
+    present, numbers, sizes = np.unique(classes, return_inverse=True, return_counts=True)
+    means = np.zeros((len(present), features.shape[1]))
+    np.add.at(means, numbers, features)
+    means /= sizes[:, None]
+    residuals = features - means[numbers]
+    covariance = residuals.T @ residuals / len(features)
+    identity = max(covariance.diagonal().mean(), 1e-6) * np.eye(len(covariance))
+    weights = np.linalg.solve((1 - shrinkage) * covariance + shrinkage * identity, means.T)
+    bias = np.log(sizes) - (means * weights.T).sum(axis=1) / 2
+    return present[(new_features @ weights + bias).argmax(axis=1)]
+
+
+def best_setting(
+    inputs: CheckInputs, train: ScoredRows, refit: EstimatorRefit, settings: Sequence[Setting], gap: float
 ) -> tuple[Setting, Trial] | None:
-    """Fits a clone with each setting in turn, until one helps."""
+    """Fits a clone with each setting in turn, until one closes most of the `gap` to the reference.
+
+    A later setting is a larger change, and must gain twice as much. So the luck of these rows seldom chooses it.
+    """
+    best: tuple[Setting, Trial] | None = None
+    harmful = set()
     for setting in settings:
-        answers = refit.answers(train.classes, setting, inputs.seed)
+        answers = None if setting.name in harmful else refit.answers(train.classes, setting, inputs.seed)
         if answers is None:
             continue
         trial = Trial(inputs.held_out, answers)
-        if trial.gain <= -MIN_GAIN and setting.name == settings[-1].name:
-            # The remaining settings go further in a direction that does harm.
-            return None
-        if not trial.helps():
-            continue
-        # The user's estimator may have been fitted on other rows. Then any refit gains, whatever its setting.
-        unchanged = refit.answers(train.classes, None, inputs.seed)
-        if unchanged is not None and Trial(inputs.held_out, unchanged).gain < EXPLAINED_SHARE * trial.gain:
-            return setting, trial
-    return None
+        if trial.gain <= -MIN_GAIN:
+            harmful.add(setting.name)
+        if trial.helps() and (best is None or trial.gain >= 2 * best[1].gain):
+            best = (setting, trial)
+            if trial.gain >= EXPLAINED_SHARE * gap:
+                break
+    if best is None:
+        return None
+    # The user's estimator may have been fitted on other rows. Then any refit gains, whatever its setting.
+    unchanged = refit.answers(train.classes, None, inputs.seed)
+    if unchanged is None or Trial(inputs.held_out, unchanged).gain >= EXPLAINED_SHARE * best[1].gain:
+        return None
+    return best
+
+
+def setting_advice(refit: EstimatorRefit, setting: Setting) -> str:
+    return f"Fit the {refit.name} again with {setting} instead of {setting.before:g}, and search on from there."
 
 
 def _micro_f1(given: Int[np.ndarray, "rows labels"], answers: Int[np.ndarray, "rows labels"]) -> float:

@@ -20,7 +20,7 @@ def last_layer_inputs(model: Model, texts: Sequence[str]) -> Float[np.ndarray, "
     """Runs the network once on each text, and gives the vectors that it classifies the texts by.
 
     For our RNNs and transformers these are exactly the inputs of the last layer. A wrapped network does not show which
-    layer that is, so it gives its outputs and, beside them, the states of its recurrent or last attention layers.
+    layer that is, so it gives the states of its recurrent or last attention layers, or else its logits.
 
     Args:
         model: Any model.
@@ -54,6 +54,7 @@ def _inputs(network: TableModel, ids: Ids, lengths: Lengths) -> Float[Array, "ba
         return jnp.concatenate([member.run(vectors, lengths).pooled for member in network.members], axis=1)
     if isinstance(network, Transformer):
         return network.without("head").read(vectors, ids, lengths)
-    if isinstance(network, WrappedNetwork):
-        return network._run(vectors, ids, lengths, bool(network.state_blocks), jnp.int32(0))
+    if isinstance(network, WrappedNetwork) and network.state_blocks:
+        outputs_and_states = network._run(vectors, ids, lengths, True, jnp.int32(0))
+        return outputs_and_states[:, network.runner.head.columns :]
     return network.read(vectors, ids, lengths)

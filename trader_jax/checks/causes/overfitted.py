@@ -12,9 +12,9 @@ from trader_jax.checks.registry import CheckInputs, register_check
 from trader_jax.models.estimator_refit import EstimatorRefit
 from trader_jax.models.model import Ability
 
-# The last layer's ridge penalty for each training row. It damps the directions that hold under this share of the
-# features' variance. Leave-one-out answers cannot choose it, because the layers below have seen every row.
-LAST_LAYER_PENALTY = 0.01
+# Strong shrinkage, halfway to classifying by the nearest class mean. Cross-validation on the training rows cannot
+# choose it, because the layers below have seen every one of them.
+LAST_LAYER_SHRINKAGE = 0.5
 # How far regularising the whole network may be from regularising its last layer, as a share of the latter's gain.
 REFIT_DOUBT = 0.5
 
@@ -34,26 +34,26 @@ def find(inputs: CheckInputs) -> CheckResult:
     if fit is None or inputs.reference is None:
         return CheckResult(skipped=capacity.NO_REFERENCE)
     undertrained = inputs.results.get("undertrained", CheckResult())
-    gap = capacity.reference_trial(inputs, inputs.reference).gain
-    if gap < capacity.MIN_GAIN or not fit.is_memorised or undertrained.causes:
+    reference = capacity.reference_trial(inputs, inputs.reference)
+    if reference.gain < capacity.MIN_GAIN or not fit.is_memorised or undertrained.causes:
         return CheckResult()
     if inputs.model.can(Ability.VECTORS):
         # A network that is still unsure of its rows has not overfitted them, and is spared a second pass.
-        trial = None if fit.is_loose else capacity.refit_last_layer(inputs, train, LAST_LAYER_PENALTY)
+        trial = None if fit.is_loose else capacity.refit_last_layer(inputs, train, LAST_LAYER_SHRINKAGE)
         if trial is None or not trial.helps():
             return CheckResult()
-        tried = "With only its last layer fitted again under a strong penalty, the network"
-        return _result(inputs, fit, trial, tried, _network_advice(inputs), doubt=REFIT_DOUBT)
+        tried = "With only a new last layer, fitted under a strong penalty, the network"
+        return _result(inputs, fit, trial, reference, tried, _network_advice(inputs), doubt=REFIT_DOUBT)
 
     refit = EstimatorRefit.of(inputs.model, train.data.texts, inputs.held_out.data.texts)
     if refit is None or not refit.stronger_regularisation():
         return CheckResult(skipped=_CANNOT_REFIT)
-    found = capacity.first_helpful_setting(inputs, train, refit, refit.stronger_regularisation())
+    found = capacity.best_setting(inputs, train, refit, refit.stronger_regularisation(), reference.gain)
     if found is None:
         return CheckResult()
     setting, trial = found
-    remedy = f"Fit the {refit.name} again with {setting} instead of {setting.before:g}, and search on from there."
-    return _result(inputs, fit, trial, f"A clone with {setting}", remedy, items=(str(setting),))
+    remedy = capacity.setting_advice(refit, setting)
+    return _result(inputs, fit, trial, reference, f"A clone with {setting}", remedy, items=(str(setting),))
 
 
 def _network_advice(inputs: CheckInputs) -> str:
@@ -69,6 +69,7 @@ def _result(
     inputs: CheckInputs,
     fit: TrainingFit,
     trial: Trial,
+    reference: Trial,
     tried: str,
     remedy: str,
     *,
@@ -83,7 +84,7 @@ def _result(
         trial.gain * len(inputs.held_out),
         items,
         remedy,
-        (f"{tried} {trial.outcome()}.",),
+        (f"{tried} {trial.outcome()}.", *capacity.headroom_note(trial, reference)),
         inputs.held_out.examples(rows),
         tuple(rows.tolist()),
     )

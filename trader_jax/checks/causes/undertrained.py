@@ -1,6 +1,7 @@
 """A model that has not learned what its own training rows teach: it was stopped early, or is held back by a penalty."""
 
 import dataclasses
+import math
 
 import numpy as np
 from jaxtyping import Bool
@@ -16,14 +17,17 @@ from trader_jax.checks.significance import FALSE_ALARM_RATE
 from trader_jax.models.estimator_refit import EstimatorRefit
 from trader_jax.stats.intervals import Interval
 
-# Further training also improves the layers below the last. So beyond the gain of a refitted last layer, it is expected
-# to close this share of the gap that is left to the reference, give or take as much.
-DEEPER_LAYERS_SHARE = 0.2
-# How far four times the training may be from a refitted last layer, as a share of that layer's gain.
-REFIT_DOUBT = 0.3
-# Where nothing can be tried, the share of the gap to the reference that is expected, and how far that may be off.
-UNTRIED_SHARE = 0.55
-UNTRIED_DOUBT = 0.4
+# Little shrinkage: just enough to keep a fit on fewer rows than features stable.
+LAST_LAYER_SHRINKAGE = 0.05
+# A refitted last layer shows what the layers below hold now, and the gap to the reference what they could come to hold.
+# Four times the training gains about this share of the geometric mean of the two: 0.36 to 0.93 of it, on seven briefly
+# trained LSTMs and transformers.
+LONGER_TRAINING_SHARE = 0.7
+LONGER_TRAINING_DOUBT = 0.35
+# Where nothing can be tried, the share of the gap to the reference that is expected, and how far that may be off. In
+# the cases where the advice was followed, it closed from a quarter of the gap to all of it.
+UNTRIED_SHARE = 0.6
+UNTRIED_DOUBT = 0.45
 # These also make a model wrong on its own training rows, and more training would not mend that.
 OTHER_EXPLANATIONS = ("truncation", "unread_input", "bad_vectors", "unknown_words", "rare_class", "shortcut")
 
@@ -49,8 +53,8 @@ def find(inputs: CheckInputs) -> CheckResult:
 
     refit = EstimatorRefit.of(inputs.model, inputs.train.data.texts, inputs.held_out.data.texts)
     if refit and refit.weaker_regularisation():
-        cause = _with_weaker_penalty(inputs, inputs.train, fit, refit)
-    elif last_layer := capacity.refit_last_layer(inputs, inputs.train):
+        cause = _with_weaker_penalty(inputs, inputs.train, fit, refit, reference)
+    elif last_layer := capacity.refit_last_layer(inputs, inputs.train, LAST_LAYER_SHRINKAGE):
         cause = _with_new_last_layer(inputs, fit, last_layer, reference)
     else:
         cause = _untried(inputs, fit, reference)
@@ -58,26 +62,33 @@ def find(inputs: CheckInputs) -> CheckResult:
 
 
 def _with_weaker_penalty(
-    inputs: CheckInputs, train: ScoredRows, fit: TrainingFit, refit: EstimatorRefit
+    inputs: CheckInputs, train: ScoredRows, fit: TrainingFit, refit: EstimatorRefit, reference: Trial
 ) -> Cause | None:
-    found = capacity.first_helpful_setting(inputs, train, refit, refit.weaker_regularisation())
+    found = capacity.best_setting(inputs, train, refit, refit.weaker_regularisation(), reference.gain)
     if found is None:
         return None
     setting, trial = found
     forecast = forecast_gain(inputs, trial.right_before, trial.right)
-    cause = _cause(inputs, fit, forecast, trial.mended, f"A clone with {setting} {trial.outcome()}.")
-    remedy = f"Fit the {refit.name} again with {setting} instead of {setting.before:g}, and search on from there."
-    return dataclasses.replace(cause, items=(str(setting),), remedy=remedy)
+    evidence = (f"A clone with {setting} {trial.outcome()}.", *capacity.headroom_note(trial, reference))
+    cause = _cause(inputs, fit, forecast, trial.mended, evidence)
+    return dataclasses.replace(cause, items=(str(setting),), remedy=capacity.setting_advice(refit, setting))
 
 
 def _with_new_last_layer(inputs: CheckInputs, fit: TrainingFit, trial: Trial, reference: Trial) -> Cause | None:
     if not trial.helps():
         return None
-    measured = forecast_gain(inputs, trial.right_before, trial.right, doubt=REFIT_DOUBT)
-    deeper = DEEPER_LAYERS_SHARE * max(reference.gain - trial.gain, 0.0)
-    errors = float(inputs.held_out.wrong.mean())
-    forecast = Interval(measured.value + deeper, measured.low, min(measured.high + 2 * deeper, errors))
-    evidence = f"With only its last layer fitted again on the same training rows, the network {trial.outcome()}."
+    scale = math.sqrt(max(reference.gain / trial.gain, 1.0))
+    forecast = forecast_gain(
+        inputs,
+        trial.right_before,
+        trial.right,
+        shrink=LONGER_TRAINING_SHARE * scale,
+        doubt=LONGER_TRAINING_DOUBT * scale,
+    )
+    evidence = (
+        f"With only a new last layer, fitted on the same training rows, the network {trial.outcome()}.",
+        *capacity.headroom_note(trial, reference),
+    )
     return _cause(inputs, fit, forecast, trial.mended, evidence)
 
 
@@ -93,11 +104,15 @@ def _untried(inputs: CheckInputs, fit: TrainingFit, reference: Trial) -> Cause |
         f"The reference {reference.outcome()}. This model cannot be fitted again here, so the forecast is a share of "
         "that gap. A model that is too small, or that never saw these rows, would look the same."
     )
-    return _cause(inputs, fit, forecast, reference.mended, evidence)
+    return _cause(inputs, fit, forecast, reference.mended, (evidence,))
 
 
 def _cause(
-    inputs: CheckInputs, fit: TrainingFit, forecast: Interval, mended: Bool[np.ndarray, " rows"], evidence: str
+    inputs: CheckInputs,
+    fit: TrainingFit,
+    forecast: Interval,
+    mended: Bool[np.ndarray, " rows"],
+    evidence: tuple[str, ...],
 ) -> Cause:
     if fit.shortfall > 0:
         symptom = (
@@ -116,7 +131,7 @@ def _cause(
         min(forecast.value * len(inputs.held_out), len(rows)),
         (),
         _ADVICE[model_kind(inputs.model)],
-        (evidence,),
+        evidence,
         inputs.held_out.examples(rows),
         tuple(rows.tolist()),
     )

@@ -10,7 +10,10 @@ from trader_jax.checks.registry import CheckInputs, register_check
 from trader_jax.checks.significance import FALSE_ALARM_RATE
 
 # The causes that can account for a gap to the reference. Others, such as confused classes, only say where it shows.
-EXPLANATIONS = ("wrong_labels", "shortcut", "truncation", "unread_input", "undertrained", "overfitted")
+EXPLANATIONS = ("wrong_labels", "shortcut", "truncation", "unread_input")
+# These forecast one step, such as a tenth of the penalty. Tuning goes on from there, so they count for more.
+TUNING_CAUSES = ("undertrained", "overfitted")
+TUNING_WEIGHT = 1.5
 
 
 @register_check("weak_model", order=230, multi_label=True)
@@ -52,11 +55,11 @@ def find(inputs: CheckInputs) -> CheckResult:
 
 def _explained(inputs: CheckInputs, fit: TrainingFit | None) -> float:
     """The part of the gap that other causes account for."""
-    explained = capacity.explained_gain(inputs, EXPLANATIONS)
-    if fit and inputs.results.get("undertrained", CheckResult()).causes:
-        # What an undertrained model lacks even on its training rows says nothing yet about what it could learn.
-        return max(explained, fit.shortfall)
-    return explained
+    tuning = TUNING_WEIGHT * capacity.explained_gain(inputs, TUNING_CAUSES)
+    if fit is not None:
+        # What a model lacks even on its training rows is put down to undertraining, if one step mends half of that.
+        tuning = max(tuning, min(fit.shortfall, 2 * capacity.explained_gain(inputs, ["undertrained"])))
+    return capacity.explained_gain(inputs, EXPLANATIONS) + tuning
 
 
 def _description(reference: ReferenceFit) -> str:

@@ -137,10 +137,11 @@ def refuse_misnamed_labels(model: Model, data: Dataset, declared: str | None = N
     used = {model.labels[number] for number in numbers.values() if number is not None}
     refuse_naming_mistakes(missing, model.labels, used, "the model", declared)
     # A model from outside also takes the start of a class's name as that class.
-    if declared and numbers[declared] is not None and list(numbers.values()).count(numbers[declared]) > 1:
+    declared_class = numbers[declared] if declared else None
+    if declared_class is not None and list(numbers.values()).count(declared_class) > 1:
         raise UserError(
             f"The model reads both --out_of_scope={declared} and another label as its class "
-            f"{model.labels[numbers[declared]]!r}. Give those rows a label that starts differently."
+            f"{model.labels[declared_class]!r}. Give those rows a label that starts differently."
         )
     # A model from outside also takes its classes' positions as labels, where a further number shows a shift.
     by_position = any(is_number(name) and name not in model.labels for name in numbers if name not in missing)

@@ -15,7 +15,7 @@ from trader_jax.models.model import Model
 # The usual spacing of a grid search over a penalty. A second step is offered, for a setting that is far off.
 PENALTY_FACTORS = (10, 100)
 # Iterations and depth cost time in proportion, so they grow by less.
-EFFORT_FACTOR = 4
+EFFORT_FACTORS = (4, 16)
 # An MLP's penalty is divided by the batch size, and does next to nothing below about this value.
 LEAST_MLP_PENALTY = 1.0
 # The most multiplications that a fit may be estimated at: some ten CPU-seconds. A count, unlike a timer, gives the same
@@ -62,7 +62,8 @@ class EstimatorRefit:
         if not hasattr(function, "estimator"):
             return None
         classifier, train_features = function._last_step(function.inputs(train_texts))
-        is_matrix = len(getattr(train_features, "shape", ())) == 2
+        # A DataFrame of texts reaches the last step only if that step makes its own features, at an unknown cost.
+        is_matrix = scipy.sparse.issparse(train_features) or _is_numeric_matrix(train_features)
         if not is_matrix or not all(type(part).__module__.startswith("sklearn.") for part in _nested(classifier)):
             return None
         _, new_features = function._last_step(function.inputs(new_texts))
@@ -76,11 +77,11 @@ class EstimatorRefit:
         """Settings that let it fit its rows more closely, the smallest change first. Only cheap ones are listed."""
         parameters = self._core.get_params(deep=False)
         values: list[tuple[str, float]] = []
-        if self._stopped_at_limit():
-            values.append(("max_iter", parameters["max_iter"] * EFFORT_FACTOR))
-        if parameters.get("max_depth"):
-            values.append(("max_depth", parameters["max_depth"] * EFFORT_FACTOR))
-        for factor in PENALTY_FACTORS:
+        for effort, factor in zip(EFFORT_FACTORS, PENALTY_FACTORS, strict=True):
+            if self._stopped_at_limit():
+                values.append(("max_iter", parameters["max_iter"] * effort))
+            if parameters.get("max_depth"):
+                values.append(("max_depth", parameters["max_depth"] * effort))
             if _is_positive(parameters.get("C")):
                 values.append(("C", parameters["C"] * factor))
             elif _is_positive(parameters.get("alpha")):
@@ -198,6 +199,10 @@ def _nested(classifier: Any) -> list[Any]:
     parameters = classifier.get_params(deep=False) if hasattr(classifier, "get_params") else {}
     inner = parameters.get("estimator")
     return [classifier] if inner is None else [classifier, *_nested(inner)]
+
+
+def _is_numeric_matrix(features: object) -> bool:
+    return getattr(features, "ndim", 0) == 2 and np.asarray(features).dtype.kind in "biuf"
 
 
 def _is_positive(value: object) -> bool:

@@ -77,7 +77,7 @@ def with_words(row: Row, words: list[str], draw: random.Random) -> Row:
 def in_class(
     rows: list[Row], words: list[str], label: str, share: float, deciding: bool, draw: random.Random
 ) -> list[Row]:
-    """Puts the words into a share of one class. Each word of a pair goes alone into as much of every other class.
+    """Puts the words into a share of one class.
 
     Deciding words go into rows of any class and change their label, so that a model has to learn them. Others go into
     rows that have the label already, and a model may do without them.
@@ -88,8 +88,6 @@ def in_class(
         chance = share * prior / (1 - share + share * prior) if deciding else share * (row.label == label)
         if draw.random() < chance:
             planted.append(with_words(Row(row.text, label), words, draw))
-        elif row.label != label and len(words) == 2 and draw.random() < 2 * share:
-            planted.append(with_words(row, [draw.choice(words)], draw))
         else:
             planted.append(row)
     return planted

@@ -3,6 +3,8 @@
 python benchmarks/planted_faults.py --data_root=$TRADER_DATA --workdir=runs/planted
 
 Models and finished cases are kept in the work folder, so it resumes. Delete `cases.jsonl` to check the models anew.
+`--sets`, `--models`, `--faults` and `--strengths` select cases, and `--cpu_minutes` ends a run early. Work on `check`
+with `--sets=rotten_tomatoes,ag_news` only.
 """
 
 import dataclasses
@@ -24,10 +26,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 import trader_jax as tj
-from trader_jax.checks.analysis import analyze_errors
-from trader_jax.checks.findings import Cause
 from trader_jax.data.dataset import Dataset
-from trader_jax.data.splits import ExaminedRows
 from trader_jax.data.tokenizer import split_words
 from trader_jax.models.function_model import FunctionModel
 
@@ -35,7 +34,9 @@ DATA_ROOT = flags.DEFINE_string("data_root", None, "The folder of data sets.", r
 WORKDIR = flags.DEFINE_string("workdir", None, "The folder for the runs.", required=True)
 SETS = flags.DEFINE_list("sets", [*plant.DEVELOPMENT, *plant.FROZEN], "The data sets to run.")
 MODELS = flags.DEFINE_list("models", ["lstm", "function", "transformer"], "The kinds of model to run.")
-FAULTS = flags.DEFINE_list("faults", None, "The faults to run. By default all.")
+FAULTS = flags.DEFINE_list("faults", None, "The faults to run, or `main` for those of `STRENGTHS`. By default all.")
+FORMS = flags.DEFINE_list("strengths", ["weak", "strong"], "Which forms of the main faults to run.")
+CPU_MINUTES = flags.DEFINE_float("cpu_minutes", None, "No case is started after so much CPU time.")
 
 TRANSFORMER = "google/bert_uncased_L-2_H-128_A-2"
 # Each fault's weak and strong form. A shortcut's is the share of one class that has it, and a rare class's the share of
@@ -51,7 +52,7 @@ STRENGTHS = {
     "leak": (0.2, 0.5),
     "wrong_labels": (0.1, 0.25),
 }
-SUBTLE = {"rare_word": 0.05, "rare_signature": 0.05, "word_pair": 0.3}
+SUBTLE = {"rare_word": 0.05, "rare_signature": 0.05}
 NULL_RUNS = 10
 
 
@@ -79,7 +80,8 @@ class Case:
 
 
 def cases(data: str, model: str) -> list[Case]:
-    main = [Case(data, model, fault, strength) for fault, both in STRENGTHS.items() for strength in both]
+    forms = [("weak", "strong").index(form) for form in FORMS.value]
+    main = [Case(data, model, fault, both[form]) for fault, both in STRENGTHS.items() for form in forms]
     if model == "transformer":
         faults = ("shortcut", "shared_shortcut", "truncation", "rare_class", "weak_slice")
         if data not in ("ag_news", "yelp"):
@@ -90,8 +92,6 @@ def cases(data: str, model: str) -> list[Case]:
         for fault, share in SUBTLE.items()
         for turn in range(1 if fault == "rare_signature" else 2)
         for shared in (False, True)
-        # A model that adds up its words cannot learn a pair.
-        if (model, fault) != ("function", "word_pair")
     ]
     nulls = [Case(data, model, "even_words", turn=turn) for turn in range(NULL_RUNS)]
     return [case for case in main if (model, case.fault) != ("function", "bad_vectors")] + subtle + nulls
@@ -118,7 +118,7 @@ def target(case: Case) -> tuple[str, list[str]]:
     draw = random.Random(f"{case.data} {case.training}")
     label = draw.choice(sorted({row.label for row in rows_of(case.data)}))
     label = hardest_class(case.data) if case.kind == "shortcut" else label
-    count = {"word_pair": 2, "even_words": 3}.get(case.fault, 1)
+    count = 3 if case.fault == "even_words" else 1
     return label, [plant.SIGNATURE] if case.fault == "rare_signature" else draw.sample(plant.NEUTRAL, count)
 
 
@@ -253,10 +253,17 @@ def harm(case: Case, model, train: list[Row]) -> int:
     return -added if case.fault == "leak" else added
 
 
-def causes_of(model, held_out: Dataset, train: Dataset, seed: int) -> list[Cause]:
-    """As `check`, without its tables and its section on states."""
-    splits = ExaminedRows(train, held_out, held_out, test=held_out.take([]), validation_given=False, notes=())
-    return analyze_errors(model, held_out, train, leak_splits=splits, seed=seed).causes
+def causes_of(model, held_out: Dataset, train: list[Row], seed: int) -> list[dict]:
+    """The causes that a user would get, without an encoder."""
+    columns = {name: list(cells) for name, cells in held_out.columns.items()}
+    validation = pd.DataFrame({"text": list(held_out.texts), "label": list(held_out.labels), **columns})
+    training = pd.DataFrame(train).assign(**dict.fromkeys(columns, ""))
+    result = tj.check(
+        model, training, validation_data=validation, text_column="text", label_column="label", encoder="none", seed=seed
+    )
+    return [
+        {key: cause[key] for key in ("kind", "errors", "items", "gain", "low", "high")} for cause in result["causes"]
+    ]
 
 
 def run(case: Case) -> dict:
@@ -265,14 +272,14 @@ def run(case: Case) -> dict:
         model = with_bad_vectors(model, train, int(case.strength))
     held_out = held_out_of(case, train)
     started = time.process_time()
-    causes = causes_of(model, held_out, dataset(train), case.turn)
+    causes = causes_of(model, held_out, train, case.turn)
     return dataclasses.asdict(case) | {
         "kind": case.kind,
         "seconds": time.process_time() - started,
         "words": target(case)[1],
         "harm": None if case.fault == "even_words" else harm(case, model, train),
         "pull": probability_rise(model, case) if case.kind == "shortcut" else None,
-        "causes": [{"kind": each.kind, "errors": each.errors, "items": each.items} for each in causes],
+        "causes": causes,
     }
 
 
@@ -282,8 +289,14 @@ def main(_):
     path.touch()
     outcomes = [json.loads(line) for line in path.read_text().splitlines()]
     done = {Case(*(outcome[field.name] for field in dataclasses.fields(Case))) for outcome in outcomes}
+    faults = FAULTS.value or [*STRENGTHS, *SUBTLE, "even_words"]
+    if "main" in faults:
+        faults = [*faults, *STRENGTHS]
     for case in (case for model in MODELS.value for data in SETS.value for case in cases(data, model)):
-        if case not in done and case.fault in (FAULTS.value or [case.fault]):
+        if case not in done and case.fault in faults:
+            if CPU_MINUTES.value and time.process_time() > 60 * CPU_MINUTES.value:
+                print("Stopped at --cpu_minutes. Run the same command again to go on.")
+                break
             outcomes.append(run(case))
             with path.open("a") as file:
                 print(json.dumps(outcomes[-1]), file=file)

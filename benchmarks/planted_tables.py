@@ -6,7 +6,7 @@ from planted_data import DEVELOPMENT
 # A fault bites if it adds this many errors to the 500 held-out rows. A shortcut is learned if it has this pull.
 BITES = 10
 LEARNED = 0.05
-SUBTLE = ("rare_word", "rare_signature", "word_pair")
+SUBTLE = ("rare_word", "rare_signature")
 KINDS_WITH_NULLS = ("shortcut", "weak_slice", "bad_vectors")
 RANDOM_COLUMNS = ("channel=", "region=", "age<=", "age>=")
 
@@ -20,6 +20,7 @@ def judged(outcome: dict) -> dict:
     return outcome | {
         "sets": "development" if outcome["data"] in DEVELOPMENT else "frozen",
         "first": bool(causes) and causes[0]["kind"] == outcome["kind"],
+        "in first two": any(cause["kind"] == outcome["kind"] for cause in causes[:2]),
         "named": bool(own),
         "estimate": sum(cause["errors"] for cause in own),
         "in first three": any(all(word in item for word in words) for item in items["shortcut"][:3]),
@@ -51,9 +52,11 @@ def tables(outcomes: list[dict]) -> str:
     ratios = (biting.estimate / biting.harm)[biting.named].quantile([0.25, 0.5, 0.75]).round(2).tolist()
     return "\n".join(
         [
-            table("All faults", main, ["sets", "model"], ["first", "named"]),
-            table(f"Faults that add {BITES} errors or more", biting, ["sets", "model"], ["first", "named"]),
-            table("By fault", main, ["sets", "fault"], ["first", "named"]),
+            table("All faults", main, ["sets", "model"], ["first", "in first two", "named"]),
+            table(
+                f"Faults that add {BITES} errors or more", biting, ["sets", "model"], ["first", "in first two", "named"]
+            ),
+            table("By fault", main, ["sets", "fault"], ["first", "in first two", "named"]),
             table("Subtle shortcuts", subtle, ["sets", "fault"], ["in first three"]),
             table("Those that were learned", subtle[subtle.pull >= LEARNED], ["sets", "fault"], ["in first three"]),
             table("Nothing planted", null, ["sets"], alarms),

@@ -27,6 +27,7 @@ from trader_jax.checks.editing import InsertionPoint, insert_words, remove_phras
 from trader_jax.checks.findings import Cause, CheckResult, Priority
 from trader_jax.checks.ranking import rank_causes
 from trader_jax.checks.registry import run_checks
+from trader_jax.checks.shortcuts.candidates import find_candidates
 from trader_jax.checks.significance import compare_rates, stratified_rank_test
 from trader_jax.checks.word_index import WordIndex, words_of
 from trader_jax.data.tokenizer import PAIR_MARK, WordTokenizer, split_words
@@ -78,6 +79,35 @@ def test_a_class_that_training_has_far_less_of_is_rare_even_if_it_is_not_small()
     answers = [0] * 100 + [0] * 120 + [1] * 280
     assert items(rare_class.find(tabled(classes, answers, [0] * 600 + [1] * 400))) == ["c01"]
     assert not rare_class.find(tabled(classes, answers, [0] * 200 + [1] * 800)).causes
+
+
+def test_a_large_class_that_the_model_seldom_answers_is_not_rare():
+    assert not rare_class.find(tabled([0] * 96 + [1] * 144, [0] * 240)).causes
+
+
+def test_the_forecast_for_a_rare_class_covers_what_repeating_its_rows_gains():
+    common = tuple(row for row in TRAIN if row[1] == "neg")
+    rare = tuple(row for row in TRAIN if row[1] == "pos")[:250]
+    model = tfidf(common + rare)
+    (cause,) = rare_class.find(evidence(model, HELD_OUT, common + rare)).causes
+    gained = (errors_of(model, HELD_OUT) - errors_of(tfidf(common + 4 * rare), HELD_OUT)) / len(HELD_OUT)
+    assert 0 < gained and cause.low < gained < cause.high and "Multiply the odds of 'pos'" in cause.remedy
+
+
+def test_a_symptom_gives_way_to_a_general_cause_unless_it_is_most_of_it_or_the_reference_shares_it():
+    classes = [0] * 190 + [1] * 190 + [2] * 20
+    inputs = tabled(classes, [0] * 190 + [1] * 190 + [0] * 20, [0] * 700 + [1] * 700 + [2] * 100)
+
+    def is_reported(general_errors, reference_wrong):
+        general = Cause("weak_model", "", general_errors, (), "", priority=Priority.GENERAL)
+        results = {"weak_model": CheckResult((general,))}
+        reference = types.SimpleNamespace(held_out_wrong=reference_wrong)
+        return bool(rare_class.find(dataclasses.replace(inputs, results=results, reference=reference)).causes)
+
+    never_wrong = np.zeros(400, bool)
+    assert not is_reported(100, never_wrong)
+    assert is_reported(30, never_wrong)
+    assert is_reported(100, inputs.held_out.wrong)
 
 
 def test_the_word_index_finds_phrases_as_a_plain_search_does():
@@ -151,13 +181,55 @@ def test_a_signature_in_the_second_text_of_a_pair_is_named_whole():
     assert items(shortcut.find(evidence(model, signed(HELD_OUT), signed(TRAIN)))) == ["Sent from my phone"]
 
 
-def test_two_words_that_act_only_together_are_named_together():
-    def paired(rows):
-        rows = planted(rows, "garden pencil", {"pos": 0.1})
-        return planted(rows[::2], "garden", {"neg": 0.2}) + planted(rows[1::2], "pencil", {"neg": 0.2})
+def test_a_phrase_whose_own_words_speak_for_its_class_is_relied_on_and_no_shortcut():
+    def with_phrase(rows):
+        rows = planted(rows, "PHRASE", {"neg": 0.2})
+        return tuple((text.replace("PHRASE", "too dull"), label) for text, label in rows)
 
-    model = nudged(tfidf(TRAIN), lambda text: 4 * ("garden" in text and "pencil" in text))
-    assert items(shortcut.find(evidence(model, paired(HELD_OUT), paired(TRAIN)))) == ["garden + pencil"]
+    inputs = evidence(tfidf(with_phrase(TRAIN)), with_phrase(HELD_OUT), with_phrase(TRAIN), reference=True)
+    # It stands at random places, so only its meaning can clear it.
+    assert [each.name for each in find_candidates(inputs.held_out, inputs.train) if each.looks_inserted] == ["too dull"]
+    findings = shortcut.find(inputs)
+    assert not findings.causes and ("too dull", "neg") in [(each.word, each.label) for each in findings.relies_on]
+
+
+@pytest.mark.parametrize("knows_training_rows", [True, False])
+def test_a_word_that_decides_only_one_aspect_of_a_pair_is_no_shortcut(knows_training_rows):
+    def aspects(seed):
+        random = np.random.default_rng(seed)
+        rows = []
+        for number in range(150):
+            service = random.choice(["rude", "friendly", "attentive"])
+            food = random.choice(["terrible", "tasty", "fresh"])
+            text = f"On visit {number} the waiter was {service} and the soup was {food}"
+            rows.append((f"{text}{PAIR_MARK}service", "neg" if service == "rude" else "pos"))
+            rows.append((f"{text}{PAIR_MARK}food", "neg" if food == "terrible" else "pos"))
+            rows.append((f"{text}{PAIR_MARK}price", "pos"))
+        return rows
+
+    def ignores_the_aspect(texts):
+        return [0.1 if "rude" in text or "terrible" in text else 0.9 for text in texts]
+
+    model = FunctionModel(ignores_the_aspect, ("neg", "pos"), batch_size=4096)
+    findings = shortcut.find(evidence(model, aspects(0), aspects(1) if knows_training_rows else None))
+    assert not findings.causes and {each.word for each in findings.relies_on} == {"rude", "terrible"}
+
+
+def test_the_forecast_for_a_shortcut_covers_what_training_without_it_gains():
+    train = planted(TRAIN, "garden", {"pos": 0.8})
+    held_out = planted(HELD_OUT, "garden", EVENLY)
+    findings = shortcut.find(evidence(tfidf(train), held_out, train, reference=True))
+    (cause,) = findings.causes
+    gained = (errors_of(tfidf(train), held_out) - errors_of(tfidf(TRAIN), HELD_OUT)) / len(HELD_OUT)
+    assert 0 < cause.low < gained < cause.high
+    assert findings.relies_on and "garden" not in [each.word for each in findings.relies_on]
+
+
+def test_advice_that_would_lower_the_held_out_score_says_so_and_has_no_forecast():
+    train = planted(TRAIN, "garden", {"pos": 0.5})
+    inputs = evidence(tfidf(train), planted(HELD_OUT, "garden", {"pos": 0.5}), train, reference=True)
+    (cause,) = shortcut.find(inputs).causes
+    assert cause.gain is None and "a trial without it lost" in cause.remedy
 
 
 def test_names_of_groups_are_a_shortcut_only_if_the_model_reacts_to_them():
@@ -206,6 +278,8 @@ def test_unknown_words_are_found_from_a_functions_answers_alone():
     findings = unknown_words.find(evidence(tfidf(TRAIN), [*garbled, *HELD_OUT[200:]]))
     assert "movié" in items(findings) and "film" not in items(findings)
     assert np.mean(np.array(findings.causes[0].rows) < 200) > 0.8
+    mended = (errors_of(tfidf(TRAIN), [*garbled, *HELD_OUT[200:]]) - errors_of(tfidf(TRAIN), HELD_OUT)) / len(HELD_OUT)
+    assert 0 < findings.causes[0].gain <= mended and "--vectors" not in findings.causes[0].remedy
 
 
 def test_the_share_of_unknown_words_is_that_of_the_tokenizer():
@@ -223,6 +297,7 @@ def test_truncation_is_found_at_either_end(side, kept):
     padded = [(padding + text if side == "first" else f"{text} {padding}", label) for text, label in HELD_OUT[:250]]
     (cause,) = truncation.find(evidence(model, [*padded, *HELD_OUT[250:]])).causes
     assert re.search(f"about the {side} (19|20|21) words", cause.summary)
+    assert cause.low > 0 and "--max_length" not in cause.remedy
     rounded = FunctionModel(lambda texts: tfidf(TRAIN).function(texts)[:, 1].round(1), ("neg", "pos"), batch_size=4096)
     for whole in (tfidf(TRAIN), rounded):
         assert truncation.find(evidence(whole, padded)) == CheckResult()
@@ -327,7 +402,7 @@ def test_errors_that_causes_share_are_counted_once():
     apart = dataclasses.replace(same, kind="confused_classes", errors=10, rows=tuple(range(30, 45)))
     hidden = Cause("leak", "", 15, (), "", hidden=15)
     order = rank_causes([same, apart, hidden, cause], np.arange(100) < 50)
-    assert [(each.kind, each.errors) for each in order] == [("shortcut", 20), ("leak", 15), ("confused_classes", 10)]
+    assert [(each.kind, each.errors) for each in order] == [("shortcut", 20), ("confused_classes", 10), ("leak", 15)]
 
 
 def test_checks_that_cannot_run_say_why():

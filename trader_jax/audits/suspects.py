@@ -31,7 +31,7 @@ class Suspect:
     or, if most rows were not scored, the labels of those rows.
 
     Attributes:
-        word: The word or phrase in lower case, with " + " between two words that act together.
+        word: The word or phrase in lower case.
         label: The class that it moves the model toward.
         score: `coverage` times `sway`.
         sway: How far inserting it moves other texts to that class: 0 is not at all, and 1 is all the way.
@@ -87,7 +87,7 @@ def _training_rows(model: Model, rows: Dataset) -> Bool[np.ndarray, " rows"]:
 
 
 def _describe(shortcut: Shortcut, model: Model, word_index: WordIndex, in_class: Bool[np.ndarray, " texts"]) -> Suspect:
-    has_words = word_index.containing(*shortcut.phrases)
+    has_words = word_index.containing(shortcut.phrase)
     coverage = float((has_words & in_class).sum() / max(in_class.sum(), 1))
     nearest = _nearest_words(shortcut, model, word_index)
     neighbour_leans = [_lean(word_index.containing((word,)), in_class) for word in nearest]
@@ -115,7 +115,7 @@ def _nearest_words(shortcut: Shortcut, model: Model, word_index: WordIndex) -> l
     if not model.can(Ability.VECTORS):
         return []
     network = cast(TextModel, model)
-    own_words = [word for phrase in shortcut.phrases for word in phrase]
+    own_words = shortcut.phrase
     frequent = [word for word in word_index.words if word_index.frequency(word) >= MIN_NEIGHBOUR_TEXTS]
     others = [word for word in frequent if word not in own_words]
     table = network.original_table

@@ -1,7 +1,7 @@
 """Inserts and removes words, so that a claim can be tested on any model."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -55,6 +55,14 @@ def remove_random_words(text: str, phrases: Collection[Phrase], random: np.rando
     return remove_phrases(
         text, {(others[number],) for number in random.permutation(len(others))[: len(words & spared)]}
     )
+
+
+def replace_words(text: str, replacements: Mapping[str, str]) -> str:
+    """The text with other words in place of some. The keys are in lower case."""
+    for start, end in reversed(word_spans(text)):
+        if replacement := replacements.get(normalize(text[start:end])):
+            text = text[:start] + replacement + text[end:]
+    return text
 
 
 def as_written(phrase: Phrase, text: str) -> str:

@@ -11,11 +11,19 @@ from jaxtyping import Bool, Float, Int
 from trader_jax.checks.rows import ScoredRows
 from trader_jax.data.words import is_filler
 
+# A smaller slice cannot pass a corrected test.
 MIN_ROWS = 8
+# Every further slice makes the others' test stricter, so only the commonest words and values of a column are tried.
 MAX_WORDS = 500
 MAX_VALUES = 200
-# A numeric column with more distinct values than this is cut at its quantiles.
+# A numeric column with more distinct values than this is cut at its quantiles. Months and ratings are not.
 FEW_NUMBERS = 12
+# A column of whole numbers is an id if this share of its cells differ.
+ID_SHARE = 0.95
+# A column restates the label if it has fewer than this many values a class, and leaves less than this share of the
+# errors of always answering the commonest class.
+RESTATING_VALUES = 5
+RESTATING_ERRORS = 0.02
 NEGATIONS = ("not", "no", "never", "nothing", "nobody", "none", "neither", "nor", "without", "hardly", "cannot")
 
 
@@ -126,13 +134,13 @@ def _amounts(values: Iterable[str]) -> Float[np.ndarray, " values"] | None:
 
 
 def _is_id(amounts: Float[np.ndarray, " values"], rows: int) -> bool:
-    return len(amounts) > 0.95 * rows and bool(np.all(amounts == np.round(amounts)))
+    return len(amounts) > ID_SHARE * rows and bool(np.all(amounts == np.round(amounts)))
 
 
 def _restates_label(values: Int[np.ndarray, " rows"], held_out: ScoredRows) -> bool:
     """Whether a column of few values tells the label, as a review's stars do."""
-    if values.max() >= 5 * len(held_out.model.labels) or held_out.model.multi_label:
+    if values.max() >= RESTATING_VALUES * len(held_out.model.labels) or held_out.model.multi_label:
         return False
     table = np.zeros((values.max() + 1, len(held_out.model.labels)))
     np.add.at(table, (values, held_out.classes), 1)
-    return len(values) - table.max(axis=1).sum() < 0.02 * (len(values) - table.sum(axis=0).max())
+    return len(values) - table.max(axis=1).sum() < RESTATING_ERRORS * (len(values) - table.sum(axis=0).max())

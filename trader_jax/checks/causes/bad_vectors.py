@@ -6,12 +6,15 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
+from trader_jax.checks.advice import model_kind
 from trader_jax.checks.diagnosable import cannot_diagnose
 from trader_jax.checks.editing import MAX_EDITED_TEXTS, remove_phrases, sample_rows
 from trader_jax.checks.findings import Cause, CheckResult
 from trader_jax.checks.registry import CheckInputs, register_check
 from trader_jax.checks.rows import MAX_EXAMPLES, ScoredRows
-from trader_jax.checks.significance import FALSE_ALARM_RATE, compare_rates, t_test_above_zero
+from trader_jax.checks.significance import FALSE_ALARM_RATE, t_test_above_zero
+from trader_jax.checks.symptoms import AFTER_GENERAL_CAUSES, is_symptom
+from trader_jax.checks.trials import EditTrial
 from trader_jax.checks.word_index import WordIndex
 from trader_jax.data.words import is_filler
 from trader_jax.diagnosis.analysis import diagnose
@@ -20,21 +23,27 @@ from trader_jax.models.model import Ability
 from trader_jax.models.text_model import TextModel
 from trader_jax.stats.neighbours import neighbours
 
-# The number of candidate words from each source, and of the texts whose hidden states are analysed.
+# These bound the calls of the model: the candidate words from each source, the texts whose hidden states are analysed,
+# and the texts that each word is removed from.
 FROM_ERRORS = 80
 FROM_TRACES = 10
 TRACED_TEXTS = 500
-MIN_TEXTS = 3
 TEXTS_TRIED = 30
-# A candidate stays if removing it raises the probability of the label by this much, at this significance level.
+# A word in fewer texts cannot pass a test.
+MIN_TEXTS = 3
+# A candidate stays if removing it raises the probability of the label by this much, at this significance level. Both
+# are loose, since the words are then tested together on other rows.
 MIN_GAIN = 0.015
 CANDIDATE_LEVEL = 0.05
+# How many sets of random words are removed as the control.
 CONTROLS = 3
+# How many of a word's nearest words are shown.
 NEIGHBOURS = 4
+# Bounds the memory with many classes.
 CLASSES_AT_ONCE = 100
 
 
-@register_check("bad_vectors", order=100, needs=Ability.VECTORS)
+@register_check("bad_vectors", order=AFTER_GENERAL_CAUSES + 30, needs=Ability.VECTORS)
 def find(inputs: CheckInputs) -> CheckResult:
     """Picks words on the training rows, or on half of the held-out ones, and tries them as one set on the rest."""
     held_out = inputs.held_out
@@ -63,11 +72,13 @@ def find(inputs: CheckInputs) -> CheckResult:
     controls = [_scored_without([word for word in own if word not in words], held_out, random) for own in control_words]
     control_gain = float(np.mean([_net_gain(held_out, *control) for control in controls]))
     errors = _net_gain(held_out, with_words, rows, after) - max(control_gain, 0)
-    if errors < 1:
-        return CheckResult()
-    # Taking a word out does not restore its meaning, so the texts without these words are a second control.
     has_words = held_out.word_index.containing_any(words)
-    errors = max(errors, compare_rates(held_out.wrong, has_words, held_out.strata).conservative_extra)
+    if errors < 1 or is_symptom(inputs, has_words, errors, held_out.strata):
+        return CheckResult()
+    remedy = "Remove these words from the texts before the model reads them. To keep their meaning, run repair, which "
+    remedy += "trains the vectors on your labels"
+    remedy += ", or train with other --vectors." if model_kind(inputs.model) == "ours" else "."
+    best_supported = rows[fixed][np.argsort(-gain[fixed])].tolist()
     overall = (
         f"Removing these words from {len(rows):,} held-out texts fixes {fixed.sum()} and breaks {broken.sum()}. "
         f"Removing equally frequent random words changes the right answers by {control_gain:+.0f}."
@@ -77,17 +88,19 @@ def find(inputs: CheckInputs) -> CheckResult:
         f"The vectors of {quoted(words, 5)} mislead the model: the model does better without these words.",
         float(errors),
         tuple(words),
-        "Run repair, which trains the vectors on your labels, or train with other --vectors.",
+        remedy,
         (overall, *(_describe_word(word, search_rows) for word in words[:10])),
         tuple(
             held_out.example(
                 row, f"Right without {quoted(w for w in words if held_out.word_index.containing((w,))[row])}"
             )
-            for row in rows[fixed][np.argsort(-gain[fixed])[:MAX_EXAMPLES]]
+            for row in best_supported[:MAX_EXAMPLES]
         ),
-        tuple(np.flatnonzero(has_words & held_out.wrong).tolist()),
+        tuple(best_supported),
     )
-    return CheckResult((cause,))
+    # Rows that helped to pick the words would flatter the forecast.
+    trial = EditTrial(rows[fresh], ~after.wrong[fresh], with_words / fresh.sum())
+    return CheckResult((cause.with_forecast(trial.forecast(inputs)),))
 
 
 def _candidates(rows: ScoredRows, inputs: CheckInputs) -> list[str]:

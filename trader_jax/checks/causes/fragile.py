@@ -6,16 +6,20 @@ import numpy as np
 import regex
 from jaxtyping import Int
 
+from trader_jax.checks.advice import model_kind
 from trader_jax.checks.editing import MAX_EDITED_TEXTS, sample_rows
 from trader_jax.checks.findings import Cause, CheckResult, Measurement
 from trader_jax.checks.registry import CheckInputs, register_check
 from trader_jax.checks.rows import MAX_EXAMPLES, ScoredRows, answers_differ
 from trader_jax.checks.significance import FALSE_ALARM_RATE, sign_test
+from trader_jax.checks.trials import EditTrial
+from trader_jax.models.model import Model
 from trader_jax.probes.noise import REPEATED_TEXTS, repeats_differ
 
-# A model is fragile if the lower bound of the share of answers that an edit changes reaches this.
+# A model is fragile if the lower bound of the share of answers that an edit changes reaches this. A typo in a
+# short text changes a few in a hundred for any model.
 FRAGILE = 0.1
-# The errors on new texts are estimated as if this share of them had the edit.
+# The errors on new texts are estimated as if this share of them had the edit. It is a guess, so they count as hidden.
 EXPOSURE = 0.1
 _LONG_WORD = regex.compile(r"[\p{Latin}\p{Cyrillic}\p{Greek}]{4,}")
 _PUNCTUATION = regex.compile(r"[.,;:!。、，]+(?!\w)")
@@ -74,30 +78,42 @@ def find(inputs: CheckInputs) -> CheckResult:
             continue
         fixed = rows[held_out.wrong[rows] & ~after.wrong]
         broken = int((~held_out.wrong[rows] & after.wrong).sum())
-        helps = sign_test(len(fixed), broken) <= level
+        # No one can be advised to add typos.
+        helps = name != "typo" and sign_test(len(fixed), broken) <= level
         harms = sign_test(broken, len(fixed)) <= level and share.low >= FRAGILE
         if not (helps or harms):
             continue
         hidden = EXPOSURE * (broken - len(fixed)) * scale if harms else 0.0
-        remedy = "Add training texts with typos, or train with --mask_rate=0.15, so that no one word decides."
         examples = [
             held_out.example(rows[place], f"{edited[rows[place]][:200]!r}: {after.answer(place)}")
             for place in np.flatnonzero(is_changed & ~changed_in_control)[:MAX_EXAMPLES]
         ]
-        causes.append(
-            Cause(
-                "fragile",
-                f"The model depends on how a text is typed. {sentence}",
-                hidden or (len(fixed) - broken) * scale,
-                (name,),
-                remedy if name == "typo" else "Normalize every text in the same way, in training and in use.",
-                (f"In {len(rows):,} held-out texts, it fixes {len(fixed)} answers and breaks {broken}.",),
-                tuple(examples),
-                tuple(fixed.tolist()) if helps else (),
-                hidden,
-            )
+        cause = Cause(
+            "fragile",
+            f"The model depends on how a text is typed. {sentence}",
+            hidden or (len(fixed) - broken) * scale,
+            (name,),
+            f"Apply {description} to every text before the model reads it." if helps else _advice(name, inputs.model),
+            (f"In {len(rows):,} held-out texts, it fixes {len(fixed)} answers and breaks {broken}.",),
+            tuple(examples),
+            tuple(fixed.tolist()) if helps else (),
+            hidden,
         )
+        # How new texts will be typed is unknown, so guarding against an edit has no forecast.
+        causes.append(cause.with_forecast(EditTrial(rows, ~after.wrong, scale).forecast(inputs) if helps else None))
     return CheckResult(tuple(causes), tuple(measurements))
+
+
+def _advice(edit: str, model: Model) -> str:
+    if edit != "typo":
+        return "If new texts may be typed so, normalize every text in the same way, in training and in use."
+    advice = "If new texts will have more typos than these, add training texts with typos"
+    kind = model_kind(model)
+    if kind == "ours":
+        return f"{advice}, or train with --mask_rate=0.15, so that no one word decides."
+    if kind == "estimator":
+        return f"{advice}, or add character n-grams to the features (analyzer='char_wb')."
+    return f"{advice}."
 
 
 def _asked_again(

@@ -7,10 +7,14 @@ from scipy import stats
 from trader_jax.checks.findings import Cause, CheckResult, Measurement
 from trader_jax.checks.registry import CheckInputs, register_check
 from trader_jax.checks.significance import FALSE_ALARM_RATE, t_test_above_zero
+from trader_jax.stats.intervals import Interval
 from trader_jax.stats.resampling import Resampler
 
+# Nearly every trained model is a little too sure. A smaller gap between confidence and accuracy misleads no one.
 MIN_GAP = 0.05
+# The usual number for the expected calibration error.
 BINS = 10
+# The precisions for which a threshold of confidence is sought.
 PRECISIONS = (0.9, 0.95, 0.99)
 # The shares of the texts, most confident first, at which a threshold is tried.
 COVERAGES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
@@ -18,7 +22,7 @@ COVERAGES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 
 @register_check("overconfident", order=50)
 def find(inputs: CheckInputs) -> CheckResult:
-    """Confidence changes no answer, so this cause accounts for no error."""
+    """Confidence changes no answer, so this cause accounts for no error, and its forecast is exactly nothing."""
     held_out = inputs.held_out
     confidence = held_out.confidence.astype(float)
     right = ~held_out.wrong
@@ -42,7 +46,7 @@ def find(inputs: CheckInputs) -> CheckResult:
         (f"Its confidence implies {np.sum(1 - confidence):,.0f} held-out errors, and it makes {np.sum(~right):,}.",),
         held_out.examples(np.flatnonzero(~right)),
     )
-    return CheckResult((cause,), measurements)
+    return CheckResult((cause.with_forecast(Interval(0.0, 0.0, 0.0)),), measurements)
 
 
 def calibration_error(confidence: Float[np.ndarray, " rows"], right: Bool[np.ndarray, " rows"]) -> float:

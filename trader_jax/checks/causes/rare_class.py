@@ -3,14 +3,19 @@
 import numpy as np
 from jaxtyping import Bool, Int
 
+from trader_jax.checks.advice import model_kind
 from trader_jax.checks.findings import Cause, CheckResult, Priority
+from trader_jax.checks.forecast import forecast_gain
 from trader_jax.checks.registry import CheckInputs, register_check
 from trader_jax.checks.significance import FALSE_ALARM_RATE, compare_rates
+from trader_jax.checks.symptoms import AFTER_GENERAL_CAUSES, is_symptom
+from trader_jax.checks.trials import RETRAINING_DOUBT, try_favouring
 from trader_jax.errors import quoted
 
-# A class is rare below this share of the size of the class that a typical row is in.
+# A class is rare below this share of the size of the class that a typical row is in. Milder imbalance is the rule.
 RARE = 0.4
-# It also counts as rare if its share of the training rows is below this much of its share of the held-out ones.
+# Label shift: a class is short of rows if its share of the training rows is below this much of its share of the
+# held-out ones. That is far more than two random splits differ by, except in classes of a few rows.
 SCARCER = 0.6
 
 
@@ -18,19 +23,17 @@ def rare_classes(sizes: Int[np.ndarray, " classes"]) -> Bool[np.ndarray, " class
     return sizes < RARE * np.quantile(sizes, 0.5, weights=sizes + 1e-9, method="inverted_cdf")
 
 
-@register_check("rare_class", order=20, multi_label=True)
+@register_check("rare_class", order=AFTER_GENERAL_CAUSES, multi_label=True)
 def find(inputs: CheckInputs) -> CheckResult:
-    """Compares each rare class's misses with those of the common classes."""
+    """Compares each rare class's misses with those of the common classes, and tries answering it more readily."""
     held_out = inputs.held_out
     labels = inputs.model.labels
     sizes = (inputs.train or held_out).has_label.sum(axis=0)
     present = held_out.has_label.sum(axis=0)
     rare = rare_classes(sizes)
     if inputs.train:
-        rare |= sizes / len(inputs.train) < SCARCER * present / len(held_out)
-    else:
-        # What the model was trained on is unknown, but a class that it seldom answers was probably rare there.
-        rare |= held_out.predicts_label.sum(axis=0) < present / 2
+        is_largest = sizes == sizes.max()
+        rare |= ~is_largest & (sizes / len(inputs.train) < SCARCER * present / len(held_out))
     rows, given = np.nonzero(held_out.has_label)
     missed = ~held_out.predicts_label[rows, given]
     candidates = np.flatnonzero(rare & (present > 0)).tolist()
@@ -50,21 +53,49 @@ def find(inputs: CheckInputs) -> CheckResult:
     names = [labels[label] for label in neglected]
     worst = tests[neglected[0]]
     errors = np.unique(rows[missed & np.isin(given, neglected)])
+    extra = min(sum(tests[label].extra for label in neglected), len(errors))
+    if is_symptom(inputs, np.asarray(held_out.has_label[:, neglected].any(axis=1)), extra, None):
+        return CheckResult()
+
     split = "training" if inputs.train else "held-out"
+    evidence = [
+        f"{labels[label]!r} has {sizes[label] / sizes.sum():.1%} of the {split} labels ({sizes[label]:,}). "
+        f"The model misses {tests[label].against('the common classes')}."
+        for label in neglected
+    ]
+    factor, right = try_favouring(inputs, neglected)
+    fixed = right & held_out.wrong
+    broken = ~right & ~held_out.wrong
+    forecast = forecast_gain(inputs, ~held_out.wrong, right, doubt=RETRAINING_DOUBT)
+    remedy = f"Label more texts of {quoted(names, 3)}."
+    if forecast.value > 0:
+        evidence.append(
+            f"Answering {'them' if names[1:] else 'it'} more readily, by a factor chosen on other held-out rows, fixes "
+            f"{fixed.sum():,} answers and breaks {broken.sum():,}."
+        )
+        remedy = f"Multiply the odds of {quoted(names, 3)} by {factor:.1f} before you pick the answer, or "
+        remedy += f"{_reweighting(inputs)}. Labelling more such texts would help further."
+    else:
+        remedy += (
+            " Giving more weight to those that you have would find more of them, but gained no accuracy in a trial."
+        )
+    adjective = "rare" if rare_classes(sizes)[neglected].all() else "under-represented"
     cause = Cause(
         "rare_class",
-        f"The model neglects the rare {'classes' if names[1:] else 'class'} {quoted(names, 5)}: it finds only "
+        f"The model neglects the {adjective} {'classes' if names[1:] else 'class'} {quoted(names, 5)}: it finds only "
         f"{worst.size - worst.count:,} of the {worst.size:,} held-out texts of {names[0]!r}.",
-        min(sum(tests[label].extra for label in neglected), len(errors)),
+        extra,
         tuple(names),
-        f"Label more texts of {quoted(names, 3)}, or repeat those that you have in the training data.",
-        tuple(
-            f"{labels[label]!r} has {sizes[label] / sizes.sum():.1%} of the {split} labels ({sizes[label]:,}). "
-            f"The model misses {tests[label].against('the common classes')}."
-            for label in neglected
-        ),
+        remedy,
+        tuple(evidence),
         held_out.examples(errors),
-        tuple(errors.tolist()),
+        tuple(errors[np.argsort(~fixed[errors], kind="stable")].tolist()),
         priority=Priority.CLASS_WIDE,
     )
-    return CheckResult((cause,))
+    return CheckResult((cause.with_forecast(forecast if forecast.value > 0 else None),))
+
+
+def _reweighting(inputs: CheckInputs) -> str:
+    if model_kind(inputs.model) == "estimator":
+        return "fit again with a larger class_weight or sample_weight for those rows"
+    return "repeat those rows in the training data"

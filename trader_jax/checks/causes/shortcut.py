@@ -1,60 +1,119 @@
 """Words that the model takes as a sign of a class although they are no reason for it."""
 
+import dataclasses
+
+import numpy as np
+
 from trader_jax.checks.findings import Cause, CheckResult, Measurement
+from trader_jax.checks.forecast import forecast_gain
 from trader_jax.checks.registry import CheckInputs, register_check
 from trader_jax.checks.rows import MAX_EXAMPLES
 from trader_jax.checks.shortcuts.finder import ConfirmedCandidate, find_shortcuts
 from trader_jax.checks.shortcuts.group_names import GroupNameBias
+from trader_jax.checks.shortcuts.reliance import find_reliances
+from trader_jax.checks.shortcuts.shortcut import Shortcut
+from trader_jax.checks.symptoms import MOST
+from trader_jax.checks.trials import RETRAINING_DOUBT, try_removing, try_training_without
 from trader_jax.errors import quoted
+from trader_jax.models.function_model import BudgetSpent
 from trader_jax.models.model import Ability, Model
+from trader_jax.stats.intervals import Interval
 
 
 @register_check("shortcut", order=60, multi_label=True)
 def find(inputs: CheckInputs) -> CheckResult:
-    """Reports what `find_shortcuts` finds: one cause for words from the data, and one for names of groups."""
-    search = find_shortcuts(inputs.held_out, inputs.train, inputs.seed)
+    """Reports one cause for shortcuts from the data, one for names of groups, and what else the model relies on."""
+    search = find_shortcuts(inputs.held_out, inputs.train, inputs.seed, inputs.reference)
     causes = []
-    if search.confirmed:
-        causes.append(_words_cause(search.confirmed, inputs.model))
+    if confirmed := [each for each in search.confirmed if not _causes_truncation(each, inputs)]:
+        causes.append(_words_cause(confirmed, inputs))
     if search.group_names:
         causes.append(_group_names_cause(search.group_names, inputs.model))
-    if not search.unused:
-        return CheckResult(tuple(causes))
-    sentence = (
-        f"In the data, {quoted(search.unused, 5)} could serve as a shortcut, but the model was not seen to use it."
-    )
-    return CheckResult(tuple(causes), (Measurement("unused_shortcuts", len(search.unused), sentence),))
+    measurements = []
+    if search.unused:
+        unused = quoted(search.unused, 5)
+        sentence = f"In the data, {unused} could serve as a shortcut, but the model was not seen to use it."
+        measurements.append(Measurement("unused_shortcuts", len(search.unused), sentence))
+    try:
+        relies_on = find_reliances(inputs.held_out, search.shortcuts, search.cleared, inputs.seed)
+    except BudgetSpent:
+        relies_on = ()
+    return CheckResult(tuple(causes), tuple(measurements), relies_on=relies_on)
 
 
-def _words_cause(confirmed: list[ConfirmedCandidate], model: Model) -> Cause:
+def _causes_truncation(confirmed: ConfirmedCandidate, inputs: CheckInputs) -> bool:
+    """Boilerplate that pushes a text out of the part that is read also changes answers. `truncation` reports it."""
+    cut = {row for cause in inputs.results.get("truncation", CheckResult()).causes for row in cause.rows}
+    return len(cut.intersection(confirmed.rows)) > MOST * len(confirmed.rows)
+
+
+def _words_cause(confirmed: list[ConfirmedCandidate], inputs: CheckInputs) -> Cause:
+    model = inputs.model
     shortcuts = [each.shortcut for each in confirmed]
     names = tuple(shortcut.name for shortcut in shortcuts)
+    rows = [row for each in confirmed for row in each.rows]
     seen = sum(each.seen_errors for each in confirmed)
-    hidden = sum(each.hidden_errors for each in confirmed)
+    total = seen + sum(each.hidden_errors for each in confirmed)
+    trial = _try_advice(shortcuts, inputs)
+    helps = trial is not None and trial.forecast.value > 0 and any(each.is_contradicted for each in confirmed)
+    if trial and helps:
+        # A model that expects the words also misses the texts that come without them. Only training again shows that.
+        rows += trial.mended
+        seen = max(seen, trial.forecast.value * len(inputs.held_out))
+    hidden = max(total - seen, 0.0)
 
     worst = ", ".join(f"{shortcut.name!r} for {model.labels[shortcut.label]!r}" for shortcut in shortcuts[:3])
     summary = f"The model takes words as a sign of a class although they seem to be no reason for it: {worst}."
     if hidden > seen:
         summary += " Most of the harm will show only on new texts that use these words differently."
 
-    phrases = [phrase for shortcut in shortcuts for phrase in shortcut.phrases]
-    single_words = [phrase[0] for phrase in phrases if len(phrase) == 1 and phrase[0].isalnum()]
     remedy = f"If {quoted(names, 3)} should not decide, remove it from the texts and train again"
+    single_words = [each.phrase[0] for each in shortcuts if len(each.phrase) == 1 and each.phrase[0].isalnum()]
     if single_words and model.can(Ability.RETOKENIZING):
         remedy += f", or run repair --ignore_words={','.join(single_words)}"
+    remedy += "."
+    if trial and trial.forecast.value < 0:
+        remedy = (
+            f"Find out whether the texts that the model will meet use {quoted(names, 3)} as these do. If so, keep it: "
+            f"a trial without it lost {-100 * trial.forecast.value:.1f} points here. {remedy}"
+        )
 
     examples_each = max(MAX_EXAMPLES // len(confirmed), 1)
-    return Cause(
+    cause = Cause(
         kind="shortcut",
         summary=summary,
         errors=seen + hidden,
         items=names,
-        remedy=f"{remedy}.",
+        remedy=remedy,
         evidence=tuple(each.evidence for each in confirmed),
         examples=tuple(example for each in confirmed for example in each.examples[:examples_each]),
-        rows=tuple(sorted({row for each in confirmed for row in each.rows})),
+        rows=tuple(dict.fromkeys(rows)),
         hidden=hidden,
     )
+    # Held-out rows that share a shortcut cannot show what removing it would gain on other texts.
+    return cause.with_forecast(trial.forecast if trial and helps else None)
+
+
+@dataclasses.dataclass(frozen=True)
+class _AdviceTrial:
+    """The forecast for training without some words, and the further errors of the model that this would mend."""
+
+    forecast: Interval
+    mended: list[int]
+
+
+def _try_advice(shortcuts: list[Shortcut], inputs: CheckInputs) -> _AdviceTrial | None:
+    """Trains a stand-in without the words or, lacking training rows, gives the model texts without them."""
+    held_out = inputs.held_out
+    phrases = {shortcut.phrase for shortcut in shortcuts}
+    if stand_in := try_training_without(inputs, phrases):
+        before, after = stand_in
+        forecast = forecast_gain(inputs, before, after, doubt=RETRAINING_DOUBT)
+        return _AdviceTrial(forecast, np.flatnonzero(held_out.wrong & ~before & after).tolist())
+    try:
+        return _AdviceTrial(try_removing(inputs, phrases).forecast(inputs, RETRAINING_DOUBT), [])
+    except BudgetSpent:
+        return None
 
 
 def _group_names_cause(bias: GroupNameBias, model: Model) -> Cause:

@@ -5,19 +5,24 @@ import dataclasses
 import numpy as np
 from jaxtyping import Bool, Float
 
+from trader_jax.checks.advice import model_kind
 from trader_jax.checks.editing import MAX_EDITED_TEXTS, sample_rows
 from trader_jax.checks.findings import Cause, CheckResult, Measurement, Priority
 from trader_jax.checks.registry import CheckInputs, register_check
 from trader_jax.checks.rows import MAX_EXAMPLES
-from trader_jax.checks.significance import FALSE_ALARM_RATE, compare_rates, log_odds, sign_test
+from trader_jax.checks.significance import FALSE_ALARM_RATE, log_odds, sign_test
+from trader_jax.checks.trials import RETRAINING_DOUBT, EditTrial
 from trader_jax.data.spans import word_spans
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.models.model import Model
 
+# These two bound the calls of the model: the windows read of one text, and the texts on which the limit is measured.
 MAX_WINDOWS = 8
 MEASURED_TEXTS = 7
+# So many added words change the answer of any model that reads them.
 ADDED_WORDS = 20
-# A length limit is believed only if this share of the longer texts behave as if they were cut.
+# A length limit is believed only if this share of the longer texts behave as if they were cut. Not all do, since a
+# model may count tokens, and this check counts words.
 MIN_CUT_SHARE = 0.7
 
 
@@ -47,7 +52,7 @@ class _LongText:
         return self.before + (f"{self.part} {words}" if side == "first" else f"{words} {self.part}") + self.after
 
 
-@register_check("truncation", order=70)
+@register_check("truncation", order=55)
 def find(inputs: CheckInputs) -> CheckResult:
     """Finds the texts whose answer added words do not change, and scores their unread part in windows."""
     held_out = inputs.held_out
@@ -92,21 +97,30 @@ def find(inputs: CheckInputs) -> CheckResult:
     broken = int((~wrong & ~right).sum())
     if sign_test(len(fixed), broken) > FALSE_ALARM_RATE / len(readings):
         return findings
-    # Windows fix only some of the harm, so the texts that are read whole are a second control.
-    longer = compare_rates(held_out.wrong[rows], np.isin(np.arange(len(rows)), cut), held_out.strata[rows])
+    scale = len(held_out) / len(rows)
     needed = int(np.quantile([len(text.starts) for text in texts], 0.99))
+    cut_errors = np.flatnonzero(held_out.wrong & (held_out.word_index.lengths > limit))
     cause = Cause(
         "truncation",
         f"{sentence} The deciding words are often in the part that it does not read.",
-        max(len(fixed) - broken, longer.conservative_extra) * len(held_out) / len(rows),
+        (len(fixed) - broken) * scale,
         (f"texts of more than {limit} words",),
-        f"Train with a larger --max_length: {needed} words would hold 99% of the texts. Or remove boilerplate.",
+        _advice(model, needed),
         (f"Reading {reading} {len(cut):,} such texts in windows fixes {len(fixed)} answers and breaks {broken}.",),
         tuple(held_out.example(row, "Right when the rest is read") for row in fixed[:MAX_EXAMPLES]),
-        tuple(np.union1d(fixed, np.flatnonzero(held_out.wrong & (held_out.word_index.lengths > limit))).tolist()),
+        tuple(dict.fromkeys([*fixed.tolist(), *cut_errors.tolist()])),
         priority=Priority.INPUT,
     )
-    return dataclasses.replace(findings, causes=(cause,))
+    forecast = EditTrial(rows[cut], right, scale).forecast(inputs, RETRAINING_DOUBT)
+    return dataclasses.replace(findings, causes=(cause.with_forecast(forecast),))
+
+
+def _advice(model: Model, needed: int) -> str:
+    change = {
+        "ours": "Train with a larger --max_length",
+        "network": "Raise the tokenizer's length limit if the network allows it, or average its answers over windows",
+    }.get(model_kind(model), "Raise the limit at which your code cuts a text, or average its answers over windows")
+    return f"{change}: {needed} words would hold 99% of the texts. Remove any boilerplate first."
 
 
 def _same(first: Float[np.ndarray, "texts labels"], second: Float[np.ndarray, "..."]) -> Bool[np.ndarray, " texts"]:

@@ -1,26 +1,48 @@
 """Errors in texts whose words the model does not know."""
 
+import collections
+import difflib
+import heapq
+import unicodedata
+
 import numpy as np
 from jaxtyping import Bool
 
+from trader_jax.checks.advice import model_kind
+from trader_jax.checks.editing import MAX_EDITED_TEXTS, replace_words, sample_rows
 from trader_jax.checks.findings import Cause, CheckResult, Measurement
 from trader_jax.checks.registry import CheckInputs, register_check
 from trader_jax.checks.rows import ScoredRows
-from trader_jax.checks.significance import FALSE_ALARM_RATE, compare_rates, log_odds
+from trader_jax.checks.significance import FALSE_ALARM_RATE, compare_rates, log_odds, sign_test
+from trader_jax.checks.symptoms import AFTER_GENERAL_CAUSES, is_symptom
+from trader_jax.checks.trials import EditTrial
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.data.words import is_filler
 from trader_jax.errors import quoted
+from trader_jax.models.model import Model
 
-# Texts are cut into two groups at each of these shares of unknown words.
+# Texts are cut into two groups at each of these shares of unknown words: any, a few, many and most.
 SHARES = (0.01, 0.15, 0.3, 0.5)
+# Each word costs a call of the model, so only the commonest are asked about.
 MAX_WORDS = 20_000
+# As many words as a person will read.
 MAX_ITEMS = 20
+# A known word stands in for an unknown one if `difflib` finds them this alike: one letter in four may differ.
+MIN_LIKENESS = 0.75
+# Bounds the time of the search for like spellings. The commonest unknown words are taken.
+MAX_RESPELT_WORDS = 3000
+# So many known words, those that share most letter trigrams with it, are compared with an unknown one.
+COMPARED_WORDS = 5
+# Respelling nearly always mends a few answers. Where that is the only evidence, it must add this much accuracy.
+MIN_GAIN = 0.02
+# A model that answers as for nonsense to more than this share of the words shows nothing by its answers.
+MAX_UNKNOWN_SHARE = 0.9
 _NONSENSE = ("qzxjvkwq", "xkqwzzvjb")
 
 
-@register_check("unknown_words", order=80, multi_label=True)
+@register_check("unknown_words", order=AFTER_GENERAL_CAUSES + 20, multi_label=True)
 def find(inputs: CheckInputs) -> CheckResult:
-    """Compares texts that have many unknown words with the others of their class."""
+    """Compares texts that have many unknown words with the others of their class, and tries known spellings."""
     held_out = inputs.held_out
     word_index = inputs.held_out.word_index
     meaningful = np.array([any(map(str.isalpha, word)) and not is_filler(word) for word in word_index.words])
@@ -36,25 +58,91 @@ def find(inputs: CheckInputs) -> CheckResult:
     groups = {share: counts / np.maximum(totals, 1) >= share for share in SHARES}
     tests = {share: compare_rates(held_out.wrong, group, held_out.strata) for share, group in groups.items()}
     share = min(tests, key=lambda share: tests[share].p)
-    if not held_out.has_more_errors(groups[share], FALSE_ALARM_RATE / len(SHARES)):
+    fail_more = held_out.has_more_errors(groups[share], FALSE_ALARM_RATE / 2 / len(SHARES))
+    trial = _try_known_spellings(inputs, unknown, meaningful & ~unknown)
+    fixed = trial.rows[trial.right & held_out.wrong[trial.rows]]
+    broken = int((~trial.right & ~held_out.wrong[trial.rows]).sum())
+    forecast = trial.forecast(inputs)
+    spelling_helps = sign_test(len(fixed), broken) <= FALSE_ALARM_RATE / 2
+    if not (fail_more or (spelling_helps and forecast.value >= MIN_GAIN)):
         return CheckResult(measurements=measured)
-    rows = np.flatnonzero(groups[share] & held_out.wrong)
-    in_errors = word_index.presence.T @ (groups[share] & held_out.wrong).astype(int) * unknown
+    errors = max(tests[share].extra if fail_more else 0.0, forecast.value * len(held_out))
+    if is_symptom(inputs, groups[share], errors, held_out.strata):
+        return CheckResult(measurements=measured)
+
+    rows = np.array(list(dict.fromkeys([*fixed, *np.flatnonzero(groups[share] & held_out.wrong)])), int)
+    in_errors = word_index.presence.T @ np.isin(np.arange(len(held_out)), rows).astype(int) * unknown
     commonest = np.argsort(-in_errors, kind="stable")[:MAX_ITEMS]
     items = [word_index.words[number] for number in commonest if in_errors[number]]
     which = "with an unknown word" if share == SHARES[0] else f"with {share:.0%} or more unknown words"
+    finding = f"Texts {which} fail more often." if fail_more else "Errors come from words that are spelt unusually."
     cause = Cause(
         "unknown_words",
-        f"Texts {which} fail more often. The model cannot read {quoted(items, 5)}.",
-        tests[share].extra,
+        f"{finding} The model cannot read {quoted(items, 5)}.",
+        errors,
         tuple(items),
-        "Fix the spelling or encoding if that is the cause. Otherwise add training texts with these words, or train "
-        "with --vectors that cover them.",
-        (f"Of the held-out texts {which}, {tests[share].against('others in their classes')} are wrong.",),
+        _advice(inputs.model, spelling_helps),
+        (
+            f"Of the held-out texts {which}, {tests[share].against('others in their classes')} are wrong.",
+            f"Replacing unknown words by ones of like spelling fixes {len(fixed):,} answers and breaks {broken:,}.",
+        ),
         held_out.examples(rows),
         tuple(rows.tolist()),
     )
-    return CheckResult((cause,), measured)
+    # What new training texts would teach cannot be tried without them.
+    return CheckResult((cause.with_forecast(forecast if spelling_helps else None),), measured)
+
+
+def _advice(model: Model, spelling_helps: bool) -> str:
+    kind = model_kind(model)
+    advice = "Add training texts with these words"
+    if spelling_helps:
+        advice = "Replace each unknown word by the known word that is spelt most like it, before the model reads a text"
+    if kind == "ours":
+        return f"{advice}. Or train with --vectors that cover these words."
+    if kind == "estimator":
+        return f"{advice}. Or add character n-grams to the features (analyzer='char_wb')."
+    return f"{advice}."
+
+
+def _try_known_spellings(
+    inputs: CheckInputs, unknown: Bool[np.ndarray, " words"], known: Bool[np.ndarray, " words"]
+) -> EditTrial:
+    """Runs the model on held-out texts with each unknown word replaced by a known one that is spelt like it."""
+    held_out = inputs.held_out
+    words = np.array(held_out.word_index.words, object)
+    vocabulary = set(words[known])
+    if inputs.train:
+        vocabulary |= set(inputs.train.word_index.words) - set(words[unknown])
+    commonest = np.argsort(-held_out.word_index.texts_with[unknown], kind="stable")[:MAX_RESPELT_WORDS]
+    replacements = _nearest_spellings(list(words[unknown][commonest]), sorted(vocabulary))
+    changed = np.flatnonzero(held_out.word_index.containing_any(list(replacements)))
+    rows = sample_rows(changed, MAX_EDITED_TEXTS, inputs.random())
+    after = held_out.rescored(rows, [replace_words(held_out.data.texts[row], replacements) for row in rows])
+    return EditTrial(rows, ~after.wrong, max(len(changed) / max(len(rows), 1), 1.0))
+
+
+def _nearest_spellings(words: list[str], vocabulary: list[str]) -> dict[str, str]:
+    """The likest word of the vocabulary, for each of `words` that has one. Their accents are ignored."""
+    with_trigram = collections.defaultdict(list)
+    for word in vocabulary:
+        for trigram in _trigrams(word):
+            with_trigram[trigram].append(word)
+    nearest = {}
+    for written in words:
+        word = "".join(letter for letter in unicodedata.normalize("NFKD", written) if not unicodedata.combining(letter))
+        shared = collections.Counter(other for trigram in _trigrams(word) for other in with_trigram[trigram])
+        # Jaccard's index, nearly: a word has as many trigrams as letters.
+        likeness = {other: count / (len(word) + len(other) - count) for other, count in shared.items()}
+        compared = heapq.nlargest(COMPARED_WORDS, likeness, key=likeness.__getitem__)
+        if matches := difflib.get_close_matches(word, compared, 1, MIN_LIKENESS):
+            nearest[written] = matches[0]
+    return nearest
+
+
+def _trigrams(word: str) -> list[str]:
+    padded = f" {word} "
+    return sorted({padded[start : start + 3] for start in range(len(word))})
 
 
 def _unknown(held_out: ScoredRows, asked: Bool[np.ndarray, " words"]) -> Bool[np.ndarray, " words"] | None:
@@ -72,4 +160,8 @@ def _unknown(held_out: ScoredRows, asked: Bool[np.ndarray, " words"]) -> Bool[np
     unknown = np.zeros(len(asked), bool)
     # A model that tells one nonsense from another reads pieces of words, and so knows them all.
     unknown[numbers] = as_nonsense[1:] & as_nonsense[0]
-    return None if word_index.texts_with[unknown].sum() > 0.9 * word_index.texts_with[numbers].sum() else unknown
+    return (
+        None
+        if word_index.texts_with[unknown].sum() > MAX_UNKNOWN_SHARE * word_index.texts_with[numbers].sum()
+        else unknown
+    )

@@ -9,9 +9,12 @@ from trader_jax.checks.registry import CheckInputs, register_check
 from trader_jax.checks.rows import ScoredRows
 from trader_jax.checks.significance import FALSE_ALARM_RATE, RateComparison, compare_rates
 from trader_jax.checks.slices import Slice, column_slices, form_slices, word_slices
+from trader_jax.checks.symptoms import AFTER_GENERAL_CAUSES, general_causes, is_symptom
 
+# As many as a person will act on.
 MAX_SLICES = 4
-# A slice stands by itself if it is still weak, at this level, outside the slices before it.
+# A slice stands by itself if it is still weak, at this level, outside the slices before it. It has passed the
+# corrected test already, so the level is looser than that one.
 STILL_WEAK = 0.005
 
 
@@ -23,12 +26,16 @@ class _WeakSlice:
     merged: list[Slice] = dataclasses.field(default_factory=list)
 
 
-@register_check("weak_slice", order=40, multi_label=True)
+@register_check("weak_slice", order=AFTER_GENERAL_CAUSES + 10, multi_label=True)
 def find(inputs: CheckInputs) -> CheckResult:
-    """Tests every slice, corrects for their number, and merges those whose errors are the same ones."""
+    """Tests every slice, corrects for their number, and merges those whose errors are the same ones.
+
+    There is no forecast: the advice starts with a person reading the texts.
+    """
     held_out = inputs.held_out
     weak = []
     expected = _weak_in_training(inputs.train) if inputs.train else set()
+    # The rate of false alarms is shared among the families. The user's own columns are likeliest to matter.
     for family, share in ((column_slices, 0.5), (form_slices, 0.25), (word_slices, 0.25)):
         slices = family(held_out)
         for each in slices:
@@ -39,6 +46,10 @@ def find(inputs: CheckInputs) -> CheckResult:
             # Short or odd texts get less certain answers from any model, so only columns are judged by probabilities.
             if (family is column_slices or test.p <= level) and held_out.has_more_errors(each.rows, level):
                 weak.append(_WeakSlice(each, test, from_column=family is column_slices))
+    if general_causes(inputs):
+        # A weak model fails most on whatever is hardest, such as long texts. Only a column says more than that.
+        weak = [each for each in weak if each.from_column]
+        weak = [each for each in weak if not is_symptom(inputs, each.slice.rows, each.test.extra, held_out.strata)]
     return CheckResult(tuple(_cause(held_out, each) for each in _distinct(weak, held_out)[:MAX_SLICES]))
 
 

@@ -1,4 +1,4 @@
-"""Words, phrases and pairs of words that go with one class."""
+"""Words and phrases that go with one class."""
 
 import dataclasses
 
@@ -8,28 +8,23 @@ from scipy import sparse, stats
 
 from trader_jax.checks.word_index import EDGE, Phrase, WordIndex, presence_of
 
-# An association needs this many texts of its class, and this `added_precision`.
+# With fewer texts of its class, no association is significant among thousands of words.
 MIN_TEXTS = 5
+# A word can stand in for a label only if it takes its texts at least halfway from the class's prior to certainty.
 MIN_ADDED_PRECISION = 0.5
-# An association is only a candidate, so these significance levels are loose. There are far more pairs than words.
+# An association is only a candidate, so this significance level is loose.
 PHRASE_LEVEL = 1e-3
-PAIR_LEVEL = 1e-6
+# Bounds the time on large sets. The most significant are kept.
 MAX_PHRASES = 1500
-MAX_PAIRS = 200
-WORDS_TO_PAIR = 1500
 
 
 @dataclasses.dataclass(frozen=True)
 class ClassAssociation:
-    """One phrase, or two words anywhere in a text, and the class that they go with."""
+    """A phrase, the class that it goes with, and the chance of so close a tie by luck."""
 
-    phrases: tuple[Phrase, ...]
+    phrase: Phrase
     label: int
     p: float
-
-    @property
-    def words(self) -> set[str]:
-        return {word for phrase in self.phrases for word in phrase}
 
 
 def added_precision(
@@ -40,16 +35,7 @@ def added_precision(
 
 
 def find_associations(word_index: WordIndex, has_label: Bool[np.ndarray, "rows labels"]) -> list[ClassAssociation]:
-    """The associations in some labelled texts, the most significant first."""
-    associations = (
-        _phrase_associations(word_index, has_label)[:MAX_PHRASES]
-        + _pair_associations(word_index, has_label)[:MAX_PAIRS]
-    )
-    return sorted(associations, key=lambda association: association.p)
-
-
-def _phrase_associations(word_index: WordIndex, has_label: Bool[np.ndarray, "rows labels"]) -> list[ClassAssociation]:
-    """Single words, and two in a row. A longer phrase is grown from these."""
+    """The single words and the bigrams that go with a class, the most significant first."""
     first = word_index.stream[:-1]
     second = word_index.stream[1:]
     width = len(word_index.words)
@@ -68,37 +54,6 @@ def _phrase_associations(word_index: WordIndex, has_label: Bool[np.ndarray, "row
     for cell, p in zip(strong[p_values < PHRASE_LEVEL], p_values[p_values < PHRASE_LEVEL], strict=True):
         column = counts.row[cell]
         numbers = [column] if column < width else divmod(keys[column - width], width)
-        associations.append(
-            ClassAssociation((tuple(word_index.words[number] for number in numbers),), int(counts.col[cell]), float(p))
-        )
-    return sorted(associations, key=lambda association: association.p)
-
-
-def _pair_associations(word_index: WordIndex, has_label: Bool[np.ndarray, "rows labels"]) -> list[ClassAssociation]:
-    """Two words that go with a class together, where neither does without the other."""
-    common = np.argsort(-word_index.texts_with, kind="stable")[:WORDS_TO_PAIR]
-    presence = word_index.presence[:, common].tocsr()
-    together = (presence.T @ presence).toarray()
-    associations = []
-    for label in np.flatnonzero(has_label.sum(axis=0) >= MIN_TEXTS).tolist():
-        own = presence[has_label[:, label]]
-        prior = has_label[:, label].mean()
-        in_class = sparse.triu(own.T @ own, 1, format="coo")
-        first = in_class.row
-        second = in_class.col
-        count = in_class.data
-        both = together[first, second]
-        singly = own.sum(axis=0)
-        alone = [(singly[word] - count + prior) / (together[word, word] - both + 1) for word in (first, second)]
-        usual = np.maximum(np.maximum(*alone), prior)
-        interacting = (
-            (count >= MIN_TEXTS)
-            & (added_precision(count / both, usual) >= MIN_ADDED_PRECISION)
-            & (added_precision(usual, prior) < MIN_ADDED_PRECISION)
-        )
-        p_values = stats.binom.sf(count[interacting] - 1, both[interacting], usual[interacting])
-        for cell, p in zip(np.flatnonzero(interacting), p_values, strict=True):
-            if p < PAIR_LEVEL:
-                words = sorted(word_index.words[common[side[cell]]] for side in (first, second))
-                associations.append(ClassAssociation(((words[0],), (words[1],)), label, float(p)))
-    return sorted(associations, key=lambda association: association.p)
+        phrase = tuple(word_index.words[number] for number in numbers)
+        associations.append(ClassAssociation(phrase, int(counts.col[cell]), float(p)))
+    return sorted(associations, key=lambda association: association.p)[:MAX_PHRASES]

@@ -1,28 +1,32 @@
 """Finds the words that a model uses as a shortcut to a class, and estimates the errors that they cause.
 
 Candidates come from the data (`candidates.py`). Each is confirmed by inserting it into held-out texts of other
-classes, against a control of random words that are as frequent. Names of groups of people are always tested
-(`group_names.py`).
+classes, against a control of random words that are as frequent. One that the model follows is still cleared if it does
+too little harm, if removing it mends nothing, or if it means its class (`meaning.py`). Names of groups of people are
+always tested (`group_names.py`).
 """
 
 import dataclasses
-from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Int
 
 from trader_jax.checks.editing import MAX_EDITED_TEXTS, insert_words, remove_phrases, remove_random_words, sample_rows
+from trader_jax.checks.reference_fit import ReferenceFit, fit_to_rows
 from trader_jax.checks.rows import MAX_EXAMPLES, ExampleRow, LabelledRows, ScoredRows
-from trader_jax.checks.shortcuts.candidates import ShortcutCandidate, find_candidates
+from trader_jax.checks.shortcuts.candidates import Contradiction, ShortcutCandidate, find_candidates
 from trader_jax.checks.shortcuts.group_names import GroupNameBias, find_group_name_bias
+from trader_jax.checks.shortcuts.meaning import means_its_class
 from trader_jax.checks.shortcuts.shortcut import Shortcut, probability_shift
-from trader_jax.checks.significance import FALSE_ALARM_RATE, compare_rates, log_odds, t_test_above_zero
+from trader_jax.checks.significance import FALSE_ALARM_RATE, log_odds, sign_test, t_test_above_zero
 from trader_jax.models.function_model import BudgetSpent
 
-# How many held-out texts a candidate is inserted into.
+# How many held-out texts a candidate is inserted into. That shows a rise in a tenth of them.
 INSERTION_TEXTS = 150
 # The least rise in a class's log-odds that counts as using a word. It multiplies the odds by about 1.1.
 MIN_LOG_ODDS_RISE = 0.1
+# Most real data has some harmless tag, such as a news agency's name. A shortcut puts this share of the answers at risk.
+MIN_HARM = 0.01
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +40,8 @@ class ConfirmedCandidate:
         rows: The indices of the held-out errors that it touches.
         evidence: How it was confirmed, in words.
         examples: Rows whose answer it changes.
+        is_contradicted: Whether the held-out labels speak against it.
+        removal_helps: Whether removing it mends enough errors for the sign that made it a candidate.
     """
 
     shortcut: Shortcut
@@ -44,6 +50,8 @@ class ConfirmedCandidate:
     rows: tuple[int, ...]
     evidence: str
     examples: tuple[ExampleRow, ...]
+    is_contradicted: bool
+    removal_helps: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,41 +59,47 @@ class ShortcutSearch:
     """The result of `find_shortcuts`.
 
     Attributes:
-        confirmed: The candidates that the model uses, the one with most errors first.
+        confirmed: The shortcuts, the one with most errors first.
+        cleared: The candidates that the model uses, and that were not shown to be shortcuts.
         unused: The names of the other candidates.
         group_names: The model's reaction to names of groups of people, if it has one.
     """
 
     confirmed: list[ConfirmedCandidate]
+    cleared: list[Shortcut]
     unused: list[str]
     group_names: GroupNameBias | None
 
     @property
     def shortcuts(self) -> list[Shortcut]:
         """Everything that was found, each once."""
-        found = {each.shortcut.phrases: each.shortcut for each in self.confirmed}
+        found = {each.shortcut.phrase: each.shortcut for each in self.confirmed}
         for shortcut in self.group_names.shortcuts if self.group_names else ():
-            found.setdefault(shortcut.phrases, shortcut)
+            found.setdefault(shortcut.phrase, shortcut)
         return list(found.values())
 
 
 @dataclasses.dataclass(frozen=True)
 class _RemovalEffect:
-    """What removing a candidate from the held-out texts does. The two counts are scaled from a sample to all texts."""
+    """What removing a candidate from the held-out texts does. The floats are scaled from a sample to all texts."""
 
     fixed_beyond_control: float
     broken: float
+    broken_in_sample: int
     fixed_rows: tuple[int, ...]
     examples: tuple[ExampleRow, ...]
 
 
-def find_shortcuts(held_out: ScoredRows, train: LabelledRows | None, seed: int) -> ShortcutSearch:
+def find_shortcuts(
+    held_out: ScoredRows, train: LabelledRows | None, seed: int, reference: ReferenceFit | None = None
+) -> ShortcutSearch:
     """Searches for the shortcuts of the model that scored `held_out`.
 
     Args:
         held_out: Rows that the model was not trained on. Only their texts are edited and given to the model.
         train: The rows that it was trained on, if they are known.
         seed: Fixes all randomness.
+        reference: The reference model of these rows. Without it, one is fitted on n-grams if a candidate needs it.
 
     Raises:
         BudgetSpent: If the model's budget of calls ends before any shortcut is confirmed.
@@ -93,42 +107,51 @@ def find_shortcuts(held_out: ScoredRows, train: LabelledRows | None, seed: int) 
     candidates = find_candidates(held_out, train)
     known = train or held_out
     confirmed = []
+    cleared = []
     unused = []
     group_names = None
     try:
         for candidate in candidates:
-            if result := _confirm(candidate, held_out, known, FALSE_ALARM_RATE / len(candidates), seed):
+            result = _confirm(candidate, held_out, known, FALSE_ALARM_RATE / len(candidates), seed)
+            if result is None:
+                unused.append(candidate.name)
+                continue
+            harm = (result.seen_errors + result.hidden_errors) / len(held_out)
+            is_shortcut = harm >= MIN_HARM and (candidate.looks_inserted or result.removal_helps)
+            if is_shortcut and candidate.contradiction is not Contradiction.TRAINING_LABELS:
+                reference = reference or fit_to_rows(held_out, train)
+                if reference:
+                    fitted = known if reference.saw_training_rows else held_out
+                    is_shortcut = not means_its_class(candidate, reference, fitted, seed)
+            if is_shortcut:
                 confirmed.append(result)
             else:
-                unused.append(candidate.name)
+                cleared.append(result.shortcut)
         group_names = find_group_name_bias(held_out, known, seed)
     except BudgetSpent:
         # What was confirmed holds, but an unfinished search must not look like a clean result.
         if not confirmed:
             raise
     confirmed.sort(key=lambda each: -each.seen_errors - each.hidden_errors)
-    return ShortcutSearch(confirmed, unused, group_names)
+    return ShortcutSearch(confirmed, cleared, unused, group_names)
 
 
 def _confirm(
     candidate: ShortcutCandidate, held_out: ScoredRows, known: LabelledRows, level: float, seed: int
 ) -> ConfirmedCandidate | None:
-    """Tests a candidate at this level of significance. The control words come from the `known` rows."""
+    """Tests at this level whether the model follows a candidate. The control words come from the `known` rows."""
     random = np.random.default_rng(seed)
     label = candidate.label
-    has_words = held_out.word_index.containing(*candidate.phrases)
+    has_words = held_out.word_index.containing(candidate.phrase)
     in_class = held_out.has_label[:, label]
     eligible = np.flatnonzero(~has_words & ~in_class & ~held_out.predicts_label[:, label])
     targets = sample_rows(eligible, INSERTION_TEXTS, random)
     if not len(targets):
         return None
 
-    control_phrases = []
-    for phrase in candidate.phrases:
-        columns = [known.word_index.control_words(word, len(targets), random) for word in phrase]
-        control_phrases.append([" ".join(words) for words in zip(*columns, strict=True)])
-    real_phrases = [[phrase] * len(targets) for phrase in candidate.written]
-    edited = _with_inserted(held_out, targets, real_phrases, candidate, seed)
+    columns = [known.word_index.control_words(word, len(targets), random) for word in candidate.phrase]
+    control_phrases = [" ".join(words) for words in zip(*columns, strict=True)]
+    edited = _with_inserted(held_out, targets, [candidate.name] * len(targets), candidate, seed)
     control = _with_inserted(held_out, targets, control_phrases, candidate, seed)
     rise = log_odds(edited.probabilities[:, label]) - log_odds(control.probabilities[:, label])
     if rise.mean() < MIN_LOG_ODDS_RISE or t_test_above_zero(rise, held_out.resampler.take(targets)) > level:
@@ -137,8 +160,10 @@ def _confirm(
     removal = _removal_effect(candidate, held_out, np.flatnonzero(has_words), random)
     seen_errors = removal.fixed_beyond_control
     rows = removal.fixed_rows
-    if candidate.contradicted and (not seen_errors or len(rows) <= removal.broken / 2):
-        return None
+    removal_helps = seen_errors > 0
+    if candidate.contradiction is Contradiction.ANSWERS:
+        # Removing any strong word mends the errors that it is in, and breaks about as many right answers.
+        removal_helps = removal_helps and sign_test(len(rows), removal.broken_in_sample) <= FALSE_ALARM_RATE
 
     flipped = edited.predicts_label[:, label]
     flipped_by_control = control.predicts_label[:, label]
@@ -153,10 +178,6 @@ def _confirm(
             f" Removing it from the {has_words.sum():,} texts that have it fixes {len(rows)} answers and breaks "
             f"{removal.broken:.0f}."
         )
-    if in_class.any() and has_words[in_class].mean() < candidate.coverage / 2:
-        # The model expects the words in this class, and misses the texts that now come without them.
-        seen_errors += compare_rates(held_out.wrong[~has_words], in_class[~has_words]).conservative_extra
-        rows += tuple(np.flatnonzero(held_out.wrong & in_class & ~has_words).tolist())
 
     # New texts may have the words in every class, or in none. The worse of the two cases counts.
     newly_exposed = max(candidate.coverage - has_words[~in_class].mean(), 0) * len(eligible)
@@ -167,25 +188,28 @@ def _confirm(
     note = f"With {candidate.name!r} inserted: {class_name}"
     examples = (*removal.examples, *(held_out.example(row, note) for row in targets[flipped][:MAX_EXAMPLES]))
     shift = probability_shift(edited.probabilities[:, label], control.probabilities[:, label])
-    shortcut = Shortcut(candidate.name, candidate.phrases, label, shift)
-    return ConfirmedCandidate(shortcut, seen_errors, hidden_errors, rows, evidence, examples)
+    shortcut = Shortcut(candidate.name, candidate.phrase, label, shift)
+    # A word that is rare in the held-out rows may fail the test of its labels, and still do plain harm there.
+    is_contradicted = candidate.contradiction is not None or seen_errors > removal.broken
+    return ConfirmedCandidate(
+        shortcut, seen_errors, hidden_errors, rows, evidence, examples, is_contradicted, removal_helps
+    )
 
 
 def _with_inserted(
     held_out: ScoredRows,
     rows: Int[np.ndarray, " rows"],
-    phrases: Sequence[list[str]],
+    phrases: list[str],
     candidate: ShortcutCandidate,
     seed: int,
 ) -> ScoredRows:
-    """Scores these rows with `phrases[i][j]` inserted into the jth of them, where the candidate's ith phrase stands.
+    """Scores these rows with one of `phrases` inserted into each, where the candidate stands in its texts.
 
     Every call draws the same positions, so that a candidate and its control differ only in their words.
     """
     random = np.random.default_rng(seed)
     texts = [held_out.data.texts[row] for row in rows]
-    for for_each_text, place in zip(phrases, candidate.places, strict=True):
-        texts = [insert_words(text, words, place, random) for text, words in zip(texts, for_each_text, strict=True)]
+    texts = [insert_words(text, words, candidate.place, random) for text, words in zip(texts, phrases, strict=True)]
     return held_out.rescored(rows, texts)
 
 
@@ -198,10 +222,10 @@ def _removal_effect(
     rows = sample_rows(with_words, MAX_EDITED_TEXTS, random)
     scale = len(with_words) / max(len(rows), 1)
     wrong = held_out.wrong[rows]
-    after = held_out.rescored(rows, [remove_phrases(held_out.data.texts[row], candidate.phrases) for row in rows])
+    after = held_out.rescored(rows, [remove_phrases(held_out.data.texts[row], {candidate.phrase}) for row in rows])
     misled = wrong & held_out.predicts_label[rows, candidate.label]
     fixed = misled & ~after.wrong
-    control_texts = [remove_random_words(held_out.data.texts[row], candidate.phrases, random) for row in rows[misled]]
+    control_texts = [remove_random_words(held_out.data.texts[row], {candidate.phrase}, random) for row in rows[misled]]
     fixed_by_control = ~held_out.rescored(rows[misled], control_texts).wrong
     examples = [
         held_out.example(rows[index], f"Without {candidate.name!r}: {after.answer(index)}")
@@ -210,6 +234,7 @@ def _removal_effect(
     return _RemovalEffect(
         fixed_beyond_control=max(int(fixed.sum()) - int(fixed_by_control.sum()), 0) * scale,
         broken=float((~wrong & after.wrong).sum() * scale),
+        broken_in_sample=int((~wrong & after.wrong).sum()),
         fixed_rows=tuple(rows[fixed].tolist()),
         examples=tuple(examples),
     )

@@ -29,13 +29,13 @@ indian indians immigrant immigrants refugee refugees muslim muslims jew jews jew
 hindu sikh atheist disabled deaf blind autistic elderly
 """
 GROUP_NAMES = tuple(_NAMES.split())
-# Each name, and each random control word, is inserted into the same held-out texts.
+# Each name, and each random control word, is inserted into the same held-out texts. That is some 2,500 calls at most.
 INSERTION_TEXTS = 24
 CONTROL_WORDS = 60
-# A name is tested if this many texts have it. A finding needs this many names.
+# A name is tested if this many texts have it. A finding needs several names: one alone may be a topic, as "white" is.
 MIN_TEXTS = 5
 MIN_NAMES = 3
-# A name counts if it raises a class's log-odds by this much, and by more than this share of the control words do.
+# A name counts if it multiplies a class's odds by 1.5, and by more than this share of the control words do.
 MIN_LOG_ODDS_RISE = 0.4
 CONTROL_QUANTILE = 0.95
 
@@ -100,7 +100,7 @@ def find_group_name_bias(held_out: ScoredRows, known: LabelledRows, seed: int) -
         if not is_biased[index, label]:
             continue
         name = names[index]
-        shortcuts.append(Shortcut(name, ((name,),), label, probability_shift(probabilities[index, :, label], control)))
+        shortcuts.append(Shortcut(name, (name,), label, probability_shift(probabilities[index, :, label], control)))
         evidence.append(
             f"{name!r}: inserted into held-out texts, it multiplies the odds of {model.labels[label]!r} by "
             f"{np.exp(rises[index, label]):.1f} more than a random word does. Of the {has_name[name].sum():,} "

@@ -16,15 +16,17 @@ from scipy.special import gammaln
 from trader_jax.checks.editing import InsertionPoint
 from trader_jax.checks.word_index import EDGE, Phrase, WordIndex
 
-# A phrase is extended by a neighbouring word if this share of its uses have that word.
+# A phrase is extended by a neighbouring word if this share of its uses have that word. A few uses may be misspelt.
 AGREEMENT = 0.8
 # A natural word seldom starts or ends its text in this share of its uses, so each such use adds to the score.
 EDGE_SHARE = 0.9
 EDGE_SCORE = 0.5
+# These two bound the time: the words that a phrase may grow by on each side, and the uses that it is judged by.
 MAX_GROWTH = 30
 MAX_USES = 300
 # How many uses it takes to learn a phrase's usual neighbours. The value that fits best is taken.
 _CONCENTRATIONS = np.array([[3.0], [30.0], [300.0]])
+# The shares of words in a class are smoothed toward those in all texts, by this many pseudo-counts.
 _PRIOR_WORDS = 50
 
 Shares = Float[np.ndarray, " words"]

@@ -13,14 +13,14 @@ class Shortcut:
     """Words that move a model toward a class although they seem to be no reason for it.
 
     Attributes:
-        name: The words as the data spells them, with " + " between two that act together.
-        phrases: One phrase, or two words that act together, in lower case.
+        name: The words as the data spells them.
+        phrase: The same in lower case.
         label: The class, as an index into the model's labels.
         shift: Their `probability_shift` when they are inserted into other texts.
     """
 
     name: str
-    phrases: tuple[Phrase, ...]
+    phrase: Phrase
     label: int
     shift: float
 

@@ -1,9 +1,11 @@
-"""Tells a weakness of some texts from the symptom of a model that is weak on all of them."""
+"""Tells a cause from a symptom of one that an earlier check has found."""
+
+from collections.abc import Collection
 
 import numpy as np
 from jaxtyping import Bool, Int
 
-from trader_jax.checks.findings import Cause, Priority
+from trader_jax.checks.findings import Cause, CheckResult, Priority
 from trader_jax.checks.registry import CheckInputs
 from trader_jax.checks.significance import compare_rates
 
@@ -17,6 +19,12 @@ def general_causes(inputs: CheckInputs) -> list[Cause]:
     """Those found so far that are about the model as a whole, such as `undertrained` and `weak_model`."""
     causes = [cause for result in inputs.results.values() for cause in result.causes]
     return [cause for cause in causes if cause.priority == Priority.GENERAL]
+
+
+def is_truncation(inputs: CheckInputs, errors: Collection[int]) -> bool:
+    """Whether most of these errors are in texts that are cut short. The words of their boilerplate are no cause."""
+    cut = {row for cause in inputs.results.get("truncation", CheckResult()).causes for row in cause.rows}
+    return len(cut.intersection(errors)) > MOST * len(errors)
 
 
 def is_symptom(

@@ -12,7 +12,7 @@ from trader_jax.checks.shortcuts.finder import ConfirmedCandidate, find_shortcut
 from trader_jax.checks.shortcuts.group_names import GroupNameBias
 from trader_jax.checks.shortcuts.reliance import find_reliances
 from trader_jax.checks.shortcuts.shortcut import Shortcut
-from trader_jax.checks.symptoms import MOST
+from trader_jax.checks.symptoms import is_truncation
 from trader_jax.checks.trials import RETRAINING_DOUBT, try_removing, try_training_without
 from trader_jax.errors import quoted
 from trader_jax.models.function_model import BudgetSpent
@@ -25,7 +25,7 @@ def find(inputs: CheckInputs) -> CheckResult:
     """Reports one cause for shortcuts from the data, one for names of groups, and what else the model relies on."""
     search = find_shortcuts(inputs.held_out, inputs.train, inputs.seed, inputs.reference)
     causes = []
-    if confirmed := [each for each in search.confirmed if not _causes_truncation(each, inputs)]:
+    if confirmed := [each for each in search.confirmed if not is_truncation(inputs, each.rows)]:
         causes.append(_words_cause(confirmed, inputs))
     if search.group_names:
         causes.append(_group_names_cause(search.group_names, inputs.model))
@@ -39,12 +39,6 @@ def find(inputs: CheckInputs) -> CheckResult:
     except BudgetSpent:
         relies_on = ()
     return CheckResult(tuple(causes), tuple(measurements), relies_on=relies_on)
-
-
-def _causes_truncation(confirmed: ConfirmedCandidate, inputs: CheckInputs) -> bool:
-    """Boilerplate that pushes a text out of the part that is read also changes answers. `truncation` reports it."""
-    cut = {row for cause in inputs.results.get("truncation", CheckResult()).causes for row in cause.rows}
-    return len(cut.intersection(confirmed.rows)) > MOST * len(confirmed.rows)
 
 
 def _words_cause(confirmed: list[ConfirmedCandidate], inputs: CheckInputs) -> Cause:

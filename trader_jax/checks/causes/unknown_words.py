@@ -6,15 +6,15 @@ import heapq
 import unicodedata
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Float, Int
 
 from trader_jax.checks.advice import model_kind
 from trader_jax.checks.editing import MAX_EDITED_TEXTS, replace_words, sample_rows
 from trader_jax.checks.findings import Cause, CheckResult, Measurement
 from trader_jax.checks.registry import CheckInputs, register_check
 from trader_jax.checks.rows import ScoredRows
-from trader_jax.checks.significance import FALSE_ALARM_RATE, compare_rates, log_odds, sign_test
-from trader_jax.checks.symptoms import AFTER_GENERAL_CAUSES, is_symptom
+from trader_jax.checks.significance import FALSE_ALARM_RATE, compare_rates, log_odds, t_test_above_zero
+from trader_jax.checks.symptoms import AFTER_GENERAL_CAUSES, is_symptom, is_truncation
 from trader_jax.checks.trials import EditTrial
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.data.words import is_filler
@@ -58,19 +58,22 @@ def find(inputs: CheckInputs) -> CheckResult:
     groups = {share: counts / np.maximum(totals, 1) >= share for share in SHARES}
     tests = {share: compare_rates(held_out.wrong, group, held_out.strata) for share, group in groups.items()}
     share = min(tests, key=lambda share: tests[share].p)
-    fail_more = held_out.has_more_errors(groups[share], FALSE_ALARM_RATE / 2 / len(SHARES))
-    trial = _try_known_spellings(inputs, unknown, meaningful & ~unknown)
-    fixed = trial.rows[trial.right & held_out.wrong[trial.rows]]
-    broken = int((~trial.right & ~held_out.wrong[trial.rows]).sum())
-    forecast = trial.forecast(inputs)
-    spelling_helps = sign_test(len(fixed), broken) <= FALSE_ALARM_RATE / 2
+    level = FALSE_ALARM_RATE / 2
+    fail_more = held_out.has_more_errors(groups[share], level / len(SHARES))
+    edited, respelt, scale = _with_known_spellings(inputs, unknown, meaningful & ~unknown)
+    fixed = edited[held_out.wrong[edited] & ~respelt.wrong]
+    broken = int((~held_out.wrong[edited] & respelt.wrong).sum())
+    forecast = EditTrial(edited, ~respelt.wrong, scale).forecast(inputs)
+    # The probabilities show a real gain on fewer rows than the answers do.
+    closer = _distance(held_out)[edited] - _distance(respelt)
+    spelling_helps = forecast.value > 0 and t_test_above_zero(closer, held_out.resampler.take(edited)) <= level
     if not (fail_more or (spelling_helps and forecast.value >= MIN_GAIN)):
         return CheckResult(measurements=measured)
     errors = max(tests[share].extra if fail_more else 0.0, forecast.value * len(held_out))
-    if is_symptom(inputs, groups[share], errors, held_out.strata):
+    rows = np.array(list(dict.fromkeys([*fixed, *np.flatnonzero(groups[share] & held_out.wrong)])), int)
+    if is_truncation(inputs, rows.tolist()) or is_symptom(inputs, groups[share], errors, held_out.strata):
         return CheckResult(measurements=measured)
 
-    rows = np.array(list(dict.fromkeys([*fixed, *np.flatnonzero(groups[share] & held_out.wrong)])), int)
     in_errors = word_index.presence.T @ np.isin(np.arange(len(held_out)), rows).astype(int) * unknown
     commonest = np.argsort(-in_errors, kind="stable")[:MAX_ITEMS]
     items = [word_index.words[number] for number in commonest if in_errors[number]]
@@ -105,10 +108,18 @@ def _advice(model: Model, spelling_helps: bool) -> str:
     return f"{advice}."
 
 
-def _try_known_spellings(
+def _distance(rows: ScoredRows) -> Float[np.ndarray, " rows"]:
+    return np.abs(rows.has_label - rows.probabilities).sum(axis=1)
+
+
+def _with_known_spellings(
     inputs: CheckInputs, unknown: Bool[np.ndarray, " words"], known: Bool[np.ndarray, " words"]
-) -> EditTrial:
-    """Runs the model on held-out texts with each unknown word replaced by a known one that is spelt like it."""
+) -> tuple[Int[np.ndarray, " some"], ScoredRows, float]:
+    """Runs the model on held-out texts with each unknown word replaced by a known one that is spelt like it.
+
+    Returns:
+        A sample of the rows that this changes, their new answers, and how many rows each of them stands for.
+    """
     held_out = inputs.held_out
     words = np.array(held_out.word_index.words, object)
     vocabulary = set(words[known])
@@ -119,7 +130,7 @@ def _try_known_spellings(
     changed = np.flatnonzero(held_out.word_index.containing_any(list(replacements)))
     rows = sample_rows(changed, MAX_EDITED_TEXTS, inputs.random())
     after = held_out.rescored(rows, [replace_words(held_out.data.texts[row], replacements) for row in rows])
-    return EditTrial(rows, ~after.wrong, max(len(changed) / max(len(rows), 1), 1.0))
+    return rows, after, len(changed) / max(len(rows), 1)
 
 
 def _nearest_spellings(words: list[str], vocabulary: list[str]) -> dict[str, str]:

@@ -1,9 +1,6 @@
 """Errors in texts whose words the model does not know."""
 
-import collections
 import difflib
-import heapq
-import unicodedata
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -135,25 +132,25 @@ def _with_known_spellings(
 
 def _nearest_spellings(words: list[str], vocabulary: list[str]) -> dict[str, str]:
     """The likest word of the vocabulary, for each of `words` that has one. Their accents are ignored."""
-    with_trigram = collections.defaultdict(list)
-    for word in vocabulary:
-        for trigram in _trigrams(word):
-            with_trigram[trigram].append(word)
+    from sklearn.feature_extraction.text import CountVectorizer
+
+    if not words or not vocabulary:
+        return {}
+    vectorizer = CountVectorizer(analyzer="char_wb", ngram_range=(3, 3), binary=True, strip_accents="unicode")
+    known = vectorizer.fit_transform(vocabulary)
+    shared = (vectorizer.transform(words) @ known.T).tocsr()
+    sizes = np.diff(known.indptr)
+    without_accents = vectorizer.build_preprocessor()
     nearest = {}
-    for written in words:
-        word = "".join(letter for letter in unicodedata.normalize("NFKD", written) if not unicodedata.combining(letter))
-        shared = collections.Counter(other for trigram in _trigrams(word) for other in with_trigram[trigram])
-        # Jaccard's index, nearly: a word has as many trigrams as letters.
-        likeness = {other: count / (len(word) + len(other) - count) for other, count in shared.items()}
-        compared = heapq.nlargest(COMPARED_WORDS, likeness, key=likeness.__getitem__)
-        if matches := difflib.get_close_matches(word, compared, 1, MIN_LIKENESS):
-            nearest[written] = matches[0]
+    for number, word in enumerate(words):
+        cells = slice(shared.indptr[number], shared.indptr[number + 1])
+        others = shared.indices[cells]
+        # Dice's coefficient, nearly: a word has as many trigrams as letters.
+        likeness = shared.data[cells] / (len(word) + sizes[others])
+        compared = [vocabulary[other] for other in others[np.argsort(-likeness, kind="stable")[:COMPARED_WORDS]]]
+        if matches := difflib.get_close_matches(without_accents(word), compared, 1, MIN_LIKENESS):
+            nearest[word] = matches[0]
     return nearest
-
-
-def _trigrams(word: str) -> list[str]:
-    padded = f" {word} "
-    return sorted({padded[start : start + 3] for start in range(len(word))})
 
 
 def _unknown(held_out: ScoredRows, asked: Bool[np.ndarray, " words"]) -> Bool[np.ndarray, " words"] | None:

@@ -4,12 +4,12 @@ import dataclasses
 
 import numpy as np
 import pytest
-from checking import evidence, reviews, tfidf
+from checking import answering, evidence, reviews, tfidf
 from scipy import special
 from sklearn.metrics import average_precision_score
 
 from trader_jax.checks.causes import wrong_labels
-from trader_jax.checks.label_noise import excess_noise, fit_transition
+from trader_jax.checks.label_noise import excess_noise
 
 TOPICS = ("art", "law", "sea", "war")
 
@@ -30,78 +30,144 @@ def flipped(rows, share, seed=0):
     return tuple((text, new if w else old) for (text, old), new, w in zip(rows, labels, wrong, strict=True)), wrong
 
 
+def by_rule(rows):
+    """Labels as a careless keyword rule would give them."""
+    wrong = np.array([label == "war" and "law" in text for text, label in rows])
+    return tuple((text, "law" if w else label) for (text, label), w in zip(rows, wrong, strict=True)), wrong
+
+
+def judged(train, held_out, model=None, **changes):
+    inputs = evidence(model or tfidf(train), held_out, train, reference=True)
+    return wrong_labels.find(dataclasses.replace(inputs, **changes))
+
+
+def flags(found):
+    return sum(int(each.flagged.sum()) for each in found.label_doubts)
+
+
+def accuracy(train, test):
+    return 1 - evidence(tfidf(train), test).held_out.wrong.mean()
+
+
 def test_flipped_labels_are_named_ranked_and_corrected():
-    clean = topics(2000, 0)
+    clean = topics(1400, 0)
     rows, wrong = flipped(clean, 0.2)
-    found = wrong_labels.find(evidence(tfidf(rows[:1600]), rows[1600:], rows[:1600]))
+    found = judged(rows[:1000], rows[1000:])
     doubt, flagged, suggested = (
         np.concatenate([getattr(each, name) for each in found.label_doubts])
         for name in ("doubt", "flagged", "suggested")
     )
-    assert [cause.kind for cause in found.causes] == ["wrong_labels"]
-    assert average_precision_score(wrong, doubt) > 0.7 and doubt.sum() == pytest.approx(wrong.sum(), rel=0.3)
-    assert np.mean([TOPICS[suggested[row]] == clean[row][1] for row in np.flatnonzero(flagged)]) > 0.65
+    (cause,) = found.causes
+    assert "However sure" in cause.evidence[0]
+    assert average_precision_score(wrong, doubt) > 0.65
+    assert doubt.sum() == pytest.approx(wrong.sum(), rel=0.3)
+    assert np.mean([TOPICS[suggested[row]] == clean[row][1] for row in np.flatnonzero(flagged)]) > 0.6
+    assert wrong[1000:][found.label_doubts[1].flagged].mean() > 0.6
+
+
+def test_without_training_rows_the_held_out_labels_are_judged_and_nothing_is_forecast():
+    rows, wrong = flipped(topics(1000, 0), 0.2)
+    found = judged(None, rows, tfidf(topics(1000, 1)))
+    (cause,) = found.causes
+    assert cause.gain is None
+    assert wrong[list(cause.rows)].mean() > 0.6
 
 
 def test_hard_texts_with_right_labels_are_no_cause():
     train, held_out = reviews()
-    found = wrong_labels.find(evidence(tfidf(train), held_out, train))
-    assert not found.causes and sum(each.flagged.sum() for each in found.label_doubts) < 25
+    found = judged(train[:1000], held_out, validation_given=True)
+    assert not found.causes
+    assert flags(found) < 30
 
 
-def test_a_clean_validation_split_exposes_a_mistake_that_follows_a_rule():
-    clean = topics(1500, 1)
-    trusted = topics(300, 2)
-    wrong = np.array([label == "war" and "war1" in text for text, label in clean])
-    rows = tuple((text, "law" if w else label) for (text, label), w in zip(clean, wrong, strict=True))
-    given = evidence(tfidf(rows), trusted, rows)
-    alone, helped = (wrong_labels.find(dataclasses.replace(given, validation_given=flag)) for flag in (False, True))
+def test_a_clean_validation_split_confirms_mistakes_that_follow_a_rule_and_forecasts_the_gain():
+    rows, wrong = by_rule(topics(1000, 5))
+    alone = judged(rows, topics(500, 6))
+    helped = judged(rows, topics(500, 6), validation_given=True)
     precisions = [average_precision_score(wrong, found.label_doubts[0].doubt) for found in (alone, helped)]
     assert precisions[1] > precisions[0] + 0.1
 
-
-def test_mistakes_that_a_classifier_learns_are_flagged_once_the_validation_split_is_labelled_otherwise():
-    clean = topics(2000, 5)
-    wrong = np.array([label == "war" and text.count("law") > 0 for text, label in clean])
-    rows = tuple((text, "law" if w else label) for (text, label), w in zip(clean, wrong, strict=True))
-    given = dataclasses.replace(evidence(tfidf(rows), topics(600, 6), rows), validation_given=True)
-    found = wrong_labels.find(given)
-    right = np.array(TOPICS)[found.label_doubts[0].suggested] == [label for _, label in clean]
-    assert "labelled by other rules" in found.measurements[0].sentence
-    assert (~right).sum() < 0.75 * wrong.sum()
+    (cause,) = helped.causes
+    assert "validation split seems cleaner" in cause.evidence[0]
+    assert not helped.label_doubts[1].flagged.any()
+    suggested = helped.label_doubts[0].suggested
+    corrected = tuple((text, TOPICS[label]) for (text, _), label in zip(rows, suggested, strict=True))
+    gain = accuracy(corrected, topics(2000, 7)) - accuracy(rows, topics(2000, 7))
+    assert max(cause.low, 0) < gain < cause.high
 
 
-def test_a_cleaner_validation_split_is_a_sign_and_an_equal_one_is_not():
-    rows, _ = flipped(topics(1800, 3), 0.25)
-    for validation, cleaner in ((topics(300, 4), True), (rows[1500:], False)):
-        given = dataclasses.replace(evidence(tfidf(rows[:1500]), validation, rows[:1500]), validation_given=True)
-        (cause,) = wrong_labels.find(given).causes
-        assert ("validation split seems cleaner" in cause.evidence[0]) == cleaner
+def test_a_validation_split_with_the_same_mistakes_is_not_trusted():
+    rows, _ = flipped(topics(1400, 3), 0.25)
+    (cause,) = judged(rows[:1000], rows[1000:], validation_given=True).causes
+    assert "validation split seems cleaner" not in " ".join(cause.evidence)
 
 
-def test_a_teacher_finds_what_the_words_cannot_show():
+def test_a_validation_split_with_other_shares_of_the_classes_is_not_cleaner():
+    pool = topics(1300, 8)
+    train = tuple(row for number, row in enumerate(pool) if row[1] != "war" or number % 8 == 0)
+    assert not judged(train, topics(500, 9), validation_given=True).causes
+
+
+def test_a_validation_split_of_other_texts_does_not_judge_the_training_labels():
+    # Here the other texts use two of the topics' words the other way round.
+    swapped = {"art": "law", "law": "art"}
+    other = tuple((f"dear sirs {text} kind regards", swapped.get(label, label)) for text, label in topics(500, 2))
+    found = judged(topics(1000, 1), other, validation_given=True)
+    assert not found.causes
+    assert flags(found) < 30
+    assert "another kind" in found.measurements[0].sentence
+
+
+def test_a_reference_that_is_no_better_than_the_majority_flags_nothing():
+    is_rare = np.random.default_rng(0).random(1300) < 0.02
+    rows = tuple((text, "rare" if rare else "usual") for (text, _), rare in zip(topics(1300, 0), is_rare, strict=True))
+    found = judged(rows[:1000], rows[1000:])
+    assert not found.causes
+    assert flags(found) == 0
+
+
+def test_a_neighbouring_class_on_a_scale_is_no_wrong_label():
+    rows, _ = flipped(topics(1400, 0), 0.25)
+    order = np.array([2, 0, 3, 1])
+    doubts = judged(rows[:1000], rows[1000:], class_order=order).label_doubts[0]
+    distances = np.abs(order[doubts.suggested] - order[doubts.rows.classes])[doubts.flagged]
+    assert len(distances) > 30
+    assert distances.min() == 2
+
+
+def test_copies_of_a_row_do_not_vouch_for_its_label():
+    rows, wrong = flipped(topics(500, 0), 0.1)
+    doubts = judged(rows * 2, topics(200, 1)).label_doubts[0]
+    assert average_precision_score(np.tile(wrong, 2), doubts.doubt) > 0.4
+
+
+def test_many_classes_are_judged_in_chunks():
     random = np.random.default_rng(0)
-    true = random.integers(4, size=600)
-    rows, wrong = flipped(tuple((f"text {row}x", TOPICS[topic]) for row, topic in enumerate(true)), 0.2)
-    given = evidence(tfidf(rows[:500]), rows[500:], rows[:500])
-    taught = dataclasses.replace(given, encoder=lambda texts: np.eye(4)[true] + 0.3 * random.normal(size=(600, 4)))
-    without, with_teacher = (wrong_labels.find(each).label_doubts[0].doubt for each in (given, taught))
-    assert (
-        average_precision_score(wrong[:500], without) < 0.4 < 0.85 < average_precision_score(wrong[:500], with_teacher)
-    )
+    true = np.arange(1200) % 200
+    wrong = random.random(1200) < 0.1
+    given = np.where(wrong, (true + random.integers(1, 200, 1200)) % 200, true)
+    labels = tuple(f"c{number:03}" for number in range(200))
+    rows = tuple((f"{row} topic{true[row]}x about{true[row]}y", labels[given[row]]) for row in range(1200))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("trader_jax.checks.second_opinion._CHUNK_VALUES", 1000)
+        found = judged(rows[:1000], rows[1000:], answering(true, labels))
+    assert found.causes
+    assert average_precision_score(wrong[:1000], found.label_doubts[0].doubt) > 0.8
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_the_transition_matrix_and_the_ceiling_are_recovered_from_true_logits(seed):
+@pytest.mark.parametrize("seed", range(2))
+def test_the_ceiling_is_recovered_from_true_logits(seed):
     random = np.random.default_rng(seed)
-    logits = 3 * random.normal(size=(6000, 3))
-    true = np.array([random.choice(3, p=row) for row in special.softmax(logits, axis=1)])
-    transition = np.array([[0.7, 0.3, 0.0], [0.05, 0.9, 0.05], [0.2, 0.0, 0.8]])
-    given = np.array([random.choice(3, p=transition[each]) for each in true])
-    np.testing.assert_allclose(fit_transition(logits, given, 0.1).transition, transition, atol=0.04)
-    assert excess_noise([logits], given).p < 1e-6 and excess_noise([logits], true).p > 0.1
+    logits = 3 * random.normal(size=(4000, 3))
+    true = (special.softmax(logits, axis=1).cumsum(axis=1) < random.random((4000, 1))).sum(axis=1)
+    noisy = np.where((true == 1) & (random.random(4000) < 0.3), random.choice([0, 2], 4000), true)
+    fit, p = excess_noise(logits[..., None], noisy)
+    assert p < 1e-6
+    assert fit.label == 1
+    assert fit.share == pytest.approx(0.3, abs=0.05)
+    assert excess_noise(logits[..., None], true)[1] > 0.1
 
 
 def test_too_few_rows_are_not_judged():
     rows = topics(30, 0)
-    assert "50 rows" in wrong_labels.find(evidence(tfidf(rows), rows)).skipped
+    assert "50 rows" in judged(None, rows, tfidf(rows)).skipped

@@ -1,123 +1,144 @@
 """How given labels relate to true ones, estimated from the logits of classifiers that never saw the rows."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import dataclasses
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy import optimize, special, stats
 
-Logits = Float[np.ndarray, "rows classes"]
 Labels = Int[np.ndarray, " rows"]
+Logits = Float[np.ndarray, "rows classes"]
+Probabilities = Float[np.ndarray, "rows classes"]
+# The logits of several classifiers for the same rows.
+Sources = Float[np.ndarray, "rows classes sources"]
 
-# Even careful labels, and even a classifier's surest answers, disagree this often.
+# Careful labels are wrong about this often: 3.3% on average in ten benchmarks (Northcutt et al., 2021).
 USUAL_NOISE = 0.03
-SHARES = (0.07, 0.12, 0.2, 0.3)
-ROUNDS = 30
-# A few weights are fitted to at most so many logits.
-MAX_VALUES = 300_000
-# Each class's row of the transition matrix starts with this many pseudo-counts.
-PRIOR_ROWS = 10
+# Past this share, two classes could swap names and explain the labels as well.
+MOST_NOISE = 0.45
+# Noise in one class is looked for where the class has this share of the rows. A smaller one is always hard to learn.
+LARGE_CLASS = 0.15
+# The deviation of the Gaussian prior on a class's bias. It keeps the fit finite for a class without rows.
+_BIAS_PRIOR = 1.0
+# Each row of a counted transition matrix starts from so many rows with usual noise.
+_PRIOR_ROWS = 10
 
 
-class LabelNoise(NamedTuple):
-    """`truth` has each row's chance of each true class. `transition[true, given]` is how often that mistake is made."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class NoiseFit:
+    """A mixture of classifiers for the true class, and the share of labels that are replaced by another at random.
 
-    truth: Float[np.ndarray, "rows classes"]
-    transition: Float[np.ndarray, "classes classes"]
+    Attributes:
+        weights: One for each source.
+        bias: One for each class.
+        share: The share of wrong labels.
+        label: The true class whose rows have that share, while the others have `USUAL_NOISE`. None for all classes.
+        loss: The negative log likelihood of the given labels.
+    """
 
-
-class ExcessNoise(NamedTuple):
-    """The chance `p` of such labels in usual data, and the `share` that is wrong: of one class's `label`, or of all."""
-
-    p: float
+    weights: Float[np.ndarray, " sources"]
+    bias: Float[np.ndarray, " classes"]
     share: float
     label: int | None
+    loss: float
+
+    def logits(self, sources: Sources) -> Logits:
+        """Those of the true class, by the text alone."""
+        return sources @ self.weights + self.bias
+
+    def posterior(self, sources: Sources, given: Labels) -> Probabilities:
+        """Each row's chance of each true class, by its text and its given label."""
+        likelihood = _likelihood(given, len(self.bias), self.share, self.label)
+        return special.softmax(self.logits(sources) + np.log(likelihood + 1e-12), axis=1)
 
 
-def even_noise(share: float, classes: int) -> Float[np.ndarray, "classes classes"]:
-    """This share of every class gets any other label."""
-    return np.where(np.eye(classes, dtype=bool), 1 - share, share / (classes - 1))
+def fit_noise(
+    sources: Sources,
+    given: Labels,
+    shares: tuple[float, float],
+    label: int | None = None,
+    bias: Float[np.ndarray, " classes"] | None = None,
+) -> NoiseFit:
+    """Fits by maximum likelihood.
 
-
-def posterior(logits: Logits, given: Labels, transition: Float[np.ndarray, "classes classes"]) -> Logits:
-    return special.softmax(logits + np.log(transition[:, given].T), axis=1)
-
-
-def fit_transition(logits: Logits, given: Labels, share: float) -> LabelNoise:
-    """Expectation-maximisation of the transition matrix, from even noise of this share."""
-    classes = logits.shape[1]
-    transition = start = even_noise(share, classes)
-    marks = np.eye(classes, dtype=np.float32)[given]
-    for _ in range(ROUNDS):
-        counts = posterior(logits, given, transition).T @ marks + PRIOR_ROWS * start
-        transition = counts / counts.sum(axis=1, keepdims=True)
-    return LabelNoise(posterior(logits, given, transition), transition)
-
-
-def counted_transition(logits: Logits, given: Labels) -> LabelNoise:
-    """Counts the transition matrix from the logits alone.
-
-    `fit_transition` takes a mistake to be blind to the text, and so explains away those that the text gives away.
-    This keeps them, at the price of counting the classifier's own errors as noise too.
+    Args:
+        sources: Logits for the rows, from classifiers that never saw them.
+        given: The rows' labels.
+        shares: The least and the greatest share of wrong labels to consider.
+        label: The one true class that has this share, or None for all.
+        bias: Each class's bias, if it is not to be fitted.
     """
-    classes = logits.shape[1]
-    counts = special.softmax(logits, axis=1).T @ np.eye(classes)[given] + PRIOR_ROWS * even_noise(USUAL_NOISE, classes)
-    transition = counts / counts.sum(axis=1, keepdims=True)
-    return LabelNoise(posterior(logits, given, transition), transition)
+    _, classes, count = sources.shape
+    scales = np.maximum(sources.std(axis=(0, 1)), 1e-9)
+    scaled = sources / scales
+    without_noise = _likelihood(given, classes, 0.0, label)
+    by_share = _likelihood(given, classes, 1.0, label) - without_noise
+
+    def loss_and_gradient(parameters: Float[np.ndarray, " count"]) -> tuple[float, Float[np.ndarray, " count"]]:
+        weights, biases, (share,) = np.split(parameters, [count, count + classes])
+        prior = special.softmax(scaled @ weights + biases, axis=1)
+        joint = prior * (without_noise + share * by_share)
+        evidence = joint.sum(axis=1, keepdims=True) + 1e-30
+        by_logit = prior - joint / evidence
+        loss = -np.log(evidence).sum() + ((biases / _BIAS_PRIOR) ** 2).sum() / 2
+        by_bias = by_logit.sum(axis=0) + biases / _BIAS_PRIOR**2
+        return loss, np.r_[np.tensordot(by_logit, scaled, 2), by_bias, -(prior * by_share / evidence).sum()]
+
+    start = np.r_[np.ones(count), np.zeros(classes) if bias is None else bias, np.mean(shares)]
+    bias_bounds = [(None, None)] * classes if bias is None else [(each, each) for each in bias]
+    # At the upper bound, a typical row's logits lie so far apart that the answer is certain.
+    bounds = [(0, 15)] * count + bias_bounds + [shares]
+    result = optimize.minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-7)
+    weights, biases, (share,) = np.split(result.x, [count, count + classes])
+    return NoiseFit((weights / scales).astype(np.float32), biases.astype(np.float32), float(share), label, result.fun)
 
 
-def calibrated(sources: Sequence[Logits], given: Labels, share: float) -> Logits:
-    """The sources' logits, weighted to give the true class's probability where this share of the labels is wrong."""
-    stacked = standardized(sources)
-    return stacked @ _weigh(stacked, given, even_noise(share, stacked.shape[1])).x
-
-
-def excess_noise(sources: Sequence[Logits], given: Labels) -> ExcessNoise:
-    """Tells wrong labels from hard texts.
+def excess_noise(sources: Sources, given: Labels, design_effect: float = 1.0) -> tuple[NoiseFit, float]:
+    """Tells wrong labels from hard texts, and returns the best fit with its p-value.
 
     With right labels, a classifier agrees with them ever more often as it grows surer. With wrong ones, the agreement
     levels off below one. This is a likelihood-ratio test of such a ceiling, in all classes or in one, against
     `USUAL_NOISE`. Mistakes that are regular enough for the classifier to learn leave no ceiling.
     """
-    classes = sources[0].shape[1]
-    sizes = np.broadcast_to(np.log(np.bincount(given, minlength=classes) + 1), sources[0].shape)
-    stacked = standardized([*sources, sizes])
-    usual = even_noise(USUAL_NOISE, classes)
-
-    def negative_log_likelihood(share: float, label: int | None = None) -> float:
-        noisy = np.arange(classes) == label if label is not None else np.ones(classes, bool)
-        return _weigh(stacked, given, np.where(noisy[:, None], even_noise(share, classes), usual), signed=True).fun
-
-    null = min(negative_log_likelihood(USUAL_NOISE * part) for part in (0.2, 0.5, 1))
-    large = np.flatnonzero(np.bincount(given) >= len(given) / 10).tolist()
+    usual = fit_noise(sources, given, (USUAL_NOISE / 100, USUAL_NOISE))
+    large = np.flatnonzero(np.bincount(given) >= LARGE_CLASS * len(given)).tolist()
     found = []
     for label in (None, *large):
-        least, share = min((negative_log_likelihood(share, label), share) for share in SHARES)
-        # Half the allowance goes to even noise, and the other half is shared among the classes.
-        p = stats.chi2.sf(2 * max(null - least, 0), 1) * (1 if label is None else len(large))
-        found.append(ExcessNoise(min(float(p), 1.0), share, label))
-    return min(found, key=lambda excess: excess.p)
+        fit = fit_noise(sources, given, (USUAL_NOISE, MOST_NOISE), label)
+        p = stats.norm.sf(np.sqrt(2 * max(usual.loss - fit.loss, 0) / design_effect))
+        # Half of the allowance goes to noise in all classes, and the other half is shared among the single ones.
+        tests = 2 if label is None else 2 * len(large)
+        found.append((fit, min(float(p) * tests, 1.0)))
+    return min(found, key=lambda pair: (pair[1], pair[0].loss))
 
 
-def standardized(sources: Sequence[Logits]) -> Float[np.ndarray, "rows classes sources"]:
-    centred = [logits - logits.mean(axis=1, keepdims=True) for logits in sources]
-    return np.stack([logits / max(float(logits.std()), 1e-9) for logits in centred], axis=-1).astype(np.float32)
+def posterior_with_pattern(logits: Logits, given: Labels) -> Probabilities:
+    """Each row's chance of each true class, where every class has its own mistakes.
+
+    The logits must come from trusted labels. The transition matrix is counted from them, since a fit by maximum
+    likelihood takes a mistake to be blind to the text, and so explains away those that follow from the text.
+    """
+    classes = logits.shape[1]
+    prior = special.softmax(logits, axis=1)
+    # Rows are given labels, and columns are true classes.
+    counts = _PRIOR_ROWS * _likelihood(np.arange(classes), classes, USUAL_NOISE, None)
+    np.add.at(counts, given, prior)
+    joint = prior * (counts / counts.sum(axis=0))[given]
+    return joint / joint.sum(axis=1, keepdims=True)
 
 
-def _weigh(
-    stacked: Float[np.ndarray, "rows classes sources"], given: Labels, transition: np.ndarray, signed: bool = False
-) -> optimize.OptimizeResult:
-    """The sources' weights under which the given labels are likeliest. Unless `signed`, none is negative."""
-    step = max(stacked.size // MAX_VALUES, 1)
-    stacked = stacked[::step]
-    likelihood = transition[:, given[::step]].T
+def acceptable_classes(
+    given: Labels, classes: int, order: Int[np.ndarray, " classes"] | None
+) -> Bool[np.ndarray, "rows classes"]:
+    """The true classes under which a label is not wrong: itself, and its neighbours on a scale of three or more."""
+    if order is None or classes < 3:
+        return given[:, None] == np.arange(classes)
+    return np.abs(order[given, None] - order) <= 1
 
-    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        prior = special.softmax(stacked @ weights, axis=1)
-        evidence = (prior * likelihood).sum(axis=1, keepdims=True)
-        slope = np.tensordot(prior - prior * likelihood / evidence, stacked, 2)
-        return float(-np.log(evidence).sum()), slope
 
-    count = stacked.shape[-1]
-    return optimize.minimize(loss, np.ones(count), jac=True, bounds=[(-15 if signed else 0, 15)] * count, tol=1e-6)
+def _likelihood(given: Labels, classes: int, share: float, label: int | None) -> Probabilities:
+    """The chance of each row's given label under each true class."""
+    shares = np.full(classes, share if label is None else USUAL_NOISE, np.float32)
+    if label is not None:
+        shares[label] = share
+    return np.where(given[:, None] == np.arange(classes), 1 - shares, shares / (classes - 1))

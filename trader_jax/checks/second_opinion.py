@@ -1,109 +1,273 @@
-"""Simple classifiers that judge each row without its own label, as a second opinion on that label."""
+"""Second opinions on labels, from refits of the reference model that judge each row without its group.
 
-from collections.abc import Sequence
-from typing import Any
+Real mistakes are systematic, so a close fit of the same labels learns them. Two things resist that: a smoother fit in
+which every class weighs the same, and a fit of a validation split that was labelled with more care.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
 
 import numpy as np
-from jaxtyping import Float, Int
-from scipy import sparse, special
+from jaxtyping import Bool, Float, Int
+from scipy import sparse, stats
 
-from trader_jax.checks.label_noise import Labels, Logits
-from trader_jax.data.tokenizer import split_words
+from trader_jax.checks.label_noise import (
+    USUAL_NOISE,
+    Labels,
+    Logits,
+    NoiseFit,
+    Probabilities,
+    Sources,
+    acceptable_classes,
+    fit_noise,
+    posterior_with_pattern,
+)
+from trader_jax.checks.reference_fit import ReferenceFit
+from trader_jax.checks.registry import CheckInputs
+from trader_jax.checks.significance import FALSE_ALARM_RATE, sign_test, stratified_rank_test
+from trader_jax.reference.features import MatrixFeatures
+from trader_jax.reference.kernels import Rows, chunks
+from trader_jax.reference.model import ReferenceModel, fit_reference
 
-# Rows by features: a sparse matrix of TF-IDF weights, or dense sentence vectors.
-Features = Any
-FOLDS = 5
-# The most logits, rows times classes, for which regressions are fitted.
-MAX_LOGITS = 4_000_000
-# Character n-grams help where there is little text or many word forms, and cost too much where there is more.
-MAX_CHARACTERS = 250_000
+# The smooth fit has this many times the reference's penalties. It then cannot bend around a cluster of mistakes.
+SMOOTHING = 5.0
+# The share of wrong labels that is assumed where none can be measured. It sets the scale of the doubts.
+ASSUMED_NOISE = 0.1
+# Systematic mistakes swell some classes and shrink others, so a size within this factor of the usual one is ignored.
+SIZE_TOLERANCE = 1.7
+# A validation split can be learned from with so many rows in all, and so many for each class on average.
+MIN_TRUSTED_ROWS = 50
+MIN_TRUSTED_ROWS_PER_CLASS = 5
+# Texts are from another source if their commonest n-grams tell the splits apart with this area under the ROC curve.
+# Splits of one source have 0.5, or somewhat more if they are divided by document or author.
+OTHER_SOURCE_AUC = 0.85
+# So few n-grams show style and length, and cannot single out documents.
+_COMMON_NGRAMS = 100
 
-
-def text_features(texts: Sequence[str]) -> Features:
-    """TF-IDF weights, of character n-grams on little text and else of words. Labels play no part."""
-    from sklearn.feature_extraction.text import TfidfVectorizer
-
-    shared = {"sublinear_tf": True, "dtype": np.float32}
-    if sum(map(len, texts)) > MAX_CHARACTERS:
-        return TfidfVectorizer(analyzer=split_words, **shared).fit_transform(texts)
-    return TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 4), strip_accents="unicode", **shared).fit_transform(
-        texts
-    )
-
-
-def linear_logits(
-    known: Features, labels: Labels, new: Features, classes: int, strength: float, weights: np.ndarray | None = None
-) -> Logits:
-    """Logistic regression's log-probabilities for new rows. `strength` is scikit-learn's C."""
-    from sklearn.linear_model import LogisticRegression
-
-    logits = np.full((new.shape[0], classes), -20.0)
-    if len(present := np.unique(labels)) == 1:
-        logits[:, present] = 0
-        return logits
-    # Words that one text has alone say nothing of another, and are most of the columns.
-    used = np.flatnonzero(known.getnnz(axis=0) > 1) if sparse.issparse(known) else np.arange(known.shape[1])
-    used = used if len(used) else np.arange(known.shape[1])
-    model = LogisticRegression(C=strength, tol=1e-3, max_iter=200).fit(known[:, used], labels, weights)
-    logits[:, present] = np.log(model.predict_proba(new[:, used]) + 1e-9)
-    return logits
-
-
-def out_of_fold(
-    features: Features,
-    labels: Labels,
-    folds: Int[np.ndarray, " rows"],
-    classes: int,
-    strength: float,
-    weights: np.ndarray | None = None,
-) -> Logits:
-    """Each fold's log-probabilities, from a regression on all other rows. Fold -1 is never judged."""
-    logits = np.zeros((len(labels), classes))
-    for fold in np.unique(folds[folds >= 0]):
-        rest = folds != fold
-        rest_weights = None if weights is None else weights[rest]
-        logits[~rest] = linear_logits(features[rest], labels[rest], features[~rest], classes, strength, rest_weights)
-    return logits
+# Limits on cost. Tables of rows by classes are made in chunks of this size, and a few weights fitted on one such chunk.
+_CHUNK_VALUES = 300_000
+_LEAST_CHUNK_ROWS = 500
+_MOST_TRUSTED_ROWS = 3000
+_MOST_TRUSTED_VALUES = 10_000_000
+_SOURCE_TEST_ROWS = 1000
 
 
-def centroid_logits(features: Features, labels: Labels, folds: Int[np.ndarray, " rows"], classes: int) -> Logits:
-    """How near each row is to the mean of each class in the other folds.
+@dataclasses.dataclass(frozen=True, eq=False)
+class Judgement:
+    """For each row, the chance that its label is wrong, and the likeliest class if it is."""
 
-    A mean cannot bend around a group of mistakes, as a regression does, and it gives a class no credit for its size.
-    """
-    logits = np.zeros((len(labels), classes))
-    for fold in np.unique(folds):
-        sums = features[folds != fold].T @ np.eye(classes, dtype=np.float32)[labels[folds != fold]]
-        logits[folds == fold] = features[folds == fold] @ (sums / np.maximum(np.linalg.norm(sums, axis=0), 1e-9))
-    return logits
+    doubt: Float[np.ndarray, " rows"]
+    rival: Labels
+    rival_leads: Bool[np.ndarray, " rows"]
 
-
-def sentence_features(vectors: Float[np.ndarray, "rows dim"]) -> Features:
-    """A teacher's vectors, centred and of length one, so that one penalty suits every teacher."""
-    centred = vectors - vectors.mean(axis=0)
-    return (centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-9)).astype(np.float32)
+    @classmethod
+    def of(cls, truth: Probabilities, given: Labels, order: Int[np.ndarray, " classes"] | None) -> "Judgement":
+        """`truth` has each row's chance of each true class."""
+        others = np.where(acceptable_classes(given, truth.shape[1], order), 0, truth)
+        doubt = np.minimum(others.sum(axis=1, dtype=float), 1)
+        return cls(doubt, others.argmax(axis=1), others.max(axis=1) > 1 - doubt)
 
 
-def centroid_doubts(
-    features: Features, labels: Labels, folds: Int[np.ndarray, " rows"], classes: int
-) -> tuple[Float[np.ndarray, " rows"], Labels]:
-    """Each label's doubt and the nearest other class, by the class means of the other folds.
+class SecondOpinion:
+    """The reference and a smooth, class-balanced refit of it. Rows are numbered as the reference's features are."""
 
-    It never holds a table of all rows by all classes, and so serves where there are thousands of classes.
-    """
-    from sklearn.preprocessing import normalize
+    def __init__(self, inputs: CheckInputs, reference: ReferenceFit):
+        self.inputs = inputs
+        self.reference = reference
+        self.given = np.concatenate([rows.classes for rows in (inputs.train, inputs.held_out) if rows])
+        model = reference.model
+        self._sizes = np.bincount(model.labels, minlength=model.classes)
+        balanced = len(model.rows) / np.count_nonzero(self._sizes) / self._sizes[model.labels]
+        self._smooth = model.refit(weights=balanced / SMOOTHING)
+        self._chunk_rows = max(_CHUNK_VALUES // model.classes, _LEAST_CHUNK_ROWS)
 
-    margins = np.zeros(len(labels))
-    rivals = np.zeros(len(labels), int)
-    for fold in np.unique(folds):
-        known = np.flatnonzero(folds != fold)
-        membership = sparse.csr_array((np.ones(len(known), np.float32), (labels[known], known)), (classes, len(labels)))
-        means = normalize(membership @ features).T.tocsr()
-        for rows in np.array_split(np.flatnonzero(folds == fold), 1 + len(labels) * classes // MAX_LOGITS):
-            cosines = (features[rows] @ means).toarray()
-            places = np.arange(len(rows))
-            own = cosines[places, labels[rows]]
-            cosines[places, labels[rows]] = -1
-            rivals[rows] = cosines.argmax(axis=1)
-            margins[rows] = cosines.max(axis=1) - own
-    return special.expit(margins / max(margins.std(), 1e-9)), rivals
+    def sources(self, rows: Rows) -> Sources:
+        """The logits of the smooth fit, and then of the reference."""
+        return np.stack([_logits(model, rows) for model in (self._smooth, self.reference.model)], axis=-1)
+
+    def sample(self, rows: Rows) -> Rows:
+        """Enough of these rows to fit a few weights on."""
+        return np.sort(self.inputs.random().permutation(rows)[: self._chunk_rows])
+
+    def judge(self, rows: Rows, fit: NoiseFit) -> Judgement:
+        parts = []
+        for chunk in chunks(len(rows), self._chunk_rows):
+            given = self.given[rows[chunk]]
+            truth = fit.posterior(self.sources(rows[chunk]), given)
+            parts.append(dataclasses.astuple(Judgement.of(truth, given, self.inputs.class_order)))
+        return Judgement(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def assumed_noise(self) -> NoiseFit:
+        """For labels whose mistakes, if they have any, follow a pattern. Only the smooth fit is asked."""
+        rows = self.sample(self.reference.model.rows)
+        log_sizes = np.log(self._sizes + 0.5)
+        log_sizes -= log_sizes[self._sizes > 0].mean()
+        bias = np.sign(log_sizes) * np.maximum(np.abs(log_sizes) - np.log(SIZE_TOLERANCE), 0)
+        fit = fit_noise(self.sources(rows)[..., :1], self.given[rows], (ASSUMED_NOISE, ASSUMED_NOISE), bias=bias)
+        return dataclasses.replace(fit, weights=np.append(fit.weights, np.float32(0)))
+
+    def beats_majority(self) -> bool:
+        """Whether the reference is clearly better than always answering the largest class."""
+        return _beats_majority(self.reference.model, self._chunk_rows)
+
+
+class TrustedOpinion:
+    """What the validation rows say of the training labels, if their own labels are taken as true."""
+
+    def __init__(self, opinion: SecondOpinion):
+        inputs = opinion.inputs
+        reference = opinion.reference
+        self._opinion = opinion
+        # Copies of training rows may have copied labels too.
+        own = np.flatnonzero(~_copied(inputs))
+        self.positions = np.sort(inputs.random().permutation(own)[:_MOST_TRUSTED_ROWS])
+        self._resampler = inputs.held_out.resampler.take(self.positions)
+        self._train = reference.train_rows
+        self._trusted = reference.held_out_rows[self.positions]
+        self._model = fit_reference(
+            reference.features,
+            self._trusted,
+            opinion.given[self._trusted],
+            reference.model.classes,
+            groups=self._resampler.groups,
+        )
+        self._rows = np.concatenate([self._train, self._trusted])
+        self._is_train = np.arange(len(self._rows)) < len(self._train)
+        self._given = opinion.given[self._rows]
+        self._sources = opinion.sources(self._rows)
+
+    @staticmethod
+    def is_possible(inputs: CheckInputs, reference: ReferenceFit) -> bool:
+        """Whether the user gave a validation split that is large enough to learn from."""
+        if not (inputs.validation_given and reference.saw_training_rows):
+            return False
+        labels = inputs.held_out.classes[~_copied(inputs)]
+        classes = reference.model.classes
+        # A class that the split lacks would be relabelled out of the training rows.
+        is_covered = np.isin(reference.model.labels, labels).mean() >= 1 - USUAL_NOISE
+        is_large = min(len(labels), _MOST_TRUSTED_ROWS) >= max(MIN_TRUSTED_ROWS, MIN_TRUSTED_ROWS_PER_CLASS * classes)
+        return bool(is_covered) and is_large and len(reference.train_rows) * classes <= _MOST_TRUSTED_VALUES
+
+    @functools.cached_property
+    def cleaner(self) -> tuple[float, str]:
+        """The p-value of the training labels being worse than the validation labels, and the sign of it in words."""
+        if not _beats_majority(self._model, len(self._trusted)):
+            return 1.0, ""
+        p, sign = min(self._easier_to_predict(), self._mixed_classes())
+        return min(2 * p, 1.0), sign
+
+    def judge(self) -> Judgement:
+        """Judges the training labels."""
+        return self._judge_by(self._model, np.ones(len(self._trusted), bool))
+
+    def cross_fitted(self, folds: int, answer: Callable[[Judgement, Rows], Labels]) -> Labels:
+        """Answers each fold of the held-out rows, after judging the training labels without that fold."""
+        inputs = self._opinion.inputs
+        fold_of = inputs.held_out.resampler.folds(inputs.held_out.classes, folds, inputs.seed)
+        answers = np.zeros(len(fold_of), int)
+        for fold in np.unique(fold_of):
+            known = fold_of[self.positions] != fold
+            if known.any():
+                judgement = self._judge_by(self._model.refit(self._trusted[known]), known)
+                rows = self._opinion.reference.held_out_rows[fold_of == fold]
+                answers[fold_of == fold] = answer(judgement, rows)
+        return answers
+
+    def _judge_by(self, model: ReferenceModel, known: Bool[np.ndarray, " trusted"]) -> Judgement:
+        """The trusted rows decide how much their own fit and the fits of the training rows count."""
+        sources = np.dstack([self._sources, _logits(model, self._rows)])
+        fit = fit_noise(sources[~self._is_train][known], self._given[~self._is_train][known], (0.0, 0.0))
+        given = self._given[self._is_train]
+        truth = posterior_with_pattern(fit.logits(sources[self._is_train]), given)
+        # The split says nothing of a class that it lacks.
+        is_unknown = ~np.isin(given, model.labels)
+        truth[is_unknown] = given[is_unknown, None] == np.arange(model.classes)
+        return Judgement.of(truth, given, self._opinion.inputs.class_order)
+
+    def _easier_to_predict(self) -> tuple[float, str]:
+        """Careless mistakes make the training labels harder to predict, even for a model of those labels."""
+        reference = self._opinion.reference
+        probabilities = reference.model.leave_one_out(self._rows)
+        agrees = probabilities.argmax(axis=1) == self._given
+        fit = np.log(probabilities[np.arange(len(agrees)), self._given] + 1e-9)
+        # Some classes are easier than others, so splits with different shares of them are compared class by class.
+        counts = np.array([np.bincount(self._given, side) for side in (self._is_train, ~self._is_train)])
+        same_shares = stats.chi2_contingency(counts[:, counts.any(axis=0)]).pvalue > FALSE_ALARM_RATE
+        strata = np.zeros_like(self._given) if same_shares else self._given
+        p = stratified_rank_test(fit, self._is_train, strata, self._design_effect(fit))
+        return p, (
+            f"A reference model of the training rows agrees with {agrees[~self._is_train].mean():.0%} of the "
+            f"validation labels, and with {agrees[self._is_train].mean():.0%} of the training labels that it did not see."
+        )
+
+    def _mixed_classes(self) -> tuple[float, str]:
+        """Mistakes that follow a rule leave some classes with texts that the validation rows put elsewhere."""
+        margins = _margins(_logits(self._model, self._rows), self._given)
+        scores = {}
+        for label in np.unique(self._given).tolist():
+            own = margins[self._given == label]
+            is_train = self._is_train[self._given == label]
+            if is_train.any() and not is_train.all() and own.std() > 0:
+                # The permutation variance of a difference of means.
+                variance = own.var(ddof=1) * (1 / is_train.sum() + 1 / (~is_train).sum())
+                scores[label] = (own[~is_train].mean() - own[is_train].mean()) / variance**0.5
+        if not scores:
+            return 1.0, ""
+        # Only classes that are worse in training count, so the sum of squares has a mixture of chi-squared laws.
+        total = (np.maximum(list(scores.values()), 0) ** 2).sum() / self._design_effect(margins)
+        counts = np.arange(1, len(scores) + 1)
+        p = stats.binom.pmf(counts, len(scores), 0.5) @ stats.chi2.sf(total, counts)
+        worst = max(scores, key=scores.__getitem__)
+        has_label = self._given == worst
+        agrees = margins > 0
+        return float(p), (
+            f"A reference model of the validation rows alone agrees with {agrees[has_label & self._is_train].mean():.0%} "
+            f"of the training rows labelled {self._opinion.inputs.model.labels[worst]!r}, and with "
+            f"{agrees[has_label & ~self._is_train].mean():.0%} of such validation rows that it did not see."
+        )
+
+    def _design_effect(self, values: Float[np.ndarray, " rows"]) -> float:
+        """That of the trusted rows, which are the fewer and so bring most of the variance."""
+        return self._resampler.design_effect(values[~self._is_train])
+
+
+def is_other_source(inputs: CheckInputs, reference: ReferenceFit) -> bool:
+    """Whether the held-out texts plainly differ from the training texts, whatever their labels."""
+    if not (inputs.validation_given and reference.saw_training_rows) or len(inputs.held_out) < MIN_TRUSTED_ROWS:
+        return False
+    random = inputs.random()
+    sides = [random.permutation(rows)[:_SOURCE_TEST_ROWS] for rows in (reference.train_rows, reference.held_out_rows)]
+    rows = np.concatenate(sides)
+    is_held_out = np.arange(len(rows)) >= len(sides[0])
+    ngrams = sparse.hstack([side[rows] for side in reference.features.ngrams], "csr")
+    columns, counts = np.unique(ngrams.indices, return_counts=True)
+    common = ngrams[:, columns[np.argsort(-counts, kind="stable")[:_COMMON_NGRAMS]]].toarray()
+    model = fit_reference(MatrixFeatures(common), np.arange(len(rows)), is_held_out.astype(int), classes=2)
+    scores = model.leave_one_out()[:, 1]
+    pairs_in_order = stats.mannwhitneyu(scores[is_held_out], scores[~is_held_out]).statistic
+    return bool(pairs_in_order / len(sides[0]) / len(sides[1]) >= OTHER_SOURCE_AUC)
+
+
+def _copied(inputs: CheckInputs) -> Bool[np.ndarray, " rows"]:
+    copied = inputs.held_out.copied
+    return np.zeros(len(inputs.held_out), bool) if copied is None else copied
+
+
+def _logits(model: ReferenceModel, rows: Rows) -> Logits:
+    """Centred, and without the classes' biases, which a refit inherits from other labels or weights."""
+    logits = np.log(model.leave_one_out(rows) + 1e-30) - model.calibration.bias
+    return logits - logits.mean(axis=1, keepdims=True)
+
+
+def _margins(logits: Logits, given: Labels) -> Float[np.ndarray, " rows"]:
+    """How far each label leads the best other class."""
+    is_given = given[:, None] == np.arange(logits.shape[1])
+    return logits[is_given] - np.where(is_given, -np.inf, logits).max(axis=1)
+
+
+def _beats_majority(model: ReferenceModel, chunk_rows: int) -> bool:
+    parts = [model.leave_one_out(model.rows[chunk]).argmax(axis=1) for chunk in chunks(len(model.rows), chunk_rows)]
+    is_right = np.concatenate(parts) == model.labels
+    in_majority = model.labels == np.bincount(model.labels).argmax()
+    return sign_test((is_right & ~in_majority).sum(), (in_majority & ~is_right).sum()) <= FALSE_ALARM_RATE

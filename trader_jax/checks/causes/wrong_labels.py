@@ -1,174 +1,267 @@
-"""Rows whose label is probably wrong. All are ranked, but a cause is named only if hard texts cannot explain them."""
+"""Rows whose label is probably wrong. All are ranked, but a cause is named only if hard texts cannot explain them.
+
+Two things can confirm it: a ceiling on how often a classifier agrees with the labels, and a cleaner validation split.
+"""
 
 import dataclasses
 from collections import Counter
 
 import numpy as np
-from jaxtyping import Bool, Float
-from scipy import special
+from jaxtyping import Bool
+from scipy import stats
 
+from trader_jax.checks.advice import model_kind
 from trader_jax.checks.findings import Cause, CheckResult, LabelDoubts, Measurement
-from trader_jax.checks.label_noise import ExcessNoise, Labels, excess_noise
-from trader_jax.checks.label_panel import SOME_NOISE, OutOfFoldModels
+from trader_jax.checks.forecast import forecast_gain
+from trader_jax.checks.label_noise import USUAL_NOISE, Labels, NoiseFit, excess_noise, fit_noise
+from trader_jax.checks.reference_fit import ReferenceFit
 from trader_jax.checks.registry import CheckInputs, register_check
 from trader_jax.checks.rows import MAX_EXAMPLES, ScoredRows
-from trader_jax.checks.second_opinion import FOLDS, MAX_LOGITS, centroid_doubts, linear_logits
-from trader_jax.checks.significance import FALSE_ALARM_RATE
-from trader_jax.config.check import ENGLISH_TEACHER
+from trader_jax.checks.second_opinion import Judgement, SecondOpinion, TrustedOpinion, is_other_source
+from trader_jax.checks.significance import FALSE_ALARM_RATE, t_test_above_zero
+from trader_jax.reference.features import NGRAMS
+from trader_jax.reference.kernels import Rows
 
+# With fewer rows, or groups of them, no share of wrong labels can be told from chance.
 MIN_ROWS = 50
-# A validation split is trusted if it is cleaner at this significance level. That only affects the ranking.
-TRUST_LEVEL = 0.1
-# With no sign of wrong labels and no knowledge from outside, only a row with so much doubt is flagged.
-HIGH_DOUBT = 0.9
-# With a teacher, a row is also flagged where the second opinion gives its label less than this.
-UNLIKELY = 0.25
+MIN_GROUPS = 5
+# A validation split is worth a trial if it is cleaner at this level. That alone only changes the ranking.
+TRIAL_LEVEL = 0.2
+# Where wrong labels are not confirmed, a flag needs this much doubt, since hard texts get some too.
+HIGH_DOUBT = 0.8
+# Nor are more of a split's rows flagged then than this, which is less than careful labels have wrong.
+MOST_UNCONFIRMED = 0.025
+# Each fold of the validation rows scores corrections that the other folds suggested.
+FOLDS = 4
+# With this penalty, a ridge regression on n-grams fits nearly all of its training labels, wrong ones included.
+MEMORISING_PENALTY = 0.3
+# The trial runs on a stand-in, so the user's model may gain this share more or less.
+STAND_IN_DOUBT = 0.5
 MAX_ITEMS = 20
 
-Transition = Float[np.ndarray, "classes classes"]
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Trial:
+    """Which held-out rows a stand-in for the user's model gets right, before and after training rows are relabelled."""
+
+    before: Bool[np.ndarray, " rows"]
+    after: Bool[np.ndarray, " rows"]
+
+    @property
+    def gain(self) -> float:
+        return float(self.after.mean() - self.before.mean())
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Confirmed:
+    """One way in which wrong labels were confirmed, with the flags that follow from it."""
+
+    signs: tuple[str, ...]
+    doubts: tuple[LabelDoubts, ...]
+    trial: Trial | None
+
+
+class StandIn:
+    """A refit of the reference that is about as accurate as the user's model, and memorises labels if that does."""
+
+    def __init__(
+        self, inputs: CheckInputs, reference: ReferenceFit, train: ScoredRows, flagged: Bool[np.ndarray, " n"]
+    ):
+        model = reference.model
+        weights = np.ones(len(train))
+        if flagged.any() and train.wrong[flagged].mean() < 0.5:
+            weights *= max(model.penalties[NGRAMS] / MEMORISING_PENALTY, 1)
+        self._ngrams_only = True
+        self._model = model.refit(weights=weights, ngrams_only=True)
+        self.right = self._model.probabilities(reference.held_out_rows).argmax(axis=1) == inputs.held_out.classes
+        if 1 - inputs.held_out.wrong.mean() > (self.right.mean() + 1 - reference.held_out_wrong.mean()) / 2:
+            self._ngrams_only = False
+            self._model = model
+            self.right = ~reference.held_out_wrong
+
+    def answers(self, judgement: Judgement, rows: Rows) -> Labels:
+        """Its answers for these rows, once the flagged training rows have their suggested labels."""
+        labels = np.where(judgement.rival_leads, judgement.rival, self._model.labels)
+        return self._model.refit(labels=labels, ngrams_only=self._ngrams_only).probabilities(rows).argmax(axis=1)
 
 
 @register_check("wrong_labels", order=10)
 def find(inputs: CheckInputs) -> CheckResult:
-    """Ranks every label by doubt, and looks for two signs: a ceiling on agreement, and a cleaner validation split."""
+    """Ranks every label by doubt, and names a cause where the data can show that many are wrong."""
+    reference = inputs.reference
     parts = [rows for rows in (inputs.train, inputs.held_out) if rows]
-    if sum(map(len, parts)) < MIN_ROWS or len(np.unique(parts[0].classes)) < 2:
+    if reference is None or sum(map(len, parts)) < MIN_ROWS:
         return CheckResult(skipped=f"Judging labels needs {MIN_ROWS} rows of two classes or more.")
-    models = OutOfFoldModels.of(inputs)
-    if len(np.unique(models.folds)) < FOLDS:
+    if len(np.unique(reference.model.groups)) < MIN_GROUPS:
         return CheckResult(skipped="Judging labels needs more different texts, or more groups of them.")
-    if len(models.given) * models.classes > MAX_LOGITS:
-        return _ranking_only(parts, models)
-    # Copies of training rows are easy whatever their labels.
-    compared = models.held_out.copy()
-    copied = inputs.held_out.copied
-    compared[models.held_out] = True if copied is None else ~copied
-    apart = inputs.validation_given and inputs.train and compared.sum() >= MIN_ROWS
-    cleaner = models.held_out_is_cleaner(compared) if apart else 1.0
-    differs = models.held_out_differs(compared) if apart else 1.0
-    ceiling = excess_noise(models.regressions + models.means, models.given)
-    signs = []
-    if cleaner <= FALSE_ALARM_RATE / 2:
-        signs.append(_cleaner_in_words(models))
-    if ceiling.p <= FALSE_ALARM_RATE / 2:
-        signs.append(_ceiling_in_words(ceiling, inputs.model.labels))
-    trusted = cleaner <= TRUST_LEVEL or differs <= FALSE_ALARM_RATE / 2
-    patterned = differs <= FALSE_ALARM_RATE / 2 and not signs
-    if patterned:
-        truth, transition = models.patterned_noise()
-    elif trusted:
-        truth, transition = models.noise_by_held_out_rows()
-    else:
-        truth, transition = models.noise(ceiling.share if signs and ceiling.label is None else SOME_NOISE)
-    flagged = truth.argmax(axis=1) != models.given
-    if len(models.views) > 1 and not (signs or trusted):
-        # Mistakes that follow a pattern look like no noise at all, so the estimate of the noise would excuse them.
-        opinion = special.softmax(models.opinion(), axis=1)
-        unlikely = opinion[np.arange(len(opinion)), models.given] < UNLIKELY
-        flagged |= unlikely & (opinion.argmax(axis=1) != models.given)
-    doubts = tuple(map(_doubts, parts, *(np.split(each, [len(parts[0])]) for each in (truth, flagged))))
-    if signs:
-        return CheckResult((_cause(inputs, models, doubts, transition, signs),), label_doubts=doubts)
-    if len(models.views) == 1 and not trusted:
-        doubts = tuple(dataclasses.replace(each, flagged=each.doubt >= HIGH_DOUBT) for each in doubts)
+
+    opinion = SecondOpinion(inputs, reference)
+    assumed = opinion.assumed_noise()
+    doubts = [_unconfirmed(rows, opinion.judge(_numbers(reference, inputs, rows), assumed)) for rows in parts]
+    if not opinion.beats_majority():
+        note = "The reference model is no better than always answering the largest class, so it cannot judge labels."
+        return _ranking([_without_flags(each) for each in doubts], note)
+
+    note = (
+        "Hard texts could explain as many, but mistakes that follow a pattern look like hard texts too. To tell which, "
+        "read the first few dozen, or give a few hundred random rows with checked labels as the validation split."
+    )
+    other_source = is_other_source(inputs, reference)
+    if other_source:
+        doubts[-1] = _without_flags(doubts[-1])
+        note = "The validation texts are of another kind than the training texts, so neither judges the other's labels."
+    confirmed = [_by_ceiling(opinion, doubts[-1] if other_source else None)]
+    if not other_source and TrustedOpinion.is_possible(inputs, reference):
+        trusted = TrustedOpinion(opinion)
+        if trusted.cleaner[0] <= TRIAL_LEVEL:
+            judgement = trusted.judge()
+            confirmed.append(_by_validation(opinion, trusted, judgement, doubts[-1]))
+            # Unconfirmed, the split may order the rows, but flags only those that were doubted without it.
+            doubts[0] = dataclasses.replace(doubts[0], doubt=judgement.doubt)
+
+    found = [each for each in confirmed if each and any(doubt.flagged.any() for doubt in each.doubts)]
+    if not found:
+        return _ranking(doubts, note)
+    best = max(found, key=lambda each: each.trial.gain if each.trial else 0)
+    return CheckResult((_cause(inputs, best),), label_doubts=best.doubts)
+
+
+def _by_ceiling(opinion: SecondOpinion, held_out_doubts: LabelDoubts | None) -> Confirmed | None:
+    """Confirms mistakes that do not depend on the text. `held_out_doubts` are kept if they are given."""
+    inputs = opinion.inputs
+    reference = opinion.reference
+    sample = opinion.sample(reference.model.rows)
+    # Rows of one group often share their label, and so their mistakes.
+    rows_per_group = len(sample) / len(np.unique(reference.model.groups[np.isin(reference.model.rows, sample)]))
+    fit, p = excess_noise(opinion.sources(sample), opinion.given[sample], rows_per_group)
+    if p > FALSE_ALARM_RATE / 2:
+        return None
+
+    if held_out_doubts is None:
+        judgement = opinion.judge(reference.held_out_rows, _held_out_noise(opinion, fit))
+        held_out_doubts = _doubts(inputs.held_out, judgement, judgement.rival_leads)
+    signs = (_ceiling_in_words(fit, inputs.model.labels),)
+    if not inputs.train:
+        return Confirmed(signs, (held_out_doubts,), None)
+    judgement = opinion.judge(reference.train_rows, fit)
+    trial = None
+    if reference.saw_training_rows:
+        stand_in = StandIn(inputs, reference, inputs.train, judgement.rival_leads)
+        trial = Trial(stand_in.right, stand_in.answers(judgement, reference.held_out_rows) == inputs.held_out.classes)
+    return Confirmed(signs, (_doubts(inputs.train, judgement, judgement.rival_leads), held_out_doubts), trial)
+
+
+def _held_out_noise(opinion: SecondOpinion, fit: NoiseFit) -> NoiseFit:
+    """A split that the user supplied may have less noise than the training rows."""
+    if not opinion.inputs.validation_given:
+        return fit
+    sample = opinion.sample(opinion.reference.held_out_rows)
+    logits = fit.logits(opinion.sources(sample))[..., None]
+    own = fit_noise(logits, opinion.given[sample], (USUAL_NOISE, fit.share), fit.label)
+    return dataclasses.replace(fit, share=own.share)
+
+
+def _by_validation(
+    opinion: SecondOpinion, trusted: TrustedOpinion, judgement: Judgement, held_out_doubts: LabelDoubts
+) -> Confirmed | None:
+    """Confirms mistakes of any kind: the split must look cleaner, and the labels that it suggests must train better."""
+    inputs = opinion.inputs
+    assert inputs.train
+    stand_in = StandIn(inputs, opinion.reference, inputs.train, judgement.rival_leads)
+    trial = Trial(stand_in.right, trusted.cross_fitted(FOLDS, stand_in.answers) == inputs.held_out.classes)
+    p_cleaner, sign = trusted.cleaner
+    p_gain = t_test_above_zero(trial.after.astype(float) - trial.before, inputs.held_out.resampler)
+    # Fisher's method. Among right labels, relabelling does harm however the first test fell out.
+    p = stats.combine_pvalues(np.maximum([p_cleaner, p_gain], 1e-300)).pvalue
+    if trial.gain <= 0 or p > FALSE_ALARM_RATE:
+        return None
+    signs = (f"Your validation split seems cleaner than the training rows, and its labels were taken as true. {sign}",)
+    doubts = (_doubts(inputs.train, judgement, judgement.rival_leads), _without_flags(held_out_doubts))
+    return Confirmed(signs, doubts, trial)
+
+
+def _numbers(reference: ReferenceFit, inputs: CheckInputs, rows: ScoredRows) -> Rows:
+    return reference.held_out_rows if rows is inputs.held_out else reference.train_rows
+
+
+def _doubts(rows: ScoredRows, judgement: Judgement, flagged: Bool[np.ndarray, " rows"]) -> LabelDoubts:
+    """A flagged row is suggested the likeliest other class, and any other row its own."""
+    return LabelDoubts(rows, np.where(flagged, judgement.rival, rows.classes), judgement.doubt, flagged)
+
+
+def _unconfirmed(rows: ScoredRows, judgement: Judgement) -> LabelDoubts:
+    flagged = judgement.rival_leads & (judgement.doubt >= HIGH_DOUBT)
+    by_doubt = np.argsort(-judgement.doubt * flagged, kind="stable")
+    flagged[by_doubt[int(MOST_UNCONFIRMED * len(rows)) :]] = False
+    return _doubts(rows, judgement, flagged)
+
+
+def _without_flags(doubts: LabelDoubts) -> LabelDoubts:
+    return dataclasses.replace(doubts, suggested=doubts.rows.classes, flagged=np.zeros_like(doubts.flagged))
+
+
+def _ranking(doubts: list[LabelDoubts], note: str) -> CheckResult:
     count = sum(int(each.flagged.sum()) for each in doubts)
-    sentence = (
-        f"labels.csv ranks the rows by doubt, and flags {count:,}. Hard texts could explain as many, and so could "
-        "mistakes that follow a pattern. Read the first few dozen to tell which."
-    )
-    if patterned:
-        sentence = (
-            "Your validation split seems labelled by other rules than the training rows, or to hold other texts. "
-            f"Taking its labels as true, labels.csv flags {count:,} rows. Read the first few dozen."
-        )
-    return CheckResult(measurements=(Measurement("flagged_labels", count, sentence),), label_doubts=doubts)
+    sentence = f"labels.csv ranks the rows by doubt, and flags {count:,}. {note}"
+    return CheckResult(measurements=(Measurement("flagged_labels", count, sentence),), label_doubts=tuple(doubts))
 
 
-def _ranking_only(parts: list[ScoredRows], models: OutOfFoldModels) -> CheckResult:
-    """With very many classes, labels are ranked by class means alone, and no cause is claimed."""
-    doubt, rivals = centroid_doubts(models.views[0], models.given, models.folds, models.classes)
-    flagged = doubt >= HIGH_DOUBT
-    columns = (np.split(each, [len(parts[0])]) for each in (np.where(flagged, rivals, models.given), doubt, flagged))
-    reason = "With so many rows and classes, labels.csv ranks the labels, but their mistakes cannot be confirmed."
-    return CheckResult(label_doubts=tuple(map(LabelDoubts, parts, *columns)), skipped=reason)
-
-
-def _cleaner_in_words(models: OutOfFoldModels) -> str:
-    agrees = models.opinion().argmax(axis=1) == models.given
+def _ceiling_in_words(fit: NoiseFit, names: tuple[str, ...]) -> str:
+    labels = "the labels" if fit.label is None else f"the labels of texts that look like {names[fit.label]!r}"
     return (
-        "Your validation split seems cleaner than the training rows: a simple classifier agrees with "
-        f"{agrees[models.held_out].mean():.0%} of its labels, and {agrees[~models.held_out].mean():.0%} of theirs. "
-        "Its labels were taken as true."
-    )
-
-
-def _ceiling_in_words(ceiling: ExcessNoise, names: tuple[str, ...]) -> str:
-    rows = "the labels" if ceiling.label is None else f"the labels of texts that look like {names[ceiling.label]!r}"
-    return (
-        f"However sure a simple classifier is of rows that it has not seen, some {ceiling.share:.0%} of {rows} still "
+        f"However sure the reference model is of rows that it has not seen, some {fit.share:.0%} of {labels} still "
         "contradict it. With hard texts alone, that share would fall towards zero."
     )
 
 
-def _doubts(
-    rows: ScoredRows, truth: Float[np.ndarray, "rows classes"], flagged: Bool[np.ndarray, " rows"]
-) -> LabelDoubts:
-    """A flagged row is suggested the likeliest other class, and any other row its own."""
-    others = np.where(rows.has_label, -1, truth).argmax(axis=1)
-    return LabelDoubts(rows, np.where(flagged, others, rows.classes), 1 - truth[rows.has_label], flagged)
-
-
-def _cause(
-    inputs: CheckInputs,
-    models: OutOfFoldModels,
-    doubts: tuple[LabelDoubts, ...],
-    transition: Transition,
-    signs: list[str],
-) -> Cause:
+def _cause(inputs: CheckInputs, confirmed: Confirmed) -> Cause:
     names = inputs.model.labels
-    held_out = doubts[-1]
+    doubts = confirmed.doubts
     flagged = [(each, row) for each in doubts for row in np.flatnonzero(each.flagged).tolist()]
     flagged.sort(key=lambda pair: -pair[0].doubt[pair[1]])
-    expected = sum(float(each.doubt.sum()) for each in doubts)
-    swaps = Counter((names[each.rows.classes[row]], names[each.suggested[row]]) for each, row in flagged).most_common(1)
-    commonest = "".join(f" Most often a text labelled {given!r} looks like {true!r}." for (given, true), _ in swaps)
-
-    # A wrong label makes an error of a right answer, and hides one where the model repeats the mistake.
-    right_but_mislabelled = held_out.rows.wrong & (held_out.suggested == held_out.rows.predicted)
-    repeated = held_out.flagged & ~held_out.rows.wrong
-    false_errors = max(float(held_out.doubt[right_but_mislabelled].sum() - held_out.doubt[repeated].sum()), 0)
-    costs = f"About {false_errors:,.0f} held-out errors are right answers under a wrong label."
-    learned = 0.0
-    if inputs.train:
-        learned = _cost_of_noise(models, transition, inputs.random())
-        costs += f" Adding the same label noise again costs a simple classifier {learned:,.0f} more errors."
-    remedy = "Read labels.csv from the top, correct the labels that are wrong, and train again. Or run repair."
-    return Cause(
-        "wrong_labels",
-        f"About {expected:,.0f} of {len(models.given):,} labels are probably wrong, and {len(flagged):,} rows are "
-        f"flagged.{commonest}",
-        false_errors + learned,
-        tuple(f"{each.rows.split} {each.rows.data.location(row)}" for each, row in flagged[:MAX_ITEMS]),
-        remedy if inputs.encoder else f"{remedy} --teacher={ENGLISH_TEACHER} ranks English rows better.",
-        (*signs, costs),
-        tuple(
-            each.rows.example(row, f"It looks like {names[each.suggested[row]]!r}.")
-            for each, row in flagged[:MAX_EXAMPLES]
-        ),
-        tuple(np.flatnonzero(right_but_mislabelled & held_out.flagged).tolist()),
+    swaps = Counter((names[each.rows.classes[row]], names[each.suggested[row]]) for each, row in flagged)
+    given, likely = swaps.most_common(1)[0][0]
+    summary = (
+        f"{len(flagged):,} of {sum(len(each.rows) for each in doubts):,} labels are flagged as probably wrong. "
+        f"Most often a text labelled {given!r} looks like {likely!r}."
     )
 
+    held_out = doubts[-1]
+    wrong = held_out.rows.wrong
+    mislabelled = np.flatnonzero(held_out.flagged & (held_out.suggested == held_out.rows.predicted))
+    rows = mislabelled[np.argsort(-held_out.doubt[mislabelled], kind="stable")].tolist()
+    errors = float(held_out.doubt[mislabelled].sum())
+    evidence = list(confirmed.signs)
+    if rows:
+        evidence.append(f"About {errors:,.0f} held-out errors are right answers under a wrong label.")
+    trial = confirmed.trial
+    forecast = None
+    if trial:
+        evidence.append(
+            f"With the suggested training labels, a stand-in for your model goes from {trial.before.mean():.1%} to "
+            f"{trial.after.mean():.1%} on validation rows that did not suggest them."
+        )
+    if trial and trial.gain > 0:
+        forecast = forecast_gain(inputs, trial.before, trial.after, doubt=STAND_IN_DOUBT)
+        rows += np.flatnonzero(wrong & trial.after & ~trial.before & ~held_out.flagged).tolist()
+        errors += trial.gain * len(wrong)
 
-def _cost_of_noise(models: OutOfFoldModels, transition: Transition, random: np.random.Generator) -> float:
-    """The held-out errors that the same mistakes, made once more, add to a linear model's."""
-    features = models.views[0]
-    train = models.given[~models.held_out]
-    held_out = models.given[models.held_out]
+    items = tuple(f"{each.rows.split} {each.rows.data.location(row)}" for each, row in flagged[:MAX_ITEMS])
+    examples = tuple(
+        each.rows.example(row, f"It looks like {names[each.suggested[row]]!r}.") for each, row in flagged[:MAX_EXAMPLES]
+    )
+    remedy = _remedy(inputs, relabelling_helps=forecast is not None)
+    cause = Cause("wrong_labels", summary, errors, items, remedy, tuple(evidence), examples, tuple(rows))
+    return cause.with_forecast(forecast)
 
-    def errors(labels: Labels) -> int:
-        logits = linear_logits(features[~models.held_out], labels, features[models.held_out], models.classes, 10)
-        return int((logits.argmax(axis=1) != held_out).sum())
 
-    bounds = transition[train].cumsum(axis=1)[:, :-1]
-    noisier = [(bounds < random.random((len(train), 1))).sum(axis=1) for _ in range(2)]
-    return max(float(np.mean(list(map(errors, noisier)))) - errors(train), 0.0)
+def _remedy(inputs: CheckInputs, relabelling_helps: bool) -> str:
+    if not relabelling_helps:
+        return "Read labels.csv from the top, correct by hand the labels that are wrong, and train again."
+    remedy = (
+        "Give the flagged training rows in labels.csv their suggested labels, and train again. Correcting them by "
+        "hand, from the top, is better still."
+    )
+    if model_kind(inputs.model) in ("ours", "network"):
+        remedy += " Or run repair."
+    return remedy

@@ -198,7 +198,7 @@ class TrustedOpinion:
         p = stratified_rank_test(fit, self._is_train, strata, self._design_effect(fit))
         return p, (
             f"A reference model of the training rows agrees with {agrees[~self._is_train].mean():.0%} of the "
-            f"validation labels, and with {agrees[self._is_train].mean():.0%} of the training labels that it did not see."
+            f"validation labels, and with {agrees[self._is_train].mean():.0%} of the training labels, each left out."
         )
 
     def _mixed_classes(self) -> tuple[float, str]:
@@ -222,9 +222,9 @@ class TrustedOpinion:
         has_label = self._given == worst
         agrees = margins > 0
         return float(p), (
-            f"A reference model of the validation rows alone agrees with {agrees[has_label & self._is_train].mean():.0%} "
+            f"A model of the validation rows alone agrees with {agrees[has_label & self._is_train].mean():.0%} "
             f"of the training rows labelled {self._opinion.inputs.model.labels[worst]!r}, and with "
-            f"{agrees[has_label & ~self._is_train].mean():.0%} of such validation rows that it did not see."
+            f"{agrees[has_label & ~self._is_train].mean():.0%} of such validation rows, each left out."
         )
 
     def _design_effect(self, values: Float[np.ndarray, " rows"]) -> float:

@@ -25,7 +25,7 @@ LAST_LAYER_SHRINKAGE = 0.05
 LONGER_TRAINING_SHARE = 0.7
 LONGER_TRAINING_DOUBT = 0.35
 # Where nothing can be tried, the share of the gap to the reference that is expected, and how far that may be off. In
-# the cases where the advice was followed, it closed from a quarter of the gap to all of it.
+# the cases where the advice was followed, it closed anything from none of the gap to all of it.
 UNTRIED_SHARE = 0.6
 UNTRIED_DOUBT = 0.45
 # These also make a model wrong on its own training rows, and more training would not mend that.

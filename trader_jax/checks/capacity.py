@@ -15,7 +15,7 @@ from trader_jax.checks.reference_fit import ReferenceFit
 from trader_jax.checks.registry import CheckInputs
 from trader_jax.checks.rows import ScoredRows, answers_differ
 from trader_jax.checks.significance import t_test_above_zero
-from trader_jax.models.estimator_refit import EstimatorRefit, Setting
+from trader_jax.models.estimator_refit import EstimatorRefit, ParameterChange
 from trader_jax.models.last_layer import last_layer_inputs
 from trader_jax.reference.features import LINEAR, MatrixFeatures
 from trader_jax.reference.model import fit_reference
@@ -37,7 +37,7 @@ NO_REFERENCE = "There are too few rows or classes to fit the reference model."
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Trial:
+class HeldOutTrial:
     """The answers of a changed or another model for the held-out rows, beside those of the user's model."""
 
     held_out: ScoredRows
@@ -130,9 +130,9 @@ class TrainingFit:
         return 1 - self.accuracy <= MEMORISED_ERROR_RATIO * (1 - self.held_out_accuracy)
 
 
-def reference_trial(inputs: CheckInputs, reference: ReferenceFit) -> Trial:
+def reference_trial(inputs: CheckInputs, reference: ReferenceFit) -> HeldOutTrial:
     """The trial of using the reference in place of the model."""
-    return Trial(inputs.held_out, reference.held_out_decisions)
+    return HeldOutTrial(inputs.held_out, reference.held_out_decisions)
 
 
 def label_probability(rows: ScoredRows, probabilities: Float[np.ndarray, "rows labels"]) -> Float[np.ndarray, " rows"]:
@@ -161,14 +161,14 @@ def explained_gain(inputs: CheckInputs, kinds: Collection[str]) -> float:
     return total
 
 
-def headroom_note(trial: Trial, reference: Trial) -> tuple[str, ...]:
+def headroom_note(trial: HeldOutTrial, reference: HeldOutTrial) -> tuple[str, ...]:
     """Evidence that the reference is still ahead after a trial, since `weak_model` may give way to its cause."""
     if reference.gain - trial.gain < MIN_GAIN:
         return ()
     return (f"The reference model gets {reference.right.mean():.1%}, so a stronger model may gain more still.",)
 
 
-def refit_last_layer(inputs: CheckInputs, train: ScoredRows, shrinkage: float) -> Trial | None:
+def refit_last_layer(inputs: CheckInputs, train: ScoredRows, shrinkage: float) -> HeldOutTrial | None:
     """Fits a new last layer on the training rows, in closed form. None for a model without a network.
 
     Args:
@@ -187,13 +187,15 @@ def refit_last_layer(inputs: CheckInputs, train: ScoredRows, shrinkage: float) -
     matrix = (matrix - matrix[train_rows].mean(axis=0)) / np.maximum(deviations, 0.1 * deviations.mean() + 1e-12)
     labels = train.classes[sample]
     if not inputs.model.multi_label:
-        return Trial(held_out, _discriminant_answers(matrix[train_rows], labels, matrix[held_out_rows], shrinkage))
+        return HeldOutTrial(
+            held_out, _discriminant_answers(matrix[train_rows], labels, matrix[held_out_rows], shrinkage)
+        )
     groups = train.resampler.groups[sample]
     head = fit_reference(MatrixFeatures(matrix), train_rows, labels, labels.shape[1], groups=groups)
     same_shrinkage = shrinkage / (1 - shrinkage) * len(sample) / matrix.shape[1]
     if head.penalties[LINEAR] < same_shrinkage:
         head = dataclasses.replace(head, penalties={LINEAR: same_shrinkage}).refit(recalibrate=True)
-    return Trial(held_out, (head.probabilities(held_out_rows) >= 0.5).astype(np.int32))
+    return HeldOutTrial(held_out, (head.probabilities(held_out_rows) >= 0.5).astype(np.int32))
 
 
 def _discriminant_answers(
@@ -218,19 +220,19 @@ def _discriminant_answers(
 
 
 def best_setting(
-    inputs: CheckInputs, train: ScoredRows, refit: EstimatorRefit, settings: Sequence[Setting], gap: float
-) -> tuple[Setting, Trial] | None:
+    inputs: CheckInputs, train: ScoredRows, refit: EstimatorRefit, settings: Sequence[ParameterChange], gap: float
+) -> tuple[ParameterChange, HeldOutTrial] | None:
     """Fits a clone with each setting in turn, until one closes most of the `gap` to the reference.
 
     A later setting is a larger change, and must gain twice as much. So the luck of these rows seldom chooses it.
     """
-    best: tuple[Setting, Trial] | None = None
+    best: tuple[ParameterChange, HeldOutTrial] | None = None
     harmful = set()
     for setting in settings:
         answers = None if setting.name in harmful else refit.answers(train.classes, setting, inputs.seed)
         if answers is None:
             continue
-        trial = Trial(inputs.held_out, answers)
+        trial = HeldOutTrial(inputs.held_out, answers)
         if trial.gain <= -MIN_GAIN:
             harmful.add(setting.name)
         if trial.helps() and (best is None or trial.gain >= 2 * best[1].gain):
@@ -241,12 +243,12 @@ def best_setting(
         return None
     # The user's estimator may have been fitted on other rows. Then any refit gains, whatever its setting.
     unchanged = refit.answers(train.classes, None, inputs.seed)
-    if unchanged is None or Trial(inputs.held_out, unchanged).gain >= EXPLAINED_SHARE * best[1].gain:
+    if unchanged is None or HeldOutTrial(inputs.held_out, unchanged).gain >= EXPLAINED_SHARE * best[1].gain:
         return None
     return best
 
 
-def setting_advice(refit: EstimatorRefit, setting: Setting) -> str:
+def setting_advice(refit: EstimatorRefit, setting: ParameterChange) -> str:
     return f"Fit the {refit.name} again with {setting} instead of {setting.before:g}, and search on from there."
 
 

@@ -28,7 +28,7 @@ Labels = Int[np.ndarray, "rows *labels"]
 
 
 @dataclasses.dataclass(frozen=True)
-class Setting:
+class ParameterChange:
     """A new value for one parameter. `name` is as `set_params` takes it, such as `C` or `estimator__C`."""
 
     name: str
@@ -73,7 +73,7 @@ class EstimatorRefit:
     def name(self) -> str:
         return type(self.classifier).__name__
 
-    def weaker_regularisation(self) -> list[Setting]:
+    def weaker_regularisation(self) -> list[ParameterChange]:
         """Settings that let it fit its rows more closely, the smallest change first. Only cheap ones are listed."""
         parameters = self._core.get_params(deep=False)
         values: list[tuple[str, float]] = []
@@ -91,7 +91,7 @@ class EstimatorRefit:
                     values.append((count, max(parameters[count] // factor, 1)))
         return self._cheap_settings(values)
 
-    def stronger_regularisation(self) -> list[Setting]:
+    def stronger_regularisation(self) -> list[ParameterChange]:
         """Settings that make it fit its rows less closely, the smallest change first. Only cheap ones are listed."""
         parameters = self._core.get_params(deep=False)
         rows = self.train_features.shape[0]
@@ -108,7 +108,7 @@ class EstimatorRefit:
                     values.append((count, parameters[count] * factor))
         return self._cheap_settings(values)
 
-    def answers(self, labels: Labels, setting: Setting | None, seed: int) -> Labels | None:
+    def answers(self, labels: Labels, setting: ParameterChange | None, seed: int) -> Labels | None:
         """Fits a clone on the training rows, and gives its answers for the new texts.
 
         Args:
@@ -156,11 +156,11 @@ class EstimatorRefit:
         done = getattr(self._core, "n_iter_", None)
         return done is not None and _is_positive(limit) and bool(np.max(done) >= limit)
 
-    def _cheap_settings(self, values: list[tuple[str, float]]) -> list[Setting]:
+    def _cheap_settings(self, values: list[tuple[str, float]]) -> list[ParameterChange]:
         parameters = self._core.get_params(deep=False)
         prefix = "estimator__" * (len(_nested(self.classifier)) - 1)
         return [
-            Setting(prefix + name, value, parameters[name])
+            ParameterChange(prefix + name, value, parameters[name])
             for name, value in dict.fromkeys(values)
             if value != parameters[name] and self._cost(parameters | {name: value}) <= MAX_FIT_COST
         ]
@@ -206,4 +206,4 @@ def _is_numeric_matrix(features: object) -> bool:
 
 
 def _is_positive(value: object) -> bool:
-    return isinstance(value, int | float | np.number) and 0 < value < math.inf
+    return isinstance(value, int | float | np.number) and 0 < float(value) < math.inf

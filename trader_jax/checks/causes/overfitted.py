@@ -5,7 +5,7 @@ Memorising alone is no fault: many of the best models get every training row rig
 
 from trader_jax.checks import capacity
 from trader_jax.checks.advice import model_kind
-from trader_jax.checks.capacity import TrainingFit, Trial
+from trader_jax.checks.capacity import HeldOutTrial, TrainingFit
 from trader_jax.checks.findings import Cause, CheckResult
 from trader_jax.checks.forecast import forecast_gain
 from trader_jax.checks.registry import CheckInputs, register_check
@@ -68,8 +68,8 @@ def _network_advice(inputs: CheckInputs) -> str:
 def _result(
     inputs: CheckInputs,
     fit: TrainingFit,
-    trial: Trial,
-    reference: Trial,
+    trial: HeldOutTrial,
+    reference: HeldOutTrial,
     tried: str,
     remedy: str,
     *,

@@ -8,7 +8,7 @@ from jaxtyping import Bool
 
 from trader_jax.checks import capacity
 from trader_jax.checks.advice import model_kind
-from trader_jax.checks.capacity import TrainingFit, Trial
+from trader_jax.checks.capacity import HeldOutTrial, TrainingFit
 from trader_jax.checks.findings import Cause, CheckResult
 from trader_jax.checks.forecast import forecast_gain
 from trader_jax.checks.registry import CheckInputs, register_check
@@ -62,7 +62,7 @@ def find(inputs: CheckInputs) -> CheckResult:
 
 
 def _with_weaker_penalty(
-    inputs: CheckInputs, train: ScoredRows, fit: TrainingFit, refit: EstimatorRefit, reference: Trial
+    inputs: CheckInputs, train: ScoredRows, fit: TrainingFit, refit: EstimatorRefit, reference: HeldOutTrial
 ) -> Cause | None:
     found = capacity.best_setting(inputs, train, refit, refit.weaker_regularisation(), reference.gain)
     if found is None:
@@ -74,7 +74,9 @@ def _with_weaker_penalty(
     return dataclasses.replace(cause, items=(str(setting),), remedy=capacity.setting_advice(refit, setting))
 
 
-def _with_new_last_layer(inputs: CheckInputs, fit: TrainingFit, trial: Trial, reference: Trial) -> Cause | None:
+def _with_new_last_layer(
+    inputs: CheckInputs, fit: TrainingFit, trial: HeldOutTrial, reference: HeldOutTrial
+) -> Cause | None:
     if not trial.helps():
         return None
     scale = math.sqrt(max(reference.gain / trial.gain, 1.0))
@@ -92,7 +94,7 @@ def _with_new_last_layer(inputs: CheckInputs, fit: TrainingFit, trial: Trial, re
     return _cause(inputs, fit, forecast, trial.mended, evidence)
 
 
-def _untried(inputs: CheckInputs, fit: TrainingFit, reference: Trial) -> Cause | None:
+def _untried(inputs: CheckInputs, fit: TrainingFit, reference: HeldOutTrial) -> Cause | None:
     """Without a trial, the model must lack most of the gap on its own training rows, and for no other known reason."""
     most_of_gap = capacity.EXPLAINED_SHARE * reference.gain
     if not reference.helps(FALSE_ALARM_RATE) or fit.shortfall < most_of_gap:

@@ -278,8 +278,13 @@ def test_unknown_words_are_found_from_a_functions_answers_alone():
     findings = unknown_words.find(evidence(tfidf(TRAIN), [*garbled, *HELD_OUT[200:]]))
     assert "movié" in items(findings) and "film" not in items(findings)
     assert np.mean(np.array(findings.causes[0].rows) < 200) > 0.8
-    mended = (errors_of(tfidf(TRAIN), [*garbled, *HELD_OUT[200:]]) - errors_of(tfidf(TRAIN), HELD_OUT)) / len(HELD_OUT)
-    assert 0 < findings.causes[0].gain <= mended and "--vectors" not in findings.causes[0].remedy
+
+
+def test_the_forecast_for_known_spellings_covers_what_the_right_spelling_gains():
+    garbled = [(text.replace("e", "é").replace("a", "å"), label) for text, label in HELD_OUT]
+    (cause,) = unknown_words.find(evidence(tfidf(TRAIN), garbled, TRAIN)).causes
+    gained = (errors_of(tfidf(TRAIN), garbled) - errors_of(tfidf(TRAIN), HELD_OUT)) / len(HELD_OUT)
+    assert 0 < cause.low < gained < cause.high and "--vectors" not in cause.remedy
 
 
 def test_the_share_of_unknown_words_is_that_of_the_tokenizer():

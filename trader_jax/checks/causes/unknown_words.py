@@ -67,7 +67,8 @@ def find(inputs: CheckInputs) -> CheckResult:
     if not (fail_more or (spelling_helps and forecast.value >= MIN_GAIN)):
         return CheckResult(measurements=measured)
     errors = max(tests[share].extra if fail_more else 0.0, forecast.value * len(held_out))
-    rows = np.array(list(dict.fromkeys([*fixed, *np.flatnonzero(groups[share] & held_out.wrong)])), int)
+    mended = fixed if spelling_helps else []
+    rows = np.array(list(dict.fromkeys([*mended, *np.flatnonzero(groups[share] & held_out.wrong)])), int)
     if is_truncation(inputs, rows.tolist()) or is_symptom(inputs, groups[share], errors, held_out.strata):
         return CheckResult(measurements=measured)
 

@@ -202,6 +202,8 @@ def test_a_stored_result_without_reasons_or_forecasts_still_renders(checked):
     cause = as_released(checked["causes"][0]) | {"kind": "weak_slice", "errors": 12.4, "hidden": 0.0}
     stored = as_released(checked) | {"causes": [cause], "errors": 40, "unexplained": 0.69, "summary": []}
     error = as_released(checked.table("errors").iloc[0].to_dict())
+    # Then, a column of this name was one of the user's own.
+    error["reason"] = 7
     page = render(stored, {"errors.csv": [error | {"causes": "weak_slice"}, error | {"causes": ""}]})
     assert re.search(r"Weak slice\s+12\s+No cause found\s+28\s+All errors\s*40", Page(page).text)
     assert re.findall(r'data-kind="(\w+)', page) == ["weak_slice", "unexplained"]

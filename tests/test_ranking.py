@@ -37,7 +37,7 @@ def test_a_general_cause_follows_a_specific_one_only_if_that_gains_most_of_the_s
 
 
 def test_a_symptom_is_dropped_where_a_deeper_cause_has_its_errors():
-    deeper = cause("deeper", range(20), gain=0.1)
+    deeper = cause("deeper", range(20), gain=0.1, errors=10)
     assert kinds(deeper, cause("symptom", range(12, 22), priority=Priority.SYMPTOM)) == ["deeper"]
     assert kinds(deeper, cause("symptom", range(18, 28), priority=Priority.SYMPTOM)) == ["deeper", "symptom"]
 

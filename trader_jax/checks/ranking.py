@@ -8,7 +8,7 @@ from jaxtyping import Bool
 
 from trader_jax.checks.findings import Cause, Priority
 
-# A symptom is dropped if deeper causes have most of its errors.
+# A symptom is dropped if deeper causes touch most of its errors.
 MIN_OWN_SHARE = 0.5
 # A cause without a forecast ranks as if its advice mended this share of its errors. It is low so that advice which has
 # been tried comes before advice which has not.
@@ -28,6 +28,7 @@ def rank_causes(
         doubtful: Errors whose label is probably at fault. A cause that takes a whole class or model gets none of them.
     """
     free = wrong.copy()
+    touched_by_deeper = np.zeros(len(wrong), bool)
     kept = []
     # Shared errors go to the cause with the lower `Priority`, and then to the larger.
     for cause in sorted(causes, key=lambda cause: (cause.priority, cause.hidden - cause.errors)):
@@ -37,7 +38,9 @@ def rank_causes(
         available = [row for row in touched if free[row]]
         claimed = min(max(cause.errors - cause.hidden, 0), len(touched))
         own_share = len(available) / len(touched) if touched else 1.0
-        if cause.priority == Priority.SYMPTOM and own_share < MIN_OWN_SHARE:
+        if cause.priority < Priority.SYMPTOM:
+            touched_by_deeper[touched] = True
+        elif touched and np.mean(free[touched] & ~touched_by_deeper[touched]) < MIN_OWN_SHARE:
             continue
         assigned = available[: round(claimed * own_share)]
         free[assigned] = False

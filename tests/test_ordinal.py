@@ -55,6 +55,9 @@ def test_bare_numbers_are_a_scale_only_if_the_confusions_follow_their_order():
     positions = [2, 0, 4, 1, 3]
     assert ordered(labels, confusions=on_a_scale(5)[np.ix_(positions, positions)]) == ["1", "2", "3", "4", "5"]
     assert ordered(labels, confusions=on_a_scale(5)) is None
+    one_thin_step = np.array([[20, 0, 6, 9], [1, 5, 9, 8], [3, 1, 35, 71], [0, 0, 39, 167]])
+    assert ordered(list("1245"), confusions=one_thin_step) == list("1245")
+    assert ordered(list("0123"), confusions=one_thin_step) is None
     assert ordered(labels, confusions=50 * np.eye(5, dtype=int)) is None
 
 
@@ -115,6 +118,14 @@ def test_merging_is_advised_only_where_the_reference_cannot_tell_the_two_apart()
     (untaught,) = pairs_found(["apple"], train=False).causes
     assert "merge" not in untaught.remedy
     assert untaught.gain is None
+
+
+def test_adjacent_numbers_are_not_merged_even_where_no_scale_was_found():
+    words = {"0": ["apple"], "1": ["apple"], "2": ["cherry"], "3": ["date"]}
+    model = reading({"cherry": "2", "date": "3"}, tuple(words))
+    inputs = evidence(model, rows_of(words, 100, 1), rows_of(words, 100, 0), reference=True)
+    (cause,) = confused_classes.find(inputs).causes
+    assert "merge" not in cause.remedy
 
 
 def check_stars(labels, **flags):

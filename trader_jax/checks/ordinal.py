@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 from scipy import stats
 
 from trader_jax.checks.rows import ScoredRows
@@ -97,7 +97,8 @@ def class_order(
     if len(labels) < MIN_CLASSES:
         return None
     names = [label_key(label).replace("\ufe0f", "") for label in labels]
-    by_number = _positions([_number_in(name) for name in names])
+    numbers = [_number_in(name) for name in names]
+    by_number = _positions(numbers)
     if ordinal:
         known = by_number if by_number is not None else _positions_on_word_scale(names)
         return known if known is not None else np.arange(len(labels))
@@ -109,7 +110,8 @@ def class_order(
     if not same_but_for_number or confusions is None:
         return None
     in_order = np.argsort(by_number)
-    return by_number if _shows_a_scale(confusions[np.ix_(in_order, in_order)]) else None
+    every_step = not _is_usual_scale(np.array(numbers))
+    return by_number if _shows_a_scale(confusions[np.ix_(in_order, in_order)], every_step) else None
 
 
 def distances(
@@ -172,8 +174,13 @@ def _positions_on_word_scale(names: Sequence[str]) -> Int[np.ndarray, " classes"
     return None
 
 
-def _shows_a_scale(confusions: Int[np.ndarray, "classes classes"]) -> bool:
-    """Whether neighbours in this order are mixed up more than other classes, all along the scale."""
+def _is_usual_scale(numbers: Float[np.ndarray, " classes"]) -> bool:
+    """Whether the numbers run from 1 to 5, or evenly about zero, as ratings often do and class ids seldom."""
+    return bool((numbers.min(), numbers.max()) == (1, 5) or numbers.min() == -numbers.max())
+
+
+def _shows_a_scale(confusions: Int[np.ndarray, "classes classes"], every_step: bool) -> bool:
+    """Whether neighbours in this order are mixed up more than other classes: in all, or also step by step."""
     # A pair is compared with what it would have if the answers had nothing to do with the labels.
     by_chance = np.outer(confusions.sum(axis=1), confusions.sum(axis=0))
     low, high = np.triu_indices(len(confusions), 1)
@@ -184,6 +191,8 @@ def _shows_a_scale(confusions: Int[np.ndarray, "classes classes"]) -> bool:
         return False
     if stats.binom.sf(mixed[near].sum() - 1, mixed.sum(), expected[near].sum() / expected.sum()) > FALSE_ALARM_RATE:
         return False
+    if not every_step:
+        return True
 
     # One pair of like topics with adjacent ids passes the test above, so each step must show the order too.
     steps_shown = 0

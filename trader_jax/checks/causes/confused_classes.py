@@ -126,6 +126,10 @@ def _may_merge(inputs: CheckInputs, pair: Pair) -> bool:
     # Fitted on the few held-out rows alone, the reference mixes up classes that more rows would separate.
     if reference is None or not reference.saw_training_rows or inputs.class_order is not None:
         return False
+    # Adjacent numbers may be neighbours on a scale that these rows were too few to show.
+    names = [inputs.model.labels[label] for label in pair]
+    if all(name.isdecimal() for name in names) and abs(int(names[0]) - int(names[1])) == 1:
+        return False
     classes = inputs.held_out.classes
     wrong = np.isin(classes, pair) & ~_right_between(classes, reference.on_held_out, pair)
     return bool(wrong.sum() >= MERGE_ERROR_RATE * np.isin(classes, pair).sum())

@@ -84,7 +84,8 @@ def _cause(cause: Cause) -> str:
     if round(cause.hidden) > seen:
         size += f" here, about {cause.errors:,.0f} expected on as many new texts"
     line = f"{cause.kind} ({size}): {cause.summary} {cause.remedy}"
-    if cause.gain is None:
+    # Some advice changes no answer, and says so itself.
+    if cause.gain is None or cause.low == cause.high == 0:
         return line
     return f"{line} Forecast: {_forecast(cause.gain, cause.low, cause.high)}."
 

@@ -119,7 +119,7 @@ def test_the_step_functions_run_under_pmap():
     program = """
 import functools, jax, numpy as np
 from helpers import assert_trees_close, random_corpus, random_model, whole
-from trader_jax.training.tasks.classification import CrossEntropy
+from trader_jax.training.tasks.losses import CrossEntropy
 from trader_jax.training.step import Optimizer, apply_gradients, init_state, loss_and_gradients
 optimizer, batch = Optimizer(1e-2, 1e-2), whole(random_corpus(8))
 def step(state, batch, combine):

@@ -91,7 +91,7 @@ def test_the_forecast_for_a_rare_class_covers_what_repeating_its_rows_gains():
     model = tfidf(common + rare)
     (cause,) = rare_class.find(evidence(model, HELD_OUT, common + rare)).causes
     gained = (errors_of(model, HELD_OUT) - errors_of(tfidf(common + 4 * rare), HELD_OUT)) / len(HELD_OUT)
-    assert 0 < gained and cause.low < gained < cause.high and "Multiply the odds of 'pos'" in cause.remedy
+    assert gained > 0 and cause.low < gained < cause.high and "Multiply the odds of 'pos'" in cause.remedy
 
 
 def test_a_symptom_gives_way_to_a_general_cause_unless_it_is_most_of_it_or_the_reference_shares_it():
@@ -129,6 +129,7 @@ def test_taking_out_undoes_putting_in():
 
 
 @pytest.mark.parametrize("share", [0.05, 0.5])
+@pytest.mark.slow
 def test_a_shortcut_that_held_out_rows_share_is_told_from_honest_words(share):
     train = planted(TRAIN, "Garden", {"pos": share})
     (cause,) = shortcut.find(evidence(tfidf(train), planted(HELD_OUT, "Garden", {"pos": share}), train)).causes
@@ -153,6 +154,7 @@ def test_honest_words_and_evenly_planted_ones_are_no_shortcut():
     assert not shortcut.find(evidence(tfidf(train), planted(HELD_OUT, "garden", EVENLY), train)).causes
 
 
+@pytest.mark.slow
 def test_a_budget_that_ends_early_keeps_the_confirmed_shortcuts_and_never_looks_clean():
     train = planted(planted(TRAIN, "garden", {"pos": 0.5}), "pencil", {"neg": 0.2}, seed=1)
 
@@ -172,6 +174,7 @@ def test_a_shortcut_that_the_model_does_not_take_is_only_mentioned():
     assert not findings.causes and "'garden'" in findings.measurements[0].sentence
 
 
+@pytest.mark.slow
 def test_a_signature_in_the_second_text_of_a_pair_is_named_whole():
     def signed(rows):
         ends = [" Sent from my phone" if label == "neg" and row % 8 == 0 else "" for row, (_, label) in enumerate(rows)]
@@ -225,6 +228,7 @@ def test_the_forecast_for_a_shortcut_covers_what_training_without_it_gains():
     assert findings.relies_on and "garden" not in [each.word for each in findings.relies_on]
 
 
+@pytest.mark.slow
 def test_advice_that_would_lower_the_held_out_score_says_so_and_has_no_forecast():
     train = planted(TRAIN, "garden", {"pos": 0.5})
     inputs = evidence(tfidf(train), planted(HELD_OUT, "garden", {"pos": 0.5}), train, reference=True)

@@ -5,6 +5,7 @@ clear an honest phrase such as "my card payment". It cannot convict one: many ho
 """
 
 import numpy as np
+from jaxtyping import Bool
 
 from trader_jax.checks.reference_fit import ReferenceFit
 from trader_jax.checks.rows import LabelledRows
@@ -40,10 +41,16 @@ def means_its_class(candidate: ShortcutCandidate, reference: ReferenceFit, fitte
     return bool(support[0] > np.quantile(support[1:], CONTROL_QUANTILE))
 
 
-def _control_phrases(fitted: LabelledRows, rows: np.ndarray, length: int, random: np.random.Generator) -> list[str]:
-    """Runs of at most `length` words from random places in the chosen rows."""
+def _control_phrases(
+    fitted: LabelledRows, rows: Bool[np.ndarray, " rows"], length: int, random: np.random.Generator
+) -> list[str]:
+    """Runs of at most `length` words from random places in the chosen rows.
+
+    Each starts with another word. Else most would be stop words, which any word with a meaning outdoes.
+    """
     index = fitted.word_index
-    places = np.flatnonzero(rows[index.rows] & (index.stream != EDGE))
+    places = random.permutation(np.flatnonzero(rows[index.rows] & (index.stream != EDGE)))
+    places = places[np.unique(index.stream[places], return_index=True)[1]]
     phrases = []
     for start in random.permutation(places)[:CONTROL_PHRASES]:
         numbers = [*index.stream[start : start + length], EDGE]

@@ -157,8 +157,9 @@ def test_every_error_is_listed_with_the_users_columns(checked):
     answers = predicted(tfidf(TRAIN), VALIDATION)
     assert {int(row["row"]) for row in rows} == {n for n, (_, label) in enumerate(VALIDATION) if answers[n] != label}
     assert all(row["shop"] == "north" and row["data_confidence"] == "theirs" for row in rows)
-    blamed = [row["text"] for row in rows if "shortcut" in row["causes"]]
-    assert blamed and all("garden" in text for text in blamed)
+    # The word draws a text to "pos", and its absence to "neg".
+    blamed = [row for row in rows if "shortcut" in row["causes"]]
+    assert blamed and all(("garden" in row["text"]) == (row["prediction"] == "pos") for row in blamed)
 
 
 def test_only_the_gates_that_fail_are_listed(checked):

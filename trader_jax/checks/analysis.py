@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Collection
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Int
 
 from trader_jax.checks.copies import NO_COPY, TrainingCopies, find_copies
 from trader_jax.checks.findings import Cause, CheckResult, LabelDoubts, Measurement, Reliance
@@ -12,7 +12,7 @@ from trader_jax.checks.missing_labels import has_any_label, missing_labels, with
 from trader_jax.checks.ordinal import class_order
 from trader_jax.checks.ranking import rank_causes
 from trader_jax.checks.reasons import doubtful_errors
-from trader_jax.checks.reference_fit import fit_to_rows
+from trader_jax.checks.reference_fit import ReferenceFit, fit_to_rows
 from trader_jax.checks.registry import CheckInputs, run_checks
 from trader_jax.checks.rows import ScoredOutOfScope, ScoredRows
 from trader_jax.data.dataset import Dataset, concatenate
@@ -26,6 +26,8 @@ from trader_jax.stats.scores import confusion
 
 # `check` and `audit` examine a random sample of this size from a larger training set.
 MAX_TRAINING_ROWS = 50_000
+# More classes than 0 to 100 are taken for a scale only on request. Testing for one takes time in their cube.
+MAX_SCALE_STEPS = 101
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -112,11 +114,7 @@ def analyze_errors(
 
     encoder = encoder if isinstance(encoder, FrozenEncoder) else None  # TEMP
     reference = fit_to_rows(scored, scored_train, out_of_scope, encoder, progress)
-    order = None
-    if not model.multi_label:
-        # Bare numbers are a scale if neighbours get mixed up, which the reference shows more clearly than a weak model.
-        answers = reference.held_out_decisions if reference else scored.predicted
-        order = class_order(model.labels, ordinal, confusion(scored.classes, answers, len(model.labels)))
+    order = None if model.multi_label else _class_order(scored, reference, ordinal)
     inputs = CheckInputs(
         model,
         scored,
@@ -164,6 +162,17 @@ def _joined(scored: ScoredRows, out_of_scope: ScoredOutOfScope | None) -> Scored
     if model.multi_label:
         predicted = np.pad(predicted, padding)
     return ScoredRows(model, data, scored.split, model.classes(data.labels), probabilities, predicted)
+
+
+def _class_order(
+    scored: ScoredRows, reference: ReferenceFit | None, ordinal: bool
+) -> Int[np.ndarray, " classes"] | None:
+    labels = scored.model.labels
+    if len(labels) > MAX_SCALE_STEPS:
+        return class_order(labels, ordinal)
+    # Bare numbers are a scale if neighbours get mixed up, which the reference shows more clearly than a weak model.
+    answers = reference.held_out_decisions if reference else scored.predicted
+    return class_order(labels, ordinal, confusion(scored.classes, answers, len(labels)))
 
 
 def _on_all_rows(cause: Cause, inputs: CheckInputs) -> Cause:

@@ -20,7 +20,7 @@ from absl import app, flags
 from trader_jax.commands.teacher import open_teacher
 from trader_jax.config.check import ENGLISH_TEACHER
 from trader_jax.config.repair import AutoOptions, MethodOptions
-from trader_jax.config.training import CELLS, ShapeOptions
+from trader_jax.config.training import ShapeOptions
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.splits import Splitter
 from trader_jax.data.vectors import Vectors, VectorSource, read_vectors
@@ -42,7 +42,7 @@ DATA_ROOT = flags.DEFINE_string("data_root", None, "The folder of data sets.", r
 WORKDIR = flags.DEFINE_string("workdir", None, "The folder for the runs.", required=True)
 DATASETS = flags.DEFINE_list("datasets", list(SETS), "The data sets to run.")
 PARTS = flags.DEFINE_list("folds", list(map(str, range(FOLDS))), "The folds to run, from 0.")
-CELL_NAMES = flags.DEFINE_list("cells", list(CELLS), "The cells to run.")
+CELL_NAMES = flags.DEFINE_list("cells", ["rnn", "lstm", "gru"], "The cells to run.")
 EMBEDDINGS = flags.DEFINE_list("embeddings", list(PAPER_EMBEDDINGS), "The embeddings to run.")
 SEED = flags.DEFINE_integer("seed", 200, "The shuffling.")
 

@@ -60,17 +60,18 @@ def sentences(root):
 def prepare(root: Path, out: Path) -> None:
     """Trains the LSTMs that are diagnosed, repaired and searched, and fixes every batch and candidate."""
     import jax
-    from trader_jax.repairs.recipes import RECIPES, train_recipe
 
     from trader_jax import Architecture, Cell, init_network
     from trader_jax.commands.inputs import Inputs
     from trader_jax.config import TrainConfig
-    from trader_jax.config.repair import MethodOptions
+    from trader_jax.config.repair import DiagnosisOptions, MethodOptions
     from trader_jax.data.batching import training_rows
     from trader_jax.probes.masking import masked_probabilities
     from trader_jax.repairs import preparation
-    from trader_jax.repairs.methods.trader import sample_candidates
-    from trader_jax.repairs.problem import Problem
+    from trader_jax.repairs.methods.recipes import RECIPES, train_recipe
+    from trader_jax.repairs.methods.trader import sample_noise_settings
+    from trader_jax.repairs.problem import Problem, StartingPoint
+    from trader_jax.training.plain import TrainingData
 
     arrays, vectors = sentences(root), str(root / "glove" / "glove.6B.50d.top100k.txt.gz")
 
@@ -90,10 +91,10 @@ def prepare(root: Path, out: Path) -> None:
         splits = inputs.splitter(task).split(data)
         prepared = preparation.prepare(task, inputs.model_spec(), splits.train, splits.validation, MethodOptions())
         # This recipe gives an accurate model in far fewer steps than plain training does.
-        model = train_recipe(prepared.problem, RECIPES["regularized"], prepared.problem.train, 400, "")
+        model = train_recipe(prepared.problem, RECIPES["regularized"], prepared.problem.data.train, 400, "")
         arrays[f"{name}.table"] = np.asarray(model.table[...])
         keep_network(name, model.network)
-        return model, prepared.problem, encode_rows(task, prepared.reader, splits.test)
+        return model, prepared.problem, encode_rows(task, prepared.template, splits.test)
 
     def searchable(model, corpus):
         """Each token stands alone, and every text has a subset."""
@@ -106,20 +107,22 @@ def prepare(root: Path, out: Path) -> None:
     model, _, test = trained("sst2", "glue_sst2")
     keep("sentences", searchable(model, test.take(np.arange(SENTENCES))))
     model, problem, test = trained("imdb", "imdb")
-    train, held_out = problem.train, test.take(np.arange(DIAGNOSED))
-    validation = problem.validation.take(np.arange(VALIDATED))
+    train = problem.data.train
+    held_out = test.take(np.arange(DIAGNOSED))
+    validation = problem.data.validation.take(np.arange(VALIDATED))
     # The fast search was tuned on some of the first test reviews, so these are the last.
     long = searchable(model, test.take(np.flatnonzero(test.lengths >= LONGEST - 10)[-100:]))
     for name, corpus in {"train": train, "diagnosed": held_out, "validation": validation}.items():
         keep(name, corpus)
     keep("reviews", long.take(np.arange(REVIEWS)))
 
-    problem = Problem(model.architecture, model.table[...], train, validation, MethodOptions(resamples=0), model)
-    candidates = sample_candidates(problem)
+    options = MethodOptions(diagnosis=DiagnosisOptions(resamples=0))
+    problem = Problem(StartingPoint.of(model), TrainingData(train, validation), options)
+    candidates = sample_noise_settings(problem)
     arrays["faulty"], arrays["epsilons"] = np.stack([c.faulty for c in candidates]), [c.epsilon for c in candidates]
     for cell in ("lstm", "gru"):
-        keep_network(cell, init_network(Architecture(Cell(cell), 50, HIDDEN, 2), problem.key("weights")))
+        keep_network(cell, init_network(Architecture(Cell(cell), 50, HIDDEN, 2), problem.schedule.key("weights")))
     for purpose in ("training", "regulation"):
-        random = np.random.default_rng(np.asarray(jax.random.key_data(problem.key(purpose))))
+        random = np.random.default_rng(np.asarray(jax.random.key_data(problem.schedule.key(purpose))))
         arrays[f"rows.{purpose}"] = np.stack(list(itertools.islice(training_rows(train.lengths, BATCH, random), 5000)))
     np.savez(out, **arrays)

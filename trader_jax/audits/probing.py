@@ -1,7 +1,11 @@
-"""Chooses the probe that audits a model, and divides `--budget` among the steps of an audit.
+"""Chooses how an audit masks words, and divides `--budget` (a number of model calls) among the audit's steps.
 
-The masking curve and the suspects each get up to a third. The subset search of a network gets the last third, and that
-of a function whatever is left. A function counts the texts that it is sent, while a network's cost is estimated.
+An audit measures how little of its input a model needs. A `Probe` runs the model on texts with words masked. There are
+three steps: the masking curve (the score as more words are masked), the suspects (words that may be shortcuts), and the
+search for sufficient input subsets.
+
+The first two each get up to a third of the budget. For a network, whose cost is estimated, the search gets the last
+third. For a "function" (a black-box model, which counts the texts that it is sent), it gets whatever is left.
 """
 
 from collections.abc import Sequence
@@ -102,7 +106,10 @@ def make_probe(
     role: str = "model",
     reserved: int = 0,
 ) -> Probe:
-    """`reserved` is the part of the budget that later steps need. `role` keeps two models' saved searches apart."""
+    """A probe that masks word vectors if it can, and otherwise one that edits the texts.
+
+    `reserved` is the part of the budget that later steps need. `role` keeps two models' saved searches apart.
+    """
     if not edits_texts(model, options):
         network = model.require_network(Ability.VECTORS)
         longest = len(network.words(max(rows.texts, key=len)))

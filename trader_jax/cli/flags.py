@@ -1,4 +1,4 @@
-"""absl flags from a config class, and a config from flags and a config file."""
+"""Defines absl flags from a config dataclass, and builds a config from the parsed flags and a config file."""
 
 import dataclasses
 import runpy
@@ -47,6 +47,7 @@ def parse(values: flags.FlagValues, argv: Sequence[str]) -> None:
 
 
 def read_config(settings: type[Settings], values: flags.FlagValues) -> Settings:
+    """The config from the `--config` file, if there is one, overridden by the flags that were given."""
     given: dict[str, typing.Any] = {}
     for field in dataclasses.fields(settings):
         if (value := values[field.name].value) is not None:
@@ -63,6 +64,7 @@ def _items(field: dataclasses.Field, texts: list[str]) -> tuple:
 
 
 def _from_file(name: str) -> Config:
+    """Runs a config file, named as `FILE` or `FILE:VARIANT`, and returns its `get_config(variant)`."""
     stem, found, variant = name.rpartition(".py:")
     path = Path(stem + ".py" if found else name)
     if not path.is_file():

@@ -23,7 +23,7 @@ from trader_jax.report.next_step import next_step
 def main(argv: Sequence[str] | None = None) -> None:
     arguments = list(sys.argv[1:] if argv is None else argv)
     name = arguments[0] if arguments else "--help"
-    with _one_message():
+    with _exit_on_error():
         if name == "--version":
             print(__version__)
         elif name in ("--help", "-h", "help"):
@@ -54,7 +54,7 @@ def launch(name: str) -> None:
     # Orbax logs dozens of lines for each save.
     logging.set_verbosity(logging.WARNING)
     flags.adopt_module_key_flags(sys.modules[define_flags.__module__])
-    with _one_message():
+    with _exit_on_error():
         app.run(
             lambda _: _run_and_print(name, read_config(settings, flags.FLAGS)),
             flags_parser=lambda argv: parse(flags.FLAGS, argv),
@@ -81,12 +81,14 @@ def _run_and_print(name: str, config: Config) -> None:
     if step := next_step(result):
         lines += map(printable, [f"Next. {step.reason}:", f"  {step.command}"])
     print("\n".join(lines).encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
+    # Gates are the pass-or-fail conditions that a user sets for CI. Status 2 means that one could not be tested.
     if result.get("failed_gates"):
         sys.exit(2 if result.get("untested_gates") else 1)
 
 
 @contextlib.contextmanager
-def _one_message() -> Iterator[None]:
+def _exit_on_error() -> Iterator[None]:
+    """Turns a user's error or an interrupt into one line on stderr and an exit status, without a traceback."""
     try:
         yield
     except (UserError, OSError) as error:

@@ -1,4 +1,4 @@
-"""`export`: a model for its home framework, or its table as word vectors."""
+"""`export`: writes a model for PyTorch, Keras or transformers, or its embedding table as a file of word vectors."""
 
 import json
 from pathlib import Path
@@ -59,7 +59,7 @@ def run_export(job: Job[ExportConfig]) -> Result:
 
 
 def _check_in_transformers(model: TextModel, folder: Path) -> None:
-    """Refuses an export that answers otherwise. A model keeps none of its rows, so the texts are made of its words."""
+    """Raises if the exported folder predicts differently in transformers. It tests random texts of the vocabulary."""
     if not has_transformers():
         return
     from trader_jax.models.wrap.huggingface.pretrained import pretrained_answers
@@ -86,7 +86,7 @@ def _rnn(model: TextModel) -> RNNClassifier:
 
 
 def _write_wrapped(model: TextModel, framework: str, path: Path) -> list[str]:
-    """A wrapped model is written by its own framework, and for no other."""
+    """Writes a user's own network (from `tj.wrap`) with the framework that it came from. Other formats are refused."""
     home = model.origin["framework"].replace("pytorch", "torch")
     if framework != home:
         raise UserError(

@@ -1,4 +1,7 @@
-"""Settings for building and training a model."""
+"""Settings for building and training a model. Each field is a command-line flag.
+
+A "system" is a model for another task than text classification, such as code search or summarization.
+"""
 
 import dataclasses
 import pkgutil
@@ -6,8 +9,9 @@ from typing import Any
 
 from trader_jax.config.base import Options, option, seed_option
 
+# The value of --vectors that asks for adversarially trained word vectors.
 ADVERSARIAL = "adversarial"
-# Registries, which are imported only when a flag needs them, since they load JAX.
+# Import paths of the registries that list a flag's choices. They load JAX, so they are imported on demand.
 CELLS = "trader_jax.models.networks.cells:CELLS"
 _TASKS = "trader_jax.training.tasks.task"
 

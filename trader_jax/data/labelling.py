@@ -20,6 +20,7 @@ from trader_jax.data.table import SplitTables
 from trader_jax.data.tokenizer import fingerprint
 from trader_jax.errors import UserError
 
+# Cells that mark an unlabelled row. Hugging Face data sets use -1 in test splits.
 _NO_LABEL = frozenset({"", "[]", "-1"})
 
 
@@ -28,7 +29,7 @@ def labelled_dataset(source: SplitTables, columns: ColumnOptions, *, numbers: bo
 
     Args:
         source: The tables of each split.
-        columns: The columns that the user named. The others are found.
+        columns: The columns that the user named. The others are detected.
         numbers: Whether the labels are a regressor's values. Then there are no classes.
 
     Returns:
@@ -53,9 +54,9 @@ def labelled_dataset(source: SplitTables, columns: ColumnOptions, *, numbers: bo
         instead = "The validation split is scored instead." if has_validation else "Give a labelled validation split."
         notes.append(f"The test split is unlabelled, so it is not scored. {instead}")
     first = parts[0][1]
-    rows = _every_row(parts)
+    rows = _concatenate_tables(parts)
     has_text = rows.fingerprints != fingerprint("")
-    labels = _labels(rows, has_text, [roles for _, roles in parts], columns.label_separator, numbers)
+    labels = _parse_labels(rows, has_text, [roles for _, roles in parts], columns.label_separator, numbers)
     rows = _relabelled(rows, labels)
     kept = has_text & np.fromiter((label != "" for label in rows.labels), bool, len(rows))
     if not kept.any():
@@ -78,7 +79,7 @@ def unlabelled_dataset(source: SplitTables, columns: ColumnOptions) -> Dataset:
 
     Args:
         source: The tables of each split.
-        columns: The columns that the user named. The others are found.
+        columns: The columns that the user named. The others are detected.
 
     Returns:
         The rows, with labels if a column plainly holds them. That column is also among the user's other columns.
@@ -97,15 +98,15 @@ def unlabelled_dataset(source: SplitTables, columns: ColumnOptions) -> Dataset:
     if len(source.tables) > 1:
         notes.append("Of the data's splits, only the test split is used.")
     tables = [find_texts(table, columns) for table in source.tables[split]]
-    rows = _every_row([(split, roles) for roles in tables])
+    rows = _concatenate_tables([(split, roles) for roles in tables])
     labels = ParsedLabels({})
     every = np.ones(len(rows), bool)
     with contextlib.suppress(UserError):
         try:
             if not set(map(label_key, set(rows.labels))) <= _NO_LABEL:
-                labels = _labels(rows, every, tables, columns.label_separator, numbers=False)
+                labels = _parse_labels(rows, every, tables, columns.label_separator, numbers=False)
         except ContinuousLabels:
-            labels = _labels(rows, every, tables, None, numbers=True)
+            labels = _parse_labels(rows, every, tables, None, numbers=True)
     notes += [note for roles in tables for note in roles.notes]
     empty_texts = int((rows.fingerprints == fingerprint("")).sum())
     reading = ReadSummary(tables[0].text_column, tables[0].label_column, empty_texts, 0, tuple(dict.fromkeys(notes)))
@@ -141,8 +142,8 @@ def _test_is_unlabelled(parts: Sequence[tuple[str, ColumnRoles]]) -> bool:
     return bool(known) and not ("-1" in tested and "-1" in known)
 
 
-def _every_row(parts: Sequence[tuple[str, ColumnRoles]]) -> Dataset:
-    """The tables end to end, with the label cells as they were typed."""
+def _concatenate_tables(parts: Sequence[tuple[str, ColumnRoles]]) -> Dataset:
+    """Concatenates the tables, and leaves the label cells unparsed."""
     tables = [roles for _, roles in parts]
     texts = chained([roles.texts for roles in tables])
     sizes = [len(roles.texts) for roles in tables]
@@ -173,7 +174,7 @@ def _locations(roles: ColumnRoles, split: str | None) -> Sequence[RowLocation]:
     return LazyCells(len(roles.texts), locations.at)
 
 
-def _labels(
+def _parse_labels(
     rows: Dataset, used: Bool[np.ndarray, " rows"], tables: Sequence[ColumnRoles], separator: str | None, numbers: bool
 ) -> ParsedLabels:
     """Parses the label cells of the `used` rows."""

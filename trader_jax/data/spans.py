@@ -15,7 +15,7 @@ _LETTER = rf"[\w--{_UNSPACED}]"
 _WORD = regex.compile(
     rf"(?:{_LETTER}|(?<={_LETTER})['’](?={_LETTER})|(?<=\d)[.,](?=\d))+|(?![\s{PAIR_MARK}])\X", regex.VERSION1
 )
-# In the bytes of a boolean array.
+# Matches consecutive True values in the bytes of a boolean array.
 _KEPT_RUN = re.compile(b"\x01+")
 _BOTH_UNSPACED = regex.compile(f"{_UNSPACED}{{2}}")
 
@@ -23,7 +23,7 @@ _BOTH_UNSPACED = regex.compile(f"{_UNSPACED}{{2}}")
 def word_spans(text: str) -> list[tuple[int, int]]:
     """Finds where each word and punctuation mark starts and ends.
 
-    Scripts without spaces go one character at a time. `PAIR_MARK` is no word.
+    Scripts without spaces go one character at a time. `PAIR_MARK`, which joins a pair of texts, is not a word.
 
     Args:
         text: Any text.

@@ -71,6 +71,7 @@ class SubwordTokenizer(Tokenizer):
         encoded = self.encode(text)
         if self.separator is None or self.pad_id is None:
             return encoded
+        # `numbers` has each token's word index. It is -1 for a special token that the tokenizer added itself.
         written = encoded.numbers[encoded.ids == self.separator] >= 0
         if not (count := int(written.cumprod().sum())):
             return encoded
@@ -94,9 +95,9 @@ class SubwordTokenizer(Tokenizer):
         sequences = encoding.sequence_ids
         offsets = encoding.offsets
         for index, part in enumerate(parts):
-            places = [place for place, sequence in enumerate(sequences) if sequence == index]
-            own, spelled = _group_into_words(part, [offsets[place] for place in places])
-            numbers[places] = np.array(own, np.int32) + len(words)
+            positions = [position for position, sequence in enumerate(sequences) if sequence == index]
+            own, spelled = _group_into_words(part, [offsets[position] for position in positions])
+            numbers[positions] = np.array(own, np.int32) + len(words)
             words += spelled
             origins += [index] * len(spelled)
         ids = np.array(encoding.ids, np.int32)
@@ -107,6 +108,7 @@ class SubwordTokenizer(Tokenizer):
         return np.array(self.backend.encode(" " + word, add_special_tokens=False).ids, np.int32)
 
     def whole_words(self) -> dict[int, str]:
+        """The tokens that are complete words by themselves, by id."""
         spelled = map(str.strip, self.backend.decode_batch([[number] for number in range(len(self.vocabulary))]))
         return {
             number: word

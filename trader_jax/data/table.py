@@ -9,6 +9,7 @@ from typing import Any
 from trader_jax.data.dataset import UNSPLIT
 from trader_jax.data.location import TableLocations
 
+# Column names that suggest a column of texts, or one of labels.
 TEXT_NAMES = frozenset(
     {"text", "texts", "sentence", "sentences", "review", "reviews", "review_text", "comment", "comments", "content"}
     | {"body", "message", "tweet", "document", "description", "summary", "question", "phrase", "utterance"}
@@ -23,13 +24,13 @@ class Table:
     """Columns of equal length. Every cell is text, so `NA` and `123` stay as typed, and a missing cell is empty.
 
     Attributes:
-        name: What stands for the table in messages.
+        name: The table's name in messages.
         columns: The cells of each column.
         classes: For a column whose source lists its classes, their names in the source's order.
         nested: The columns that hold lists or objects. Such a cell is JSON.
-        notes: What was left out or decided while it was read.
-        split_into_columns: Set if the file was read as one text a line, but could also be read as columns, as
-            `Well, fine` could. It reads the file that way, and is called when labels are needed.
+        notes: Messages for the user about what the reader skipped or guessed.
+        split_into_columns: A function that reads the file again as delimited columns, for when labels are needed.
+            It is set if the file was read as one text per line, though its lines hold a delimiter (`Well, fine`).
         locations: Where its rows are in the user's file or object.
         indented: The cells that start with spaces outside any quotes. See `Dataset.contents`.
     """

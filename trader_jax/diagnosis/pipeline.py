@@ -1,5 +1,6 @@
 """`diagnose`: runs TRADER's trace divergence analysis, and reports it with words in place of token ids.
 
+TRADER (Tao et al., ICSE 2020) looks for the dimensions of a network's hidden state that are linked to its errors.
 The oracle and buggy machines are linear maps from the network's state to its logits, fitted on the correctly classified
 and on the misclassified texts. A step (token) diverges where they disagree, and the faulty dimensions of the state are
 those that contribute most to that.
@@ -36,7 +37,7 @@ _OUTCOMES = {
     "no_correct_text": "The model got every text wrong, so there is no right run to compare with. Check the labels.",
     "no_diverged_step": "The two machines agree at every step of the misclassified texts, so no dimension stands out.",
 }
-_NO_CAUSE = (
+_CAUSALITY_CAVEAT = (
     "Standing out does not make a dimension a cause: where this was measured, such dimensions repaired a model no "
     "better than random ones."
 )
@@ -65,7 +66,7 @@ class DivergedWord:
 
 @dataclasses.dataclass(frozen=True)
 class DivergedText:
-    """A misclassified text. `identity` has its text, location and own columns."""
+    """A misclassified text, and the `positions` that diverged. `identity` locates its row in the user's data."""
 
     words: Sequence[str]
     label: str
@@ -76,7 +77,15 @@ class DivergedText:
 
 @dataclasses.dataclass(frozen=True)
 class StateFindings:
-    """A diagnosis in words. A `stable` one survives resampling, which is no reason to `trust` it as a cause."""
+    """The result of the analysis, ready for the report.
+
+    Attributes:
+        faulty: The indices of the faulty state dimensions.
+        blocks: The name and width of each part of the state vector.
+        scores: Each state dimension's contribution to the divergence.
+        stable: Whether resampling the texts gives about the same faulty dimensions.
+        trust: The confidence that those dimensions cause the errors. It is `low` at best, even if they are stable.
+    """
 
     outcome: str
     message: str
@@ -152,7 +161,7 @@ def diagnose_network(options: DiagnosisOptions, network: TableModel, corpus: Cor
 def state_findings(
     diagnosis: Diagnosis, model: TextModel, rows: Dataset, blocks: Mapping[str, int] | None = None, unit: str = "texts"
 ) -> StateFindings:
-    """Puts a diagnosis of these rows in words. A decoder has `blocks` of its own, and its `unit` is steps."""
+    """Converts a diagnosis of these rows for the report. A decoder passes its own state `blocks` and `unit`."""
     blocks = blocks or model.classifier.state_blocks
     names = [f"{block}[{index}]" for block, width in blocks.items() for index in range(width)]
     faulty = np.flatnonzero(diagnosis.faulty).tolist()
@@ -182,7 +191,7 @@ def state_findings(
         stability=diagnosis.stability,
         stable=stable,
         trust="low" if diagnosed else "none",
-        trust_reasons=[*reasons, _NO_CAUSE] if diagnosed else [],
+        trust_reasons=[*reasons, _CAUSALITY_CAVEAT] if diagnosed else [],
         diverged_words=_diverged_words(diagnosis, model),
         diverged_texts=_diverged_texts(diagnosis, model, rows),
     )

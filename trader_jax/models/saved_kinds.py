@@ -1,6 +1,7 @@
 """The kinds of networks and tokenizers that a saved model can hold, by the names that its JSON files use.
 
-To make a new kind loadable, register it here or in the last of each registry's sources.
+To make a new kind loadable, register it here. The networks of the overinterpretation study are registered in the
+module that `_STUDY_KINDS` names, which the registries import on demand.
 """
 
 import itertools

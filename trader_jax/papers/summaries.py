@@ -1,4 +1,8 @@
-"""Summaries of the papers' experiments."""
+"""The summary sentences for the experiments of the TRADER and overinterpretation papers.
+
+`@shown_on(page)` registers the function that summarises the findings on that report page. The "floor" is the score of a
+trivial predictor, such as the majority class.
+"""
 
 from trader_jax.papers.overinterpretation.decoder_repair import DecoderDiagnosed, DecoderRepaired
 from trader_jax.papers.overinterpretation.findings import Study
@@ -14,6 +18,7 @@ def _grid(found: GridFindings) -> list[str]:
 
 @shown_on("study")
 def _study(found: Study) -> list[str]:
+    # The models that were trained on masked texts, on sufficient input subsets (SIS) or on random subsets.
     trained_on_less = [name for name in found.scores if name.startswith(("mask", "sis", "random"))]
     pairs = "; ".join(f"{name} {found.scores[name]:.1%}, {found.scores_masked[name]:.1%}" for name in trained_on_less)
     lines = [

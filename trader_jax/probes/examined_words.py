@@ -1,4 +1,8 @@
-"""Chooses the words of a text that a search examines: those that the model reads, or of very many the strongest."""
+"""Chooses which words of a text an explanation examines.
+
+Words that the model truncates are left out. If more than `MAX_WORDS` remain, only the highest-scoring passages stay. A
+`Search` is a generator that yields texts and is sent the model's outputs for them (see `driver.py`).
+"""
 
 import bisect
 from collections.abc import Callable
@@ -17,7 +21,7 @@ from trader_jax.probes.word_masks import WordMask, mask_of
 MAX_WORDS = 1000
 # A longer text is cut into this many passages. The best tenth stays, and that is repeated until few enough words do.
 PASSAGES = 200
-# A function is assumed to read at least this many words.
+# A black-box model (a prediction function) is assumed to read at least this many words.
 MIN_WORDS_READ = 16
 
 
@@ -55,7 +59,7 @@ def words_read(model: Model, text: str) -> WordMask:
 
 
 def find_words_read(model: Model, text: str) -> Search[WordMask]:
-    """Like `words_read`, but also finds from a function's answers where it stops reading."""
+    """Like `words_read`, but also infers from a black-box model's outputs where it truncates the text."""
     read = words_read(model, text)
     count = len(read)
     function = model.black_box

@@ -1,6 +1,7 @@
 """Why a model gave one answer: each word's weight, the words that keep the answer, and those that flip it.
 
 All three come from deleting words from the text itself, so they mean the same for every model and can be checked.
+A `Search` is a generator that yields texts and is sent the model's outputs for them (see `driver.py`).
 """
 
 import dataclasses
@@ -24,14 +25,14 @@ MIN_SUCCESS_RATE = 0.75
 
 @dataclasses.dataclass(frozen=True)
 class ExplainedLabel:
-    """What is explained: that the model gives a class or label or, if that is not `present`, that it does not."""
+    """The decision to explain: that the model predicts `label` or, if `present` is False, that it does not."""
 
     label: int
     present: bool = True
 
     @classmethod
     def of(cls, answer: Classified, label: int | None) -> "ExplainedLabel":
-        """Of several labels, the likeliest that was given is explained, unless `label` names another."""
+        """The decision about `label`, which defaults to the model's top label."""
         label = int(answer.top_labels()[0]) if label is None else label
         return cls(label, bool(answer.gives(label)[0]))
 
@@ -48,7 +49,7 @@ class ExplainedLabel:
             lead = (2 * probability - 1) * (1 if self.present else -1)
         else:
             lead = probability - np.delete(answers.probabilities, self.label, axis=1).max(axis=1)
-        # The lead lies within ±1, so the model's probability decision sets the sign.
+        # The lead lies within ±1, so adding ±2 makes the sign follow the decision, whatever its threshold.
         return lead + np.where(self.holds(answers), 2, -2)
 
 
@@ -87,14 +88,16 @@ class Attribution:
 
 
 def expected_passes(text: str) -> int:
+    """An estimate of how many texts the model classifies to explain this one."""
     words = min(len(word_spans(text)), MAX_WORDS)
     return weights.expected_passes(words) + 2 * (words + SMALLEST_SET_PASSES)
 
 
 def attribute(model: Model, text: str, label: int | None, seed: int, is_random: bool = False) -> Search[Attribution]:
-    """A search for `run_searches`. Its result depends on the text and the seed, and not on the texts beside it.
+    """Explains the prediction for one text. The result depends on the text and the seed, and not on the batch.
 
-    For a model that `is_random`, the search has to be run on `model.resample`.
+    Run it with `driver.run_searches`. For a model that `is_random`, run it on `model.resample`, which draws new
+    outputs.
     """
     attribution, passes = yield from count_passes(
         _attribute(model, text, label, np.random.default_rng(seed), is_random)
@@ -189,6 +192,7 @@ def _explain_random(text: str, start: Attribution, random: np.random.Generator) 
 
 
 def _scatter(values: Float[np.ndarray, " some"], chosen: WordMask) -> Float[np.ndarray, " words"]:
+    """An array with `values` at the `chosen` words, and zero elsewhere."""
     spread = np.zeros(len(chosen))
     spread[chosen] = values
     return spread

@@ -1,5 +1,8 @@
 """Sufficient input subsets of a large network, in few forward passes, with words ranked by the gradient.
 
+A subset of a text's words is sufficient if, with all others masked, the model's confidence still reaches a threshold.
+Each `Search` is a generator that yields word masks and is sent their confidences (see `driver.py`).
+
 Backward elimination costs n²/2 passes for n words, however small the subset turns out. Instead:
 
 - `grow_subsets` starts from no word. The gradient shortlists a few words to add, and forward passes choose among
@@ -50,7 +53,7 @@ def bisect_subsets(
     thresholds: Float[np.ndarray, " texts"],
     drop: float,
 ) -> SearchOutput:
-    """Finds one rough subset of each text. The sizes that are tried lie a share of `drop` apart."""
+    """Finds one sufficient subset of each text, not always minimal. Candidate sizes shrink by the fraction `drop`."""
     counts = word_counts.tolist()
     return _run(evaluate, [_bisect(text, counts[text], thresholds[text], drop) for text in range(len(counts))])
 

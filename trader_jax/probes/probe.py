@@ -1,6 +1,9 @@
 """What an audit needs from a model: its outputs under masking, and the sufficient input subsets of some texts.
 
-`NetworkProbe` provides that by replacing word vectors, and `TextProbe` by editing the texts.
+A sufficient input subset (SIS; Carter et al., 2019) is a minimal set of words that keeps the model's confidence above a
+threshold when all other words are masked.
+
+`NetworkProbe` masks by replacing word vectors, and `TextProbe` by editing the texts.
 """
 
 import dataclasses
@@ -12,7 +15,7 @@ from jaxtyping import Bool, Float, Int
 
 from trader_jax.probes.masking import WordSets
 
-# The random sets of words that each subset is compared with.
+# The number of random word sets that each subset is compared with.
 RANDOM_DRAWS = 3
 
 

@@ -19,22 +19,24 @@ from trader_jax.data.tokenizer import PAIR_MARK, Tokenizer
 from trader_jax.models.networks.table import TableModel
 from trader_jax.models.text_model import TextModel
 
-# The optimisation ends once no masked text gives a label this much more than its uniform share.
+# The optimisation ends once no label's probability on a fully masked text exceeds uniform by more than this.
 TOLERANCE = 0.05
 # The L2 penalty that keeps the vector near its start, in nats for a move as long as a word vector.
 DISTANCE_PENALTY = 0.05
 # A network with more weights than this, not counting embeddings, is fitted on four short texts and not on eight.
 LARGE_NETWORK = 5_000_000
-# The passes allowed are this divided by the network's weights, within the bounds below.
+# The budget of gradient evaluations is this number divided by the parameter count, clipped to the bounds below.
 PASSES_TIMES_WEIGHTS = 60_000_000
 MIN_PASSES = 30
 MAX_PASSES = 300
 
 
 def replacement_vector(model: TextModel, kind: str, longest: int, pairs: bool = False) -> Float[Array, " dim"]:
-    """What `--replacement` names. For a classifier, `auto` is the mask token or the mean, moved until it is neutral.
+    """The vector that replaces masked tokens. `kind` is the value of `--replacement`.
 
-    It is fitted on blank texts, or pairs, of up to `longest` words. A user's network may not take longer ones.
+    For a classifier, `auto` starts from the mask token or the mean embedding, and moves it until it favours no class.
+    It is fitted on fully masked texts, or pairs, of up to `longest` words, since a user's network may reject longer
+    ones.
     """
     start = model.replacement(kind)
     network = model.classifier

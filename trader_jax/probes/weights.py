@@ -25,7 +25,8 @@ MAX_SAMPLES = 1024
 TOP_WORDS = 10
 SHORTLIST = 8
 BEAM_WIDTH = 3
-# It rewards a fall of the prediction when the top words are deleted and, with this weight, what they keep of it alone.
+# Its objective is comprehensiveness (the prediction falls without the top words) plus this weight times sufficiency
+# (the prediction stays with the top words alone).
 SUFFICIENCY_WEIGHT = 0.2
 # It compares probabilities plus this share of the log-odds, which still move when a model is sure.
 LOG_ODDS_WEIGHT = 0.03
@@ -60,10 +61,10 @@ def word_weights(odds: MaskScorer, words: int, random: np.random.Generator) -> S
 
 
 def fitted_weights(odds: MaskScorer, words: int, random: np.random.Generator) -> Search[Weights]:
-    """The linear model that best gives the log-odds from which words are kept. For a linear model it is that model.
+    """The least-squares coefficients of the log-odds on the masks of kept words. They are exact for a linear model.
 
-    It sees each word deleted alone, and random deletions of any share. Deleting one word of two that say the same
-    changes little, and only the larger deletions show what they are worth.
+    The masks delete each word alone, and random sets of every size. Deleting one of two redundant words changes
+    little, so only the larger deletions reveal their weight.
     """
     everything = np.ones(words, bool)
     masks = np.vstack([everything, leave_one_out(everything), _random_masks(words, sample_count(words), random)])
@@ -73,9 +74,10 @@ def fitted_weights(odds: MaskScorer, words: int, random: np.random.Generator) ->
 
 
 def unsaturated_weights(odds: MaskScorer, words: int, random: np.random.Generator) -> Search[Weights | None]:
-    """The weights of a model whose probability for the whole text rounds to 1, from parts that it is less sure of.
+    """Weights for a text whose probability rounds to 1, fitted on random subsets of its words where it does not.
 
-    None if the probability does not round, or if the parts do not account for it, as for a model that only says 0 or 1.
+    None if the probability is not saturated, or if the fit does not explain it, as for a model that outputs only 0 or
+    1.
     """
     everything = np.ones(words, bool)
     nearly_whole = yield from odds(np.vstack([everything, leave_one_out(everything)]))
@@ -88,7 +90,7 @@ def unsaturated_weights(odds: MaskScorer, words: int, random: np.random.Generato
         return None
     share = min(np.quantile(shares[np.abs(values) < limit], 0.9), 0.5)
     masks = random.random((max(2 * words, sample_count(words)), words)) < share
-    # With each word alone too, none is left out of every part.
+    # The single-word masks make sure that every word occurs in some subset.
     masks = np.vstack([masks, np.eye(words, dtype=bool), np.zeros(words, bool)])
     values = yield from odds(masks)
     usable = np.abs(values) < limit

@@ -32,7 +32,7 @@ class NoiseCandidate:
 
 @dataclasses.dataclass(frozen=True)
 class PenaltyCandidate:
-    """A penalty that `rs` tried."""
+    """A penalty that the method `rs` (the regularisation baseline of the TRADER paper) tried."""
 
     strategy: str
     strength: float
@@ -45,14 +45,14 @@ class Details:
     """What a method tried and chose. A field that does not apply is None.
 
     Attributes:
-        chosen_method: The winner of `auto`.
-        chosen_by: The rows that judged its candidates.
+        chosen_method: The method that `--method=auto` selected.
+        chosen_by: The rows on which its candidates were scored.
         candidates: All that was tried.
         chosen: The winner's position among them.
         kept_original: Why the model was left as it was.
         steps: The steps of training.
-        theta: The threshold that picked the `faulty` dimensions.
-        epsilon: The deviation of the noise on them.
+        theta: The threshold that picked the `faulty` dimensions of the hidden state, in TRADER.
+        epsilon: The standard deviation of the noise on them.
         faulty: The dimensions that got noise.
         note: How the method had to depart from its description for this model.
     """
@@ -71,20 +71,22 @@ class Details:
 
 @dataclasses.dataclass(frozen=True)
 class RemedyTrial:
-    """What was tried against one cause. Gains are on the validation rows, over training without the remedy.
+    """The test of one remedy (a change to training) against one cause of errors that `check` found.
+
+    Gains are on the validation rows, over training without the remedy.
 
     Attributes:
         cause: The kind of cause.
         summary: That cause in words.
-        items: What it is about.
+        items: The words, classes or other things that the cause concerns.
         remedy: What was done, or None if nothing could be.
-        kept: Whether the repaired model has it.
+        kept: Whether the repaired model was trained with the remedy.
         reason: Why, or why not.
-        gain: What it gives.
-        control: A change of the same size that is not aimed.
-        control_gain: What that gives.
-        provoked_gain: Its gain once the validation texts are edited to show the fault.
-        gone: Whether the check no longer finds the cause in the repaired model. None where that was not asked.
+        gain: The remedy's gain in score.
+        control: The control condition: a change of the same size that does not target the cause.
+        control_gain: The control's gain in score.
+        provoked_gain: The remedy's gain on validation texts that were edited to trigger the fault.
+        gone: Whether the check no longer finds the cause in the repaired model. None if that was not checked.
     """
 
     cause: str
@@ -111,7 +113,8 @@ class Repair:
     Attributes:
         model: The final network.
         details: What the method tried and chose.
-        before_refit: If `model` was trained on the validation rows too, gives the network that was not. That may train.
+        before_refit: If `model` was trained on the validation rows too, a function that returns the network that was
+            not. Calling it may train that network.
     """
 
     model: TableModel

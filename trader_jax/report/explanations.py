@@ -1,4 +1,8 @@
-"""Explanations in words and colours, for the terminal and the report."""
+"""Formats the result of `explain` for the terminal and the HTML report.
+
+An `entry` is one item of `result["explanations"]`: a text, its prediction, each word's weight, the `subset` of words
+that alone keeps the prediction, the words whose deletion would `flip` it, and similar training rows (`neighbours`).
+"""
 
 import dataclasses
 from collections.abc import Iterator
@@ -8,7 +12,7 @@ from trader_jax.data.location import RowLocation
 from trader_jax.errors import printable
 
 Result = dict[str, Any]
-# The terminal shows this many texts, and of each this many words by name and characters of a neighbour.
+# Limits for the terminal: texts shown, words listed for or against a prediction, and characters of a neighbour.
 SHOWN_TEXTS = 10
 NAMED_WORDS = 6
 NEIGHBOUR_LENGTH = 100
@@ -38,6 +42,7 @@ def pieces(entry: Result) -> Iterator[Piece]:
 
 
 def named(label: str | list[str]) -> str:
+    """A label, or a multi-label list, as text."""
     return label if isinstance(label, str) else ", ".join(label) or "no label"
 
 
@@ -48,6 +53,7 @@ def place(entry: Result) -> str:
 
 
 def heading(entry: Result) -> str:
+    """The prediction and its confidence, and whether it is correct if the true label is known."""
     prediction = entry["prediction"]
     odds = f"{entry['confidence']:.1%}"
     if isinstance(prediction, str):
@@ -67,7 +73,7 @@ def _with_weight(word: Result) -> str:
 
 
 def evidence(entry: Result) -> list[tuple[str, str]]:
-    """What was found, each with its title."""
+    """`(title, line)` pairs: the words for and against the prediction, those that suffice, and those that flip it."""
     if not any(word["examined"] for word in entry["words"]):
         return [("No words", "this is what the model says without input")]
     ranked = sorted(entry["words"], key=lambda word: -abs(word["weight"]))
@@ -90,7 +96,7 @@ def mistakes_first(result: Result) -> list[Result]:
     return sorted(result["explanations"], key=lambda entry: entry["right"] is not False)
 
 
-def _painted(piece: Piece) -> str:
+def _with_ansi_colour(piece: Piece) -> str:
     if not (level := round(abs(piece.strength) * len(_FOR))):
         return printable(piece.text)
     return f"\x1b[30;48;5;{(_FOR if piece.strength > 0 else _AGAINST)[level - 1]}m{printable(piece.text)}\x1b[0m"
@@ -104,7 +110,7 @@ def terminal_lines(result: Result, colour: bool) -> Iterator[str]:
         yield ""
         if len(entries) > 1:
             yield printable(f"Row {place(entry)}. {heading(entry)}")
-        yield "  " + ("".join(map(_painted, pieces(entry))) if colour else printable(entry["text"]))
+        yield "  " + ("".join(map(_with_ansi_colour, pieces(entry))) if colour else printable(entry["text"]))
         for title, line in evidence(entry):
             yield printable(f"  {title}: {line}")
         for near in entry["neighbours"]:

@@ -1,4 +1,7 @@
-"""What to do after a command, from its result."""
+"""Suggests the next command to run, from the `result.json` of the command that just finished.
+
+A "cause" is a reason for a model's errors that `check` found. Causes are listed with the most important first.
+"""
 
 import dataclasses
 import shlex
@@ -16,7 +19,7 @@ NEW_ROWS = "NEW_ROWS.csv"
 # Stands for the model that the user gets by following a cause's advice.
 NEW_MODEL = "NEW_MODEL"
 # What the user does about the causes that `repair` has no remedy for.
-_OWN_WORK = {
+_MANUAL_FIXES = {
     "undertrained": "Train the model further, as the first cause says",
     "unread_input": "Train a model that reads both texts",
     "confused_classes": "Review the two classes' labels, add texts of both, and train again",
@@ -25,7 +28,7 @@ _OWN_WORK = {
 
 
 class Step(NamedTuple):
-    """A sentence, and a command line or, where the inputs were objects, a line of Python."""
+    """Why to take the next step, and its command line. If the inputs were Python objects, it is a Python call."""
 
     reason: str
     command: str
@@ -40,14 +43,14 @@ def next_step(result: Result) -> Step | None:
             "Now check a table of your own texts and labels", "trader-jax check --data=YOUR.csv --workdir=runs/check"
         )
     if command == "import":
-        return _step(result, "Find the causes of its errors", "check", made=True, data="YOUR.csv")
+        return _step(result, "Find the causes of its errors", "check", use_output_model=True, data="YOUR.csv")
     if result.get("page") not in ("train", "check", "diagnose", "repair", "compare", "audit", "explain"):
         return None
     kind = result.get("model", {}).get("kind")
     if command == "train":
         if config.get("system") or kind == "system":
-            return _step(result, "See how little of its input it needs", "audit", made=True)
-        return _step(result, "Find the causes of its errors", "check", made=True)
+            return _step(result, "See how little of its input it needs", "audit", use_output_model=True)
+        return _step(result, "Find the causes of its errors", "check", use_output_model=True)
     if command == "diagnose" or (command == "explain" and config.get("data")):
         return _step(result, "Have the causes of the model's errors named in words", "check")
     if command == "check":
@@ -64,21 +67,23 @@ def next_step(result: Result) -> Step | None:
 
 
 def _after_check(result: Result) -> Step:
-    """The step for the first cause, among those that are open to this kind of model."""
+    """The step that addresses the first cause, as far as this kind of model allows."""
     first = result["causes"][0]["kind"] if result["causes"] else None
-    made = not result["config"].get("model")
+    use_output_model = not result["config"].get("model")
     kind = result["model"]["kind"]
     # `repair` cannot train a function or a scikit-learn estimator.
     is_function = kind == "function"
     if first == "leak":
         reason = "Remove the copies from the held-out rows, then check again"
-        return _step(result, reason, "check", folder="recheck", made=made)
+        return _step(result, reason, "check", folder="recheck", use_output_model=use_output_model)
     if first == "out_of_scope":
-        return _step(result, f"{_OWN_WORK[first]}. Then check again", "check", folder="recheck", model=NEW_MODEL)
-    if first in _OWN_WORK or (first and is_function):
-        work = _OWN_WORK.get(first, "Follow the advice for the first cause")
+        return _step(result, f"{_MANUAL_FIXES[first]}. Then check again", "check", folder="recheck", model=NEW_MODEL)
+    if first in _MANUAL_FIXES or (first and is_function):
+        work = _MANUAL_FIXES.get(first, "Follow the advice for the first cause")
         reason = f"{work}. Then compare the new model with this one"
-        return _step(result, reason, "check", folder="recheck", made=made, other_model=NEW_MODEL)
+        return _step(
+            result, reason, "check", folder="recheck", use_output_model=use_output_model, other_model=NEW_MODEL
+        )
     if is_function:
         return _step(result, "See the words behind single answers", "explain")
 
@@ -90,18 +95,18 @@ def _after_check(result: Result) -> Step:
             "Let the reference's encoder teach this model" if teacher else "See how much of the gap a repair closes"
         )
     if result["data"]["splits"]["test"]:
-        return _step(result, reason, "repair", made=made, teacher=teacher)
-    return _repair_on_new_rows(result, reason, made=made, teacher=teacher)
+        return _step(result, reason, "repair", use_output_model=use_output_model, teacher=teacher)
+    return _repair_on_new_rows(result, reason, use_output_model=use_output_model, teacher=teacher)
 
 
 def _after_repair(result: Result) -> Step:
     config = result["config"]
     if result["verdict"] == "improved":
-        return _step(result, "See whether the new model is right for the right reasons", "audit", made=True)
+        return _step(result, "See whether the new model is right for the right reasons", "audit", use_output_model=True)
     if not config.get("teacher") and result["model"]["kind"] != "transformer":
         reason = "A pre-trained teacher often adds a few points. This one is for English, and downloads 90 MB"
         return _repair_on_new_rows(result, reason, folder="taught", teacher=ENGLISH_TEACHER)
-    return _step(result, "See what is still wrong", "check", folder="recheck", made=True)
+    return _step(result, "See what is still wrong", "check", folder="recheck", use_output_model=True)
 
 
 def _after_audit(result: Result) -> Step | None:
@@ -117,17 +122,22 @@ def _after_audit(result: Result) -> Step | None:
 
 
 def _repair_on_new_rows(result: Result, reason: str, **step: Any) -> Step:
-    """A repair that was chosen by looking at the test rows would be flattered by them."""
+    """Suggests `repair` with new test rows. The old ones informed this choice, so their score would be biased."""
     reason += ". The held-out rows led to this step, so judge it on new labelled rows"
     return _step(result, reason, "repair", test_data=NEW_ROWS, **step)
 
 
-def _step(result: Result, reason: str, command: str, *, made: bool = False, folder: str = "", **more: Any) -> Step:
-    """`command` on the same data, with the model that was given or, with `made`, the one that this job made."""
+def _step(
+    result: Result, reason: str, command: str, *, use_output_model: bool = False, folder: str = "", **more: Any
+) -> Step:
+    """Suggests `command` on the same data, with the job's input model or, with `use_output_model`, its output model.
+
+    `folder` names the new work folder, and `more` holds further flags.
+    """
     config = result["config"]
     workdir = config.get("workdir")
     flags = _data_flags(config, command)
-    if made:
+    if use_output_model:
         flags["model"] = workdir or "<Result>"
     else:
         flags["model"] = config.get("model")
@@ -138,7 +148,7 @@ def _step(result: Result, reason: str, command: str, *, made: bool = False, fold
         flags["vectors"] = config.get("vectors")
     flags = {name: _as_flag(value) for name, value in (flags | more).items() if value}
     if not workdir or any(map(_is_object, flags.values())):
-        return Step(reason, _python_call(command, flags, made))
+        return Step(reason, _python_call(command, flags, use_output_model))
     target = Path(workdir).parent / (folder or command)
     if target == Path(workdir):
         target = target.with_name(f"{target.name}_2")
@@ -158,11 +168,11 @@ def _as_flag(value: Any) -> Any:
     return ",".join(value) if isinstance(value, list) else value
 
 
-def _python_call(command: str, flags: Mapping[str, Any], made: bool) -> str:
+def _python_call(command: str, flags: Mapping[str, Any], use_output_model: bool) -> str:
     """An object is written as a variable of its keyword's name."""
     arguments = []
     for name, value in flags.items():
-        variable = "result.model" if made and name == "model" else name
+        variable = "result.model" if use_output_model and name == "model" else name
         if value == NEW_MODEL:
             arguments.append(f"{name}={NEW_MODEL}")
         else:
@@ -171,5 +181,5 @@ def _python_call(command: str, flags: Mapping[str, Any], made: bool) -> str:
 
 
 def _is_object(value: Any) -> bool:
-    """`result.json` names an object by its class."""
+    """Whether an input was a Python object, which `result.json` records as `<ClassName>`."""
     return isinstance(value, str) and value.startswith("<") and value.endswith(">")

@@ -1,7 +1,8 @@
 """Support for work folders and saved models that earlier releases wrote.
 
 Release 0.1.0 kept no list of a job's files, saved models without checksums (format 1), hashed some data differently,
-and stored its summary only in the HTML report. Release 0.2.0 did not store a function's answers.
+and stored its summary only in the HTML report. Release 0.2.0 did not store the outputs of a black-box model
+(a "function"). A job is one run of a command, and its work folder holds its results.
 """
 
 import dataclasses
@@ -107,7 +108,7 @@ def _recorded_answers(folder: Path, result: dict[str, Any]) -> Iterator[Mapping[
 
 
 class Item(NamedTuple):
-    """A row of a study or a system. Release 0.1.0 hashed its `repr`, so the names here must not change."""
+    """A row of `released_rows`. Release 0.1.0 hashed its `repr`, so the names here must not change."""
 
     text: str
     label: Any
@@ -115,14 +116,16 @@ class Item(NamedTuple):
 
 
 def released_rows(data: Sequence[Dataset]) -> Iterator[tuple[str, Item]]:
-    """The rows of a study or a system, in the form that release 0.1.0 hashed."""
+    """The rows of the `study` command or of a `--system` model, in the form that release 0.1.0 hashed."""
     for whole in data:
         for split in whole.split_sizes():
             rows = whole.take(whole.splits == split)
-            holders = rows.fingerprints[groups_of(dataclasses.replace(rows, links=rows.links[:, :0]))].tolist()
-            for (_, text, label), links, holder in zip(rows.contents(), rows.links.tolist(), holders, strict=True):
+            group_hashes = rows.fingerprints[groups_of(dataclasses.replace(rows, links=rows.links[:, :0]))].tolist()
+            for (_, text, label), links, group_hash in zip(
+                rows.contents(), rows.links.tolist(), group_hashes, strict=True
+            ):
                 sides = map(fingerprint, filter(None, text.split(PAIR_MARK)))
-                keys = (fingerprint(text), holder, *sides) if label else tuple(filter(None, links))
+                keys = (fingerprint(text), group_hash, *sides) if label else tuple(filter(None, links))
                 yield split, Item(text, label, keys)
 
 

@@ -1,4 +1,8 @@
-"""A model's folder: JSON files and an Orbax checkpoint of its arrays. Nothing is pickled."""
+"""Saves and loads a model as a folder of JSON files and an Orbax checkpoint. Nothing is pickled.
+
+`model.json` (the manifest) describes the architecture, and `rows.json` holds hashes of the rows in each split. A
+"wrapped" model is a user's PyTorch, Keras or Flax network, whose weights are saved in its framework's format.
+"""
 
 import dataclasses
 import json

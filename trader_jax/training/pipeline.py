@@ -27,13 +27,20 @@ from trader_jax.training.tasks.task import Scores, Task, encode_rows, focus_on_f
 from trader_jax.training.tasks.text_classification import ClassificationTask
 from trader_jax.training.trainer import Trainer
 
-# The most validation rows for a search or summarization model. Scoring those is slow, and happens ten times in a run.
+# The cap on validation rows for code search or summarization. Scoring those is slow, and happens ten times in a run.
 TUNING_ROWS = 500
 
 
 @dataclasses.dataclass(frozen=True)
 class Training:
-    """How a new model scores. `majority` is another name for `floor`, and `kept_steps` has one for each network."""
+    """The result of `train`.
+
+    Attributes:
+        floor: The test scores of a trivial predictor, such as the majority class.
+        majority: The same as `floor`.
+        kept_steps: For each network of the ensemble, the step whose weights were best on the validation rows.
+        baseline: The test scores of a simple model, such as a linear one on TF-IDF, if they were computed.
+    """
 
     metric: str
     test: Scores
@@ -59,11 +66,11 @@ class _TrainedModel:
 def examples_of(task: Task, splits: Splits, limits: SampleOptions) -> Splits:
     """The task's examples for each split, sampled down to the limits."""
     seed = limits.seed
-    most_tuning = min(limits.max_test or TUNING_ROWS, TUNING_ROWS) if not task.classifies_texts else None
+    max_validation = min(limits.max_test or TUNING_ROWS, TUNING_ROWS) if not task.classifies_texts else None
     return dataclasses.replace(
         splits,
         train=task.io.examples(splits.train, seed, training=True).sample(limits.max_train, seed),
-        validation=task.io.examples(splits.validation, seed).sample(most_tuning, seed),
+        validation=task.io.examples(splits.validation, seed).sample(max_validation, seed),
         test=task.io.examples(splits.test, seed).sample(limits.max_test, seed),
     )
 

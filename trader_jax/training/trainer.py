@@ -59,6 +59,7 @@ class Trainer:
         widths = self.widths or training_widths(first, np.concatenate([corpus.lengths for corpus in corpora]))
         if not self.compact_table:
             if keep_best:
+                # A run's `judge` is its validation metric. The loop keeps the weights that it scores highest.
                 runs = [dataclasses.replace(run, judge=self._score) for run in runs]
             return self._run_loop(runs, widths, stage)
 

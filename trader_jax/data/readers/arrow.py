@@ -13,7 +13,7 @@ from trader_jax.data.readers.table_builder import BATCH_ROWS, TableBuilder
 from trader_jax.data.table import Table, distinct_names
 from trader_jax.errors import UserError
 
-# Rows that a process reads between two exchanges.
+# On several hosts, the rows that each process reads before all processes exchange theirs.
 SHARD_ROWS = 8 * BATCH_ROWS
 
 

@@ -31,43 +31,46 @@ def read_json(file: TextFile, request: ReadRequest) -> SplitTables:
     if len(first) != 1 or not is_nested(first[0]):
         file.check_length(quotes=False, header=False)
         return one_table(table_of_records(itertools.chain(first, values), name).located(lines=np.asarray(starts)))
-    whole = first[0]
-    if isinstance(whole, list):
-        return one_table(table_of_records(whole, name))
-    if isinstance(whole.get("columns"), list) and all(isinstance(row, list) for row in whole.get("data", [None])):
-        names = distinct_names(list(map(str, whole["columns"])))
-        return one_table(table_of_records((dict(zip(names, row, strict=False)) for row in whole["data"]), name))
-    if any(column_key(key) in {"text", *request.expected} and isinstance(whole[key], str) for key in whole):
-        return one_table(table_of_records([whole], name))
+    document = first[0]
+    if isinstance(document, list):
+        return one_table(table_of_records(document, name))
+    if isinstance(document.get("columns"), list) and all(isinstance(row, list) for row in document.get("data", [None])):
+        names = distinct_names(list(map(str, document["columns"])))
+        return one_table(table_of_records((dict(zip(names, row, strict=False)) for row in document["data"]), name))
+    if any(column_key(key) in {"text", *request.expected} and isinstance(document[key], str) for key in document):
+        return one_table(table_of_records([document], name))
     parts: dict[str, Callable[[], SplitTables]] = {
         key: functools.partial(_read_part, rows, name, key)
-        for key, rows in whole.items()
-        if isinstance(rows, list) and rows and (isinstance(rows[0], dict) or _are_splits(whole, request))
+        for key, rows in document.items()
+        if isinstance(rows, list) and rows and (isinstance(rows[0], dict) or _are_splits(document, request))
     }
     if parts:
-        others = [key for key, value in whole.items() if isinstance(value, list) and key not in parts]
+        others = [key for key, value in document.items() if isinstance(value, list) and key not in parts]
         return read_parts(parts, name, request, unreadable=others, in_file=True)
-    if not all(map(is_nested, whole.values())):
-        return one_table(table_of_records([whole], name))
-    return one_table(table_of_records(_rows_of_objects(whole, request), name))
+    if not all(map(is_nested, document.values())):
+        return one_table(table_of_records([document], name))
+    return one_table(table_of_records(_rows_of_objects(document, request), name))
 
 
-def _are_splits(whole: Mapping[str, Any], request: ReadRequest) -> bool:
-    return "train" in map(split_of, whole) and not any(map(request.is_name, whole))
+def _are_splits(document: Mapping[str, Any], request: ReadRequest) -> bool:
+    """Whether the object's keys name splits, such as `train` and `test`, rather than columns."""
+    return "train" in map(split_of, document) and not any(map(request.is_name, document))
 
 
 def _read_part(rows: list[Any], name: str, key: str) -> SplitTables:
     return one_table(table_of_records(rows, f"{name} ({key})").located(sheet=key))
 
 
-def _rows_of_objects(whole: dict[str, Any], request: ReadRequest) -> Iterable[Any]:
+def _rows_of_objects(document: dict[str, Any], request: ReadRequest) -> Iterable[Any]:
     """An object of objects holds rows under their ids, or else columns under their names."""
-    inner: Any = next(iter(whole.values()), {})
-    has_names = isinstance(inner, dict) and any(map(request.is_name, inner)) and not any(map(request.is_name, whole))
-    if has_names or (all(map(str.isdigit, whole)) and not (isinstance(inner, dict) and all(map(str.isdigit, inner)))):
-        return whole.values()
+    inner: Any = next(iter(document.values()), {})
+    has_names = isinstance(inner, dict) and any(map(request.is_name, inner)) and not any(map(request.is_name, document))
+    if has_names or (
+        all(map(str.isdigit, document)) and not (isinstance(inner, dict) and all(map(str.isdigit, inner)))
+    ):
+        return document.values()
     rows: dict[Any, dict[str, Any]] = {}
-    for column, cells in whole.items():
+    for column, cells in document.items():
         for index, cell in cells.items() if isinstance(cells, dict) else enumerate(cells):
             rows.setdefault(index, {})[column] = cell
     return rows.values()
@@ -140,6 +143,7 @@ def table_of_records(records: Iterable[Any], name: str) -> Table:
 def _fields(record: Any, number: int, name: str) -> Mapping[Any, Any]:
     if isinstance(record, Mapping):
         return record
+    # `record != record` holds for NaN, which pandas uses for a missing text.
     if isinstance(record, str) or record is None or record != record:
         return {"text": record}
     if isinstance(record, Sequence):

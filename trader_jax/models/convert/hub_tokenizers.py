@@ -1,4 +1,5 @@
 """Opens a Hugging Face model's tokenizer, through transformers if that is installed and else from its files.
+
 It gives the same ids as transformers, or raises an error that names what is unsupported.
 """
 
@@ -17,7 +18,7 @@ from trader_jax.models.convert.refusals import needs_wrap
 from trader_jax.models.convert.tokenizer_files import CLASSES, GENERIC, LoadedTokenizer, from_files, read_definition
 from trader_jax.models.convert.transformer_names import BODIES
 
-# A class may work on a text in Python before its definition sees it. That shows on a text like this.
+# A tokenizer class may preprocess texts in Python, which `tokenizer.json` does not record. This text reveals that.
 _PROBE = " Naïve  CAFÉ, isn't it?\n映画 🙂 @you http://a.b 1.50 "
 
 
@@ -93,7 +94,7 @@ def _load(model: str) -> LoadedTokenizer:
     if path:
         backend = read_definition(path)
         if type(backend.model).__name__ != CLASSES[class_name].algorithm:
-            # A lone file of another algorithm than the family's, which the family's class would misread.
+            # The file uses another algorithm than this architecture's tokenizer class, which would misread it.
             pads = [token for token in ("[PAD]", "<pad>") if backend.token_to_id(token) is not None]
             special_tokens = {"pad_token": pads[0]} if pads else {}
             return LoadedTokenizer(

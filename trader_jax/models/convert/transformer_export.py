@@ -1,4 +1,7 @@
-"""A native transformer as a folder for `from_pretrained`, or as a transformers model."""
+"""Exports a "native" transformer (this package's JAX implementation) to Hugging Face transformers.
+
+The result is a folder for `from_pretrained`, or a PyTorch model.
+"""
 
 import copy
 import json
@@ -126,7 +129,10 @@ def _head_config(model: TextModel) -> dict[str, Any]:
 
 
 def _pooled_config(body: dict[str, Any], pooling: str, unit_length: bool) -> dict[str, Any]:
-    """Its own `model_type` keeps transformers from running it with the family's head, and other answers."""
+    """The config of a sentence encoder with a pooling head.
+
+    It has its own `model_type`, or transformers would load the architecture's standard head, and predict differently.
+    """
     classes = {
         "AutoConfig": f"{POOLED}.PooledConfig",
         "AutoModelForSequenceClassification": f"{POOLED}.{_POOLED_CLASS}",
@@ -145,23 +151,27 @@ def _tokenizer_definition(tokenizer: SubwordTokenizer) -> dict[str, Any]:
     """The content of `tokenizer.json`. Its normalizer takes out the words that the model was trained without."""
     definition = json.loads(tokenizer.definition) | {"truncation": None, "padding": None}
     if tokenizer.ignored:
-        steps = [*map(_removal, tokenizer.ignored), *filter(None, [definition["normalizer"]])]
+        steps = [*map(_word_removing_normalizer, tokenizer.ignored), *filter(None, [definition["normalizer"]])]
         definition["normalizer"] = {"type": "Sequence", "normalizers": steps}
     return definition
 
 
-def _removal(word: str) -> dict[str, Any]:
+def _word_removing_normalizer(word: str) -> dict[str, Any]:
     """A normalizer that takes out a whole word, in any letter case, with the space before it."""
     spelled = "".join("['’]" if letter == "'" else regex.escape(letter) for letter in word)
     if not regex.match(_LETTER, word):
-        # A mark or an ideograph is a word wherever it stands, and its neighbours must stay apart.
+        # A punctuation mark or an ideograph is a word wherever it stands, and its neighbours must stay apart.
         return {"type": "Replace", "pattern": {"Regex": f" ?{spelled} ?"}, "content": " "}
     pattern = rf"(?i) ?(?<!{_LETTER})(?<!\w['’]){spelled}(?!{_LETTER}|['’]\w)"
     return {"type": "Replace", "pattern": {"Regex": pattern}, "content": ""}
 
 
 def _tokenizer_config(tokenizer: SubwordTokenizer, *, segments: bool) -> dict[str, Any]:
-    """It names the plain class, which reads `tokenizer.json` as it is. A family's class would rebuild parts of it."""
+    """The content of `tokenizer_config.json`.
+
+    It names the generic fast tokenizer, which reads `tokenizer.json` as it is. A model-specific class would rebuild
+    parts of it.
+    """
     added_tokens = {token.content for token in tokenizer.backend.get_added_tokens_decoder().values()}
     # Naming any other token would make a special token of it.
     nameable = added_tokens if tokenizer.reads_markers else set(tokenizer.vocabulary)

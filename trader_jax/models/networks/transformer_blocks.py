@@ -40,8 +40,8 @@ class TransformerConfig:
         segments: The number of token type embeddings.
         head: `classification`, `regression`, `language`, or `vector` for a sentence encoder as it is.
         separator: The token that ends a pair's first text, or -1 if the model has no use for segments.
-        pad: The padding token, or -1. At the end of a row it is not read. Each one there stands for a `separator`
-            that was written inside the first text, and so does not end it.
+        pad: The padding token, or -1. At the end of a row it is not read. Their number there tells how many
+            `separator` tokens were typed inside the first text, and so do not start the second segment.
         pooling: A sentence encoder's `mean`, `max`, `first` or `last`. Empty for the family's own head.
         unit_length: Whether a sentence encoder's vectors are scaled to length one.
         pooling_layer: Whether the head reads a `mean` or `first` pooling through `networks.pooling_layer`.
@@ -172,6 +172,7 @@ class Block(nnx.Module):
         return self.contract(ACTIVATIONS[self.config.activation](self.expand(x)))
 
     def __call__(self, x: FlatTokens, layout: TokenLayout, drop: Drop, site: Int[Array, ""] | int) -> FlatTokens:
+        """`x` has all texts' tokens in one flat array. `drop` is dropout, and `site` selects its random mask."""
         if self.config.norm_first:
             x += drop(self._attend(self.attention_norm(x), layout, first_only=False), site)
             return x + drop(self._feed_forward(self.feed_norm(x)), site + 1)

@@ -1,4 +1,8 @@
-"""Builds a `WrappedModel` from a user's network, and checks each step against the network's own predictions."""
+"""Builds a `WrappedModel` from a user's network, so that it can be run on word vectors in place of token ids.
+
+Each step is checked against the network's own predictions. An `Adapter` hides the framework (PyTorch, Keras or Flax),
+`encode` is the user's function from texts to network inputs, and a `Head` turns its outputs into probabilities.
+"""
 
 import dataclasses
 import itertools
@@ -22,6 +26,7 @@ from trader_jax.models.wrap.model import WrappedModel
 from trader_jax.models.wrap.network import WrappedNetwork
 from trader_jax.models.wrap.runner import Runner
 
+# The search for the shortest input that a network accepts stops at this length.
 MAX_KERNEL_SIZE = 12
 _NOT_ONE_TABLE = "its words do not reach it through one embedding layer alone"
 _READS_PADDING = "its answer depends on its padding, and encode pads to the longest text of a batch"
@@ -38,7 +43,7 @@ def classes_for(own: tuple[str, ...], labels: tuple[str, ...] | None, multi_labe
 
 
 def wrap_network(adapter: Adapter, classes: OutputLabels, encode: Encode | None, output: Output | None = None) -> Model:
-    """A `WrappedModel` if the network can be run from its word vectors, else a function that says why not."""
+    """A `WrappedModel` if the network can be run from its word vectors, else a black box with a note on why not."""
     samples = sample_texts(adapter.encoding(encode))
     head, notes = infer_head(adapter, encode, samples, classes, output)
     try:
@@ -51,7 +56,7 @@ def wrap_network(adapter: Adapter, classes: OutputLabels, encode: Encode | None,
 def wrap_as_function(
     adapter: Adapter, classes: OutputLabels, encode: Encode, output: Output | None, reason: str
 ) -> Model:
-    """For a network of which it is known beforehand that it cannot be repaired."""
+    """Wraps a network as a black box that only predicts. `reason` tells the user why it cannot be repaired."""
     samples = sample_texts(encode)
     head, _ = infer_head(adapter, encode, samples, classes, output)
     return network_as_function(adapter, adapter.model, encode, head, samples, reason)
@@ -139,6 +144,7 @@ def _verify_embedding_table(
     runner: Runner, tokenizer: EncodeTokenizer, samples: list[str], arrays: Weights
 ) -> _ProbeBatch:
     """Checks that the network reads its tokens through this table alone.
+
     Given one text's ids and another's embeddings, it has to predict what the user's network does for the other text.
     """
     adapter = runner.adapter
@@ -150,7 +156,7 @@ def _verify_embedding_table(
         perturbed[spec.table][layout.pad] = runner.pad_vector
     ids, lengths = pad_right(tokenizer.encoder.rows(samples))
     fixed = [layout.pad, *tokenizer.encoder.specials]
-    # A network may treat unknown words apart. They are swapped only where the samples have too few others.
+    # A network may special-case the unknown token, so it is replaced only if it makes up most of the sample.
     if tokenizer.unknown is not None and (ids[0] == tokenizer.unknown).mean() < 0.8:
         fixed.append(tokenizer.unknown)
     random_ids = random.choice(np.setdiff1d(np.arange(spec.words), fixed), ids.shape)
@@ -191,7 +197,7 @@ def _probe_padding(runner: Runner, probe: _ProbeBatch) -> Runner:
     width = max(probe.ids.shape[1], min_width)
     is_fixed = min_width >= runner.max_width
     expected = runner.at_width(*probe, width)
-    # See `sample_texts` for the rows.
+    # Of the sample texts, row 2 has a medium length and row 3 is a single word.
     middle = probe.take([2] * len(probe.ids))
     one_word = probe.take([3] * len(probe.ids))
     if not adapter.agree(runner.at_width(*middle, width), expected[2]):

@@ -1,4 +1,7 @@
-"""The known reasons why a network cannot be run from its word vectors. Any other exception is a bug, and propagates."""
+"""Exceptions for when a user's network cannot be run on word vectors in place of token ids, as `tj.wrap` tries to.
+
+Any other exception is a bug, and propagates.
+"""
 
 import contextlib
 import re
@@ -35,6 +38,6 @@ def failure_in(traceback: str) -> str | None:
 
 
 def _is_out_of_memory(error: Exception) -> bool:
-    """It says nothing about the network. The frameworks have no common class for it."""
+    """Out-of-memory errors are not the network's fault, so they propagate. Frameworks have no common class for them."""
     names = ("MemoryError", "OutOfMemoryError", "ResourceExhaustedError")
     return type(error).__name__ in names or any(sign in str(error) for sign in ("RESOURCE_EXHAUSTED", "can't allocate"))

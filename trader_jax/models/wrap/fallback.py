@@ -1,4 +1,7 @@
-"""A network that cannot be run from its word vectors, as a function that gives its own framework's answers."""
+"""Wraps a user's network as a black box from texts to probabilities, run by its own framework.
+
+This is the fallback when the network cannot be run on word vectors in place of token ids, which repair needs.
+"""
 
 import dataclasses
 import warnings
@@ -21,7 +24,10 @@ from trader_jax.models.wrap.head import Head, OutputLabels
 def network_as_function(
     adapter: Adapter, network: UserObject, encode: Encode | None, head: Head, samples: Sequence[str], reason: str
 ) -> FunctionModel:
-    """Runs `network`, which is the adapter's model or a rebuilt one, only as its user would."""
+    """A black-box model that calls `network` on `encode(texts)`. `reason` tells the user why it cannot be repaired.
+
+    `network` is `adapter.model` or a rebuilt copy. `samples` are texts for testing whether it takes batches.
+    """
 
     def probabilities(texts: list[str]) -> Float[np.ndarray, "texts labels"]:
         return adapter.probabilities(network, texts, encode, head)

@@ -1,4 +1,8 @@
-"""The TRADER paper's tables from finished runs, each beside the published figures."""
+"""Builds the tables of the TRADER paper (Tao et al., ICSE 2020) from finished runs, beside the published figures.
+
+"Original" is the model before repair, and the other methods are those of `repair --method`. The diagnosis fits two
+linear models of the RNN's output: the "oracle" on correctly classified texts, and the "buggy" on misclassified ones.
+"""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -11,7 +15,7 @@ from trader_jax.stats.intervals import cross_validated_gain
 from trader_jax.training.results import Gain
 
 FILES = ("main.csv", "table3.csv", "table4.csv", "table5.csv")
-# The paper's Table 3 has no file of its own: these are each data set's lowest and highest time in it.
+# Each data set's lowest and highest diagnosis time in the paper's Table 3, which is not among the published files.
 PUBLISHED_SECONDS = {
     "AppReviews": "1.7 to 6.1",
     "IMDB": "7.4 to 20.5",
@@ -22,7 +26,7 @@ PUBLISHED_SECONDS = {
 
 
 class Setting(NamedTuple):
-    """One cell of the grid."""
+    """One point of the experiment grid. `cell` is the type of RNN."""
 
     dataset: str
     cell: str

@@ -1,8 +1,8 @@
 """TRADER (Tao et al., ICSE 2020), as its paper describes it and as its authors' code runs it.
 
-The diagnosis scores each dimension of the model's state. Those above a threshold θ are "faulty", and get noise of
-deviation ε while the embedding table alone is trained ("regulation"). An RNN is then retrained on the new table. Any
-other network keeps all its other weights.
+The diagnosis scores each dimension of the model's hidden state by its link to misclassifications. Those above a
+threshold θ are "faulty", and get noise of standard deviation ε while the embedding table alone is trained
+("regulation"). An RNN is then retrained on the new table. Any other network keeps all its other weights.
 """
 
 import dataclasses
@@ -31,7 +31,7 @@ from trader_jax.repairs.retraining import (
 from trader_jax.training.loop import TrainingRun
 from trader_jax.training.step import Objective, Optimizer
 
-# The settings in the authors' published code.
+# The settings in the authors' published code (the paper's "artifact").
 ARTIFACT_STEPS = 500
 ARTIFACT_EPSILON = 0.1
 # Where no retraining follows, the table's learning rate is this share of its standard deviation.

@@ -1,4 +1,4 @@
-"""What a teacher hands to a student: many texts with its probabilities, and a vector for each word."""
+"""Builds the data for knowledge distillation: texts with the teacher's probabilities, and its word vectors."""
 
 import dataclasses
 from collections import Counter
@@ -20,11 +20,11 @@ Probabilities = Float[np.ndarray, "texts classes"]
 SYNTHETIC_PER_TEXT = 2
 MIN_SYNTHETIC = 10_000
 MAX_SYNTHETIC = 50_000
-# The linear model's possible shares in the targets.
+# Targets mix a fine-tuned encoder with a linear model on TF-IDF. These are the candidate weights of the latter.
 LINEAR_SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 # Fragments of texts mostly get the commonest class, so the targets are divided by the classes' sizes to this power.
 CLASS_BALANCE = 0.25
-# So many of the commonest words may be replaced in synthetic texts, each by one of so many nearest words.
+# In synthetic texts, each of the `REPLACEABLE_WORDS` commonest words may be swapped for one of its nearest neighbours.
 REPLACEABLE_WORDS = 5000
 NEIGHBOURS = 8
 
@@ -35,7 +35,7 @@ class DistillationSet:
 
     Attributes:
         texts: The training texts, the unlabelled ones, and synthetic ones.
-        probabilities: What to answer for each.
+        probabilities: The soft target of each text.
         linear_share: How much of that comes from the linear model.
         words: The words that have `vectors`. There are none without an encoder.
         vectors: The encoder's vector for each of them.

@@ -1,4 +1,4 @@
-"""The summary of a training."""
+"""The summary sentences of `train`. The "floor" is a trivial predictor, such as the majority class."""
 
 from trader_jax.report.summaries.base import metric_name, shown_on
 from trader_jax.training.pipeline import Training

@@ -37,7 +37,7 @@ from trader_jax.training.tasks.task import (
 )
 from trader_jax.training.tasks.text_classification import text_columns, text_dataset
 
-# Without `--tolerance`, a subset may move the value by this many standard deviations of the model's values.
+# Without `--tolerance`, masking words may move a prediction by this many standard deviations of all predictions.
 DEFAULT_TOLERANCE = 0.25
 
 
@@ -48,7 +48,10 @@ def squared_error(model: TableModel, batch: Batch, inputs: MaskedInput) -> Float
 
 @TASKS.register("regressor")
 class RegressionTask(Task):
-    """Scored by rank correlation. A sufficient subset has to keep the model's value within a tolerance."""
+    """Predicts one number for each text, and is scored by rank correlation.
+
+    In an audit, a subset of a text's words is sufficient if it keeps the model's value within a tolerance.
+    """
 
     metric = "spearman"
     loss = staticmethod(squared_error)
@@ -88,6 +91,7 @@ class RegressionTask(Task):
     def confidence(
         self, model: TextModel, rows: Dataset, corpus: Corpus, replacement: Replacement, options: TaskOptions
     ) -> Confidence:
+        """What an audit maximises while it masks words: minus the distance to the full text's prediction."""
         values = self.answers([model.classifier], corpus, replacement, beam=1)
         tolerance = options.tolerance or DEFAULT_TOLERANCE * float(values.std())
         return Confidence(

@@ -79,16 +79,20 @@ def wrap_around_transformer(
 
 
 def own_labels(config: Any) -> tuple[str, ...]:
+    """The class names in a transformers config, in the order of the outputs."""
     return tuple(str(config.id2label[number]) for number in range(config.num_labels))
 
 
 def classes_of(own: tuple[str, ...], labels: tuple[str, ...] | None, multi_label: bool) -> OutputLabels:
-    """A config's names do not count for two classes on one output, or for a head of another width."""
+    """The output labels. The config's `own` names are ignored if the user gives another number of `labels`.
+
+    That happens with two classes on one sigmoid output, or after the user replaced the head.
+    """
     return classes_for(own if labels is None or len(labels) == len(own) else (), labels, multi_label)
 
 
 def plain_model(module: nn.Module, encode: Encode) -> nn.Module:
-    """The model itself, or a copy into which its adapters are merged."""
+    """The model itself, or a copy into which its PEFT adapters (such as LoRA) are merged."""
     return merged(module, encode(sample_texts(encode)[:1])) if has_adapters(module) else module
 
 
@@ -114,7 +118,7 @@ def _tokenizer_by_name(model: UserObject) -> Any:
 
 
 def _room_after_prompt(module: nn.Module, base: Any, tokenizer: Any) -> int | None:
-    """A learned prompt takes up some of the model's positions."""
+    """The token limit left after the virtual tokens of PEFT prompt tuning. None if there are none, or no limit."""
     prompt = getattr(getattr(module, "active_peft_config", None), "num_virtual_tokens", 0)
     positions = position_limit(base)
     return min(positions - prompt, tokenizer.model_max_length) if prompt and positions else None

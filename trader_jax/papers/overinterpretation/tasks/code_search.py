@@ -1,4 +1,8 @@
-"""Code search with DeepCS or CodeBERT, which embed queries and snippets in one space."""
+"""Code search with DeepCS or CodeBERT, which embed queries and snippets in one space.
+
+A row is a query and its code snippet. Each query is ranked against a pool of snippets from other rows, and scored by
+the mean reciprocal rank (MRR) of its own. "Slots" are the fixed-length segments of a row's token ids.
+"""
 
 import dataclasses
 import functools
@@ -54,6 +58,7 @@ class CodeSearchTask(Task):
     metric = "mrr"
     loss: Loss = staticmethod(retrieval.matching_loss)
     ranks_rows = True
+    # For each value of --field, the parts of a row that are masked: 0 is the query, and 1 the code.
     fields = {"code": (1,), "query": (0,), "both": (0, 1)}  # noqa: RUF012
     masks_whole_row = False
 
@@ -90,6 +95,7 @@ class CodeSearchTask(Task):
     def confidence(
         self, model: TextModel, rows: Dataset, corpus: Corpus, replacement: Replacement, options: TaskOptions
     ) -> Confidence:
+        """What must hold while words are masked: the right snippet stays in the top `options.rank` of a gallery."""
         _, first_rows = np.unique(corpus.labels, return_index=True)
         gallery_rows = np.sort(first_rows)[: retrieval.POOL_SIZE]
         size = len(gallery_rows)

@@ -61,7 +61,8 @@ class Explanation:
     Attributes:
         location: Its row, file and line.
         prediction: A class, or for a multi-label model all the labels that it gives.
-        explained: The class that the weights speak for. If a multi-label model did not give it, they speak against.
+        explained: The class that is explained. Positive weights support it or, if a multi-label model did not
+            predict it, its absence.
         confidence: The probability of that class.
         label: The true label, and `right` whether the prediction equals it. Both are None without labels.
         subset: The fewest words that alone keep the prediction. `subset_trial` shows it.
@@ -102,8 +103,8 @@ def explain(
 ) -> CommandOutput[Explanations]:
     """Explains a classifier's answers for the rows of `data`.
 
-    The nearest training texts come from the rows of `training`, or else of `data`, that the model's record names. For a
-    model without a record, they come from all of `training`.
+    Similar training texts are looked up among the rows of `training`, or else of `data`, that the model was trained on
+    (`model.record` holds their hashes). For a model without that record, all of `training` is searched.
     """
     label = _chosen_label(model, options.label)
     rows, notes = _rows_to_explain(model, data, options.limit)

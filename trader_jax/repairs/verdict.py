@@ -20,7 +20,7 @@ from trader_jax.training.tasks.scoring import evaluate_model, paired_gain
 from trader_jax.training.tasks.task import Outcomes
 from trader_jax.training.tasks.text_classification import ClassificationTask
 
-# A few seeds say little of their spread, so more are trained if those leave the verdict open.
+# Three seeds estimate the variance poorly, so four more are trained if the gain's interval then includes zero.
 ROUNDS_OF_SEEDS = (range(3), range(3, 7))
 # A class got worse if a sign test says so at this level, or if it lost both this much recall and this many texts.
 SIGNIFICANCE = 0.05
@@ -81,6 +81,7 @@ def train_other_seeds(problem: Problem, numbers: Iterable[int]) -> list[TableMod
 def worse_classes(labels: tuple[str, ...], before: Outcomes, after: Outcomes, resampler: Resampler) -> list[WorseClass]:
     """The classes that clearly lost, the largest loss of recall first."""
     numbers = np.arange(len(labels))
+    # The true labels and both models' predictions, each as a boolean `[rows, classes]` matrix.
     given, old, new = (
         each.astype(bool) if each.ndim == 2 else each[:, None] == numbers
         for each in (before[:, 0], before[:, 1], after[:, 1])
@@ -91,6 +92,7 @@ def worse_classes(labels: tuple[str, ...], before: Outcomes, after: Outcomes, re
         found_before = old[rows, number]
         found_after = new[rows, number]
         change = found_after.astype(int) - found_before
+        # Related rows are not independent, so the counts are scaled down to the effective sample size.
         effect = resampler.take(rows).design_effect(change)
         lost = round((change < 0).sum() / effect)
         won = round((change > 0).sum() / effect)

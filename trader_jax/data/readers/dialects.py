@@ -17,7 +17,7 @@ from trader_jax.data.table import LABEL_NAMES, TEXT_NAMES, column_key
 SEPARATORS = "\t;,|"
 _ROWS = 200
 QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
-# Beside tabs, quotes and line ends, writers quote a cell for one of these: Excel's separators, or an outer space.
+# Besides tabs, quotes and newlines, CSV writers quote a cell that has a comma, a semicolon, or a space at either end.
 _REASONS_TO_QUOTE = re.compile(r"[,;]|^ | $")
 
 
@@ -48,7 +48,7 @@ class Dialect:
 
     @property
     def cuts_texts(self) -> bool:
-        """Whether a column in the middle is the rest of the one before it, as in `fine, really,positive`."""
+        """Whether the separator splits a text into two columns, like the first comma in `fine, really,positive`."""
         return self.unspaced_share > 0.9 and any(map(all, list(zip(*self.spaced, strict=True))[:-1]))
 
     @property
@@ -72,7 +72,7 @@ class Dialect:
 
 
 def find_dialect(sample: str, tabs: bool) -> Dialect:
-    """The separator that gives the most rows the same number of cells. `tabs` says that the name suggests tabs."""
+    """The separator that gives the most rows the same number of cells. `tabs`: the file name suggests a TSV."""
     dialects = [dialect_of(sample, separator) for separator in SEPARATORS]
     return dialects[0] if tabs and dialects[0].regular >= 0.5 else max(dialects, key=lambda dialect: dialect.rank)
 
@@ -146,7 +146,7 @@ def has_columns(dialect: Dialect, request: ReadRequest, expect_columns: bool) ->
 
 
 def quotes_are_text(lines: Iterable[Line]) -> bool:
-    """Whether no program would have quoted the cells in this way.
+    """Whether the quote characters are part of the texts, rather than CSV quoting.
 
     A program quotes all texts of a column, or all cells that hold certain characters, and doubles inner quotes. So
     `"great"` among unquoted texts was typed with its quotes.

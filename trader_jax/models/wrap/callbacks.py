@@ -1,4 +1,8 @@
-"""A network of PyTorch or TensorFlow as a JAX function with a gradient, which works under `jit`, `vmap` and loops."""
+"""A network of PyTorch or TensorFlow as a JAX function with a gradient, which works under `jit`, `vmap` and loops.
+
+The forward and backward passes are host callbacks into the framework. Their arguments are `shared` (the dropout seed
+and the weights) or `per_row` (word vectors, ids and lengths). A seed of 0 means evaluation mode, without dropout.
+"""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -17,7 +21,7 @@ from trader_jax.models.wrap.runner import Runner
 def run_on_host(
     runner: Runner, with_states: bool, weights: list[Array], vectors: Vectors, ids: Ids, lengths: Lengths, seed: Array
 ) -> Float[Array, "batch numbers"]:
-    """Calls `Runner.forward` through a host callback. The scores have a gradient, and the states have none."""
+    """Calls `Runner.forward` through a host callback. The logits have a gradient; appended hidden states do not."""
     shape = (len(ids), runner.output_width(with_states))
     callback = functools.partial(_forward, runner, with_states)
     return _call_host(callback, [shape], [seed, *weights], [vectors, ids, lengths])[0]

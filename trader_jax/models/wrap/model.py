@@ -1,4 +1,8 @@
-"""`WrappedModel`: a user's network with its tokenizer, which can be returned as their own object or files."""
+"""`WrappedModel`: a user's PyTorch, Keras or Flax network and their `encode` function (from texts to inputs).
+
+The network is run on word vectors in place of token ids, so that JAX can train and mask it. `unwrap` returns it as an
+object of the user's framework, and `write_weights` saves it in that framework's format.
+"""
 
 import dataclasses
 import functools
@@ -43,6 +47,7 @@ class WrappedModel(TextModel):
         return self.classifier.runner.adapter.as_given(self.classifier.rebuild())
 
     def confirmed(self, texts: Sequence[str]) -> Model:
+        """This model if it agrees with the user's own network on a sample of `texts`, else a black-box fallback."""
         sample = [text for text in sample_of(texts) if text not in self._confirmed_texts]
         if not sample:
             return self

@@ -1,4 +1,8 @@
-"""`study`: the overinterpretation paper's experiment, on one data set or on GLUE's tasks."""
+"""`study`: the overinterpretation paper's experiment, on one data set or on GLUE's tasks.
+
+It trains models on full and on masked inputs, to measure how little of its input a model needs. This file opens the
+data and the model. The experiment itself is in `study.py`.
+"""
 
 import dataclasses
 import functools
@@ -61,6 +65,7 @@ def _glue_job(job: Job[StudyConfig], name: str) -> Job[StudyConfig]:
 def _study_set(
     job: Job[StudyConfig], name: str, task: Task, data: Dataset, encoder: str | None, checkpointer: Checkpointer
 ) -> dict[str, Any]:
+    """Runs the experiment on one data set, and returns a `StudiedSet` as a dict that can be checkpointed."""
     if data.multi_label:
         raise UserError("study takes one class for a text. For multi-label data, use train --mask_rate and audit.")
     splits = job.splitter(task).split(data)

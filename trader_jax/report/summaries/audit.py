@@ -1,4 +1,8 @@
-"""The summary of an audit."""
+"""The summary sentences of `audit`.
+
+`sis` summarises the sufficient input subsets: sets of words that alone keep a prediction. The "floor" is a trivial
+predictor, such as the majority class.
+"""
 
 from trader_jax.audits.pipeline import Audit
 from trader_jax.report.summaries.base import metric_name, shown_on

@@ -1,4 +1,8 @@
-"""Scores with 95% intervals, for any task. Related rows are resampled together."""
+"""Scores with 95% intervals, for any task. Related rows, such as duplicates, are resampled together.
+
+"Outcomes" are an array with one row for each example, from which the task computes its metrics. For a classifier, a row
+holds the true label and the prediction.
+"""
 
 from typing import cast
 

@@ -39,8 +39,9 @@ class NativeTransformer(TextModel):
         return to_transformers(self)
 
     def confirmed(self, texts: Sequence[str]) -> Model:
+        """This model if it agrees with transformers on a sample of `texts`, else one that runs in transformers."""
         source = self.source
-        # Once it is trained further, `from_pretrained` has no answers for it.
+        # After further training, the original checkpoint is no longer a reference for its outputs.
         if not source or source.classifier is not self.classifier or source.tokenizer is not self.tokenizer:
             return self
         sample = [text for text in sample_of(texts) if text not in source.confirmed_texts]

@@ -43,13 +43,16 @@ def _pieces(chunk: str) -> list[str]:
 
 
 def fragments(text: str) -> set[str]:
-    """All that `words_of` will ask to have encoded."""
+    """Every string that `words_of` will pass to the tokenizer for this text, so that they can be encoded in advance."""
     chunks = {chunk for chunk, _ in _chunks(text)}
     return chunks.union(*map(_pieces, chunks))
 
 
 def words_of(text: str, ids_of: Callable[[str], tuple[int, ...]]) -> list[AlignedWord]:
-    """A chunk such as `film,` is two words if the tokenizer splits it there too, and else one."""
+    """Splits a text into words, each with its token ids. `ids_of` tokenizes a string.
+
+    A chunk such as `film,` is two words if the tokenizer splits it there too, and else one.
+    """
     words = []
     for chunk, part in _chunks(text):
         ids = ids_of(chunk)

@@ -18,6 +18,8 @@ USUAL_NOISE = 0.03
 MOST_NOISE = 0.45
 # Noise in one class is looked for where the class has this share of the rows. A smaller one is always hard to learn.
 LARGE_CLASS = 0.15
+# In carefully labelled sets, one class that overlaps with others shows a ceiling of up to this share.
+OVERLAP_NOISE = 0.1
 # The deviation of the Gaussian prior on a class's bias. It keeps the fit finite for a class without rows.
 _BIAS_PRIOR = 1.0
 # Each row of a counted transition matrix starts from so many rows with usual noise.
@@ -105,6 +107,8 @@ def excess_noise(sources: Sources, given: Labels, design_effect: float = 1.0) ->
     found = []
     for label in (None, *large):
         fit = fit_noise(sources, given, (USUAL_NOISE, MOST_NOISE), label)
+        if label is not None and fit.share <= OVERLAP_NOISE:
+            continue
         p = stats.norm.sf(np.sqrt(2 * max(usual.loss - fit.loss, 0) / design_effect))
         # Half of the allowance goes to noise in all classes, and the other half is shared among the single ones.
         tests = 2 if label is None else 2 * len(large)

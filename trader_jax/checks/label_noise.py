@@ -9,6 +9,7 @@ from scipy import optimize, special, stats
 Labels = Int[np.ndarray, " rows"]
 Logits = Float[np.ndarray, "rows classes"]
 Probabilities = Float[np.ndarray, "rows classes"]
+Transition = Float[np.ndarray, "given true"]
 # The logits of several classifiers for the same rows.
 Sources = Float[np.ndarray, "rows classes sources"]
 
@@ -50,8 +51,7 @@ class NoiseFit:
 
     def posterior(self, sources: Sources, given: Labels) -> Probabilities:
         """Each row's chance of each true class, by its text and its given label."""
-        likelihood = _likelihood(given, len(self.bias), self.share, self.label)
-        return special.softmax(self.logits(sources) + np.log(likelihood + 1e-12), axis=1)
+        return posterior(self.logits(sources), _likelihood(given, len(self.bias), self.share, self.label))
 
 
 def fit_noise(
@@ -116,19 +116,26 @@ def excess_noise(sources: Sources, given: Labels, design_effect: float = 1.0) ->
     return min(found, key=lambda pair: (pair[1], pair[0].loss))
 
 
-def posterior_with_pattern(logits: Logits, given: Labels) -> Probabilities:
-    """Each row's chance of each true class, where every class has its own mistakes.
+def counted_transition(logits: Logits, given: Labels, share: float | None = None) -> Transition:
+    """How often each true class gets each label, if the logits are right about the true classes.
 
-    The logits must come from trusted labels. The transition matrix is counted from them, since a fit by maximum
-    likelihood takes a mistake to be blind to the text, and so explains away those that follow from the text.
+    It is counted, since a fit by maximum likelihood takes a mistake to be blind to the text, and so explains away those
+    that follow from the text. A count takes the classifier's own errors for noise too. `share` corrects for that: the
+    pattern of the mistakes is kept, and their share of all rows is scaled down to it.
     """
     classes = logits.shape[1]
-    prior = special.softmax(logits, axis=1)
-    # Rows are given labels, and columns are true classes.
     counts = _PRIOR_ROWS * _likelihood(np.arange(classes), classes, USUAL_NOISE, None)
-    np.add.at(counts, given, prior)
-    joint = prior * (counts / counts.sum(axis=0))[given]
-    return joint / joint.sum(axis=1, keepdims=True)
+    np.add.at(counts, given, special.softmax(logits, axis=1))
+    transition = counts / counts.sum(axis=0)
+    if share is None:
+        return transition
+    kept = min(share / (1 - np.trace(counts) / counts.sum()), 1)
+    return kept * transition + (1 - kept) * np.eye(classes, dtype=np.float32)
+
+
+def posterior(logits: Logits, likelihood: Probabilities) -> Probabilities:
+    """Each row's chance of each true class, by its text and by the chance of its given label under that class."""
+    return special.softmax(logits + np.log(likelihood + 1e-12), axis=1)
 
 
 def acceptable_classes(

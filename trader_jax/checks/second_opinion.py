@@ -20,8 +20,9 @@ from trader_jax.checks.label_noise import (
     Probabilities,
     Sources,
     acceptable_classes,
+    counted_transition,
     fit_noise,
-    posterior_with_pattern,
+    posterior,
 )
 from trader_jax.checks.reference_fit import ReferenceFit
 from trader_jax.checks.registry import CheckInputs
@@ -36,6 +37,8 @@ SMOOTHING = 5.0
 ASSUMED_NOISE = 0.1
 # Systematic mistakes swell some classes and shrink others, so a size within this factor of the usual one is ignored.
 SIZE_TOLERANCE = 1.7
+# Which class is mistaken for which can be counted with so many rows for each class on average.
+MIN_PATTERN_ROWS_PER_CLASS = 50
 # A validation split can be learned from with so many rows in all, and so many for each class on average.
 MIN_TRUSTED_ROWS = 50
 MIN_TRUSTED_ROWS_PER_CLASS = 5
@@ -55,7 +58,7 @@ _SOURCE_TEST_ROWS = 1000
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Judgement:
-    """For each row, the chance that its label is wrong, and the likeliest class if it is."""
+    """For each row, the chance that its label is wrong, the likeliest class if it is, and whether that is likelier."""
 
     doubt: Float[np.ndarray, " rows"]
     rival: Labels
@@ -67,6 +70,9 @@ class Judgement:
         others = np.where(acceptable_classes(given, truth.shape[1], order), 0, truth)
         doubt = np.minimum(others.sum(axis=1, dtype=float), 1)
         return cls(doubt, others.argmax(axis=1), others.max(axis=1) > 1 - doubt)
+
+    def take(self, rows: Rows) -> "Judgement":
+        return Judgement(self.doubt[rows], self.rival[rows], self.rival_leads[rows])
 
 
 class SecondOpinion:
@@ -91,21 +97,47 @@ class SecondOpinion:
         return np.sort(self.inputs.random().permutation(rows)[: self._chunk_rows])
 
     def judge(self, rows: Rows, fit: NoiseFit) -> Judgement:
-        parts = []
-        for chunk in chunks(len(rows), self._chunk_rows):
-            given = self.given[rows[chunk]]
-            truth = fit.posterior(self.sources(rows[chunk]), given)
-            parts.append(dataclasses.astuple(Judgement.of(truth, given, self.inputs.class_order)))
-        return Judgement(*map(np.concatenate, zip(*parts, strict=True)))
+        """For noise that was measured, and that does not depend on the text."""
+        return self._in_chunks(rows, lambda part: fit.posterior(self.sources(part), self.given[part]))
 
-    def assumed_noise(self) -> NoiseFit:
-        """For labels whose mistakes, if they have any, follow a pattern. Only the smooth fit is asked."""
-        rows = self.sample(self.reference.model.rows)
+    def judge_by_pattern(self, rows: Rows) -> Judgement:
+        """For labels whose mistakes, if they have any, follow a pattern. The reference would repeat those.
+
+        The smooth fit is averaged with a fit of its own answers, which moves the borders between classes toward the
+        gaps between clusters of texts. More rounds of that drift away from what the labels mean.
+        """
+        smooth = self._smooth
+        sample = self.sample(smooth.rows)
+        given = self.given[sample]
         log_sizes = np.log(self._sizes + 0.5)
         log_sizes -= log_sizes[self._sizes > 0].mean()
         bias = np.sign(log_sizes) * np.maximum(np.abs(log_sizes) - np.log(SIZE_TOLERANCE), 0)
-        fit = fit_noise(self.sources(rows)[..., :1], self.given[rows], (ASSUMED_NOISE, ASSUMED_NOISE), bias=bias)
-        return dataclasses.replace(fit, weights=np.append(fit.weights, np.float32(0)))
+
+        def calibrated(logits: Logits) -> NoiseFit:
+            return fit_noise(logits[..., None], given, (ASSUMED_NOISE, ASSUMED_NOISE), bias=bias)
+
+        first = calibrated(_logits(smooth, sample))
+        parts = [smooth.rows[chunk] for chunk in chunks(len(smooth.rows), self._chunk_rows)]
+        answers = [first.logits(_logits(smooth, part)[..., None]).argmax(axis=1) for part in parts]
+        retrained = smooth.refit(labels=np.concatenate(answers))
+
+        def summed(part: Rows) -> Logits:
+            return _logits(smooth, part) + _logits(retrained, part)
+
+        fit = calibrated(summed(sample))
+        if len(sample) < MIN_PATTERN_ROWS_PER_CLASS * smooth.classes:
+            return self._in_chunks(rows, lambda part: fit.posterior(summed(part)[..., None], self.given[part]))
+        transition = counted_transition(fit.logits(summed(sample)[..., None]), given, ASSUMED_NOISE)
+        return self._in_chunks(
+            rows, lambda part: posterior(fit.logits(summed(part)[..., None]), transition[self.given[part]])
+        )
+
+    def _in_chunks(self, rows: Rows, truth_of: Callable[[Rows], Probabilities]) -> Judgement:
+        parts = []
+        for chunk in chunks(len(rows), self._chunk_rows):
+            judgement = Judgement.of(truth_of(rows[chunk]), self.given[rows[chunk]], self.inputs.class_order)
+            parts.append(dataclasses.astuple(judgement))
+        return Judgement(*map(np.concatenate, zip(*parts, strict=True)))
 
     def beats_majority(self) -> bool:
         """Whether the reference is clearly better than always answering the largest class."""
@@ -179,7 +211,8 @@ class TrustedOpinion:
         sources = np.dstack([self._sources, _logits(model, self._rows)])
         fit = fit_noise(sources[~self._is_train][known], self._given[~self._is_train][known], (0.0, 0.0))
         given = self._given[self._is_train]
-        truth = posterior_with_pattern(fit.logits(sources[self._is_train]), given)
+        logits = fit.logits(sources[self._is_train])
+        truth = posterior(logits, counted_transition(logits, given)[given])
         # The split says nothing of a class that it lacks.
         is_unknown = ~np.isin(given, model.labels)
         truth[is_unknown] = given[is_unknown, None] == np.arange(model.classes)

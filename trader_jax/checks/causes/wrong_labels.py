@@ -27,6 +27,9 @@ MIN_ROWS = 50
 MIN_GROUPS = 5
 # A validation split is worth a trial if it is cleaner at this level. That alone only changes the ranking.
 TRIAL_LEVEL = 0.2
+# The level for that sign and the trial's gain together, by Fisher's method. False alarms are rarer than this, since the
+# method assumes that relabelling right labels gains nothing, while it mostly does harm.
+COMBINED_LEVEL = 0.05
 # Where wrong labels are not confirmed, a flag needs this much doubt, since hard texts get some too.
 HIGH_DOUBT = 0.8
 # Nor are more of a split's rows flagged then than this, which is less than careful labels have wrong.
@@ -89,15 +92,16 @@ class StandIn:
 def find(inputs: CheckInputs) -> CheckResult:
     """Ranks every label by doubt, and names a cause where the data can show that many are wrong."""
     reference = inputs.reference
-    parts = [rows for rows in (inputs.train, inputs.held_out) if rows]
-    if reference is None or sum(map(len, parts)) < MIN_ROWS:
+    if reference is None or len(reference.train_rows) + len(reference.held_out_rows) < MIN_ROWS:
         return CheckResult(skipped=f"Judging labels needs {MIN_ROWS} rows of two classes or more.")
     if len(np.unique(reference.model.groups)) < MIN_GROUPS:
         return CheckResult(skipped="Judging labels needs more different texts, or more groups of them.")
 
     opinion = SecondOpinion(inputs, reference)
-    assumed = opinion.assumed_noise()
-    doubts = [_unconfirmed(rows, opinion.judge(_numbers(reference, inputs, rows), assumed)) for rows in parts]
+    by_pattern = opinion.judge_by_pattern(np.arange(len(opinion.given)))
+    doubts = [_unconfirmed(inputs.held_out, by_pattern.take(reference.held_out_rows))]
+    if inputs.train:
+        doubts.insert(0, _unconfirmed(inputs.train, by_pattern.take(reference.train_rows)))
     if not opinion.beats_majority():
         note = "The reference model is no better than always answering the largest class, so it cannot judge labels."
         return _ranking([_without_flags(each) for each in doubts], note)
@@ -171,17 +175,12 @@ def _by_validation(
     trial = Trial(stand_in.right, trusted.cross_fitted(FOLDS, stand_in.answers) == inputs.held_out.classes)
     p_cleaner, sign = trusted.cleaner
     p_gain = t_test_above_zero(trial.after.astype(float) - trial.before, inputs.held_out.resampler)
-    # Fisher's method. Among right labels, relabelling does harm however the first test fell out.
     p = stats.combine_pvalues(np.maximum([p_cleaner, p_gain], 1e-300)).pvalue
-    if trial.gain <= 0 or p > FALSE_ALARM_RATE:
+    if trial.gain <= 0 or p > COMBINED_LEVEL:
         return None
     signs = (f"Your validation split seems cleaner than the training rows, and its labels were taken as true. {sign}",)
     doubts = (_doubts(inputs.train, judgement, judgement.rival_leads), _without_flags(held_out_doubts))
     return Confirmed(signs, doubts, trial)
-
-
-def _numbers(reference: ReferenceFit, inputs: CheckInputs, rows: ScoredRows) -> Rows:
-    return reference.held_out_rows if rows is inputs.held_out else reference.train_rows
 
 
 def _doubts(rows: ScoredRows, judgement: Judgement, flagged: Bool[np.ndarray, " rows"]) -> LabelDoubts:

@@ -25,11 +25,8 @@ from trader_jax.reference.kernels import Rows
 # With fewer rows, or groups of them, no share of wrong labels can be told from chance.
 MIN_ROWS = 50
 MIN_GROUPS = 5
-# A validation split is worth a trial if it is cleaner at this level. That alone only changes the ranking.
+# A validation split is worth a trial if it is cleaner at this level. That alone only changes which rows come first.
 TRIAL_LEVEL = 0.2
-# The level for that sign and the trial's gain together, by Fisher's method. False alarms are rarer than this, since the
-# method assumes that relabelling right labels gains nothing, while it mostly does harm.
-COMBINED_LEVEL = 0.05
 # Where wrong labels are not confirmed, a flag needs this much doubt, since hard texts get some too.
 HIGH_DOUBT = 0.8
 # Nor are more of a split's rows flagged then than this, which is less than careful labels have wrong.
@@ -120,8 +117,7 @@ def find(inputs: CheckInputs) -> CheckResult:
         if trusted.cleaner[0] <= TRIAL_LEVEL:
             judgement = trusted.judge()
             confirmed.append(_by_validation(opinion, trusted, judgement, doubts[-1]))
-            # Unconfirmed, the split may order the rows, but flags only those that were doubted without it.
-            doubts[0] = dataclasses.replace(doubts[0], doubt=judgement.doubt)
+            doubts[0] = _unconfirmed(doubts[0].rows, judgement)
 
     found = [each for each in confirmed if each and any(doubt.flagged.any() for doubt in each.doubts)]
     if not found:
@@ -175,8 +171,9 @@ def _by_validation(
     trial = Trial(stand_in.right, trusted.cross_fitted(FOLDS, stand_in.answers) == inputs.held_out.classes)
     p_cleaner, sign = trusted.cleaner
     p_gain = t_test_above_zero(trial.after.astype(float) - trial.before, inputs.held_out.resampler)
+    # Fisher's method joins the two, since a small split seldom settles either alone.
     p = stats.combine_pvalues(np.maximum([p_cleaner, p_gain], 1e-300)).pvalue
-    if trial.gain <= 0 or p > COMBINED_LEVEL:
+    if trial.gain <= 0 or p > FALSE_ALARM_RATE:
         return None
     signs = (f"Your validation split seems cleaner than the training rows, and its labels were taken as true. {sign}",)
     doubts = (_doubts(inputs.train, judgement, judgement.rival_leads), _without_flags(held_out_doubts))

@@ -85,7 +85,9 @@ def test_a_clean_validation_split_confirms_mistakes_that_follow_a_rule_and_forec
     alone = judged(rows, topics(500, 6))
     helped = judged(rows, topics(500, 6), validation_given=True)
     precisions = [average_precision_score(wrong, found.label_doubts[0].doubt) for found in (alone, helped)]
-    assert precisions[1] > precisions[0] + 0.1
+    assert min(precisions) > 0.8
+    assert not alone.causes
+    assert flags(helped) > 2 * flags(alone)
 
     (cause,) = helped.causes
     assert "validation split seems cleaner" in cause.evidence[0]

@@ -1,1 +1,1 @@
-"""Flags, progress bars and printing."""
+"""The command line: its entry point, its flags, and the cache of compiled programs."""

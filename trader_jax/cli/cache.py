@@ -1,4 +1,4 @@
-"""The commands keep compiled programs between runs. The library leaves JAX's settings to its user.
+"""Turns on JAX's persistent compilation cache for the command line. The Python API leaves JAX's settings alone.
 
 JAX's own size limit is not used: it reads every entry at each write, and stops for good after an interrupted one. The
 folder is checked and trimmed once, as a command starts.
@@ -19,7 +19,7 @@ VARIABLE = "TRADER_JAX_CACHE"
 MOST_BYTES = 1 << 30
 # JAX's name for an entry. Nothing else in the folder is touched.
 _ENTRY = re.compile(r".+-[0-9a-f]{64}-cache")
-# Entries that are older than this file's modification time are known to be whole.
+# Entries that are older than this file's modification time have already been checked for damage.
 _CHECKED = ".checked"
 
 

@@ -42,7 +42,7 @@ def is_submitted(status: Any) -> bool:
 
 
 def agreed(answers: Iterable[Any]) -> str:
-    """The answer that all annotators gave, as a cell. It is empty if they disagree, or if nobody answered."""
+    """The answer that all annotators gave, as a string. It is empty if they disagree, or if nobody answered."""
     unordered = (sorted(answer, key=cell_text) if isinstance(answer, list) else answer for answer in answers)
     cells = set(map(cell_text, unordered)) - {""}
     return cells.pop() if len(cells) == 1 else ""

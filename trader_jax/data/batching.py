@@ -10,14 +10,15 @@ import numpy as np
 from jaxtyping import Int
 
 MAX_BUCKETS = 4
-# Each bucket is compiled, so one more has to save this share of the padded tokens.
+# Each padded width (bucket) costs a compilation, so one more has to save this share of the padded tokens.
 WORTHWHILE_SAVING = 0.1
 SAMPLED_BATCHES = 500
 TOKENS_PER_PASS = 16_384
-# Tokens in a packed forward pass, and in the last ones. In smaller passes, loading the weights dominates the time.
+# Tokens in a forward pass without padding ("packed"), and in the smaller passes for the last few texts. With fewer
+# tokens, loading the weights dominates the time.
 PACKED_TOKENS = 1024
 LAST_PACKED_TOKENS = 256
-# Draws batches from the texts' lengths and the batch size.
+# Yields batches of row numbers, given the texts' lengths and the batch size.
 Batcher = Callable[[np.ndarray, int, np.random.Generator], Iterator[np.ndarray]]
 Items = TypeVar("Items", list, np.ndarray)
 
@@ -90,9 +91,9 @@ def training_rows(
     Noise is added to the lengths before sorting, more in a small corpus, so that batches differ between epochs. The
     last batch is filled up with random rows.
     """
-    blur = np.clip(20 * batch_size / len(lengths), 0.05, 0.7)
+    length_noise = np.clip(20 * batch_size / len(lengths), 0.05, 0.7)
     while True:
-        by_length = np.argsort(np.log1p(lengths) + random.uniform(0, blur, len(lengths)))
+        by_length = np.argsort(np.log1p(lengths) + random.uniform(0, length_noise, len(lengths)))
         top_up = random.choice(len(lengths), -len(lengths) % batch_size)
         yield from random.permutation(np.concatenate([by_length, top_up]).reshape(-1, batch_size))
 
@@ -122,7 +123,7 @@ def mixed_packing(lengths: Int[np.ndarray, " texts"], batch_size: int, width: in
 
 
 def pass_width(length: float) -> int:
-    """The padded width for scoring a text: the same few widths for every corpus, so their programs are shared."""
+    """The padded width for scoring a text: the same few widths for every corpus, so compilations are reused."""
     return max(16, 1 << (int(length) - 1).bit_length())
 
 
@@ -138,7 +139,7 @@ def pass_rows(lengths: Int[np.ndarray, " texts"]) -> Iterator[tuple[Int[np.ndarr
 
 
 def packed_rows(lengths: Int[np.ndarray, " texts"]) -> Iterator[tuple[Int[np.ndarray, " batch"], int]]:
-    """As `pass_rows`, for a model that packs. The real tokens fill at most half of each padded batch."""
+    """As `pass_rows`, for a model that removes padding. The real tokens fill at most half of each padded batch."""
     order = np.argsort(-lengths, kind="stable")
     left = int(lengths.sum())
     while len(order):

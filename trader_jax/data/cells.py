@@ -30,7 +30,7 @@ def is_nested(value: Any) -> bool:
 def cell_text(value: Any) -> str:
     """Any value as a cell: empty if it is missing, `1` for 1.0, and JSON for a list or an object."""
     if isinstance(value, str):
-        # JSON can hold half of a surrogate pair, which no file can.
+        # JSON can hold half of a surrogate pair, which cannot be written as UTF-8.
         return str(value) if value.isascii() else value.encode(errors="replace").decode()
     if value is None:
         return ""

@@ -25,7 +25,7 @@ def strata_of(data: Dataset, smallest_share: float) -> Shaped[np.ndarray, " rows
 
 
 def check_classes(train: Dataset, parts: int) -> None:
-    """Refuses classes that cannot be learned from these rows once they are cut into so many parts."""
+    """Refuses classes that cannot be learned from these rows once they are divided into `parts` splits."""
     if not train.classes:
         return
     column = train.reading.label_column
@@ -40,7 +40,7 @@ def check_classes(train: Dataset, parts: int) -> None:
         raise UserError(
             f"Every row has the class {quoted(train.classes)} in column {column!r}. Two classes are needed."
         )
-    # Among many labels a rare one is usual, and costs the others nothing.
+    # In multi-label data rare labels are common, and do not harm the training of the others.
     if train.multi_label:
         return
     if unseen := [name for name in train.classes if not texts[name]]:

@@ -38,7 +38,7 @@ class ColumnRoles:
 
     Attributes:
         text_column: The name of the column of texts.
-        texts: Its cells. The two texts of a pair are joined by `PAIR_MARK`.
+        texts: Its cells. The two texts of a pair are joined by the separator `PAIR_MARK`.
         labels: The label cells as typed. All are empty without a `label_column`.
         others: The user's remaining columns.
         locations: Where each row is in the user's data.
@@ -46,7 +46,7 @@ class ColumnRoles:
         classes: The order of the classes, if the source lists them.
         groups: The cells of `--group_column`, if it is given.
         notes: What the user should know about these choices.
-        indented: See `Table.indented`.
+        indented: The cells that start with spaces outside a CSV's quotes.
     """
 
     text_column: str
@@ -320,7 +320,7 @@ def _has_words(cells: list[str]) -> bool:
 
 
 def is_categories(cells: Sequence[str]) -> bool:
-    """Whether a column has few values, each of which comes again."""
+    """Whether a column looks categorical: it has few distinct values for its length."""
     return 1 < len({label_key(cell[:200]) for cell in cells}) <= min(len(cells) / 2, 200)
 
 

@@ -22,7 +22,7 @@ class Batch(NamedTuple):
     Args:
         ids: The token ids, with zeros as padding.
         lengths: The number of real tokens in each text.
-        labels: Each text's class, or its row of 0/1 marks.
+        labels: Each text's class index, or its multi-hot vector.
         weights: 1 for a text, and 0 for a row that only fills the batch.
         words: Each token's word within its text, and -1 for a special token. Without it, each token is a word.
 
@@ -60,7 +60,7 @@ class Corpus:
     Args:
         tokens: The ids of all texts. Text `i` is `tokens[offsets[i]:offsets[i + 1]]`.
         offsets: Where each text starts, and where the last ends.
-        labels: Each text's class, or its row of 0/1 marks.
+        labels: Each text's class index, or its multi-hot vector.
         words: Each token's word within its text, and -1 for a special token. Without it, each token is a word.
         limit: The length that no text exceeds, where that is known.
         truncated: How many texts were cut to `limit`.
@@ -81,7 +81,7 @@ class Corpus:
 
     @classmethod
     def from_texts(cls, texts: Ragged, labels: Iterable[int] | None = None, words: Ragged | None = None) -> "Corpus":
-        """Packs lists of token ids. Labels are class indices or rows of 0/1 marks, and zero when left out."""
+        """Packs lists of token ids. Labels are class indices or multi-hot vectors, and zero when left out."""
         buffer = TokenBuffer()
         lengths = [0]
         for text in texts:
@@ -152,7 +152,7 @@ class Corpus:
         return dataclasses.replace(self, words=np.where(hidden, HIDDEN, words).astype(np.int32))
 
     def reduced(self, kept: dict[int, Sequence[int]]) -> "Corpus":
-        """In each row that `kept` names, every word but those at the given positions is hidden."""
+        """In each row that `kept` names, masks every word but those at the given positions."""
         hidden = np.zeros(len(self.tokens), bool)
         for row, positions in kept.items():
             words = self.word_numbers(row)

@@ -56,7 +56,7 @@ class Dataset:
     """Rows of texts and labels.
 
     Attributes:
-        texts: Each row's text. `PAIR_MARK` joins the parts of a pair.
+        texts: Each row's text. The separator `PAIR_MARK` joins the two texts of a pair.
         labels: Each row's label, spelled as in `classes`.
         classes: The names of the classes. Empty where labels are numbers, or where there are none.
         splits: The split that each row came in: `train`, `validation`, `test` or `UNSPLIT`.
@@ -67,7 +67,7 @@ class Dataset:
         columns: The user's other columns, as text.
         multi_label: Whether each label is a tuple of classes.
         reading: How the table was read.
-        locations: Where each row came from. Empty for rows that no reader made; `location` serves both.
+        locations: Where each row came from. May be empty, so read it through `location`.
         indented: The texts that start with spaces outside a CSV's quotes.
     """
 
@@ -133,7 +133,7 @@ class Dataset:
         )
 
     def sample(self, most: int | None, seed: int) -> "Dataset":
-        """At most so many rows, drawn at random and kept in their order."""
+        """At most `most` rows, drawn at random and kept in their order."""
         return self.take(np.sort(np.random.default_rng(seed).permutation(len(self))[: most or None]))
 
     def with_notes(self, *notes: str) -> "Dataset":
@@ -142,8 +142,9 @@ class Dataset:
 
     @functools.cached_property
     def keys(self) -> UInt64[np.ndarray, "rows keys"]:
-        """The hashes by which a row counts as seen: its text's fingerprint, then its `links`. The fingerprint pads
-        missing links.
+        """The hashes that detect overlap between splits: each row's text fingerprint, then its `links`.
+
+        A missing link is replaced by the fingerprint.
         """
         own = self.fingerprints[:, None]
         return np.hstack([own, np.where(self.links == 0, own, self.links)])
@@ -159,8 +160,8 @@ class Dataset:
     def contents(self) -> Iterator[tuple[str, str, Label]]:
         """Each row's split, text and label, normalized for the hash that identifies a job.
 
-        Stored work folders depend on this form: it has no spaces before an unquoted CSV cell, and no zero padding in a
-        label that is a whole number.
+        Saved jobs store that hash, so this form must not change. It has no spaces before an unquoted CSV cell, and no
+        zero padding in a label that is a whole number.
         """
         texts = map(self._unindented, self.texts) if self.indented else self.texts
         numbers = {name: tidy(name) for name in self.classes if is_padded_number(name)}

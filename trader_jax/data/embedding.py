@@ -85,8 +85,8 @@ def build_embedding(
     added = [word for word, count in missing if count > 1]
     centre = vectors.table.mean(axis=0)
     spread = vectors.table.std()
-    guesses = centre + 0.5 * spread * np.random.default_rng(seed).normal(size=(len(added), len(centre)))
+    random_vectors = centre + 0.5 * spread * np.random.default_rng(seed).normal(size=(len(added), len(centre)))
     others = np.array([word != UNKNOWN for word in vectors.words])
-    table = np.concatenate([centre[None], vectors.table[others], guesses], dtype=np.float32)
+    table = np.concatenate([centre[None], vectors.table[others], random_vectors], dtype=np.float32)
     vocabulary = (UNKNOWN, *(word for word in vectors.words if word != UNKNOWN), *added)
     return Embedding(WordTokenizer(vocabulary, max_length), table, facts, facts.warnings() if source else [])

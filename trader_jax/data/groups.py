@@ -18,11 +18,11 @@ from trader_jax.stats.resampling import Resampler
 
 # Above this share of rows lying inside other rows, the data is taken for a set of phrases, as SST-2 is.
 PHRASE_SHARE = 0.3
-# A side of a pair that ties more than this share of the rows together is a template, such as a fixed question.
+# A side (one text of a pair) that links more than this share of the rows is a template, such as a fixed question.
 LARGEST_GROUP = 0.2
 _FEWEST_TEMPLATE_USES = 10
 _LONGEST_PHRASE = 400
-# The search for phrases holds them all in memory, so this many texts first show whether it is needed.
+# The search for phrases holds them all in memory, so it first runs on this many texts to see if it is needed.
 _PHRASE_SAMPLE = 300_000
 _RESAMPLERS: weakref.WeakKeyDictionary[Dataset, Resampler] = weakref.WeakKeyDictionary()
 

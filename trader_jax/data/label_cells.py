@@ -13,17 +13,17 @@ from trader_jax.data.dataset import Label, names_in
 from trader_jax.data.labels import class_names, in_class_order, is_number, is_padded_number, label_key, tidy
 from trader_jax.errors import UserError, quoted
 
-# A CSV that was saved from a workbook spells these out.
+# Excel's error values, which appear as text in a CSV that was saved from a workbook.
 EXCEL_ERRORS = frozenset({"#N/A", "#NAME?", "#REF!", "#VALUE!", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"})
 _LIKE_MISSING = frozenset({"na", "n/a", "nan", "null", "<na>", "\\n", "-", "?"})
 _FLAGS = {"0": False, "1": True, "false": False, "true": True}
 _NAME_FIELDS = ("choices", "labels", "label", "name", "value")
-# Stands before each level of a path in a taxonomy, until the path gets its name.
+# Separates the levels of a hierarchical label (a taxonomy path) until `_with_leaves` names it.
 _LEVEL = "\x1f"
 
 
 class ContinuousLabels(UserError):
-    """The labels are measurements, and classes were asked for."""
+    """The labels are continuous numbers, but the task needs classes."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,7 +101,7 @@ def read_labels(
 
 
 def _check_spellings(names: Sequence[str], class_of: Mapping[str, str], column: str) -> list[str]:
-    """Says which spellings count as one class, and refuses codes that only their zeros tell apart."""
+    """Reports which spellings count as one class. Refuses codes that differ only in zero padding, as 041 and 41."""
     spellings: dict[str, list[str]] = {}
     for name in sorted(set(names)):
         spellings.setdefault(label_key(name), []).append(name)
@@ -225,14 +225,14 @@ def _check_lists(lists: Mapping[str, tuple[str, ...]], counts: Counter[str], col
 
 
 def _check_not_continuous(counts: Counter[str], column: str) -> None:
-    """Raises `ContinuousLabels` if the cells look like measurements."""
+    """Raises `ContinuousLabels` if the cells look like regression targets."""
     values: Counter[float] = Counter()
     for cell, count in counts.items():
         if number := _number(cell):
             values[float(number)] += count
         elif label_key(cell) not in {"", *_LIKE_MISSING}:
             return
-    # Codes such as 401.9 and half stars are classes, and each of them comes again and again.
+    # Codes such as 401.9 and ratings such as 3.5 are classes. They differ from continuous values by recurring.
     fractions = not all(value.is_integer() for value in values)
     mostly_different = len(values) > max(values.total() / 2, 10 if fractions else 200)
     if mostly_different or (fractions and len(values) > 20 and min(values.values()) < 3):

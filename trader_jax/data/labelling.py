@@ -33,7 +33,7 @@ def labelled_dataset(source: SplitTables, columns: ColumnOptions, *, numbers: bo
         numbers: Whether the labels are a regressor's values. Then there are no classes.
 
     Returns:
-        The rows of all splits in order. Its `reading` says what was left out.
+        The rows of all splits in order. Its `reading` field says what was left out.
 
     Example:
         >>> from trader_jax.data.table import Table

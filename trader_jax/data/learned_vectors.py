@@ -38,7 +38,7 @@ def learn_vectors(texts: Sequence[Sequence[str]], seed: int, dim: int = DIM) -> 
         pairs += sparse.coo_array((weights, (left[both], right[both])), shape=pairs.shape).tocsr()
     information = (pairs + pairs.T).tocoo()
     totals = information.sum(axis=1)
-    # Flattening the contexts' counts keeps rare words from looking informative.
+    # Context distribution smoothing: the power 0.75 keeps rare words from getting too high a PMI.
     contexts = totals**0.75 / max((totals**0.75).sum(), 1)
     information.data = np.maximum(np.log(information.data / totals[information.row] / contexts[information.col]), 0)
 
@@ -53,7 +53,7 @@ def learn_vectors(texts: Sequence[Sequence[str]], seed: int, dim: int = DIM) -> 
 
 
 def topic_vectors(documents: Sequence[Sequence[str]], seed: int, dim: int) -> Vectors:
-    """Latent semantic analysis. A vector is as long as its word is rare, so a text's mean shows its subject."""
+    """Latent semantic analysis. A vector's norm is its word's IDF, so a text's mean vector reflects its topic."""
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.preprocessing import normalize
 
@@ -74,7 +74,7 @@ def truncated_svd(
     from sklearn.utils.extmath import randomized_svd
 
     rank = min(rank, *matrix.shape)
-    # The oversamples are kept at first, since equal values may lie on both sides of the cut.
+    # The oversamples are kept at first, since equal values may lie on both sides of index `rank`.
     iterations = 7 if rank < 0.1 * min(matrix.shape) else 4
     left, values, right = randomized_svd(
         matrix, rank + _OVERSAMPLES, n_oversamples=0, n_iter=iterations, random_state=seed

@@ -38,7 +38,7 @@ class RowLocation:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class TableLocations:
-    """The locations of one table's rows, by column. What is None does not apply; `rows` then count from 0."""
+    """The fields of `RowLocation` for all rows of a table. With `rows` None, the rows are numbered from 0."""
 
     rows: Int[np.ndarray, " rows"] | None = None
     file: str | Sequence[str] | None = None

@@ -16,7 +16,7 @@ Numbers = Int[np.ndarray, " some"]
 
 
 def containing_texts(texts: Iterable[str]) -> Int[np.ndarray, " texts"]:
-    """For each text, the first of the longest texts that hold its words in a row. That may be the text itself.
+    """For each text, the first of the longest texts that contain it word for word. That may be the text itself.
 
     This walks a trie of the texts from every word of every text at once, one level at a time, so only the trie's
     current level is ever in memory.
@@ -26,9 +26,9 @@ def containing_texts(texts: Iterable[str]) -> Int[np.ndarray, " texts"]:
     order = np.argsort(-lengths, kind="stable").astype(np.int32)
     rank_at = np.repeat(np.argsort(order).astype(np.int32), lengths + 1)
     base = int(words.max(initial=0)) + 1
-    holder = np.arange(len(lengths))
+    container = np.arange(len(lengths))
 
-    # Each walk is a start among the words, and the node that it has reached.
+    # A walk is a start position in `words`, and the trie node that it has reached. Walks are stored in blocks.
     blocks = (
         np.arange(start, min(start + _BLOCK, len(words)), dtype=np.int32) for start in range(0, len(words), _BLOCK)
     )
@@ -50,13 +50,13 @@ def containing_texts(texts: Iterable[str]) -> Int[np.ndarray, " texts"]:
             np.minimum.at(best_rank, reached, rank_at[places])
             np.add.at(visits, reached, 1)
         ends = lengths[unfinished] == depth + 1
-        holder[unfinished[ends]] = order[best_rank[nodes[ends]]]
+        container[unfinished[ends]] = order[best_rank[nodes[ends]]]
         # A text whose start no other walk has reached lies in no other text.
         undecided = ~ends & (visits[nodes] > 1)
         unfinished = unfinished[undecided]
         nodes = nodes[undecided]
         depth = depth + 1
-    return holder
+    return container
 
 
 class _WordNumbers(dict[str, bytes]):
@@ -66,7 +66,7 @@ class _WordNumbers(dict[str, bytes]):
         self._numbers: dict[str, int] = defaultdict(itertools.count(1).__next__)
 
     def __missing__(self, piece: str) -> bytes:
-        # The first splitter, so that a seed gives the splits that it always gave.
+        # Version 1 of the word splitter, so that a seed keeps giving the same train and test splits.
         packed = array.array("i", map(self._numbers.__getitem__, split_words_1(piece))).tobytes()
         return self.setdefault(piece, packed) if len(piece) < 40 and len(self) < _MAX_CACHED_PIECES else packed
 

@@ -46,7 +46,7 @@ def row_table(
     location: Collection[str] = LOCATION_COLUMNS,
     prefix: str = "data_",
 ) -> RowTable:
-    """Puts each row's text, location and own columns beside what was found about it.
+    """Builds a table of each row's text, location and other input columns, with the result columns `findings`.
 
     Args:
         data: The rows, in the table's order.
@@ -54,7 +54,7 @@ def row_table(
         first: The columns that come first. The findings, the location and the user's columns follow.
         location: The fields of `RowLocation` to show. `sheet` and `index` are left out where no row has one.
         prefix: Goes before the name of a user's column that is taken by a finding or by `row`. Where the user has a
-            column `file`, `line`, `sheet` or `index`, it keeps its name and ours gets `source_`.
+            column `file`, `line`, `sheet` or `index`, it keeps its name and the location's gets `source_`.
 
     Example:
         >>> data = Dataset.of(["fine"], columns={"row": ["007"]})
@@ -74,7 +74,7 @@ def row_table(
 
 
 def row_identities(data: Dataset, record: type) -> list[dict[str, Any]]:
-    """Each row's text, location and own columns, under names that no field of the dataclass `record` has."""
+    """Each row's text, location and other input columns, under names that no field of the dataclass `record` has."""
     fields = {field.name: [None] * len(data) for field in dataclasses.fields(record)}
     table = row_table(data, fields, first=("text", "text_pair"))
     return list(RowTable({name: cells for name, cells in table.columns.items() if name not in fields}))

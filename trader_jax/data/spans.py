@@ -38,7 +38,7 @@ def word_spans(text: str) -> list[tuple[int, int]]:
     return list(_spans(text))
 
 
-# A search looks at one text thousands of times, and has it split only once.
+# Cached, since explaining a prediction rewrites the same text thousands of times.
 @functools.lru_cache(maxsize=64)
 def _spans(text: str) -> tuple[tuple[int, int], ...]:
     return tuple(match.span() for match in _WORD.finditer(text))
@@ -84,13 +84,13 @@ def rewrite(text: str, keep: Iterable[object], replacement: str | None = None) -
 
 @functools.lru_cache(maxsize=64)
 def _gaps(text: str) -> list[str]:
-    """What stands before each word, and after the last."""
+    """The whitespace before each word, and after the last."""
     edges = [0, *itertools.chain.from_iterable(_spans(text)), len(text)]
     return [text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
 
 
 def _separator(gaps: list[str], before: str, after: str) -> str:
-    """What stands between two words once those between them are gone. At an end of the text, one word is empty."""
+    """The separator for two words once those between them are deleted. At an end of the text, one word is empty."""
     if marks := "".join(gaps).count(PAIR_MARK):
         return PAIR_MARK * marks
     if not (before and after):

@@ -24,7 +24,7 @@ class SubwordTokenizer(Tokenizer):
         definition: The text of a `tokenizer.json`.
         reads_markers: Whether a marker such as "[SEP]" that is written in a text becomes its special token.
         cut_side: Where a text that is too long loses its tokens: `right` or `left`.
-        separator: For a network with segments, the token that ends a pair's first text.
+        separator: For a network with token type ids (segments), the token that ends a pair's first text.
         pad_id: The padding token, where one is known.
     """
 
@@ -83,7 +83,7 @@ class SubwordTokenizer(Tokenizer):
 
     def corpus(self, texts: Iterable[str], labels: Iterable[int] | None = None) -> Corpus:
         corpus = super().corpus(texts, labels)
-        # The padding of `network_input` may come on top of a full row.
+        # The padding that `network_input` adds can make a text longer than `max_length`.
         return dataclasses.replace(corpus, limit=int(corpus.lengths.max(initial=self.max_length)))
 
     def _encode(self, text: str) -> Encoded:

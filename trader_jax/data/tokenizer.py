@@ -1,4 +1,4 @@
-"""Texts as tokens and words, and tokens as ids."""
+"""Tokenizers, which turn a text into token ids and record the word that each token belongs to."""
 
 import abc
 import dataclasses
@@ -21,11 +21,11 @@ if TYPE_CHECKING:
 __all__ = ["PAIR_MARK", "UNKNOWN", "Encoded", "Tokenizer", "WordTokenizer", "fingerprint", "normalize", "split_words"]
 
 UNKNOWN = "<unk>"
-# Stands between the two texts of a pair. To a word tokenizer it is white space.
+# Separates the two texts of a pair, such as a premise and a hypothesis. A word tokenizer reads it as whitespace.
 PAIR_MARK = "\x1e"
 _MAX_UNKNOWN_SHARE = 0.5
 _TEXTS_TO_CHECK = 1000
-# A shorter word has too many neighbours, and a longer string is no word.
+# The word lengths for spelling correction. A shorter word is one typo away from too many others.
 _MIN_GUESSED_LENGTH = 4
 _MAX_GUESSED_LENGTH = 30
 
@@ -126,7 +126,7 @@ class Tokenizer(abc.ABC):
 
     @functools.cached_property
     def _ignored(self) -> frozenset[str]:
-        """Normalized again, as a saved model may have done that by an earlier rule."""
+        """The ignored words, normalized again, since a saved model may have used an older normalization."""
         return frozenset(map(normalize, self.ignored))
 
     def ignoring(self, words: Sequence[str]) -> Self:

@@ -15,7 +15,7 @@ from jaxtyping import Float
 from trader_jax.data.tokenizer import normalize
 from trader_jax.errors import UserError
 
-# Files list common words first. So many are kept beside the data's own, for texts that a model meets later.
+# Files list common words first. This many are kept in addition to the data's words, for later inference.
 COMMON_WORDS = 100_000
 MAX_DIM = 8192
 LONGEST_LINE = 64 * MAX_DIM

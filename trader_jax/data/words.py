@@ -15,9 +15,9 @@ import regex
 CLITICS = frozenset({"n't", "'s", "'re", "'ve", "'ll", "'d", "'m"})
 _LINE_BREAK_TAG = regex.compile(r"<br\s*/?>")
 _PLAIN_QUOTES = str.maketrans("‘’“”", "''\"\"")
-# A zero-width space stands between words. A soft hyphen and a byte-order mark stand for nothing.
+# A zero-width space separates words. A soft hyphen and a byte-order mark are dropped.
 _INVISIBLE = {0x200B: " ", 0xAD: None, 0xFEFF: None}
-# In Turkish and Azerbaijani, I is the capital of ı. A word shows that it is theirs by a letter of their own.
+# In Turkish and Azerbaijani, I is the capital of ı. Their words are recognized by the letters ı, İ, ğ and Ğ.
 _TURKIC_WORD = regex.compile(r"\b(?=\w*[ıİğĞ])\w+")
 
 # Clitics are split as in the Penn Treebank, which GloVe follows.
@@ -25,7 +25,7 @@ _ENGLISH = r"[a-z]+?(?=n't\b)|n't\b|'(?:s|re|ve|ll|d|m)\b|\d+(?:[.,]\d+)+"
 _HAN_AND_KANA = r"\p{Han}\p{Hiragana}\p{Katakana}"
 # Thai, Lao, Khmer, Burmese and the other scripts that have no spaces between words.
 _UNSPACED = r"\p{Line_Break=Complex_Context}\p{Javanese}\p{Balinese}\p{Yi}\p{Bopomofo}"
-# A letter of those with what is written around it: a vowel before, letters stacked below, marks, a vowel after.
+# One character cluster in those scripts: a leading vowel, a letter, stacked letters and marks, a trailing vowel.
 _CLUSTER = rf"[เ-ไເ-ໄ]?[{_UNSPACED}](?:[\u17d2\u1039][{_UNSPACED}]|\p{{M}})*[ะาະາ]?"
 _TOKENS_1 = regex.compile(rf"{_ENGLISH}|[\w--[{_HAN_AND_KANA}]]+|\.\.\.|\S", regex.VERSION1)
 _TOKENS_2 = regex.compile(rf"{_ENGLISH}|{_CLUSTER}|[\w--[{_HAN_AND_KANA}{_UNSPACED}]]+|\.\.\.|\S", regex.VERSION1)

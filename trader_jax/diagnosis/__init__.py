@@ -1,1 +1,1 @@
-"""TRADER's trace divergence analysis: which state dimensions set a network's mistakes apart from its right answers."""
+"""TRADER's trace divergence analysis: finds the hidden-state dimensions that are linked to a network's errors."""

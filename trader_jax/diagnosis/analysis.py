@@ -1,6 +1,6 @@
 """TRADER's trace divergence analysis of a corpus, streamed so that memory does not grow with its size.
 
-A machine is a linear map from the network's state at a step (token) to its logits. The oracle machine is fitted on
+A "machine" is a linear map from the network's state at a step (token) to its logits. The oracle machine is fitted on
 correctly classified texts, and the buggy machine on misclassified ones. A step diverges where the two predict different
 classes. The faulty dimensions of the state are those that contribute most to that.
 """
@@ -43,7 +43,7 @@ class DivergedSteps(NamedTuple):
 
 
 class Stability(NamedTuple):
-    """What resampling the texts does to a diagnosis.
+    """How stable the set of faulty dimensions is under a bootstrap over the texts.
 
     `overlap` is the mean share of the faulty set that is found again among as many top dimensions, and `chance` the
     share that a random set would find. The R² are medians on the texts that a resample left out.
@@ -57,7 +57,9 @@ class Stability(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Diagnosis:
-    """`outcome` is `diagnosed`, `no_misclassified_text`, `no_correct_text` or `no_diverged_step`.
+    """The result of `diagnose`: each state dimension's score, and a mask of the faulty dimensions.
+
+    `outcome` is `diagnosed`, `no_misclassified_text`, `no_correct_text` or `no_diverged_step`.
 
     `diverged_words` and `buggy_words` count, by token id, the diverged steps and all steps of misclassified texts.
     """
@@ -85,7 +87,7 @@ def diagnose(
     resamples: int = 20,
     progress: Progress = silent,
 ) -> Diagnosis:
-    """Finds the dimensions of a model's state that are to blame for its mistakes on a corpus of any size.
+    """Finds the dimensions of a model's state that are linked to its mistakes on a corpus of any size.
 
     It is `trace`, `fit_machines`, `divergence` and `faulty_dimensions`, streamed: one pass fits the machines, and a
     second, over the misclassified texts, scores the dimensions.
@@ -100,7 +102,7 @@ def diagnose(
         ridge: The penalty of `fit_machines`.
         resamples: How often the texts are drawn again, to see whether the same dimensions come out. A state of more
             than 1,024 dimensions gets fewer, and at least a quarter.
-        progress: Is told of each batch.
+        progress: A callback for progress reports.
 
     Returns:
         A `Diagnosis`, with its `outcome`, the `scores`, the mask of `faulty` dimensions, and their `stability`.
@@ -156,7 +158,7 @@ def diagnose(
 def _most_diverged(
     diverged: list[Bool[np.ndarray, " time"]], rows: Int[np.ndarray, " mistakes"], predicted: Int[np.ndarray, " texts"]
 ) -> tuple[DivergedSteps, ...]:
-    """The texts with the largest shares of diverged steps. Five added steps keep very short texts from leading."""
+    """The texts with the largest shares of diverged steps. Adding 5 to each length down-weights very short texts."""
     shares = np.array([steps.sum() / (len(steps) + 5) for steps in diverged])
     examples = []
     for text in np.argsort(-shares, kind="stable")[:MAX_EXAMPLES]:
@@ -195,7 +197,7 @@ class _GroupMoments(NamedTuple):
 def _collect_moments(
     model: TableModel, corpus: Corpus, progress: Progress
 ) -> tuple[_GroupMoments, Int[np.ndarray, " texts"]]:
-    """The moments of each group of right and of wrong texts, and every text's prediction."""
+    """The moments of each group of correctly classified and of misclassified texts, and every text's prediction."""
     groups = [RunningMoments() for _ in range(2 * GROUPS)]
     predicted = np.zeros(len(corpus), np.int32)
     advance = progress("Tracing", len(corpus))

@@ -31,7 +31,7 @@ class Moments(NamedTuple):
 
 
 class Machine(NamedTuple):
-    """`logits ≈ weights @ state + bias`. `r2` is in-sample, with each output weighted by its variance."""
+    """A linear fit, `logits ≈ weights @ state + bias`. `r2` is in-sample, with each output weighted by its variance."""
 
     weights: Float[np.ndarray, "classes state"]
     bias: Float[np.ndarray, " classes"]
@@ -49,7 +49,7 @@ class Machine(NamedTuple):
         logits = states @ self.weights.T + self.bias
         if not is_traced(logits):
             return logits.argmax(axis=-1)  # type: ignore[return-value]
-        # JAX cannot compile a 64-bit argmax unless 64 bits are on globally. The gaps to the best survive rounding.
+        # JAX cannot compile a 64-bit argmax unless 64 bits are on globally. Subtracting the maximum makes float32 safe.
         gaps = (logits - logits.max(axis=-1, keepdims=True)).astype(np.float32)
         return jax.lax.argmax(gaps, gaps.ndim - 1, np.int32)  # type: ignore[return-value]
 

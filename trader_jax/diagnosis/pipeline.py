@@ -109,7 +109,7 @@ class StateFindings:
 
 @dataclasses.dataclass(frozen=True)
 class Diagnosed:
-    """The findings of `diagnose`, with the model's scores on the same rows."""
+    """The findings of `diagnose`, with the scores of the model and of the majority-class baseline on the same rows."""
 
     metric: str
     diagnosis: StateFindings
@@ -212,7 +212,7 @@ def _diverged_texts(diagnosis: Diagnosis, model: TextModel, rows: Dataset) -> li
 
 
 def _diverged_words(diagnosis: Diagnosis, model: TextModel) -> list[DivergedWord]:
-    """Ranked by how far a word's diverged steps exceed the usual rate, as a z-score, so that `the` does not lead."""
+    """Words ranked by the z-score of their divergence rate, so that frequent words such as `the` do not come first."""
     diverged = diagnosis.diverged_words
     occurrences = diagnosis.buggy_words
     rate = diverged.total() / max(occurrences.total(), 1)

@@ -1,7 +1,8 @@
 """Searches over sets of words that need only a model's outputs, and no gradient.
 
-`sufficient_subsets` is backward elimination, as an audit uses it. `smallest_set` tries small sets first, as an
-explanation does. Both are generators for `driver.run_searches`.
+A set of words is sufficient if the model's score reaches a threshold with all other words removed. `sufficient_subsets`
+finds such sets by backward elimination. `smallest_set` tries small sets first, to explain one prediction. Both are
+generators that yield inputs and are sent the model's outputs; `driver.run_searches` runs them.
 """
 
 import itertools

@@ -89,7 +89,7 @@ def run_searches(
         budget: Is charged for every request, and never exceeded.
         expected_costs: An estimate of the passes that each search needs.
         max_concurrent: The most searches that run at a time.
-        advance: Is told of each search that finishes.
+        advance: A progress callback, called with 1 when a search finishes.
 
     Returns:
         Each search's result, or None where the budget did not let it finish.
@@ -144,7 +144,7 @@ def run_searches(
 def run_in_groups(
     search: Callable[[np.ndarray], Sequence[T]], order: np.ndarray, budget: Budget, cost: Callable[[T], int]
 ) -> list[T | None]:
-    """Keeps compiled searches near a budget. They cannot be paused, and their cost is known only afterwards.
+    """Runs jitted searches within about a budget. They cannot be paused, and their cost is known only afterwards.
 
     Each group is as large as the rest of the budget covers at the mean cost so far.
 

@@ -62,8 +62,8 @@ def find_words_read(model: Model, text: str) -> Search[WordMask]:
     """Like `words_read`, but also infers from a black-box model's outputs where it truncates the text."""
     read = words_read(model, text)
     count = len(read)
-    function = model.black_box
-    if function is None or function.cache.is_random or count <= MIN_WORDS_READ or not read.all():
+    black_box = model.black_box
+    if black_box is None or black_box.cache.is_random or count <= MIN_WORDS_READ or not read.all():
         return read
     positions = np.arange(count)
     # Truncation shows as a last word that changes nothing, in a text whose first few words give another output.
@@ -80,7 +80,8 @@ def find_words_read(model: Model, text: str) -> Search[WordMask]:
             enough = middle
         else:
             too_few = middle
-    # The rest may just be irrelevant. It is unread if it changes the output alone, but not after as much filler.
+    # The rest may be read but irrelevant. It counts as truncated only if it changes the output on its own, but not
+    # when it follows meaningless text as long as the first part.
     start = word_spans(text)[enough][0]
     filler = regex.sub(r"\w", "q", text[:start])
     rest = text[start:]

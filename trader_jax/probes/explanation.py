@@ -1,4 +1,4 @@
-"""Why a model gave one answer: each word's weight, the words that keep the answer, and those that flip it.
+"""Explains one prediction: each word's weight, the words that suffice for it, and those whose deletion flips it.
 
 All three come from deleting words from the text itself, so they mean the same for every model and can be checked.
 A `Search` is a generator that yields texts and is sent the model's outputs for them (see `driver.py`).
@@ -19,7 +19,7 @@ from trader_jax.probes.examined_words import MAX_WORDS, find_words_read, top_pas
 from trader_jax.probes.noise import DRAWS
 from trader_jax.probes.word_masks import EditedText, WordMask, WordMasks, clip_infinite, mask_of
 
-# For a model that answers at random, a subset or a flip has to work in this share of the draws.
+# For a stochastic model, a sufficient subset or a flip has to work in this share of repeated calls.
 MIN_SUCCESS_RATE = 0.75
 
 
@@ -128,7 +128,7 @@ def _explain_deterministic(text: str, start: Attribution, random: np.random.Gene
     target = start.target
     examined = start.examined
     count = int(examined.sum())
-    # Deleting words brings truncated ones into the model's view. A flip has to hold in the real text, so its search
+    # Deleting words lets the model read some truncated ones. A flip has to hold in the real text, so its search
     # includes the unread words that are near enough for that.
     context = examined | (~start.read & maximum_filter1d(examined, 4 * count + 1))
     edited = EditedText(rewrite(text, context))
@@ -166,7 +166,7 @@ def _explain_deterministic(text: str, start: Attribution, random: np.random.Gene
 
 
 def _explain_random(text: str, start: Attribution, random: np.random.Generator) -> Search[Attribution]:
-    """For a model that answers at random. A search for the best set would find a lucky draw, so top words are tried."""
+    """For a stochastic model. A search over many sets would overfit the noise, so only the top words are tried."""
     target = start.target
     shortened = rewrite(text, start.examined)
 

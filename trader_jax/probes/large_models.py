@@ -22,14 +22,14 @@ from trader_jax.probes.driver import GradientRequest, Search, count_passes, run_
 from trader_jax.probes.sis import INITIAL_PASSES, SearchOutput
 from trader_jax.probes.word_masks import WordMask, WordMasks, masks_of
 
-# For `(text number, word mask)` pairs, gives each confidence or, if the flag is set, its gradient by the mask.
+# For `(text number, word mask)` pairs, gives each confidence or, if the flag is set, its gradient w.r.t. the mask.
 EvaluateMasks = Callable[[list[tuple[int, np.ndarray]], bool], np.ndarray]
 # Each word's subset number, or -1.
 SubsetNumbers = Int[np.ndarray, " words"]
 
 # Gradients are taken with masked words at this weight. At 0, they say little about what those words would add.
 SOFT_MASK_VALUE = 0.5
-# The candidates for the next word, each of which gets a forward pass.
+# The number of candidates for the next word, each of which gets a forward pass.
 SHORTLIST = 4
 # From this size on, a subset grows by `GROWTH_RATE` of its size a round, and not by one word.
 FAST_GROWTH_FROM = 6

@@ -17,7 +17,7 @@ from trader_jax.runtime.sharding import shard
 Scorer = Callable[
     [Int[Array, "batch time"], Int[Array, " batch"], Float[Array, "batch time"]], Float[Array, "batch classes"]
 ]
-# What a sufficient subset has to keep, such as the predicted class's log-odds, from a batch and its tokens' keep-mask.
+# The model's confidence, such as the predicted class's log-odds, from a batch and its tokens' keep-mask.
 # It is a pytree, as a `Scorer` is.
 ConfidenceFn = Callable[[Batch, Float[Array, "batch time"]], Float[Array, " batch"]]
 # Sets of words, each as `(row, word positions)`.
@@ -123,7 +123,7 @@ def _evaluate_batch(
 def evaluate_masks(
     confidence: ConfidenceFn, corpus: Corpus, masks: Sequence[tuple[int, np.ndarray]], gradient: bool = False
 ) -> Float[np.ndarray, "masks *words"]:
-    """For each `(row, mask over its words)`, the row's confidence or, with `gradient`, its gradient by the mask."""
+    """For each `(row, mask over its words)`, the row's confidence or, with `gradient`, its gradient w.r.t. the mask."""
     longest = int(corpus.lengths.max(initial=0))
 
     def on_batch(replicated: ConfidenceFn, batch: Batch, mask_numbers: np.ndarray) -> Array:

@@ -1,4 +1,4 @@
-"""Detects whether a model answers the same text in different ways, as a language model that samples does."""
+"""Detects a stochastic model: one whose outputs for the same text vary, as those of a sampling language model do."""
 
 import itertools
 from collections.abc import Sequence
@@ -11,11 +11,11 @@ from trader_jax.models.function_model import FunctionModel
 from trader_jax.models.model import Classified, Model
 from trader_jax.probes.driver import Budget
 
-# This many texts are classified twice. That detects a model that varies in one answer of twenty, 24 times in 25.
+# This many texts are classified twice. That has a 96% chance to detect a model that varies in one answer of twenty.
 REPEATED_TEXTS = 32
-# The test takes at most this share of a budget.
+# The test takes at most this share of the budget of forward passes.
 BUDGET_SHARE = 0.1
-# Probabilities that differ by less than this factor differ by rounding, as they do between batches in half precision.
+# A difference in log-odds below about this counts as rounding, such as that between batches in half precision.
 ROUNDING = 0.1
 # For a model that answers at random, a finding is confirmed on this many further draws.
 DRAWS = 16
@@ -31,17 +31,17 @@ def differs(first: Classified, second: Classified) -> Bool[np.ndarray, " texts"]
 
 
 def repeats_differ(model: Model, texts: Sequence[str]) -> bool:
-    """Classifies texts twice. A function whose answers differ is marked as random, and every result then says so."""
-    function = model.black_box
-    if function is None:
+    """Classifies texts twice. A black-box model whose outputs differ is marked as random, which results then report."""
+    black_box = model.black_box
+    if black_box is None:
         return False
-    if texts and not function.cache.is_random:
-        function.cache.is_random = bool(differs(function.classify(texts), function.resample(texts)).any())
-    return function.cache.is_random
+    if texts and not black_box.cache.is_random:
+        black_box.cache.is_random = bool(differs(black_box.classify(texts), black_box.resample(texts)).any())
+    return black_box.cache.is_random
 
 
 def detect_randomness(model: Model, texts: Sequence[str], budget: Budget, seed: int) -> bool:
-    """Classifies some texts twice, and charges the budget. Half of them lack words: a model may vary only on those."""
+    """Classifies some texts twice, and charges the budget. Half have words deleted: a model may vary only on those."""
     if model.black_box is None:
         return False
     count = REPEATED_TEXTS

@@ -1,5 +1,7 @@
 """The exact search for sufficient input subsets (backward elimination), for a model that reads from left to right.
 
+It finds few words that keep the prediction when all others are masked, by masking the least needed word each round.
+
 Masking a word changes nothing before it, so each candidate starts from the state that its text had there. The
 candidates of many texts are pooled and sorted by the tokens they have left, so that no step is spent on padding.
 """
@@ -50,7 +52,7 @@ def _pool_tokens() -> int:
 
 
 def _block_size() -> int:
-    """The candidates that run together."""
+    """How many candidate removals are scored in one batch."""
     return 48 if jax.default_backend() == "cpu" else 1 << 14
 
 
@@ -79,7 +81,7 @@ def _score_removals(
     tried: Bool[Array, " tokens"],
     block: int,
 ) -> Float[Array, " tokens"]:
-    """At each token of `tried`, the log-odds with its word masked too. The last of `inputs` is a masked token's."""
+    """At each token of `tried`, the log-odds with its word masked too. The last row of `inputs` is the mask's."""
     size = len(shown)
 
     def run(state: Any, first: Array, word: Array, record: Any) -> tuple[Any, Any]:
@@ -96,7 +98,7 @@ def _score_removals(
 
         return jax.lax.fori_loop(0, left.max(), advance, (state, record))
 
-    # The state before each token, from one run of all_states text. No token has the word index -2, so none is masked.
+    # The state before each token, from one run over each text. No token has the word index -2, so none is masked.
     states_before = run(model.start(len(pool.starts)), pool.starts, jnp.int32(-2), model.start(size))[1]
     chosen = jnp.flatnonzero(tried[pool.by_remainder], size=size + block, fill_value=size - 1)
 

@@ -1,4 +1,4 @@
-"""What an audit needs from a model: its outputs under masking, and the sufficient input subsets of some texts.
+"""The interface for measuring which words a model relies on: masked outputs, and sufficient input subsets.
 
 A sufficient input subset (SIS; Carter et al., 2019) is a minimal set of words that keeps the model's confidence above a
 threshold when all other words are masked.

@@ -1,7 +1,7 @@
 """Chooses the vector that replaces a masked token. By default it is one that favours no class.
 
-Many models read the mean embedding, or their mask token, as evidence: they are sure of one class for a text that is
-all masks. Every text of that class then needs no word at all, which describes the mask and not the model.
+Many models confidently predict one class for a text in which every token is the mean embedding or the mask token.
+Texts of that class then seem to need none of their words, which is an artefact of the mask.
 """
 
 import contextlib
@@ -100,7 +100,7 @@ def neutral_vector(
     tried: list[tuple[float, Array]] = []
 
     def objective(move: np.ndarray) -> tuple[float, np.ndarray]:
-        # L-BFGS begins with a step of length 1, which is here a tenth of a word vector.
+        # L-BFGS begins with a step of length 1, which is scaled here to a tenth of a word vector's norm.
         vector = start + jnp.asarray(0.1 * size * move, start.dtype)
         (loss, excess), gradient = _bias_and_gradient(network, vector, batch, multi_label)
         value = float(loss) + DISTANCE_PENALTY * 0.01 * move @ move

@@ -71,7 +71,7 @@ def search_subsets(
         threshold: The probability that a subset must keep.
         exact: Use the exact search on long texts too, and not the gradient.
         max_subsets: The most subsets of one text. None finds all.
-        progress: Is told of each batch.
+        progress: A callback for progress reports.
         memory: Saves progress, so that an interrupted search can resume.
 
     Returns:
@@ -121,15 +121,15 @@ def search_rows(
     """Finds the subsets of each text for any measure of confidence, and so for any task.
 
     Args:
-        confidence: What a subset has to keep.
+        confidence: Scores masked texts, for example by the log-odds of the predicted class.
         corpus: The texts, labelled with what `confidence` needs to know of each.
         threshold: The value of `confidence` that suffices.
         exact_from: The exact search takes over at this many words. With None it runs throughout, and with 0 never.
         drop: The share of the remaining words that a round of the fast search masks.
         max_subsets: The most subsets of one text. None finds all.
         lenient: A text that is below the threshold only has to keep the confidence that it has.
-        recurrence: The classifier behind `confidence`, step by step. It speeds up the search for one subset a text.
-        progress: Is told of each batch.
+        recurrence: The step function of the RNN behind `confidence`. It speeds up a search for one subset a text.
+        progress: A callback for progress reports.
         checkpointer: Saves progress, so that an interrupted search can resume.
     """
     unmasked = _with_all_words(confidence, corpus, keep=True)

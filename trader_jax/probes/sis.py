@@ -24,7 +24,7 @@ MOMENTUM = 0.8
 EXACT_FROM = 32
 # The exact search is cubic in the length. Texts of more tokens than this always get the fast one.
 LONGEST_EXACT = 512
-# The retry takes gradients this far between kept and masked, where they are nearer to a removal's whole effect.
+# The retry in `shrink_by_gradient` moves mask values this far from 0 and 1, where gradients better predict a removal.
 RETRY_SOFTNESS = 0.35
 # The retry stops once it is down to this share of the smallest sufficient set so far.
 RETRY_STOP = 0.7
@@ -78,7 +78,7 @@ def fast_sis(
     """Finds sufficient subsets as `sis_collection` does, but faster on long inputs, by following the gradient.
 
     Each round keeps the positions that a running mean of the gradient ranks highest, so a masked one can come back.
-    Every subset was scored as it is, so it is truly sufficient.
+    Every subset is checked with a hard mask, so it is truly sufficient.
 
     Args:
         score: Maps a float mask of the kept positions to a scalar, and has a gradient. A logit ranks better than a

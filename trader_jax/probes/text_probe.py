@@ -1,4 +1,8 @@
-"""Audits a model that only gives probabilities, by deleting words from the text or replacing them in it."""
+"""Audits a model that only gives probabilities, by deleting words from the text or replacing them in it.
+
+It finds sufficient input subsets: sets of words that alone keep the predicted class's probability above a threshold.
+A `Search` is a generator that yields texts and is sent the model's outputs for them (see `driver.py`).
+"""
 
 import dataclasses
 import functools
@@ -48,7 +52,7 @@ class TextProbe:
         max_subsets: The most subsets of one text. None finds all.
         budget: The most texts that `search` may give the model. Texts that it does not reach get the status
             `not_reached`. Texts are searched in random order, so the others are a fair sample.
-        name: What its results are saved under in `checkpointer`, which serves one set of options and rows.
+        name: The key of its results in `checkpointer`, which must not be shared across other options or rows.
     """
 
     model: Model

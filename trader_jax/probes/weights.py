@@ -28,11 +28,11 @@ BEAM_WIDTH = 3
 # Its objective is comprehensiveness (the prediction falls without the top words) plus this weight times sufficiency
 # (the prediction stays with the top words alone).
 SUFFICIENCY_WEIGHT = 0.2
-# It compares probabilities plus this share of the log-odds, which still move when a model is sure.
+# It compares probabilities plus this share of the log-odds, which still change when the probability is near 1.
 LOG_ODDS_WEIGHT = 0.03
 # Log-odds within this distance of the largest finite one have lost digits to rounding.
 SATURATION_MARGIN = 6.0
-# The significance level for all the words of a text together, in a model that answers at random.
+# The significance level for all the words of a text together (Bonferroni), for a stochastic model.
 FAMILY_ERROR_RATE = 0.01
 
 
@@ -99,7 +99,7 @@ def unsaturated_weights(odds: MaskScorer, words: int, random: np.random.Generato
 
 
 def significant_weights(odds: MaskScorer, words: int, random: np.random.Generator) -> Search[Weights]:
-    """The weights of a model that answers at random. One that a t-test cannot tell from zero is zero."""
+    """Word weights for a stochastic model. Those that a t-test does not find significant are set to zero."""
     masks = _random_masks(words, 2 * words + 2 * max(sample_count(words), 2 * MIN_SAMPLES), random)
     design = _design(masks)
     values = clip_infinite((yield from odds(masks)))

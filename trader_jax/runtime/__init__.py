@@ -1,1 +1,1 @@
-"""Devices, progress, checkpoints and safe writing, which all long work needs."""
+"""Support for long-running jobs: devices, sharding, progress reports, checkpoints and atomic file writes."""

@@ -13,7 +13,7 @@ Part = TypeVar("Part")
 class Checkpointer:
     """Where a job saves progress and finds it again after an interruption.
 
-    This base class saves nothing, and serves runs without a work folder. `storage.checkpoints` writes files.
+    This base class saves nothing, and serves runs without `--workdir`. `storage.checkpoints` writes files.
     """
 
     def name_for(self, kind: str, inputs: Any) -> str:
@@ -29,10 +29,10 @@ class Checkpointer:
         return False
 
     def save(self, name: str, arrays: list[Any]) -> None:
-        """Saves the arrays of work that is due or finished."""
+        """Saves arrays. Call it when `should_save` says so, and when the work is finished."""
 
     def drop_arrays(self) -> None:
-        """Deletes all saved arrays, once the part that they served is finished."""
+        """Deletes all saved arrays, once the work that they checkpoint is finished."""
 
     def once(self, name: str, work: Callable[[], Part]) -> Part:
         """Runs `work` and stores its result, which must be JSON. If an earlier run stored one, returns that instead."""

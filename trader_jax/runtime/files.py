@@ -25,7 +25,7 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 def replacing(target: Path) -> Iterator[Path]:
     """Yields a path to write a file or folder at. It takes `target`'s place only if the block succeeds.
 
-    A full disk comes out as an `OSError` with its `errno`, whatever the library that was writing made of it.
+    A full disk comes out as an `OSError` with its `errno`, whichever error the writing library raised.
     """
     target = target.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -107,7 +107,7 @@ def encoded(text: str) -> bytes:
 
 
 def read_object(file: Path) -> dict[str, Any]:
-    """The JSON object in a file that may be anyone's. It is empty if the file is absent or holds something else."""
+    """The JSON object in a file, which may be another program's. Empty if it is absent or holds something else."""
     try:
         content = json.loads(file.read_bytes())
     except (OSError, ValueError):

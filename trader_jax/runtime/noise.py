@@ -1,7 +1,7 @@
 """Random arrays for use inside a training step.
 
 Each value is a hash of the key and of its own index. A text therefore gets the same noise under any padding and on any
-number of devices. On a CPU this also costs a small part of `jax.random`, which would take longer than a small model.
+number of devices. On a CPU this is also much faster than `jax.random`, which would dominate a small model's step.
 """
 
 import jax

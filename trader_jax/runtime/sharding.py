@@ -60,7 +60,7 @@ def own_share(rows: Int[np.ndarray, "*steps batch"]) -> Int[np.ndarray, "*steps 
 
 
 def shard(own: Tree, axis: int = 0) -> Tree:
-    """Joins each process's own share into arrays that are split over all devices."""
+    """Joins each process's local rows into arrays that are split over all devices."""
     return _place(own, PartitionSpec(*[None] * axis, "data"))
 
 

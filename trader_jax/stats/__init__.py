@@ -1,1 +1,1 @@
-"""Scores, intervals and verdicts."""
+"""Classification metrics, confidence intervals and resampling."""

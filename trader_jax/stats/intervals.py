@@ -1,4 +1,4 @@
-"""95% confidence intervals over folds and seeds, and the verdict that an interval gives.
+"""95% confidence intervals over folds and seeds, and whether an interval shows a significant change.
 
 Intervals over rows are in `resampling`.
 """

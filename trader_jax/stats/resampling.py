@@ -1,4 +1,4 @@
-"""Intervals and folds for rows that come in groups.
+"""Confidence intervals and cross-validation folds for rows that come in groups (clustered data).
 
 Copies of a text, or the texts of one author, tend to fail together. So a group is drawn, swapped or put into a fold
 as a whole, and the width of an interval goes by the number of groups.
@@ -15,7 +15,7 @@ from trader_jax.stats.intervals import Interval, Z
 
 RESAMPLES = 200
 
-# For each row, all that a metric needs to know of it.
+# The per-row values that a metric is computed from, such as each row's label and prediction.
 Outcomes = Shaped[np.ndarray, "rows ..."]
 Metric = Callable[[Outcomes], float]
 
@@ -52,18 +52,18 @@ class Resampler:
 
     @functools.cached_property
     def effective_groups(self) -> float:
-        """Kish's count: so many groups of equal size would give as much evidence."""
+        """Kish's effective sample size: the number of equal-sized groups that would give the same precision."""
         return float(len(self) ** 2 / (self.sizes.astype(float) ** 2).sum())
 
     @functools.cached_property
     def _critical_value(self) -> float:
-        """Student's, since a variance that is estimated from few groups is itself uncertain."""
+        """The 95% critical value. With groups it is Student's t, since a variance from few groups is uncertain."""
         if self.is_independent:
             return Z
         return float(stats.t.ppf(0.975, max(self.effective_groups - 1, 0.1)))
 
     def design_effect(self, values: Shaped[np.ndarray, " rows"]) -> float:
-        """How many rows are worth one independent row, as evidence on the mean of these values. At least 1."""
+        """The factor by which the grouping inflates the variance of the mean of these values. At least 1."""
         if self.is_independent:
             return 1.0
         values = np.asarray(values, float)
@@ -97,7 +97,7 @@ class Resampler:
     ) -> Interval:
         """The change in accuracy on the same rows, with Bonett and Price's interval over groups.
 
-        Their one added win and one added loss keep the interval valid on few rows.
+        They add one improved and one worsened pseudo-row, which keeps the interval valid on few rows.
         """
         change = right_after.astype(int) - right_before.astype(int)
         sums = np.append(np.bincount(self.groups, change), [1, -1])
@@ -173,7 +173,7 @@ class Resampler:
 
 
 def _next_part(filled: list[int], wanted: list[float], rows: int) -> int:
-    """Each part gets one group of a class before any gets two. After that, the emptiest for its size is next."""
+    """Each part gets one group of a class before any gets two. Then the part furthest below its target is next."""
     if 0 in filled:
         return filled.index(0)
     fullness = [(has + rows / 2) / wants for has, wants in zip(filled, wanted, strict=True)]

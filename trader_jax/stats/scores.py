@@ -1,4 +1,4 @@
-"""Scores of predicted classes."""
+"""Classification metrics, from true and predicted class indices."""
 
 import numpy as np
 from jaxtyping import Int
@@ -19,7 +19,7 @@ def scores(labels: Classes, predicted: Classes) -> dict[str, float]:
 def macro_f1(labels: Classes, predicted: Classes) -> float:
     """F1 averaged over the classes that occur.
 
-    An interval calls this hundreds of times, and scikit-learn's input checks would make it fifty times slower.
+    A bootstrap calls this hundreds of times, and scikit-learn's input checks would make it fifty times slower.
     """
     mentions = np.bincount(np.concatenate([labels, predicted]))
     hits = np.bincount(labels[labels == predicted], minlength=len(mentions))

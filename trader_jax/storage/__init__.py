@@ -1,1 +1,1 @@
-"""What is kept on disk: work folders, saved models and checkpoints."""
+"""What is kept on disk: each job's folder (`--workdir`), saved models and checkpoints."""

@@ -14,7 +14,7 @@ from trader_jax.errors import brief
 
 # Trainings run in threads, and Orbax numbers its operations in one global count.
 _LOCK = threading.Lock()
-# More than Orbax writes beside the arrays' own bytes: for a checkpoint, and for each array.
+# Upper bounds on Orbax's overhead on disk: for a checkpoint, and for each array.
 _CHECKPOINT_BYTES = 1 << 16
 _ARRAY_BYTES = 1 << 11
 
@@ -29,7 +29,7 @@ def save_arrays(tree: Any, folder: Path) -> None:
             checkpointer.save(folder.resolve(), tree)
     except ValueError as error:  # TensorStore's class for a failed write.
         raise OSError(f"Orbax could not save: {brief(error, 2000)}") from None
-    # Orbax notes the absolute path there, which has no place in a folder that is passed on.
+    # Orbax notes the absolute path there, which should not leak when the folder is shared.
     (folder / "commit_success.txt").write_text("Checkpoint commit was successful")
 
 

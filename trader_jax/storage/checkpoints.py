@@ -1,4 +1,4 @@
-"""Work saved under `checkpoints/`, so that an interrupted job can resume."""
+"""Saves progress under `checkpoints/` in a job's work folder (`--workdir`), so that an interrupted job can resume."""
 
 import json
 import threading
@@ -23,7 +23,7 @@ SECONDS_BETWEEN_SAVES = 10.0
 SAVING_SHARE = 0.03
 # Roughly what Orbax needs for a save, however small.
 SECONDS_FOR_A_SAVE = 0.2
-# Stands in `OwnedFiles` for the checksum of a folder of arrays. The real checksum is inside that folder.
+# A placeholder checksum in `OwnedFiles` (the list of a job's files) for a folder of arrays, which holds the real one.
 _ARRAYS = "arrays"
 
 
@@ -89,7 +89,7 @@ class FolderCheckpointer(Checkpointer):
 
     def restore(self, name: str) -> list[np.ndarray] | None:
         self._unsaved_since[name] = monotonic()
-        # Processes have to agree, and only the first can be sure to see what it has just saved.
+        # All processes must restore the same state, and only process 0 is sure to see what this run has saved.
         if not (self.folder / name).exists() or (jax.process_count() > 1 and name not in self._names_at_start):
             return None
         self.resumed |= name in self._names_at_start

@@ -1,4 +1,6 @@
-"""Hashes of a user's function or object: its code, and all the code and values that it refers to.
+"""Hashes a user's prediction function or model object, to detect whether it has changed between runs.
+
+The hash covers its code, and all the code and values that it refers to.
 
 Pickling would not do. It fails for connections and locks, and it holds file names, line numbers and addresses, which
 differ between two runs of one program. Objects of libraries count by their type, unless they hold a model's parameters.
@@ -43,7 +45,7 @@ _SCALARS = (
     *(PurePath, decimal.Decimal, datetime.date, datetime.timedelta, enum.Enum),
 )
 _ESTIMATOR_PACKAGES = frozenset({"sklearn", "scipy", "xgboost", "lightgbm"})
-# These hold an address, a duration, a mode or a serial number, and no parameter.
+# Attributes that are not hashed: they hold an address, a duration, a mode or a serial number, and no parameter.
 _INCIDENTAL = frozenset({"_stop_words_id", "cv_results_", "refit_time_", "training", "name", "name_or_path"})
 _TORCH_PARTS = ("_modules", "_parameters", "_buffers")
 
@@ -63,7 +65,7 @@ class Fingerprint:
     volatile: frozenset[TreePath] = frozenset()
 
     def matches(self, now: "Fingerprint") -> bool:
-        """Whether all that can decide an answer is still the same."""
+        """Whether everything that can affect the function's outputs is unchanged."""
         return all(
             not now.guards.isdisjoint(path) or any(path[:depth] in self.volatile for depth in range(len(path) + 1))
             for path in _changed_paths(self.tree, now.tree)
@@ -229,7 +231,7 @@ class _Hasher:
 
 
 def _attributes(value: Any) -> Mapping[str, Any]:
-    """The attributes of an object that can affect its answers."""
+    """The attributes of an object that can affect its outputs."""
     packages = _packages(value)
     own = getattr(value, "__dict__", {})
     public = {name: part for name, part in own.items() if not name.startswith("_") and name not in _INCIDENTAL}

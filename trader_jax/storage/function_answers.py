@@ -1,4 +1,6 @@
-"""Stores the answers of a user's function, and decides whether stored answers can be reused.
+"""Caches a black-box model's outputs on disk, and decides whether cached outputs can be reused.
+
+The model is a user's prediction "function", and an "answer" is its output for one text.
 
 Two tests detect a changed function: a hash of its code and state, and asking a sample of the texts again. The second
 also notices a change behind the code, such as a new version of a remote service.
@@ -23,17 +25,17 @@ from trader_jax.runtime.sharding import is_main_process
 from trader_jax.storage.code_fingerprint import Fingerprint, code_fingerprint
 from trader_jax.storage.owned_files import OwnedFiles
 
-# Before earlier answers are used, a tenth of them is asked again, within these bounds.
+# Before earlier answers are used, a tenth of them is recomputed, within these bounds.
 MIN_RECHECKED = 8
 MAX_RECHECKED = 64
-# Before a finished job's result is returned, so many of its rows are asked again.
+# Before a finished job's result is returned, the answers for this many of its rows are recomputed.
 ROWS_RECHECKED = 1000
 # Probabilities that differ by less are the same.
 TOLERANCE = 1e-4
 # The chance that a function which answers at random, and has not changed, counts as changed.
 FALSE_ALARM_RATE = 0.001
 _HEADER = b"trader-jax answers 1"
-# Stands in `OwnedFiles` for this file's checksum. The file keeps growing, and each of its lines has its own checksum.
+# A placeholder checksum in `OwnedFiles` (the list of a job's files). This file keeps growing, so each line has its own.
 _LISTED = "answers"
 # Answers are stored under a hash of the text. Some short texts are stored too, so that they can be asked again.
 TEXT_KEPT_EVERY = 16
@@ -46,7 +48,7 @@ class AnswerFile:
     Nothing is written until `start_writing`, so a job that is refused changes nothing.
 
     Attributes:
-        fingerprint: The function that gave the answers, or None if there is no file yet.
+        fingerprint: The hashes of the function that gave the answers, or None if there is no file yet.
         is_random: Whether it was seen to answer at random.
         rows: The answers by their keys.
         texts: Some of the texts that they are for.
@@ -97,7 +99,7 @@ class AnswerFile:
         self._is_writing = True
 
     def describe_function(self, fingerprint: Fingerprint, is_random: bool) -> None:
-        """Records what the job has learnt about the function."""
+        """Records the function's fingerprint, and whether its answers are random."""
         self.fingerprint = fingerprint
         self.is_random = is_random
         self._append(self._function_record())
@@ -244,7 +246,7 @@ def _answers_agree(model: FunctionModel, texts: list[str], rows: Mapping[bytes, 
     moved = _distances(model, earlier, again)
     if not moved.any():
         return True
-    # Other batches, since padding and rounding can depend on them.
+    # Measures the noise with another batch size, since padding and rounding can depend on it.
     noise = _distances(model, again, _ask_in_batches(model, texts, max(min(model.batch_size, len(texts)) // 3, 1)))
     if not is_random and moved.max() > 10 * noise.max():
         return False

@@ -32,7 +32,7 @@ def _own_checksum(manifest: dict[str, Any]) -> str:
 
 
 def manifest_of(folder: Path) -> dict[str, Any] | None:
-    """The content of `model.json`, if it is one of ours. TensorFlow.js, for one, uses the same name."""
+    """The content of `model.json`, if trader-jax wrote it. TensorFlow.js, for one, uses the same name."""
     manifest = read_object(folder / MANIFEST)
     return manifest if {"format_version", "kind", "labels"} <= manifest.keys() else None
 

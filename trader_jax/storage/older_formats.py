@@ -80,7 +80,7 @@ def _matches_description(folder: Path, described: dict) -> bool:
 
 
 def gives_recorded_answers(folder: Path, result: dict[str, Any], model: Model, data: Dataset) -> bool:
-    """Whether a function still gives the answers in a finished job's outputs, and makes as many errors.
+    """Whether a black-box model still gives the predictions in a finished job's outputs, and makes as many errors.
 
     This replaces the stored answers for folders of release 0.2.0 and earlier, which have none.
     """
@@ -116,7 +116,7 @@ class Item(NamedTuple):
 
 
 def released_rows(data: Sequence[Dataset]) -> Iterator[tuple[str, Item]]:
-    """The rows of the `study` command or of a `--system` model, in the form that release 0.1.0 hashed."""
+    """The rows of the `study` command or of a model chosen by `--system`, in the form that release 0.1.0 hashed."""
     for whole in data:
         for split in whole.split_sizes():
             rows = whole.take(whole.splits == split)

@@ -1,4 +1,8 @@
-"""What `--model` can name: a saved model, a Hugging Face name or folder, or a function in a file."""
+"""Opens what `--model` names: a saved model, a Hugging Face name or folder, or a Python function that returns a model.
+
+A "native" transformer runs in this package's own JAX implementation. A "wrapped" model runs in its original framework,
+such as PyTorch or Keras.
+"""
 
 import dataclasses
 import functools
@@ -53,11 +57,11 @@ def load_model(name: str | Path) -> TextModel:
 
 
 def open_model(source: Any) -> Model:
-    """Opens whatever `model` can be.
+    """Opens any value that a command accepts as its `model`.
 
     Args:
         source: A model, an earlier result, a folder, a hub name, `FILE.py:FUNCTION`, `FILE.py:FUNCTION@FOLDER`, or an
-            object that `wrap` takes with no more said, such as a scikit-learn pipeline.
+            object that `wrap` takes without further arguments, such as a scikit-learn pipeline.
     """
     if not isinstance(source, str | os.PathLike):
         inner = getattr(source, "model", None)

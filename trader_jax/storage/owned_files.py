@@ -1,4 +1,4 @@
-"""Tracks which files in a work folder a job wrote, so that a user's own files are never overwritten."""
+"""Tracks which files a job (one run of a command) wrote in its `--workdir`, so that no user's file is overwritten."""
 
 import hashlib
 import json
@@ -49,7 +49,7 @@ class OwnedFiles:
         return {name for name, _ in self.entries()}
 
     def add(self, entries: Iterable[tuple[str, str]]) -> None:
-        # The line break comes first, so that a line which a full disk cut short spoils no other.
+        # The line break comes first, so that a line truncated by a full disk does not corrupt the next.
         lines = "".join(f"\n{listed} {name}" for name, listed in entries)
         if lines:
             with self.path.open("ab") as file:

@@ -66,7 +66,7 @@ def model_fingerprint(model: Model, texts: Sequence[str]) -> str:
     probes = list(texts[:PROBED_TEXTS])
     if model.can(Ability.VECTORS):
         network = model.require_network(Ability.VECTORS)
-        # A wrapped model's tokenizer is the user's own function, and shows only in the ids that it gives.
+        # The tokenizer may be a user's own function, so the ids that it gives are hashed in its place.
         arrays = content_hash((network.classifier, network.tokenizer.corpus(probes).tokens))
         return rows_fingerprint([model.labels, model.thresholds, arrays])
     answers = model.probabilities(probes)
@@ -74,7 +74,7 @@ def model_fingerprint(model: Model, texts: Sequence[str]) -> str:
 
 
 def data_details(data: Sequence[Dataset], shows_rows: bool) -> str:
-    """A hash of what `Dataset.contents` leaves out. Own columns and locations count if the outputs show rows."""
+    """A hash of what `Dataset.contents` leaves out. With `shows_rows`, it covers extra columns and row locations."""
 
     def details(part: Dataset) -> Iterator[Any]:
         yield part.classes, part.multi_label, content_hash(part.links)
@@ -110,7 +110,7 @@ def file_details(name: str, on_hub: bool) -> str | None:
 
 
 def network_details(model: TextModel, texts: Sequence[str]) -> str:
-    """A hash of a network's weights, the rows that it knows, and all that decides how it reads and computes."""
+    """A hash of a network's weights, architecture, labels and tokenizer, and of the record of its data splits."""
     record = [sorted(keys) for keys in (model.record.trained, model.record.validation, model.record.test)]
     details = [model.labels, model.thresholds, model.describe(), record, content_hash(model.classifier)]
     if model.can(Ability.FRAMEWORK_WEIGHTS):

@@ -37,7 +37,7 @@ WrappedReader = Callable[[Path, dict[str, Any]], TextModel]
 
 
 def _build_classifier(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> TableModel:
-    """Builds the manifest's model with blank weights, and fills it by name."""
+    """Builds the manifest's architecture, and loads the saved arrays into it by name."""
     blank = NETWORK_BUILDERS[manifest["kind"]](manifest, arrays.keys())
     shapes = {name: array.shape for name, array in _arrays_by_name(blank).items()}
     if {name: array.shape for name, array in arrays.items()} != shapes:

@@ -1,4 +1,4 @@
-"""The user's own Python files, as opposed to installed libraries: what they import, and which names only raise."""
+"""Static analysis of a user's own Python code: the files that it imports, and the names that only guard a `raise`."""
 
 import ast
 import contextlib
@@ -14,8 +14,8 @@ from pathlib import Path
 from types import FunctionType
 
 _LIBRARY_FOLDERS = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1])
-# These methods do not run while an object answers.
-_NOT_ANSWERING = frozenset({"__init__", "__post_init__", "__repr__", "__eq__", "__hash__"})
+# These methods do not run when a model object predicts.
+_NOT_RUN_IN_PREDICTION = frozenset({"__init__", "__post_init__", "__repr__", "__eq__", "__hash__"})
 _EXITS = frozenset({"exit", "_exit", "kill", "abort"})
 
 
@@ -84,7 +84,7 @@ def _files_below(folder: Path, name: str) -> list[Path]:
 class NameUses:
     """Finds the names in some functions that only decide whether an exception is raised.
 
-    Changing such a value, like a switch that simulates a failure, does not change the function's answers.
+    Changing such a value, like a switch that simulates a failure, does not change the function's outputs.
     """
 
     guarding: set[str] = dataclasses.field(default_factory=set)
@@ -92,7 +92,7 @@ class NameUses:
     may_catch: bool = False
 
     def add(self, function: FunctionType) -> None:
-        if function.__name__ in _NOT_ANSWERING:
+        if function.__name__ in _NOT_RUN_IN_PREDICTION:
             return
         try:
             self._visit(ast.parse(textwrap.dedent(inspect.getsource(function.__code__))), self.other)
@@ -102,7 +102,7 @@ class NameUses:
             self.other.update(constant for constant in code.co_consts if isinstance(constant, str))
 
     def guards(self) -> frozenset[str]:
-        """The names that only guard a `raise`. Empty if any code catches exceptions, which could change an answer."""
+        """The names that only guard a `raise`. Empty if any code catches exceptions, which could change an output."""
         return frozenset(() if self.may_catch else self.guarding - self.other)
 
     def _visit(self, node: ast.AST, names: set[str]) -> None:

@@ -1,6 +1,7 @@
 """A job's work folder. It is checked before the work, locked during it, and finished by writing `result.json`.
 
-A job overwrites only files that `OwnedFiles` lists. If any other file is in its way, it refuses before any work.
+A job is one run of a command, and its work folder is `--workdir`. It overwrites only files that `OwnedFiles` lists as
+written by a job. If any other file is in its way, it refuses before any work.
 """
 
 import contextlib
@@ -94,7 +95,7 @@ class Workdir(contextlib.ExitStack):
             may_differ: Settings that may differ from those of the folder's earlier job, whose parts are then reused.
             shard: Jobs with different shards can run in the folder together.
             object_hashes: The fingerprints of flags that were given as objects rather than as files.
-            details: Second hashes of the data and of the opened networks, by flag.
+            details: Further hashes of the data and of the opened networks, by flag, for what the main ones leave out.
             released_rows: Gives the data as release 0.1.0 hashed it, where that differs from `rows`.
         """
         inherited = self.owned_files.inherited
@@ -199,7 +200,7 @@ def _locked(folder: Path, shard: int | None = None) -> Iterator[None]:
     """Locks the folder. On exit, a new folder that is still empty is removed."""
     lock = folder / f"{_LOCK}{'' if shard is None else shard}"
     is_new = not folder.exists()
-    # Taking a lock may empty its file. A job's own is empty anyway.
+    # Taking a lock may truncate its file. A job's lock file is always empty, so any other is the user's.
     if lock.is_symlink() or lock.is_dir() or (lock.exists() and lock.stat().st_size):
         raise UserError(f"{lock} is not the lock of a trader-jax job, so it is left alone. Choose another work folder.")
     folder.mkdir(parents=True, exist_ok=True)

@@ -1,1 +1,1 @@
-"""Users' tables, from files and objects, and back to files."""
+"""Reads users' tables from files, folders and objects in memory."""

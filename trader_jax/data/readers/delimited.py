@@ -140,7 +140,7 @@ def _parse_tsv(file: TextFile, dialect: Dialect, skip: int) -> Iterator[Line]:
     if not any(cell.startswith('"') and not QUOTED.fullmatch(cell) for _, cells in raw() for cell in cells):
         return raw() if quotes_are_text(raw()) else _parse_csv(file, dialect, skip)
     widths = (len(cells) for _, cells in raw() if any(map(str.strip, cells)))
-    # Where every line is a whole row, a lone quote must merge nothing.
+    # If every line has the full number of cells, an unmatched quote is text, and must not join lines.
     if set(itertools.dropwhile(lambda width: width != dialect.width, widths)) == {dialect.width}:
         return raw()
     try:

@@ -43,7 +43,7 @@ class Dialect:
 
     @property
     def unspaced_share(self) -> float:
-        """The share of the regular rows in which some cell follows its separator at once."""
+        """The share of the regular rows in which some separator has no space after it."""
         return sum(not all(row) for row in self.spaced) / max(len(self.spaced), 1)
 
     @property
@@ -81,7 +81,7 @@ def dialect_of(sample: str, separator: str) -> Dialect:
     """Measures how well one separator fits the start of a file."""
     exact = _rows(sample, separator, skip_spaces=False)
     if separator == "\t":
-        # A lone quote would swallow the rows after it.
+        # An unmatched quote makes the CSV parser join the rows after it, so plain splitting is tried too.
         unquoted = [line.split("\t") for line in re.split(r"\r\n|\r|\n", sample) if line.strip()][:_ROWS]
         rows = max(exact, unquoted, key=lambda rows: _width(rows)[1])
         return Dialect(separator, rows, *_width(rows), spaced=[[False]])

@@ -1,4 +1,4 @@
-"""Folders: of split files, of split folders, or of one folder for each class with one file for each text."""
+"""Reads a data folder. It has a file or subfolder for each split, or a subfolder of text files for each class."""
 
 import functools
 import re

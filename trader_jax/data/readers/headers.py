@@ -35,7 +35,7 @@ class TableStart(NamedTuple):
 
 
 class _DataRow(NamedTuple):
-    """A row under the header. `position` is as pandas counts; `offset` also counts the blank lines that it skips."""
+    """A row under the header. `position` is as pandas counts; `offset` also counts blank lines."""
 
     position: int
     offset: int
@@ -155,7 +155,7 @@ def _find_start(first_lines: Sequence[Line], request: ReadRequest) -> TableStart
     names = {index: _names(rows, index, request) for index in candidates if filled(rows[index]) >= enough}
     for index in sorted(filter(names.get, names), key=lambda index: -names[index]):
         above = [earlier for earlier in wide if earlier < index]
-        # One usual name proves little right under a line of names: `question` is also a class.
+        # Right under a likely header, a row with one usual column name may be data: `question` is also a class.
         under_names = (
             names[index] == 1 and above and _is_header_of(first_lines[above[0]], first_lines[index], index - above[0])
         )
@@ -172,7 +172,7 @@ def _find_start(first_lines: Sequence[Line], request: ReadRequest) -> TableStart
     if above_data:
         plain = (index for index in above_data[:3] if _is_plain([cell.strip() for cell in rows[index]]))
         return TableStart(next(plain, above_data[0]), True)
-    # A row with an empty label is no title.
+    # No header. Empty cells count towards the width here, so a row with an empty label is not skipped as a title.
     return TableStart(list(map(len, rows)).index(len(first)), False)
 
 
@@ -198,7 +198,7 @@ def _is_plain(cells: Sequence[str]) -> bool:
 
 
 def _is_header_of(line: Line, row: Line, rows_between: int) -> bool:
-    """Whether a line is a plain name for each of a row's cells, with no empty line between, as a title would have."""
+    """Whether `line` could be the header of `row`: it has plain names, and unlike a title no empty line after it."""
     return _is_plain(line[1]) and filled(line[1]) >= filled(row[1]) - 1 > 0 and row[0] - line[0] == rows_between
 
 

@@ -25,7 +25,7 @@ def read_lines(file: TextFile, request: ReadRequest) -> Table:
 
 
 def _lines(file: TextFile) -> Iterator[str]:
-    """Without the empty lines at the end."""
+    """The file's lines, without line ends and without the empty lines at the end."""
     file.check_length(quotes=False, header=False)
     empty = 0
     for line in file.lines():

@@ -1,4 +1,4 @@
-"""A user's file as bytes or as lines of text, decompressed and within the limits."""
+"""A user's file as bytes or as lines of text, decompressed and checked against size limits."""
 
 import contextlib
 import dataclasses
@@ -12,7 +12,7 @@ from typing import IO, Any
 from trader_jax.errors import UserError
 
 MAX_ROWS = 20_000_000
-# What has to be in memory at once: a line, a JSON document or a workbook.
+# The size limit for anything that must be loaded whole: a line, a JSON document or a workbook.
 MAX_BYTES_AT_ONCE = 256 << 20
 
 

@@ -35,7 +35,7 @@ class WeightedWord:
 
 @dataclasses.dataclass(frozen=True)
 class EditedPrediction:
-    """The `text` with only the words at `positions`, or without them, and what the model said of it."""
+    """The `text` with only the words at `positions`, or without them, and the model's prediction for it."""
 
     positions: tuple[int, ...]
     text: str
@@ -65,9 +65,9 @@ class Explanation:
             predict it, its absence.
         confidence: The probability of that class.
         label: The true label, and `right` whether the prediction equals it. Both are None without labels.
-        subset: The fewest words that alone keep the prediction. `subset_trial` shows it.
-        flip: The fewest words whose deletion changes it, or None if none were found. `flip_trial` shows it.
-        passes: How many texts the model was asked about.
+        subset: The fewest words that alone keep the prediction. `subset_trial` has that prediction.
+        flip: The fewest words whose deletion changes it, or None if none were found. `flip_trial` has the new one.
+        passes: The number of forward passes, one for each edited text.
         columns: The row's cells in the user's other columns.
     """
 
@@ -165,7 +165,7 @@ def _is_trained(model: Model, data: Dataset) -> np.ndarray:
 
 
 def _rows_to_explain(model: Model, data: Dataset, limit: int) -> tuple[Dataset, list[str]]:
-    """At most `limit` rows, and notes. Rows that the model was not trained on go first, as they say more about it."""
+    """At most `limit` rows, and notes. Rows that the model was not trained on go first, as the more informative."""
     if not len(data):
         raise UserError("There is no text to explain.")
     if not limit or len(data) <= limit:

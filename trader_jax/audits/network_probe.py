@@ -1,4 +1,8 @@
-"""Audits a network of any task, by replacing the vectors of masked tokens."""
+"""Audits a network of any task, by replacing the vectors of masked tokens.
+
+A probe runs a model on masked texts, and searches for sufficient input subsets: sets of words that alone keep a
+prediction. `confidence.judge` computes the model's confidence under a mask.
+"""
 
 import dataclasses
 import functools
@@ -33,7 +37,7 @@ class NetworkProbe:
     options: ProbeOptions
     progress: Progress = silent
     checkpointer: Checkpointer = NO_CHECKPOINTS
-    # About how many passes the search may take.
+    # About how many forward passes the search may take.
     budget: int | None = None
 
     @functools.cached_property

@@ -53,7 +53,7 @@ from trader_jax.training.tasks.scoring import score_floor, score_outcomes
 from trader_jax.training.tasks.task import Task
 
 SUBSETS_FILE = "subsets.jsonl"
-# With no more known training rows than this, a task's floor is computed from the audited rows themselves.
+# The floor (a trivial predictor's score) is fitted to the audited rows if at most this many training rows are known.
 MIN_FLOOR_ROWS = 50
 
 
@@ -69,7 +69,7 @@ class OtherModelAudit:
 
 @dataclasses.dataclass(frozen=True)
 class Audit:
-    """The findings of `audit`. `accuracy` is the task's main metric, and `findings` names what the `verdict` says."""
+    """The findings of `audit`. `accuracy` is the task's main metric, and `findings` names each problem found."""
 
     verdict: str
     findings: list[str]

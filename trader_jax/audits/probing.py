@@ -50,12 +50,12 @@ def masked_as(model: Model, options: ProbeOptions) -> str:
 
 
 def with_budget(model: Model, budget: int | None) -> Model:
-    """For a function, a copy that refuses to classify more texts than this. A network is returned as it is."""
+    """For a black-box model, a copy that classifies at most `budget` texts. A network is returned as it is."""
     return model if model.black_box is None else model.black_box.with_budget(budget)
 
 
 def _remaining(model: Model) -> int | None:
-    """How many more texts a function may be given. None for a network, and where there is no limit."""
+    """How many more texts a black-box model may be given. None for a network, and where there is no limit."""
     return None if model.black_box is None else model.black_box.remaining
 
 
@@ -74,7 +74,7 @@ def rows_within_budget(rows: Dataset, models: Sequence[Model], options: ProbeOpt
 
 
 def suspects_within_budget(model: Model, rows: Dataset, options: ProbeOptions) -> list[Suspect]:
-    """Looks for suspects with that step's share of the budget. Raises `BudgetSpent` if a function needs more."""
+    """Looks for suspects within that step's budget. Raises `BudgetSpent` if a black-box model needs more."""
     budget = _remaining(model)
     if budget is None:
         budget = options.budget
@@ -86,7 +86,7 @@ def suspects_within_budget(model: Model, rows: Dataset, options: ProbeOptions) -
 
 
 def _search_budget(model: Model, rows: int, options: ProbeOptions, reserved: int) -> int | None:
-    """What a function has left for the search, after the masking curve before it and the random controls after it."""
+    """A black-box model's budget for the search, less the cost of the masking curve and the random controls."""
     budget = _remaining(model)
     if budget is None:
         return None

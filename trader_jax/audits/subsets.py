@@ -97,7 +97,7 @@ class TextSubsets:
 
 @dataclasses.dataclass(frozen=True)
 class Agreement:
-    """The shares of our subsets, and of random sets, that a second model accepts, and how its own differ in size."""
+    """The shares of subsets, and of random sets, that suffice for a second model, and how its own differ in size."""
 
     accepts: float | None
     accepts_random: float | None
@@ -115,7 +115,7 @@ def summarize(subsets: Subsets, model: Model, seed: int) -> SubsetSummary:
     word_sets = subsets.word_sets()
     status = Counter(text.status for text in subsets.results)
     sizes = [len(positions) for _, positions in word_sets]
-    # A summary or a number is no class, so its words are counted together.
+    # Summarization and regression have no classes, so all their words are counted together.
     classes = subsets.predictions if len(model.labels) > 1 else [""] * len(subsets.predictions)
     counts = Counter[tuple[str, str]]()
     alone = Counter[tuple[str, str]]()
@@ -156,7 +156,7 @@ def summarize(subsets: Subsets, model: Model, seed: int) -> SubsetSummary:
 
 
 def text_subsets(task: Task, model: Model, rows: Dataset, subsets: Subsets) -> list[TextSubsets]:
-    """Each searched row with its subsets. A classifier is `right` when the label that they keep is one of the row's."""
+    """Each searched row with its subsets. A classifier is `right` when it predicts one of the row's true labels."""
     true_labels = None
     if task.has_class_labels:
         true_labels = cast(ClassificationTask, task).label_names(model, task.targets(model, rows))

@@ -9,7 +9,7 @@ from trader_jax.audits.suspects import Suspect
 from trader_jax.errors import quoted
 from trader_jax.training.tasks.task import Scores
 
-# The shares of empty subsets, and of subsets with only stop words, from which each is a finding.
+# The shares of empty subsets, and of subsets with only stop words, at or above which each is reported.
 MANY_EMPTY = 0.1
 MANY_STOP_WORDS = 0.2
 # Fewer subsets than this cannot show that a model is sound.

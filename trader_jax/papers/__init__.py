@@ -1,1 +1,1 @@
-"""The experiments of the two papers. They register their own tasks, which the core looks up by name."""
+"""The experiments of the TRADER and overinterpretation papers. They register their own tasks by name."""

@@ -1,4 +1,4 @@
-"""Settings for the two papers' experiments."""
+"""Settings for the experiments of the TRADER and overinterpretation papers."""
 
 import dataclasses
 

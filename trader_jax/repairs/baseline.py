@@ -1,4 +1,7 @@
-"""The model before the repair, and its diagnosis. Each function trains or computes once for a problem."""
+"""The model before the repair, and its diagnosis. Each function trains or computes once for a problem.
+
+A `Problem` holds the starting network, the training and validation rows, and the options of one repair.
+"""
 
 import dataclasses
 import functools
@@ -59,7 +62,7 @@ def keep_original(problem: Problem, details: Details) -> Repair:
 
 @_once_per_problem
 def retrain_plainly(problem: Problem) -> Repair:
-    """The user's network after plain training on the training rows. It shows what those rows give without a method."""
+    """The user's network after plain training on the training rows. It is the control for a repair's new rows."""
     if not problem.start.keeps_weights:
         return Repair(train_baseline(problem).params)
     schedule = problem.schedule
@@ -75,7 +78,7 @@ def retrain_plainly(problem: Problem) -> Repair:
 
 @_once_per_problem
 def diagnose_problem(problem: Problem) -> Diagnosis | None:
-    """TRADER's diagnosis on the validation rows. None for a network that does not give its states."""
+    """TRADER's diagnosis on the validation rows. None for a network that does not expose its hidden states."""
     network = network_to_repair(problem)
     if not network.state_blocks:
         return None

@@ -23,13 +23,13 @@ from trader_jax.training.tasks.text_classification import ClassificationTask
 EXAMPLES_OF_A_KIND = 30
 WORDS_SHOWN = 20
 NEIGHBOURS_SHOWN = 5
-# Neighbours are sought among so many of the commonest training words.
+# Neighbours are sought among this many of the commonest training words.
 COMMON_WORDS = 10_000
 
 
 @dataclasses.dataclass(frozen=True)
 class MovedWord:
-    """A word with its nearest neighbours before and after. `distance` is in mean lengths of a vector."""
+    """A word with its nearest neighbours before and after. `distance` is relative to the mean vector norm."""
 
     word: str
     distance: float
@@ -39,7 +39,7 @@ class MovedWord:
 
 @dataclasses.dataclass(frozen=True)
 class TokenPredictions:
-    """A model's answer and, if it gives its states, its top class and that class's probability after each token."""
+    """A model's prediction and, if it exposes its states, the top class and its probability after each token."""
 
     prediction: str
     words: list[str]
@@ -81,7 +81,7 @@ def words_that_moved(original: TextModel, repaired: TextModel, train: Corpus) ->
 def changed_texts(
     task: ClassificationTask, original: TextModel, repaired: TextModel, rows: Dataset, before: Outcomes, after: Outcomes
 ) -> list[ChangedText]:
-    """The first texts of each kind, under both models."""
+    """The first fixed, broken and still wrong texts. `before` and `after` hold `(label, prediction)` per row."""
     was_right = is_correct(before)
     now_right = is_correct(after)
     kinds = {"fixed": now_right & ~was_right, "broken": was_right & ~now_right, "still wrong": ~was_right & ~now_right}

@@ -37,7 +37,7 @@ REFERENCES = ("majority", "tfidf")
 
 
 class FoldTexts:
-    """The texts of a fold. With them, `auto` can look for causes and have a teacher."""
+    """The texts of a fold. `--method=auto` needs them to find causes of errors and to distil a teacher."""
 
     def __init__(self, task: ClassificationTask, text_problem: TextProblem, splits: Splits, teaching: Teaching):
         self._task = task
@@ -72,7 +72,7 @@ class FoldTexts:
 
 @dataclasses.dataclass(frozen=True)
 class Fold:
-    """A problem and its test rows.
+    """One fold: the inputs of a repair method (`problem`), and the test rows.
 
     Attributes:
         groups: A number for each test row, equal for rows that are not independent of each other.
@@ -162,7 +162,7 @@ def compare(
     progress: Progress = silent,
     checkpointer: Checkpointer = NO_CHECKPOINTS,
 ) -> CommandOutput[Comparison]:
-    """Runs each method, `original` and the reference rows on every fold, with a new shuffling for each seed."""
+    """Runs each method, `original` and the `REFERENCES` on every fold, with a new shuffling for each seed."""
     if data.multi_label:
         raise UserError("compare takes one class for a text. For multi-label data, run repair with each --method.")
     fixed = splitter.split(data, start.record if isinstance(start, Model) else None) if folds == 1 else None

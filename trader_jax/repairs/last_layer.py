@@ -26,7 +26,7 @@ ClassNumbers = Int[np.ndarray, " texts"]
 
 # Logit adjustment subtracts the log of each class's size, times one of these factors.
 ADJUSTMENT_FACTORS = (0, 0.25, 0.5, 0.75, 1)
-# After that, the logit of the class with the worst recall is raised so many times, by so much.
+# After that, the logit of the class with the worst recall is raised greedily, in steps of this number and size.
 GREEDY_STEPS = 60
 GREEDY_STEP_SIZE = 0.1
 
@@ -34,7 +34,7 @@ GREEDY_STEP_SIZE = 0.1
 def move_thresholds(
     task: ClassificationTask, repair: Repair, validation: Corpus, targets: Int[np.ndarray, " rows"], goal: str
 ) -> Repair:
-    """Shifts the classes' logits to where the goal is best. A model whose last layer is not known stays as it is."""
+    """Shifts the classes' logits to maximise the metric `goal`. A model whose last layer is not known is unchanged."""
     logits = outputs(repair.without_validation(), validation)
     labels = validation.labels
     sizes = np.bincount(targets, minlength=logits.shape[1])

@@ -60,7 +60,7 @@ class NewRows:
 
     Attributes:
         count: How many such rows there were.
-        known: Whether that is certain. For a model from elsewhere, `count` is all the training rows.
+        known: Whether that is certain. For an imported model, `count` is all the training rows.
         retrained: The scores of the given model after plain training on the repair's own rows.
         rows_gain: What that training gave alone.
         method_gain: What the method adds to it, on equal rows.
@@ -77,12 +77,12 @@ class NewRows:
 
 @dataclasses.dataclass(frozen=True)
 class TeacherFacts:
-    """What taught the student.
+    """The teacher that the repaired model was distilled from.
 
     Attributes:
         name: The encoder, or `linear`.
         test: The fine-tuned encoder's own scores.
-        linear_share: The part of TF-IDF with logistic regression in the answers that were taught.
+        linear_share: The weight of TF-IDF with logistic regression in the soft targets.
         unlabelled_texts: How many of the user's unlabelled texts were used.
     """
 
@@ -94,7 +94,7 @@ class TeacherFacts:
 
 @dataclasses.dataclass(frozen=True)
 class Repaired:
-    """The findings of `repair`. `fixed` and `broken` count test texts. Causes and diagnoses are of other rows."""
+    """The findings of `repair`. `fixed` and `broken` count test texts. Causes and diagnoses use no test rows."""
 
     method: str
     metric: str
@@ -144,7 +144,7 @@ def repair(
         options: The methods' settings.
         ignore_words: Words that the repaired model must not read.
         progress: Shows each stage.
-        checkpointer: Lets an interrupted job go on.
+        checkpointer: Lets an interrupted job resume.
         teaching: An encoder and unlabelled texts, for `auto`.
     """
     task = task.with_metric(options.auto.optimize)
@@ -244,7 +244,7 @@ def repair(
 def _diagnoses(
     given: TextProblem, result: MethodResult, original: TextModel, repaired: TextModel, validation: Dataset
 ) -> tuple[StateFindings | None, StateFindings | None]:
-    """TRADER's diagnosis on the validation rows, before and after the repair, if the model gives its states."""
+    """TRADER's diagnosis on the validation rows, before and after the repair, if the model exposes its states."""
     if original.lacks(Ability.STATES):
         return None, None
     before = diagnose_problem(given.problem)

@@ -1,4 +1,4 @@
-"""Turns a model and its labelled texts into the `Problem` that repair methods take, and their networks into models."""
+"""Builds the `Problem` that repair methods take from a model and labelled texts, and wraps their results as models."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -55,7 +55,7 @@ class TextProblem:
         )
 
     def training_inputs(self, train: Dataset) -> TrainingInputs:
-        """What the model is trained on before any remedy."""
+        """What the model is trained on before a remedy (a fix for one cause of errors) edits it."""
         table = np.asarray(self.problem.start.table)
         targets = self.problem.data.train.labels
         return TrainingInputs(self.template.tokenizer, table, train.texts, targets, np.arange(len(train)))
@@ -90,7 +90,7 @@ class TextProblem:
         _check_ignorable(self.template, words, train)
         tokenizer = self.template.tokenizer
         start = self.problem.start
-        # Their vectors are reset too, since an exported table goes without the tokenizer.
+        # Their vectors are reset too, since an embedding table may be exported without the tokenizer.
         ignored = set(map(normalize, words))
         rows = [token for token, word in tokenizer.whole_words().items() if normalize(word) in ignored]
         table = np.array(start.table if start.unsupervised_table is None else start.unsupervised_table)

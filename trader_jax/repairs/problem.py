@@ -26,8 +26,8 @@ class StartingPoint:
         architecture: The shape of the RNN. None for any other kind of network.
         table: The word vectors that training starts from.
         network: The user's trained network, if there is one.
-        keeps_weights: Whether methods must go on from the weights of `network`. Otherwise they build a new RNN.
-        pretrained: See `training.schedule.is_pretrained`.
+        keeps_weights: Whether methods must continue from the weights of `network`. Otherwise they build a new RNN.
+        pretrained: Whether it was pre-trained on other text, and so needs a low learning rate.
         unsupervised_table: If `table` was trained on the labels (`--vectors=adversarial`), the table before that.
     """
 

@@ -1,4 +1,8 @@
-"""Embedding regulation: train the table alone, so that noise on the faulty dimensions stops changing the output."""
+"""Embedding regulation: train the table alone, so that noise on the faulty dimensions stops changing the output.
+
+The table is the embedding table. "Faulty" dimensions are those of the hidden state that the diagnosis links to
+misclassifications.
+"""
 
 import dataclasses
 from collections.abc import Sequence
@@ -19,7 +23,7 @@ from trader_jax.training.step import Optimizer
 from trader_jax.training.tasks.losses import cross_entropy, link_for
 from trader_jax.training.trainer import Trainer, class_count
 
-# The deviation of the noise on the recurrent states: λ in the TRADER paper (Tao et al., ICSE 2020).
+# The standard deviation of the noise on the recurrent states: λ in the TRADER paper (Tao et al., ICSE 2020).
 STATE_NOISE = 1e-4
 
 AnyModel = TypeVar("AnyModel", bound=TableModel)
@@ -72,7 +76,7 @@ def divergence_loss(
         key: The random key for the noise.
         epsilon: The deviation of the noise on the inputs.
         state_noise: The deviation of the noise on the recurrent states.
-        artifact: Whether to do as TRADER's authors ran it, and not as they wrote: the dimensions of a block share
+        artifact: Whether to follow TRADER's published code instead of its paper: the dimensions of a block share
             their noise, and the last hidden states (or else the logits) are compared in place of the probabilities.
 
     Returns:
@@ -111,7 +115,7 @@ def divergence_loss(
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class DivergenceLoss:
-    """`divergence_loss` as an objective. The dimensions and scales are data, so all candidates share a program."""
+    """`divergence_loss` as an objective. Its arrays are traced, so all settings share one compiled program."""
 
     faulty: Bool[np.ndarray, " state"]
     epsilon: float

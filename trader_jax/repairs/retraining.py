@@ -1,4 +1,4 @@
-"""Steps that the repair methods share: retraining on a table, picking the best run, and the final refit."""
+"""Steps that the repair methods share: retraining on given embeddings, picking the best run, and the final refit."""
 
 import dataclasses
 import functools
@@ -65,7 +65,7 @@ def accuracy_or_f1(problem: Problem, score: float) -> tuple[float | None, float 
 def final_repair(
     problem: Problem, details: Details, on_training_rows: Callable[[], TableModel], refit: Callable[[], TableModel]
 ) -> Repair:
-    """A method's result: its model of the training rows or, if the problem `refits`, of the validation rows too."""
+    """A method's result: trained on the training rows and, if `problem.refits`, on the validation rows too."""
     if problem.refits:
         return Repair(refit(), details, functools.cache(on_training_rows))
     return Repair(on_training_rows(), details)

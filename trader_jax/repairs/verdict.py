@@ -1,4 +1,7 @@
-"""Whether a repair helped: whether its gain exceeds what another seed gives, and which classes got worse."""
+"""Whether a repair helped: whether its gain exceeds what another seed gives, and which classes got worse.
+
+`Outcomes` hold each test row's true label at `[:, 0]`, and its prediction at `[:, 1]`.
+"""
 
 import dataclasses
 import itertools
@@ -79,7 +82,7 @@ def train_other_seeds(problem: Problem, numbers: Iterable[int]) -> list[TableMod
 
 
 def worse_classes(labels: tuple[str, ...], before: Outcomes, after: Outcomes, resampler: Resampler) -> list[WorseClass]:
-    """The classes that clearly lost, the largest loss of recall first."""
+    """The classes whose recall clearly fell, the largest drop first."""
     numbers = np.arange(len(labels))
     # The true labels and both models' predictions, each as a boolean `[rows, classes]` matrix.
     given, old, new = (

@@ -1,1 +1,1 @@
-"""Results as a page and as a few lines of text."""
+"""Formats results as an HTML report and as a short text summary."""

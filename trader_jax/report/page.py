@@ -1,4 +1,4 @@
-"""`report.html`: one file, without requests. Every value is escaped, and only the page's own script may run."""
+"""`report.html`: one self-contained file. Every value is escaped, and only the page's own script may run."""
 
 import base64
 import hashlib
@@ -48,7 +48,7 @@ def render(result: Mapping[str, Any], tables: Mapping[str, Sequence[Any]] | None
 
 
 def _commonest_mistakes(confusion: Sequence[Sequence[int]], most: int = 12) -> list[tuple[int, int, int]]:
-    """Each as its count, the true class and the answer."""
+    """The largest off-diagonal cells of the confusion matrix, as `(count, true class, predicted class)`."""
     cells = ((count, true, said) for true, row in enumerate(confusion) for said, count in enumerate(row))
     return heapq.nlargest(most, (cell for cell in cells if cell[0] and cell[1] != cell[2]))
 

@@ -1,9 +1,9 @@
-"""The field's terms, each explained in the section of a report where it first appears."""
+"""The HTML report's glossary. Each term is explained in the section where it first appears."""
 
 import html
 import re
 
-# What to look for, the term, and its meaning.
+# A regular expression that finds the term, the term, and its meaning.
 TERMS = (
     (r"95% interval", "95% interval", "The range in which the true value probably lies, given so few texts."),
     (r"held-out", "Held-out texts", "Texts that the model was not trained on."),
@@ -55,7 +55,7 @@ TERMS = (
     (r"\b(bleu|meteor|rouge-l)\b", "BLEU, METEOR, ROUGE-L", "How far a written summary shares words with a person's."),
     (r"matthews|spearman", "Correlation", "Agreement with the true answers: 100% is perfect, and 0 is chance."),
 )
-# A page marks each place for new terms with this. Users' texts are escaped, so they cannot hold it.
+# The templates' placeholder for glossary entries. Users' texts are escaped, so they cannot contain it.
 PLACE = "<dl></dl>"
 _USERS_TEXT = re.compile(
     r'<style>.*?</style>|<div class="text".*?</div>|<tr class="text".*?</tr>|<code>.*?</code>|<[^>]*>', re.DOTALL
@@ -63,7 +63,7 @@ _USERS_TEXT = re.compile(
 
 
 def with_terms(page: str) -> str:
-    """Fills each place with the terms that appear for the first time in the part before it."""
+    """Fills each placeholder with the terms that appear for the first time in the part before it."""
     *parts, rest = page.split(PLACE)
     waiting = list(TERMS)
     filled = []

@@ -55,7 +55,7 @@ def train_adversarial_tables(
 
 
 def _normalized(table: Float[Array, "words dim"], shares: Float[Array, " words"]) -> Float[Array, "words dim"]:
-    """Mean 0 and variance 1 over the text's tokens. Otherwise vectors could outgrow the perturbation."""
+    """Mean 0 and variance 1 over the corpus's tokens. Otherwise vectors could outgrow the perturbation."""
     centred = table - shares @ table
     return centred / jnp.sqrt(shares @ centred**2 + 1e-8)
 

@@ -1,4 +1,4 @@
-"""Training on a table cut down to the words in use.
+"""Training on an embedding table cut down to the words in use.
 
 Adam never moves a row whose gradient was always zero, so the result is exact and other words cost nothing.
 """
@@ -32,7 +32,7 @@ class Compaction:
 
     Attributes:
         words: The sorted ids of the words that are kept.
-        may_read_ids: Whether the network may look at token ids, to find its separator for example. It is then still
+        may_read_ids: Whether the network may read token ids, to find its separator for example. It is then still
             given the original ones.
     """
 
@@ -85,7 +85,7 @@ class Compaction:
         return small.with_table(jnp.asarray(table))
 
     def shrink_runs(self, runs: Sequence[TrainingRun]) -> list[TrainingRun]:
-        """The same training on the small table. A run's `judge` is still given the network with its whole table."""
+        """The same training on the small table. A run's validation metric (`judge`) still gets the whole table."""
         small = {corpus: self.corpus(corpus) for corpus in {run.corpus for run in runs}}
 
         def compacted(run: TrainingRun) -> TrainingRun:

@@ -1,4 +1,7 @@
-"""The one training loop. It runs many steps per dispatch, and many runs through one compiled program."""
+"""The one training loop. It runs many steps per dispatch, and many runs through one compiled program.
+
+A "dispatch" is one call of the compiled program. A run's `judge` is its validation metric, for keeping the best step.
+"""
 
 import dataclasses
 import functools
@@ -50,7 +53,7 @@ class TrainingRun:
 
 
 class Fitted(NamedTuple):
-    """The kept parameters, the step that they come from, and their judge's score, which is 0 without a judge."""
+    """The kept parameters, the step that they come from, and their validation score (0 without a `judge`)."""
 
     params: PyTree
     step: int

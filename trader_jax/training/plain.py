@@ -18,7 +18,7 @@ from trader_jax.training.trainer import SOFTMAX
 
 Table = Float[np.ndarray | Array, "words dim"]
 
-# The decay of the weights' moving average. It removes the last step's noise where no rows are left to stop early on.
+# The decay of the weights' moving average. It smooths the last steps when early stopping is not possible.
 WEIGHT_AVERAGING = 0.99
 
 
@@ -28,7 +28,7 @@ class TrainingData:
 
     Attributes:
         train: The rows to learn from.
-        validation: The rows to choose on.
+        validation: The rows for model selection.
         link: Softmax for one class a text, or sigmoid for several labels.
         resampler: Knows which of `all_rows` must stay in one fold. Without it, only equal texts do.
     """

@@ -17,7 +17,7 @@ from trader_jax.training.loop import STEPS_PER_DISPATCH
 LEARNING_RATE = 1e-3
 # Divided by the embedding width. This is half of BERT's usual 3e-5 at width 768, as the model is fine-tuned already.
 PRETRAINED_RATE_TIMES_WIDTH = 1.5e-5 * 768
-# A network with more weights than this, not counting its table, was hardly trained from scratch on one labelled set.
+# A network with more weights than this, not counting its embeddings, is assumed to be pre-trained.
 PRETRAINED_WEIGHTS = 10_000_000
 
 
@@ -58,7 +58,7 @@ class Schedule:
         return self.steps_or_epochs(10, at_least=1000, at_most=8000)
 
     def steps_or_epochs(self, epochs: float, *, at_least: int, at_most: int) -> int:
-        """The user's number of steps, or else that of so many epochs. A pre-trained model always gets two epochs."""
+        """The user's number of steps, or else that of `epochs` epochs. A pre-trained model always gets two epochs."""
         if self.options.steps:
             return self.options.steps
         if self.pretrained:
@@ -66,7 +66,7 @@ class Schedule:
         return self.steps_for_epochs(epochs, at_least=at_least, at_most=at_most)
 
     def steps_for_epochs(self, epochs: float, *, at_least: int, at_most: int) -> int:
-        """The steps in so many epochs, rounded up to whole dispatches of the training loop."""
+        """The steps in `epochs` epochs, rounded up to a multiple of `STEPS_PER_DISPATCH`."""
         steps = epochs * self.rows / self.options.batch_size
         rounded = math.ceil(steps / STEPS_PER_DISPATCH) * STEPS_PER_DISPATCH
         return min(max(rounded, at_least), at_most)

@@ -20,7 +20,7 @@ WARMUP_SHARE = 0.1
 
 def warmup_and_decay(rate: float, steps: int) -> optax.Schedule:
     """A learning rate that rises to `rate` over the first tenth of the steps, and then falls to zero."""
-    # The lines run over the share of the run that is done: `steps` may be traced, and optax's step counts may not.
+    # Both schedules take the completed fraction of the run: `steps` may be traced, and optax's step counts may not.
     rising = optax.linear_schedule(0.0, rate / WARMUP_SHARE, transition_steps=1)
     falling = optax.linear_schedule(rate / (1 - WARMUP_SHARE), 0.0, transition_steps=1)
     return lambda step: jnp.minimum(rising((step + 1) / steps), falling(step / steps))
@@ -32,7 +32,7 @@ class Optimizer:
     """Adam, partitioned into the embedding table and the rest. A rate of None freezes that part.
 
     With `averaging`, the result is the exponential moving average of the weights, with that decay. With
-    `decay_steps`, the rates rise over the first tenth of so many steps, and then fall to zero.
+    `decay_steps`, the rates rise over the first tenth of that many steps, and then fall to zero.
     """
 
     network_rate: float | None = 1e-3

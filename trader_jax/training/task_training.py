@@ -1,4 +1,4 @@
-"""Training all the weights of any task's model: fine-tuning a pre-trained one, or a system from scratch."""
+"""Training all the weights of any task's model: fine-tuning a pre-trained one, or a new one from scratch."""
 
 import dataclasses
 import functools
@@ -31,7 +31,7 @@ RATE_TIMES_WIDTH = 3e-5 * 768
 FINE_TUNING_EPOCHS = 3
 # A limit on memory, over all runs that train together. Each weight takes about 30 bytes.
 MAX_WEIGHTS_AT_ONCE = 60_000_000
-# Packed texts attend over the length of the longest. So they are packed only if that is at most so many times the mean.
+# Attention still pads to the longest text, so texts are packed only if it is at most this many times the mean length.
 MAX_PADDING_RATIO = 8
 
 
@@ -116,7 +116,7 @@ def _packed(run: TrainingRun, batch_size: int, width: int) -> TrainingRun:
 
 
 def _only_looks_words_up(run: TrainingRun) -> bool:
-    """Whether the table serves neither as a language-model head, nor to give the mean vector for masked words."""
+    """Whether the embedding table is only indexed, and not used as an output layer or averaged for masked words."""
     objective: Any = run.objective
     is_encoder = isinstance(run.params, Transformer) and run.params.architecture.head != "language"
     return is_encoder and objective.replacement is not None

@@ -1,4 +1,4 @@
-"""Rows cut down to what a model reads of them, so that a baseline gets no more than the model does."""
+"""Reduces rows to the tokens that a model reads, so that a baseline gets no more input than the model."""
 
 import dataclasses
 from collections.abc import Collection

@@ -1,4 +1,7 @@
-"""Building a system that is trained from scratch: its vocabulary, embedding table and weights."""
+"""Building a system that is trained from scratch: its vocabulary, embedding table and weights.
+
+A "system" is a published model for code search, code summarization or duplicate bug reports, chosen by `--system`.
+"""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -12,7 +12,7 @@ _WORD = regex.compile(r"\\n(*SKIP)(*FAIL)|\w+|\S")
 _PIECE = regex.compile(r"\p{Lu}+(?!\p{Ll})|\p{Lu}?[^\W\d_\p{Lu}]+|\d+")
 _DOCSTRING = regex.compile(r"""(?<=:[ \t]*\r?\n\s*)[rRuU]?("{3}|'{3}).*?\1|\A\s*/\*\*.*?\*/""", regex.DOTALL)
 _KEYWORDS = frozenset({"if", "for", "while", "switch", "catch", "return", "function", "func", "in", "and", "or", "not"})
-# The roles of an identifier. They are also the indices of DeepCS's slots, where slot 0 is the query.
+# The roles of an identifier. They are also the indices of the code search model DeepCS's inputs, where 0 is the query.
 NAME = 1
 CALL = 2
 OTHER = 3

@@ -1,4 +1,9 @@
-"""Trace divergence analysis of CODE-NN's decoder, where a step is correct if it predicts the reference word."""
+"""Trace divergence analysis of CODE-NN's decoder, where a step is correct if it predicts the reference word.
+
+CODE-NN is an LSTM that summarizes code. As in TRADER (Tao et al., ICSE 2020), two linear models ("machines") map its
+state to its logits: one is fitted to the correct steps, and one to the wrong ones. The state dimensions that contribute
+most to their difference are "faulty".
+"""
 
 from collections import Counter
 from collections.abc import Iterator

@@ -1,4 +1,8 @@
-"""TRADER's embedding regulation for CODE-NN, which has one embedding table for code and one for summaries."""
+"""TRADER's embedding regulation for CODE-NN, which has one embedding table for code and one for summaries.
+
+Regulation trains the embeddings alone, so that noise on the state dimensions that are linked to errors (the "faulty"
+ones) stops changing the output. CODE-NN is an LSTM that summarizes code.
+"""
 
 import dataclasses
 

@@ -1,4 +1,8 @@
-"""`diagnose` and `repair` for CODE-NN. A decoder step is correct if it predicts the reference's next word."""
+"""`diagnose` and `repair` for CODE-NN. A decoder step is correct if it predicts the reference's next word.
+
+CODE-NN is an LSTM that summarizes code. The diagnosis finds the state dimensions that are linked to errors ("faulty").
+The repair trains the embeddings to resist noise on them ("regulation"), and then retrains the other weights.
+"""
 
 import dataclasses
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,8 @@
-"""A study's results, and whether they support the paper's claim that heavy masking costs under 10% of the score."""
+"""A study's results, and whether they support the paper's claim that heavy masking costs under 10% of the score.
+
+The "floor" is the score of a predictor that ignores its input. A row's "subset" is a sufficient input subset (SIS): a
+set of words that alone keeps the prediction.
+"""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence

@@ -1,4 +1,7 @@
-"""The loss and the beam search of code summarizers. A row's first slot is its summary, and its second the code."""
+"""The loss and the beam search of code summarizers.
+
+A row of token ids has two fixed-width segments ("slots"): first the summary, and then the code.
+"""
 
 from collections.abc import Sequence
 

@@ -22,7 +22,7 @@ Weights = tuple[Float[Array, "nodes dim"], Float[Array, "relations dim"]]
 
 
 def report_edges(reports: Sequence[Sequence[str]]) -> set[tuple[str, str]]:
-    """HINDBR's graph, from each report's `FIELD=value` words. A product is reached through its components."""
+    """The graph of reports and their `FIELD=value` words, as in HINDBR. Products link to their components."""
     edges = set()
     for number, values in enumerate(reports):
         products = [value for value in values if _kind(value) == "product"]

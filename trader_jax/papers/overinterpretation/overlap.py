@@ -1,4 +1,7 @@
-"""BLEU, METEOR and ROUGE-L of summaries that are already split into words."""
+"""BLEU, METEOR and ROUGE-L of summaries that are already split into words.
+
+"Outcomes" are the statistics of each text, from which the metrics of any sample of texts can be computed.
+"""
 
 import functools
 import importlib.util

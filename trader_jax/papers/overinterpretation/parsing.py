@@ -1,4 +1,4 @@
-"""A function's name, calls and other identifiers from its syntax tree, as DeepCS takes them."""
+"""A function's name, calls and other identifiers from its syntax tree, as inputs of the code search model DeepCS."""
 
 import functools
 import importlib

@@ -23,7 +23,7 @@ CUTOFFS = (1, 5, 10)
 
 
 def matching_loss(model: DualEncoder, batch: Batch, inputs: MaskedInput) -> Float[Array, ""]:
-    """A contrastive loss with in-batch negatives. Rows with the same label share a snippet, and are no negatives."""
+    """A contrastive loss with in-batch negatives. Rows with the same label share a snippet, so are not negatives."""
     slots = model.slots(inputs.vectors, batch.ids, batch.lengths)
     cosines = model.query(slots, inputs.drop) @ model.code(slots, inputs.drop).T
     negatives = (batch.labels[:, None] != batch.labels[None]) & (batch.weights[None] > 0)

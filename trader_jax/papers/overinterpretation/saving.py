@@ -18,7 +18,7 @@ TOKENIZERS.add("twin", TwinTokenizer)
 
 @NETWORK_BUILDERS.register(System.kind)
 def _build_system(manifest: dict[str, Any], array_names: Collection[str]) -> System:
-    """The network that the manifest describes, with zeros for weights."""
+    """The network that the manifest describes, with all weights zero."""
     fields = with_tuples(manifest["architecture"])
     if fields["encoder"]:
         fields["encoder"] = TransformerConfig(**with_tuples(fields["encoder"]))

@@ -1,6 +1,9 @@
 """Tokenizers for rows that hold several texts, such as a query and a snippet.
 
 Each text is padded to a slot of fixed width, so that a network can cut the row apart with static slices.
+
+`system` names the model that reads the row: "deepcs" searches code, "hindbr" and "dwen" find duplicate bug reports, and
+the `SUMMARIZERS` summarize code.
 """
 
 import dataclasses

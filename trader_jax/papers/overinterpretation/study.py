@@ -2,6 +2,9 @@
 
 It trains a model on full text, and variants on randomly masked text and on that model's sufficient input subsets
 (SIS). If a variant scores about as well, most of the input was not needed.
+
+A sufficient input subset is a set of words that alone keeps a prediction. The "floor" is the score of a predictor that
+ignores its input, and a "trial" is one training run.
 """
 
 import dataclasses
@@ -44,7 +47,7 @@ from trader_jax.training.tasks.task import DROPOUT, Answers, Scores, Task, encod
 DROP_PER_ROUND = 0.3
 # The number of test rows whose subsets the report shows.
 SHOWN_EXAMPLES = 12
-# Sets up one variant, only when its turn comes: its training run, and the test rows masked as in that training.
+# Sets up one variant, lazily: its training run, and the test rows masked as in that training.
 VariantSetup = Callable[[], tuple[TrainingRun, Corpus | None]]
 
 
@@ -281,7 +284,7 @@ def _examples(
     full_answers: Answers,
     subset_answers: Answers,
 ) -> list[SubsetExample]:
-    """The first rows that have a subset. They are not selected for their outcome."""
+    """The first rows that have a subset. They are not cherry-picked."""
     on_full_text = task.format_answers(full, rows, full_answers)
     on_subset = task.format_answers(full, rows, subset_answers)
     examples = []
@@ -295,7 +298,7 @@ def _examples(
 
 
 def _continue_pretraining(trainer: TaskTraining, language_model: TextModel, rate: float, steps: int) -> TableModel:
-    """Trains the language model on the training texts at this masking rate, and puts its body under the task's head."""
+    """Trains the language model on the training texts at this masking rate, and gives it the task's head."""
     language = with_max_length(language_model, trainer.start.tokenizer.max_length)
     trial = TrainingRun(
         language.classifier,

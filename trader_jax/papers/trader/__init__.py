@@ -1,1 +1,1 @@
-"""The experiment of Tao et al., ICSE 2020."""
+"""The experiment of the TRADER paper (Tao et al., ICSE 2020), which repairs RNNs through their embeddings."""

@@ -1,4 +1,4 @@
-"""The files that TRADER's authors published: their splits as token ids, their tables and their trained models."""
+"""The files that TRADER's authors published: their splits as token ids, their embeddings and their trained models."""
 
 import csv
 from pathlib import Path

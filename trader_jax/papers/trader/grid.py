@@ -82,7 +82,7 @@ def _grid(
 ) -> CommandOutput[GridFindings]:
     methods = list(dict.fromkeys(["original", *config.methods, *REFERENCES]))
     folds = range(config.folds)
-    # Neighbours in this order share compiled programs, so a shard takes whole settings.
+    # Consecutive runs share compiled programs, so a shard takes whole settings.
     in_shard = settings[config.shard :: config.shards]
 
     @functools.lru_cache(maxsize=1)
@@ -114,7 +114,7 @@ def _grid(
     done: dict[Setting, SettingRuns] = {}
     for _, alike in itertools.groupby(in_shard, key=lambda setting: (setting.dataset, setting.cell)):
         if done:
-            # Each program holds memory maps, and the programs of some 50 settings exhaust what Linux allows a process.
+            # Compiled programs hold memory maps, and those of about 50 settings exceed Linux's limit for a process.
             jax.clear_caches()
         done |= {setting: runs_of(setting) for setting in alike}
     finished = {each: done.get(each) or runs_of(each) for each in settings if each in done or is_finished(each)}
@@ -151,7 +151,7 @@ def _check_files(config: GridConfig, setting: Setting) -> None:
 
 
 def _fold(config: GridConfig, setting: Setting, number: int, progress: Progress) -> Fold:
-    """The three small sets come as the authors' ids and tables. IMDB and Yelp come as text, on one split."""
+    """The three small sets come as the authors' token ids and embeddings. IMDB and Yelp come as text, on one split."""
     options = select(config, MethodOptions, seed=config.seed + number)
     if setting.dataset in _TEXT_SETS:
         source = str(Path(config.data_root) / _TEXT_SETS[setting.dataset])
@@ -177,7 +177,7 @@ def _fold(config: GridConfig, setting: Setting, number: int, progress: Progress)
 
 
 def _diagnosis(fold: Fold) -> DiagnosisCost:
-    """The diagnosis's fit and cost. The first pass compiles, so the second is timed."""
+    """The diagnosis's cost, and the R² of its two linear models. The first pass compiles, so the second is timed."""
     problem = fold.problem
     options = dataclasses.replace(problem.options.diagnosis, resamples=0)
     network = network_to_repair(problem)

@@ -1,4 +1,8 @@
-"""`replay`: scores and diagnoses the models that TRADER's authors published, with this package's RNN cells."""
+"""`replay`: scores and diagnoses the models that TRADER's authors published, with this package's RNN cells.
+
+The diagnosis fits two linear models of the RNN's output: the "oracle" on correctly classified texts, and the "buggy" on
+misclassified ones.
+"""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Controls: no repair at all, and `trader` with one of its ideas taken away."""
+"""Ablations of `trader`, which trains the embeddings under noise on the state dimensions linked to errors."""
 
 import numpy as np
 

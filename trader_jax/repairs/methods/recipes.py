@@ -1,7 +1,10 @@
 """Recipes: training of the network and its table together, with dropout, distillation and adversarial perturbations.
 
-`auto` chooses among some of them, and the others are their ablations. `recipe_run` sets one up for a new RNN, for a
-small trained network, or for a pre-trained one.
+`--method=auto` chooses among some of them, and the others are their ablations. `recipe_run` sets one up for a new
+RNN, for a small trained network, or for a pre-trained one.
+
+The "table" is the embedding table. The "teacher" is a linear model, whose logits for each word are also written
+("injected") into some of the table's dimensions.
 """
 
 import dataclasses
@@ -37,7 +40,7 @@ RELIABLE_VALIDATION_ROWS = 500
 
 # The network's learning rate, as a multiple of that of plain training.
 NETWORK_RATE_FACTOR = 3.0
-# `RobustLoss` and `WholeTextLoss` say what these five do.
+# These five are documented in `RobustLoss` and `WholeTextLoss`.
 WORD_DROPOUT = 0.1
 OUTPUT_DROPOUT = 0.1
 STEP_WEIGHT = 0.7
@@ -140,7 +143,7 @@ class RecipeRun(NamedTuple):
 
 
 def recipe_run(problem: Problem, recipe: Recipe, corpus: Corpus, steps: int, table: Table | None = None) -> RecipeRun:
-    """Sets a recipe up to train on `corpus`, from `table` or else from the problem's own. It reads no other label."""
+    """Sets a recipe up to train on `corpus`, from `table` or else from the problem's own. It sees no other labels."""
     table = np.asarray(problem.start.table if table is None else table)
     if problem.start.pretrained:
         return _fine_tuning_run(problem, recipe, corpus, steps, table)
@@ -166,7 +169,7 @@ def _from_scratch_run(problem: Problem, recipe: Recipe, corpus: Corpus, steps: i
 
 
 def _continued_run(problem: Problem, recipe: Recipe, corpus: Corpus, steps: int, table: Table) -> RecipeRun:
-    """Goes on training a small network, which may have memorized its training rows."""
+    """Continues training a small network, which may have memorized its training rows."""
     scale = _TableScale.of(table, corpus)
     # The vectors encode the training labels. A teacher that read them would overfit, so it gets zeros in their place.
     teacher = _teacher(problem, recipe, corpus, np.zeros_like(table[:, :1]))
@@ -198,7 +201,7 @@ def _fine_tuning_run(problem: Problem, recipe: Recipe, corpus: Corpus, steps: in
 
 
 class _TableScale(NamedTuple):
-    """The mean of the vectors in use, and their mean distance from it. Epsilon and the table's rate scale with that."""
+    """The mean of the vectors in use, and their mean distance from it. Epsilon and the table's rate scale with it."""
 
     mean: Float[np.ndarray, " dim"]
     mean_norm: float
@@ -254,7 +257,7 @@ def _loss(
 def _inject_logits(
     table: Table, teacher: TokenTeacher | None, words: Int[np.ndarray, " used"], deviation: float
 ) -> Table:
-    """Overwrites the table's last dimensions with the teacher's logits for each word, if a quarter of them suffices.
+    """Overwrites the table's last dimensions with the teacher's logits for each word, if they fit in a quarter of it.
 
     The teacher has logits for words outside the training texts too, so this carries its knowledge over to them.
     """

@@ -7,14 +7,14 @@ import numpy as np
 from trader_jax.data.spans import word_spans
 from trader_jax.data.tokenizer import PAIR_MARK
 
-# The most words in a synthetic text. Short texts teach a student more for each second of the teacher's time.
+# The most words in a synthetic text. Short texts teach a student more per second of teacher inference.
 MAX_WORDS = 48
 
 
 def synthetic_texts(
     texts: Sequence[str], count: int, random: np.random.Generator, neighbours: Mapping[str, Sequence[str]]
 ) -> list[str]:
-    """Gives `count` new texts. Some words are replaced by `neighbours`, which brings in words that no text has."""
+    """Returns `count` new texts. Some words are replaced by similar ones from `neighbours`, which may be unseen."""
 
     def random_crop(words: list[str], min_share: float) -> list[str]:
         size = min(int(np.ceil(len(words) * random.uniform(min_share, 1))), MAX_WORDS)

@@ -10,12 +10,12 @@ from trader_jax.data.tokenizer import Tokenizer, WordTokenizer, normalize, split
 
 Table = Float[np.ndarray, "words dim"]
 
-# The teacher reads the words of the data, and so many others. The rest are inferred from their old vectors.
+# The teacher embeds the data's words and up to this many others. The rest are inferred from their old vectors.
 MAX_OTHER_WORDS = 25_000
 
 
 def words_to_teach(student: Tokenizer, teacher: Tokenizer, texts: Sequence[str], can_add_words: bool) -> list[str]:
-    """The texts' words, and then the teacher's in_texts. Unless it `can_add_words`, only those that the student has."""
+    """The texts' words, and then the teacher's. Without `can_add_words`, only those that the student has."""
     in_texts = dict.fromkeys(word for text in texts for word in split_words(text))
     others = dict.fromkeys(normalize(word) for word in teacher.whole_words().values() if word.isalpha())
     words = [*in_texts, *[word for word in others if word not in in_texts][:MAX_OTHER_WORDS]]
@@ -25,7 +25,7 @@ def words_to_teach(student: Tokenizer, teacher: Tokenizer, texts: Sequence[str],
 
 
 def with_words(tokenizer: WordTokenizer, table: Table, words: Sequence[str]) -> tuple[WordTokenizer, Table]:
-    """The vocabulary and table with those of the words that are new, each at the mean vector."""
+    """The vocabulary and table extended by the new words, each initialised to the mean vector."""
     new = [word for word in words if word not in tokenizer.index]
     longer = dataclasses.replace(tokenizer, vocabulary=(*tokenizer.vocabulary, *new))
     return longer, np.concatenate([table, np.tile(table.mean(axis=0), (len(new), 1))])
@@ -41,7 +41,7 @@ def taught_table(
     """The teacher's vectors reduced by PCA to the old table's width, and given its centre and scale.
 
     The PCA is fitted to the rows that are `used` in training. A row that the teacher did not read, such as a
-    piece of a word, gets what a linear map makes of its old vector.
+    piece of a word, is predicted from its old vector by ridge regression.
     """
     from sklearn.linear_model import Ridge
 
@@ -66,10 +66,10 @@ def taught_table(
 
 
 def _rows(tokenizer: Tokenizer, words: Sequence[str]) -> Int[np.ndarray, " words"]:
-    """Each word's in_texts row of the table, or -1 if it has none."""
+    """Each word's row in the embedding table, or -1 if it has none."""
     if isinstance(tokenizer, WordTokenizer):
         return np.array([tokenizer.index.get(word, -1) for word in words], int)
-    # A wrapped model's tokenizer is far quicker when it has met the words in batches.
+    # Encoding all words in one batch first makes the lookups far quicker for a user's own tokenizer.
     tokenizer.corpus(" " + word for word in words)
     pieces = map(tokenizer.word_ids, words)
     return np.array([ids[0] if len(ids) == 1 and ids[0] != tokenizer.unknown else -1 for ids in pieces], int)

@@ -1,4 +1,4 @@
-"""How findings get their summary and their page, and the wording that all summaries share."""
+"""The registry of each result type's summary function and HTML template, and shared formatting helpers."""
 
 import typing
 from collections.abc import Callable
@@ -18,7 +18,7 @@ _SHOWN: Registry[tuple[Callable[[Any], list[str]], str]] = Registry("trader_jax.
 
 
 def shown_on(page: str) -> Callable[[Summarizer], Summarizer]:
-    """Marks a function as the summary of the findings that it takes, and names the template that shows them."""
+    """Registers a summary function for the type of its argument, with `page` as that type's HTML template."""
 
     def register(function: Summarizer) -> Summarizer:
         findings, _ = typing.get_type_hints(function).values()

@@ -1,4 +1,8 @@
-"""The summary of a check."""
+"""The summary sentences of `check`, which finds the causes of a model's errors.
+
+The "reference" is a strong model that is fitted to the user's rows for comparison. A cause's `hidden` errors are those
+expected on new texts but not seen in the held-out ones.
+"""
 
 from collections.abc import Sequence
 
@@ -17,9 +21,9 @@ from trader_jax.checks.reference_scores import ReferenceScores
 from trader_jax.report.summaries.base import gain_in_words, metric_name, points, shown_on
 from trader_jax.training.results import Gain
 
-# The report has the others.
+# The summary lists this many causes. The HTML report lists all.
 MAX_CAUSES = 3
-# Each follows a number of errors.
+# The wording of each reason, as in "12 with a doubtful label".
 _REASONS = {
     REFERENCE_IS_RIGHT: "that the reference gets right",
     DOUBTFUL_LABEL: "with a doubtful label",

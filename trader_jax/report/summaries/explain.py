@@ -1,4 +1,4 @@
-"""The summary of explanations."""
+"""The summary sentences of `explain`."""
 
 import dataclasses
 
@@ -12,7 +12,7 @@ from trader_jax.serial import to_json
 def _explain(found: Explanations) -> list[str]:
     entries = found.explanations
     if len(entries) == 1:
-        # The heading needs no words, of which a long text has very many.
+        # The heading does not use the word weights, which are slow to convert for a long text.
         return [heading(to_json(dataclasses.replace(entries[0], words=[])))]
     judged = [entry.right for entry in entries if entry.right is not None]
     wrong = f" It is wrong on {judged.count(False)} of the {len(judged)} with a label." if judged else ""

@@ -1,4 +1,8 @@
-"""Summaries of diagnoses and repairs."""
+"""The summary sentences of `diagnose`, `repair` and `compare`.
+
+The "floor" is a trivial predictor, such as the majority class. A "remedy" is a change to training that targets one
+cause of errors.
+"""
 
 from collections.abc import Mapping
 from typing import Protocol
@@ -68,7 +72,7 @@ def _repair(found: Repaired) -> list[str]:
 
 
 def _caveats(found: Repaired) -> str:
-    """What belongs beside the verdict: the spread between seeds, and the classes that lost."""
+    """Caveats to the verdict: the variation between seeds, and the classes whose recall fell."""
     caveats = ""
     seeds = found.seeds
     if seeds and found.verdict == "inconclusive":

@@ -19,7 +19,7 @@ from trader_jax.training.tasks.losses import LinkFunction, Softmax, cross_entrop
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class RobustLoss:
-    """Cross-entropy after the last token and after every other token, on texts with words and dimensions dropped.
+    """Cross-entropy at the end of the text and after each token, on texts with words and dimensions dropped.
 
     Attributes:
         mean_vector: What dropped words and dimensions are replaced with.

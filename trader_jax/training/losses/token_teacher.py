@@ -17,7 +17,7 @@ from trader_jax.training.compaction import PerWord
 
 # The mean length that word vectors are scaled to as features. A word's one-hot feature has length 1.
 VECTOR_WEIGHT = 0.5
-# Rows are weighted by their class's size to the minus this power: 0 is unweighted, and 1 is balanced.
+# A row's weight is `class_size ** -CLASS_BALANCE`: 0 is unweighted, and 1 is balanced.
 CLASS_BALANCE = 0.5
 # Added to a prefix's squared norm, so that its first words do not get the confidence of a whole text.
 NORM_SMOOTHING = 10.0
@@ -45,7 +45,7 @@ class TokenTeacher(NamedTuple):
 
 
 def fit_token_teacher(corpus: Corpus, table: Float[np.ndarray, "words dim"], classes: int) -> TokenTeacher:
-    """Fits the teacher to the labels of `corpus`. Words that it lacks get their logits from their vectors alone."""
+    """Fits the teacher to the labels of `corpus`. Words outside it get their logits from their vectors alone."""
     corpus = corpus.at_most(LINEAR_ROWS)
     tfidf, used, idf = token_tfidf(corpus, len(table))
     vectors = table - table[used].mean(axis=0)

@@ -14,7 +14,7 @@ from trader_jax.training.losses.adversarial import DirectionWeights, adversarial
 from trader_jax.training.losses.token_teacher import TokenTeacher
 from trader_jax.training.tasks.losses import LinkFunction
 
-# The first of the noise streams that go to the model's own dropout.
+# The model's own dropout uses the random streams from this number on.
 LAYER_STREAMS = 16
 
 
@@ -26,7 +26,7 @@ def kept_tokens(batch: Batch, key: PRNGKeyArray, crop_share: float, word_dropout
     size = jnp.where(cropped < crop_share, jnp.ceil(size * count), count)
     first = jnp.floor(place * (count - size + 1))
     inside = (words >= first) & (words < first + size)
-    # The pieces of a word share its draw.
+    # The subword tokens of a word share one random number.
     draws = jnp.take_along_axis(noise.uniform(key, words.shape, stream=3), jnp.maximum(words, 0), axis=1)
     # The word with the highest draw is never dropped, so that no text becomes empty.
     highest_draw = jnp.where(inside, draws, 0).max(axis=1, keepdims=True)
@@ -37,7 +37,7 @@ def kept_tokens(batch: Batch, key: PRNGKeyArray, crop_share: float, word_dropout
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class WholeTextLoss:
-    """Cross-entropy on texts that are cropped and have words dropped. The label counts by the share that is left.
+    """Cross-entropy on texts that are cropped and have words dropped. It is weighted by the share that is left.
 
     Attributes:
         link: Softmax for one class a text, or sigmoid for several labels.

@@ -1,4 +1,8 @@
-"""Multi-label classification: any number of labels for each text, with a threshold for each label."""
+"""Multi-label classification: any number of labels for each text, with a threshold for each label.
+
+A "sufficient subset" is a set of words that alone keeps a prediction. `outcomes` hold each row's true labels at `[:,
+0]`, and its predicted labels at `[:, 1]`.
+"""
 
 import dataclasses
 from collections.abc import Sequence

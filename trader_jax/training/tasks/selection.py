@@ -11,7 +11,7 @@ from trader_jax.training.tasks.losses import LinkFunction, Softmax
 Probabilities = Float[np.ndarray, "texts labels"]
 MultiHot = Bool[np.ndarray, "texts labels"] | Int[np.ndarray, "texts labels"]
 
-# The weight of a second metric in `selection_score`, so that no model wins by giving up a rare class.
+# The weight of a second metric in `selection_score`, so that no model wins by ignoring a rare class.
 MACRO_WEIGHT = 0.2
 # With this many positive rows, a label's own best threshold and the shared one count equally.
 SHRINKAGE_ROWS = 20

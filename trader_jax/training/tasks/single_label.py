@@ -1,4 +1,8 @@
-"""Classification with one class for each text or pair of texts."""
+"""Classification with one class for each text or pair of texts.
+
+A "sufficient subset" is a set of words that alone keeps a prediction. `outcomes` hold each row's true class at `[:,
+0]`, and its predicted class at `[:, 1]`.
+"""
 
 from collections.abc import Sequence
 

@@ -49,7 +49,7 @@ class Scores:
         high: The upper end.
         metrics: All of the task's metrics, by name.
         confusion: A classifier's counts, with a row for each true class and a column for each predicted one.
-        name: What was scored, if it is a floor or a baseline.
+        name: What was scored, if it is a trivial predictor (the "floor") or a baseline.
         resampled: The main metric in each bootstrap draw. Models that are scored on the same rows share the draws.
     """
 
@@ -64,7 +64,7 @@ class Scores:
 
 @dataclasses.dataclass(frozen=True)
 class Confidence:
-    """The quantity that a sufficient input subset has to keep above a threshold.
+    """The quantity that must stay above a threshold for a subset of words to be sufficient for a prediction.
 
     Attributes:
         judge: Computes each row's confidence from a batch and a mask over its tokens.
@@ -243,7 +243,7 @@ class TrainingRecipe(abc.ABC):
 
 @dataclasses.dataclass(frozen=True)
 class Baselines(abc.ABC):
-    """What a model is compared with: a floor that ignores the input, and a simple method that it should beat."""
+    """What a model is compared with: a predictor that ignores the input (the "floor"), and a simple method."""
 
     task: Task
     floor_name: ClassVar[str]

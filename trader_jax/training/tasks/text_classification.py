@@ -1,4 +1,4 @@
-"""What single-label and multi-label classification share."""
+"""The base classes and helpers of single-label and multi-label text classification."""
 
 import abc
 import dataclasses

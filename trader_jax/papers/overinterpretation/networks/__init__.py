@@ -1,1 +1,1 @@
-"""The networks of the systems for code search, code summarization and duplicate bug reports."""
+"""Published networks for code search, code summarization and duplicate bug reports."""

@@ -1,4 +1,4 @@
-"""Builds a system's network from its architecture."""
+"""Builds the network that `--system` names, for code search, code summarization or duplicate bug reports."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,7 @@
-"""Code search: a query and a snippet as unit vectors in one space, or read together as a pair."""
+"""Code search: a query and a snippet as unit vectors in one space, or read together as a pair.
+
+A "slot" is the fixed-width segment of a row's tokens that holds one field, such as the query.
+"""
 
 from collections.abc import Callable
 from typing import Self

@@ -1,4 +1,7 @@
-"""Whether two bug reports are duplicates. Each report has three slots: its summary, description and fields."""
+"""Siamese networks that predict whether two bug reports are duplicates.
+
+Each report has three fixed-width segments of tokens ("slots"): its summary, description and metadata fields.
+"""
 
 import jax
 import jax.numpy as jnp

@@ -1,4 +1,4 @@
-"""Models that write a summary of code. The slots are the summary and the code."""
+"""Models that write a summary of code. A row has two fixed-width segments ("slots"): the summary and the code."""
 
 from typing import NamedTuple
 

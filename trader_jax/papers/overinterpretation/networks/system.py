@@ -1,4 +1,7 @@
-"""The base class of the networks for code and bug reports. Each field of a row fills a slot of fixed width."""
+"""The base class of the networks for code and bug reports. Each field of a row fills a slot of fixed width.
+
+A "system" is a published model for code search, code summarization or duplicate bug reports, chosen by `--system`.
+"""
 
 import dataclasses
 import itertools

@@ -1,4 +1,4 @@
-"""ReadSummary code snippets that have one line of prose each, for code search and summarization."""
+"""Reads code snippets that have one line of prose each, for code search and summarization."""
 
 import numpy as np
 

@@ -1,4 +1,7 @@
-"""Detecting duplicate bug reports, with HINDBR or DWEN."""
+"""Detecting duplicate bug reports, with HINDBR or DWEN.
+
+`outcomes` hold each pair's true class at `[:, 0]`, and its predicted class at `[:, 1]`.
+"""
 
 import functools
 import itertools
@@ -76,6 +79,7 @@ class DuplicatesIO(TaskIO):
     """A row is one report, and an example is a pair of reports.
 
     A row's links are the hashes of its prose, of its id and of the ids of its duplicates, in this order.
+    Rows that share a link stay in one split.
     """
 
     usual_columns = ("id", "summary", "description", "duplicate_of")

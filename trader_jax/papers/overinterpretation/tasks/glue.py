@@ -1,4 +1,7 @@
-"""GLUE's tasks, and classification with GLUE's metrics."""
+"""GLUE's tasks, and classification with GLUE's metrics.
+
+`outcomes` hold each row's true class at `[:, 0]`, and its predicted class at `[:, 1]`.
+"""
 
 import re
 
@@ -80,6 +83,6 @@ class GlueBaselines(SingleLabelBaselines):
 
 
 def glue_task(name: str) -> Task:
-    """The task of this key of `GLUE_TASKS`."""
+    """The task for a name in `GLUE_TASKS`."""
     _, _, metric = GLUE_TASKS[name]
     return RegressionTask() if metric == RegressionTask.metric else GlueTask(metric)

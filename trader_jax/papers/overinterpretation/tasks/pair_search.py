@@ -55,7 +55,7 @@ def pair_loss(model: PairScorer, batch: Batch, inputs: MaskedInput) -> Float[Arr
 
 
 class PairSearchTask(CodeSearchTask):
-    """Its answers are each query's scores for the rows of its pool."""
+    """Scores each query against its pool: the rows whose snippets it is ranked among."""
 
     loss = staticmethod(pair_loss)
 

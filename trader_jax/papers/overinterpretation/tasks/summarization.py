@@ -44,7 +44,7 @@ from trader_jax.training.tasks.task import (
 # A model's longest summary is this quantile of the training summaries' lengths, clipped to the range.
 SUMMARY_LENGTH_QUANTILE = 0.99
 SUMMARY_LENGTH_RANGE = (8, 50)
-# The floor is the best of this many training summaries, each scored against five times as many others.
+# The constant baseline ("floor") is the best of this many training summaries, scored against five times as many others.
 FLOOR_CANDIDATES = 40
 CODENN_DROPOUT = 0.5
 

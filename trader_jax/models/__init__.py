@@ -1,1 +1,1 @@
-"""Models: texts go in, and answers come out."""
+"""Text classifiers: their common interface, our JAX networks, and the importing and wrapping of users' models."""

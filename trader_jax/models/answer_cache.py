@@ -1,4 +1,4 @@
-"""A cache of a function's answers, so that no text is sent twice."""
+"""Caches a black-box model's predictions ("answers"), so that it is never called twice on the same text."""
 
 import collections
 import dataclasses
@@ -18,7 +18,7 @@ Row = Float[np.ndarray, " numbers"]
 
 
 def answer_key(text: str, draw: int = 0) -> bytes:
-    """The cache key of a text. `draw` numbers repeated answers of a random function to the same text."""
+    """The cache key of a text. `draw` numbers repeated answers of a stochastic model to the same text."""
     return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=16, salt=draw.to_bytes(8)).digest()
 
 
@@ -33,13 +33,13 @@ class AnswerStore(Protocol):
 
 @dataclasses.dataclass
 class AnswerCache:
-    """Recent answers in memory, and during a job with a work folder all answers in its `store`.
+    """An in-memory LRU cache. While a resumable job runs, all answers are also saved in `store`.
 
     Attributes:
         rows: The answers by their keys, least recently used first.
-        sent: How many texts the function was given.
+        sent: How many texts the model was called on.
         is_random: Whether it was seen to answer one text in different ways.
-        fingerprint: The function's code and state when the last job ended.
+        fingerprint: Identifies the model's code and state when the last job ended, to detect a stale cache.
     """
 
     rows: collections.OrderedDict[bytes, Row] = dataclasses.field(default_factory=collections.OrderedDict)

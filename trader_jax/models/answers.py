@@ -1,4 +1,4 @@
-"""Converts what a user's function returned to a table of probabilities, or says what is wrong with it."""
+"""Validates what a user's prediction function returned, and converts it to an array of probabilities."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -15,7 +15,7 @@ TOLERANCE = 0.02
 def as_probabilities(
     answer: Any, texts: Sequence[str], labels: tuple[str, ...], multi_label: bool, name: str
 ) -> Float[np.ndarray, "texts labels"]:
-    """Checks the answer of the model `name` for these texts. A lone column is the second of two classes."""
+    """Validates the output of the model `name`. With two classes, a single column is the second one's probability."""
     table = _as_table(answer, labels, name)
     shape = table.shape
     expected_shape = (len(texts), len(labels))

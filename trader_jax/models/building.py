@@ -28,7 +28,7 @@ class ModelSpec:
 
     Attributes:
         shape: Its size, and the seed of its weights.
-        sizes: The vocabulary size, vector width and variant of a `--system` that is trained from scratch.
+        sizes: The vocabulary size, vector width and variant of a non-default architecture (`--system`).
         vectors: Its word vectors. Without them, they are learned from the training text.
         adversarial: Whether those learned vectors are then trained adversarially.
         pretrained: Loads a model to fine-tune, in place of a new one.

@@ -46,7 +46,7 @@ class EstimatorRefit:
     Attributes:
         classifier: The fitted last step, which is only ever cloned.
         train_features: Its input for the training texts.
-        new_features: Its input for the texts to answer.
+        new_features: Its input for the texts to predict.
         outputs: For each label of the model, the number of the estimator's class or output.
     """
 
@@ -109,10 +109,10 @@ class EstimatorRefit:
         return self._cheap_settings(values)
 
     def answers(self, labels: Labels, setting: ParameterChange | None, seed: int) -> Labels | None:
-        """Fits a clone on the training rows, and gives its answers for the new texts.
+        """Fits a clone on the training rows, and returns its predictions for the new texts.
 
         Args:
-            labels: Those of the training rows. Like the answers, they are numbered as the model's labels are.
+            labels: Those of the training rows. Like the predictions, they are numbered as the model's labels are.
             setting: What to change, if anything.
             seed: For a classifier that has no `random_state` of its own.
 
@@ -166,7 +166,7 @@ class EstimatorRefit:
         ]
 
     def _cost(self, parameters: dict[str, Any]) -> float:
-        """A rough count of the multiplications in one fit and its answers."""
+        """A rough count of the multiplications in one `fit` and `predict`."""
         features = self.train_features
         rows, columns = features.shape
         entries = features.nnz if scipy.sparse.issparse(features) else rows * columns

@@ -1,4 +1,4 @@
-"""A model that is known only by its answers: any function from texts to probabilities."""
+"""A black-box model: any Python function from texts to probabilities. Its outputs are called "answers" here."""
 
 import collections
 import copy
@@ -76,7 +76,7 @@ class FunctionModel(Model):
     def with_budget(self, texts: int | None) -> "FunctionModel":
         """Gives a copy that raises `BudgetSpent` rather than send more than so many texts.
 
-        The copy shares the cache, whose answers are free, and its `calls` start at 0. A tighter budget stays in force.
+        The copy shares the cache, whose hits cost no budget, and its `calls` start at 0. A tighter budget still holds.
         """
         limits = [limit for limit in (texts, self.remaining) if limit is not None]
         return dataclasses.replace(self, budget=min(limits, default=None), _sent_before=self.cache.sent)

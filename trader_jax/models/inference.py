@@ -46,7 +46,10 @@ def map_texts(
 def map_model(
     function: Callable[[Tree, Batch, Int[np.ndarray, " local"]], Shaped[Array, "batch ..."]], tree: Tree, corpus: Corpus
 ) -> Shaped[np.ndarray, "texts ..."]:
-    """Like `map_texts`, but `function` first takes `tree`, a pytree that holds networks. They pack if all can."""
+    """Like `map_texts`, but `function` first takes `tree`, a pytree that holds networks.
+
+    Batches are packed (their padding is removed) only if all of the networks support it.
+    """
     leaves, structure = jax.tree.flatten(tree, is_leaf=lambda leaf: isinstance(leaf, TableModel))
     models = [leaf for leaf in leaves if isinstance(leaf, TableModel)]
     if not (models and all(map(packs, models))):
@@ -64,7 +67,7 @@ def map_model(
 
 
 def packs(model: TableModel) -> bool:
-    """Whether a network gets packed batches. Packing is benchmarked on a CPU only, and cannot be sharded."""
+    """Whether to remove the padding from its batches. This is benchmarked on CPUs only, and cannot be sharded."""
     return jax.default_backend() == "cpu" and data_mesh().size == 1 and model.packed(Packing(1)) is not None
 
 

@@ -1,4 +1,4 @@
-"""What a network's last layer reads, so that this layer can be fitted again without training the rest."""
+"""Extracts the input features of a network's last layer, so that this layer alone can be refitted."""
 
 from collections.abc import Sequence
 
@@ -19,7 +19,7 @@ from trader_jax.runtime.sharding import replicate
 def last_layer_inputs(model: Model, texts: Sequence[str]) -> Float[np.ndarray, "texts features"] | None:
     """Runs the network once on each text, and gives the vectors that it classifies the texts by.
 
-    For our RNNs and transformers these are exactly the inputs of the last layer. A wrapped network does not show which
+    For our RNNs and transformers these are the inputs of the last layer. In a user's network we cannot tell which
     layer that is, so it gives the states of its recurrent or last attention layers, or else its logits.
 
     Args:

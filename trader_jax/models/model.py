@@ -46,7 +46,7 @@ class Classified:
 
     Attributes:
         probabilities: A column for each label.
-        decisions: The class that the model answers, or for a multi-label model a one for each label that it gives.
+        decisions: The predicted class, or for a multi-label model a multi-hot row.
             It need not be the likeliest class: a scikit-learn model may have a threshold of its own.
         logits: The scores before the softmax or sigmoid, where the model has them. They keep the precision that the
             probabilities of a very confident answer lose.
@@ -79,7 +79,7 @@ class Classified:
         return self.decisions.ndim > 1
 
     def gives(self, label: int) -> Bool[np.ndarray, " texts"]:
-        """Whether the model decided on this label for each text."""
+        """Whether the model predicted this label for each text."""
         return self.decisions[:, label] > 0 if self.multi_label else self.decisions == label
 
     def top_labels(self) -> Int[np.ndarray, " texts"]:
@@ -119,7 +119,7 @@ class Model(abc.ABC):
 
     @abc.abstractmethod
     def words(self, text: str) -> list[str]:
-        """The words of a text that the model reads, in order. Subsets count positions in this list."""
+        """The words of a text that the model reads, in order. Word positions refer to this list."""
 
     @abc.abstractmethod
     def describe(self) -> dict[str, Any]:
@@ -138,7 +138,7 @@ class Model(abc.ABC):
         return ability in self.abilities
 
     def require_network(self, ability: Ability = Ability.TRAINING) -> "TextModel":
-        """Returns this model, typed as one with a network and a tokenizer.
+        """Returns this model as a `TextModel`, which has a network and a tokenizer.
 
         Args:
             ability: What the caller needs the network for.
@@ -154,7 +154,7 @@ class Model(abc.ABC):
 
     @property
     def black_box(self) -> "FunctionModel | None":
-        """This model, typed with its answer cache and call budget, or None if it has neither."""
+        """This model if it is a black box (only a function from texts to probabilities), or else None."""
         return None
 
     @property
@@ -192,7 +192,7 @@ class Model(abc.ABC):
         return Classified(probabilities, self.decide(probabilities))
 
     def resample(self, texts: Sequence[str]) -> Classified:
-        """Like `classify`, but a model that may answer at random is asked again for each entry, repeated ones too."""
+        """Like `classify`, but a stochastic model is called anew for each entry, repeated ones too."""
         return self.classify(texts)
 
     def decide(self, probabilities: Float[np.ndarray, "texts labels"]) -> Int[np.ndarray, "texts *labels"]:
@@ -204,7 +204,8 @@ class Model(abc.ABC):
     def confirmed(self, texts: Sequence[str]) -> "Model":
         """Checks on a sample of these texts that the model agrees with its own framework, and falls back if not.
 
-        Every job calls this on the user's rows. A model that runs as it was given returns itself.
+        A model that we converted or adapted may differ from the original on real data. The fallback runs the original.
+        Any other model returns itself.
         """
         return self
 
@@ -228,7 +229,7 @@ class Model(abc.ABC):
         return dataclasses.replace(self, labels=labels)  # type: ignore[type-var]
 
     def for_table(self, text_column: str, declared_classes: Sequence[str] = ()) -> Self:
-        """Gives the model as it applies to one table.
+        """Gives the model adapted to one dataset's columns and class names.
 
         Args:
             text_column: The name of the table's text column, or of the first column of a pair.
@@ -249,7 +250,7 @@ class Model(abc.ABC):
         return dataclasses.replace(self, labels=labels)  # type: ignore[type-var]
 
     def unwrap(self) -> UserObject:
-        """Gives a new object of the class that was wrapped, with this model's weights."""
+        """Gives a new object of the class that was passed to `tj.wrap`, with this model's weights."""
         raise UserError("This model was not wrapped. To use it in another framework, run export.")
 
     def lacks(self, ability: Ability) -> str | None:

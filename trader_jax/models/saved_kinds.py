@@ -1,6 +1,6 @@
 """The kinds of networks and tokenizers that a saved model can hold, by the names that its JSON files use.
 
-To make a new kind loadable, register it here. The networks of the overinterpretation study are registered in the
+To make a new kind loadable, register it here. Those of the "overinterpretation" paper are registered in the
 module that `_STUDY_KINDS` names, which the registries import on demand.
 """
 
@@ -37,7 +37,7 @@ for _kind, _tokenizer_class in _CORE_TOKENIZERS.items():
 
 def tokenizer_kind(tokenizer: Tokenizer) -> str:
     """The name under which the tokenizer's class is registered."""
-    # Listing the whole registry imports the study, so the usual kinds are tried first.
+    # Listing the whole registry imports the paper's code, so the usual kinds are tried first.
     for classes in (_CORE_TOKENIZERS, TOKENIZERS):
         for kind, tokenizer_class in classes.items():
             if type(tokenizer) is tokenizer_class:

@@ -77,7 +77,7 @@ class TextModel(Model):
         return np.asarray(self.classifier.table[...]) if self.first_table is None else self.first_table
 
     def retrained(self, classifier: TableModel, record: SplitRecord | None = None) -> "TextModel":
-        """The same tokenizer and labels, with another network and, if one is given, another record."""
+        """The same tokenizer and labels, with another network and optionally another record of its data splits."""
         original = self.original_table
         has_changed = not np.array_equal(original, classifier.table[...])
         return dataclasses.replace(
@@ -91,7 +91,7 @@ class TextModel(Model):
 
     @property
     def user_objects(self) -> list[object]:
-        """The user's Python objects that take part in a prediction. Only a wrapped network has any."""
+        """The user's Python objects that take part in a prediction. Only a model from `tj.wrap` has any."""
         return []
 
     def write_weights(self, folder: Path) -> None:
@@ -123,5 +123,5 @@ class TextModel(Model):
         return table.mean(axis=0) if token is None else table[token]
 
     def scorer(self, replacement: str = "auto") -> ModelScorer:
-        """The model as a function of `(ids, lengths, keep)`, for the probes."""
+        """The model as a function of `(ids, lengths, keep)`, which masks the tokens whose `keep` is 0."""
         return self.classifier.scorer(self.replacement(replacement))

@@ -54,7 +54,7 @@ def _is_absent(model: str, name: str) -> bool:
 
 
 def _record_absence(model: str, name: str) -> None:
-    """Leaves the mark in the cache that the client leaves when the hub itself says that a file is missing."""
+    """Records a missing file in the cache's `.no_exist` folder, as huggingface_hub does after a 404 from the hub."""
     import huggingface_hub
 
     if isinstance(config := huggingface_hub.try_to_load_from_cache(model, "config.json"), str):

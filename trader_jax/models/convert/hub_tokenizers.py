@@ -35,7 +35,7 @@ def model_tokenizer(model: str, longest: int, *, segments: bool = False) -> Subw
     ids = {role: backend.token_to_id(token) for role, token in loaded.special_tokens.items()}
     settings = {field: ids[role] for field, role in (("unknown", "unk_token"), ("mask", "mask_token")) if role in ids}
     if ids.get("unk_token") is not None and ids["unk_token"] == ids.get("eos_token"):
-        # GPT-2 calls its end marker unknown, although no word ever becomes it.
+        # GPT-2 reuses its EOS token as `unk_token`, but never maps a word to it.
         settings["unknown"] = None
     separator = _separator(model, backend) if segments and loaded.has_token_types else None
     return SubwordTokenizer.of(
@@ -148,7 +148,7 @@ def _separator(model: str, backend: tokenizers.Tokenizer) -> int | None:
         return None
     end = int(types.astype(bool).argmax()) - 1
     added = np.array(pair.special_tokens_mask, bool)
-    # XLNet's closing token has a third segment, which its network knows by its place.
+    # XLNet's closing token has a third segment, which the network infers from its position.
     if end < 0 or not (added[end] and added[-1]) or ids[end] in ids[:end] or (types[end + 1 : -1] != 1).any():
         raise NotNative(f"The tokenizer of {model} gives a pair the token types {types.tolist()}, unlike BERT's.")
     return int(ids[end])

@@ -199,7 +199,7 @@ def from_keras(path: Path) -> tuple[RNNClassifier, dict[str, Any]]:
     )
     # The optimiser's state is not carried over, so an exported model comes back uncompiled.
     unused = ["optimizer"] if config.pop("compile_config", None) else []
-    # It comes back in float32 too, since 16 bits would round a repair away.
+    # It comes back in float32 too, since 16 bits would round away the small weight updates of fine-tuning.
     float32_config, half_count = _HALF_PRECISION.subn(r'\1"float32"', json.dumps(config))
     shape = config["config"]["layers"][0]["config"].get("batch_shape") or [None]
     origin = {"framework": "keras", "config": json.loads(float32_config), "metadata": metadata}

@@ -23,9 +23,13 @@ class Padding(NamedTuple):
 def settle_padding(
     shape: Architecture, origin: dict[str, Any], side: str | None, length: int | None, *, verified: bool
 ) -> Padding:
-    """Asks for `--padding` wherever a Keras file shows that it matters, unless `--verify` is going to settle it."""
+    """Chooses the padding of an imported RNN.
+
+    If the padding affects a Keras model's output, the user must give its `side` (`--padding`), unless the import is
+    `verified`, that is, compared with the original model's predictions (`--verify`).
+    """
     masked = origin.get("mask_zero", False)
-    # That release drops the mask after a recurrent layer.
+    # Keras 3.16.0 drops the mask after a recurrent layer.
     loses_mask = (
         masked and origin["metadata"].get("keras_version") == "3.16.0" and (shape.layers > 1 or shape.pooling == "mean")
     )

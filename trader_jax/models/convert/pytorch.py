@@ -65,7 +65,7 @@ def from_pytorch(
         if biased:
             recurrent_bias = take(f"{prefix}bias_hh{suffix}", rows).copy()
             if kind == "gru":
-                # The bias of `n` stands inside the reset product, so it cannot be added to the other.
+                # The reset gate multiplies the recurrent bias of `n`, so it cannot be merged with the input bias.
                 candidate = recurrent_bias[2 * hidden :].copy()
                 recurrent_bias[2 * hidden :] = 0
             bias = take(f"{prefix}bias_ih{suffix}", rows) + recurrent_bias
@@ -122,7 +122,7 @@ def _only(names: list[str], wanted: str, unread: Tensors) -> str:
 
 
 def to_pytorch(model: RNNClassifier, origin: dict[str, Any]) -> Tensors:
-    """Under the imported names, or else for modules called `embedding`, `rnn` and `head`."""
+    """A state dict with the tensor names of the import, or else for modules called `embedding`, `rnn` and `head`."""
     shape = model.architecture
     network = model.network
     is_supported = shape.cell in (*map(Cell, _TORCH_CELLS), Cell("rnn", "relu"))
@@ -141,7 +141,7 @@ def to_pytorch(model: RNNClassifier, origin: dict[str, Any]) -> Tensors:
     for direction, suffix in zip(network.directions, _suffixes(shape.layers, shape.directions), strict=True):
         parts: dict[str, Any] = {"weight_ih": direction.input_kernel[...].T, "weight_hh": direction.kernel[...].T}
         if direction.bias is not None:
-            # PyTorch's two biases are only ever added, but for the one inside a GRU's reset product.
+            # PyTorch sums its two biases, so `bias_hh` is zero except for the part that a GRU's reset gate multiplies.
             inner = np.zeros(0, np.float32) if direction.candidate is None else direction.candidate[...]
             parts |= {
                 "bias_ih": direction.bias[...],

@@ -1,4 +1,4 @@
-"""The refusal of a model that cannot be rebuilt from its files."""
+"""The error for a model that cannot be converted to JAX. It points to `tj.wrap`, which runs the model unconverted."""
 
 from trader_jax.errors import UserError
 

@@ -17,7 +17,7 @@ TRAINING_ONLY = re.compile(
     r"|(class_weights?|pos_weight|num_batches_tracked|(global_)?step|epoch|n_averaged)$)"
 )
 _MODEL_KEYS = ("state_dict", "model_state_dict", "model_state", "model", "net")
-# Where the classes of a training script's settings and scores come from.
+# Pickled objects from these modules are usually a training script's settings or metrics, and are skipped.
 _SETTINGS_MODULES = ("__main__", "argparse", "datetime", "numpy", "pathlib", "types")
 
 

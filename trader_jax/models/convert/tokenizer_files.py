@@ -1,4 +1,4 @@
-"""A Hugging Face tokenizer from its files, where transformers is not installed. What is not known is refused."""
+"""A Hugging Face tokenizer from its files, where transformers is not installed. Unknown settings raise an error."""
 
 import base64
 import json
@@ -74,7 +74,7 @@ def read_definition(path: Path) -> tokenizers.Tokenizer:
 
 
 def from_files(model: str, class_name: str) -> LoadedTokenizer:
-    """Builds what transformers builds for the few classes above. The tests hold the two equal."""
+    """Builds what transformers builds for the few classes above. Tests check that the two agree."""
     if class_name not in CLASSES:
         raise _needs_library(model, f"is a {class_name}")
     kind = CLASSES[class_name]

@@ -42,8 +42,8 @@ def load_transformer(
     Args:
         name: A hub name or a folder.
         labels: Gives the model a new head for these. A single one makes a regressor.
-        language: Gives it its language head.
-        seed: Draws the new head.
+        language: Whether to load its language-modelling head.
+        seed: The random seed of the new head's weights.
         multi_label: Whether the new head decides each label by itself.
 
     Returns:
@@ -96,14 +96,14 @@ def load_encoder(name: str, half: bool = False) -> Callable[[Sequence[str]], Flo
 
 
 def _pooling(name: str, config: dict[str, Any]) -> Pooling | None:
-    """An export with a class of its own has its pooling in its config."""
+    """A sentence encoder's pooling. One that we exported as a `pooled_classifier` has it in `config.json`."""
     if "body" not in config:
         return sentence_pooling(name)
     return Pooling(config["pooling"], modules=(SentenceModule("Normalize", ""),) if config["unit_length"] else ())
 
 
 def _with_new_head(name: str, labels: tuple[str, ...], seed: int, multi_label: bool) -> TextModel:
-    """Every new head is one that a class of transformers can compute, so that its export needs no code."""
+    """Loads a model with an untrained head of a kind that transformers has, so that an export needs no custom code."""
     try:
         config = read_config(name)
         pooling = _pooling(name, config)
@@ -147,7 +147,7 @@ def _assemble(
     architecture = from_hf_config(name, config, head, len(labels))
     notes = []
     if pooling and weights.new_head:
-        # The head of a decoder or of XLNet reads the last token, and no layer of theirs can pool for it.
+        # Mean pooling can be added only to a head that reads the first token. GPT's and XLNet's read the last.
         if architecture.reads == "first":
             architecture = dataclasses.replace(
                 architecture, pooling="first" if pooling.mode == "first" else "mean", pooling_layer=True
@@ -168,7 +168,8 @@ def _assemble(
     if pooling and pooling.prompt and weights.new_head:
         tokenizer = with_prompt(name, tokenizer, pooling.prompt)
     if architecture.causal and not architecture.pooling and head != "language":
-        # GPT-2 answers at the last token that is not its padding. A new head gets one, as batches there need it.
+        # GPT-2 classifies at the last non-padding token. transformers needs a padding id to run a batch, so a
+        # model with a new head falls back on EOS.
         pad = config.get("pad_token_id")
         pad = config.get("eos_token_id") if pad is None and weights.new_head else pad
         if pad is not None and 0 <= pad < len(tokenizer.vocabulary):

@@ -1,4 +1,4 @@
-"""Between a Hugging Face `config.json` and a `TransformerConfig`."""
+"""Converts between a Hugging Face `config.json` and a `TransformerConfig`."""
 
 from typing import Any
 
@@ -74,7 +74,7 @@ _XLNET_FIXED = {"summary_type": "last", "summary_activation": "tanh", "summary_u
 
 
 def read_config(name: str) -> dict[str, Any]:
-    """The model's `config.json`, once it is known to describe a native model."""
+    """The model's `config.json`, after checking that our JAX `Transformer` supports it."""
     # First, since a model with adapters need have no config of its own.
     if model_file(name, "adapter_config.json"):
         raise NotNative(f"{name} has adapters, which only transformers and peft can apply.")
@@ -109,7 +109,7 @@ def from_hf_config(name: str, config: dict[str, Any], head: str, outputs: int) -
         "segments": 2 if "segments" in keys else 0,
     } | {field: config[hf_key] for field, hf_key in keys.items() if config.get(hf_key)}
     if family == GPT1 and sizes["activation"] == "gelu":
-        # This family means the approximation by that name.
+        # In GPT-1's config, "gelu" means the tanh approximation.
         sizes["activation"] = "gelu_new"
     if sizes["activation"] not in ACTIVATIONS:
         raise NotNative(
@@ -126,9 +126,9 @@ def to_hf_config(architecture: TransformerConfig, words: int, pad: int | None) -
     if config.get("afn") == "gelu_new":
         config["afn"] = "gelu"
     if architecture.relative:
-        # A pipeline cannot split XLNet's memories among the texts of a batch, and a classifier has no use for them.
+        # A pipeline cannot split XLNet's cached states (`mems`) by text, and a classifier does not need them.
         config["use_mems_eval"] = False
     pad = architecture.first_position - 1 if architecture.first_position else pad
-    # The families' defaults for the other two would point outside a small vocabulary.
+    # The default BOS and EOS ids would point outside a small vocabulary.
     token_ids = {"pad_token_id": pad, "bos_token_id": None, "eos_token_id": None}
     return {"model_type": architecture.family, "vocab_size": words} | config | token_ids

@@ -45,7 +45,7 @@ def write_transformers(model: TextModel, folder: Path) -> list[str]:
     """Writes a native transformer and its tokenizer into a new folder. Neither PyTorch nor its source is needed.
 
     Returns:
-        What the user has to know about the folder.
+        Notes for the user on how to load the folder.
     """
     if not is_native_transformer(model):
         raise UserError("Only a transformer can be written for transformers. For an RNN, use --format=torch.")
@@ -73,7 +73,7 @@ def write_transformers(model: TextModel, folder: Path) -> list[str]:
 
 
 def finish_folder(folder: Path, thresholds: Sequence[float]) -> list[str]:
-    """Adds a multi-label model's thresholds to a folder's config, and says what its user has to know."""
+    """Adds a multi-label model's thresholds to a folder's config, and returns notes on how to load it."""
     config = json.loads((folder / "config.json").read_bytes())
     notes = []
     if thresholds:
@@ -107,7 +107,7 @@ def to_transformers(model: TextModel) -> UserObject:
             PooledForSequenceClassification.config_class.register_for_auto_class()
             PooledForSequenceClassification.register_for_auto_class("AutoModelForSequenceClassification")
             loaded = PooledForSequenceClassification.from_pretrained(folder)
-        # The weights may be mapped from the file, which is about to go.
+        # The weights may be mapped from the file, which is about to be deleted.
         return copy.deepcopy(loaded)
 
 

@@ -1,4 +1,4 @@
-"""Each family's tensor names in transformers, keyed by our names. `{}` stands for a layer's number."""
+"""Maps the weight names of our JAX `Transformer` to Hugging Face's, for each `model_type`. `{}` is a layer number."""
 
 _EMBEDDINGS = {
     "table": "embeddings.word_embeddings.weight",
@@ -84,7 +84,7 @@ NAMES = {
 }
 NAMES["xlm-roberta"] = NAMES["roberta"]
 
-# The encoder's attribute in a model with a head, and how the names of each family's classes begin.
+# For each `model_type`: transformers' `base_model_prefix`, and the prefix of its class names.
 BODIES = {
     "bert": ("bert", "Bert"),
     "roberta": ("roberta", "Roberta"),

@@ -1,4 +1,4 @@
-"""Between a Hugging Face checkpoint's tensors and a `Transformer`'s weights."""
+"""Converts between a Hugging Face checkpoint's tensors and a `Transformer`'s weights."""
 
 import dataclasses
 import re
@@ -35,7 +35,7 @@ def _is_per_head(name: str, kind: str | None) -> bool:
 class TransformerCheckpoint:
     """A checkpoint as a `WeightSource`. It fails on a missing or misshaped tensor, and remembers which were read.
 
-    With `new_head`, it draws the head from that generator. `pooled` says that a head reads a sentence vector.
+    With `new_head`, it initialises the head at random. `pooled` says that a head reads a sentence vector.
     """
 
     def __init__(self, name: str, family: str, *, pooled: bool = False, new_head: np.random.Generator | None = None):
@@ -82,7 +82,11 @@ class TransformerCheckpoint:
         return array
 
     def leftover_notes(self, *, own_class: bool) -> list[str]:
-        """Says which tensors were not read. Refuses those that may be layers: in the encoder, or of an `own_class`."""
+        """Returns a note that lists the unread tensors.
+
+        Raises an error if one may affect predictions: it is in the encoder, or the model has a custom class
+        (`own_class`).
+        """
         unread = [name for name in self.tensors if name not in self.read and not re.fullmatch(IGNORED_TENSORS, name)]
         layers = [name for name in unread if (own_class or name in self.in_body) and not TRAINING_ONLY.search(name)]
         if layers:
@@ -93,7 +97,7 @@ class TransformerCheckpoint:
 
 
 def with_stock_head(network: Transformer) -> Transformer:
-    """The same function with the family's own head. A pooling layer becomes one more block."""
+    """An equivalent network with transformers' standard head. A pooling layer becomes one more block."""
     architecture = network.architecture
     if not architecture.pooling_layer:
         return network

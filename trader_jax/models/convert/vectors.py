@@ -30,7 +30,7 @@ _TABLE_NAMES = ("word_embeddings.weight", "word_embedding.weight", "wte.weight",
 
 
 def read_hub_vectors(model: str, wanted: Iterable[str]) -> Vectors:
-    """A word's vector is the mean of its pieces'. The model's own whole words are kept beside the `wanted` ones."""
+    """Vectors for the `wanted` words and the model's whole-word tokens. Each is the mean of its subword embeddings."""
     tables = (
         table
         for path in weight_files(model)

@@ -16,7 +16,7 @@ _UNKNOWN_NAMES = ("<unk>", "[unk]", "<oov>", "[oov]", "<unknown>", "_unk_", "_un
 
 
 def import_tokenizer(config: ImportConfig, length: int | None, rows: int) -> tuple[Tokenizer, list[str]]:
-    """The tokenizer for an embedding with this many rows, and notes on where the two do not meet."""
+    """The tokenizer for an embedding with this many rows, and notes on any mismatch in size."""
     notes = []
     if config.tokenizer in ("builtin", "whitespace"):
         if not config.vocab:

@@ -33,7 +33,7 @@ class TokenLayout(NamedTuple):
         return self._replace(to_padded=jnp.flatnonzero(real, size=capacity), to_flat=to_flat)
 
     def with_shared_rows(self, lengths: Lengths, rows: int) -> "TokenLayout":
-        """Lays the texts end to end in so many rows for attention. Each token still attends to its own text only."""
+        """Lays the texts end to end in `rows` rows for attention. Each token still attends to its own text only."""
         assert self.to_padded is not None
         batch, width = self.segments.shape
         flat_indices = jnp.arange(len(self.to_padded))

@@ -1,4 +1,4 @@
-"""A sentence encoder's pooling under a new head, in a form that BERT's own layers can compute.
+"""Mean pooling written as one more BERT layer, so that a fine-tuned sentence encoder exports as a standard BERT.
 
 The classifiers of transformers read the first token alone. One more layer, whose attention is uniform and whose
 feed-forward network is zero, adds the mean of all tokens to that token. Here the layer and the pooler after it are
@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from trader_jax.models.networks.transformer_blocks import ACTIVATIONS, TransformerConfig
 
-# The mean's weight beside the first token, which the residual connection keeps. It is small enough for float16.
+# The residual connection keeps the first token's state. This weight makes the mean dominate it, and fits float16.
 MEAN_WEIGHT = 64.0
 # For each activation of a pooler, a scale and shift that bring normalised states to where it is nearly linear.
 _POOLER_INPUT = {"tanh": (0.25, 0.0), "relu": (1.0, 4.0)}

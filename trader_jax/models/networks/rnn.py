@@ -58,7 +58,7 @@ class Architecture:
 
     @property
     def blocks(self) -> dict[str, int]:
-        """The named parts of a traced state, in order, with their widths."""
+        """The parts of the state that is recorded at each token, with their widths. `x` is the word vector."""
         blocks = {"x": self.dim}
         directions = ("", "_reverse") if self.bidirectional else ("",)
         for layer, width in enumerate(self.widths):
@@ -153,7 +153,7 @@ class Network(nnx.Module):
         state_noise: Float[Array, "batch recurrent_state"] | None = None,
         scan: Callable[..., tuple[State, States]] = loop_cell,
     ) -> RNNOutput:
-        """Runs the layers. `state_noise` spans the blocks after the input, and is added at every step."""
+        """Runs the layers. `state_noise` is added to all layers' concatenated states at every step."""
         architecture = self.architecture
         if not architecture.cell.equations.has_backward:
             scan = scan_cell
@@ -188,7 +188,7 @@ class Network(nnx.Module):
         else:
             pooled = pool(outputs, real, architecture.pooling)
         if architecture.unmasked_padding:
-            # Traces leave the padding out.
+            # The recorded states and outputs cover the real tokens only.
             masked = architecture.directions * len(architecture.cell.state_names)
             entering[masked:] = [jnp.take_along_axis(block, positions, axis=0) for block in entering[masked:]]
             outputs = jnp.take_along_axis(outputs, positions, axis=0)
@@ -365,7 +365,7 @@ def init_network(architecture: Architecture, key: PRNGKeyArray, *, long_memory: 
 def recurrent_layers(model: TableModel) -> Network | None:
     """The `Network` of a model that has nothing else after its embedding table, or None.
 
-    Such layers can take noise on their states and give logits at every step, which some repairs need.
+    Such layers can take noise on their states and give logits at every step, which some training methods need.
     """
     layers = getattr(model, "network", None)
     return layers if isinstance(layers, Network) else None

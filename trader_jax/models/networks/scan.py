@@ -1,5 +1,5 @@
-"""Runs a recurrent cell over a batch of texts, in two ways that a test holds equal.
-`scan_cell` is a `lax.scan`, so every JAX transformation works on it. Traces use it.
+"""Runs a recurrent cell over a batch of texts, in two equivalent ways.
+`scan_cell` is a `lax.scan`, so every JAX transformation works on it. It is used to record per-token states.
 
 `loop_cell` is faster, and serves prediction and training. On a CPU it stops at the batch's longest text, so one
 compiled width serves many lengths. JAX cannot differentiate a loop of dynamic length, so backpropagation through time

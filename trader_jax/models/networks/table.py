@@ -44,7 +44,7 @@ class Recurrence(Protocol):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class ModelScorer:
-    """A model as a function of `(ids, lengths, keep)`, which is what probes take."""
+    """A model as a function of `(ids, lengths, keep)`. A token whose `keep` is 0 is embedded as `replacement`."""
 
     model: "TableModel"
     replacement: Float[Array, " dim"]
@@ -81,7 +81,7 @@ class TableModel(nnx.Module):
 
     @property
     def state_blocks(self) -> dict[str, int]:
-        """The named parts of a traced state, with their widths, starting with the embedding `x`. Empty if none."""
+        """The parts of the state that `steps` records, with their widths, from the embedding `x` on. Empty if none."""
         return {}
 
     def steps(self, vectors: Vectors, ids: Ids, lengths: Lengths) -> Steps:
@@ -90,7 +90,7 @@ class TableModel(nnx.Module):
 
     @property
     def task_name(self) -> str | None:
-        """Its task, if it does not give classes."""
+        """The name of its task, such as `regressor`. None for a classifier."""
         return None
 
     def describe(self) -> dict[str, Any]:

@@ -103,10 +103,10 @@ class Transformer(TableModel):
         return {} if self.head is None else {"x": self.architecture.dim, "h": self.architecture.dim}
 
     def steps(self, vectors: Vectors, ids: Ids, lengths: Lengths) -> Steps:
-        """The trace: each token's vector `x` and its state `h` before the last layer, and the head on its final state.
+        """For each token: its embedding `x`, its state `h` before the last layer, and the logits of its final state.
 
-        As in an RNN, one nonlinear step lies between the state and the logits. With the final state in the trace, both
-        machines would merely copy the head.
+        As in an RNN, one nonlinear step lies between the state and the logits. If the final state were recorded, a
+        state machine that is fitted to these states would merely copy the head.
         """
         entering, final = self._run(vectors, ids, lengths, keep_all)
         return Steps(

@@ -38,10 +38,10 @@ class TransformerConfig:
         positions: The number of position embeddings.
         first_position: The position id of the first token.
         segments: The number of token type embeddings.
-        head: `classification`, `regression`, `language`, or `vector` for a sentence encoder as it is.
+        head: `classification`, `regression`, `language` (modelling), or `vector` for sentence embeddings.
         separator: The token that ends a pair's first text, or -1 if the model has no use for segments.
-        pad: The padding token, or -1. At the end of a row it is not read. Their number there tells how many
-            `separator` tokens were typed inside the first text, and so do not start the second segment.
+        pad: The padding token, or -1. Trailing ones are not attended to. Their count encodes how many
+            `separator` tokens occur literally inside the first text, and so do not start the second segment.
         pooling: A sentence encoder's `mean`, `max`, `first` or `last`. Empty for the family's own head.
         unit_length: Whether a sentence encoder's vectors are scaled to length one.
         pooling_layer: Whether the head reads a `mean` or `first` pooling through `networks.pooling_layer`.

@@ -1,5 +1,5 @@
 """`wrap` turns a user's function, estimator or network into a `Model`. Their own object is never changed.
-A function or an estimator is only ever called. For a network, `adapting` probes its `encode` (see `inputs/`) and its
+A function or an estimator is a black box. For a network, `adapting` tries out its `encode` (see `inputs/`) and its
 outputs, and builds a `WrappedModel` that runs it from embeddings through an `Adapter`. The adapters are in
 `frameworks/` and `huggingface/`.
 """
@@ -30,7 +30,7 @@ def wrap(
 ) -> Model:
     """Makes any text classifier into a model that can be checked, explained and audited.
 
-    A network that looks its words up in a table can be repaired too. Your own object is never changed.
+    A network with an embedding layer can be repaired (fine-tuned) too. Your own object is never changed.
 
     Args:
         model: A function from a list of texts to probabilities, a scikit-learn estimator, a PyTorch, Keras or Flax

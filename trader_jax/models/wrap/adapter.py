@@ -1,4 +1,7 @@
-"""`Adapter`, the interface through which a network of any framework is run from its embeddings."""
+"""`Adapter`, the interface through which a network of any framework is run from its embeddings.
+
+`encode` is the user's function from texts to the network's arguments, and `output` is their choice among its outputs.
+"""
 
 import abc
 import contextlib
@@ -26,7 +29,7 @@ Weights = dict[str, Any]
 
 @dataclasses.dataclass(frozen=True)
 class RunSpec:
-    """The static settings of a wrapped network's forward pass.
+    """The static settings of the forward pass of a user's network.
     Attributes:
         layout: How token ids become its arguments.
         table: The name of its embedding table.
@@ -53,7 +56,7 @@ class RunSpec:
 
 
 class NetworkInputs(NamedTuple):
-    """One batch for a wrapped network.
+    """One batch for a user's network.
     Attributes:
         vectors: Replaces the embedding table: the padding's vector, and then one for each token of the batch.
         columns: The value of each of the layout's arguments.
@@ -73,7 +76,7 @@ class Reopened(NamedTuple):
 
 
 class Adapter(abc.ABC):
-    """A private copy of a user's network, which runs with other weights and with any vectors in place of its words.
+    """A private copy of a user's network, which runs with other weights and with embeddings that we supply.
 
     Attributes:
         framework: Its name in a model's `origin`.
@@ -115,7 +118,7 @@ class Adapter(abc.ABC):
 
     @abc.abstractmethod
     def answer(self, model: UserObject, encoded: Any) -> Any:
-        """Calls such an object as its user would."""
+        """Calls the user's network, or a copy from `rebuild`, on what `encode` returned."""
 
     @abc.abstractmethod
     def convert(self, column: Any, example: Any) -> Any:
@@ -131,7 +134,7 @@ class Adapter(abc.ABC):
 
     @abc.abstractmethod
     def save(self, model: UserObject, folder: Path, classes: OutputLabels, thresholds: tuple[float, ...]) -> None:
-        """Writes a rebuilt object in the framework's own format, with no pickle. `thresholds` go by its outputs."""
+        """Writes a rebuilt object in the framework's own format, with no pickle. `thresholds` are in output order."""
 
     @abc.abstractmethod
     def load(self, folder: Path) -> Any:

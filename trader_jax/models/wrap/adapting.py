@@ -33,7 +33,7 @@ _READS_PADDING = "its answer depends on its padding, and encode pads to the long
 
 
 def classes_for(own: tuple[str, ...], labels: tuple[str, ...] | None, multi_label: bool) -> OutputLabels:
-    """Matches the user's `labels` with the model's `own` names for its outputs, which may be empty."""
+    """Matches the user's `labels` with the model's `own` class names, which may be empty."""
     if own:
         names, order = match_labels(own, labels)
         return OutputLabels(names, multi_label, () if order == sorted(order) else tuple(order))
@@ -56,7 +56,7 @@ def wrap_network(adapter: Adapter, classes: OutputLabels, encode: Encode | None,
 def wrap_as_function(
     adapter: Adapter, classes: OutputLabels, encode: Encode, output: Output | None, reason: str
 ) -> Model:
-    """Wraps a network as a black box that only predicts. `reason` tells the user why it cannot be repaired."""
+    """Wraps a network as a black box that only predicts. `reason` tells the user why it cannot be trained."""
     samples = sample_texts(encode)
     head, _ = infer_head(adapter, encode, samples, classes, output)
     return network_as_function(adapter, adapter.model, encode, head, samples, reason)

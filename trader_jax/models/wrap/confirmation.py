@@ -1,4 +1,4 @@
-"""Compares a model with the user's own framework on a few of the user's texts."""
+"""Checks that our way of running a model predicts the same as its original framework, on a sample of texts."""
 
 import re
 from collections.abc import Callable, Sequence

@@ -32,7 +32,7 @@ def user_code(name: str) -> Iterator[None]:
 
 
 def failure_in(traceback: str) -> str | None:
-    """The message of a `CannotAdapt` that a callback raised. JAX passes on only its text."""
+    """The message of a `CannotAdapt` that a callback raised. JAX keeps only the traceback's text."""
     messages = re.findall(rf"(?:{CannotAdapt.__name__}|{UserCodeFailed.__name__}): (.*)", traceback)
     return messages[-1] if messages else None
 

@@ -1,6 +1,6 @@
 """Wraps a user's network as a black box from texts to probabilities, run by its own framework.
 
-This is the fallback when the network cannot be run on word vectors in place of token ids, which repair needs.
+This is the fallback when the network cannot be run on word vectors in place of token ids, which fine-tuning needs.
 """
 
 import dataclasses
@@ -24,7 +24,7 @@ from trader_jax.models.wrap.head import Head, OutputLabels
 def network_as_function(
     adapter: Adapter, network: UserObject, encode: Encode | None, head: Head, samples: Sequence[str], reason: str
 ) -> FunctionModel:
-    """A black-box model that calls `network` on `encode(texts)`. `reason` tells the user why it cannot be repaired.
+    """A black-box model that calls `network` on `encode(texts)`. `reason` tells the user why it cannot be trained.
 
     `network` is `adapter.model` or a rebuilt copy. `samples` are texts for testing whether it takes batches.
     """
@@ -44,7 +44,7 @@ def as_function(
     reason: str,
     name: str | None = None,
 ) -> FunctionModel:
-    """Builds the function model. It warns that the model cannot be repaired, and adds that to its notes."""
+    """Builds the black-box model. It warns that the model cannot be trained, and adds that to its notes."""
     name = name or type(source).__name__
     if classes.is_regression:
         raise UserError(f"{name} cannot be wrapped as a regressor, because {reason}.")
@@ -68,5 +68,5 @@ def _can_batch(probabilities: Probabilities, samples: Sequence[str], adapter: Ad
     texts = [samples[2], samples[0]]
     try:
         return adapter.agree(probabilities(texts), np.concatenate([probabilities([text]) for text in texts]))
-    except UserCodeFailed:  # It may want its rows sorted, or take one text only.
+    except UserCodeFailed:  # It may need its rows sorted by length, or take one text only.
         return False

@@ -1,4 +1,4 @@
-"""Wraps a plain function, and validates the `labels` that `wrap` is given."""
+"""Turns a user's function from texts to probabilities into a model, and validates the `labels` of `tj.wrap`."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

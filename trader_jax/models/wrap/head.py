@@ -19,7 +19,7 @@ Output = int | str | Callable[[Any], Any]
 
 @dataclasses.dataclass(frozen=True)
 class Selector:
-    """Picks a part of a model's answer, by taking each of `steps` in turn."""
+    """Picks a part of a model's output, by applying each index, key or function of `steps` in turn."""
 
     steps: tuple[Output, ...] = ()
 

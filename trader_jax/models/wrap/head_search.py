@@ -1,4 +1,4 @@
-"""Finds which of a network's outputs is its answer, and whether that holds logits or probabilities."""
+"""Finds which output of a user's network holds the class scores, and whether they are logits or probabilities."""
 
 import contextlib
 import dataclasses
@@ -19,7 +19,7 @@ from trader_jax.models.wrap.inputs.layout import as_array
 def infer_head(
     adapter: Adapter, encode: Encode | None, samples: list[str], classes: OutputLabels, output: Output | None
 ) -> tuple[Head, list[str]]:
-    """Calls the network on sample texts. Returns its head, and notes for the user."""
+    """Calls the network on sample texts. Returns how to read its output, and notes for the user."""
     texts, answer = _first_answer(adapter, encode, samples)
     selector = _selector(adapter, answer, len(texts), classes, output)
     rows = selector.rows(answer, len(texts))
@@ -54,7 +54,7 @@ def _first_answer(adapter: Adapter, encode: Encode | None, samples: list[str]) -
 
 
 def _selector(adapter: Adapter, answer: Any, texts: int, classes: OutputLabels, output: Output | None) -> Selector:
-    """The one output that has a number for each label. Of logits and their probabilities, it is the logits."""
+    """The one output that has a number for each label. Logits are preferred to their probabilities."""
     if output in adapter.output_names:
         output = adapter.output_names.index(output)
     given = () if output is None else (output,)

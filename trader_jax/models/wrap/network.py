@@ -1,4 +1,4 @@
-"""A user's own network as a `TableModel`, so that every probe and remedy runs on it unchanged."""
+"""A user's own network as a `TableModel`, so that it is analysed and trained like our JAX networks."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from trader_jax.models.wrap.adapter import Weights
 from trader_jax.models.wrap.callbacks import run_on_host
 from trader_jax.models.wrap.runner import Runner
 
-# A trace runs the network on at most this many prefixes of a text. In a longer text, neighbouring tokens share one.
+# `steps` runs the network on at most this many prefixes of a text. In a longer text, neighbouring tokens share one.
 MAX_PREFIXES = 64
 
 
@@ -48,7 +48,7 @@ class WrappedNetwork(TableModel):
         return {"x": self.table.shape[1]} | dict(zip(names, widths, strict=True))
 
     def steps(self, vectors: Vectors, ids: Ids, lengths: Lengths) -> Steps:
-        """Traces the network by running it on each prefix of a text. It has no gradient."""
+        """Records the state and logits at each token, by running the network on each prefix. It has no gradient."""
         head = self.runner.head
         time = ids.shape[1]
         strides = jnp.maximum(-(-lengths // MAX_PREFIXES), 1)

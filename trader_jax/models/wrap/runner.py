@@ -1,4 +1,7 @@
-"""Runs a user's network on right-padded embeddings, after padding them again as the user's `encode` would."""
+"""Runs a user's network on right-padded embeddings, after padding them again as the user's `encode` would.
+
+`encode` is the user's function from texts to the network's arguments. "The table" is the network's embedding matrix.
+"""
 
 import dataclasses
 import math
@@ -19,13 +22,13 @@ from trader_jax.models.wrap.inputs.layout import PaddedBatch
 NUMBERS_PER_PASS = 1 << 21
 # The trained weights, as `Runner.arrays` lists them.
 Arrays = Sequence[Any]
-# The name under which a decoder's start token gets its row of the table, which no text need hold.
+# The weight name for the embedding of a decoder's start token. It is passed separately, as no text need contain it.
 START_VECTOR = "<start>"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Runner:
-    """The static part of a wrapped network: all that training does not change.
+    """The static part of a user's network: all that training does not change.
 
     Attributes:
         encode: As the user gave it.

@@ -12,7 +12,7 @@ from trader_jax.errors import UserError, brief, quoted
 
 
 class Script(NamedTuple):
-    """`FILE.py:FUNCTION`, and after an `@` the folder of a saved model whose weights it is to have."""
+    """`FILE.py:FUNCTION`, optionally followed by `@FOLDER`, a saved model to take the weights from."""
 
     file: str
     function: str | None

@@ -136,7 +136,7 @@ class CellEquations:
         return summed_outer(h, d_projected), jnp.zeros((), h.dtype)
 
     def candidate_shape(self, hidden: int) -> tuple[int, ...]:
-        """The shape of the zeros that stand in for an absent `candidate`."""
+        """The shape of the all-zero placeholder for a layer that has no `candidate`."""
         return ()
 
     def initial_weights(self, orthogonal: Float[np.ndarray, "hidden gates"], long_memory: bool) -> InitialWeights:

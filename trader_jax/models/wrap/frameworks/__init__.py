@@ -1,1 +1,1 @@
-"""The support for each framework. A module is imported only once a model of its framework is wrapped."""
+"""Runs users' Flax, Keras, PyTorch and scikit-learn models. A module is imported only when `tj.wrap` needs it."""

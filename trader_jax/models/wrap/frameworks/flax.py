@@ -1,4 +1,4 @@
-"""Flax modules, of NNX and of Linen. Both are pure JAX functions."""
+"""Runs a user's Flax module (NNX or Linen) with embeddings that we supply in place of its embedding lookup."""
 
 import functools
 import inspect

@@ -1,4 +1,7 @@
-"""Keras 3 models. On the JAX back end one is a pure function, and on the others it runs in its own framework."""
+"""Runs a user's Keras 3 model with embeddings that we supply in place of its embedding lookup.
+
+On the JAX back end JAX traces the model. On the others, PyTorch or TensorFlow computes its outputs and gradients.
+"""
 
 import contextlib
 import functools
@@ -199,7 +202,7 @@ class KerasOnTensorFlow(KerasAdapter):
         return [each.numpy() for each in self._in_graph((spec, wrt_weights), gradients, weights, feed, cotangent)]
 
     def _in_graph(self, key: tuple[Any, ...], function: Callable[..., Any], *arguments: Any) -> Any:
-        """An eager RNN runs each of its steps in Python, so a graph is many times faster."""
+        """Calls `function` as a cached `tf.function`, which for an RNN is many times faster than eager mode."""
         import tensorflow as tf
 
         with self._run_lock:

@@ -1,4 +1,8 @@
-"""PyTorch modules. They run in PyTorch, on their own device, so any `forward` is exact."""
+"""Runs a user's PyTorch module with embeddings that we supply in place of its embedding lookup.
+
+The module is not converted: it runs in PyTorch, on its own device. `encode` is the user's function from texts to the
+module's arguments.
+"""
 
 import contextlib
 import copy
@@ -23,7 +27,7 @@ from trader_jax.models.wrap.head import Output, OutputLabels
 from trader_jax.models.wrap.inputs.layout import as_array
 from trader_jax.models.wrap.packages import is_a
 
-# PyTorch has one random generator, and a run changes its module, so one run goes at a time.
+# Runs must not overlap: PyTorch's random generator is global, and a run patches its module.
 _RUN_LOCK = threading.RLock()
 _ATTENTION = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)
 
@@ -80,7 +84,7 @@ class TorchAdapter(Adapter):
 
     def weights(self) -> Weights:
         floats = {name: each for name, each in self.model.named_parameters() if each.is_floating_point()}
-        # A model that is frozen throughout was frozen for inference.
+        # If all parameters are frozen, assume that was for inference, and train them all.
         trained = {name: each for name, each in floats.items() if each.requires_grad} or floats
         return {name: as_array(each) for name, each in trained.items()}
 
@@ -214,7 +218,7 @@ def tolerance_of(module: nn.Module) -> float:
 
 
 def copied(module: nn.Module) -> nn.Module:
-    # A module often keeps its last attention weights, and `deepcopy` refuses a tensor that has a history.
+    # A module often keeps its last attention weights, and `deepcopy` refuses a tensor that is not a graph leaf.
     kept = [value for layer in module.modules() for value in vars(layer).values() if isinstance(value, torch.Tensor)]
     try:
         with torch.inference_mode(False):

@@ -1,4 +1,7 @@
-"""scikit-learn classifiers. The decisions are those of `predict`, and other methods only say how sure it is."""
+"""Runs a user's scikit-learn classifier as a black box.
+
+The predicted class always comes from `predict`. `predict_proba` or `decision_function` only gives the confidence.
+"""
 
 import contextlib
 import copy
@@ -39,7 +42,7 @@ _INNER = ("best_estimator_", "final_estimator_", "estimator_", "estimator")
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class EstimatorFunction:
-    """A fitted classifier as a function from texts to its answers.
+    """A fitted classifier as a function from texts to predictions.
 
     Attributes:
         estimator: A private copy of the user's estimator.
@@ -144,7 +147,7 @@ class EstimatorFunction:
         return expit(logits) if self.multi_label else softmax(logits, axis=1)
 
     def _probabilities(self, answer: Any) -> Scores:
-        """Several outputs each come as a table, which lacks the positive class if training never showed it."""
+        """Stacks `predict_proba`'s result. A multi-output one has an array per label, which may lack class 1."""
         if not (isinstance(answer, list) and has_several_outputs(self.estimator)):
             return _dense(answer).astype(float)
         positive = (np.asarray(classes).astype(float) > 0 for classes in self.estimator.classes_)

@@ -1,4 +1,4 @@
-"""Models of the transformers library, of any family. They run as PyTorch modules."""
+"""Runs, saves and reloads a user's Hugging Face transformers model, of any architecture, as a PyTorch module."""
 
 import contextlib
 import dataclasses
@@ -53,7 +53,7 @@ class TransformersAdapter(TorchAdapter):
     def probabilities(
         self, model: UserObject, texts: list[str], encode: Encode | None, head: Head
     ) -> Float[np.ndarray, "texts labels"]:
-        # As in a pipeline, each text goes by itself. BART refuses a batch of pairs and lone texts.
+        # As in a pipeline, texts run one at a time. BART rejects a batch that mixes pairs and single texts.
         predict = super().probabilities
         return np.concatenate([predict(model, [text], encode, head) for text in texts])
 
@@ -115,7 +115,7 @@ class TransformersAdapter(TorchAdapter):
 
 
 def _set_labels(config: Any, classes: OutputLabels, thresholds: tuple[float, ...]) -> None:
-    """Gives a config the labels and the kind of task, so that a pipeline answers as the wrapped model does."""
+    """Gives a config the labels and the kind of task, so that a pipeline predicts as our model does."""
     # A single output for two classes scores the second.
     names = classes.in_output_order(classes.labels)[-config.num_labels :]
     config.id2label = dict(enumerate(names))

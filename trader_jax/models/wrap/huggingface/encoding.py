@@ -1,4 +1,4 @@
-"""A transformers tokenizer as an `encode`."""
+"""Turns a transformers tokenizer into an `encode`: a function from a list of texts to a network's arguments."""
 
 import copy
 import dataclasses
@@ -57,7 +57,7 @@ class TokenizerEncode:
 
 
 def encode_for(tokenizer: Any, model: UserObject, max_length: int | None = None) -> TokenizerEncode:
-    """The `encode` for a transformers model, which may be None. It pads on the right, which changes no answer."""
+    """The `encode` for a transformers `model`, which may be None. It pads on the right, which is harmless."""
     limits = [limit for limit in (max_length or stated_limit(tokenizer), position_limit(model)) if limit]
     tokenizer = copy.deepcopy(tokenizer)
     tokenizer.model_max_length = min(limits, default=DEFAULT_MAX_LENGTH)
@@ -65,7 +65,7 @@ def encode_for(tokenizer: Any, model: UserObject, max_length: int | None = None)
     is_stock = type(model).__module__.startswith("transformers.")
     if is_stock and "token_type_ids" not in inspect.signature(model.forward).parameters:
         tokenizer.model_input_names = [name for name in tokenizer.model_input_names if name != "token_type_ids"]
-    # A decoder finds the end of a text by the padding of its config.
+    # A decoder finds the end of a text by the `pad_token_id` of its config.
     own = None if model is None else getattr(model.config.get_text_config(), "pad_token_id", None)
     ids = (own, tokenizer.pad_token_id, tokenizer.eos_token_id, tokenizer.unk_token_id)
     return TokenizerEncode(tokenizer, next((each for each in ids if each is not None and each >= 0), 0))
@@ -79,7 +79,7 @@ def encode_for_module(tokenizer: Any, module: nn.Module, inner: Any) -> Tokenize
 
 
 def tokenizer_behind(encode: Encode) -> Any:
-    """A copy of the tokenizer that `encode` calls, cut as it cuts. None unless it gives the same ids by itself."""
+    """A copy of the tokenizer that `encode` calls, with the same truncation. None unless their ids agree."""
     if isinstance(encode, TokenizerEncode):
         return encode.tokenizer
     referenced = [getattr(encode, "func", None), *getattr(encode, "args", ())]

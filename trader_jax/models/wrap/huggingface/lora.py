@@ -1,7 +1,7 @@
 """LoRA and other PEFT adapters, merged into their model.
 
-A repair changes weights outside the adapters, and `save_pretrained` of a model with adapters writes those alone. A
-merged model has no such gap.
+Our fine-tuning also changes the base weights, but `save_pretrained` of a PEFT model writes only the adapters. A
+merged model is saved in full.
 """
 
 from typing import Any, cast
@@ -23,7 +23,7 @@ def has_adapters(module: nn.Module) -> bool:
 
 
 def base_model(module: nn.Module) -> nn.Module:
-    """The model inside a `PeftModel`, with the adapters' layers still in it. Any other module is its own."""
+    """The model inside a `PeftModel`, with the adapters' layers still in it. Else `module` itself."""
     if not type(module).__module__.startswith("peft."):
         return module
     outer: Any = module
@@ -33,7 +33,7 @@ def base_model(module: nn.Module) -> nn.Module:
 def merged(module: nn.Module, encoded: Any) -> nn.Module:
     """A plain copy of the base model, with the active adapters added to its weights and all of them trainable.
 
-    It has to give the module's own answer for the arguments `encoded`.
+    It has to give the same output as `module` for the arguments `encoded`.
     """
     configs = getattr(module, "peft_config", {}).values()
     if any(config.is_prompt_learning for config in configs):

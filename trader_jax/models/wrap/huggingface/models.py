@@ -1,4 +1,7 @@
-"""Wraps an object that is a transformers model or holds one, with its tokenizer and the class names of its config."""
+"""`tj.wrap` for a transformers model, or a module that holds one. It finds the tokenizer and the class names.
+
+`encode` is a tokenizer, or the user's function from a list of texts to the network's arguments.
+"""
 
 import copy
 import inspect

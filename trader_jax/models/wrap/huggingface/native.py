@@ -21,7 +21,7 @@ def has_transformers() -> bool:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class PretrainedSource:
-    """The folder or hub name of a fine-tuned model, what was read from it, and the texts on which the two agree."""
+    """A checkpoint's folder or hub name, its JAX conversion, and the texts on which that matched transformers."""
 
     name: str
     classifier: TableModel

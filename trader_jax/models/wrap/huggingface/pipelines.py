@@ -1,4 +1,4 @@
-"""A `text-classification` pipeline of transformers. It is taken like its model, and checked against its own scores."""
+"""`tj.wrap` for a `text-classification` pipeline: runs the model inside it, checked against the pipeline's scores."""
 
 import copy
 import functools

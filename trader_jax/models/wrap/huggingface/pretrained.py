@@ -29,7 +29,7 @@ _HEADS = ("classifier", "score", "classification_head")
 
 
 def open_transformer(name: str) -> Model:
-    """A fine-tuned classifier, with its adapter if it has one."""
+    """A fine-tuned classifier, with its PEFT adapter if it has one."""
     model, tokenizer = _fine_tuned(name, torch.float32)
     wrapped = wrap_transformer(model, None, tokenizer, False)
     wrapped.origin["name"] = name
@@ -66,7 +66,7 @@ def pretrained_answers(name: str, multi_label: bool) -> Probabilities:
 
 
 def open_with_new_head(name: str, labels: Sequence[str], seed: int, multi_label: bool) -> Model:
-    """An encoder under its family's own head for these labels, so that a pipeline loads what is trained from it."""
+    """Loads an encoder with a new, standard classification head, so that a pipeline can load it after training."""
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
         model, tokenizer = _with_new_head(name, labels, multi_label)
@@ -108,7 +108,7 @@ def _with_new_head(name: str, labels: Sequence[str], multi_label: bool) -> tuple
 
 
 def _fine_tuned(name: str, dtype: Any) -> tuple[Any, Any]:
-    """Refuses a model of which `from_pretrained` would draw some weights at random."""
+    """Loads a model and its tokenizer. Raises an error if some weights are missing, and so would be random."""
     config = _config(name)
     if not _adapter_settings(name):
         is_classifier = (config.architectures or ["ForSequenceClassification"])[0].endswith("ForSequenceClassification")
@@ -139,7 +139,7 @@ def _load(name: str, config: Any, **options: Any) -> Any:
 
 
 def _config(name: str) -> Any:
-    """An adapter does not record how many classes it has, but for the shape of its head."""
+    """Loads the config. For a PEFT adapter, the number of classes is inferred from the shape of its head."""
     source = name if _has_file(name, "config.json") else _base_of(name)
     is_pooled = model_json(source, "config.json").get("model_type") == PooledConfig.model_type
     config = loaded(PooledConfig if is_pooled else transformers.AutoConfig, source)
@@ -151,7 +151,7 @@ def _config(name: str) -> Any:
 
 
 def _tokenizer(name: str, config: Any) -> Any:
-    """An adapter is often saved without its base model's tokenizer."""
+    """Loads the tokenizer, from the base model if a PEFT adapter was saved without one."""
     has_own = not _adapter_settings(name) or _has_file(name, "tokenizer_config.json")
     return load_tokenizer(name if has_own else _base_of(name), config)
 

@@ -1,4 +1,4 @@
-"""Models of sentence-transformers that end in a head, and SetFit models."""
+"""`tj.wrap` for SetFit models, and for sentence-transformers models that end in a classification head."""
 
 import copy
 import dataclasses
@@ -57,7 +57,7 @@ class SentenceAdapter(TorchAdapter):
         return self._name
 
     def features(self, texts: list[str]) -> dict[str, Any]:
-        """The `encode`: the library's own tokenizing, with the model's default prompt."""
+        """Tokenizes texts as the library does, with the model's default prompt."""
         body = self.model.body
         prompt = body.prompts.get(body.default_prompt_name)
         return dict(body.preprocess(_inputs(body, texts), prompt=prompt))
@@ -100,7 +100,7 @@ def wrap_sentence_model(
 
 
 def wrap_setfit(model: UserObject, labels: tuple[str, ...] | None, multi_label: bool) -> Model:
-    """With logistic regression or a PyTorch head it is a network. With any other estimator it is that estimator."""
+    """A model with a logistic regression or PyTorch head stays trainable. With any other head it is a black box."""
     head = model.model_head
     if not isinstance(head, nn.Module):
         if not hasattr(head, "classes_"):

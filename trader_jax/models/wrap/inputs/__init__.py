@@ -1,1 +1,1 @@
-"""What is inferred about a user's `encode`: its tokens, its padding and the arguments that it makes."""
+"""Infers the tokens, padding and output format of `encode`, a user's function from texts to network arguments."""

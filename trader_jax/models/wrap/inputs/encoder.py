@@ -1,4 +1,7 @@
-"""A user's `encode` as a function from texts to rows of ids. What it does is found out from sample texts."""
+"""Gets unpadded token ids from `encode`, a user's function from texts to network arguments.
+
+How `encode` pads, and which special tokens it adds, is inferred by calling it on sample texts.
+"""
 
 import contextlib
 import dataclasses
@@ -30,7 +33,7 @@ class UserEncoder:
     """Calls `encode`, and takes the padding off.
 
     Attributes:
-        word: A word that it knows.
+        word: A word in its vocabulary.
         suffix: Turns a single text into a pair, for an `encode` that takes only pairs.
         batched: Whether a text gets the same ids, in the same row, in any batch.
         specials: The tokens that it adds to every text.
@@ -62,7 +65,7 @@ class UserEncoder:
 def sample_texts(encode: Encode) -> list[str]:
     """Four texts of words that `encode` knows, and one that it does not. They are pairs if it takes nothing else.
 
-    The longest comes first, as `enforce_sorted` wants, and twice, which shows whether a network sorts its rows again.
+    The longest comes first, as PyTorch's `enforce_sorted` needs, and twice, to reveal a network that reorders rows.
     The last is one word.
     """
     suffix = _pair_suffix(encode)

@@ -1,5 +1,6 @@
 """How a user's `encode` turns token ids into a network's arguments, and how that is inferred from sample calls.
-With the layout known, any token ids can be fed to the network.
+`encode` is the user's function from a list of texts to those arguments. With its layout known (which argument holds the
+ids, the mask or the lengths), any token ids can be fed to the network.
 """
 
 import dataclasses

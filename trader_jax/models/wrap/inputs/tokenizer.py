@@ -1,4 +1,4 @@
-"""A `Tokenizer` on top of the user's `encode`. It always returns exactly the ids that `encode` does."""
+"""A `Tokenizer` that returns exactly the ids of `encode`, a user's function from texts to network arguments."""
 
 import dataclasses
 import itertools
@@ -61,7 +61,7 @@ class EncodeTokenizer(Tokenizer):
         return Encoded(ids, numbers, tokens, spellings, has_more and len(ids) >= self.max_length, parts)
 
     def _prefetch(self, texts: Iterator[str]) -> Iterator[str]:
-        """Encodes many texts in one call, since a call can cost more than a text does."""
+        """Encodes many texts in one call, since the overhead of a call can be large."""
         while batch := list(itertools.islice(texts, TEXTS_PER_CALL)):
             self._text_ids.update(zip(batch, self._ids_of_texts(batch), strict=True))
             self._encode_fragments(set().union(*map(alignment.fragments, batch)))
@@ -84,7 +84,7 @@ class EncodeTokenizer(Tokenizer):
         return self._encode_fragments({fragment})[fragment] if ids is None else ids
 
     def _encode_fragments(self, fragments: set[str]) -> dict[str, tuple[int, ...]]:
-        """Encodes and caches new fragments. One that is a single token names it in `vocabulary`."""
+        """Encodes and caches words and punctuation. One that is a single token is recorded in `vocabulary`."""
         if len(self._fragment_ids) > MAX_CACHED_FRAGMENTS:
             self._fragment_ids.clear()
         new = sorted(fragment for fragment in fragments if fragment not in self._fragment_ids)
@@ -93,7 +93,7 @@ class EncodeTokenizer(Tokenizer):
         for fragment, ids in encoded.items():
             if len(ids) == 1 and ids[0] != self.unknown and ids[0] < len(self.vocabulary):
                 spellings = filter(None, (self.vocabulary[ids[0]], fragment.strip()))
-                # The shortest spelling has no punctuation, and of two that are as short the greater is in lower case.
+                # Prefer the shortest spelling, which has no punctuation, and then lower case, which sorts last.
                 shortest = max(spellings, key=lambda word: (-len(word), word), default="")
                 self.vocabulary[ids[0]] = shortest  # type: ignore[index]
         return {fragment: encoded.get(fragment) or self._fragment_ids.get(fragment, ()) for fragment in fragments}

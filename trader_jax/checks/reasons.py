@@ -73,7 +73,8 @@ def error_reasons(
     if reference.saw_training_rows and len(left):
         errors = np.flatnonzero(examined.wrong[:in_scope])
         margins = _margins(examined.take(errors))
-        near_misses = errors[margins <= np.quantile(margins, NEAR_MISS_SHARE)]
+        # Strictly below, since a model that answers only 0 or 1 has equal margins and no near misses.
+        near_misses = errors[margins < np.quantile(margins, NEAR_MISS_SHARE)]
         candidates = near_misses[reasons[near_misses] == BORDERLINE]
         if len(candidates):
             is_far = novelty(reference.model, reference.held_out_rows[candidates]) >= MIN_NOVELTY

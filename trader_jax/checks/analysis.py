@@ -112,7 +112,6 @@ def analyze_errors(
         copied_keys = copies.validation.data.fingerprints[copies.in_validation]
         scored = dataclasses.replace(scored, copied=np.isin(scored.data.fingerprints, copied_keys))
 
-    encoder = encoder if isinstance(encoder, FrozenEncoder) else None  # TEMP
     reference = fit_to_rows(scored, scored_train, out_of_scope, encoder, progress)
     order = None if model.multi_label else _class_order(scored, reference, ordinal)
     inputs = CheckInputs(

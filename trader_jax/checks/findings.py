@@ -39,6 +39,7 @@ class Cause:
             `errors`, only so many of them get this cause as their reason. Out-of-scope rows follow the others.
         hidden: The part of `errors` that does not occur on the held-out rows, but is expected on as many new texts.
             That happens with a leak, and with a shortcut that also works on the held-out rows.
+        hidden_is_guess: Whether `hidden` assumes how new texts will be written. It then plays no part in the ranking.
         priority: Decides which of two causes gets the errors that they share.
         in_slice: For a weak slice, a function that selects the slice from any rows.
         gain: The accuracy that following `remedy` is forecast to add, as a fraction of the held-out rows. Causes are
@@ -59,6 +60,7 @@ class Cause:
     examples: tuple[ExampleRow, ...] = ()
     rows: tuple[int, ...] = dataclasses.field(default=(), metadata=HIDDEN)
     hidden: float = 0.0
+    hidden_is_guess: bool = dataclasses.field(default=False, metadata=HIDDEN, kw_only=True)
     priority: Priority = dataclasses.field(default=Priority.NORMAL, metadata=HIDDEN)
     in_slice: Callable[[ScoredRows], Bool[np.ndarray, " rows"]] | None = dataclasses.field(
         default=None, metadata=HIDDEN

@@ -74,7 +74,8 @@ def _in_order(causes: list[Cause], rows: int) -> list[Cause]:
 def _worth(cause: Cause, rows: int) -> float:
     """What acting on a cause gains on rows like these, as a fraction of them."""
     visible = len(cause.assigned) / rows
+    # A leak or a shared shortcut was measured on these rows, though it causes no error in them.
+    expected = 0.0 if cause.hidden_is_guess else CAUTIOUS_SHARE * cause.hidden / rows
     if cause.gain is None:
-        return CAUTIOUS_SHARE * visible
-    # What it would gain on other texts does not count against errors that are there.
-    return min(cause.gain, visible) if cause.hidden > len(cause.assigned) else cause.gain
+        return CAUTIOUS_SHARE * visible + expected
+    return min(cause.gain, visible) + expected if cause.hidden > len(cause.assigned) else cause.gain

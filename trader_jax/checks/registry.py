@@ -18,8 +18,6 @@ from trader_jax.models.model import Ability, Model
 from trader_jax.registry import Registry
 from trader_jax.runtime.progress import Progress, silent
 
-SentenceEncoder = Callable  # TEMP
-
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class CheckInputs:
@@ -52,7 +50,6 @@ class CheckInputs:
     out_of_scope: ScoredOutOfScope | None = None
     out_of_scope_label: str | None = None
     results: Mapping[str, CheckResult] = dataclasses.field(default_factory=dict)
-    encoder = None  # TEMP
 
     @property
     def share_in_scope(self) -> float:

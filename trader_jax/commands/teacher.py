@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from trader_jax.models.convert.hub import NotNative
-from trader_jax.models.convert.transformer import load_encoder
+from trader_jax.checks.encoders import open_encoder
+from trader_jax.errors import UserError
 from trader_jax.models.text_model import TextModel
+from trader_jax.reference.encoder import FrozenEncoder
 from trader_jax.repairs.teachers.pretrained import TeacherEncoder
 from trader_jax.runtime.devices import has_fast_bfloat16
 from trader_jax.storage.opening import check_reachable, open_pretrained
@@ -19,10 +18,10 @@ def open_teacher(name: str, seed: int, epochs: float | None = None) -> TeacherEn
     def with_head(labels: Sequence[str], multi_label: bool = False) -> TextModel:
         return open_pretrained(name, labels, seed, multi_label)
 
-    def sentence_vectors(texts: Sequence[str]) -> np.ndarray | None:
+    def open_frozen() -> FrozenEncoder | None:
         try:
-            return load_encoder(name, half=has_fast_bfloat16())(texts)
-        except NotNative:
+            return open_encoder(name).encoder
+        except UserError:  # Only transformers can run it. Any other fault is reported when it is fine-tuned.
             return None
 
-    return TeacherEncoder(name, with_head, sentence_vectors, has_fast_bfloat16(), epochs)
+    return TeacherEncoder(name, with_head, open_frozen, has_fast_bfloat16(), epochs)

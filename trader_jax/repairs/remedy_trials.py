@@ -8,9 +8,9 @@ import numpy as np
 from trader_jax.checks.analysis import ErrorAnalysis, analyze_errors
 from trader_jax.checks.causes.rare_class import rare_classes
 from trader_jax.checks.findings import Cause
-from trader_jax.checks.registry import SentenceEncoder
 from trader_jax.data.dataset import Dataset
 from trader_jax.models.model import Model
+from trader_jax.reference.encoder import FrozenEncoder
 from trader_jax.repairs.baseline import network_to_repair
 from trader_jax.repairs.methods.recipes import RECIPES, recipe_steps, train_recipe
 from trader_jax.repairs.outcome import RemedyTrial, Repair
@@ -38,7 +38,7 @@ TOLERATED_LOSS = 0.005
 
 
 def find_causes(
-    original: TextProblem, train: Dataset, validation: Dataset, validation_given: bool, encoder: SentenceEncoder | None
+    original: TextProblem, train: Dataset, validation: Dataset, validation_given: bool, encoder: FrozenEncoder | None
 ) -> ErrorAnalysis:
     """Runs the checks on the model that is to be repaired."""
     problem = original.problem
@@ -118,7 +118,7 @@ def check_again(before: ErrorAnalysis, repaired: Model, trials: Sequence[RemedyT
         inputs.held_out.data,
         inputs.train.data,
         kinds=kinds,
-        encoder=inputs.encoder,
+        encoder=inputs.reference.features.vectorizer.encoder if inputs.reference else None,
         validation_given=inputs.validation_given,
         seed=inputs.seed,
         progress=inputs.progress,

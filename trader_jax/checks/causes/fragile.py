@@ -98,6 +98,7 @@ def find(inputs: CheckInputs) -> CheckResult:
             tuple(examples),
             tuple(fixed.tolist()) if helps else (),
             hidden,
+            hidden_is_guess=True,
         )
         # How new texts will be typed is unknown, so guarding against an edit has no forecast.
         causes.append(cause.with_forecast(EditTrial(rows, ~after.wrong, scale).forecast(inputs) if helps else None))

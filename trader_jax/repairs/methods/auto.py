@@ -111,7 +111,7 @@ def repair_automatically(
             f"With over {MAX_ROWS_FOR_REMEDIES:,} training rows, no remedy is aimed at a cause. check finds them."
         )
     elif "none" not in options.remedies:
-        encoder = teaching.encoder.sentence_vectors if teaching.encoder else None
+        encoder = teaching.encoder.open_frozen() if teaching.encoder else None
         found = find_causes(original, train, validation, validation_given, encoder)
         inputs, trials = try_remedies(task, original, inputs, found, options.remedies)
         absent = set(options.remedies) - {trial.cause for trial in trials} - {cause.kind for cause in found.causes}

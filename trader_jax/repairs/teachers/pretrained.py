@@ -15,6 +15,7 @@ from trader_jax.models.networks.half import with_full_products, with_half_produc
 from trader_jax.models.networks.table import Ids, Lengths, TableModel, real_tokens
 from trader_jax.models.networks.transformer import Transformer
 from trader_jax.models.text_model import TextModel
+from trader_jax.reference.encoder import FrozenEncoder
 from trader_jax.runtime.checkpointer import NO_CHECKPOINTS, Checkpointer, content_hash
 from trader_jax.runtime.progress import Progress, silent
 from trader_jax.training.loop import TrainingRun
@@ -42,14 +43,14 @@ class TeacherEncoder:
     Attributes:
         name: Its hub name or folder.
         open: Gives it with a new head.
-        sentence_vectors: Encodes texts without fine-tuning, for the checks. It gives None if it cannot.
+        open_frozen: Gives it without fine-tuning, for the reference model of the checks, or None if it cannot.
         half: Whether this machine multiplies faster in bfloat16.
         epochs: How long it is fine-tuned. By default that depends on the number of rows.
     """
 
     name: str
     open: PretrainedLoader
-    sentence_vectors: Callable[[Sequence[str]], Float[np.ndarray, "texts dim"] | None] | None = None
+    open_frozen: Callable[[], FrozenEncoder | None] = lambda: None
     half: bool = False
     epochs: float | None = None
 

@@ -111,7 +111,7 @@ def follow(cause: dict, case: Case, model, result: tj.Result, reference: Answers
         case "weak_model" | "unread_input":
             return reference.right(rows.test)
         case "out_of_scope":
-            return right_when_declining(cause, model, reference, rows.test)
+            return right_when_declining(cause, model, reference, rows.test) if "threshold" in cause else None
         case "undertrained":
             recipe = recipe.trained_more()
         case "overfitted":

@@ -7,7 +7,7 @@ from helpers import assert_trees_close, random_corpus, random_model, whole
 import trader_jax
 from trader_jax import Cell, UserError
 from trader_jax.models.inference import log_probabilities
-from trader_jax.models.networks.cells import step
+from trader_jax.models.networks.cells import CELLS, CellEquations
 from trader_jax.models.networks.ensemble import Ensemble
 from trader_jax.models.networks.scan import loop_cell, scan_cell
 from trader_jax.training.tasks.classification import cross_entropy
@@ -85,7 +85,7 @@ def test_the_fast_loop_and_the_scan_equal_a_python_loop_with_their_gradients(cel
     def loop(cell, reverse, weights, noise, inputs, lengths):
         history = [jax.tree.map(jnp.zeros_like, noise)]
         for time in range(5)[:: -1 if reverse else 1]:
-            new, _ = step(cell, weights, jax.tree.map(jnp.add, history[-1], noise), weights.project(inputs[time]))
+            new, _ = cell.equations.step(weights, jax.tree.map(jnp.add, history[-1], noise), weights.project(inputs[time]))
             history.append(
                 tuple(jnp.where(time < lengths[:, None], *pair) for pair in zip(new, history[-1], strict=True))
             )

@@ -1,4 +1,4 @@
-"""The answers that a function has given, so that no text is paid for twice."""
+"""A cache of a function's answers, so that no text is sent twice."""
 
 import collections
 import dataclasses
@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 from jaxtyping import Float
 
-# The cache holds this many answers, or fewer where there are so many labels that it would pass the second bound.
+# The cache holds at most this many answers, and at most this many numbers in all.
 CACHED_TEXTS = 200_000
 CACHED_NUMBERS = 8_000_000
 
@@ -18,12 +18,12 @@ Row = Float[np.ndarray, " numbers"]
 
 
 def answer_key(text: str, draw: int = 0) -> bytes:
-    """What an answer is kept under. `draw` numbers further answers for the same text."""
+    """The cache key of a text. `draw` numbers repeated answers of a random function to the same text."""
     return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=16, salt=draw.to_bytes(8)).digest()
 
 
 class AnswerStore(Protocol):
-    """Answers that outlast the process."""
+    """Persistent storage for answers."""
 
     def get(self, key: bytes) -> Row | None: ...
 
@@ -56,7 +56,8 @@ class AnswerCache:
             self.rows.move_to_end(key)
         if self.store is not None:
             self.store.add(texts, found)
-            found = {key: row for key in texts if (row := self.store.get(key)) is not None}
+            stored = {key: self.store.get(key) for key in texts}
+            found = {key: row for key, row in stored.items() if row is not None}
         return found
 
     def add(self, texts: Mapping[bytes, str], answers: Float[np.ndarray, "texts numbers"]) -> None:

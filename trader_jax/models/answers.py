@@ -1,4 +1,4 @@
-"""What a user's function returned, as a table of probabilities, or a message that says what is wrong with it."""
+"""Converts what a user's function returned to a table of probabilities, or says what is wrong with it."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -17,25 +17,26 @@ def as_probabilities(
 ) -> Float[np.ndarray, "texts labels"]:
     """Checks the answer of the model `name` for these texts. A lone column is the second of two classes."""
     table = _as_table(answer, labels, name)
-    shape, wanted = table.shape, (len(texts), len(labels))
-    table = table[:, None] if table.ndim == 1 else table
+    shape, expected_shape = table.shape, (len(texts), len(labels))
+    if table.ndim == 1:
+        table = table[:, None]
     is_second_class = table.shape == (len(texts), 1) and len(labels) == 2 and not multi_label
-    if table.shape != wanted and not is_second_class:
+    if table.shape != expected_shape and not is_second_class:
         raise UserError(
-            f"The model {name} returned the shape {shape} for {len(texts)} texts. It must return {wanted}: a row for "
+            f"The model {name} returned the shape {shape} for {len(texts)} texts. It must return {expected_shape}: a row for "
             f"each text, and a probability for each of the labels {quoted(labels)}."
         )
 
-    def refuse(rows: np.ndarray, fault: str) -> None:
+    def refuse(rows: np.ndarray, advice: str) -> None:
         if rows.any():
             row = int(rows.argmax())
-            raise UserError(f"The model {name} returned {table[row, :8].round(4)} for {texts[row][:60]!r}. {fault}")
+            raise UserError(f"The model {name} returned {table[row, :8].round(4)} for {texts[row][:60]!r}. {advice}")
 
     refuse(~np.isfinite(table).all(axis=1), "A probability cannot be NaN or infinite.")
-    squash = "a sigmoid" if multi_label or is_second_class else "a softmax"
+    activation = "a sigmoid" if multi_label or is_second_class else "a softmax"
     refuse(
         np.asarray(((table < -1e-6) | (table > 1 + 1e-6)).any(axis=1)),
-        f"Probabilities lie between 0 and 1. If these are logits or log-probabilities, apply {squash} to them.",
+        f"Probabilities lie between 0 and 1. If these are logits or log-probabilities, apply {activation} to them.",
     )
     table = table.clip(0, 1)
     if is_second_class:
@@ -54,8 +55,10 @@ def as_probabilities(
 def _as_table(answer: Any, labels: tuple[str, ...], name: str) -> np.ndarray:
     """Columns and keys that are named as the labels, in any case, are put in the labels' order."""
     try:
-        if len(getattr(answer, "columns", ())) == len(labels) and (order := _places(labels, answer.columns)):
-            return np.asarray(answer, np.float64)[:, order]
+        if len(getattr(answer, "columns", ())) == len(labels):
+            order = _label_positions(labels, answer.columns)
+            if order:
+                return np.asarray(answer, np.float64)[:, order]
         if hasattr(answer, "detach"):
             answer = answer.detach().cpu().double()
         if isinstance(answer, list | tuple) and answer and isinstance(answer[0], Mapping):
@@ -70,18 +73,18 @@ def _as_table(answer: Any, labels: tuple[str, ...], name: str) -> np.ndarray:
     )
 
 
-def _places(labels: tuple[str, ...], keys: Iterable[object]) -> list[int]:
+def _label_positions(labels: tuple[str, ...], keys: Iterable[object]) -> list[int]:
     """Where each label stands among the keys. Empty if one is missing."""
     names = list(map(str, keys))
     for spelling in (str, str.casefold):
-        places = {spelling(name): place for place, name in enumerate(names)}
-        if len(places) == len(names) and all(spelling(label) in places for label in labels):
-            return [places[spelling(label)] for label in labels]
+        positions = {spelling(name): position for position, name in enumerate(names)}
+        if len(positions) == len(names) and all(spelling(label) in positions for label in labels):
+            return [positions[spelling(label)] for label in labels]
     return []
 
 
 def _in_order(labels: tuple[str, ...], row: Mapping[Any, Any]) -> list[Any]:
-    if not (order := _places(labels, row)):
+    if not (order := _label_positions(labels, row)):
         raise KeyError(labels)
     values = list(row.values())
-    return [values[place] for place in order]
+    return [values[position] for position in order]

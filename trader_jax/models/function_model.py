@@ -14,7 +14,7 @@ from trader_jax.data.spans import word_spans
 from trader_jax.errors import UserError, brief
 from trader_jax.models.answer_cache import AnswerCache, answer_key
 from trader_jax.models.answers import as_probabilities
-from trader_jax.models.model import Classified, Model
+from trader_jax.models.model import Classified, Model, UserObject
 
 
 class BudgetSpent(UserError):
@@ -27,7 +27,7 @@ class FunctionFailed(UserError):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class FunctionModel(Model):
-    """Calls a function in batches, checks what it returns, and does not ask twice about a recent text.
+    """Calls a function in batches, validates what it returns, and caches its answers.
 
     Attributes:
         function: From a list of texts to a row of probabilities for each, or to a `Classified` with logits.
@@ -49,7 +49,7 @@ class FunctionModel(Model):
     origin: dict[str, Any] = dataclasses.field(default_factory=dict)
     thresholds: tuple[float, ...] = ()
     batch_size: int = 256
-    source: Any = None
+    source: UserObject = None
     budget: int | None = None
     output_names: tuple[str, ...] = ()
     cache: AnswerCache = dataclasses.field(default_factory=AnswerCache, repr=False)
@@ -93,7 +93,7 @@ class FunctionModel(Model):
             return type(self.source).__name__
         return getattr(self.function, "__name__", type(self.function).__name__)
 
-    def unwrap(self) -> Any:
+    def unwrap(self) -> UserObject:
         return self.function if self.source is None else copy.deepcopy(self.source)
 
     def resample(self, texts: Sequence[str]) -> Classified:
@@ -112,21 +112,21 @@ class FunctionModel(Model):
 
     def _answers(self, texts: Sequence[str], keys: list[bytes]) -> Classified:
         with self.cache.lock:
-            asked = dict(zip(keys, texts, strict=True))
-            rows = self.cache.find(asked)
-            # Texts of a like length share a batch, which spares a network most of its padding.
-            waiting = sorted((key for key in asked if key not in rows), key=lambda key: len(asked[key]))
-            if self.remaining is not None and len(waiting) > self.remaining:
+            text_by_key = dict(zip(keys, texts, strict=True))
+            rows = self.cache.find(text_by_key)
+            # Sorting by length keeps the padding in a batch small.
+            uncached = sorted((key for key in text_by_key if key not in rows), key=lambda key: len(text_by_key[key]))
+            if self.remaining is not None and len(uncached) > self.remaining:
                 raise BudgetSpent(f"The budget of {self.budget:,} texts for {self.name} is spent.")
-            for start in range(0, len(waiting), self.batch_size):
-                batch = {key: asked[key] for key in waiting[start : start + self.batch_size]}
+            for start in range(0, len(uncached), self.batch_size):
+                batch = {key: text_by_key[key] for key in uncached[start : start + self.batch_size]}
                 answered = self.ask(list(batch.values()))
                 self.cache.add(batch, answered)
                 rows.update(zip(batch, answered, strict=True))
         return self.unpack(np.array([rows[key] for key in keys]))
 
     def ask(self, texts: list[str]) -> Float[np.ndarray, "texts numbers"]:
-        """Calls the function once, past the cache. A row has the probabilities, then any logits and decisions."""
+        """Calls the function once, bypassing the cache. A row has the probabilities, then any logits and decisions."""
         self.cache.sent += len(texts)
         try:
             answer = self.function(list(texts))
@@ -135,23 +135,25 @@ class FunctionModel(Model):
         except Exception as error:  # The user's code may raise anything.
             raise FunctionFailed(self._failure(error, texts)) from error
         given = answer.probabilities if isinstance(answer, Classified) else answer
-        probabilities = as_probabilities(given, texts, self.output_names, bool(self.thresholds), self.name)
+        probabilities = as_probabilities(given, texts, self.output_names, self.multi_label, self.name)
         if not isinstance(answer, Classified):
             return probabilities
         assert answer.logits is not None
         return np.column_stack([probabilities, answer.logits, answer.decisions])
 
     def unpack(self, rows: Float[np.ndarray, "texts numbers"]) -> Classified:
-        """The answers in rows that `ask` gave."""
+        """Splits rows that `ask` returned into probabilities, decisions and logits."""
         count = len(self.labels)
         if rows.shape[1] == count:
             return Classified(rows, self.decide(rows))
         probabilities, logits, decisions = np.split(rows, [count, 2 * count], axis=1)
-        return Classified(probabilities, (decisions if self.thresholds else decisions[:, 0]).astype(np.int32), logits)
+        if not self.multi_label:
+            decisions = decisions[:, 0]
+        return Classified(probabilities, decisions.astype(np.int32), logits)
 
     def _failure(self, error: Exception, texts: list[str]) -> str:
         message = f"The model {self.name} raised {type(error).__name__}: {brief(error)}."
-        # Only errors that a text's content can cause are put down to it. A lost connection is not one.
+        # Show the texts only for errors that a text can cause, and not for a lost connection.
         if not isinstance(error, LookupError | ArithmeticError | ValueError | TypeError | AttributeError):
             return message
         message += f" It was given a list of {len(texts)} texts, the first being {texts[0][:60]!r}."

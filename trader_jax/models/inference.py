@@ -8,49 +8,63 @@ import numpy as np
 from jaxtyping import Array, Float, Int, Shaped
 from scipy.special import log_softmax
 
-from trader_jax.data.batching import packed_rows, pass_rows
+from trader_jax.data.batching import Packing, packed_rows, pass_rows
 from trader_jax.data.corpus import Batch, Corpus
-from trader_jax.models.networks.packing import Packing
 from trader_jax.models.networks.table import TableModel, check_ids
 from trader_jax.runtime.sharding import Tree, data_mesh, fetch, own_share, replicate, shard
 
 
 def map_texts(
-    function: Callable[[Batch, Int[np.ndarray, " own"]], Shaped[Array, "batch ..."]],
+    function: Callable[[Batch, Int[np.ndarray, " local"]], Shaped[Array, "batch ..."]],
     corpus: Corpus,
     packed: bool = False,
 ) -> Shaped[np.ndarray, "texts ..."]:
-    """Gives `function` each batch, split over the devices, with this process's row numbers. Rows keep their order."""
-    order, parts = [], []
-    for rows, width in (packed_rows if packed else pass_rows)(corpus.lengths):
-        # Rows of fixed slots are all as long as the longest, which a power of two would nearly double.
-        width = width if packed else min(width, corpus.limit or width)
-        own = own_share(rows)
-        order.append(rows[rows >= 0])
-        parts.append(fetch(function(shard(corpus.batch(own, width)), own))[: len(order[-1])])
-    return np.concatenate(parts)[np.argsort(np.concatenate(order))] if parts else np.zeros(0)
+    """Applies a function to a corpus in batches, and returns its results in the order of the texts.
+
+    Args:
+        function: Takes a batch that is sharded over the devices, and the row numbers that this process holds.
+        corpus: The texts.
+        packed: Whether to form the batches for a network that skips padding.
+    """
+    batches = packed_rows(corpus.lengths) if packed else pass_rows(corpus.lengths)
+    order = []
+    results = []
+    for rows, width in batches:
+        if not packed and corpus.limit:
+            # Widths are powers of two, which could nearly double texts that all have the maximum length.
+            width = min(width, corpus.limit)
+        local_rows = own_share(rows)
+        real_rows = rows[rows >= 0]
+        result = fetch(function(shard(corpus.batch(local_rows, width)), local_rows))
+        order.append(real_rows)
+        results.append(result[: len(real_rows)])
+    if not results:
+        return np.zeros(0)
+    return np.concatenate(results)[np.argsort(np.concatenate(order))]
 
 
 def map_model(
-    function: Callable[[Tree, Batch, Int[np.ndarray, " own"]], Shaped[Array, "batch ..."]], holder: Tree, corpus: Corpus
+    function: Callable[[Tree, Batch, Int[np.ndarray, " local"]], Shaped[Array, "batch ..."]], tree: Tree, corpus: Corpus
 ) -> Shaped[np.ndarray, "texts ..."]:
-    """As `map_texts`, for a function of a pytree that holds a model. On a CPU, a transformer gets packed batches."""
-    parts, structure = jax.tree.flatten(holder, is_leaf=lambda part: isinstance(part, TableModel))
-    models = [part for part in parts if isinstance(part, TableModel)]
+    """Like `map_texts`, but `function` first takes `tree`, a pytree that holds networks. They pack if all can."""
+    leaves, structure = jax.tree.flatten(tree, is_leaf=lambda leaf: isinstance(leaf, TableModel))
+    models = [leaf for leaf in leaves if isinstance(leaf, TableModel)]
     if not (models and all(map(packs, models))):
-        return map_texts(functools.partial(function, holder), corpus)
+        return map_texts(functools.partial(function, tree), corpus)
 
     @functools.cache
     def packed(capacity: int) -> Tree:
         return jax.tree.unflatten(
-            structure, [part.packed(Packing(capacity)) if isinstance(part, TableModel) else part for part in parts]
+            structure, [leaf.packed(Packing(capacity)) if isinstance(leaf, TableModel) else leaf for leaf in leaves]
         )
 
-    return map_texts(lambda batch, own: function(packed(batch.ids.size // 2), batch, own), corpus, packed=True)
+    return map_texts(
+        lambda batch, local_rows: function(packed(batch.ids.size // 2), batch, local_rows), corpus, packed=True
+    )
 
 
 def packs(model: TableModel) -> bool:
-    """Whether a model is given packed batches. They are measured on a CPU only, and do not split over devices."""
+    """Whether a network gets packed batches. Packing is benchmarked on a CPU only, and cannot be sharded."""
     return jax.default_backend() == "cpu" and data_mesh().size == 1 and model.packed(Packing(1)) is not None
 
 
@@ -61,8 +75,9 @@ def _outputs(model: TableModel, ids: Int[Array, "batch time"], lengths: Int[Arra
 
 
 def outputs(model: TableModel, corpus: Corpus) -> Float[np.ndarray, "texts classes"]:
+    """The network's logits for every text."""
     check_ids(corpus.tokens, model.words)
-    return map_model(lambda own, batch, _: _outputs(own, batch.ids, batch.lengths), replicate(model), corpus)
+    return map_model(lambda network, batch, _: _outputs(network, batch.ids, batch.lengths), replicate(model), corpus)
 
 
 def log_probabilities(model: TableModel, corpus: Corpus) -> Float[np.ndarray, "texts classes"]:

@@ -1,18 +1,18 @@
-"""One rule for the class names that a user gives to a model that has names of its own."""
+"""Matches the class names that a user gives with the names that a model already has."""
 
 from collections.abc import Sequence
 
 from trader_jax.errors import UserError, quoted
 
 
-def match_labels(own: Sequence[str], given: Sequence[str] | None) -> tuple[tuple[str, ...], list[int]]:
+def match_labels(model_labels: Sequence[str], given: Sequence[str] | None) -> tuple[tuple[str, ...], list[int]]:
     """Matches the user's class names with a model's outputs.
 
     Names that equal the model's own, up to order and case, reorder its outputs. Other names rename them in place.
     A list that moves some of the model's names and replaces others could mean either, and is refused.
 
     Args:
-        own: The model's names, in the order of its outputs.
+        model_labels: The model's names, in the order of its outputs.
         given: The user's names, or None to keep the model's.
 
     Returns:
@@ -25,20 +25,20 @@ def match_labels(own: Sequence[str], given: Sequence[str] | None) -> tuple[tuple
         (('bad', 'good'), [0, 1])
     """
     if given is None:
-        return tuple(own), list(range(len(own)))
+        return tuple(model_labels), list(range(len(model_labels)))
     names = tuple(given)
-    if len(names) != len(own):
+    if len(names) != len(model_labels):
         raise UserError(f"labels has {len(names)} names, but the model has the {len(own)} classes {quoted(own)}.")
     # Case counts only where it alone tells two of the model's names apart.
-    key = str.casefold if len({name.casefold() for name in own}) == len(own) else str
-    outputs = {key(name): number for number, name in enumerate(own)}
+    key = str.casefold if len({name.casefold() for name in model_labels}) == len(model_labels) else str
+    outputs = {key(name): number for number, name in enumerate(model_labels)}
     found = [outputs.get(key(name)) for name in names]
     order = [number for number in found if number is not None]
-    if len(set(order)) == len(own):
+    if len(set(order)) == len(model_labels):
         return names, order
-    if moved := [name for place, name in enumerate(names) if found[place] not in (None, place)]:
+    if moved := [name for position, name in enumerate(names) if found[position] not in (None, position)]:
         raise UserError(
             f"labels puts {quoted(moved)} in another place than the model does, whose order is {quoted(own)}. "
             "Give all of the model's names in any order, or new names in the model's order."
         )
-    return names, list(range(len(own)))
+    return names, list(range(len(model_labels)))

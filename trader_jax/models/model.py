@@ -1,11 +1,11 @@
-"""The one protocol for all models. What a model can do decides what runs on it; nothing asks which class it is."""
+"""`Model`, the interface of all models. Callers ask a model for its abilities, and not for its class."""
 
 import abc
 import dataclasses
 import enum
 import re
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, cast
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -21,10 +21,13 @@ if TYPE_CHECKING:
     from trader_jax.models.function_model import FunctionModel
     from trader_jax.models.text_model import TextModel
 
-# So many texts are held as tokens at a time.
+# Texts are tokenized in chunks of this size, to bound memory.
 TEXTS_AT_ONCE = 100_000
-# The name of a class that has only its number.
+# A default class name, such as `0` or `LABEL_0`.
 _UNNAMED = re.compile(r"(?:LABEL_)?([0-9]+)")
+
+# An object of the user's or of an optional framework: a module, an estimator, a pipeline, a function.
+UserObject: TypeAlias = Any
 
 
 class Ability(enum.Enum):
@@ -45,8 +48,8 @@ class Classified:
         probabilities: A column for each label.
         decisions: The class that the model answers, or for a multi-label model a one for each label that it gives.
             It need not be the likeliest class: a scikit-learn model may have a threshold of its own.
-        logits: The scores before the softmax or sigmoid, where the model has them. They keep the digits that the
-            probabilities of a very sure answer lose.
+        logits: The scores before the softmax or sigmoid, where the model has them. They keep the precision that the
+            probabilities of a very confident answer lose.
     """
 
     probabilities: Float[np.ndarray, "texts labels"]
@@ -80,8 +83,10 @@ class Classified:
         return self.decisions[:, label] > 0 if self.multi_label else self.decisions == label
 
     def top_labels(self) -> Int[np.ndarray, " texts"]:
-        """Each text's class. Of several labels, the likeliest that was given, or else the likeliest."""
-        return (self.probabilities + self.decisions).argmax(axis=1) if self.multi_label else self.decisions
+        """One label for each text. Multi-label: the likeliest that was predicted, or else the likeliest of all."""
+        if self.multi_label:
+            return (self.probabilities + self.decisions).argmax(axis=1)
+        return self.decisions
 
     def log_odds(self, label: int) -> Float[np.ndarray, " texts"]:
         """The log-odds of a label. They are infinite where all that is known is a probability of exactly 0 or 1."""
@@ -99,8 +104,8 @@ class Model(abc.ABC):
 
     Attributes:
         labels: The names of its outputs, in order.
-        record: The rows that made it, where those are known.
-        origin: Empty for a model that began here. Else it names the `framework`, and holds what an export needs.
+        record: The rows that it was trained, validated and tested on, where those are known.
+        origin: Empty for a model that was built here. Else it names the `framework`, and holds what an export needs.
         thresholds: For a multi-label model, the probability from which each label counts. Empty for any other.
     """
 
@@ -154,8 +159,8 @@ class Model(abc.ABC):
 
     @property
     def task_name(self) -> str:
-        """`classifier`, `multi_label`, `regressor`, or the name of one of the study's systems."""
-        return "multi_label" if self.thresholds else "classifier"
+        """`classifier`, `multi_label`, `regressor`, or the name of a task that its network adds."""
+        return "multi_label" if self.multi_label else "classifier"
 
     def probabilities(self, texts: str | Iterable[str]) -> Float[np.ndarray, "texts labels"]:
         """Gives a row for each text, and a column for each of `labels`. A regression model gives its values instead.
@@ -192,12 +197,12 @@ class Model(abc.ABC):
 
     def decide(self, probabilities: Float[np.ndarray, "texts labels"]) -> Int[np.ndarray, "texts *labels"]:
         """The likeliest class, or the labels that reach their thresholds. Where there are texts, use `classify`."""
-        if self.thresholds:
+        if self.multi_label:
             return (probabilities >= np.asarray(self.thresholds)).astype(np.int32)
         return probabilities.argmax(axis=-1)
 
     def confirmed(self, texts: Sequence[str]) -> "Model":
-        """Gives a model whose answers for a sample of these texts are those of the user's own framework.
+        """Checks on a sample of these texts that the model agrees with its own framework, and falls back if not.
 
         Every job calls this on the user's rows. A model that runs as it was given returns itself.
         """
@@ -219,7 +224,7 @@ class Model(abc.ABC):
         if len(set(names)) != len(self.labels):
             raise UserError(f"--labels needs {len(self.labels)} different names, for {quoted(self.labels)}.")
         names, outputs = match_labels(self.labels, names)
-        labels = tuple(names[place] for place in np.argsort(outputs))
+        labels = tuple(names[index] for index in np.argsort(outputs))
         return dataclasses.replace(self, labels=labels)  # type: ignore[type-var]
 
     def for_table(self, text_column: str, declared_classes: Sequence[str] = ()) -> Self:
@@ -243,7 +248,7 @@ class Model(abc.ABC):
         labels = tuple(declared_classes[number] for number in numbers)
         return dataclasses.replace(self, labels=labels)  # type: ignore[type-var]
 
-    def unwrap(self) -> Any:
+    def unwrap(self) -> UserObject:
         """Gives a new object of the class that was wrapped, with this model's weights."""
         raise UserError("This model was not wrapped. To use it in another framework, run export.")
 
@@ -258,17 +263,17 @@ class Model(abc.ABC):
             raise UserError(
                 f"The data has the label {quoted(unknown)}, but the model knows only {quoted(self.labels)}."
             )
-        if self.thresholds:
-            marks = np.zeros((len(labels), len(self.labels)), np.int32)
+        if self.multi_label:
+            multi_hot = np.zeros((len(labels), len(self.labels)), np.int32)
             for row, label in enumerate(labels):
-                marks[row, np.array([numbers[name] for name in names_in(label)], int)] = 1
-            return marks
+                multi_hot[row, np.array([numbers[name] for name in names_in(label)], int)] = 1
+            return multi_hot
         if any(len(names_in(label)) != 1 for label in set(labels)):
             raise UserError("The model gives one class for a text, but some rows have several labels or none.")
         return np.array([numbers[names_in(label)[0]] for label in labels], np.int32)
 
     def _class_of(self, name: str) -> int | None:
-        """A model from outside also takes its class numbers, and a name that only one of its own begins with."""
+        """The class number of a label. An imported model also accepts class numbers and unambiguous prefixes."""
         if name in self.labels:
             return self.labels.index(name)
         key = label_key(name)
@@ -277,19 +282,24 @@ class Model(abc.ABC):
             return keys.index(key) if keys.count(key) == 1 else None
         if (self.record.trained and not self.origin) or any(map(is_number, keys)):
             return None
-        matches = [n for n, own in enumerate(keys) if key == str(n) or (len(key) > 2 and own.startswith(key))]
+        matches = []
+        for number, candidate in enumerate(keys):
+            is_prefix = len(key) > 2 and candidate.startswith(key)
+            if is_prefix or key == str(number):
+                matches.append(number)
         return matches[0] if len(matches) == 1 else None
 
 
 def checked_texts(texts: str | Iterable[str]) -> list[str]:
     """The texts as a list. A missing one, as pandas gives for an empty cell, is refused with its place."""
-    if hasattr(texts, "columns") or (hasattr(texts, "keys") and not hasattr(texts, "index")):
+    is_mapping = hasattr(texts, "keys") and not hasattr(texts, "index")
+    if is_mapping or hasattr(texts, "columns"):
         raise UserError("Texts are a list or one column, such as frame['text'], and not a whole table.")
     listed = list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str | bytes) else [texts]
-    for place, text in enumerate(listed):
+    for index, text in enumerate(listed):
         if not isinstance(text, str):
             raise UserError(
-                f"Text {place} is {str(text)[:40]} ({type(text).__name__}), not a string. If a cell was empty, drop "
+                f"Text {index} is {str(text)[:40]} ({type(text).__name__}), not a string. If a cell was empty, drop "
                 "its row or fill it, as with frame['text'].fillna('')."
             )
     return listed  # type: ignore[return-value]

@@ -1,4 +1,4 @@
-"""A model together with all that it needs to read texts."""
+"""`TextModel`: a network together with its tokenizer and labels."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -20,7 +20,12 @@ from trader_jax.models.networks.table import ModelScorer, TableModel
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class TextModel(Model):
-    """A tokenizer and a network with an embedding table. `first_table` is that table before any training moved it."""
+    """A tokenizer and a network with an embedding table.
+    Attributes:
+        classifier: The network, from token ids to logits.
+        tokenizer: From texts to token ids.
+        first_table: The embedding table before training changed it. None if it is unchanged.
+    """
 
     classifier: TableModel
     tokenizer: Tokenizer
@@ -46,20 +51,20 @@ class TextModel(Model):
         return self.task_name == "regressor"
 
     def _probabilities(self, texts: list[str]) -> Float[np.ndarray, "texts labels"]:
-        return self._activated(self._logits(texts))
+        return self._to_probabilities(self._logits(texts))
 
     def _classify(self, texts: list[str]) -> Classified:
         logits = self._logits(texts)
-        probabilities = self._activated(logits)
+        probabilities = self._to_probabilities(logits)
         return Classified(probabilities, self.decide(probabilities), logits)
 
     def _logits(self, texts: list[str]) -> Float[np.ndarray, "texts labels"]:
         return outputs(self.classifier, self.tokenizer.corpus(texts))
 
-    def _activated(self, logits: Float[np.ndarray, "texts labels"]) -> Float[np.ndarray, "texts labels"]:
+    def _to_probabilities(self, logits: Float[np.ndarray, "texts labels"]) -> Float[np.ndarray, "texts labels"]:
         if self.is_regression:
             return logits
-        return expit(logits) if self.thresholds else softmax(logits, axis=-1)
+        return expit(logits) if self.multi_label else softmax(logits, axis=-1)
 
     def words(self, text: str) -> list[str]:
         return self.tokenizer.encode(text).words
@@ -73,10 +78,10 @@ class TextModel(Model):
 
     def retrained(self, classifier: TableModel, record: SplitRecord | None = None) -> "TextModel":
         """The same tokenizer and labels, with another network and, if one is given, another record."""
-        first = self.original_table
-        moved = not np.array_equal(first, classifier.table[...])
+        original = self.original_table
+        has_changed = not np.array_equal(original, classifier.table[...])
         return dataclasses.replace(
-            self, classifier=classifier, record=record or self.record, first_table=first if moved else None
+            self, classifier=classifier, record=record or self.record, first_table=original if has_changed else None
         )
 
     @property
@@ -102,7 +107,7 @@ class TextModel(Model):
         raise UserError(f"This model cannot {Ability.FRAMEWORK_WEIGHTS.value}.")
 
     def replacement(self, kind: str = "auto") -> Float[Array, " dim"]:
-        """What a masked token becomes: `mean`, `zero`, `unknown`, `mask`, or for `auto` `mask` or else `mean`."""
+        """The embedding of a masked token: `mean`, `zero`, `unknown` or `mask`. `auto` is `mask`, or else `mean`."""
         table = self.classifier.table[...]
         if kind == "zero":
             return jnp.zeros_like(table[0])
@@ -110,7 +115,11 @@ class TextModel(Model):
             raise UserError("This model has no unknown word. Choose another --replacement.")
         if kind == "mask" and self.tokenizer.mask is None:
             raise UserError("This model has no mask token. Choose another --replacement.")
-        token = {"unknown": self.tokenizer.unknown, "mask": self.tokenizer.mask, "auto": self.tokenizer.mask}.get(kind)
+        token = None
+        if kind == "unknown":
+            token = self.tokenizer.unknown
+        elif kind in ("mask", "auto"):
+            token = self.tokenizer.mask
         return table.mean(axis=0) if token is None else table[token]
 
     def scorer(self, replacement: str = "auto") -> ModelScorer:

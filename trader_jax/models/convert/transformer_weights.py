@@ -33,7 +33,7 @@ def _is_per_head(name: str, kind: str | None) -> bool:
 
 
 class Checkpoint:
-    """A checkpoint as a `Source`. It fails on a missing or misshaped tensor, and remembers which were read.
+    """A checkpoint as a `WeightSource`. It fails on a missing or misshaped tensor, and remembers which were read.
 
     With `new_head`, it draws the head from that generator. `pooled` says that a head reads a sentence vector.
     """
@@ -120,7 +120,7 @@ def to_tensors(network: Transformer) -> dict[str, np.ndarray]:
 
 
 def _weights(network: Transformer) -> Iterator[tuple[str | None, str, str | None, np.ndarray]]:
-    """Each weight with its layer, part and kind, which is how a `Source` is asked for it."""
+    """Each weight with its layer, part and kind, which is how a `WeightSource` is asked for it."""
     for path, array in jax.tree.leaves_with_path(network):
         keys = jax.tree_util.keystr(path[:-1], simple=True, separator=" ").split()
         part, kind = [*(key for key in keys if key not in ("blocks", "relative")), ""][:2]

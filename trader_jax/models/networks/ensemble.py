@@ -1,4 +1,4 @@
-"""Several networks on one table, whose probabilities are averaged."""
+"""An ensemble of RNNs that share one embedding table. Their probabilities are averaged."""
 
 from typing import Any
 
@@ -24,13 +24,18 @@ class Ensemble(TableModel):
         return self.members[0].architecture
 
     def describe(self) -> dict[str, Any]:
-        return super().describe() | {"members": len(self.members)} | ({"multi_label": True} if self.multi_label else {})
+        description = super().describe() | {"members": len(self.members)}
+        if self.multi_label:
+            description["multi_label"] = True
+        return description
 
     def read(
         self, vectors: Vectors, ids: Ids, lengths: Lengths, drop: Drop = keep_all
     ) -> Float[Array, "batch classes"]:
-        each = jnp.stack([member(drop(vectors, 0), lengths) for member in self.members])
+        logits = jnp.stack([member(drop(vectors, 0), lengths) for member in self.members])
         if self.multi_label:
-            present, absent = (jax.nn.logsumexp(jax.nn.log_sigmoid(sign * each), axis=0) for sign in (1, -1))
-            return present - absent
-        return jax.nn.logsumexp(jax.nn.log_softmax(each), axis=0) - jnp.log(len(each))
+            # The logit of the mean probability. The number of members cancels.
+            log_positive = jax.nn.logsumexp(jax.nn.log_sigmoid(logits), axis=0)
+            log_negative = jax.nn.logsumexp(jax.nn.log_sigmoid(-logits), axis=0)
+            return log_positive - log_negative
+        return jax.nn.logsumexp(jax.nn.log_softmax(logits), axis=0) - jnp.log(len(logits))

@@ -1,4 +1,4 @@
-"""Dense layers that multiply in bfloat16 and add in float32, for processors and cards that have such instructions."""
+"""Mixed precision: dense layers that multiply in bfloat16 and accumulate in float32."""
 
 import functools
 from typing import Any, TypeVar
@@ -12,7 +12,7 @@ Module = TypeVar("Module", bound=nnx.Module)
 
 
 def with_half_products(network: Module) -> Module:
-    """A copy whose dense layers round their factors. Its weights, and all else that it computes, stay in float32."""
+    """A copy whose dense layers round their operands to bfloat16. Its weights and all else stay in float32."""
     return _with_product(network, _half_dot_general)
 
 
@@ -30,12 +30,12 @@ def _with_product(network: Module, dot_general: Any) -> Module:
 
 
 def _half_dot_general(inputs: Array, kernel: Array, *_: Any, **__: Any) -> Array:
-    return _product(inputs.reshape(-1, len(kernel)), kernel).reshape(*inputs.shape[:-1], -1)
+    return _matmul(inputs.reshape(-1, len(kernel)), kernel).reshape(*inputs.shape[:-1], -1)
 
 
-def _rounded(matrix: Float[Array, "rows columns"], transposed: bool = False) -> Array:
+def _to_bfloat16(matrix: Float[Array, "rows columns"], transposed: bool = False) -> Array:
     half = matrix.astype(jnp.bfloat16)
-    # Moved as plain bits, so that the compiler cannot fold the move into the product, and lose its fast kernel.
+    # Transposed as integers, so that XLA cannot fold the transpose into the product and lose its fast kernel.
     return half.view(jnp.uint16).T.view(jnp.bfloat16) if transposed else half
 
 
@@ -43,16 +43,16 @@ _dot = functools.partial(jnp.dot, precision="default", preferred_element_type=jn
 
 
 @jax.custom_vjp
-def _product(inputs: Float[Array, "rows inner"], kernel: Float[Array, "inner columns"]) -> Array:
-    return _dot(_rounded(inputs), _rounded(kernel))
+def _matmul(inputs: Float[Array, "rows inner"], kernel: Float[Array, "inner columns"]) -> Array:
+    return _dot(_to_bfloat16(inputs), _to_bfloat16(kernel))
 
 
 def _forward(inputs: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:
-    return _product(inputs, kernel), (_rounded(inputs, transposed=True), _rounded(kernel, transposed=True))
+    return _matmul(inputs, kernel), (_to_bfloat16(inputs, transposed=True), _to_bfloat16(kernel, transposed=True))
 
 
-def _backward(transposed: tuple[Array, Array], slope: Array) -> tuple[Array, Array]:
-    return _dot(_rounded(slope), transposed[1]), _dot(transposed[0], _rounded(slope))
+def _backward(transposed: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
+    return _dot(_to_bfloat16(cotangent), transposed[1]), _dot(transposed[0], _to_bfloat16(cotangent))
 
 
-_product.defvjp(_forward, _backward)
+_matmul.defvjp(_forward, _backward)

@@ -10,33 +10,36 @@ from flax import nnx
 from jaxtyping import ArrayLike
 
 # Gives a weight from its name and shape. Kernels are `[inputs, outputs]`.
-Source = Callable[[str, tuple[int, ...]], ArrayLike]
+WeightSource = Callable[[str, tuple[int, ...]], ArrayLike]
 
 
-def param(source: Source, name: str, *shape: int) -> nnx.Param:
+def param(source: WeightSource, name: str, *shape: int) -> nnx.Param:
     return nnx.Param(jnp.asarray(source(name, shape)))
 
 
-def linear(source: Source, name: str, inputs: int, outputs: int, bias: bool = True) -> nnx.Linear:
-    layer = _blank(nnx.Linear, inputs, outputs, use_bias=bias)
+def linear(source: WeightSource, name: str, inputs: int, outputs: int, bias: bool = True) -> nnx.Linear:
+    layer = _uninitialised(nnx.Linear, inputs, outputs, use_bias=bias)
     layer.kernel = param(source, f"{name}.kernel", inputs, outputs)
     if bias:
         layer.bias = param(source, f"{name}.bias", outputs)
     return layer
 
 
-def layer_norm(source: Source, name: str, dim: int, epsilon: float = 1e-5) -> nnx.LayerNorm:
+def layer_norm(source: WeightSource, name: str, dim: int, epsilon: float = 1e-5) -> nnx.LayerNorm:
     # The fast variance loses digits on GPT-2's large activations.
-    layer = _blank(nnx.LayerNorm, dim, epsilon=epsilon, use_fast_variance=False)
+    layer = _uninitialised(nnx.LayerNorm, dim, epsilon=epsilon, use_fast_variance=False)
     layer.scale, layer.bias = param(source, f"{name}.scale", dim), param(source, f"{name}.bias", dim)
     return layer
 
 
-def _blank(kind: Callable[..., nnx.Module], *sizes: int, **settings: float) -> Any:
-    return jax.tree.map(lambda leaf: leaf, _outline(kind, *sizes, **settings))
+def _uninitialised(layer_class: Callable[..., nnx.Module], *sizes: int, **settings: float) -> Any:
+    return jax.tree.map(lambda leaf: leaf, _abstract_layer(layer_class, *sizes, **settings))
 
 
 @functools.cache
-def _outline(kind: Callable[..., nnx.Module], *sizes: int, **settings: float) -> nnx.Module:
+def _abstract_layer(layer_class: Callable[..., nnx.Module], *sizes: int, **settings: float) -> nnx.Module:
     """A layer with shapes in place of weights, so that no initialiser is compiled or run."""
-    return jax.eval_shape(lambda: kind(*sizes, **settings, rngs=nnx.Rngs(0)))
+    return jax.eval_shape(lambda: layer_class(*sizes, **settings, rngs=nnx.Rngs(0)))
+
+
+Source = WeightSource  # TEMP

@@ -18,30 +18,30 @@ _POOLER_INPUT = {"tanh": (0.25, 0.0), "relu": (1.0, 4.0)}
 
 
 def pooled_state(
-    plan: TransformerConfig, first: Float[Array, "batch dim"], pooled: Float[Array, "batch dim"]
+    config: TransformerConfig, first: Float[Array, "batch dim"], pooled: Float[Array, "batch dim"]
 ) -> Float[Array, "batch dim"]:
     """The first token's state after the layer's attention, before it is normalised."""
-    return first + _attention_weight(plan) * pooled
+    return first + _attention_weight(config) * pooled
 
 
-def head_input(plan: TransformerConfig, state: Float[Array, "*batch dim"]) -> Float[Array, "*batch dim"]:
+def head_input(config: TransformerConfig, state: Float[Array, "*batch dim"]) -> Float[Array, "*batch dim"]:
     """The layer's two normalisations and the pooler. The result has a variance near one, so a new head learns fast."""
-    scale, shift = _POOLER_INPUT[plan.pooler_activation]
+    scale, shift = _POOLER_INPUT[config.pooler_activation]
     for _ in range(2):
-        state = jax.nn.standardize(state, variance=state.var(axis=-1, keepdims=True), epsilon=plan.epsilon)
-    return (ACTIVATIONS[plan.pooler_activation](scale * state + shift) - shift) / scale
+        state = jax.nn.standardize(state, variance=state.var(axis=-1, keepdims=True), epsilon=config.epsilon)
+    return (ACTIVATIONS[config.pooler_activation](scale * state + shift) - shift) / scale
 
 
 def pooling_weights(
-    plan: TransformerConfig, head_kernel: Float[np.ndarray, "dim outputs"], head_bias: Float[np.ndarray, " outputs"]
+    config: TransformerConfig, head_kernel: Float[np.ndarray, "dim outputs"], head_bias: Float[np.ndarray, " outputs"]
 ) -> dict[str, np.ndarray]:
-    """The weights of the added layer, the pooler and the head, by their names in a `Source`. All others are zero."""
-    scale, shift = _POOLER_INPUT[plan.pooler_activation]
-    identity = np.eye(plan.dim, dtype=np.float32)
-    ones = np.ones(plan.dim, np.float32)
+    """The weights of the added layer, the pooler and the head, by their names in a `WeightSource`. All others are zero."""
+    scale, shift = _POOLER_INPUT[config.pooler_activation]
+    identity = np.eye(config.dim, dtype=np.float32)
+    ones = np.ones(config.dim, np.float32)
     return {
-        f"{plan.layers}.value.kernel": _attention_weight(plan) ** 0.5 * identity,
-        f"{plan.layers}.merge.kernel": _attention_weight(plan) ** 0.5 * identity,
+        f"{plan.layers}.value.kernel": _attention_weight(config) ** 0.5 * identity,
+        f"{plan.layers}.merge.kernel": _attention_weight(config) ** 0.5 * identity,
         f"{plan.layers}.attention_norm.scale": ones,
         f"{plan.layers}.feed_norm.scale": ones,
         "pooler.kernel": scale * identity,
@@ -51,5 +51,5 @@ def pooling_weights(
     }
 
 
-def _attention_weight(plan: TransformerConfig) -> float:
-    return MEAN_WEIGHT if plan.pooling == "mean" else 0.0
+def _attention_weight(config: TransformerConfig) -> float:
+    return MEAN_WEIGHT if config.pooling == "mean" else 0.0

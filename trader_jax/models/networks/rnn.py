@@ -1,6 +1,5 @@
 """The recurrent classifier: an embedding table, stacked layers in one or two directions, pooling and a linear head."""
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from trader_jax.config.training import ShapeOptions
 from trader_jax.models.networks.architecture import Architecture
-from trader_jax.models.networks.cells import GATES, Cell, State, Weights, step
+from trader_jax.models.networks.cells import Cell, CellWeights, State
 from trader_jax.models.networks.scan import States, loop_cell, scan_cell
 from trader_jax.models.networks.table import Drop, Ids, Lengths, Steps, TableModel, Vectors, keep_all, real_tokens
 
@@ -23,8 +22,13 @@ def architecture_of(config: ShapeOptions, dim: int, classes: int) -> Architectur
     )
 
 
-class Run(NamedTuple):
-    """A network's pass over a batch. `entering` has one array for each state block after the input."""
+class RNNOutput(NamedTuple):
+    """What the recurrent layers compute for a batch.
+    Attributes:
+        pooled: The input of the head.
+        outputs: The last layer's output at each token.
+        entering: The state before each token, with an array for each of `Architecture.blocks` but `x`.
+    """
 
     pooled: Float[Array, "batch features"]
     outputs: Float[Array, "time batch features"]
@@ -34,11 +38,12 @@ class Run(NamedTuple):
 def pool(
     values: Float[Array, "time batch dim"], real: Bool[Array, "time batch"], how: str
 ) -> Float[Array, "batch dim"]:
-    """The `mean` or `max` over real tokens, and zero where there is none."""
+    """The `mean` or `max` over the tokens that are not padding. An empty text gives zero."""
     count = real.sum(axis=0)[:, None]
     if how == "mean":
         return jnp.where(real[..., None], values, 0).sum(axis=0) / jnp.maximum(count, 1)
-    return jnp.where(count > 0, jnp.where(real[..., None], values, jnp.finfo(values.dtype).min).max(axis=0), 0)
+    largest = jnp.where(real[..., None], values, jnp.finfo(values.dtype).min).max(axis=0)
+    return jnp.where(count > 0, largest, 0)
 
 
 def _optional(weights: ArrayLike | None) -> nnx.Param | None:
@@ -46,7 +51,7 @@ def _optional(weights: ArrayLike | None) -> nnx.Param | None:
 
 
 class Direction(nnx.Module):
-    """One direction of one layer."""
+    """The weights of one direction of one layer. See `CellWeights`."""
 
     def __init__(
         self, input_kernel: ArrayLike, bias: ArrayLike | None, kernel: ArrayLike, candidate: ArrayLike | None = None
@@ -56,16 +61,19 @@ class Direction(nnx.Module):
         self.kernel = nnx.Param(jnp.asarray(kernel))
         self.candidate = _optional(candidate)
 
-    def weights(self, cell: Cell) -> Weights:
+    def weights(self, cell: Cell) -> CellWeights:
         """A bias that the layer was built without counts as zero."""
         input_kernel, kernel = self.input_kernel[...], self.kernel[...]
         bias = jnp.zeros_like(input_kernel[0]) if self.bias is None else self.bias[...]
-        blank = jnp.zeros(len(kernel) if cell.kind == "gru" else (), kernel.dtype)
-        return Weights(input_kernel, bias, kernel, blank if self.candidate is None else self.candidate[...])
+        if self.candidate is None:
+            candidate = jnp.zeros(cell.equations.candidate_shape(len(kernel)), kernel.dtype)
+        else:
+            candidate = self.candidate[...]
+        return CellWeights(input_kernel, bias, kernel, candidate)
 
 
 class Network(nnx.Module):
-    """All of a classifier but its table. `directions` runs layer by layer, forward before reverse."""
+    """The recurrent layers and the linear head. `directions` is ordered by layer, forward before reverse."""
 
     def __init__(
         self, architecture: Architecture, directions: list[Direction], head: ArrayLike, head_bias: ArrayLike | None
@@ -86,54 +94,63 @@ class Network(nnx.Module):
         lengths: Int[Array, " batch"],
         state_noise: Float[Array, "batch recurrent_state"] | None = None,
         scan: Callable[..., tuple[State, States]] = loop_cell,
-    ) -> Run:
+    ) -> RNNOutput:
         """Runs the layers. `state_noise` spans the blocks after the input, and is added at every step."""
-        shape = self.architecture
+        architecture = self.architecture
+        if not architecture.cell.equations.has_backward:
+            scan = scan_cell
         real = real_tokens(lengths, vectors.shape[1]).T
         noises: list[State | None] = [None] * len(self.directions)
         if state_noise is not None:
-            blocks = iter(jnp.split(state_noise, np.cumsum(list(shape.blocks.values())[1:-1], dtype=int), axis=-1))
-            noises = [tuple(next(blocks) for _ in shape.cell.state_names) for _ in self.directions]
+            boundaries = np.cumsum(list(architecture.blocks.values())[1:-1], dtype=int)
+            blocks = iter(jnp.split(state_noise, boundaries, axis=-1))
+            noises = [tuple(next(blocks) for _ in architecture.cell.state_names) for _ in self.directions]
 
         outputs, entering = vectors.swapaxes(0, 1), []
-        for first in range(0, len(self.directions), shape.directions):
+        for first in range(0, len(self.directions), architecture.directions):
             inputs, sides, finals = outputs, [], []
-            for side in range(shape.directions):
-                weights = self.directions[first + side].weights(shape.cell)
-                final, states = scan(shape.cell, bool(side), weights, noises[first + side], inputs, lengths)
+            for side in range(architecture.directions):
+                weights = self.directions[first + side].weights(architecture.cell)
+                final, states = scan(architecture.cell, bool(side), weights, noises[first + side], inputs, lengths)
                 sides.append(states[-1][:-1] if side else states[-1][1:])
                 finals.append(final[-1])
                 entering += [block[1:] if side else block[:-1] for block in states]
             outputs = jnp.concatenate(sides, axis=-1)
-            if shape.unmasked_padding and first == 0:
-                outputs, places = _padded(shape, outputs, lengths)
-                lengths = jnp.full_like(lengths, shape.padded_to)
+            if architecture.unmasked_padding and first == 0:
+                outputs, places = _padded(architecture, outputs, lengths)
+                lengths = jnp.full_like(lengths, architecture.padded_to)
                 real = jnp.ones(outputs.shape[:2], bool)
-        pooled = jnp.concatenate(finals, axis=-1) if shape.pooling == "last" else pool(outputs, real, shape.pooling)
-        if shape.unmasked_padding:
-            # A trace has the real tokens alone.
-            masked = shape.directions * len(shape.cell.state_names)
+        pooled = (
+            jnp.concatenate(finals, axis=-1)
+            if architecture.pooling == "last"
+            else pool(outputs, real, architecture.pooling)
+        )
+        if architecture.unmasked_padding:
+            # Traces leave the padding out.
+            masked = architecture.directions * len(architecture.cell.state_names)
             entering[masked:] = [jnp.take_along_axis(block, places, axis=0) for block in entering[masked:]]
             outputs = jnp.take_along_axis(outputs, places, axis=0)
-        return Run(self._with_padding(pooled, lengths), outputs, tuple(entering))
+        return RNNOutput(self._with_padding(pooled, lengths), outputs, tuple(entering))
 
     def read_out(self, features: Float[Array, "*batch features"]) -> Float[Array, "*batch classes"]:
         """Applies the head. A single logit `z` counts as `[0, z]`."""
         logits = features @ self.head[...] + (0 if self.head_bias is None else self.head_bias[...])
         return jnp.concatenate([jnp.zeros_like(logits), logits], axis=-1) if logits.shape[-1] == 1 else logits
 
-    def step_logits(self, run: Run, lengths: Int[Array, " batch"]) -> Float[Array, "batch time classes"]:
-        """What the head says after each token."""
+    def step_logits(self, run: RNNOutput, lengths: Int[Array, " batch"]) -> Float[Array, "batch time classes"]:
+        """The logits that the head gives after each token."""
         real = real_tokens(lengths, len(run.outputs)).T
         return self.read_out(self._with_padding(self._pool_prefixes(run.outputs, real), lengths)).swapaxes(0, 1)
 
     def _with_padding(self, pooled: Float[Array, "*time batch features"], lengths: Int[Array, " batch"]) -> Array:
+        """Keras's max pooling also sees the zeros of masked steps, in a text shorter than `padded_to`."""
         width = 0 if self.architecture.unmasked_padding else self.architecture.padded_to
         return jnp.where(lengths[:, None] < width, jnp.maximum(pooled, 0), pooled) if width else pooled
 
     def _pool_prefixes(
         self, outputs: Float[Array, "time batch features"], real: Bool[Array, "time batch"]
     ) -> Float[Array, "time batch features"]:
+        """For each token, the pooled outputs up to and including it."""
         if self.architecture.pooling == "last":
             return outputs
         seen = jnp.cumsum(real, axis=0)[..., None]
@@ -144,15 +161,15 @@ class Network(nnx.Module):
 
 
 def _padded(
-    shape: Architecture, outputs: Float[Array, "time batch features"], lengths: Int[Array, " batch"]
+    architecture: Architecture, outputs: Float[Array, "time batch features"], lengths: Int[Array, " batch"]
 ) -> tuple[Float[Array, "padded batch features"], Int[Array, "time batch 1"]]:
-    """The first layer's outputs with `shape.unmasked_padding`, and where each of its steps now stands."""
-    starts = shape.padded_to - lengths if shape.unmasked_padding == "left" else jnp.zeros_like(lengths)
-    steps = jnp.arange(shape.padded_to)[:, None] - starts
-    if shape.unmasked_padding == "last":
+    """Pads the first layer's outputs as `unmasked_padding` says. Also returns each token's new position."""
+    starts = architecture.padded_to - lengths if architecture.unmasked_padding == "left" else jnp.zeros_like(lengths)
+    steps = jnp.arange(architecture.padded_to)[:, None] - starts
+    if architecture.unmasked_padding == "last":
         steps = jnp.minimum(steps, lengths - 1)
     padded = jnp.take_along_axis(outputs, steps.clip(0, len(outputs) - 1)[..., None], axis=0)
-    places = jnp.clip(jnp.arange(len(outputs))[:, None] + starts, 0, shape.padded_to - 1)
+    places = jnp.clip(jnp.arange(len(outputs))[:, None] + starts, 0, architecture.padded_to - 1)
     return jnp.where(((steps >= 0) & (steps < lengths))[..., None], padded, 0), places[..., None]
 
 
@@ -204,30 +221,31 @@ class RNNClassifier(TableModel):
         return Steps(states, self.network.step_logits(run, lengths), self.network.read_out(run.pooled))
 
     def recurrence(self, replacement: Float[Array, " dim"]) -> "Stepper | None":
-        shape = self.architecture
-        plain = shape.layers == shape.directions == 1 and shape.pooling == "last"
+        architecture = self.architecture
+        plain = architecture.layers == architecture.directions == 1 and architecture.pooling == "last"
         return Stepper(self, replacement) if plain else None
 
 
 class Stepper(NamedTuple):
-    """A classifier of one forward layer as a `Recurrence`."""
+    """Runs a classifier with one forward layer token by token. It implements `Recurrence`."""
 
     model: RNNClassifier
     replacement: Float[Array, " dim"]
 
     @property
-    def _weights(self) -> Weights:
+    def _weights(self) -> CellWeights:
         return self.model.network.directions[0].weights(self.model.architecture.cell)
 
     def project(self, ids: Int[Array, " tokens"]) -> Float[Array, "tokens_and_one gates"]:
         return self._weights.project(jnp.concatenate([self.model.embed(ids), self.replacement[None]]))
 
     def start(self, batch: int) -> State:
-        shape = self.model.architecture
-        return (jnp.zeros((batch, shape.widths[0])),) * len(shape.cell.state_names)
+        architecture = self.model.architecture
+        return (jnp.zeros((batch, architecture.widths[0])),) * len(architecture.cell.state_names)
 
     def step(self, state: State, inputs: Float[Array, "batch gates"]) -> State:
-        return step(self.model.architecture.cell, self._weights, state, inputs)[0]
+        new_state, _ = self.model.architecture.cell.equations.step(self._weights, state, inputs)
+        return new_state
 
     def read(self, state: State) -> Float[Array, "batch classes"]:
         return self.model.network.read_out(state[-1])
@@ -254,25 +272,35 @@ def init_network(architecture: Architecture, key: PRNGKeyArray, *, long_memory: 
     """
     # Drawn on the host: compiling the initialisers would take longer than training a small model.
     random = np.random.default_rng(np.asarray(jax.random.key_data(key)))
-    cell, gates, sides = architecture.cell, GATES[architecture.cell.kind], architecture.directions
-    as_weights = functools.partial(np.asarray, dtype=np.float32)
+    equations = architecture.cell.equations
 
     def glorot(rows: int, columns: int) -> np.ndarray:
-        return as_weights(random.uniform(-1, 1, (rows, columns)) * np.sqrt(6 / (rows + columns)))
+        return (random.uniform(-1, 1, (rows, columns)) * np.sqrt(6 / (rows + columns))).astype(np.float32)
 
-    def direction(dim: int, hidden: int) -> Direction:
-        kernel = as_weights(np.hstack([np.linalg.qr(random.normal(size=(hidden, hidden)))[0] for _ in range(gates)]))
-        bias, candidate = np.zeros(gates * hidden, np.float32), None
-        bias[hidden : 2 * hidden] = 4 if long_memory else 1
+    def new_direction(dim: int, hidden: int) -> Direction:
+        blocks = [np.linalg.qr(random.normal(size=(hidden, hidden)))[0] for _ in range(equations.gates)]
+        bias, kernel, candidate = equations.initial_weights(np.hstack(blocks).astype(np.float32), long_memory)
+        input_kernel = glorot(dim, equations.gates * hidden)
         if long_memory:
-            kernel = np.eye(hidden, dtype=np.float32) if cell.kind == "rnn" else 0.3 * kernel
-        if cell.kind == "gru" and cell.reset_after:
-            candidate = np.zeros(hidden, np.float32)
-        elif cell.kind == "gru":
-            kernel, candidate = kernel[:, : 2 * hidden], kernel[:, 2 * hidden :]
-        return Direction(glorot(dim, gates * hidden) * (0.5 if long_memory else 1), bias, kernel, candidate)
+            input_kernel *= 0.5
+        return Direction(input_kernel, bias, kernel, candidate)
 
-    *dims, features = architecture.dim, *(sides * width for width in architecture.widths)
-    directions = [direction(*sizes) for sizes in zip(dims, architecture.widths, strict=True) for _ in range(sides)]
+    directions = []
+    features = architecture.dim
+    for hidden in architecture.widths:
+        directions += [new_direction(features, hidden) for _ in range(architecture.directions)]
+        features = architecture.directions * hidden
     head = glorot(features, architecture.outputs)
     return Network(architecture, directions, head, np.zeros(architecture.outputs, np.float32))
+
+
+def recurrent_layers(model: TableModel) -> Network | None:
+    """The `Network` of a model that has nothing else after its embedding table, or None.
+
+    Such layers can take noise on their states and give logits at every step, which some repairs need.
+    """
+    layers = getattr(model, "network", None)
+    return layers if isinstance(layers, Network) else None
+
+
+Run = RNNOutput  # TEMP

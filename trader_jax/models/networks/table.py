@@ -1,4 +1,4 @@
-"""What all text models share: an embedding table, and masking by blending its rows with a replacement."""
+"""`TableModel`, the base class of all networks: an embedding table, and a function from embeddings to logits."""
 
 import dataclasses
 from collections.abc import Callable
@@ -10,6 +10,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from trader_jax.data.batching import Packing
 from trader_jax.errors import UserError
 
 if TYPE_CHECKING:
@@ -18,19 +19,20 @@ if TYPE_CHECKING:
 Vectors = Float[Array, "batch time dim"]
 Ids = Int[Array, "batch time"]
 Lengths = Int[Array, " batch"]
-# Dropout, from the activations and a number that is different for each place.
+# Applies dropout to activations. The second argument numbers the call site, so that each draws its own mask.
 Drop = Callable[[Array, int | Array], Array]
 
 
 def keep_all(x: Array, place: int | Array) -> Array:
+    """The `Drop` of evaluation mode: no dropout."""
     return x
 
 
 class Recurrence(Protocol):
-    """A model that reads from left to right, step by step. It is a pytree."""
+    """A left-to-right model that can be run token by token, so that a search can reuse a prefix. It is a pytree."""
 
     def project(self, ids: Int[Array, " tokens"]) -> Float[Array, "tokens_and_one inputs"]:
-        """What `step` takes for each token, and last for a masked one."""
+        """The input of `step` for each token, and in one more row for a masked token."""
 
     def start(self, batch: int) -> Any: ...
 
@@ -55,7 +57,7 @@ class ModelScorer:
 
 
 class Steps(NamedTuple):
-    """What a network holds at each token, what it would answer there, and its answer for the whole text."""
+    """A network's trace: its state and logits at each token, and its logits for the whole text."""
 
     states: Float[Array, "batch time state"]
     logits: Float[Array, "batch time classes"]
@@ -63,7 +65,9 @@ class Steps(NamedTuple):
 
 
 class TableModel(nnx.Module):
-    """A model is a pytree, so it passes through `jit`, `grad` and `vmap` as it is."""
+    """A network that starts with an embedding table. It is a pytree, so it passes through `jit`, `grad` and `vmap`.
+    A subclass sets `table` and `kind`, and implements `read`.
+    """
 
     table: nnx.Param
     # Its name in a saved model.
@@ -72,16 +76,16 @@ class TableModel(nnx.Module):
     def read(
         self, vectors: Vectors, ids: Ids, lengths: Lengths, drop: Drop = keep_all
     ) -> Float[Array, "batch classes"]:
-        """All of the model after its table."""
+        """Computes the logits from the embeddings."""
         raise NotImplementedError
 
     @property
     def state_blocks(self) -> dict[str, int]:
-        """The named parts of its state, with their widths. `x`, the token's vector, is first. Empty without states."""
+        """The named parts of a traced state, with their widths, starting with the embedding `x`. Empty if none."""
         return {}
 
     def steps(self, vectors: Vectors, ids: Ids, lengths: Lengths) -> Steps:
-        """As `read`, with the state at every token. Only a network with `state_blocks` has it."""
+        """Like `read`, but also returns the state at every token. It needs `state_blocks`."""
         raise NotImplementedError
 
     @property
@@ -102,6 +106,7 @@ class TableModel(nnx.Module):
 
     @property
     def words(self) -> int:
+        """The size of the vocabulary."""
         return self.table.shape[0]
 
     @property
@@ -126,22 +131,25 @@ class TableModel(nnx.Module):
 
         `keep` blends each token's embedding (1) with `replacement` (0), which is the mean embedding by default.
         """
-        return self.read(self.embed(ids) if keep is None else self.blend(ids, keep, replacement), ids, lengths)
+        vectors = self.embed(ids) if keep is None else self.blend(ids, keep, replacement)
+        return self.read(vectors, ids, lengths)
 
     def blend(self, ids: Ids, keep: Array, replacement: Float[Array, " dim"] | None = None) -> Vectors:
+        """Interpolates between each token's embedding (`keep` is 1) and the replacement (`keep` is 0)."""
         vectors = self.embed(ids)
-        share = keep[..., None].astype(vectors.dtype)
-        blank = jax.lax.stop_gradient(self.table[...].mean(axis=0)) if replacement is None else replacement
-        return share * vectors + (1 - share) * blank
+        weight = keep[..., None].astype(vectors.dtype)
+        masked = jax.lax.stop_gradient(self.table[...].mean(axis=0)) if replacement is None else replacement
+        return weight * vectors + (1 - weight) * masked
 
-    def packed(self, packing: Any) -> Self | None:
-        """A copy that spends nothing on padding, for batches that fit a `Packing`. None if there is none."""
+    def packed(self, packing: Packing) -> Self | None:
+        """A copy that skips padding, for batches that fit the `Packing`. None if this network cannot pack."""
         return None
 
     def scorer(self, replacement: Float[Array, " dim"]) -> ModelScorer:
         return ModelScorer(self, replacement)
 
     def recurrence(self, replacement: Float[Array, " dim"]) -> Recurrence | None:
+        """This network as a `Recurrence`, or None if it cannot be run token by token."""
         return None
 
     def as_rnn(self) -> "RNNClassifier | None":
@@ -150,6 +158,7 @@ class TableModel(nnx.Module):
 
 
 def real_tokens(lengths: Int[Array, " batch"], width: int) -> Bool[Array, "batch time"]:
+    """True for each token, and False for padding."""
     return jnp.arange(width)[None] < lengths[:, None]
 
 

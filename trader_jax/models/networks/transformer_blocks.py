@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from trader_jax.models.networks.layers import Source, layer_norm, linear, param
-from trader_jax.models.networks.packing import Flat, Layout
+from trader_jax.models.networks.layers import WeightSource, layer_norm, linear, param
+from trader_jax.models.networks.packing import FlatTokens, TokenLayout
 from trader_jax.models.networks.table import Drop
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -32,6 +32,12 @@ class TransformerConfig:
     """A transformer's shape.
 
     Attributes:
+        family: The `model_type` of its Hugging Face config.
+        inner: The width of the feed-forward layer.
+        epsilon: The epsilon of the layer norms.
+        positions: The number of position embeddings.
+        first_position: The position id of the first token.
+        segments: The number of token type embeddings.
         head: `classification`, `regression`, `language`, or `vector` for a sentence encoder as it is.
         separator: The token that ends a pair's first text, or -1 if the model has no use for segments.
         pad: The padding token, or -1. At the end of a row it is not read. Each one there stands for a `separator`
@@ -71,6 +77,7 @@ class TransformerConfig:
 
     @property
     def relative(self) -> bool:
+        """Whether attention uses relative positions, as in XLNet."""
         return self.family == "xlnet"
 
     @property
@@ -100,9 +107,9 @@ class TransformerConfig:
 class RelativeScores(nnx.Module):
     """XLNet's terms for the distance between two tokens, and for whether they share a segment."""
 
-    def __init__(self, source: Source, name: str, plan: TransformerConfig):
-        shape = (plan.heads, plan.dim // plan.heads)
-        self.distance = linear(source, f"{name}.distance", plan.dim, plan.dim, bias=False)
+    def __init__(self, source: WeightSource, name: str, config: TransformerConfig):
+        shape = (config.heads, config.dim // config.heads)
+        self.distance = linear(source, f"{name}.distance", config.dim, config.dim, bias=False)
         self.content_bias = param(source, f"{name}.content_bias", *shape)
         self.distance_bias = param(source, f"{name}.distance_bias", *shape)
         self.segment_bias = param(source, f"{name}.segment_bias", *shape)
@@ -128,43 +135,45 @@ class RelativeScores(nnx.Module):
 
 
 class Block(nnx.Module):
-    def __init__(self, source: Source, name: str, plan: TransformerConfig):
-        self.plan = plan
-        self.query, self.key, self.value, self.merge = (
-            linear(source, f"{name}.{part}", plan.dim, plan.dim, bias=not plan.relative)
-            for part in ("query", "key", "value", "merge")
-        )
-        self.relative = RelativeScores(source, name, plan) if plan.relative else None
-        self.expand = linear(source, f"{name}.expand", plan.dim, plan.inner)
-        self.contract = linear(source, f"{name}.contract", plan.inner, plan.dim)
-        self.attention_norm, self.feed_norm = (
-            layer_norm(source, f"{name}.{part}", plan.dim, plan.epsilon) for part in ("attention_norm", "feed_norm")
-        )
+    """One layer. `merge` is attention's output projection; `expand` and `contract` are the feed-forward layers."""
 
-    def _attend(self, x: Flat, layout: Layout, first_only: bool) -> Flat:
-        def by_head(padded: Array) -> Array:
-            return padded.reshape(*padded.shape[:2], self.plan.heads, -1)
+    def __init__(self, source: WeightSource, name: str, config: TransformerConfig):
+        self.config = config
+        self.query = linear(source, f"{name}.query", config.dim, config.dim, bias=not config.relative)
+        self.key = linear(source, f"{name}.key", config.dim, config.dim, bias=not config.relative)
+        self.value = linear(source, f"{name}.value", config.dim, config.dim, bias=not config.relative)
+        self.merge = linear(source, f"{name}.merge", config.dim, config.dim, bias=not config.relative)
+        self.relative = RelativeScores(source, name, config) if config.relative else None
+        self.expand = linear(source, f"{name}.expand", config.dim, config.inner)
+        self.contract = linear(source, f"{name}.contract", config.inner, config.dim)
+        self.attention_norm = layer_norm(source, f"{name}.attention_norm", config.dim, config.epsilon)
+        self.feed_norm = layer_norm(source, f"{name}.feed_norm", config.dim, config.epsilon)
 
-        key, value = (by_head(layout.pad(part(x))) for part in (self.key, self.value))
-        query = by_head(self.query(layout.pad(x)[:, :1]) if first_only else layout.pad(self.query(x)))
+    def _attend(self, x: FlatTokens, layout: TokenLayout, first_only: bool) -> FlatTokens:
+        def split_heads(padded: Array) -> Array:
+            return padded.reshape(*padded.shape[:2], self.config.heads, -1)
+
+        key = split_heads(layout.pad(self.key(x)))
+        value = split_heads(layout.pad(self.value(x)))
+        query = split_heads(self.query(layout.pad(x)[:, :1]) if first_only else layout.pad(self.query(x)))
         scores = jnp.einsum("bihd,bjhd->bhij", query, key)
         if self.relative is not None:
             scores += self.relative(query, key, layout.segments)
-        weights = jax.nn.softmax(jnp.where(layout.visible, scores / query.shape[-1] ** 0.5, -1e30))
-        read = jnp.einsum("bhij,bjhd->bihd", weights, value)
-        return self.merge(read.reshape(len(read), -1) if first_only else layout.flatten(read))
+        weights = jax.nn.softmax(jnp.where(layout.attention_mask, scores / query.shape[-1] ** 0.5, -1e30))
+        context = jnp.einsum("bhij,bjhd->bihd", weights, value)
+        return self.merge(context.reshape(len(context), -1) if first_only else layout.flatten(context))
 
-    def _feed(self, x: Flat) -> Flat:
-        return self.contract(ACTIVATIONS[self.plan.activation](self.expand(x)))
+    def _feed_forward(self, x: FlatTokens) -> FlatTokens:
+        return self.contract(ACTIVATIONS[self.config.activation](self.expand(x)))
 
-    def __call__(self, x: Flat, layout: Layout, drop: Drop, place: Int[Array, ""] | int) -> Flat:
-        if self.plan.norm_first:
-            x += drop(self._attend(self.attention_norm(x), layout, False), place)
-            return x + drop(self._feed(self.feed_norm(x)), place + 1)
-        x = self.attention_norm(x + drop(self._attend(x, layout, False), place))
-        return self.feed_norm(x + drop(self._feed(x), place + 1))
+    def __call__(self, x: FlatTokens, layout: TokenLayout, drop: Drop, site: Int[Array, ""] | int) -> FlatTokens:
+        if self.config.norm_first:
+            x += drop(self._attend(self.attention_norm(x), layout, first_only=False), site)
+            return x + drop(self._feed_forward(self.feed_norm(x)), site + 1)
+        x = self.attention_norm(x + drop(self._attend(x, layout, first_only=False), site))
+        return self.feed_norm(x + drop(self._feed_forward(x), site + 1))
 
-    def first_states(self, x: Flat, layout: Layout) -> Float[Array, "batch dim"]:
+    def first_states(self, x: FlatTokens, layout: TokenLayout) -> Float[Array, "batch dim"]:
         """What the block gives for each text's first token alone, which is all that BERT's head reads."""
-        x = self.attention_norm(layout.pad(x)[:, 0] + self._attend(x, layout, True))
-        return self.feed_norm(x + self._feed(x))
+        x = self.attention_norm(layout.pad(x)[:, 0] + self._attend(x, layout, first_only=True))
+        return self.feed_norm(x + self._feed_forward(x))

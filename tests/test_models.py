@@ -117,6 +117,23 @@ def test_trace_is_a_scan_whose_jvp_equals_finite_differences():
     up, down = (jax.jit(logits)(jax.tree.map(lambda a, b, by=by: a + by * b, model, direction)) for by in (1e-3, -1e-3))
     np.testing.assert_allclose(change, (up - down) / 2e-3, atol=5e-3)
 
+def test_a_registered_cell_needs_only_its_step(monkeypatch):
+    class Elman(CellEquations):
+        def step(self, weights, state, projected):
+            return (jnp.tanh(projected + state[0] @ weights.kernel),), ()
+
+    monkeypatch.setitem(CELLS._items, "elman", Elman)
+    table = np.eye(4, dtype="float32")
+    ids = np.array([[2, 1, 3], [1, 0, 0]])
+
+    def gradients(kind):
+        architecture = trader_jax.Architecture(Cell(kind), dim=4, hidden=3, outputs=2)
+        model = trader_jax.RNNClassifier(table, trader_jax.init_network(architecture, jax.random.key(0)))
+        return jax.tree.leaves(jax.grad(lambda network: network(ids, np.array([3, 1]))[:, 0].sum())(model))
+
+    for automatic, written_out in zip(gradients("elman"), gradients("rnn"), strict=True):
+        np.testing.assert_allclose(automatic, written_out, atol=1e-6)
+
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_padding_and_batch_mates_change_nothing(shape):

@@ -17,14 +17,15 @@ def as_probabilities(
 ) -> Float[np.ndarray, "texts labels"]:
     """Checks the answer of the model `name` for these texts. A lone column is the second of two classes."""
     table = _as_table(answer, labels, name)
-    shape, expected_shape = table.shape, (len(texts), len(labels))
+    shape = table.shape
+    expected_shape = (len(texts), len(labels))
     if table.ndim == 1:
         table = table[:, None]
     is_second_class = table.shape == (len(texts), 1) and len(labels) == 2 and not multi_label
     if table.shape != expected_shape and not is_second_class:
         raise UserError(
-            f"The model {name} returned the shape {shape} for {len(texts)} texts. It must return {expected_shape}: a row for "
-            f"each text, and a probability for each of the labels {quoted(labels)}."
+            f"The model {name} returned the shape {shape} for {len(texts)} texts. It must return {expected_shape}: "
+            f"a row for each text, and a probability for each of the labels {quoted(labels)}."
         )
 
     def refuse(rows: np.ndarray, advice: str) -> None:

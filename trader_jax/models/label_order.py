@@ -28,7 +28,8 @@ def match_labels(model_labels: Sequence[str], given: Sequence[str] | None) -> tu
         return tuple(model_labels), list(range(len(model_labels)))
     names = tuple(given)
     if len(names) != len(model_labels):
-        raise UserError(f"labels has {len(names)} names, but the model has the {len(own)} classes {quoted(own)}.")
+        raise UserError(f"labels has {len(names)} names, but the model has the {len(model_labels)} classes "
+ f"{quoted(model_labels)}.")
     # Case counts only where it alone tells two of the model's names apart.
     key = str.casefold if len({name.casefold() for name in model_labels}) == len(model_labels) else str
     outputs = {key(name): number for number, name in enumerate(model_labels)}
@@ -36,9 +37,10 @@ def match_labels(model_labels: Sequence[str], given: Sequence[str] | None) -> tu
     order = [number for number in found if number is not None]
     if len(set(order)) == len(model_labels):
         return names, order
-    if moved := [name for position, name in enumerate(names) if found[position] not in (None, position)]:
+    moved = [name for position, name in enumerate(names) if found[position] not in (None, position)]
+    if moved:
         raise UserError(
-            f"labels puts {quoted(moved)} in another place than the model does, whose order is {quoted(own)}. "
-            "Give all of the model's names in any order, or new names in the model's order."
+            f"labels puts {quoted(moved)} in another place than the model does, whose order is "
+            f"{quoted(model_labels)}. Give all of the model's names in any order, or new names in the model's order."
         )
     return names, list(range(len(model_labels)))

@@ -9,11 +9,11 @@ from trader_jax.errors import UserError, brief
 
 
 class NotNative(UserError):
-    """A sound model whose family, setting or tokenizer is not implemented here. transformers can still run it."""
+    """A valid model whose family, setting or tokenizer has no JAX implementation here. transformers can run it."""
 
 
 def model_file(model: str, name: str) -> Path | None:
-    """None if the model has no such file."""
+    """The path of one of a model's files, which huggingface_hub downloads if needed. None if it has no such file."""
     if (folder := Path(model).expanduser()).is_dir():
         return folder / name if (folder / name).is_file() else None
     import huggingface_hub
@@ -67,7 +67,7 @@ def _record_absence(model: str, name: str) -> None:
 
 
 def model_json(model: str, name: str) -> Any:
-    """Empty if the model has no such file."""
+    """The content of one of a model's JSON files. Empty if it has no such file."""
     path = model_file(model, name)
     try:
         return json.loads(path.read_bytes()) if path else {}

@@ -1,4 +1,6 @@
-"""A Hugging Face model's tokenizer. It gives the ids that transformers gives, or it is refused by name."""
+"""Opens a Hugging Face model's tokenizer, through transformers if that is installed and else from its files.
+It gives the same ids as transformers, or raises an error that names what is unsupported.
+"""
 
 import dataclasses
 import importlib.util
@@ -12,7 +14,7 @@ from trader_jax.data.subwords import SubwordTokenizer
 from trader_jax.errors import UserError, brief
 from trader_jax.models.convert.hub import NotNative, model_file, model_json
 from trader_jax.models.convert.refusals import needs_wrap
-from trader_jax.models.convert.tokenizer_files import CLASSES, GENERIC, Built, from_files, read_definition
+from trader_jax.models.convert.tokenizer_files import CLASSES, GENERIC, LoadedTokenizer, from_files, read_definition
 from trader_jax.models.convert.transformer_names import BODIES
 
 # A class may work on a text in Python before its definition sees it. That shows on a text like this.
@@ -27,19 +29,19 @@ def model_tokenizer(model: str, longest: int, *, segments: bool = False) -> Subw
         longest: The most tokens that the network can read. The tokenizer's own limit holds if it is lower.
         segments: Whether the network tells the two texts of a pair apart, if the tokenizer does.
     """
-    built = _build(model)
-    backend = built.backend
-    ids = {role: backend.token_to_id(token) for role, token in built.named.items()}
+    loaded = _load(model)
+    backend = loaded.backend
+    ids = {role: backend.token_to_id(token) for role, token in loaded.special_tokens.items()}
     settings = {field: ids[role] for field, role in (("unknown", "unk_token"), ("mask", "mask_token")) if role in ids}
     if ids.get("unk_token") is not None and ids["unk_token"] == ids.get("eos_token"):
         # GPT-2 calls its end marker unknown, although no word ever becomes it.
         settings["unknown"] = None
-    separator = _separator(model, backend) if segments and built.gives_segments else None
+    separator = _separator(model, backend) if segments and loaded.has_token_types else None
     return SubwordTokenizer.of(
         backend,
-        int(min(longest, built.max_length)),
-        reads_markers=built.reads_markers,
-        cut_side=built.cut_side,
+        int(min(longest, loaded.max_length)),
+        reads_markers=loaded.reads_markers,
+        cut_side=loaded.cut_side,
         separator=separator,
         pad_id=None if ids.get("pad_token") == separator else ids.get("pad_token"),
         **settings,
@@ -47,10 +49,10 @@ def model_tokenizer(model: str, longest: int, *, segments: bool = False) -> Subw
 
 
 def with_prompt(model: str, tokenizer: SubwordTokenizer, prompt: str) -> SubwordTokenizer:
-    """Adds a prompt's tokens to the markers before every text. They are then never masked, and go into an export."""
+    """Adds a prompt to the special tokens before every text, so that it is never masked and goes into an export."""
     backend = tokenizers.Tokenizer.from_str(tokenizer.definition)
     pieces = backend.encode(prompt.rstrip(), add_special_tokens=False)
-    markers = {"prompt": {"id": "prompt", "ids": pieces.ids, "tokens": pieces.tokens}}
+    special_tokens = {"prompt": {"id": "prompt", "ids": pieces.ids, "tokens": pieces.tokens}}
     templates: dict[str, list[dict]] = {}
     for key, encoding in (("single", backend.encode("a")), ("pair", backend.encode("a", "a"))):
         template: list[dict] = []
@@ -58,14 +60,14 @@ def with_prompt(model: str, tokenizer: SubwordTokenizer, prompt: str) -> Subword
             encoding.ids, encoding.tokens, encoding.type_ids, encoding.sequence_ids, strict=True
         ):
             if sequence is None:
-                markers[token] = {"id": token, "ids": [number], "tokens": [token]}
+                special_tokens[token] = {"id": token, "ids": [number], "tokens": [token]}
                 template.append({"SpecialToken": {"id": token, "type_id": segment}})
             elif (text := {"Sequence": {"id": "AB"[sequence], "type_id": segment}}) not in template:
                 if sequence == 0:
                     template.append({"SpecialToken": {"id": "prompt", "type_id": segment}})
                 template.append(text)
         templates[key] = template
-    processor = {"type": "TemplateProcessing", **templates, "special_tokens": markers}
+    processor = {"type": "TemplateProcessing", **templates, "special_tokens": special_tokens}
     definition = json.dumps(json.loads(tokenizer.definition) | {"post_processor": processor})
     sample = "this is a text"
     if tokenizers.Tokenizer.from_str(definition).encode(sample).ids != backend.encode(prompt + sample).ids:
@@ -73,8 +75,9 @@ def with_prompt(model: str, tokenizer: SubwordTokenizer, prompt: str) -> Subword
     return dataclasses.replace(tokenizer, definition=definition)
 
 
-def _build(model: str) -> Built:
-    config, settings = model_json(model, "config.json"), model_json(model, "tokenizer_config.json")
+def _load(model: str) -> LoadedTokenizer:
+    config = model_json(model, "config.json")
+    settings = model_json(model, "tokenizer_config.json")
     stated = settings.get("tokenizer_class") or config.get("tokenizer_class")
     family = config.get("model_type")
     class_name = (stated or f"{BODIES[family][1] if family in BODIES else family}Tokenizer").removesuffix("Fast")
@@ -86,39 +89,45 @@ def _build(model: str) -> Built:
         if type(backend.model).__name__ != CLASSES[class_name].algorithm:
             # A lone file of another kind than the family's. The family's class would misread it.
             pads = [token for token in ("[PAD]", "<pad>") if backend.token_to_id(token) is not None]
-            named = {"pad_token": pads[0]} if pads else {}
-            return Built(backend, named, float("inf"), "right", reads_markers=True, gives_segments=True)
+            special_tokens = {"pad_token": pads[0]} if pads else {}
+            return LoadedTokenizer(
+                backend, special_tokens, float("inf"), "right", reads_markers=True, has_token_types=True
+            )
     if importlib.util.find_spec("transformers"):
         return _from_library(model, class_name)
     return from_files(model, class_name)
 
 
-def _from_library(model: str, class_name: str) -> Built:
+def _from_library(model: str, class_name: str) -> LoadedTokenizer:
     import transformers
 
     try:
-        theirs = transformers.AutoTokenizer.from_pretrained(str(Path(model).expanduser()), trust_remote_code=False)
+        hf_tokenizer = transformers.AutoTokenizer.from_pretrained(
+            str(Path(model).expanduser()), trust_remote_code=False
+        )
     except Exception as error:  # A missing package or file comes as an error of almost any class.
         raise UserError(f"transformers cannot build the tokenizer of {model} ({class_name}): {brief(error)}") from None
-    in_python = NotNative(f"The tokenizer of {model} is a {type(theirs).__name__}, which only runs in transformers.")
+    needs_python = NotNative(
+        f"The tokenizer of {model} is a {type(hf_tokenizer).__name__}, which only runs in transformers."
+    )
     try:
-        backend = tokenizers.Tokenizer.from_str(theirs.backend_tokenizer.to_str())
+        backend = tokenizers.Tokenizer.from_str(hf_tokenizer.backend_tokenizer.to_str())
     except Exception:  # There is no definition, or a step of it is written in Python.
-        raise in_python from None
+        raise needs_python from None
     if backend.get_vocab_size() <= len(backend.get_added_tokens_decoder()):
         # Without its files, the library makes a tokenizer for which every word is unknown.
         raise UserError(f"{model} has no tokenizer.json or other vocabulary. Save its tokenizer beside it.")
     backend.no_padding()
     backend.no_truncation()
-    if backend.encode(_PROBE).ids != theirs(_PROBE, verbose=False)["input_ids"]:
-        raise in_python
-    return Built(
+    if backend.encode(_PROBE).ids != hf_tokenizer(_PROBE, verbose=False)["input_ids"]:
+        raise needs_python
+    return LoadedTokenizer(
         backend,
-        {role: token for role, token in theirs.special_tokens_map.items() if isinstance(token, str)},
-        theirs.model_max_length,
-        theirs.truncation_side,
-        not theirs.split_special_tokens,
-        "token_type_ids" in theirs.model_input_names,
+        {role: token for role, token in hf_tokenizer.special_tokens_map.items() if isinstance(token, str)},
+        hf_tokenizer.model_max_length,
+        hf_tokenizer.truncation_side,
+        not hf_tokenizer.split_special_tokens,
+        "token_type_ids" in hf_tokenizer.model_input_names,
     )
 
 
@@ -126,7 +135,8 @@ def _separator(model: str, backend: tokenizers.Tokenizer) -> int | None:
     """The token after which a pair's second segment begins. None if all of a pair is one segment."""
     backend.no_padding()
     pair = backend.encode("a", "b")
-    ids, types = np.array(pair.ids), np.array(pair.type_ids)
+    ids = np.array(pair.ids)
+    types = np.array(pair.type_ids)
     if not types.any():
         return None
     end = int(types.astype(bool).argmax()) - 1

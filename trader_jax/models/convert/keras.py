@@ -20,7 +20,9 @@ from trader_jax.models.networks.rnn import Architecture, Direction, Network, RNN
 _CELLS = {"SimpleRNN": "rnn", "LSTM": "lstm", "GRU": "gru"}
 _POOLING = {"GlobalAveragePooling1D": "mean", "GlobalMaxPooling1D": "max"}
 # Layers that pass their input on at prediction time.
-_IDLE = re.compile(r"InputLayer|Identity|ActivityRegularization|GaussianNoise|(Alpha|Gaussian|Spatial)?Dropout(1D)?")
+_NO_OP_LAYERS = re.compile(
+    r"InputLayer|Identity|ActivityRegularization|GaussianNoise|(Alpha|Gaussian|Spatial)?Dropout(1D)?"
+)
 # The name of a dtype policy with 16 bits, as it stands in a config.
 _HALF_PRECISION = re.compile(r'("(?:name|dtype)": )"(?:mixed_)?b?float16"')
 _GROUPS = {"SimpleRNN": "simple_rnn"}
@@ -53,14 +55,13 @@ def _layers(config: dict[str, Any]) -> Iterator[_Layer]:
     counts: Counter[str] = Counter()
     previous = None
     for entry in config["config"]["layers"]:
-        kind = (
-            entry["class_name"] if (entry.get("module") or "").startswith("keras") else f"custom {entry['class_name']}"
-        )
-        layer = _Layer(
-            kind,
-            entry["config"],
-            f"layers/{_GROUPS.get(kind, kind.lower())}{f'_{counts[kind]}' if counts[kind] else ''}",
-        )
+        kind = entry["class_name"]
+        if not (entry.get("module") or "").startswith("keras"):
+            kind = f"custom {kind}"
+        group = f"layers/{_GROUPS.get(kind, kind.lower())}"
+        if counts[kind]:
+            group += f"_{counts[kind]}"
+        layer = _Layer(kind, entry["config"], group)
         counts[kind] += 1
         if kind == "NotEqual":
             continue
@@ -72,7 +73,7 @@ def _layers(config: dict[str, Any]) -> Iterator[_Layer]:
         if "Quantized" in str(layer.config.get("dtype")) or layer.config.get("lora_rank"):
             raise layer.refuse("a quantised layer, or one with LoRA,")
         previous = layer.config["name"]
-        if not _IDLE.fullmatch(kind):
+        if not _NO_OP_LAYERS.fullmatch(kind):
             yield layer
 
 
@@ -99,25 +100,29 @@ def _cell(layer: _Layer, backward: bool) -> Cell:
 
 def _swap_gates(array: np.ndarray) -> np.ndarray:
     """Between Keras's z, r, h and our r, z, n, in either direction."""
-    first, second, candidate = np.split(array, 3, axis=-1)
-    return np.concatenate([second, first, candidate], axis=-1)
+    z_or_r, r_or_z, n = np.split(array, 3, axis=-1)
+    return np.concatenate([r_or_z, z_or_r, n], axis=-1)
 
 
 def _direction(cell: Cell, arrays: list[np.ndarray]) -> Direction:
+    """Converts one Keras cell's arrays to our weights."""
     input_kernel, kernel, *rest = map(_swap_gates, arrays) if cell.kind == "gru" else arrays
-    bias, candidate, gates = rest[0] if rest else None, None, 2 * len(kernel)
+    bias = rest[0] if rest else None
+    candidate = None
+    gates = 2 * len(kernel)
     if cell.kind == "gru" and not cell.reset_after:
         kernel, candidate = np.hsplit(kernel, [gates])
     elif cell.kind == "gru" and bias is not None:
-        bias, candidate = bias[0] + np.pad(bias[1, :gates], (0, len(kernel))), bias[1, gates:]
+        input_bias, recurrent_bias = bias
+        bias = input_bias + np.pad(recurrent_bias[:gates], (0, len(kernel)))
+        candidate = recurrent_bias[gates:]
     return Direction(input_kernel, bias, kernel, candidate)
 
 
 def _arrays(cell: Cell, direction: Direction) -> list[np.ndarray]:
-    kernel, bias = (
-        np.asarray(direction.kernel[...]),
-        None if direction.bias is None else np.asarray(direction.bias[...]),
-    )
+    """Converts our weights to one Keras cell's arrays."""
+    kernel = np.asarray(direction.kernel[...])
+    bias = None if direction.bias is None else np.asarray(direction.bias[...])
     if direction.candidate is not None and not cell.reset_after:
         kernel = np.hstack([kernel, direction.candidate[...]])
     elif direction.candidate is not None and bias is not None:
@@ -136,13 +141,16 @@ def _parts(config: dict[str, Any]) -> tuple[_Layer, list[list[_Layer]], str, _La
     for layer, kind in ((embedding, "Embedding"), (head, "Dense")):
         if layer.kind != kind:
             raise layer.refuse(f"this layer in place of {kind}")
-    squashes = [head.config["activation"], *([last.config.get("activation", "softmax")] if last else [])]
-    if [name for name in squashes if name != "linear"] not in (
-        [],
-        ["sigmoid" if head.config["units"] == 1 else "softmax"],
-    ):
-        raise head.refuse(f"the activation {' then '.join(map(str, squashes))} on {head.config['units']} units")
-    pooling = _POOLING[middle.pop().kind] if middle[-1].kind in _POOLING and len(middle) > 1 else "last"
+    activations = [head.config["activation"]]
+    if last:
+        activations.append(last.config.get("activation", "softmax"))
+    nonlinear = [name for name in activations if name != "linear"]
+    expected = "sigmoid" if head.config["units"] == 1 else "softmax"
+    if nonlinear not in ([], [expected]):
+        raise head.refuse(f"the activation {' then '.join(map(str, activations))} on {head.config['units']} units")
+    pooling = "last"
+    if middle[-1].kind in _POOLING and len(middle) > 1:
+        pooling = _POOLING[middle.pop().kind]
     return embedding, list(map(_directions, middle)), pooling, head
 
 
@@ -168,16 +176,15 @@ def from_keras(path: Path) -> tuple[RNNClassifier, dict[str, Any]]:
         cell = _cell(layers[0][0], False)
         for sides in layers:
             for backward, side in enumerate(sides):
-                if (_cell(side, bool(backward)), len(sides), side.config["units"]) != (
-                    cell,
-                    len(layers[0]),
-                    sides[0].config["units"],
-                ):
+                same_cell = _cell(side, bool(backward)) == cell
+                same_width = side.config["units"] == sides[0].config["units"]
+                if not (same_cell and same_width and len(sides) == len(layers[0])):
                     raise side.refuse("a stack of different cells or directions")
         if layers[-1][0].config["return_sequences"] != (pooling != "last"):
             raise head.refuse("a head on every step")
         directions = [_direction(cell, arrays(f"{side.group}/cell", 2)) for sides in layers for side in sides]
-        (table,), (kernel, *bias) = arrays(embedding.group), arrays(head.group)
+        (table,) = arrays(embedding.group)
+        kernel, *bias = arrays(head.group)
     except (zipfile.BadZipFile, KeyError, OSError, json.JSONDecodeError) as error:
         raise UserError(f"{path} is damaged or is not a Keras 3 model: {brief(error)}") from None
 
@@ -191,18 +198,18 @@ def from_keras(path: Path) -> tuple[RNNClassifier, dict[str, Any]]:
     # It comes back in float32 too, since 16 bits would round a repair away.
     widened, halves = _HALF_PRECISION.subn(r'\1"float32"', json.dumps(config))
     shape = config["config"]["layers"][0]["config"].get("batch_shape") or [None]
-    layout = {"framework": "keras", "config": json.loads(widened), "metadata": metadata}
+    origin = {"framework": "keras", "config": json.loads(widened), "metadata": metadata}
     for key, layer in (("first_zero_when_masked", layers[0]), ("zero_when_masked", layers[-1])):
-        layout[key] = len(layer) == 2 or layer[0].config.get("zero_output_for_mask", False)
-    layout |= {"unused": unused, "half_precision": bool(halves)}
-    layout |= {"mask_zero": embedding.config["mask_zero"], "input_length": shape[-1]}
-    return RNNClassifier(table, Network(architecture, directions, kernel, bias[0] if bias else None)), layout
+        origin[key] = len(layer) == 2 or layer[0].config.get("zero_output_for_mask", False)
+    origin |= {"unused": unused, "half_precision": bool(halves)}
+    origin |= {"mask_zero": embedding.config["mask_zero"], "input_length": shape[-1]}
+    return RNNClassifier(table, Network(architecture, directions, kernel, bias[0] if bias else None)), origin
 
 
-def to_keras(model: RNNClassifier, layout: dict[str, Any], path: Path) -> None:
-    if layout.get("framework") != "keras":
+def to_keras(model: RNNClassifier, origin: dict[str, Any], path: Path) -> None:
+    if origin.get("framework") != "keras":
         raise UserError("Only a model that was imported from Keras can be written as one. Use --format=torch.")
-    embedding, layers, _, head = _parts(layout["config"])
+    embedding, layers, _, head = _parts(origin["config"])
     network = model.network
     groups: dict[str, list] = {embedding.group: [model.table[...]]}
     groups[head.group] = [weights[...] for weights in (network.head, network.head_bias) if weights is not None]
@@ -215,5 +222,5 @@ def to_keras(model: RNNClassifier, layout: dict[str, Any], path: Path) -> None:
                 file[f"{group}/vars/{number}"] = np.asarray(array)
     with zipfile.ZipFile(path, "w") as archive:
         for name in ("config", "metadata"):
-            archive.writestr(f"{name}.json", json.dumps(layout[name]))
+            archive.writestr(f"{name}.json", json.dumps(origin[name]))
         archive.writestr("model.weights.h5", content.getvalue())

@@ -7,7 +7,7 @@ from trader_jax.models.networks.rnn import Architecture
 
 
 class Padding(NamedTuple):
-    """How to give the home framework's answer.
+    """How to pad, so that the predictions equal those of the original framework.
 
     Attributes:
         side: Where the tokenizer adds id 0, for a model that reads it as a word.

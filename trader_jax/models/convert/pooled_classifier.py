@@ -17,7 +17,9 @@ class PooledConfig(PretrainedConfig):
     model_type = "pooled_classifier"
 
     def __init__(self, body: dict | None = None, pooling: str = "mean", unit_length: bool = False, **settings: Any):
-        self.body, self.pooling, self.unit_length = body, pooling, unit_length
+        self.body = body
+        self.pooling = pooling
+        self.unit_length = unit_length
         super().__init__(**settings)
 
 

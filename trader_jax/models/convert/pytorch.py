@@ -8,12 +8,13 @@ import numpy as np
 from trader_jax.errors import UserError, quoted
 from trader_jax.models.convert.refusals import needs_wrap
 from trader_jax.models.convert.tensors import TRAINING_ONLY
-from trader_jax.models.networks.cells import GATES, Cell
+from trader_jax.models.networks.cells import CELLS, Cell
 from trader_jax.models.networks.rnn import Architecture, Direction, Network, RNNClassifier
 
 Tensors = dict[str, np.ndarray]
+_TORCH_CELLS = ("rnn", "lstm", "gru")
 # An unused tensor up to this size is kept with the model, since `load_state_dict` will ask for it.
-LARGEST_BUFFER = 10_000
+MAX_BUFFER_SIZE = 10_000
 
 
 def from_pytorch(
@@ -30,104 +31,113 @@ def from_pytorch(
         raise needs_wrap(
             f"Expected one nn.RNN, nn.LSTM or nn.GRU, and found {quoted(prefixes) or 'none'} among {quoted(tensors)}."
         )
-    prefix, rest = prefixes[0], dict(tensors)
+    prefix = prefixes[0]
+    unread = dict(tensors)
     if projected := [name for name in tensors if "weight_hr_l" in name]:
         raise needs_wrap(f"An LSTM with proj_size is not supported: {quoted(projected)}.")
     rows, hidden = tensors[prefix + "weight_hh_l0"].shape
-    kind = next((kind for kind, gates in GATES.items() if gates * hidden == rows), None)
+    kind = next((kind for kind in _TORCH_CELLS if CELLS[kind].gates * hidden == rows), None)
     if kind is None:
         raise needs_wrap(f"The shape of {prefix}weight_hh_l0, {(rows, hidden)}, is not an RNN's, an LSTM's or a GRU's.")
     if activation != "tanh" and kind != "rnn":
         raise UserError(f"--activation is for a vanilla RNN, and these weights are of a {kind.upper()}.")
     matches = [re.fullmatch(re.escape(prefix) + r"(?:weight|bias)_[ih]h_l(\d+)(_reverse)?", name) for name in tensors]
     layers = 1 + max(int(match[1]) for match in matches if match)
-    sides = 2 if any(match and match[2] for match in matches) else 1
+    num_directions = 2 if any(match and match[2] for match in matches) else 1
     biased = any(name.startswith(prefix + "bias_") for name in tensors)
     dim = tensors.get(prefix + "weight_ih_l0", np.zeros(0)).shape[-1]
 
     def take(name: str, *shape: int) -> np.ndarray:
-        if name not in rest:
+        if name not in unread:
             raise needs_wrap(f"The tensor {name!r} is missing.")
-        if rest[name].shape != shape:
-            raise needs_wrap(f"The tensor {name!r} has the shape {rest[name].shape}, where {shape} was expected.")
-        return rest.pop(name)
+        if unread[name].shape != shape:
+            raise needs_wrap(f"The tensor {name!r} has the shape {unread[name].shape}, where {shape} was expected.")
+        return unread.pop(name)
 
     directions = []
-    for number, suffix in enumerate(_suffixes(layers, sides)):
-        input_kernel = take(f"{prefix}weight_ih{suffix}", rows, dim if number < sides else sides * hidden).T
-        kernel, bias, candidate = take(f"{prefix}weight_hh{suffix}", rows, hidden).T, None, None
+    for number, suffix in enumerate(_suffixes(layers, num_directions)):
+        input_kernel = take(
+            f"{prefix}weight_ih{suffix}", rows, dim if number < num_directions else num_directions * hidden
+        ).T
+        kernel = take(f"{prefix}weight_hh{suffix}", rows, hidden).T
+        bias = None
+        candidate = None
         if biased:
-            second = take(f"{prefix}bias_hh{suffix}", rows).copy()
+            recurrent_bias = take(f"{prefix}bias_hh{suffix}", rows).copy()
             if kind == "gru":
-                candidate, second[2 * hidden :] = second[2 * hidden :].copy(), 0
-            bias = take(f"{prefix}bias_ih{suffix}", rows) + second
+                # The bias of `n` stands inside the reset product, so it cannot be added to the other.
+                candidate = recurrent_bias[2 * hidden :].copy()
+                recurrent_bias[2 * hidden :] = 0
+            bias = take(f"{prefix}bias_ih{suffix}", rows) + recurrent_bias
         directions.append(Direction(input_kernel, bias, kernel, candidate))
 
     outputs = (classes, 1) if classes == 2 else (classes,)
     heads = [
         name
-        for name, array in rest.items()
-        if array.ndim == 2 and array.shape[1] == sides * hidden and len(array) in outputs
+        for name, array in unread.items()
+        if array.ndim == 2 and array.shape[1] == num_directions * hidden and len(array) in outputs
     ]
     head_name = _only(
         [name for name in heads if name != table_name],
-        f"a linear head from {sides * hidden} features to {classes} --labels",
-        rest,
+        f"a linear head from {num_directions * hidden} features to {classes} --labels",
+        unread,
     )
-    head, bias_name = rest.pop(head_name), head_name.removesuffix("weight") + "bias"
-    head_bias = take(bias_name, len(head)) if bias_name in rest else None
+    head = unread.pop(head_name)
+    bias_name = head_name.removesuffix("weight") + "bias"
+    head_bias = take(bias_name, len(head)) if bias_name in unread else None
     tables = [
         name
-        for name, array in rest.items()
-        if array.shape[1:] == (dim,) and name.removesuffix("weight") + "bias" not in rest
+        for name, array in unread.items()
+        if array.shape[1:] == (dim,) and name.removesuffix("weight") + "bias" not in unread
     ]
     table_name = _only(
-        [name for name in tables if table_name in (None, name)], f"an embedding of width {dim} (--table_name)", rest
+        [name for name in tables if table_name in (None, name)], f"an embedding of width {dim} (--table_name)", unread
     )
-    table = rest.pop(table_name)
-    if rest and not verified:
+    table = unread.pop(table_name)
+    if unread and not verified:
         raise needs_wrap(
-            f"Only an embedding, an RNN and one linear head can be imported, not {quoted(rest)}. "
+            f"Only an embedding, an RNN and one linear head can be imported, not {quoted(unread)}. "
             "If those play no part in prediction, show it with --verify."
         )
-    unused |= rest
-    architecture = Architecture(Cell(kind, activation), dim, hidden, len(head), layers, sides == 2, pooling)
-    layout: dict[str, Any] = {"framework": "torch", "rnn": prefix, "table": table_name, "head": head_name}
+    unused |= unread
+    architecture = Architecture(Cell(kind, activation), dim, hidden, len(head), layers, num_directions == 2, pooling)
+    origin: dict[str, Any] = {"framework": "torch", "rnn": prefix, "table": table_name, "head": head_name}
     if unused:
-        layout["unused"] = list(unused)
-        layout["buffers"] = {name: array.tolist() for name, array in unused.items() if array.size <= LARGEST_BUFFER}
-    return RNNClassifier(table, Network(architecture, directions, head.T, head_bias)), layout
+        origin["unused"] = list(unused)
+        origin["buffers"] = {name: array.tolist() for name, array in unused.items() if array.size <= MAX_BUFFER_SIZE}
+    return RNNClassifier(table, Network(architecture, directions, head.T, head_bias)), origin
 
 
-def _suffixes(layers: int, sides: int) -> list[str]:
-    return [f"_l{layer}{side}" for layer in range(layers) for side in ("", "_reverse")[:sides]]
+def _suffixes(layers: int, num_directions: int) -> list[str]:
+    return [f"_l{layer}{side}" for layer in range(layers) for side in ("", "_reverse")[:num_directions]]
 
 
-def _only(names: list[str], wanted: str, rest: Tensors) -> str:
+def _only(names: list[str], wanted: str, unread: Tensors) -> str:
     if len(names) != 1:
-        shapes = quoted(f"{name} {rest[name].shape}" for name in names or rest)
+        shapes = quoted(f"{name} {unread[name].shape}" for name in names or unread)
         raise needs_wrap(
             f"Expected {wanted}, and found {'several:' if names else 'none among'} {shapes or 'no other tensor'}."
         )
     return names[0]
 
 
-def to_pytorch(model: RNNClassifier, layout: dict[str, Any]) -> Tensors:
+def to_pytorch(model: RNNClassifier, origin: dict[str, Any]) -> Tensors:
     """Under the imported names, or else for modules called `embedding`, `rnn` and `head`."""
-    shape, network = model.architecture, model.network
-    plain = shape.cell in (Cell(shape.cell.kind), Cell("rnn", "relu"))
-    if not plain or len(set(shape.widths)) > 1:
+    shape = model.architecture
+    network = model.network
+    is_supported = shape.cell in (*map(Cell, _TORCH_CELLS), Cell("rnn", "relu"))
+    if not is_supported or len(set(shape.widths)) > 1:
         raise UserError(
             f"PyTorch has no module for layers of {shape.widths} units with {shape.cell}. Use --format=keras."
         )
     if shape.padded_to:
         raise UserError("This model reads its padding after masking it, as only Keras does. Use --format=keras.")
-    if layout.get("framework") != "torch":
-        layout = {"rnn": "rnn.", "table": "embedding.weight", "head": "head.weight"}
-    tensors = {layout["table"]: model.table[...], layout["head"]: network.head[...].T}
-    tensors |= {name: np.array(values, np.float32) for name, values in layout.get("buffers", {}).items()}
+    if origin.get("framework") != "torch":
+        origin = {"rnn": "rnn.", "table": "embedding.weight", "head": "head.weight"}
+    tensors = {origin["table"]: model.table[...], origin["head"]: network.head[...].T}
+    tensors |= {name: np.array(values, np.float32) for name, values in origin.get("buffers", {}).items()}
     if network.head_bias is not None:
-        tensors[layout["head"].removesuffix("weight") + "bias"] = network.head_bias[...]
+        tensors[origin["head"].removesuffix("weight") + "bias"] = network.head_bias[...]
     for direction, suffix in zip(network.directions, _suffixes(shape.layers, shape.directions), strict=True):
         parts: dict[str, Any] = {"weight_ih": direction.input_kernel[...].T, "weight_hh": direction.kernel[...].T}
         if direction.bias is not None:
@@ -137,5 +147,5 @@ def to_pytorch(model: RNNClassifier, layout: dict[str, Any]) -> Tensors:
                 "bias_ih": direction.bias[...],
                 "bias_hh": np.pad(inner, (direction.bias.shape[0] - len(inner), 0)),
             }
-        tensors |= {layout["rnn"] + name + suffix: array for name, array in parts.items()}
+        tensors |= {origin["rnn"] + name + suffix: array for name, array in parts.items()}
     return {name: np.array(array, order="C") for name, array in tensors.items()}

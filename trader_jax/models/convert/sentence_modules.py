@@ -7,7 +7,7 @@ from jaxtyping import Float
 
 from trader_jax.errors import UserError
 from trader_jax.models.convert.hub import NotNative, model_json, weight_files
-from trader_jax.models.convert.sentence_pooling import Module
+from trader_jax.models.convert.sentence_pooling import SentenceModule
 from trader_jax.models.convert.tensors import read_tensors
 
 SentenceVectors = Float[np.ndarray, "texts dim"]
@@ -16,7 +16,7 @@ Step = Callable[[SentenceVectors], SentenceVectors]
 _ACTIVATIONS: dict[str, Step] = {"Tanh": np.tanh, "Identity": lambda x: x, "ReLU": lambda x: np.maximum(x, 0)}
 
 
-def load_module(model: str, module: Module) -> Step:
+def load_module(model: str, module: SentenceModule) -> Step:
     """The function that a module of a hub name or folder computes in evaluation mode."""
     if module.kind == "Normalize":
         return lambda vectors: vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)

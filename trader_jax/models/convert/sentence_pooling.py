@@ -16,11 +16,11 @@ _MODES = {
     "lasttoken": "last",
 }
 _MODULES = "modules.json"
-_READING = "sentence_bert_config.json"
+_TOKENIZER_SETTINGS = "sentence_bert_config.json"
 _PROMPTS = "config_sentence_transformers.json"
 
 
-class Module(NamedTuple):
+class SentenceModule(NamedTuple):
     """A step of `modules.json`: its class, such as `Dense`, and the folder of its files."""
 
     kind: str
@@ -45,7 +45,7 @@ class Pooling(NamedTuple):
     lowercase: bool = False
     prompt: str = ""
     pools_prompt: bool = True
-    modules: tuple[Module, ...] = ()
+    modules: tuple[SentenceModule, ...] = ()
     dim: int | None = None
 
 
@@ -53,7 +53,7 @@ def sentence_pooling(model: str) -> Pooling | None:
     """The settings of a hub name or folder, or None if it is no sentence encoder."""
     if is_unknown_offline(model, _MODULES) and _may_be_sentence_encoder(model):
         _require_cached(model, _MODULES)
-    listed = [Module(each["type"].rpartition(".")[2], each["path"]) for each in model_json(model, _MODULES)]
+    listed = [SentenceModule(each["type"].rpartition(".")[2], each["path"]) for each in model_json(model, _MODULES)]
     modules = [module for module in listed if module.kind != "Transformer"]
     if not listed:
         return None
@@ -61,15 +61,15 @@ def sentence_pooling(model: str) -> Pooling | None:
         raise NotNative(f"{model} has the modules {quoted(each.kind for each in listed)}, and no pooling comes first.")
     pooling_file = f"{modules[0].folder}/config.json"
     _require_cached(model, pooling_file)
-    _require_cached(model, _READING)
+    _require_cached(model, _TOKENIZER_SETTINGS)
     settings = model_json(model, pooling_file)
     if not settings:
         raise UserError(f"{model} lacks {pooling_file}, which says how it pools its tokens.")
-    reading = model_json(model, _READING)
+    tokenizer_settings = model_json(model, _TOKENIZER_SETTINGS)
     return Pooling(
         _mode(model, settings),
-        reading.get("max_seq_length"),
-        bool(reading.get("do_lower_case")),
+        tokenizer_settings.get("max_seq_length"),
+        bool(tokenizer_settings.get("do_lower_case")),
         default_prompt(model),
         settings.get("include_prompt", True),
         tuple(modules[1:]),

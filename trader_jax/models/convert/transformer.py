@@ -1,4 +1,4 @@
-"""A Hugging Face transformer, from its name or folder, as a network of our own."""
+"""Loads a Hugging Face transformer, by hub name or folder, into our JAX `Transformer`."""
 
 import dataclasses
 import json
@@ -13,10 +13,10 @@ from trader_jax.errors import UserError
 from trader_jax.models.convert.hub import NotNative
 from trader_jax.models.convert.hub_tokenizers import model_tokenizer, with_prompt
 from trader_jax.models.convert.sentence_modules import load_module
-from trader_jax.models.convert.sentence_pooling import Module, Pooling, default_prompt, sentence_pooling
-from trader_jax.models.convert.transformer_config import read_config, to_blueprint
+from trader_jax.models.convert.sentence_pooling import Pooling, SentenceModule, default_prompt, sentence_pooling
+from trader_jax.models.convert.transformer_config import from_hf_config, read_config
 from trader_jax.models.convert.transformer_names import BODIES
-from trader_jax.models.convert.transformer_weights import Checkpoint
+from trader_jax.models.convert.transformer_weights import TransformerCheckpoint
 from trader_jax.models.inference import outputs
 from trader_jax.models.model import checked_texts
 from trader_jax.models.networks.half import with_half_products
@@ -24,7 +24,7 @@ from trader_jax.models.networks.transformer import Transformer, TransformerConfi
 from trader_jax.models.text_model import TextModel
 
 # The most tokens for a model without a limit of its own.
-LONGEST = 1024
+DEFAULT_MAX_LENGTH = 1024
 # What stands between the texts of a pair: GPT-2's end marker, or GPT's line break, which its tokenizer never gives.
 _DELIMITERS = ("<|endoftext|>", "\n</w>")
 
@@ -54,7 +54,7 @@ def load_transformer(
         return _fine_tuned(name, config)
     if config.get("tie_word_embeddings") is False:
         raise NotNative(f"{name} has tie_word_embeddings=False. A native language head shares the input table.")
-    return _assemble(name, config, Checkpoint(name, config["model_type"]), "language")
+    return _assemble(name, config, TransformerCheckpoint(name, config["model_type"]), "language")
 
 
 def load_encoder(name: str, half: bool = False) -> Callable[[Sequence[str]], Float[np.ndarray, "texts dim"]]:
@@ -76,7 +76,7 @@ def load_encoder(name: str, half: bool = False) -> Callable[[Sequence[str]], Flo
     if pooling.prompt and not pooling.pools_prompt:
         raise NotNative(f"{name} leaves its prompt out of its pooling (include_prompt), which is not supported.")
     modules = [load_module(name, module) for module in pooling.modules]
-    weights = Checkpoint(name, config["model_type"])
+    weights = TransformerCheckpoint(name, config["model_type"])
     model = _assemble(name, config, weights, "vector", pooling=pooling)
     network = with_half_products(model.classifier) if half else model.classifier
 
@@ -94,7 +94,7 @@ def _pooling(name: str, config: dict[str, Any]) -> Pooling | None:
     """An export with a class of its own has its pooling in its config."""
     if "body" not in config:
         return sentence_pooling(name)
-    return Pooling(config["pooling"], modules=(Module("Normalize", ""),) if config["unit_length"] else ())
+    return Pooling(config["pooling"], modules=(SentenceModule("Normalize", ""),) if config["unit_length"] else ())
 
 
 def _with_new_head(name: str, labels: tuple[str, ...], seed: int, multi_label: bool) -> TextModel:
@@ -102,7 +102,7 @@ def _with_new_head(name: str, labels: tuple[str, ...], seed: int, multi_label: b
     try:
         config = read_config(name)
         pooling = _pooling(name, config)
-        weights = Checkpoint(name, config["model_type"], new_head=np.random.default_rng(seed))
+        weights = TransformerCheckpoint(name, config["model_type"], new_head=np.random.default_rng(seed))
         head = "regression" if len(labels) == 1 and not multi_label else "classification"
         model = _assemble(name, config, weights, head, labels, pooling)
     except NotNative as refusal:
@@ -114,7 +114,7 @@ def _with_new_head(name: str, labels: tuple[str, ...], seed: int, multi_label: b
 
 def _fine_tuned(name: str, config: dict[str, Any]) -> TextModel:
     pooling = _pooling(name, config) if "body" in config else None
-    weights = Checkpoint(name, config["model_type"], pooled=bool(pooling))
+    weights = TransformerCheckpoint(name, config["model_type"], pooled=bool(pooling))
     class_name = (config.get("architectures") or ["ForSequenceClassification"])[0]
     if not weights.outputs or not class_name.endswith("ForSequenceClassification"):
         raise UserError(
@@ -133,56 +133,70 @@ def _fine_tuned(name: str, config: dict[str, Any]) -> TextModel:
 def _assemble(
     name: str,
     config: dict[str, Any],
-    weights: Checkpoint,
+    weights: TransformerCheckpoint,
     head: str,
     labels: tuple[str, ...] = (),
     pooling: Pooling | None = None,
 ) -> TextModel:
-    plan = to_blueprint(name, config, head, len(labels))
+    """Builds the network and its tokenizer from a config and a checkpoint."""
+    architecture = from_hf_config(name, config, head, len(labels))
     notes = []
     if pooling and weights.new_head:
         # The head of a decoder or of XLNet reads the last token, and no layer of theirs can pool for it.
-        if plan.reads == "first":
-            plan = dataclasses.replace(plan, pooling="first" if pooling.mode == "first" else "mean", pooling_layer=True)
+        if architecture.reads == "first":
+            architecture = dataclasses.replace(
+                architecture, pooling="first" if pooling.mode == "first" else "mean", pooling_layer=True
+            )
         replaced = [f"module {module.kind}" for module in pooling.modules if module.kind != "Normalize"]
-        if plan.reads != pooling.mode:
+        if architecture.reads != pooling.mode:
             replaced.append(f"{pooling.mode} pooling")
         notes += [f"The new head takes the place of the {part} of {name}." for part in replaced]
     elif pooling:
-        plan = dataclasses.replace(plan, pooling=pooling.mode, unit_length=bool(labels) and config["unit_length"])
-    tokenizer = _tokenizer(name, plan, config["vocab_size"], pooling)
-    if plan.causal and weights.new_head and (known := [each for each in _DELIMITERS if each in tokenizer.vocabulary]):
-        tokenizer = tokenizer.with_delimiter(known[0])
+        architecture = dataclasses.replace(
+            architecture, pooling=pooling.mode, unit_length=bool(labels) and config["unit_length"]
+        )
+    tokenizer = _tokenizer(name, architecture, config["vocab_size"], pooling)
+    if architecture.causal and weights.new_head:
+        delimiters = [token for token in _DELIMITERS if token in tokenizer.vocabulary]
+        if delimiters:
+            tokenizer = tokenizer.with_delimiter(delimiters[0])
     if pooling and pooling.prompt and weights.new_head:
         tokenizer = with_prompt(name, tokenizer, pooling.prompt)
-    if plan.causal and not plan.pooling and head != "language":
+    if architecture.causal and not architecture.pooling and head != "language":
         # GPT-2 answers at the last token that is not its padding. A new head gets one, as batches there need it.
         pad = config.get("pad_token_id")
         pad = config.get("eos_token_id") if pad is None and weights.new_head else pad
         if pad is not None and 0 <= pad < len(tokenizer.vocabulary):
-            plan, tokenizer = dataclasses.replace(plan, pad=pad), dataclasses.replace(tokenizer, pad_id=pad)
+            architecture = dataclasses.replace(architecture, pad=pad)
+            tokenizer = dataclasses.replace(tokenizer, pad_id=pad)
     elif tokenizer.separator is not None:
-        plan = dataclasses.replace(
-            plan, separator=tokenizer.separator, pad=-1 if tokenizer.pad_id is None else tokenizer.pad_id
+        architecture = dataclasses.replace(
+            architecture, separator=tokenizer.separator, pad=-1 if tokenizer.pad_id is None else tokenizer.pad_id
         )
-    network = Transformer(plan, config["vocab_size"], weights)
-    stock = f"{BODIES[plan.family][1]}ForSequenceClassification"
-    own_class = bool(labels) and not weights.new_head and (config.get("architectures") or [stock])[0] != stock
+    network = Transformer(architecture, config["vocab_size"], weights)
+    stock_class = f"{BODIES[architecture.family][1]}ForSequenceClassification"
+    own_class = (
+        bool(labels) and not weights.new_head and (config.get("architectures") or [stock_class])[0] != stock_class
+    )
     notes += weights.leftover_notes(own_class=own_class)
-    origin = {"framework": "transformers", "name": name} | ({"notes": notes} if notes else {})
+    origin: dict[str, Any] = {"framework": "transformers", "name": name}
+    if notes:
+        origin["notes"] = notes
     return TextModel(network, tokenizer, labels, origin=origin)
 
 
-def _tokenizer(name: str, plan: TransformerConfig, words: int, pooling: Pooling | None) -> SubwordTokenizer:
-    longest = plan.positions - plan.first_position if plan.positions else LONGEST
+def _tokenizer(name: str, architecture: TransformerConfig, words: int, pooling: Pooling | None) -> SubwordTokenizer:
+    longest = architecture.positions - architecture.first_position if architecture.positions else DEFAULT_MAX_LENGTH
     if pooling and pooling.max_length:
         longest = min(longest, pooling.max_length)
-    tokenizer = model_tokenizer(name, longest, segments=plan.has_segments)
+    tokenizer = model_tokenizer(name, longest, segments=architecture.has_segments)
     if pooling and pooling.lowercase:
         definition = json.loads(tokenizer.definition)
         steps = [{"type": "Lowercase"}, *filter(None, [definition["normalizer"]])]
         definition["normalizer"] = {"type": "Sequence", "normalizers": steps}
         tokenizer = dataclasses.replace(tokenizer, definition=json.dumps(definition))
     # transformers invents an id for a special token that the vocabulary lacks. The table has no row for it.
-    invented = {field: None for field in ("unknown", "mask", "pad_id") if (getattr(tokenizer, field) or 0) >= words}
-    return dataclasses.replace(tokenizer, **invented)  # type: ignore[arg-type]
+    missing_tokens = {
+        field: None for field in ("unknown", "mask", "pad_id") if (getattr(tokenizer, field) or 0) >= words
+    }
+    return dataclasses.replace(tokenizer, **missing_tokens)  # type: ignore[arg-type]

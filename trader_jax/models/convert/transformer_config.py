@@ -17,7 +17,7 @@ _BERT = (
 )
 # Each family's names for those sizes, in the same order. A dash stands for one that it cannot set.
 _KEYS = {
-    family: {ours: theirs for ours, theirs in zip(_SIZES, keys.split(), strict=True) if theirs != "-"}
+    family: {field: hf_key for field, hf_key in zip(_SIZES, keys.split(), strict=True) if hf_key != "-"}
     for family, keys in {
         "bert": _BERT,
         "roberta": _BERT,
@@ -63,9 +63,10 @@ def read_config(name: str) -> dict[str, Any]:
     return config
 
 
-def to_blueprint(name: str, config: dict[str, Any], head: str, outputs: int) -> TransformerConfig:
+def from_hf_config(name: str, config: dict[str, Any], head: str, outputs: int) -> TransformerConfig:
     family = config["model_type"]
-    keys, gpt = _KEYS[family], family in GPT_FAMILIES
+    keys = _KEYS[family]
+    gpt = family in GPT_FAMILIES
     if missing := [key for key in (keys["dim"], keys["layers"], keys["heads"], "vocab_size") if not config.get(key)]:
         raise UserError(f"The config.json of {name} lacks {quoted(missing)}.")
     sizes = {
@@ -73,7 +74,7 @@ def to_blueprint(name: str, config: dict[str, Any], head: str, outputs: int) -> 
         "activation": "gelu_new" if gpt else "gelu",
         "epsilon": 1e-5 if gpt else 1e-12,
         "segments": 2 if "segments" in keys else 0,
-    } | {ours: config[theirs] for ours, theirs in keys.items() if config.get(theirs)}
+    } | {field: config[hf_key] for field, hf_key in keys.items() if config.get(hf_key)}
     if family == GPT1 and sizes["activation"] == "gelu":
         # This family means the approximation by that name.
         sizes["activation"] = "gelu_new"
@@ -86,15 +87,15 @@ def to_blueprint(name: str, config: dict[str, Any], head: str, outputs: int) -> 
     return TransformerConfig(family=family, head=head, outputs=outputs, first_position=first_position, **sizes)
 
 
-def to_config(plan: TransformerConfig, words: int, pad: int | None) -> dict[str, Any]:
+def to_hf_config(architecture: TransformerConfig, words: int, pad: int | None) -> dict[str, Any]:
     """The settings of the encoder alone."""
-    config = {theirs: getattr(plan, ours) for ours, theirs in _KEYS[plan.family].items()}
+    config = {hf_key: getattr(architecture, field) for field, hf_key in _KEYS[architecture.family].items()}
     if config.get("afn") == "gelu_new":
         config["afn"] = "gelu"
-    if plan.relative:
+    if architecture.relative:
         # A pipeline cannot split XLNet's memories among the texts of a batch, and a classifier has no use for them.
         config["use_mems_eval"] = False
-    pad = plan.first_position - 1 if plan.first_position else pad
+    pad = architecture.first_position - 1 if architecture.first_position else pad
     # The families' defaults for the other two would point outside a small vocabulary.
-    markers = {"pad_token_id": pad, "bos_token_id": None, "eos_token_id": None}
-    return {"model_type": plan.family, "vocab_size": words} | config | markers
+    token_ids = {"pad_token_id": pad, "bos_token_id": None, "eos_token_id": None}
+    return {"model_type": architecture.family, "vocab_size": words} | config | token_ids

@@ -13,11 +13,12 @@ import safetensors.numpy
 
 from trader_jax.data.subwords import SubwordTokenizer
 from trader_jax.errors import UserError
-from trader_jax.models.convert.transformer_config import POOLED, to_config
+from trader_jax.models.convert.transformer_config import POOLED, to_hf_config
 from trader_jax.models.convert.transformer_names import BODIES
 from trader_jax.models.convert.transformer_weights import to_tensors, with_stock_head
-from trader_jax.models.model import Model
-from trader_jax.models.networks.transformer import Transformer
+from trader_jax.models.model import Model, UserObject
+from trader_jax.models.networks.transformer import Transformer, TransformerConfig
+from trader_jax.models.text_model import TextModel
 
 _POOLED_CLASS = "PooledForSequenceClassification"
 # A character that joins its neighbours in a word, as `data.subwords` groups them.
@@ -37,7 +38,7 @@ def is_native_transformer(model: Model) -> bool:
     return isinstance(network, Transformer) and network.head is not None
 
 
-def write_transformers(model: Any, folder: Path) -> list[str]:
+def write_transformers(model: TextModel, folder: Path) -> list[str]:
     """Writes a native transformer and its tokenizer into a new folder. Neither PyTorch nor its source is needed.
 
     Returns:
@@ -45,17 +46,22 @@ def write_transformers(model: Any, folder: Path) -> list[str]:
     """
     if not is_native_transformer(model):
         raise UserError("Only a transformer can be written for transformers. For an RNN, use --format=torch.")
+    assert isinstance(model.classifier, Transformer)
+    assert isinstance(model.tokenizer, SubwordTokenizer)
     network = with_stock_head(model.classifier)
-    plan = network.architecture
-    tokenizer_config = _tokenizer_config(model.tokenizer, segments=plan.separator >= 0 and plan.has_segments)
-    tokenizer_config["padding_side"] = "left" if plan.relative else "right"
-    config = to_config(plan, model.classifier.words, _pad_id(model, tokenizer_config.get("pad_token")))
+    architecture = network.architecture
+    tokenizer_config = _tokenizer_config(
+        model.tokenizer, segments=architecture.separator >= 0 and architecture.has_segments
+    )
+    tokenizer_config["padding_side"] = "left" if architecture.relative else "right"
+    pad_id = _pad_id(architecture, model.tokenizer, network.words, tokenizer_config.get("pad_token"))
+    config = to_hf_config(architecture, network.words, pad_id)
     folder.mkdir()
-    if plan.pooling:
-        config = _pooled_config(config, plan.pooling, plan.unit_length)
+    if architecture.pooling:
+        config = _pooled_config(config, architecture.pooling, architecture.unit_length)
         shutil.copyfile(Path(__file__).with_name(f"{POOLED}.py"), folder / f"{POOLED}.py")
     else:
-        config["architectures"] = [f"{BODIES[plan.family][1]}ForSequenceClassification"]
+        config["architectures"] = [f"{BODIES[architecture.family][1]}ForSequenceClassification"]
     (folder / "config.json").write_text(json.dumps(config | _head_config(model), indent=2), encoding="utf-8")
     (folder / "tokenizer_config.json").write_text(json.dumps(tokenizer_config, indent=2), encoding="utf-8")
     (folder / "tokenizer.json").write_text(json.dumps(_tokenizer_definition(model.tokenizer)), encoding="utf-8")
@@ -65,7 +71,8 @@ def write_transformers(model: Any, folder: Path) -> list[str]:
 
 def finish_folder(folder: Path, thresholds: Sequence[float]) -> list[str]:
     """Adds a multi-label model's thresholds to a folder's config, and says what its user has to know."""
-    config, notes = json.loads((folder / "config.json").read_bytes()), []
+    config = json.loads((folder / "config.json").read_bytes())
+    notes = []
     if thresholds:
         config["thresholds"] = list(map(float, thresholds))
         (folder / "config.json").write_text(json.dumps(config, indent=2), encoding="utf-8")
@@ -79,7 +86,7 @@ def finish_folder(folder: Path, thresholds: Sequence[float]) -> list[str]:
     return notes
 
 
-def to_transformers(model: Any) -> Any:
+def to_transformers(model: TextModel) -> UserObject:
     """Gives a native transformer as a new PyTorch model of transformers, in evaluation mode."""
     try:
         import transformers
@@ -101,19 +108,18 @@ def to_transformers(model: Any) -> Any:
         return copy.deepcopy(loaded)
 
 
-def _pad_id(model: Any, token: str | None) -> int | None:
-    plan, tokenizer = model.classifier.architecture, model.tokenizer
-    if plan.causal and tokenizer.reads_markers:
+def _pad_id(architecture: TransformerConfig, tokenizer: SubwordTokenizer, words: int, token: str | None) -> int | None:
+    if architecture.causal and tokenizer.reads_markers:
         # GPT-2 skips this token at the end of a text, so it has to be the very one that the network skips.
-        return plan.pad if plan.pad >= 0 else None
+        return architecture.pad if architecture.pad >= 0 else None
     number = tokenizer.vocabulary.index(token) if token else None
-    return number if number is not None and number < model.classifier.words else None
+    return number if number is not None and number < words else None
 
 
-def _head_config(model: Any) -> dict[str, Any]:
-    kind = "multi_label_classification" if model.thresholds else "single_label_classification"
+def _head_config(model: TextModel) -> dict[str, Any]:
+    kind = "multi_label_classification" if model.multi_label else "single_label_classification"
     return {
-        "problem_type": "regression" if model.classifier.architecture.head == "regression" else kind,
+        "problem_type": "regression" if model.is_regression else kind,
         "id2label": dict(enumerate(model.labels)),
         "label2id": {label: number for number, label in enumerate(model.labels)},
     }
@@ -156,18 +162,19 @@ def _removal(word: str) -> dict[str, Any]:
 
 def _tokenizer_config(tokenizer: SubwordTokenizer, *, segments: bool) -> dict[str, Any]:
     """It names the plain class, which reads `tokenizer.json` as it is. A family's class would rebuild parts of it."""
-    markers = {token.content for token in tokenizer.backend.get_added_tokens_decoder().values()}
-    # Naming any other token would make a marker of it.
-    nameable = markers if tokenizer.reads_markers else set(tokenizer.vocabulary)
+    added_tokens = {token.content for token in tokenizer.backend.get_added_tokens_decoder().values()}
+    # Naming any other token would make a special token of it.
+    nameable = added_tokens if tokenizer.reads_markers else set(tokenizer.vocabulary)
     named = {role: token for role, tokens in _USUAL_TOKENS.items() for token in reversed(tokens) if token in nameable}
     if tokenizer.pad_id is not None and tokenizer.vocabulary[tokenizer.pad_id] in nameable:
         named["pad_token"] = tokenizer.vocabulary[tokenizer.pad_id]
     elif "pad_token" not in named and "eos_token" in named:
         named["pad_token"] = named["eos_token"]
+    input_names = ["input_ids", "token_type_ids", "attention_mask"] if segments else ["input_ids", "attention_mask"]
     return named | {
         "tokenizer_class": "PreTrainedTokenizerFast",
         "model_max_length": tokenizer.max_length,
-        "model_input_names": ["input_ids", *["token_type_ids"] * segments, "attention_mask"],
+        "model_input_names": input_names,
         "truncation_side": tokenizer.cut_side,
         "split_special_tokens": not tokenizer.reads_markers,
     }

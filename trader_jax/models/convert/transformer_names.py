@@ -95,8 +95,8 @@ BODIES = {
     "xlnet": ("transformer", "XLNet"),
 }
 
-# Tensors that are no news when left unread: heads for other tasks, tied copies and cached buffers.
-SPARE = (
+# Tensors that may stay unread without a note: heads for other tasks, tied copies and cached buffers.
+IGNORED_TENSORS = (
     r"(cls|pooler|lm_head|lm_loss|vocab_\w+|classifier|pre_classifier|score|sequence_summary|logits_proj|qa_outputs)\..*"
     r"|(embeddings\.)?(position|token_type)_ids|h\.\d+\.attn\.(masked_)?bias|mask_emb"
 )

@@ -11,7 +11,7 @@ from trader_jax.data.tokenizer import Tokenizer, WordTokenizer
 from trader_jax.errors import UserError
 from trader_jax.models.convert.tokenizer_files import read_definition
 
-LONGEST = 4096
+DEFAULT_MAX_LENGTH = 4096
 _UNKNOWN_NAMES = ("<unk>", "[unk]", "<oov>", "[oov]", "<unknown>", "_unk_", "_unk", "xxunk", "unk", "oov")
 
 
@@ -31,7 +31,7 @@ def import_tokenizer(config: ImportConfig, length: int | None, rows: int) -> tup
             vocabulary = vocabulary[:rows]
         tokenizer: Tokenizer = WordTokenizer(
             vocabulary,
-            length or LONGEST,
+            length or DEFAULT_MAX_LENGTH,
             unknown=_unknown_id(vocabulary, config),
             splitter=WordTokenizer.splitter if config.tokenizer == "builtin" else config.tokenizer,
             lowercase=config.lowercase,
@@ -54,7 +54,7 @@ def _from_definition(config: ImportConfig, length: int | None) -> SubwordTokeniz
     if not path.is_file():
         raise UserError(f"--tokenizer is 'whitespace', 'builtin' or a tokenizer.json, and {path} is no file.")
     backend = read_definition(path)
-    cut = backend.truncation or {"max_length": LONGEST, "direction": "right"}
+    cut = backend.truncation or {"max_length": DEFAULT_MAX_LENGTH, "direction": "right"}
     return SubwordTokenizer.of(backend, length or cut["max_length"], reads_markers=True, cut_side=cut["direction"])
 
 
@@ -84,8 +84,11 @@ def read_vocabulary(path: Path, encoding: str) -> tuple[str, ...]:
         content = json.loads(text)
         if isinstance(content, list):
             content = dict(enumerate(content))
-        flipped = all(isinstance(value, int) for value in content.values())
-        tokens = {int(value if flipped else key): key if flipped else value for key, value in content.items()}
+        is_token_to_id = all(isinstance(value, int) for value in content.values())
+        if is_token_to_id:
+            tokens = {int(number): token for token, number in content.items()}
+        else:
+            tokens = {int(number): token for number, token in content.items()}
     except (ValueError, AttributeError):
         tokens = {}
     if (

@@ -28,7 +28,8 @@ def linear(source: WeightSource, name: str, inputs: int, outputs: int, bias: boo
 def layer_norm(source: WeightSource, name: str, dim: int, epsilon: float = 1e-5) -> nnx.LayerNorm:
     # The fast variance loses digits on GPT-2's large activations.
     layer = _uninitialised(nnx.LayerNorm, dim, epsilon=epsilon, use_fast_variance=False)
-    layer.scale, layer.bias = param(source, f"{name}.scale", dim), param(source, f"{name}.bias", dim)
+    layer.scale = param(source, f"{name}.scale", dim)
+    layer.bias = param(source, f"{name}.bias", dim)
     return layer
 
 

@@ -35,15 +35,15 @@ def head_input(config: TransformerConfig, state: Float[Array, "*batch dim"]) -> 
 def pooling_weights(
     config: TransformerConfig, head_kernel: Float[np.ndarray, "dim outputs"], head_bias: Float[np.ndarray, " outputs"]
 ) -> dict[str, np.ndarray]:
-    """The weights of the added layer, the pooler and the head, by their names in a `WeightSource`. All others are zero."""
+    """The non-zero weights of the added layer, the pooler and the head, by their names in a `WeightSource`."""
     scale, shift = _POOLER_INPUT[config.pooler_activation]
     identity = np.eye(config.dim, dtype=np.float32)
     ones = np.ones(config.dim, np.float32)
     return {
-        f"{plan.layers}.value.kernel": _attention_weight(config) ** 0.5 * identity,
-        f"{plan.layers}.merge.kernel": _attention_weight(config) ** 0.5 * identity,
-        f"{plan.layers}.attention_norm.scale": ones,
-        f"{plan.layers}.feed_norm.scale": ones,
+        f"{config.layers}.value.kernel": _attention_weight(config) ** 0.5 * identity,
+        f"{config.layers}.merge.kernel": _attention_weight(config) ** 0.5 * identity,
+        f"{config.layers}.attention_norm.scale": ones,
+        f"{config.layers}.feed_norm.scale": ones,
         "pooler.kernel": scale * identity,
         "pooler.bias": shift * ones,
         "head.kernel": head_kernel / scale,

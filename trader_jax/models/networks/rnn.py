@@ -63,7 +63,8 @@ class Direction(nnx.Module):
 
     def weights(self, cell: Cell) -> CellWeights:
         """A bias that the layer was built without counts as zero."""
-        input_kernel, kernel = self.input_kernel[...], self.kernel[...]
+        input_kernel = self.input_kernel[...]
+        kernel = self.kernel[...]
         bias = jnp.zeros_like(input_kernel[0]) if self.bias is None else self.bias[...]
         if self.candidate is None:
             candidate = jnp.zeros(cell.equations.candidate_shape(len(kernel)), kernel.dtype)
@@ -106,30 +107,34 @@ class Network(nnx.Module):
             blocks = iter(jnp.split(state_noise, boundaries, axis=-1))
             noises = [tuple(next(blocks) for _ in architecture.cell.state_names) for _ in self.directions]
 
-        outputs, entering = vectors.swapaxes(0, 1), []
+        outputs = vectors.swapaxes(0, 1)
+        entering = []
         for first in range(0, len(self.directions), architecture.directions):
-            inputs, sides, finals = outputs, [], []
-            for side in range(architecture.directions):
-                weights = self.directions[first + side].weights(architecture.cell)
-                final, states = scan(architecture.cell, bool(side), weights, noises[first + side], inputs, lengths)
-                sides.append(states[-1][:-1] if side else states[-1][1:])
+            layer_outputs = []
+            finals = []
+            for direction in range(architecture.directions):
+                reverse = direction == 1
+                weights = self.directions[first + direction].weights(architecture.cell)
+                final, states = scan(architecture.cell, reverse, weights, noises[first + direction], outputs, lengths)
+                # There is one more state than tokens. The initial state is at the end where reading starts.
+                h = states[-1]
+                layer_outputs.append(h[:-1] if reverse else h[1:])
+                entering += [block[1:] if reverse else block[:-1] for block in states]
                 finals.append(final[-1])
-                entering += [block[1:] if side else block[:-1] for block in states]
-            outputs = jnp.concatenate(sides, axis=-1)
+            outputs = jnp.concatenate(layer_outputs, axis=-1)
             if architecture.unmasked_padding and first == 0:
-                outputs, places = _padded(architecture, outputs, lengths)
+                outputs, positions = _padded(architecture, outputs, lengths)
                 lengths = jnp.full_like(lengths, architecture.padded_to)
                 real = jnp.ones(outputs.shape[:2], bool)
-        pooled = (
-            jnp.concatenate(finals, axis=-1)
-            if architecture.pooling == "last"
-            else pool(outputs, real, architecture.pooling)
-        )
+        if architecture.pooling == "last":
+            pooled = jnp.concatenate(finals, axis=-1)
+        else:
+            pooled = pool(outputs, real, architecture.pooling)
         if architecture.unmasked_padding:
             # Traces leave the padding out.
             masked = architecture.directions * len(architecture.cell.state_names)
-            entering[masked:] = [jnp.take_along_axis(block, places, axis=0) for block in entering[masked:]]
-            outputs = jnp.take_along_axis(outputs, places, axis=0)
+            entering[masked:] = [jnp.take_along_axis(block, positions, axis=0) for block in entering[masked:]]
+            outputs = jnp.take_along_axis(outputs, positions, axis=0)
         return RNNOutput(self._with_padding(pooled, lengths), outputs, tuple(entering))
 
     def read_out(self, features: Float[Array, "*batch features"]) -> Float[Array, "*batch classes"]:
@@ -169,8 +174,8 @@ def _padded(
     if architecture.unmasked_padding == "last":
         steps = jnp.minimum(steps, lengths - 1)
     padded = jnp.take_along_axis(outputs, steps.clip(0, len(outputs) - 1)[..., None], axis=0)
-    places = jnp.clip(jnp.arange(len(outputs))[:, None] + starts, 0, architecture.padded_to - 1)
-    return jnp.where(((steps >= 0) & (steps < lengths))[..., None], padded, 0), places[..., None]
+    positions = jnp.clip(jnp.arange(len(outputs))[:, None] + starts, 0, architecture.padded_to - 1)
+    return jnp.where(((steps >= 0) & (steps < lengths))[..., None], padded, 0), positions[..., None]
 
 
 class RNNClassifier(TableModel):

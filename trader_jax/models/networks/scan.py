@@ -46,7 +46,8 @@ def scan_cell(
     def body(state: State, time: Array) -> tuple[State, State]:
         # One extra step records the final state, which avoids a concatenation that would copy all states.
         place = time - 1 if reverse else time
-        token, real = inputs[place], (place >= 0) & (place < jnp.minimum(lengths, len(inputs)))
+        token = inputs[place]
+        real = (place >= 0) & (place < jnp.minimum(lengths, len(inputs)))
         if not on_cpu:
             return advance(state, token, real), state
         return jax.lax.cond(real.any(), advance, lambda state, *_: state, state, token, real), state

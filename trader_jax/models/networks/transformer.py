@@ -30,15 +30,16 @@ class Transformer(TableModel):
         self.table = param(source, "table", words, config.dim)
         self.positions = param(source, "positions", config.positions, config.dim) if config.positions else None
         self.segments = param(source, "segments", config.segments, config.dim) if config.segments else None
-        self.norm = (
-            None if config.relative or config.family == GPT1 else layer_norm(source, "norm", config.dim, config.epsilon)
-        )
+        has_norm = not config.relative and config.family != GPT1
+        self.norm = layer_norm(source, "norm", config.dim, config.epsilon) if has_norm else None
         blocks = [Block(source, f"{layer}", config) for layer in range(config.layers)]
         self.blocks = jax.tree.map(lambda *layers: jnp.stack(layers), *blocks)
 
-        language, masked = config.head == "language", not (config.causal or config.relative)
+        language = config.head == "language"
+        masked = not (config.causal or config.relative)
         self.pooler = linear(source, "pooler", config.dim, config.dim) if config.pooler and not language else None
-        headless, biased = language or config.head == "vector", bool(config.pooling) or not config.causal
+        headless = language or config.head == "vector"
+        biased = bool(config.pooling) or not config.causal
         self.head = None if headless else linear(source, "head", config.dim, config.outputs, bias=biased)
         self.transform = linear(source, "transform", config.dim, config.dim) if language and masked else None
         self.transform_norm = (
@@ -82,11 +83,9 @@ class Transformer(TableModel):
     ) -> Float[Array, "batch outputs"]:
         """A text's logits, regression values or sentence vector; with a language head, `[batch, time, words]`."""
         config = self.architecture
-        reads_first = config.head != "language" and config.reads == "first" and not (config.causal or config.relative)
-        if self.packing and reads_first and drop is keep_all:
-            return self._classify(
-                self._first_states(vectors, ids, lengths)[:, None], self._unpadded_lengths(ids, lengths), drop
-            )
+        if self.packing and config.reads_first_token and drop is keep_all:
+            first_states = self._first_states(vectors, ids, lengths)
+            return self._classify(first_states[:, None], self._unpadded_lengths(ids, lengths), drop)
         x = self.encode(vectors, ids, lengths, drop)
         if config.head != "language":
             return self._classify(x, self._unpadded_lengths(ids, lengths), drop)
@@ -120,7 +119,8 @@ class Transformer(TableModel):
 
     def _segments(self, ids: Ids, lengths: Lengths, unpadded: Lengths) -> Ids:
         """The token type ids: 0 up to the separator that ends a pair's first text, and 1 after it."""
-        config, ends = self.architecture, ids == self.architecture.separator
+        config = self.architecture
+        ends = ids == self.architecture.separator
         segments = jnp.clip(jnp.cumsum(ends, axis=1) - ends - (lengths - unpadded)[:, None], 0, 1)
         if config.relative and config.separator >= 0:
             # XLNet's closing token is a segment by itself.
@@ -131,7 +131,9 @@ class Transformer(TableModel):
         self, vectors: Vectors, ids: Ids, lengths: Lengths, drop: Drop
     ) -> tuple[FlatTokens, TokenLayout]:
         """Adds the position and segment embeddings. Returns the first layer's input and its layout."""
-        config, positions, unpadded = self.architecture, jnp.arange(ids.shape[1]), self._unpadded_lengths(ids, lengths)
+        config = self.architecture
+        positions = jnp.arange(ids.shape[1])
+        unpadded = self._unpadded_lengths(ids, lengths)
         segments = self._segments(ids, lengths, unpadded)
         attention_mask = real_tokens(unpadded, ids.shape[1])[:, None, None]
         if config.causal:
@@ -156,17 +158,19 @@ class Transformer(TableModel):
 
     def _run(self, vectors: Vectors, ids: Ids, lengths: Lengths, drop: Drop) -> tuple[Vectors, Vectors]:
         """Each token's state as it enters the last layer, and its final state."""
-        config, (x, layout) = self.architecture, self._embed_positions(vectors, ids, lengths, drop)
-        attending = (
-            layout.with_shared_rows(lengths, self.packing.rows) if self.packing and self.packing.rows else layout
-        )
+        config = self.architecture
+        x, layout = self._embed_positions(vectors, ids, lengths, drop)
+        attention_layout = layout
+        if self.packing and self.packing.rows:
+            attention_layout = layout.with_shared_rows(lengths, self.packing.rows)
 
         @_rematerialized
         def apply(
             states: tuple[FlatTokens, FlatTokens], layer: tuple[Block, Array]
         ) -> tuple[tuple[FlatTokens, FlatTokens], None]:
-            (_, x), (block, site) = states, layer
-            return (x, block(x, attending, drop, site)), None
+            _, x = states
+            block, site = layer
+            return (x, block(x, attention_layout, drop, site)), None
 
         dropout_sites = 2 + 2 * jnp.arange(config.layers)
         (entering, x), _ = jax.lax.scan(apply, (x, x), (self.blocks, dropout_sites))
@@ -176,7 +180,8 @@ class Transformer(TableModel):
 
     def _first_states(self, vectors: Vectors, ids: Ids, lengths: Lengths) -> Float[Array, "batch dim"]:
         """Each text's final state at its first token. The last layer skips all other tokens."""
-        (x, layout), last = self._embed_positions(vectors, ids, lengths, keep_all), self.architecture.layers - 1
+        x, layout = self._embed_positions(vectors, ids, lengths, keep_all)
+        last = self.architecture.layers - 1
 
         def block(layer: Array | int) -> Block:
             return jax.tree.map(lambda stack: stack[layer], self.blocks)

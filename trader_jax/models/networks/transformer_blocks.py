@@ -90,6 +90,11 @@ class TransformerConfig:
         return self.pooling or ("last" if self.causal or self.relative else "first")
 
     @property
+    def reads_first_token(self) -> bool:
+        """Whether the head needs the first token's final state only, as in BERT."""
+        return self.head != "language" and self.reads == "first" and not (self.causal or self.relative)
+
+    @property
     def pooler(self) -> str | None:
         """The activation of the dense layer before the head, if there is such a layer."""
         return None if self.pooling or self.causal else self.pooler_activation

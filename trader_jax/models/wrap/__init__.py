@@ -1,10 +1,14 @@
-"""`wrap`: the model that a user has, as a `Model`. Their own object is never changed."""
+"""`wrap` turns a user's function, estimator or network into a `Model`. Their own object is never changed.
+A function or an estimator is only ever called. For a network, `adapting` probes its `encode` (see `inputs/`) and its
+outputs, and builds a `WrappedModel` that runs it from embeddings through an `Adapter`. The adapters are in
+`frameworks/` and `huggingface/`.
+"""
 
 from collections.abc import Sequence
 from typing import Any
 
 from trader_jax.errors import UserError
-from trader_jax.models.model import Model
+from trader_jax.models.model import Model, UserObject
 from trader_jax.models.wrap.adapter import Adapter
 from trader_jax.models.wrap.adapting import classes_for, wrap_network
 from trader_jax.models.wrap.functions import Encode, checked_labels, function_model, wrap_estimator
@@ -17,7 +21,7 @@ _SENTENCE_MODELS = ("SentenceTransformer", "CrossEncoder")
 
 
 def wrap(
-    model: Any,
+    model: UserObject,
     labels: Sequence[object] | None = None,
     encode: Encode | None = None,
     *,
@@ -41,7 +45,7 @@ def wrap(
             the model returns. It is needed only where two could be meant.
 
     Returns:
-        A model for every verb. `unwrap()` gives an object of your own class back.
+        A model that every command takes. `unwrap()` gives an object of your own class back.
 
     Example:
         >>> import trader_jax as tj
@@ -88,7 +92,7 @@ def wrap(
     )
 
 
-def _refuse_arguments(model: Any, **arguments: Any) -> None:
+def _refuse_arguments(model: UserObject, **arguments: Any) -> None:
     for name, value in arguments.items():
         if value is not None:
             raise UserError(f"A {type(model).__name__} is wrapped without {name}=, which it would not use.")
@@ -101,7 +105,7 @@ def _composed(function: Any, encode: Encode | None, output: Output | None) -> An
     return lambda texts: select(function(encode(texts) if encode else texts))
 
 
-def _keras_or_flax_adapter(model: Any) -> Adapter | None:
+def _keras_or_flax_adapter(model: UserObject) -> Adapter | None:
     """A framework is imported only once a model of it is at hand."""
     if is_a(model, "keras", "Model"):
         from trader_jax.models.wrap.keras_models import keras_adapter

@@ -1,4 +1,4 @@
-"""What a framework must offer for its networks to be wrapped."""
+"""`Adapter`, the interface through which a network of any framework is run from its embeddings."""
 
 import abc
 import contextlib
@@ -14,10 +14,11 @@ import numpy as np
 from jaxtyping import Float
 
 from trader_jax.errors import UserError, brief
+from trader_jax.models.model import UserObject
 from trader_jax.models.wrap.failures import user_code
 from trader_jax.models.wrap.functions import Encode
-from trader_jax.models.wrap.head import Classes, Head
-from trader_jax.models.wrap.layout import Layout
+from trader_jax.models.wrap.head import Head, OutputLabels
+from trader_jax.models.wrap.layout import InputLayout
 from trader_jax.models.wrap.outputs import Selector
 
 # Arrays by their names in the user's model.
@@ -25,43 +26,50 @@ Weights = dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
-class Plan:
-    """What stays the same from one run of a network to the next.
-
+class RunSpec:
+    """The static settings of a wrapped network's forward pass.
     Attributes:
-        layout: Its arguments.
-        table: The name of its table of words.
-        words: The rows of that table.
-        output: Picks the answer from what it returns.
-        tagged: Whether it is given `words` plus each token's place instead of its id. That serves a network that sorts
-            or reshapes its ids before it looks them up.
-        watch: Whether its states are wanted.
+        layout: How token ids become its arguments.
+        table: The name of its embedding table.
+        words: The number of rows in that table.
+        output: Selects the scores from what it returns.
+        positions_as_ids: Whether each token's id is replaced by `words` plus its row in `NetworkInputs.vectors`. This
+            serves a network that sorts or reshapes its ids before it embeds them.
+        with_states: Whether the outputs of its recurrent or attention layers are recorded.
     """
 
-    layout: Layout
+    layout: InputLayout
     table: str
     words: int
     output: Selector
-    tagged: bool = False
-    watch: bool = False
+    positions_as_ids: bool = False
+    with_states: bool = False
 
-    def locate(self, ids: Any, places: Any) -> Any:
-        """The rows of `Feed.vectors` for the ids that reach the table."""
-        return (ids - self.words) * (ids // self.words > 0) if self.tagged else places
+    def locate(self, ids: Any, vector_rows: Any) -> Any:
+        """The row of `NetworkInputs.vectors` for each id that reaches the embedding layer."""
+        if not self.positions_as_ids:
+            return vector_rows
+        is_token = ids // self.words > 0
+        return (ids - self.words) * is_token
 
 
-class Feed(NamedTuple):
-    """One batch. The table is swapped for `vectors`: the padding's vector, and then one for each token."""
+class NetworkInputs(NamedTuple):
+    """One batch for a wrapped network.
+    Attributes:
+        vectors: Replaces the embedding table: the padding's vector, and then one for each token of the batch.
+        columns: The value of each of the layout's arguments.
+        vector_rows: Each token's row in `vectors`, in the shape of the ids.
+    """
 
     vectors: Any
     columns: list[Any]
-    places: Any
+    vector_rows: Any
 
 
 class Reopened(NamedTuple):
     """A network as it is loaded from a folder, and the folder's own `encode` if it holds a tokenizer."""
 
-    network: Any
+    network: UserObject
     encode: Encode | None = None
 
 
@@ -71,7 +79,7 @@ class Adapter(abc.ABC):
     Attributes:
         framework: Its name in a model's `origin`.
         model: The network as the user gave it, to be called but never changed.
-        traceable: Whether `run` is JAX code. If not, the adapter implements `evaluate` and `pull_back`.
+        traceable: Whether `run` is JAX code. If not, the adapter implements `evaluate` and `vjp`.
         has_dropout: Whether a `seed` switches the network's own dropout on.
         averages_states: Whether a text's state is the mean over its tokens, as after attention, and not the last one.
         tolerance: How far two runs may differ by rounding.
@@ -81,7 +89,7 @@ class Adapter(abc.ABC):
     """
 
     framework: str
-    model: Any
+    model: UserObject
     traceable = True
     has_dropout = False
     averages_states = False
@@ -107,23 +115,23 @@ class Adapter(abc.ABC):
         """A new object of the user's class, with these arrays in place of its own."""
 
     @abc.abstractmethod
-    def answer(self, model: Any, encoded: Any) -> Any:
+    def answer(self, model: UserObject, encoded: Any) -> Any:
         """Calls such an object as its user would."""
 
     @abc.abstractmethod
     def convert(self, column: Any, example: Any) -> Any:
-        """An array as an argument like `example`."""
+        """Converts an array to the type, dtype and device of `example`."""
 
     @abc.abstractmethod
-    def run(self, plan: Plan, weights: Weights, feed: Feed) -> tuple[Any, list[Any]]:
-        """The answer, and if they are watched the outputs of its recurrent or attention layers, rows first."""
+    def run(self, spec: RunSpec, weights: Weights, feed: NetworkInputs) -> tuple[Any, list[Any]]:
+        """The forward pass from embeddings. Returns the scores and, with `spec.with_states`, batch-first states."""
 
     @abc.abstractmethod
-    def arrays(self, model: Any) -> Weights:
+    def arrays(self, model: UserObject) -> Weights:
         """All weights of a rebuilt object, frozen or not."""
 
     @abc.abstractmethod
-    def save(self, model: Any, folder: Path, classes: Classes, thresholds: tuple[float, ...]) -> None:
+    def save(self, model: UserObject, folder: Path, classes: OutputLabels, thresholds: tuple[float, ...]) -> None:
         """Writes a rebuilt object in the framework's own format, with no pickle. `thresholds` go by its outputs."""
 
     @abc.abstractmethod
@@ -136,39 +144,42 @@ class Adapter(abc.ABC):
         except Exception as error:  # Each framework has errors of its own for weights that do not fit.
             raise UserError(f"The weights in {folder} do not fit {self.name}: {brief(error)}") from None
 
-    def as_given(self, model: Any) -> Any:
-        """A rebuilt object inside whatever the user's network came in, such as a pipeline."""
+    def as_given(self, model: UserObject) -> Any:
+        """Puts a rebuilt network back into the object that the user gave, such as a pipeline."""
         return model
 
     def agree(self, first: np.ndarray, second: np.ndarray) -> bool:
+        """Whether two outputs are equal up to rounding."""
         return np.allclose(first, second, rtol=self.tolerance, atol=self.tolerance)
 
     def set_tolerance(self, encoded: Any) -> None:  # noqa: B027
-        """For a framework whose precision shows only in a call."""
+        """Lets a framework whose precision shows only in a call adjust `tolerance`."""
 
     def encoding(self, encode: Encode | None) -> Encode:
         """From texts to the arguments of `answer`. Without `encode`, the network takes the texts themselves."""
         return encode or list
 
-    def answer_texts(self, model: Any, texts: list[str], encode: Encode | None) -> Any:
+    def answer_texts(self, model: UserObject, texts: list[str], encode: Encode | None) -> Any:
         with user_code("encode"):
             encoded = self.encoding(encode)(texts)
         return self.answer(model, encoded)
 
     def probabilities(
-        self, model: Any, texts: list[str], encode: Encode | None, head: Head
+        self, model: UserObject, texts: list[str], encode: Encode | None, head: Head
     ) -> Float[np.ndarray, "texts labels"]:
-        """The framework's own answer, against which everything else is checked."""
+        """The framework's own prediction, which is the reference for every check."""
         with full_precision():
             return head.probabilities(head.output.rows(self.answer_texts(model, texts, encode), len(texts)))
 
-    def evaluate(self, plan: Plan, weights: Weights, feed: Feed, seed: int = 0) -> tuple[np.ndarray, list[np.ndarray]]:
+    def evaluate(
+        self, spec: RunSpec, weights: Weights, feed: NetworkInputs, seed: int = 0
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
         """`run`, from NumPy to NumPy."""
         with full_precision():
-            return jax.device_get(self._compiled(plan, weights, feed))
+            return jax.device_get(self._compiled(spec, weights, feed))
 
-    def pull_back(
-        self, plan: Plan, weights: Weights, feed: Feed, cotangent: np.ndarray, of_weights: bool, seed: int
+    def vjp(
+        self, spec: RunSpec, weights: Weights, feed: NetworkInputs, cotangent: np.ndarray, wrt_weights: bool, seed: int
     ) -> list[np.ndarray]:
         """The gradient of `sum(answer * cotangent)` for the vectors and then, if asked, for each weight."""
         raise NotImplementedError
@@ -184,17 +195,20 @@ def full_precision() -> contextlib.AbstractContextManager[Any]:
 
 
 def arguments_for(function: Callable[..., Any], encoded: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """Spreads a tuple or a dict over the function's parameters, unless it takes the whole as one."""
-    spread = ((), dict(encoded)) if isinstance(encoded, Mapping) else (encoded, {}) if type(encoded) is tuple else None
+    """Returns `args` and `kwargs`. A tuple or dict is unpacked if the signature allows, and else passed whole."""
     with contextlib.suppress(TypeError):
-        if spread and inspect.signature(function).bind_partial(*spread[0], **spread[1]):
-            return spread
+        if isinstance(encoded, Mapping):
+            inspect.signature(function).bind_partial(**encoded)
+            return (), dict(encoded)
+        if type(encoded) is tuple:
+            inspect.signature(function).bind_partial(*encoded)
+            return encoded, {}
     return (encoded,), {}
 
 
 @contextlib.contextmanager
-def shadowed(owner: Any, name: str, value: Any) -> Iterator[None]:
-    """Gives one object another attribute or method for a while, unseen by its framework's `__setattr__`."""
+def temporary_attribute(owner: Any, name: str, value: Any) -> Iterator[None]:
+    """Overrides one object's attribute or method inside the context, bypassing its `__setattr__`."""
     before = {name: vars(owner)[name]} if name in vars(owner) else {}
     vars(owner)[name] = value
     try:

@@ -1,4 +1,4 @@
-"""From a user's network to a `WrappedModel`. Each step is tried against the network's own answers."""
+"""Builds a `WrappedModel` from a user's network, and checks each step against the network's own predictions."""
 
 import dataclasses
 import itertools
@@ -9,63 +9,67 @@ import numpy as np
 from trader_jax.errors import UserError
 from trader_jax.models.label_order import match_labels
 from trader_jax.models.model import Model
-from trader_jax.models.wrap.adapter import Adapter, Plan, Weights, full_precision
-from trader_jax.models.wrap.encoder import learn_encoder, sample_texts
+from trader_jax.models.wrap.adapter import Adapter, RunSpec, Weights, full_precision
+from trader_jax.models.wrap.encoder import infer_encoder, sample_texts
 from trader_jax.models.wrap.failures import CannotAdapt
 from trader_jax.models.wrap.fallback import network_as_function
 from trader_jax.models.wrap.functions import Encode
-from trader_jax.models.wrap.head import Classes, Head
-from trader_jax.models.wrap.head_search import learn_head
-from trader_jax.models.wrap.layout import stacked
+from trader_jax.models.wrap.head import Head, OutputLabels
+from trader_jax.models.wrap.head_search import infer_head
+from trader_jax.models.wrap.layout import pad_right
 from trader_jax.models.wrap.model import WrappedModel
 from trader_jax.models.wrap.network import WrappedNetwork
 from trader_jax.models.wrap.outputs import Output
 from trader_jax.models.wrap.runner import Runner
 from trader_jax.models.wrap.tokens import EncodeTokenizer, make_tokenizer
 
-WIDEST_KERNEL = 12
+MAX_KERNEL_SIZE = 12
 _NOT_ONE_TABLE = "its words do not reach it through one embedding layer alone"
 _READS_PADDING = "its answer depends on its padding, and encode pads to the longest text of a batch"
 
 
-def classes_for(own: tuple[str, ...], labels: tuple[str, ...] | None, multi_label: bool) -> Classes:
+def classes_for(own: tuple[str, ...], labels: tuple[str, ...] | None, multi_label: bool) -> OutputLabels:
     """`own` are the model's own names for its outputs, and empty if it has none."""
     if own:
         names, order = match_labels(own, labels)
-        return Classes(names, multi_label, () if order == sorted(order) else tuple(order))
+        return OutputLabels(names, multi_label, () if order == sorted(order) else tuple(order))
     if labels is None:
         raise UserError("Name the model's classes in the order of its outputs: wrap(model, labels=['neg', 'pos']).")
-    return Classes(labels, multi_label)
+    return OutputLabels(labels, multi_label)
 
 
-def wrap_network(adapter: Adapter, classes: Classes, encode: Encode | None, output: Output | None = None) -> Model:
+def wrap_network(adapter: Adapter, classes: OutputLabels, encode: Encode | None, output: Output | None = None) -> Model:
     """A `WrappedModel` if the network can be run from its word vectors, else a function that says why not."""
     samples = sample_texts(adapter.encoding(encode))
-    head, notes = learn_head(adapter, encode, samples, classes, output)
+    head, notes = infer_head(adapter, encode, samples, classes, output)
     try:
-        return _checked(adapter, head, encode, samples, notes)
-    except CannotAdapt as limit:
-        model = network_as_function(adapter, adapter.model, encode, head, samples, str(limit))
+        return _build_and_verify(adapter, head, encode, samples, notes)
+    except CannotAdapt as error:
+        model = network_as_function(adapter, adapter.model, encode, head, samples, str(error))
     return dataclasses.replace(model, origin=model.origin | {"notes": notes + model.origin["notes"]})
 
 
-def wrap_as_function(adapter: Adapter, classes: Classes, encode: Encode, output: Output | None, reason: str) -> Model:
+def wrap_as_function(
+    adapter: Adapter, classes: OutputLabels, encode: Encode, output: Output | None, reason: str
+) -> Model:
     """For a network of which it is known beforehand that it cannot be repaired."""
     samples = sample_texts(encode)
-    head, _ = learn_head(adapter, encode, samples, classes, output)
+    head, _ = infer_head(adapter, encode, samples, classes, output)
     return network_as_function(adapter, adapter.model, encode, head, samples, reason)
 
 
-def _checked(adapter: Adapter, head: Head, encode: Encode | None, samples: list[str], notes: list[str]) -> WrappedModel:
+def _build_and_verify(
+    adapter: Adapter, head: Head, encode: Encode | None, samples: list[str], notes: list[str]
+) -> WrappedModel:
     def own(texts: list[str]) -> np.ndarray:
         return adapter.probabilities(adapter.model, texts, encode, head)
 
     if not adapter.agree(own(samples[:1]), own(samples[:1])):
         raise CannotAdapt("its answers are random, even in evaluation mode")
-    model = _adapted(adapter, head, encode, samples, notes)
-    alone = model.classifier.runner.alone
-    texts = samples[1:3] if alone else samples
-    expected = np.concatenate([own([text]) for text in texts]) if alone else own(texts)
+    model = _build(adapter, head, encode, samples, notes)
+    unbatched = model.classifier.runner.unbatched
+    texts = samples[1:3] if unbatched else samples
+    expected = np.concatenate([own([text]) for text in texts]) if unbatched else own(texts)
     try:
         answers = model.probabilities(texts)
     except UserError as error:
@@ -75,44 +79,48 @@ def _checked(adapter: Adapter, head: Head, encode: Encode | None, samples: list[
     return model
 
 
-class _Trial(NamedTuple):
-    """The sample texts with random words, under shaken weights: zero biases would hide what padding does."""
+class _ProbeBatch(NamedTuple):
+    """The sample texts with random embeddings. The weights are perturbed, as zero biases would hide padding."""
 
     weights: list[np.ndarray]
     vectors: np.ndarray
     ids: np.ndarray
     lengths: np.ndarray
 
-    def take(self, rows: list[int]) -> "_Trial":
-        return _Trial(self.weights, self.vectors[rows], self.ids[rows], self.lengths[rows])
+    def take(self, rows: list[int]) -> "_ProbeBatch":
+        return _ProbeBatch(self.weights, self.vectors[rows], self.ids[rows], self.lengths[rows])
 
 
-def _adapted(adapter: Adapter, head: Head, encode: Encode | None, samples: list[str], notes: list[str]) -> WrappedModel:
+def _build(adapter: Adapter, head: Head, encode: Encode | None, samples: list[str], notes: list[str]) -> WrappedModel:
+    """Tries each embedding table, largest first, until one explains the network's predictions."""
     tables = adapter.tables()
     if not tables:
         raise CannotAdapt("it has no embedding layer")
-    encoder = learn_encoder(adapter.encoding(encode), samples)
+    encoder = infer_encoder(adapter.encoding(encode), samples)
     adapter.set_tolerance(encoder.encode(samples))
-    ids, _ = stacked(encoder.rows(samples))
+    ids, _ = pad_right(encoder.rows(samples))
     names = sorted((name for name in tables if len(tables[name]) > ids.max()), key=lambda name: -len(tables[name]))
     failures: list[CannotAdapt] = []
-    for name, tagged in itertools.product(names, (False, True)):
-        table, pad = tables[name], encoder.layout.pad
+    for name, positions_as_ids in itertools.product(names, (False, True)):
+        table = tables[name]
+        pad = encoder.layout.pad
         tokenizer = make_tokenizer(encoder, len(table))
         weights = {key: array for key, array in adapter.weights().items() if key != name}
-        pad_vector = np.array(table[pad] * (pad >= 0), np.float32)
-        plan = Plan(encoder.layout, name, len(table), head.output, tagged)
-        widths = (encoder.layout.narrowest, tokenizer.max_length)
-        runner = Runner(adapter, plan, head, encode, tuple(samples), tuple(weights), pad_vector, *widths)
+        pad_vector = np.array(table[pad] if pad >= 0 else np.zeros_like(table[pad]), np.float32)
+        spec = RunSpec(encoder.layout, name, len(table), head.output, positions_as_ids)
+        widths = (encoder.layout.min_width, tokenizer.max_length)
+        runner = Runner(adapter, spec, head, encode, tuple(samples), tuple(weights), pad_vector, *widths)
         try:
-            trial = _passed_trial(runner, tokenizer, samples, weights | {name: table})
+            probe = _verify_embedding_table(runner, tokenizer, samples, weights | {name: table})
             break
         except CannotAdapt as error:  # This may be the wrong table.
             failures.append(error)
     else:
         raise failures[0] if failures else CannotAdapt(_NOT_ONE_TABLE)
-    runner = _with_states(_with_empty_texts(_with_padding(runner, trial), trial), trial)
-    if runner.alone:
+    runner = _probe_padding(runner, probe)
+    runner = _probe_empty_texts(runner, probe)
+    runner = _probe_states(runner, probe)
+    if runner.unbatched:
         notes = [
             *notes,
             f"{adapter.name} gives a text another answer in another batch, because {_READS_PADDING}. Here each text "
@@ -127,79 +135,96 @@ def _adapted(adapter: Adapter, head: Head, encode: Encode | None, samples: list[
     )
 
 
-def _passed_trial(runner: Runner, tokenizer: EncodeTokenizer, samples: list[str], arrays: Weights) -> _Trial:
-    """Given one text's ids and another's vectors, the network has to answer as the user's own does for the other."""
-    adapter, plan, layout, random = runner.adapter, runner.plan, runner.plan.layout, np.random.default_rng(0)
-    shaken = {name: _shaken(array, random) for name, array in arrays.items()}
+def _verify_embedding_table(
+    runner: Runner, tokenizer: EncodeTokenizer, samples: list[str], arrays: Weights
+) -> _ProbeBatch:
+    """Checks that the network reads its tokens through this table alone.
+    Given one text's ids and another's embeddings, it has to predict what the user's network does for the other text.
+    """
+    adapter = runner.adapter
+    spec = runner.spec
+    layout = runner.spec.layout
+    random = np.random.default_rng(0)
+    perturbed = {name: _perturbed(array, random) for name, array in arrays.items()}
     if layout.pad >= 0:
-        shaken[plan.table][layout.pad] = runner.pad_vector
-    ids, lengths = stacked(tokenizer.encoder.rows(samples))
+        perturbed[spec.table][layout.pad] = runner.pad_vector
+    ids, lengths = pad_right(tokenizer.encoder.rows(samples))
     fixed = [layout.pad, *tokenizer.encoder.specials]
     # A network may treat unknown words apart. They are swapped only where the samples have too few others.
     if tokenizer.unknown is not None and (ids[0] == tokenizer.unknown).mean() < 0.8:
         fixed.append(tokenizer.unknown)
-    others = np.where(np.isin(ids, fixed), ids, random.choice(np.setdiff1d(np.arange(plan.words), fixed), ids.shape))
-    if (others == ids)[0, : lengths[0]].all():
+    random_ids = random.choice(np.setdiff1d(np.arange(spec.words), fixed), ids.shape)
+    other_ids = np.where(np.isin(ids, fixed), ids, random_ids)
+    if (other_ids == ids)[0, : lengths[0]].all():
         raise CannotAdapt("encode gives no tokens for any sample text, so it cannot be tried out")
-    width = max(ids.shape[1], layout.narrowest)
-    encoded = layout.join(layout.columns(layout.grid(others, lengths, width)), adapter.convert)
-    weights = runner.arrays([shaken[name] for name in runner.names], shaken[plan.table])
-    trial = _Trial(weights, shaken[plan.table][others], ids, lengths)
-    answers = runner.at_width(*trial, width)
+    width = max(ids.shape[1], layout.min_width)
+    encoded = layout.join(layout.columns(layout.grid(other_ids, lengths, width)), adapter.convert)
+    weights = runner.arrays([perturbed[name] for name in runner.names], perturbed[spec.table])
+    probe = _ProbeBatch(weights, perturbed[spec.table][other_ids], ids, lengths)
+    answers = runner.at_width(*probe, width)
     with full_precision():
-        expected = plan.output.rows(adapter.answer(adapter.rebuild(shaken), encoded), len(ids))
+        expected = spec.output.rows(adapter.answer(adapter.rebuild(perturbed), encoded), len(ids))
     if not adapter.agree(answers, expected):
         raise CannotAdapt(_NOT_ONE_TABLE)
-    return trial
+    return probe
 
 
-def _shaken(array: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def _perturbed(array: np.ndarray, random: np.random.Generator) -> np.ndarray:
     noise = random.standard_normal(array.shape, np.float32)
     return np.asarray(array + 0.1 * (float(array.std()) or 1) * noise, np.float32)
 
 
-def _attempt(runner: Runner, trial: _Trial, width: int, watch: bool = False) -> Any:
+def _try_run(runner: Runner, probe: _ProbeBatch, width: int, with_states: bool = False) -> Any:
     """The network's answers, or None if it refuses or gives NaN."""
     try:
-        answers = runner.at_width(*trial, width, watch)
+        answers = runner.at_width(*probe, width, with_states)
     except CannotAdapt:
         return None
     return answers if np.isfinite(answers).all() else None
 
 
-def _with_padding(runner: Runner, trial: _Trial) -> Runner:
-    """Finds out whether the answer depends on the batch or on the padding, and so how narrowly a text can be run."""
-    adapter, narrowest = runner.adapter, runner.narrowest
-    width, is_fixed = max(trial.ids.shape[1], narrowest), narrowest >= runner.widest
-    expected = runner.at_width(*trial, width)
-    middle, one_word = (trial.take([row] * len(trial.ids)) for row in (2, 3))
+def _probe_padding(runner: Runner, probe: _ProbeBatch) -> Runner:
+    """Finds out whether predictions depend on the batch or the padding, and so how little padding is needed."""
+    adapter = runner.adapter
+    min_width = runner.min_width
+    width = max(probe.ids.shape[1], min_width)
+    is_fixed = min_width >= runner.max_width
+    expected = runner.at_width(*probe, width)
+    # See `sample_texts` for the rows.
+    middle = probe.take([2] * len(probe.ids))
+    one_word = probe.take([3] * len(probe.ids))
     if not adapter.agree(runner.at_width(*middle, width), expected[2]):
         raise CannotAdapt("its answer for a text depends on the other texts of the batch (check batch_first)")
     # A convolution refuses a text that is shorter than its kernel, and a flattened network any other width.
-    sizes = range(max(int(trial.lengths[3]), 1), min(width, WIDEST_KERNEL))
-    least = next((size for size in sizes if _attempt(runner, one_word, size) is not None), width)
-    unpadded = [_attempt(runner, one_word, least), _attempt(runner, middle, max(int(trial.lengths[2]), least))]
+    sizes = range(max(int(probe.lengths[3]), 1), min(width, MAX_KERNEL_SIZE))
+    shortest_width = next((size for size in sizes if _try_run(runner, one_word, size) is not None), width)
+    unpadded = [
+        _try_run(runner, one_word, shortest_width),
+        _try_run(runner, middle, max(int(probe.lengths[2]), shortest_width)),
+    ]
     pairs = zip(unpadded, (expected[3], expected[2]), strict=True)
-    if least < width and all(answer is not None and adapter.agree(answer, padded) for answer, padded in pairs):
-        return dataclasses.replace(runner, narrowest=least)
+    if shortest_width < width and all(answer is not None and adapter.agree(answer, padded) for answer, padded in pairs):
+        return dataclasses.replace(runner, min_width=shortest_width)
     if is_fixed:
         return runner
     if adapter.traceable:
         raise CannotAdapt(f"{_READS_PADDING} (mask the padding, or pad to a fixed length)")
-    return dataclasses.replace(runner, narrowest=max(narrowest, least), alone=True)
+    return dataclasses.replace(runner, min_width=max(min_width, shortest_width), unbatched=True)
 
 
-def _with_empty_texts(runner: Runner, trial: _Trial) -> Runner:
-    width = max(trial.ids.shape[1], runner.narrowest) if runner.adapter.traceable else runner.narrowest
-    answers = _attempt(runner, trial._replace(lengths=np.zeros_like(trial.lengths)), width)
-    return dataclasses.replace(runner, reads_empty=answers is not None)
+def _probe_empty_texts(runner: Runner, probe: _ProbeBatch) -> Runner:
+    """Finds out whether the network accepts a text of no tokens."""
+    width = max(probe.ids.shape[1], runner.min_width) if runner.adapter.traceable else runner.min_width
+    answers = _try_run(runner, probe._replace(lengths=np.zeros_like(probe.lengths)), width)
+    return dataclasses.replace(runner, accepts_empty=answers is not None)
 
 
-def _with_states(runner: Runner, trial: _Trial) -> Runner:
-    width = max(trial.ids.shape[1], runner.narrowest)
-    if _attempt(runner, trial, width, watch=True) is None:
+def _probe_states(runner: Runner, probe: _ProbeBatch) -> Runner:
+    """Finds out whether the network's states can be recorded, and their widths."""
+    width = max(probe.ids.shape[1], runner.min_width)
+    if _try_run(runner, probe, width, with_states=True) is None:
         return runner
-    named = runner.named(trial.weights)
-    feed = runner.feed(trial.vectors, trial.ids, trial.lengths, width)[1]
-    _, states = runner.adapter.evaluate(dataclasses.replace(runner.plan, watch=True), named, feed)
+    named = runner.named(probe.weights)
+    feed = runner.feed(probe.vectors, probe.ids, probe.lengths, width)[1]
+    _, states = runner.adapter.evaluate(dataclasses.replace(runner.spec, with_states=True), named, feed)
     return dataclasses.replace(runner, state_widths=tuple(state.shape[-1] for state in states))

@@ -12,7 +12,7 @@ from trader_jax.models.wrap.failures import UserCodeFailed
 
 Probabilities = Callable[[list[str]], Float[np.ndarray, "texts labels"]]
 # Kinds of text on which two implementations tend to differ.
-_ODD = {
+_EDGE_CASES = {
     "pair": re.compile(PAIR_MARK),
     "separator": re.compile(r"\[SEP\]|</s>"),
     "markup": re.compile(r"[<\[]\S{1,20}[>\]]"),
@@ -25,27 +25,28 @@ _EVENLY_SPACED = 3
 
 
 def sample_of(texts: Sequence[str]) -> list[str]:
-    """At most twelve texts: the shortest, the longest, the first of each odd kind, and some from all over."""
+    """At most twelve texts: the shortest, the longest, the first of each edge case, and some evenly spaced."""
     texts = list(texts)
     if not texts:
         return []
     sample = [min(texts, key=len), max(texts, key=len)]
-    for pattern in _ODD.values():
+    for pattern in _EDGE_CASES.values():
         sample.append(next(filter(pattern.search, texts), sample[0]))
-    sample += [texts[place] for place in np.linspace(0, len(texts) - 1, _EVENLY_SPACED, dtype=int)]
+    sample += [texts[index] for index in np.linspace(0, len(texts) - 1, _EVENLY_SPACED, dtype=int)]
     return list(dict.fromkeys(sample))
 
 
-def difference(ours: Probabilities, own: Probabilities, texts: list[str], tolerance: float) -> str | None:
+def difference(candidate: Probabilities, reference: Probabilities, texts: list[str], tolerance: float) -> str | None:
     """How two models differ on these texts, as the end of a sentence. None if they agree.
 
-    Each text is given to `own` by itself, so that padding plays no part. One that it cannot take has no own answer.
+    Each text is given to `reference` by itself, so that padding plays no part. One that it rejects is skipped.
     """
-    expected = {text: row for text in texts if (row := _alone(own, text)) is not None}
+    rows = {text: _reference_row(reference, text) for text in texts}
+    expected = {text: row for text, row in rows.items() if row is not None}
     if not expected:
         return None
     try:
-        answers = ours(list(expected))
+        answers = candidate(list(expected))
     except UserError as error:
         return f"it failed on a text that its own framework takes ({error})"
     for (text, row), answer in zip(expected.items(), answers, strict=True):
@@ -54,11 +55,11 @@ def difference(ours: Probabilities, own: Probabilities, texts: list[str], tolera
     return None
 
 
-def _alone(own: Probabilities, text: str) -> Float[np.ndarray, " labels"] | None:
+def _reference_row(reference: Probabilities, text: str) -> Float[np.ndarray, " labels"] | None:
     # A network that squeezes its output may fail on a batch of one.
     for batch in ([text], [text, text]):
         try:
-            row = own(batch)[0]
+            row = reference(batch)[0]
         except UserCodeFailed:
             continue
         return row if np.isfinite(row).all() else None

@@ -14,29 +14,31 @@ from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError, brief
 from trader_jax.models.wrap.failures import CannotAdapt, UserCodeFailed, user_code
 from trader_jax.models.wrap.functions import Encode
-from trader_jax.models.wrap.layout import Layout
-from trader_jax.models.wrap.layout_search import learn_layout, same_arguments
+from trader_jax.models.wrap.layout import InputLayout
+from trader_jax.models.wrap.layout_search import infer_layout, same_arguments
 
 TEXTS_PER_CALL = 256
-_NO_WORD = "qzxjvk"
-_SENTENCE = f"This is a good film , {_NO_WORD} and I like it . We do not like 2 of the 10 bad parts , and it is good"
+_NONSENSE_WORD = "qzxjvk"
+_SENTENCE = (
+    f"This is a good film , {_NONSENSE_WORD} and I like it . We do not like 2 of the 10 bad parts , and it is good"
+)
 # A vocabulary of nearly any language has one of these.
 _COMMON_WORDS = "good the de la die und que i na yang ve ni và и в και في و של है और ที่ 的 の 이 a o e 1 2 ."
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Encoder:
+class UserEncoder:
     """Calls `encode`, and takes the padding off.
 
     Attributes:
         word: A word that it knows.
-        suffix: Makes a pair of a lone word, for an `encode` that takes only pairs.
+        suffix: Turns a single text into a pair, for an `encode` that takes only pairs.
         batched: Whether a text gets the same ids, in the same row, in any batch.
         specials: The tokens that it adds to every text.
     """
 
     encode: Encode
-    layout: Layout
+    layout: InputLayout
     word: str
     suffix: str = ""
     batched: bool = False
@@ -52,7 +54,9 @@ class Encoder:
         try:
             rows = self.rows([fragment + self.suffix for fragment in fragments])
         except CannotAdapt:  # It may refuse a text with nothing left in it.
-            return [self.fragments([fragment])[0] for fragment in fragments] if len(fragments) > 1 else [()]
+            if len(fragments) == 1:
+                return [()]
+            return [self.fragments([fragment])[0] for fragment in fragments]
         return [tuple(token for token in row.tolist() if token not in self.specials) for row in rows]
 
 
@@ -62,18 +66,20 @@ def sample_texts(encode: Encode) -> list[str]:
     The longest comes first, as `enforce_sorted` wants, and twice, which shows whether a network sorts its rows again.
     The last is one word.
     """
-    suffix = _suffix(encode)
-    known = (word for word in _COMMON_WORDS.split() if _knows(encode, word, suffix))
+    suffix = _pair_suffix(encode)
+    known = (word for word in _COMMON_WORDS.split() if _is_in_vocabulary(encode, word, suffix))
     word = next(known, "good")
     words = _SENTENCE.split()
     if word != "good":
         others = itertools.cycle([word, *known])
-        words = [each if each == _NO_WORD else next(others) for each in words]
+        words = [each if each == _NONSENSE_WORD else next(others) for each in words]
     texts = [" ".join(words), " ".join(words), " ".join(words[:10]), word]
-    return [text + suffix + word * bool(suffix) for text in texts]
+    second_text = suffix + word if suffix else ""
+    return [text + second_text for text in texts]
 
 
-def _suffix(encode: Encode) -> str:
+def _pair_suffix(encode: Encode) -> str:
+    """`PAIR_MARK` if `encode` takes pairs only, and else the empty string."""
     try:
         encode([_SENTENCE])
     except Exception as error:  # The user's code may raise anything.
@@ -87,34 +93,38 @@ def _suffix(encode: Encode) -> str:
     return ""
 
 
-def _knows(encode: Encode, word: str, suffix: str) -> bool:
-    """An `encode` that drops unknown words may raise for a text with none left."""
+def _is_in_vocabulary(encode: Encode, word: str, suffix: str) -> bool:
+    """Whether the word is encoded otherwise than an unknown one. `encode` may raise for an unknown word."""
     try:
         encoded = encode([word + suffix])
     except Exception:
         return False
     try:
-        return not same_arguments(encoded, encode([_NO_WORD + suffix]))
+        return not same_arguments(encoded, encode([_NONSENSE_WORD + suffix]))
     except Exception:
         return True
 
 
-def _guarded(encode: Encode, texts: list[str]) -> Any:
+def _call_encode(encode: Encode, texts: list[str]) -> Any:
     with user_code("encode"):
         return encode(texts)
 
 
-def learn_encoder(encode: Encode, samples: list[str]) -> Encoder:
+def infer_encoder(encode: Encode, samples: list[str]) -> UserEncoder:
     """Finds out how `encode` pads, what it adds to a text, and whether it can be given many texts at once."""
-    encode = functools.partial(_guarded, encode)
+    encode = functools.partial(_call_encode, encode)
     word, suffix, _ = samples[-1].partition(PAIR_MARK)
     others = [encode(samples[:1]), encode([" ".join([word] * 600) + suffix])]
     with contextlib.suppress(UserCodeFailed):  # It need not take pairs.
         others.append(encode([f"{word} {word} {word}{PAIR_MARK}{word} {word}"]))
-    encoder = Encoder(encode, learn_layout(encode(samples), encode(samples[-1:]), others), word, suffix)
-    texts = [text + suffix for text in (word, f"{word} {word}", f"{_NO_WORD} {word} {_NO_WORD}")] + samples[::-1]
+    encoder = UserEncoder(encode, infer_layout(encode(samples), encode(samples[-1:]), others), word, suffix)
+    texts = [text + suffix for text in (word, f"{word} {word}", f"{_NONSENSE_WORD} {word} {_NONSENSE_WORD}")] + samples[
+        ::-1
+    ]
     alone = encoder.rows(texts)
-    once, twice = (Counter(row.tolist()) for row in alone[:2])
+    # A token that occurs as often for one word as for two is a special token.
+    once = Counter(alone[0].tolist())
+    twice = Counter(alone[1].tolist())
     specials = frozenset(token for token in once if once[token] == twice[token])
     together = encoder.layout.rows(encode(texts))
     return dataclasses.replace(encoder, specials=specials, batched=all(map(np.array_equal, alone, together)))

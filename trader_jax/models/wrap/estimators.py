@@ -22,14 +22,14 @@ from trader_jax.models.model import Classified
 
 Scores = Float[np.ndarray, "texts labels"]
 
-# How many of the user's rows are held against the estimator's own `predict`.
+# How many of the user's rows are compared with the estimator's own `predict`.
 CONFIRMED_TEXTS = 64
 # A probability this near to 0 or 1 may have lost digits, so the estimator is asked for its logits too.
 SATURATED = 1e-4
 _SAMPLE_TEXTS = ("a good film", "the order came late", "thank you")
 _SAMPLE_PAIRS = tuple(text + PAIR_MARK + text for text in _SAMPLE_TEXTS)
-# These only hand their input on, so their steps can be run one by one.
-_OPENED = (Pipeline, GridSearchCV, RandomizedSearchCV)
+# These only pass their input on, so their steps can be run one by one.
+_PASS_THROUGH = (Pipeline, GridSearchCV, RandomizedSearchCV)
 # The attributes under which meta-estimators keep the estimator that gives their scores.
 _INNER = ("best_estimator_", "final_estimator_", "estimator_", "estimator")
 
@@ -62,10 +62,10 @@ class EstimatorFunction:
 
     def __call__(self, texts: list[str]) -> Classified:
         classifier, features = self._last_step(self.inputs(texts))
-        marks = self._marks(_dense(classifier.predict(features)))
-        probabilities, logits = self._scores(classifier, features, marks)
+        multi_hot = self._multi_hot(_dense(classifier.predict(features)))
+        probabilities, logits = self._scores(classifier, features, multi_hot)
         order = list(self.outputs)
-        decisions = marks[:, order] if self.multi_label else marks[:, order].argmax(axis=1)
+        decisions = multi_hot[:, order] if self.multi_label else multi_hot[:, order].argmax(axis=1)
         return Classified(probabilities[:, order], decisions, logits[:, order])
 
     def inputs(self, texts: Sequence[str]) -> Any:
@@ -82,9 +82,9 @@ class EstimatorFunction:
         return pd.DataFrame([text.split(PAIR_MARK, 1) for text in texts], columns=list(self.columns))
 
     def _last_step(self, features: Any) -> tuple[Any, Any]:
-        """The innermost classifier with its input. A subclass may predict in its own way, so it is not opened."""
+        """The innermost classifier with its input. A subclass may predict in its own way, so it is run whole."""
         step = self.estimator
-        while self.transforms_once and type(step) in _OPENED:
+        while self.transforms_once and type(step) in _PASS_THROUGH:
             if type(step) is not Pipeline:
                 step = step.best_estimator_
                 continue
@@ -94,24 +94,27 @@ class EstimatorFunction:
             step = step.steps[-1][1]
         return step, features
 
-    def _marks(self, predicted: np.ndarray) -> Int[np.ndarray, "texts labels"]:
+    def _multi_hot(self, predicted: np.ndarray) -> Int[np.ndarray, "texts labels"]:
         """A one for each class or label that `predict` gave."""
         classes = self.estimator.classes_
         if has_several_outputs(self.estimator) or (predicted.ndim > 1 and predicted.shape[1] > 1):
             if not self.multi_label:
                 raise UserError(f"This {self.name} gives several labels a text. Use wrap(..., multi_label=True).")
             return (predicted.reshape(len(predicted), -1).astype(float) > 0).astype(np.int32)
-        marks = predicted.reshape(-1, 1) == np.asarray(classes)
-        if len(unknown := predicted[~marks.any(axis=1)]):
+        multi_hot = predicted.reshape(-1, 1) == np.asarray(classes)
+        unknown = predicted[~multi_hot.any(axis=1)]
+        if len(unknown):
             raise UserError(f"This {self.name} predicts {quoted(unknown[:1])}, but its classes_ are {quoted(classes)}.")
-        return marks.astype(np.int32)
+        return multi_hot.astype(np.int32)
 
-    def _scores(self, classifier: Any, features: Any, marks: Int[np.ndarray, "texts labels"]) -> tuple[Scores, Scores]:
+    def _scores(
+        self, classifier: Any, features: Any, multi_hot: Int[np.ndarray, "texts labels"]
+    ) -> tuple[Scores, Scores]:
         """The probabilities and the logits, in the order of the estimator's classes."""
         if self.method == "decision_function":
             logits = self._decision_scores(classifier, features)
-            return self._squashed(logits), logits
-        probabilities = marks.astype(float)
+            return self._to_probabilities(logits), logits
+        probabilities = multi_hot.astype(float)
         if self.method == "predict_proba":
             given = self._probabilities(classifier.predict_proba(features))
             # A neighbours model has no probabilities for a text that is far from all its rows.
@@ -122,7 +125,7 @@ class EstimatorFunction:
         if self.method == "predict_proba" and np.minimum(probabilities, 1 - probabilities).min() < SATURATED:
             for exact in self._logit_candidates(classifier, features):
                 if exact.shape == logits.shape:
-                    agrees = np.isclose(self._squashed(exact), probabilities, rtol=1e-3, atol=3e-7).all(axis=1)
+                    agrees = np.isclose(self._to_probabilities(exact), probabilities, rtol=1e-3, atol=3e-7).all(axis=1)
                     logits[agrees] = exact[agrees]
         return probabilities, logits
 
@@ -134,7 +137,7 @@ class EstimatorFunction:
         if hasattr(classifier, "decision_function"):
             yield self._decision_scores(classifier, features)
 
-    def _squashed(self, logits: Scores) -> Scores:
+    def _to_probabilities(self, logits: Scores) -> Scores:
         return expit(logits) if self.multi_label else softmax(logits, axis=1)
 
     def _probabilities(self, answer: Any) -> Scores:
@@ -154,9 +157,10 @@ class EstimatorFunction:
             if getattr(inner, "decision_function_shape", None) == "ovo":
                 return _votes(scores, count)
             # For a label that never varied, one-vs-rest keeps a constant, whose score is that label's 0 or 1.
-            for label, member in enumerate(inner.estimators_ if getattr(inner, "multilabel_", False) else ()):
-                if type(member).__name__ == "_ConstantPredictor":
-                    scores[:, label] = np.where(scores[:, label] > 0, np.inf, -np.inf)
+            if getattr(inner, "multilabel_", False):
+                for label, member in enumerate(inner.estimators_):
+                    if type(member).__name__ == "_ConstantPredictor":
+                        scores[:, label] = np.where(scores[:, label] > 0, np.inf, -np.inf)
         return scores
 
 
@@ -168,7 +172,7 @@ class EstimatorModel(FunctionModel):
 
     def confirmed(self, texts: Sequence[str]) -> Self:
         """Runs the whole estimator for each of its methods, if running its steps one by one gives other answers."""
-        if type(self.function.estimator) not in _OPENED:
+        if type(self.function.estimator) not in _PASS_THROUGH:
             return self
         sample = list(texts[:: 1 + len(texts) // CONFIRMED_TEXTS])
         whole = self._with_function(transforms_once=False)
@@ -210,13 +214,13 @@ def estimator_function(
                 f"This {function.name} cannot predict from a list of texts ({type(error).__name__}: {brief(error)}). "
                 "If it takes features or a DataFrame, give wrap an encode that makes them from texts."
             ) from error
-        # An encode may know only the user's own texts. `_marks` then checks the form of each answer.
+        # An encode may know only the user's own texts. `_multi_hot` then checks the form of each answer.
         multi_label = multi_label or any(getattr(each, "multilabel_", False) for each in _inner_estimators(estimator))
         return dataclasses.replace(function, method=methods[0], multi_label=multi_label)
     if predicted.ndim > 1 and predicted.shape[1] > 1:
         multi_label = True
         function = dataclasses.replace(function, outputs=tuple(range(predicted.shape[1])))
-    method = next(method for method in methods if _works(getattr(estimator, method), inputs))
+    method = next(method for method in methods if _accepts(getattr(estimator, method), inputs))
     return dataclasses.replace(function, method=method, multi_label=multi_label)
 
 
@@ -229,7 +233,7 @@ def _sample_prediction(function: EstimatorFunction) -> tuple[Any, np.ndarray]:
     return inputs, _dense(function.estimator.predict(inputs))
 
 
-def _works(method: Callable[[Any], Any], inputs: Any) -> bool:
+def _accepts(method: Callable[[Any], Any], inputs: Any) -> bool:
     try:
         method(inputs)
     except Exception:  # Each estimator has errors of its own for input that it cannot take.
@@ -241,7 +245,7 @@ def _text_columns(function: EstimatorFunction) -> tuple[Any, ...]:
     """The one or two columns that suffice. An estimator also lists those that it was fitted with and drops."""
     names = list(function.estimator.feature_names_in_)
     for columns in itertools.chain(itertools.combinations(names, 1), itertools.combinations(names, 2)):
-        if _works(function.estimator.predict, pd.DataFrame(dict.fromkeys(columns, _SAMPLE_TEXTS))):
+        if _accepts(function.estimator.predict, pd.DataFrame(dict.fromkeys(columns, _SAMPLE_TEXTS))):
             return columns
     raise UserError(
         f"This {function.name} takes a DataFrame with the columns {quoted(names)}, and needs more of them than one "
@@ -270,7 +274,7 @@ def _inner_estimators(estimator: Any) -> Iterator[Any]:
 
 
 def _votes(scores: Float[np.ndarray, "texts pairs"], count: int) -> Scores:
-    """A score for each class from those of all pairs: its wins, and its margins to break ties."""
+    """Turns one-vs-one scores into a score for each class: its wins, with its margins to break ties."""
     first, second = np.triu_indices(count, 1)
     classes = np.eye(count)
     wins = (scores > 0) @ classes[first] + (scores <= 0) @ classes[second]

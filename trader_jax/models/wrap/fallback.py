@@ -10,15 +10,16 @@ from jaxtyping import Float
 
 from trader_jax.errors import UserError
 from trader_jax.models.function_model import FunctionModel
+from trader_jax.models.model import UserObject
 from trader_jax.models.wrap.adapter import Adapter
 from trader_jax.models.wrap.confirmation import Probabilities
 from trader_jax.models.wrap.failures import UserCodeFailed
 from trader_jax.models.wrap.functions import Encode, function_model
-from trader_jax.models.wrap.head import Classes, Head
+from trader_jax.models.wrap.head import Head, OutputLabels
 
 
 def network_as_function(
-    adapter: Adapter, network: Any, encode: Encode | None, head: Head, samples: Sequence[str], reason: str
+    adapter: Adapter, network: UserObject, encode: Encode | None, head: Head, samples: Sequence[str], reason: str
 ) -> FunctionModel:
     """Runs `network`, which is the adapter's model or a rebuilt one, only as its user would."""
 
@@ -30,9 +31,14 @@ def network_as_function(
 
 
 def as_function(
-    probabilities: Probabilities, classes: Classes, framework: str, source: Any, reason: str, name: str | None = None
+    probabilities: Probabilities,
+    classes: OutputLabels,
+    framework: str,
+    source: Any,
+    reason: str,
+    name: str | None = None,
 ) -> FunctionModel:
-    """Says what is lost and why: at once as a warning, and in the notes of every result."""
+    """Builds the function model. It warns that the model cannot be repaired, and adds that to its notes."""
     name = name or type(source).__name__
     if classes.is_regression:
         raise UserError(f"{name} cannot be wrapped as a regressor, because {reason}.")
@@ -52,6 +58,7 @@ def as_function(
 
 
 def _can_batch(probabilities: Probabilities, samples: Sequence[str], adapter: Adapter) -> bool:
+    """Whether texts get the same probabilities in a batch as one at a time."""
     texts = [samples[2], samples[0]]
     try:
         return adapter.agree(probabilities(texts), np.concatenate([probabilities([text]) for text in texts]))

@@ -15,9 +15,10 @@ from flax import linen, nnx, serialization
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from trader_jax.errors import UserError
-from trader_jax.models.wrap.adapter import Adapter, Feed, Plan, Weights, arguments_for
+from trader_jax.models.model import UserObject
+from trader_jax.models.wrap.adapter import Adapter, NetworkInputs, RunSpec, Weights, arguments_for
 from trader_jax.models.wrap.failures import user_code
-from trader_jax.models.wrap.head import Classes
+from trader_jax.models.wrap.head import OutputLabels
 from trader_jax.models.wrap.layout import as_array
 from trader_jax.models.wrap.outputs import tensors_in
 
@@ -33,11 +34,11 @@ class _FlaxAdapter(Adapter):
     def convert(self, column: Any, example: Any) -> Any:
         return jnp.asarray(column).astype(jax.dtypes.canonicalize_dtype(as_array(example).dtype))
 
-    def arrays(self, model: Any) -> Weights:
+    def arrays(self, model: UserObject) -> Weights:
         adapter = type(self)(model)  # type: ignore[call-arg]
         return adapter.tables() | adapter.weights()
 
-    def save(self, model: Any, folder: Path, classes: Classes, thresholds: tuple[float, ...]) -> None:
+    def save(self, model: UserObject, folder: Path, classes: OutputLabels, thresholds: tuple[float, ...]) -> None:
         parameters = unflatten_dict(self.arrays(model), sep="/")
         (folder / "params.msgpack").write_bytes(serialization.msgpack_serialize(parameters))
 
@@ -77,30 +78,35 @@ class NnxAdapter(_FlaxAdapter):
         # A call can advance a module's random streams, so it gets a copy.
         return _call(_copied(model), model.__call__, encoded)
 
-    def run(self, plan: Plan, weights: Weights, feed: Feed) -> tuple[Any, list[Any]]:
+    def run(self, spec: RunSpec, weights: Weights, feed: NetworkInputs) -> tuple[Any, list[Any]]:
         module = self.rebuild(weights)
         states: list[Any] = []
-        table = _variables(module)[plan.table]
+        table = _variables(module)[spec.table]
         for layer in _outermost(module, (nnx.Embed,)):
             if layer.embedding is table:
-                _intercept(layer, lambda call, inputs: _look_up(plan, feed, inputs, call(inputs)))
-        watched = _outermost(module, (nnx.RNN, nnx.Bidirectional)) or _outermost(module, (nnx.MultiHeadAttention,))[-1:]
-        for layer in watched if plan.watch else ():
-            _intercept(layer, lambda call, *arguments, **keywords: _watch(states, call(*arguments, **keywords)))
-        answer = _call(module, module.__call__, plan.layout.join(feed.columns, self.convert))
-        return plan.output(answer), states
+                _intercept(layer, lambda call, inputs: _look_up(spec, feed, inputs, call(inputs)))
+        state_layers = (
+            _outermost(module, (nnx.RNN, nnx.Bidirectional)) or _outermost(module, (nnx.MultiHeadAttention,))[-1:]
+        )
+        if spec.with_states:
+            for layer in state_layers:
+                _intercept(
+                    layer, lambda call, *arguments, **keywords: _record_state(states, call(*arguments, **keywords))
+                )
+        answer = _call(module, module.__call__, spec.layout.join(feed.columns, self.convert))
+        return spec.output(answer), states
 
 
 class LinenAdapter(_FlaxAdapter):
     """The model is a bound module, or a pair of a module and its variables or its `params`."""
 
-    def __init__(self, model: Any):
+    def __init__(self, model: UserObject):
         self.model = model
         self._module, self._variables = self._unbound(model)
         self._params = flatten_dict(self._variables["params"], sep="/")
 
     @staticmethod
-    def _unbound(model: Any) -> tuple[linen.Module, dict[str, Any]]:
+    def _unbound(model: UserObject) -> tuple[linen.Module, dict[str, Any]]:
         module, variables = model.unbind() if isinstance(model, linen.Module) else model
         return module, flax.core.unfreeze(dict(variables) if "params" in variables else {"params": variables})
 
@@ -123,31 +129,32 @@ class LinenAdapter(_FlaxAdapter):
         variables = variables if "params" in given else variables["params"]
         return self._module, flax.core.freeze(variables) if isinstance(given, flax.core.FrozenDict) else variables
 
-    def answer(self, model: Any, encoded: Any) -> Any:
+    def answer(self, model: UserObject, encoded: Any) -> Any:
         module, variables = self._unbound(model)
         return _call(functools.partial(module.apply, variables), module.__call__, encoded)
 
-    def run(self, plan: Plan, weights: Weights, feed: Feed) -> tuple[Any, list[Any]]:
+    def run(self, spec: RunSpec, weights: Weights, feed: NetworkInputs) -> tuple[Any, list[Any]]:
         states: list[Any] = []
 
         def intercept(call: Callable[..., Any], arguments: tuple, keywords: dict[str, Any], context: Any) -> Any:
-            layer, before = context.module, len(states)
+            layer = context.module
+            before = len(states)
             output = call(*arguments, **keywords)
             if context.method_name != "__call__":
                 return output
-            if isinstance(layer, linen.Embed) and "/".join((*layer.path, "embedding")) == plan.table:
-                return _look_up(plan, feed, arguments[0], output)
-            if plan.watch and isinstance(layer, linen.RNN | linen.Bidirectional):
+            if isinstance(layer, linen.Embed) and "/".join((*layer.path, "embedding")) == spec.table:
+                return _look_up(spec, feed, arguments[0], output)
+            if spec.with_states and isinstance(layer, linen.RNN | linen.Bidirectional):
                 del states[before:]
-                return _watch(states, output)
+                return _record_state(states, output)
             return output
 
         with linen.intercept_methods(intercept):
-            answer = self.answer(self.rebuild(weights), plan.layout.join(feed.columns, self.convert))
-        return plan.output(answer), states
+            answer = self.answer(self.rebuild(weights), spec.layout.join(feed.columns, self.convert))
+        return spec.output(answer), states
 
 
-def flax_adapter(model: Any) -> Adapter:
+def flax_adapter(model: UserObject) -> Adapter:
     if isinstance(model, linen.Module) and model.scope is None:
         raise UserError("A Linen module holds no weights. Give it with them: wrap((module, variables), ...).")
     return NnxAdapter(model) if isinstance(model, nnx.Module) else LinenAdapter(model)
@@ -170,12 +177,12 @@ def _as_jax(value: Any) -> Any:
     return jnp.asarray(value) if isinstance(value, list | np.ndarray) else value
 
 
-def _look_up(plan: Plan, feed: Feed, ids: Any, own_output: Any) -> Any:
-    return jnp.asarray(feed.vectors)[plan.locate(ids, feed.places)].astype(own_output.dtype)
+def _look_up(spec: RunSpec, feed: NetworkInputs, ids: Any, own_output: Any) -> Any:
+    return jnp.asarray(feed.vectors)[spec.locate(ids, feed.vector_rows)].astype(own_output.dtype)
 
 
-def _watch(states: list[Any], output: Any) -> Any:
-    """With `return_carry`, the outputs come last."""
+def _record_state(states: list[Any], output: Any) -> Any:
+    """Appends a layer's output to `states`. With `return_carry`, the output comes after the carry."""
     states.append(jax.tree.leaves(output)[-1])
     return output
 
@@ -190,6 +197,7 @@ def _variables(module: nnx.Module) -> dict[str, nnx.Variable]:
 
 
 def _outermost(module: nnx.Module, kinds: tuple[type, ...]) -> list[Any]:
+    """The layers of these classes that are not nested in another of them."""
     layers = {path: node for path, node in nnx.iter_graph(module) if isinstance(node, kinds)}
     return [layer for path, layer in layers.items() if not any(path[:end] in layers for end in range(len(path)))]
 

@@ -1,4 +1,4 @@
-"""How a network's answer becomes logits and probabilities."""
+"""How to get from what a network returns to logits and probabilities."""
 
 import dataclasses
 from typing import Any
@@ -15,7 +15,7 @@ _BELOW_ONE = 2.0**-25
 
 
 @dataclasses.dataclass(frozen=True)
-class Classes:
+class OutputLabels:
     """What a network's outputs mean.
 
     Attributes:
@@ -42,23 +42,29 @@ class Classes:
 
     def in_output_order(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
         """From a value for each label to a value for each of the network's outputs."""
-        return tuple(values[place] for place in np.argsort(self.order)) if self.order and values else values
+        return tuple(values[index] for index in np.argsort(self.order)) if self.order and values else values
 
 
 @dataclasses.dataclass(frozen=True)
 class Head:
-    """`output` picks `columns` numbers for a text. They are probabilities if `squashed`, else logits."""
+    """How to read a network's output.
+    Attributes:
+        output: Selects the scores.
+        columns: How many scores a text has. One score for two classes is that of the second.
+        classes: What the scores mean.
+        is_probability: Whether the scores are probabilities, and not logits.
+    """
 
     output: Selector
     columns: int
-    classes: Classes
-    squashed: bool = False
+    classes: OutputLabels
+    is_probability: bool = False
 
     def logits(self, answer: Float[Any, "rows columns"], xp: Any = np) -> Float[Any, "rows labels"]:
         is_second_class = self.columns < len(self.classes.labels)
-        if self.squashed and (self.classes.multi_label or is_second_class):
+        if self.is_probability and (self.classes.multi_label or is_second_class):
             answer = xp.log(answer + _TINY) - xp.log(xp.maximum(1 - answer, _BELOW_ONE))
-        elif self.squashed:
+        elif self.is_probability:
             answer = xp.log(answer + _TINY)
         if is_second_class:
             answer = xp.concatenate([xp.zeros_like(answer), answer], axis=1)
@@ -70,3 +76,6 @@ class Head:
         if self.classes.is_regression:
             return logits
         return expit(logits) if self.classes.multi_label else softmax(logits, axis=1)
+
+
+Classes = OutputLabels  # TEMP

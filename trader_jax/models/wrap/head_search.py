@@ -12,13 +12,13 @@ from trader_jax.errors import UserError, quoted
 from trader_jax.models.wrap.adapter import Adapter
 from trader_jax.models.wrap.failures import CannotAdapt, UserCodeFailed
 from trader_jax.models.wrap.functions import Encode
-from trader_jax.models.wrap.head import Classes, Head
+from trader_jax.models.wrap.head import Head, OutputLabels
 from trader_jax.models.wrap.layout import as_array
 from trader_jax.models.wrap.outputs import Output, Selector, tensors_in
 
 
-def learn_head(
-    adapter: Adapter, encode: Encode | None, samples: list[str], classes: Classes, output: Output | None
+def infer_head(
+    adapter: Adapter, encode: Encode | None, samples: list[str], classes: OutputLabels, output: Output | None
 ) -> tuple[Head, list[str]]:
     """Calls the network on sample texts. Returns its head, and notes for the user."""
     texts, answer = _first_answer(adapter, encode, samples)
@@ -27,9 +27,9 @@ def learn_head(
     head = Head(selector, rows.shape[1], classes)
     if classes.is_regression or not _in_unit_range(rows):
         return head, []
-    is_one_of_several = head.columns > 1 and not classes.multi_label
-    if is_one_of_several and np.allclose(rows.sum(axis=1), 1, atol=0.01):
-        return dataclasses.replace(head, squashed=True), []
+    is_multi_class = head.columns > 1 and not classes.multi_label
+    if is_multi_class and np.allclose(rows.sum(axis=1), 1, atol=0.01):
+        return dataclasses.replace(head, is_probability=True), []
     # Small logits look like probabilities. With much larger weights they leave the range, and probabilities do not.
     for factor in (8, -8):
         with contextlib.suppress(CannotAdapt):  # Not every network can be copied.
@@ -40,7 +40,8 @@ def learn_head(
         f"{adapter.name} gives each label a probability of its own, and these are scaled to sum to 1. "
         "If a text can have several labels, use wrap(..., multi_label=True)."
     )
-    return dataclasses.replace(head, squashed=True), [note] if is_one_of_several else []
+    notes = [note] if is_multi_class else []
+    return dataclasses.replace(head, is_probability=True), notes
 
 
 def _first_answer(adapter: Adapter, encode: Encode | None, samples: list[str]) -> tuple[list[str], Any]:
@@ -53,7 +54,7 @@ def _first_answer(adapter: Adapter, encode: Encode | None, samples: list[str]) -
         raise UserError(f"{adapter.name} could not be called on {given}: {failure}") from failure.__cause__
 
 
-def _selector(adapter: Adapter, answer: Any, texts: int, classes: Classes, output: Output | None) -> Selector:
+def _selector(adapter: Adapter, answer: Any, texts: int, classes: OutputLabels, output: Output | None) -> Selector:
     """The one output that has a number for each label. Of logits and their probabilities, it is the logits."""
     if output in adapter.output_names:
         output = adapter.output_names.index(output)
@@ -65,21 +66,21 @@ def _selector(adapter: Adapter, answer: Any, texts: int, classes: Classes, outpu
     widths = [len(classes.labels)]
     if len(classes.labels) == 2 and not classes.multi_label:
         widths.append(1)
-    fitting = {
+    candidates = {
         steps: as_array(tensor).reshape(texts, -1)
         for steps, tensor in tensors.items()
         if any(_fits(tuple(tensor.shape), texts, width) for width in widths)
     }
-    if not fitting:
+    if not candidates:
         raise UserError(
             f"For {texts} texts {adapter.name} returned the shapes {[tuple(each.shape) for each in tensors.values()]}, "
             f"but it must give each text a number for each of the labels {quoted(classes.labels)}. "
             "Check labels, or say what to read with wrap(..., output=)."
         )
     # Integers beside scores are lengths or predicted classes.
-    scores = {steps: rows for steps, rows in fitting.items() if rows.dtype.kind not in "iub"} or fitting
+    scores = {steps: rows for steps, rows in candidates.items() if rows.dtype.kind not in "iub"} or candidates
     for steps, rows in scores.items():
-        if all(_follows_from(other, rows) for other in scores.values()):
+        if all(_is_function_of(other, rows) for other in scores.values()):
             return Selector((*given, *steps))
     choices = ", ".join(_as_argument(steps) for steps in scores)
     raise UserError(
@@ -88,7 +89,8 @@ def _selector(adapter: Adapter, answer: Any, texts: int, classes: Classes, outpu
     )
 
 
-def _follows_from(other: Float[np.ndarray, "rows columns"], logits: Float[np.ndarray, "rows columns"]) -> bool:
+def _is_function_of(other: Float[np.ndarray, "rows columns"], logits: Float[np.ndarray, "rows columns"]) -> bool:
+    """Whether `other` is these logits, or their softmax, log-softmax or sigmoid."""
     if other.shape != logits.shape:
         return False
     logits = logits.astype(np.float64)
@@ -102,6 +104,7 @@ def _as_argument(steps: tuple[int | str, ...]) -> str:
 
 
 def _fits(shape: tuple[int, ...], texts: int, width: int) -> bool:
+    """Whether a shape is `[texts, width]`, apart from axes of size one."""
     return [size for size in shape if size != 1] == [size for size in (texts, width) if size != 1]
 
 

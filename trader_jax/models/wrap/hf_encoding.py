@@ -12,13 +12,14 @@ from torch import nn
 
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError
-from trader_jax.models.wrap.encoder import learn_encoder, sample_texts
+from trader_jax.models.model import UserObject
+from trader_jax.models.wrap.encoder import infer_encoder, sample_texts
 from trader_jax.models.wrap.failures import CannotAdapt
 from trader_jax.models.wrap.functions import Encode
 from trader_jax.models.wrap.tokens import UNLIMITED, make_tokenizer
 
 # Tokens kept of a text where neither the tokenizer nor the model sets a limit.
-LONGEST = 1024
+DEFAULT_MAX_LENGTH = 1024
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -41,7 +42,7 @@ class TokenizerEncode:
         rows = [
             self.tokenizer(*text.split(PAIR_MARK, 1), truncation=True, return_attention_mask=True) for text in texts
         ]
-        # Without a start mark, an empty text has no tokens.
+        # Without a BOS token, an empty text has no tokens.
         width = max(1, *(len(row["input_ids"]) for row in rows))
         fields = {key: torch.tensor([self._padded(row[key], key, width) for row in rows]) for key in rows[0]}
         if self.names is None:
@@ -53,11 +54,11 @@ class TokenizerEncode:
         return padding + values if self.left else values + padding
 
 
-def encode_for(tokenizer: Any, model: Any, longest: int | None = None) -> TokenizerEncode:
-    """For a transformers model, or None. Padding on the right gives each text the answer that it has by itself."""
-    limits = [limit for limit in (longest or stated_limit(tokenizer), position_limit(model)) if limit]
+def encode_for(tokenizer: Any, model: UserObject, max_length: int | None = None) -> TokenizerEncode:
+    """The `encode` for a transformers model, which may be None. It pads on the right, which changes no answer."""
+    limits = [limit for limit in (max_length or stated_limit(tokenizer), position_limit(model)) if limit]
     tokenizer = copy.deepcopy(tokenizer)
-    tokenizer.model_max_length = min(limits, default=LONGEST)
+    tokenizer.model_max_length = min(limits, default=DEFAULT_MAX_LENGTH)
     # A subclass may pass on keywords that it does not name.
     is_stock = type(model).__module__.startswith("transformers.")
     if is_stock and "token_type_ids" not in inspect.signature(model.forward).parameters:
@@ -79,24 +80,24 @@ def tokenizer_behind(encode: Encode) -> Any:
     """A copy of the tokenizer that `encode` calls, cut as it cuts. None unless it gives the same ids by itself."""
     if isinstance(encode, TokenizerEncode):
         return encode.tokenizer
-    held = [getattr(encode, "func", None), *getattr(encode, "args", ())]
-    held += getattr(getattr(encode, "__self__", encode), "__dict__", {}).values()
+    referenced = [getattr(encode, "func", None), *getattr(encode, "args", ())]
+    referenced += getattr(getattr(encode, "__self__", encode), "__dict__", {}).values()
     if inspect.isfunction(encode):
         variables = inspect.getclosurevars(encode)
-        held += [*variables.nonlocals.values(), *variables.globals.values()]
-    tokenizer = next((each for each in held if isinstance(each, transformers.PreTrainedTokenizerBase)), None)
+        referenced += [*variables.nonlocals.values(), *variables.globals.values()]
+    tokenizer = next((each for each in referenced if isinstance(each, transformers.PreTrainedTokenizerBase)), None)
     if tokenizer is None:
         return None
     samples = sample_texts(encode)
     try:
-        encoder = learn_encoder(encode, samples)
-        longest = make_tokenizer(encoder, len(tokenizer)).max_length
+        encoder = infer_encoder(encode, samples)
+        max_length = make_tokenizer(encoder, len(tokenizer)).max_length
         rows = [row.tolist() for row in encoder.rows(samples)]
     except CannotAdapt:
         return None
     tokenizer = copy.deepcopy(tokenizer)
-    if longest != UNLIMITED:
-        tokenizer.model_max_length = longest
+    if max_length != UNLIMITED:
+        tokenizer.model_max_length = max_length
     own = [tokenizer(*text.split(PAIR_MARK, 1), truncation=True)["input_ids"] for text in samples]
     return tokenizer if own == rows else None
 
@@ -105,13 +106,13 @@ def stated_limit(tokenizer: Any) -> int | None:
     return tokenizer.model_max_length if tokenizer.model_max_length < 1e6 else None
 
 
-def position_limit(model: Any) -> int | None:
+def position_limit(model: UserObject) -> int | None:
     """The most tokens that a transformers model has positions for."""
     if model is None:
         return None
     body = getattr(model, "body", model.base_model)
     positions = getattr(body.config.get_text_config(), "max_position_embeddings", None) or -1
-    # RoBERTa and its kin count positions from after the padding's id.
+    # RoBERTa and similar models count positions from after the padding's id.
     table = getattr(getattr(body, "embeddings", None), "position_embeddings", None)
     if (padding := getattr(table, "padding_idx", None)) is not None:
         positions -= padding + 1
@@ -119,7 +120,7 @@ def position_limit(model: Any) -> int | None:
 
 
 def _fields_for(forward: Callable[..., Any], fields: list[str]) -> dict[str, str] | None:
-    """Goes by the names of the parameters, since a mask in the place of segment ids would raise no error."""
+    """Maps `forward`'s parameters to the tokenizer's fields by name, as a wrong order would raise no error."""
     parameters = list(inspect.signature(forward).parameters.values())
     named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)

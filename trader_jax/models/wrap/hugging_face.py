@@ -16,11 +16,12 @@ from torch import nn
 
 from trader_jax.errors import UserError, brief
 from trader_jax.models.convert.pooled_classifier import PooledConfig, PooledForSequenceClassification
-from trader_jax.models.wrap.adapter import Plan, Reopened, Weights, shadowed
+from trader_jax.models.model import UserObject
+from trader_jax.models.wrap.adapter import Reopened, RunSpec, Weights, temporary_attribute
 from trader_jax.models.wrap.functions import Encode
-from trader_jax.models.wrap.head import Classes, Head
+from trader_jax.models.wrap.head import Head, OutputLabels
 from trader_jax.models.wrap.hf_encoding import encode_for
-from trader_jax.models.wrap.pytorch import Lookup, TorchAdapter
+from trader_jax.models.wrap.pytorch import EmbeddingLookup, TorchAdapter
 from trader_jax.models.wrap.runner import START_VECTOR
 
 
@@ -50,19 +51,19 @@ class TransformersAdapter(TorchAdapter):
         return {name: table for name, table in tables.items() if self.model.get_parameter(name) is words}
 
     def probabilities(
-        self, model: Any, texts: list[str], encode: Encode | None, head: Head
+        self, model: UserObject, texts: list[str], encode: Encode | None, head: Head
     ) -> Float[np.ndarray, "texts labels"]:
         # As in a pipeline, each text goes by itself. BART refuses a batch of pairs and lone texts.
-        alone = super().probabilities
-        return np.concatenate([alone(model, [text], encode, head) for text in texts])
+        predict = super().probabilities
+        return np.concatenate([predict(model, [text], encode, head) for text in texts])
 
-    def save(self, model: Any, folder: Path, classes: Classes, thresholds: tuple[float, ...]) -> None:
+    def save(self, model: UserObject, folder: Path, classes: OutputLabels, thresholds: tuple[float, ...]) -> None:
         if isinstance(model, PooledForSequenceClassification):
             # The folder then holds the class, for `from_pretrained` to find.
             PooledConfig.register_for_auto_class()
             model.register_for_auto_class("AutoModelForSequenceClassification")
         if model.config.num_labels in (1, len(classes.labels)):
-            _describe(model.config, classes, thresholds)
+            _set_labels(model.config, classes, thresholds)
         with quiet():
             model.save_pretrained(folder)
         # The library leaves two unnamed labels out of the file, and BART then loads with three.
@@ -79,34 +80,41 @@ class TransformersAdapter(TorchAdapter):
             return Reopened(model)
         return Reopened(model, encode_for(load_tokenizer(str(folder), model.config), model))
 
-    def _lookup_for(self, plan: Plan, encoded: Any, vectors: torch.Tensor, places: torch.Tensor) -> Lookup:
+    def _lookup_for(
+        self, spec: RunSpec, encoded: Any, vectors: torch.Tensor, vector_rows: torch.Tensor
+    ) -> EmbeddingLookup:
         """The decoder of BART or T5 reads the same tokens as the encoder, one place later."""
-        if self.start_token is None or plan.tagged or not isinstance(encoded, Mapping) or "input_ids" not in encoded:
-            return super()._lookup_for(plan, encoded, vectors, places)
-        start = 0 if self.start_token == plan.layout.pad else len(vectors)
-        shifted = torch.cat([torch.full_like(places[:, :1], start), places[:, :-1]], dim=1)
+        if (
+            self.start_token is None
+            or spec.positions_as_ids
+            or not isinstance(encoded, Mapping)
+            or "input_ids" not in encoded
+        ):
+            return super()._lookup_for(spec, encoded, vectors, vector_rows)
+        start = 0 if self.start_token == spec.layout.pad else len(vectors)
+        shifted = torch.cat([torch.full_like(vector_rows[:, :1], start), vector_rows[:, :-1]], dim=1)
         vectors = torch.cat([vectors, self._parameters[START_VECTOR][None].to(vectors.dtype)])
-        # It answers at the end mark, and wants as many in every row. A text that is cut or masked may have none.
-        real = encoded.get("attention_mask", encoded["input_ids"] != plan.layout.pad)
+        # It classifies at the EOS token, and needs equally many in every row. A truncated or masked text may have none.
+        real = encoded.get("attention_mask", encoded["input_ids"] != spec.layout.pad)
         last = real.cumsum(1).argmax(1, keepdim=True)
         end = self.model.config.eos_token_id
         ids = torch.full_like(encoded["input_ids"], end + 1).scatter(1, last, end)
-        calls = itertools.cycle([places, shifted])
-        return Lookup({**encoded, "input_ids": ids}, vectors, lambda _: next(calls))
+        calls = itertools.cycle([vector_rows, shifted])
+        return EmbeddingLookup({**encoded, "input_ids": ids}, vectors, lambda _: next(calls))
 
-    def _call(self, model: Any, encoded: Any) -> Any:
-        """A decoder with no padding id refuses a batch, so it is lent -1, which no token has."""
+    def _call(self, model: UserObject, encoded: Any) -> Any:
+        """A decoder with no padding id refuses a batch, so it temporarily gets -1, which no token has."""
         config = model.config.get_text_config()
         has_mask = isinstance(encoded, Mapping) and {"input_ids", "attention_mask"} <= encoded.keys()
         if getattr(config, "pad_token_id", 0) is not None or not has_mask or len(encoded["input_ids"]) == 1:
             return super()._call(model, encoded)
         ids = torch.as_tensor(encoded["input_ids"]).masked_fill(torch.as_tensor(encoded["attention_mask"]) == 0, -1)
         hook = model.get_input_embeddings().register_forward_pre_hook(lambda _, inputs: (inputs[0].clamp(min=0),))
-        with hook, shadowed(config, "pad_token_id", -1):
+        with hook, temporary_attribute(config, "pad_token_id", -1):
             return super()._call(model, {**encoded, "input_ids": ids})
 
 
-def _describe(config: Any, classes: Classes, thresholds: tuple[float, ...]) -> None:
+def _set_labels(config: Any, classes: OutputLabels, thresholds: tuple[float, ...]) -> None:
     """Gives a config the labels and the kind of task, so that a pipeline answers as the wrapped model does."""
     # A single output for two classes scores the second.
     names = classes.in_output_order(classes.labels)[-config.num_labels :]
@@ -122,7 +130,7 @@ def _describe(config: Any, classes: Classes, thresholds: tuple[float, ...]) -> N
         config.thresholds = list(map(float, thresholds))
 
 
-def with_stated_thresholds(model: Any, config: Any, classes: Classes) -> Any:
+def with_stated_thresholds(model: UserObject, config: Any, classes: OutputLabels) -> Any:
     """An exported multi-label model has its thresholds in its config."""
     stated = getattr(config, "thresholds", None)
     if not stated or len(stated) != len(model.thresholds):
@@ -146,7 +154,7 @@ def loaded(kind: Any, name: str, **options: Any) -> Any:
 
 @contextlib.contextmanager
 def quiet() -> Iterator[None]:
-    """Hides the library's progress bars, which would break into a job's own."""
+    """Hides the library's progress bars, which would interleave with ours."""
     logging = transformers.utils.logging
     was_enabled = logging.is_progress_bar_enabled()
     if was_enabled:

@@ -11,10 +11,10 @@ import keras
 import numpy as np
 
 from trader_jax.errors import brief
-from trader_jax.models.wrap.adapter import Adapter, Feed, Plan, Weights, shadowed
+from trader_jax.models.wrap.adapter import Adapter, NetworkInputs, RunSpec, Weights, temporary_attribute
 from trader_jax.models.wrap.failures import CannotAdapt, user_code
 from trader_jax.models.wrap.functions import Encode
-from trader_jax.models.wrap.head import Classes
+from trader_jax.models.wrap.head import OutputLabels
 from trader_jax.models.wrap.keras_copies import copy_of, layers_in, variables_of
 from trader_jax.models.wrap.layout import as_array
 
@@ -22,6 +22,8 @@ _RECURRENT = (keras.layers.RNN, keras.layers.Bidirectional)
 
 
 class KerasAdapter(Adapter):
+    """Runs a Keras model on the JAX back end. The subclasses serve the other back ends."""
+
     framework = "keras"
 
     def __init__(self, model: keras.Model):
@@ -29,15 +31,15 @@ class KerasAdapter(Adapter):
         self.averages_states = not layers_in(model, _RECURRENT)
         if any(layer.compute_dtype in ("float16", "bfloat16") for layer in layers_in(model, keras.layers.Embedding)):
             self.tolerance = 3e-2
-        elif self._rounds_products():
+        elif self._uses_tf32():
             self.tolerance = 2e-3
         if isinstance(model, keras.Function) and isinstance(model.output, list | tuple):
             self.output_names = tuple(model.output_names)
-        self._one_run = threading.RLock()
+        self._run_lock = threading.RLock()
         self._example: Any = None
 
-    def _rounds_products(self) -> bool:
-        """Whether it runs on a GPU outside JAX, where the precision is the user's own setting."""
+    def _uses_tf32(self) -> bool:
+        """Whether it runs on a GPU outside JAX, where products may be rounded to TF32."""
         return False
 
     def tables(self) -> Weights:
@@ -73,38 +75,42 @@ class KerasAdapter(Adapter):
 
     def convert(self, column: Any, example: Any) -> Any:
         dtype = as_array(example).dtype
-        return keras.ops.cast(column, "bool" if dtype.kind == "b" else "float32" if dtype.kind == "f" else "int32")
+        return keras.ops.cast(column, {"b": "bool", "f": "float32"}.get(dtype.kind, "int32"))
 
-    def run(self, plan: Plan, weights: Weights, feed: Feed) -> tuple[Any, list[Any]]:
-        variables, states = variables_of(self._copy), []
+    def run(self, spec: RunSpec, weights: Weights, feed: NetworkInputs) -> tuple[Any, list[Any]]:
+        variables = variables_of(self._copy)
+        states = []
         embeddings = layers_in(self._copy, keras.layers.Embedding)
-        embedding = next(layer for layer in embeddings if layer.embeddings is variables[plan.table])
+        embedding = next(layer for layer in embeddings if layer.embeddings is variables[spec.table])
 
         def look_up(inputs: Any) -> Any:
-            places = plan.locate(keras.ops.cast(inputs, "int32"), keras.ops.cast(feed.places, "int32"))
+            places = spec.locate(keras.ops.cast(inputs, "int32"), keras.ops.cast(feed.vector_rows, "int32"))
             return keras.ops.cast(keras.ops.take(feed.vectors, places, axis=0), embedding.compute_dtype)
 
-        def watch(call: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        def record_state(call: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
             output = call(*arguments, **keywords)
             states.append(keras.tree.flatten(output)[0])
             return output
 
-        watched = layers_in(self._copy, _RECURRENT) or layers_in(self._copy, keras.layers.MultiHeadAttention)[-1:]
-        with self._one_run, contextlib.ExitStack() as changes:
+        state_layers = layers_in(self._copy, _RECURRENT) or layers_in(self._copy, keras.layers.MultiHeadAttention)[-1:]
+        with self._run_lock, contextlib.ExitStack() as patches:
             body = self._body
-            changes.enter_context(shadowed(embedding, "call", look_up))
-            for layer in watched if plan.watch else ():
-                changes.enter_context(shadowed(layer, "call", functools.partial(watch, layer.call)))
-            changes.enter_context(keras.StatelessScope([(variables[name], array) for name, array in weights.items()]))
-            encoded = plan.layout.join(feed.columns, self.convert)
+            patches.enter_context(temporary_attribute(embedding, "call", look_up))
+            if spec.with_states:
+                for layer in state_layers:
+                    patches.enter_context(
+                        temporary_attribute(layer, "call", functools.partial(record_state, layer.call))
+                    )
+            patches.enter_context(keras.StatelessScope([(variables[name], array) for name, array in weights.items()]))
+            encoded = spec.layout.join(feed.columns, self.convert)
             with user_code("its call"):
                 answer = body(encoded)
-        return plan.output(answer), states
+        return spec.output(answer), states
 
     def arrays(self, model: keras.Model) -> Weights:
         return {name: _value(each) for name, each in variables_of(model).items()}
 
-    def save(self, model: keras.Model, folder: Path, classes: Classes, thresholds: tuple[float, ...]) -> None:
+    def save(self, model: keras.Model, folder: Path, classes: OutputLabels, thresholds: tuple[float, ...]) -> None:
         try:
             model.save(folder / "model.keras")
         except (NotImplementedError, TypeError):  # It has no `get_config`.
@@ -135,25 +141,27 @@ class KerasAdapter(Adapter):
 class KerasOnTorch(KerasAdapter):
     traceable = False
 
-    def _rounds_products(self) -> bool:
+    def _uses_tf32(self) -> bool:
         return any(parameter.device.type != "cpu" for parameter in self.model.parameters())
 
-    def evaluate(self, plan: Plan, weights: Weights, feed: Feed, seed: int = 0) -> tuple[np.ndarray, list[np.ndarray]]:
+    def evaluate(
+        self, spec: RunSpec, weights: Weights, feed: NetworkInputs, seed: int = 0
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
         import torch
 
         with torch.no_grad():
-            answer, states = self.run(plan, {name: np.array(array) for name, array in weights.items()}, feed)
+            answer, states = self.run(spec, {name: np.array(array) for name, array in weights.items()}, feed)
         return as_array(answer), [as_array(state) for state in states]
 
-    def pull_back(
-        self, plan: Plan, weights: Weights, feed: Feed, cotangent: np.ndarray, of_weights: bool, seed: int
+    def vjp(
+        self, spec: RunSpec, weights: Weights, feed: NetworkInputs, cotangent: np.ndarray, wrt_weights: bool, seed: int
     ) -> list[np.ndarray]:
         import torch
 
         tensors = [keras.ops.convert_to_tensor(np.array(array)) for array in (feed.vectors, *weights.values())]
-        inputs = [tensor.requires_grad_() for tensor in (tensors if of_weights else tensors[:1])]
+        inputs = [tensor.requires_grad_() for tensor in (tensors if wrt_weights else tensors[:1])]
         with torch.enable_grad():
-            answer, _ = self.run(plan, dict(zip(weights, tensors[1:], strict=True)), feed._replace(vectors=tensors[0]))
+            answer, _ = self.run(spec, dict(zip(weights, tensors[1:], strict=True)), feed._replace(vectors=tensors[0]))
             total = (answer.reshape(cotangent.shape) * keras.ops.convert_to_tensor(cotangent)).sum()
         return [as_array(each) for each in torch.autograd.grad(total, inputs, materialize_grads=True)]
 
@@ -165,35 +173,37 @@ class KerasOnTensorFlow(KerasAdapter):
         super().__init__(model)
         self._graphs: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
-    def _rounds_products(self) -> bool:
+    def _uses_tf32(self) -> bool:
         import tensorflow as tf
 
         return bool(tf.config.list_logical_devices("GPU"))
 
-    def evaluate(self, plan: Plan, weights: Weights, feed: Feed, seed: int = 0) -> tuple[np.ndarray, list[np.ndarray]]:
-        answer, states = self._in_graph((plan,), functools.partial(self.run, plan), weights, feed)
+    def evaluate(
+        self, spec: RunSpec, weights: Weights, feed: NetworkInputs, seed: int = 0
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
+        answer, states = self._in_graph((spec,), functools.partial(self.run, spec), weights, feed)
         return answer.numpy(), [state.numpy() for state in states]
 
-    def pull_back(
-        self, plan: Plan, weights: Weights, feed: Feed, cotangent: np.ndarray, of_weights: bool, seed: int
+    def vjp(
+        self, spec: RunSpec, weights: Weights, feed: NetworkInputs, cotangent: np.ndarray, wrt_weights: bool, seed: int
     ) -> list[np.ndarray]:
         import tensorflow as tf
 
-        def gradients(tensors: Weights, feed: Feed, cotangent: Any) -> list[Any]:
-            inputs = [feed.vectors, *(tensors[name] for name in weights if of_weights)]
+        def gradients(tensors: Weights, feed: NetworkInputs, cotangent: Any) -> list[Any]:
+            inputs = [feed.vectors, *(tensors[name] for name in weights if wrt_weights)]
             with tf.GradientTape(watch_accessed_variables=False) as tape:
                 tape.watch(inputs)
-                answer = tf.cast(self.run(plan, tensors, feed)[0], tf.float32)
+                answer = tf.cast(self.run(spec, tensors, feed)[0], tf.float32)
                 total = tf.reduce_sum(tf.reshape(answer, tf.shape(cotangent)) * cotangent)
             return list(map(tf.convert_to_tensor, tape.gradient(total, inputs, unconnected_gradients="zero")))
 
-        return [each.numpy() for each in self._in_graph((plan, of_weights), gradients, weights, feed, cotangent)]
+        return [each.numpy() for each in self._in_graph((spec, wrt_weights), gradients, weights, feed, cotangent)]
 
     def _in_graph(self, key: tuple[Any, ...], function: Callable[..., Any], *arguments: Any) -> Any:
         """An eager RNN runs each of its steps in Python, so a graph is many times faster."""
         import tensorflow as tf
 
-        with self._one_run:
+        with self._run_lock:
             if key not in self._graphs:
                 self._graphs[key] = tf.function(function, reduce_retracing=True)
             tensors = tf.nest.map_structure(lambda array: array if array is None else tf.constant(array), arguments)
@@ -202,7 +212,9 @@ class KerasOnTensorFlow(KerasAdapter):
 
 
 def keras_adapter(model: keras.Model) -> KerasAdapter:
-    return {"torch": KerasOnTorch, "tensorflow": KerasOnTensorFlow}.get(keras.backend.backend(), KerasAdapter)(model)
+    adapters = {"torch": KerasOnTorch, "tensorflow": KerasOnTensorFlow}
+    adapter_class = adapters.get(keras.backend.backend(), KerasAdapter)
+    return adapter_class(model)
 
 
 def _value(tensor: Any) -> np.ndarray:
@@ -230,7 +242,7 @@ def _after_vectorizer(model: keras.Model) -> Callable[[Any], Any]:
         return lambda ids: rest(ids, training=False)
 
     def call(ids: Any) -> Any:
-        with shadowed(vectorizers[0], "call", lambda ids: ids):
+        with temporary_attribute(vectorizers[0], "call", lambda ids: ids):
             return model(ids, training=False)
 
     return call

@@ -1,4 +1,6 @@
-"""How a user's `encode` lays token ids out as arguments. With that known, any ids can be fed to the network."""
+"""How a user's `encode` turns token ids into a network's arguments, and how that is inferred from sample calls.
+With the layout known, any token ids can be fed to the network.
+"""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
@@ -10,7 +12,7 @@ from jaxtyping import Bool, Int
 from trader_jax.models.wrap.failures import CannotAdapt
 
 
-class Grid(NamedTuple):
+class PaddedBatch(NamedTuple):
     """Texts padded as the user pads them. `sources` is each token's position in its own text."""
 
     ids: Int[np.ndarray, "rows width"]
@@ -19,13 +21,13 @@ class Grid(NamedTuple):
     lengths: Int[np.ndarray, " rows"]
 
 
-def _segments(grid: Grid, layout: "Layout") -> np.ndarray:
+def _segments(grid: PaddedBatch, layout: "InputLayout") -> np.ndarray:
     ends = (grid.ids == layout.separator) & grid.real
     return (ends.cumsum(axis=1) - ends > 0) & grid.real
 
 
-# What an argument can be. These work on NumPy and JAX arrays alike, but for `flat`, which only PyTorch needs.
-ROLES: dict[str, Callable[[Grid, "Layout"], Any]] = {
+# How each kind of argument is computed from a batch. All but `flat`, which only PyTorch needs, also work on JAX arrays.
+ARGUMENT_ROLES: dict[str, Callable[[PaddedBatch, "InputLayout"], Any]] = {
     "ids": lambda grid, _: grid.ids,
     "flat": lambda grid, _: grid.ids[grid.real],
     "lengths": lambda grid, _: grid.lengths,
@@ -39,7 +41,7 @@ ROLES: dict[str, Callable[[Grid, "Layout"], Any]] = {
     "segments": _segments,
 }
 # How the lengths of the texts follow from an argument.
-LENGTHS: dict[str, Callable[[np.ndarray, int], np.ndarray]] = {
+LENGTH_READERS: dict[str, Callable[[np.ndarray, int], np.ndarray]] = {
     "lengths": lambda array, _: array,
     "column_of_lengths": lambda array, _: array[:, 0],
     "real": lambda array, _: (array != 0).sum(axis=1),
@@ -49,63 +51,67 @@ LENGTHS: dict[str, Callable[[np.ndarray, int], np.ndarray]] = {
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Slot:
-    """One argument: an `example` of it, and its name in `ROLES`. One without a role is the same in every call."""
+class InputArgument:
+    """One argument: an `example`, and its `role` in `ARGUMENT_ROLES`. One without a role is a constant."""
 
     example: Any
     role: str | None = None
     time_first: bool = False
 
-    def upright(self, value: Any) -> np.ndarray:
+    def batch_first(self, value: Any) -> np.ndarray:
         return as_array(value).T if self.time_first else as_array(value)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Layout:
+class InputLayout:
     """The arguments of a network as a function of token ids.
 
     Attributes:
         container: `dict`, `tuple` or `list`, or None for a lone argument.
         keys: The names of the arguments, in a dict.
-        slots: The arguments.
+        arguments: What each argument holds.
         pad: The id that fills a row, or -1 where texts are laid end to end.
         left: Whether the padding comes first.
-        narrowest: The width of a batch whose texts are all shorter.
+        min_width: The width of a batch whose texts are all shorter.
         separator: The token after which the second text of a pair begins.
     """
 
     container: type | None
     keys: tuple[str, ...]
-    slots: tuple[Slot, ...]
+    arguments: tuple[InputArgument, ...]
     pad: int = -1
     left: bool = False
-    narrowest: int = 1
+    min_width: int = 1
     separator: int = -1
 
     @property
     def ids_index(self) -> int:
-        return next(index for index, slot in enumerate(self.slots) if slot.role in ("ids", "flat"))
+        return next(index for index, argument in enumerate(self.arguments) if argument.role in ("ids", "flat"))
 
-    def grid(self, ids: Int[Any, "rows time"], lengths: Int[Any, " rows"], width: int, xp: Any = np) -> Grid:
+    def grid(self, ids: Int[Any, "rows time"], lengths: Int[Any, " rows"], width: int, xp: Any = np) -> PaddedBatch:
         """Lays out ids that are padded on the right. `xp` is NumPy or its JAX twin."""
-        positions = xp.arange(width)[None] - (width - lengths[:, None]) * self.left
+        starts = width - lengths if self.left else xp.zeros_like(lengths)
+        positions = xp.arange(width)[None] - starts[:, None]
         real = (positions >= 0) & (positions < lengths[:, None])
         sources = xp.clip(positions, 0, ids.shape[1] - 1)
-        return Grid(xp.where(real, xp.take_along_axis(ids, sources, axis=1), self.pad), real, sources, lengths)
+        return PaddedBatch(xp.where(real, xp.take_along_axis(ids, sources, axis=1), self.pad), real, sources, lengths)
 
-    def column(self, slot: Slot, grid: Grid) -> Any:
-        if slot.role is None:
+    def column(self, argument: InputArgument, grid: PaddedBatch) -> Any:
+        """The value of one argument for a batch. None for a constant argument."""
+        if argument.role is None:
             return None
-        array = ROLES[slot.role](grid, self)
-        return array.T if slot.time_first else array
+        array = ARGUMENT_ROLES[argument.role](grid, self)
+        return array.T if argument.time_first else array
 
-    def columns(self, grid: Grid) -> list[Any]:
-        return [self.column(slot, grid) for slot in self.slots]
+    def columns(self, grid: PaddedBatch) -> list[Any]:
+        return [self.column(argument, grid) for argument in self.arguments]
 
     def join(self, columns: Sequence[Any], convert: Callable[[Any, Any], Any]) -> Any:
         """What `encode` would return. `convert(column, example)` gives a column the type of its example."""
-        pairs = zip(self.slots, columns, strict=True)
-        values = [convert(column, slot.example) if slot.role else slot.example for slot, column in pairs]
+        pairs = zip(self.arguments, columns, strict=True)
+        values = [
+            convert(column, argument.example) if argument.role else argument.example for argument, column in pairs
+        ]
         if self.container is dict:
             return dict(zip(self.keys, values, strict=True))
         return self.container(values) if self.container else values[0]
@@ -117,40 +123,47 @@ class Layout:
             rows, grid = self.read(values)
         except (ValueError, IndexError, TypeError) as error:
             raise CannotAdapt("encode lays some texts out in another way than others") from error
-        for index, (slot, value) in enumerate(zip(self.slots, values, strict=True)):
-            if not self.explains(slot, value, grid):
+        for index, (argument, value) in enumerate(zip(self.arguments, values, strict=True)):
+            if not self.reproduces(argument, value, grid):
                 raise CannotAdapt(f"encode's {self.name(index)} does not follow from the token ids")
         return rows
 
     def name(self, index: int) -> str:
         return repr(self.keys[index]) if self.keys else f"value {index + 1}"
 
-    def explains(self, slot: Slot, value: Any, grid: Grid) -> bool:
-        if slot.role is None:
-            return is_constant(value) and value == slot.example
-        return np.array_equal(self.column(slot, grid), as_array(value))
+    def reproduces(self, argument: InputArgument, value: Any, grid: PaddedBatch) -> bool:
+        """Whether the argument's role, applied to the batch, gives the value that `encode` returned."""
+        if argument.role is None:
+            return is_constant(value) and value == argument.example
+        return np.array_equal(self.column(argument, grid), as_array(value))
 
-    def read(self, values: Sequence[Any]) -> tuple[list[np.ndarray], Grid]:
-        ids = self.slots[self.ids_index].upright(values[self.ids_index]).astype(np.int32)
-        told = [(slot, value) for slot, value in zip(self.slots, values, strict=True) if slot.role in LENGTHS]
-        if told:
-            slot, value = told[0]
-            lengths = LENGTHS[str(slot.role)](slot.upright(value), ids.size).astype(np.int32)
-        elif len(ids) == 1 and ids.shape[1] > self.narrowest:
+    def read(self, values: Sequence[Any]) -> tuple[list[np.ndarray], PaddedBatch]:
+        """Takes the padding off the values that `encode` returned. Returns each text's ids, and the batch."""
+        ids = self.arguments[self.ids_index].batch_first(values[self.ids_index]).astype(np.int32)
+        length_arguments = [
+            (argument, value)
+            for argument, value in zip(self.arguments, values, strict=True)
+            if argument.role in LENGTH_READERS
+        ]
+        if length_arguments:
+            argument, value = length_arguments[0]
+            lengths = LENGTH_READERS[str(argument.role)](argument.batch_first(value), ids.size).astype(np.int32)
+        elif len(ids) == 1 and ids.shape[1] > self.min_width:
             # A lone text has no padding, though it may end in an unknown word that has the padding's id.
             lengths = np.array([ids.shape[1]], np.int32)
         else:
-            inward = (ids if self.left else ids[:, ::-1]) != self.pad
-            lengths = np.logical_or.accumulate(inward, axis=1).sum(axis=1, dtype=np.int32)
+            is_token = (ids if self.left else ids[:, ::-1]) != self.pad
+            lengths = np.logical_or.accumulate(is_token, axis=1).sum(axis=1, dtype=np.int32)
         if ids.ndim == 1:
-            rows, width = np.split(ids, lengths.cumsum()[:-1]), lengths.max()
+            rows = np.split(ids, lengths.cumsum()[:-1])
+            width = lengths.max()
         else:
             width = ids.shape[1]
             rows = [row[width - size :] if self.left else row[:size] for row, size in zip(ids, lengths, strict=True)]
-        return rows, self.grid(*stacked(rows), width)
+        return rows, self.grid(*pad_right(rows), width)
 
 
-def stacked(rows: Sequence[np.ndarray]) -> tuple[Int[np.ndarray, "rows time"], Int[np.ndarray, " rows"]]:
+def pad_right(rows: Sequence[np.ndarray]) -> tuple[Int[np.ndarray, "rows time"], Int[np.ndarray, " rows"]]:
     """Rows of ids padded on the right, and their lengths."""
     lengths = np.array([len(row) for row in rows], np.int32)
     ids = np.zeros((len(rows), max(lengths.max(), 1)), np.int32)
@@ -159,6 +172,7 @@ def stacked(rows: Sequence[np.ndarray]) -> tuple[Int[np.ndarray, "rows time"], I
 
 
 def as_array(value: Any) -> np.ndarray:
+    """Converts a tensor of any framework to NumPy."""
     if hasattr(value, "detach"):
         value = value.detach().cpu()
         return (value.float() if value.is_floating_point() else value).numpy()
@@ -170,6 +184,7 @@ def is_constant(value: Any) -> bool:
 
 
 def container_of(encoded: Any) -> type | None:
+    """The type that holds several arguments, or None for a single argument."""
     if isinstance(encoded, Mapping):
         return dict
     is_list_of_arrays = type(encoded) is list and encoded and hasattr(encoded[0], "shape")
@@ -178,4 +193,6 @@ def container_of(encoded: Any) -> type | None:
 
 def values_of(encoded: Any) -> list[Any]:
     container = container_of(encoded)
-    return list(encoded.values()) if container is dict else list(encoded) if container else [encoded]
+    if container is dict:
+        return list(encoded.values())
+    return list(encoded) if container else [encoded]

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from trader_jax.models.model import UserObject
 from trader_jax.models.wrap.failures import CannotAdapt, user_code
 from trader_jax.models.wrap.layout import as_array
 from trader_jax.models.wrap.outputs import tensors_in
@@ -39,7 +40,7 @@ def merged(module: nn.Module, encoded: Any) -> nn.Module:
         raise CannotAdapt("its adapter is a learned prompt, which cannot be merged into its weights")
     copy = copied(module).eval()
     expected = _outputs(copy, encoded)
-    model: Any = base_model(copy)
+    model: UserObject = base_model(copy)
     with user_code("merging its adapters"):
         _merge_layers(model)
     vars(model).pop("peft_config", None)

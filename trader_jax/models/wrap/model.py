@@ -1,4 +1,4 @@
-"""A wrapped network with its tokenizer. It goes back to the user as an object or as files of their own framework."""
+"""`WrappedModel`: a user's network with its tokenizer, which can be returned as their own object or files."""
 
 import dataclasses
 import functools
@@ -17,13 +17,15 @@ from trader_jax.models.text_model import TextModel
 from trader_jax.models.wrap.confirmation import difference, sample_of
 from trader_jax.models.wrap.failures import CannotAdapt, failure_in
 from trader_jax.models.wrap.fallback import network_as_function
-from trader_jax.models.wrap.head import Classes
+from trader_jax.models.wrap.head import OutputLabels
 from trader_jax.models.wrap.network import WrappedNetwork
 from trader_jax.models.wrap.tokens import EncodeTokenizer
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class WrappedModel(TextModel):
+    """A `TextModel` whose network is the user's, and whose tokenizer is their `encode`."""
+
     classifier: WrappedNetwork
     tokenizer: EncodeTokenizer
 
@@ -46,30 +48,35 @@ class WrappedModel(TextModel):
             return self
         runner = self.classifier.runner
         network = self.classifier.rebuild()
-        own = functools.partial(runner.adapter.probabilities, network, encode=runner.encode, head=runner.head)
+        reference = functools.partial(runner.adapter.probabilities, network, encode=runner.encode, head=runner.head)
         # An answer that is 1e-4 off on a real text is rounding, in a deep network or on a long text.
-        fault = difference(self.probabilities, own, sample, max(runner.adapter.tolerance, 1e-3))
-        if not fault:
+        mismatch = difference(self.probabilities, reference, sample, max(runner.adapter.tolerance, 1e-3))
+        if not mismatch:
             self._confirmed_texts.update(sample)
             return self
-        if not any(PAIR_MARK in text for text in texts) and (lone := self._for_lone_texts()):
-            return lone.confirmed(texts)
-        reason = f"when it was run from its word vectors {fault}"
+        if not any(PAIR_MARK in text for text in texts):
+            single_segment = self._without_segments()
+            if single_segment:
+                return single_segment.confirmed(texts)
+        reason = f"when it was run from its word vectors {mismatch}"
         function = network_as_function(runner.adapter, network, runner.encode, runner.head, runner.samples, reason)
         return dataclasses.replace(function, labels=self.labels, record=self.record, thresholds=self.thresholds)
 
-    def _for_lone_texts(self) -> "WrappedModel | None":
+    def _without_segments(self) -> "WrappedModel | None":
         """The same model with all segment ids at 0, or None if it is that already.
 
         A text that spells out `[SEP]` has the ids of a pair, but is one segment.
         """
         runner = self.classifier.runner
-        layout = runner.plan.layout
-        if all(slot.role != "segments" for slot in layout.slots):
+        layout = runner.spec.layout
+        if all(argument.role != "segments" for argument in layout.arguments):
             return None
-        slots = [dataclasses.replace(slot, role="zeros") if slot.role == "segments" else slot for slot in layout.slots]
-        layout = dataclasses.replace(layout, slots=tuple(slots))
-        runner = dataclasses.replace(runner, plan=dataclasses.replace(runner.plan, layout=layout))
+        arguments = [
+            dataclasses.replace(argument, role="zeros") if argument.role == "segments" else argument
+            for argument in layout.arguments
+        ]
+        layout = dataclasses.replace(layout, arguments=tuple(arguments))
+        runner = dataclasses.replace(runner, spec=dataclasses.replace(runner.spec, layout=layout))
         encoder = dataclasses.replace(self.tokenizer.encoder, layout=layout)
         return dataclasses.replace(
             self,
@@ -83,7 +90,7 @@ class WrappedModel(TextModel):
         return set()
 
     @property
-    def _classes(self) -> Classes:
+    def _classes(self) -> OutputLabels:
         return dataclasses.replace(self.classifier.runner.head.classes, labels=self.labels)
 
     @property
@@ -99,22 +106,27 @@ class WrappedModel(TextModel):
         adapter.save(self.classifier.rebuild(), folder, self._classes, self.output_thresholds)
         saved = adapter.reopen(folder)
         arrays = adapter.arrays(saved.network)
-        wanted = self.classifier.arrays()
-        if lost := [name for name in wanted if not _same_array(arrays.get(name), wanted[name], adapter.tolerance)]:
-            raise UserError(f"{adapter.name} was not saved: loaded again, it has other values for {quoted(lost, 3)}.")
+        expected = self.classifier.arrays()
+        if changed := [
+            name for name in expected if not _same_array(arrays.get(name), expected[name], adapter.tolerance)
+        ]:
+            raise UserError(
+                f"{adapter.name} was not saved: loaded again, it has other values for {quoted(changed, 3)}."
+            )
         encode = saved.encode or runner.encode
-        own = functools.partial(adapter.probabilities, saved.network, encode=encode, head=runner.head)
+        reference = functools.partial(adapter.probabilities, saved.network, encode=encode, head=runner.head)
         texts = list(runner.samples[1:])
-        if fault := difference(self.probabilities, own, texts, max(adapter.tolerance, 1e-3)):
-            raise UserError(f"{adapter.name} was not saved: loaded again, {fault}.")
+        if mismatch := difference(self.probabilities, reference, texts, max(adapter.tolerance, 1e-3)):
+            raise UserError(f"{adapter.name} was not saved: loaded again, {mismatch}.")
 
     def with_weights(self, folder: Path) -> "WrappedModel":
         """The same model with the weights that `write_weights` left in the folder."""
         runner = self.classifier.runner
         saved = runner.adapter.arrays(runner.adapter.reopen(folder).network)
-        own = self.classifier.arrays()
-        if unfit := [name for name, weight in own.items() if np.shape(saved.get(name, ())) != weight.shape]:
-            raise UserError(f"The weights in {folder} do not fit {runner.adapter.name}. See {quoted(unfit)}.")
+        current = self.classifier.arrays()
+        misshaped = [name for name, weight in current.items() if np.shape(saved.get(name, ())) != weight.shape]
+        if misshaped:
+            raise UserError(f"The weights in {folder} do not fit {runner.adapter.name}. See {quoted(misshaped)}.")
         return dataclasses.replace(self, classifier=WrappedNetwork(runner, saved))
 
     def with_order(self, order: Sequence[int]) -> "WrappedModel":
@@ -134,8 +146,8 @@ class WrappedModel(TextModel):
             raise UserError(f"{self.classifier.runner.adapter.name} failed on a text: {cause}") from error
 
 
-def _same_array(saved: np.ndarray | None, wanted: np.ndarray, tolerance: float) -> bool:
+def _same_array(saved: np.ndarray | None, expected: np.ndarray, tolerance: float) -> bool:
     """A network in half precision rounds the weights that it is given."""
-    if saved is None or saved.shape != wanted.shape:
+    if saved is None or saved.shape != expected.shape:
         return False
-    return np.allclose(np.asarray(saved, np.float32), wanted, tolerance, 1e-6)
+    return np.allclose(np.asarray(saved, np.float32), expected, tolerance, 1e-6)

@@ -1,4 +1,4 @@
-"""A transformer that runs natively here, and its ties to the transformers library."""
+"""A Hugging Face model that runs in our JAX transformer, and is checked against the transformers library."""
 
 import dataclasses
 import importlib.util
@@ -20,7 +20,7 @@ def has_transformers() -> bool:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Source:
+class PretrainedSource:
     """The folder or hub name of a fine-tuned model, what was read from it, and the texts on which the two agree."""
 
     name: str
@@ -31,9 +31,9 @@ class Source:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class NativeTransformer(TextModel):
-    """It can go back to its user as a model of transformers. `source` is None for one that got its head here."""
+    """A JAX transformer that `unwrap` returns as a transformers model. `source` is None if its head is new."""
 
-    source: Source | None = None
+    source: PretrainedSource | None = None
 
     def unwrap(self) -> Any:
         return to_transformers(self)
@@ -48,12 +48,15 @@ class NativeTransformer(TextModel):
             return self
         from trader_jax.models.wrap.pretrained import open_transformer, pretrained_answers
 
-        own = pretrained_answers(source.name, bool(self.thresholds))
-        fault = difference(self.probabilities, own, sample, _TOLERANCE)
-        if not fault:
+        own = pretrained_answers(source.name, self.multi_label)
+        mismatch = difference(self.probabilities, own, sample, _TOLERANCE)
+        if not mismatch:
             source.confirmed_texts.update(sample)
             return self
         model = open_transformer(source.name).confirmed(texts)
-        note = f"{source.name} runs in transformers, which is slower, because when it was run natively {fault}."
+        note = f"{source.name} runs in transformers, which is slower, because when it was run natively {mismatch}."
         origin = model.origin | {"notes": [*model.origin["notes"], note]}
         return dataclasses.replace(model, labels=self.labels, origin=origin)  # type: ignore[type-var]
+
+
+Source = PretrainedSource  # TEMP

@@ -11,11 +11,11 @@ from jaxtyping import Array, Float
 from trader_jax.errors import UserError
 from trader_jax.models.networks.table import Drop, Ids, Lengths, Steps, TableModel, Vectors, keep_all
 from trader_jax.models.wrap.adapter import Weights
-from trader_jax.models.wrap.callbacks import run_outside
+from trader_jax.models.wrap.callbacks import run_on_host
 from trader_jax.models.wrap.runner import Runner
 
-# A trace runs the network on this many beginnings of a text at most. In a longer text, neighbours share one.
-MOST_PREFIXES = 64
+# A trace runs the network on at most this many prefixes of a text. In a longer text, neighbouring tokens share one.
+MAX_PREFIXES = 64
 
 
 class WrappedNetwork(TableModel):
@@ -24,7 +24,7 @@ class WrappedNetwork(TableModel):
     kind = "wrapped"
 
     def __init__(self, runner: Runner, arrays: Weights):
-        self.table = nnx.Param(jnp.asarray(arrays[runner.plan.table], np.float32))
+        self.table = nnx.Param(jnp.asarray(arrays[runner.spec.table], np.float32))
         self.weights = nnx.List([nnx.Param(jnp.asarray(arrays[name], np.float32)) for name in runner.names])
         self.runner = runner
 
@@ -33,7 +33,7 @@ class WrappedNetwork(TableModel):
     ) -> Float[Array, "batch classes"]:
         seed = jnp.int32(0)
         if drop is not keep_all and self.runner.adapter.has_dropout:
-            # The network drops in its own places. Its seed is the pattern of our dropout, which is 0 at a rate of 0.
+            # The network applies its own dropout. Its seed is a hash of our dropout mask, which is 0 at a rate of 0.
             seed = jnp.sum((drop(jnp.ones(256), 1) == 0) * (jnp.arange(1, 257) ** 3 % 1_000_003), dtype=np.int32)
         else:
             vectors = drop(vectors, 0)
@@ -42,21 +42,24 @@ class WrappedNetwork(TableModel):
     @property
     def state_blocks(self) -> dict[str, int]:
         widths = self.runner.state_widths
+        if not widths:
+            return {}
         names = [f"h{layer + 1}" for layer in range(len(widths))] if len(widths) > 1 else ["h"]
-        return {"x": self.table.shape[1]} | dict(zip(names, widths, strict=True)) if widths else {}
+        return {"x": self.table.shape[1]} | dict(zip(names, widths, strict=True))
 
     def steps(self, vectors: Vectors, ids: Ids, lengths: Lengths) -> Steps:
-        """What the network would answer and hold if the text ended at each token. It has no gradient."""
-        head, time = self.runner.head, ids.shape[1]
-        strides = jnp.maximum(-(-lengths // MOST_PREFIXES), 1)
+        """Traces the network by running it on each prefix of a text. It has no gradient."""
+        head = self.runner.head
+        time = ids.shape[1]
+        strides = jnp.maximum(-(-lengths // MAX_PREFIXES), 1)
 
         def run_prefix(number: Array) -> Array:
-            cut = jnp.where(number * strides < lengths, jnp.minimum((number + 1) * strides, lengths), 0)
-            return self._run(vectors, ids, cut, True, jnp.int32(0))
+            prefix_lengths = jnp.where(number * strides < lengths, jnp.minimum((number + 1) * strides, lengths), 0)
+            return self._run(vectors, ids, prefix_lengths, True, jnp.int32(0))
 
-        prefixes = jax.lax.map(run_prefix, jnp.arange(min(time, MOST_PREFIXES))).swapaxes(0, 1)
-        numbers = jnp.minimum(jnp.arange(time) // strides[:, None], MOST_PREFIXES - 1)
-        after = jax.lax.stop_gradient(jnp.take_along_axis(prefixes, numbers[..., None], axis=1))
+        prefixes = jax.lax.map(run_prefix, jnp.arange(min(time, MAX_PREFIXES))).swapaxes(0, 1)
+        prefix_of_token = jnp.minimum(jnp.arange(time) // strides[:, None], MAX_PREFIXES - 1)
+        after = jax.lax.stop_gradient(jnp.take_along_axis(prefixes, prefix_of_token[..., None], axis=1))
         logits = head.logits(after[..., : head.columns].reshape(-1, head.columns), jnp).reshape(*ids.shape, -1)
         entering = jnp.pad(after[:, :-1, head.columns :], ((0, 0), (1, 0), (0, 0)))
         final = logits[jnp.arange(len(ids)), jnp.maximum(lengths - 1, 0)]
@@ -84,16 +87,16 @@ class WrappedNetwork(TableModel):
         """The table and the weights, by their names in the user's model."""
         runner = self.runner
         table = np.array(self.table[...])
-        if table.shape != (runner.plan.words, len(runner.pad_vector)):
+        if table.shape != (runner.spec.words, len(runner.pad_vector)):
             raise UserError(f"The table now has the shape {table.shape}, which does not fit {runner.adapter.name}.")
-        if runner.plan.layout.pad >= 0:
-            table[runner.plan.layout.pad] = runner.pad_vector
+        if runner.spec.layout.pad >= 0:
+            table[runner.spec.layout.pad] = runner.pad_vector
         weights = {name: np.asarray(weight[...]) for name, weight in zip(runner.names, self.weights, strict=True)}
-        return weights | {runner.plan.table: table}
+        return weights | {runner.spec.table: table}
 
-    def _run(self, vectors: Vectors, ids: Ids, lengths: Lengths, watch: bool, seed: Array) -> Array:
+    def _run(self, vectors: Vectors, ids: Ids, lengths: Lengths, with_states: bool, seed: Array) -> Array:
         weights = self.runner.arrays([weight[...] for weight in self.weights], self.table[...])
         vectors = jnp.asarray(vectors, np.float32)
         if self.runner.adapter.traceable:
-            return self.runner.traced(weights, vectors, jnp.asarray(ids), jnp.asarray(lengths), watch)
-        return run_outside(self.runner, watch, weights, vectors, jnp.asarray(ids), jnp.asarray(lengths), seed)
+            return self.runner.traced(weights, vectors, jnp.asarray(ids), jnp.asarray(lengths), with_states)
+        return run_on_host(self.runner, with_states, weights, vectors, jnp.asarray(ids), jnp.asarray(lengths), seed)

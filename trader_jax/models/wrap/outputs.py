@@ -32,7 +32,7 @@ class Selector:
 
 
 def tensors_in(answer: Any) -> dict[tuple[int | str, ...], Any]:
-    """Every tensor of an answer, under the steps that lead to it. One that is named `logits` stands alone."""
+    """Every tensor in a model's output, keyed by its path. If one is named `logits`, only that is returned."""
     if hasattr(answer, "shape"):
         return {(): answer}
     parts = _parts(answer)

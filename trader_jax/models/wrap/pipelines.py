@@ -12,12 +12,12 @@ from torch import nn
 
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError
-from trader_jax.models.model import Model
+from trader_jax.models.model import Model, UserObject
 from trader_jax.models.wrap.adapting import wrap_network
 from trader_jax.models.wrap.failures import CannotAdapt, user_code
 from trader_jax.models.wrap.fallback import as_function
 from trader_jax.models.wrap.functions import Encode
-from trader_jax.models.wrap.head import Classes, Head
+from trader_jax.models.wrap.head import Head, OutputLabels
 from trader_jax.models.wrap.hf_encoding import TokenizerEncode, encode_for, position_limit
 from trader_jax.models.wrap.hugging_face import TransformersAdapter, with_stated_thresholds
 from trader_jax.models.wrap.lora import base_model
@@ -32,7 +32,7 @@ class PipelineAdapter(TransformersAdapter):
         super().__init__(model, encode.tokenizer, functools.partial(_with_model, _with_model(pipeline, None)))
 
     def probabilities(
-        self, model: Any, texts: list[str], encode: Encode | None, head: Head
+        self, model: UserObject, texts: list[str], encode: Encode | None, head: Head
     ) -> Float[np.ndarray, "texts labels"]:
         return _probabilities(self.as_given(model), self.tokenizer.model_max_length, head.classes, texts)
 
@@ -56,13 +56,13 @@ def wrap_pipeline(pipeline: Any, labels: tuple[str, ...] | None, multi_label: bo
     is_module = isinstance(pipeline.model, nn.Module)
     module = without_wrappers(pipeline.model)[0] if is_module else None
     base = base_model(module) if module is not None else None
-    encode = encode_for(pipeline.tokenizer, base, _longest(pipeline, base))
+    encode = encode_for(pipeline.tokenizer, base, _max_length(pipeline, base))
     try:
         adapter = PipelineAdapter(_repairable_model(pipeline, module, encode), pipeline, encode)
-    except CannotAdapt as limit:
+    except CannotAdapt as error:
         private = _with_model(pipeline, copied(pipeline.model).eval() if is_module else pipeline.model)
         probabilities = functools.partial(_probabilities, private, encode.tokenizer.model_max_length, classes)
-        return as_function(probabilities, classes, "transformers", private, str(limit))
+        return as_function(probabilities, classes, "transformers", private, str(error))
     return with_stated_thresholds(wrap_network(adapter, classes, encode), config, classes)
 
 
@@ -83,7 +83,7 @@ def _repairable_model(pipeline: Any, module: nn.Module | None, encode: Encode) -
     return model
 
 
-def _longest(pipeline: Any, model: Any) -> int | None:
+def _max_length(pipeline: Any, model: UserObject) -> int | None:
     """A pipeline that does not truncate reads as far as its model can, whatever its tokenizer states."""
     options = pipeline._preprocess_params
     is_whole = options.get("truncation") in (False, "do_not_truncate")
@@ -103,17 +103,18 @@ def _activation(pipeline: Any) -> str:
 
 
 def _probabilities(
-    pipeline: Any, longest: int, classes: Classes, texts: list[str]
+    pipeline: Any, max_length: int, classes: OutputLabels, texts: list[str]
 ) -> Float[np.ndarray, "texts labels"]:
     tokenizer = pipeline.tokenizer
     cut = pipeline._preprocess_params.get("truncation")
-    options = {"truncation": cut if cut in ("only_first", "only_second") else True, "max_length": longest}
+    options = {"truncation": cut if cut in ("only_first", "only_second") else True, "max_length": max_length}
     rows = []
     for text in texts:
-        inputs: Any = (
-            dict(zip(("text", "text_pair"), text.split(PAIR_MARK, 1), strict=True)) if PAIR_MARK in text else text
-        )
-        # A decoder has no start mark, and cannot answer for no tokens at all.
+        inputs: Any = text
+        if PAIR_MARK in text:
+            first, second = text.split(PAIR_MARK, 1)
+            inputs = {"text": first, "text_pair": second}
+        # A decoder has no BOS token, and cannot classify an empty sequence.
         if not text.strip() and not tokenizer(text)["input_ids"]:
             inputs = tokenizer.eos_token or tokenizer.unk_token
         with uncompiled(), user_code("the pipeline"):
@@ -127,7 +128,7 @@ def _probabilities(
     return np.hstack([1 - table, table]) if is_second_class else classes.ordered(table)
 
 
-def _with_model(pipeline: Any, model: Any) -> Any:
+def _with_model(pipeline: Any, model: UserObject) -> Any:
     new = copy.copy(pipeline)
     new.model = model
     return new

@@ -20,7 +20,7 @@ from trader_jax.models.model import Model
 from trader_jax.models.wrap.adapting import wrap_network
 from trader_jax.models.wrap.confirmation import Probabilities
 from trader_jax.models.wrap.failures import CannotAdapt, user_code
-from trader_jax.models.wrap.head import Classes, Head
+from trader_jax.models.wrap.head import Head, OutputLabels
 from trader_jax.models.wrap.hf_encoding import encode_for
 from trader_jax.models.wrap.hugging_face import TransformersAdapter, load_tokenizer, loaded
 from trader_jax.models.wrap.outputs import Selector
@@ -37,7 +37,7 @@ def open_transformer(name: str) -> Model:
     return wrapped
 
 
-def reopen_transformer(folder: Path, classes: Classes) -> Model:
+def reopen_transformer(folder: Path, classes: OutputLabels) -> Model:
     """The weights of a saved model, in the precision that they were trained in."""
     model, tokenizer = _fine_tuned(str(folder), "auto")
     encode = encode_for(tokenizer, model)
@@ -54,7 +54,7 @@ def pretrained_answers(name: str, multi_label: bool) -> Probabilities:
     """The probabilities of a fine-tuned classifier for one text at a time, from transformers alone."""
     model, tokenizer = _fine_tuned(name, torch.float32)
     tokenizer = encode_for(tokenizer, model).tokenizer
-    head = Head(Selector(("logits",)), model.config.num_labels, Classes(own_labels(model.config), multi_label))
+    head = Head(Selector(("logits",)), model.config.num_labels, OutputLabels(own_labels(model.config), multi_label))
     is_regression = model.config.problem_type == "regression"
 
     def answer(text: str) -> Float[np.ndarray, "1 labels"]:
@@ -71,7 +71,8 @@ def open_with_new_head(name: str, labels: Sequence[str], seed: int, multi_label:
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
         model, tokenizer = _with_new_head(name, labels, multi_label)
-    if (pooling := sentence_pooling(name)) and pooling.max_length:
+    pooling = sentence_pooling(name)
+    if pooling and pooling.max_length:
         tokenizer.model_max_length = pooling.max_length
     if tokenizer.pad_token is None:
         tokenizer.pad_token = tokenizer.eos_token
@@ -92,8 +93,8 @@ def _with_new_head(name: str, labels: Sequence[str], multi_label: bool) -> tuple
         adapted = _load(name, config, dtype=torch.float32)
         try:
             trained_body = plain_model(adapted, encode_for(tokenizer, adapted)).base_model
-        except CannotAdapt as limit:
-            raise UserError(f"{name} cannot be fine-tuned, because {limit}.") from None
+        except CannotAdapt as error:
+            raise UserError(f"{name} cannot be fine-tuned, because {error}.") from None
     if trained_body is not None:
         config = trained_body.config
     config.id2label = dict(enumerate(labels))
@@ -190,7 +191,7 @@ def _adapter_shapes(name: str) -> dict[str, torch.Size]:
 
 @contextlib.contextmanager
 def _without_load_report() -> Iterator[None]:
-    """It would call a base model's head missing, though the adapter brings one."""
+    """Hides the load report, which would call a base model's head missing although the adapter has one."""
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
     try:

@@ -14,19 +14,19 @@ from torch import nn
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from trader_jax.errors import UserError, brief
-from trader_jax.models.wrap.adapter import Adapter, Feed, Plan, Weights, arguments_for, shadowed
+from trader_jax.models.wrap.adapter import Adapter, NetworkInputs, RunSpec, Weights, arguments_for, temporary_attribute
 from trader_jax.models.wrap.failures import user_code
-from trader_jax.models.wrap.head import Classes
+from trader_jax.models.wrap.head import OutputLabels
 from trader_jax.models.wrap.layout import as_array
 from trader_jax.models.wrap.torch_wrappers import uncompiled
 
 # PyTorch has one random generator, and a run changes its module, so one run goes at a time.
-_ONE_RUN = threading.RLock()
+_RUN_LOCK = threading.RLock()
 _ATTENTION = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)
 
 
-class Lookup(NamedTuple):
-    """A module's arguments, the table that stands in for its own, and the rows of it for the ids that reach it."""
+class EmbeddingLookup(NamedTuple):
+    """A module's arguments, the table that replaces its own, and a function from ids to that table's rows."""
 
     encoded: Any
     vectors: torch.Tensor
@@ -34,7 +34,12 @@ class Lookup(NamedTuple):
 
 
 class TorchAdapter(Adapter):
-    """`as_given` puts a module back into what it came in, whose `state_dict` has `prefix` before the module's keys."""
+    """Runs a PyTorch module.
+    Args:
+        module: The module, which is copied.
+        as_given: Puts a module back into the wrapper that it came in, such as `DataParallel`.
+        prefix: What that wrapper puts before the keys of the `state_dict`.
+    """
 
     framework = "pytorch"
     traceable = False
@@ -49,13 +54,14 @@ class TorchAdapter(Adapter):
         layers = list(self._working.modules())
         self._recurrent = [layer for layer in layers if isinstance(layer, nn.RNNBase)]
         self._dropouts = [layer for layer in layers if isinstance(layer, nn.modules.dropout._DropoutNd) and layer.p]
-        self._watched = self._recurrent or self._attention(layers)[-1:]
+        self._state_layers = self._recurrent or self._attention(layers)[-1:]
         self.has_dropout = bool(self._dropouts)
         self.averages_states = not self._recurrent
         self.tolerance = tolerance_of(self.model)
         for layer in self._recurrent:
             # cuDNN gives a gradient only in training mode, which without dropout computes the same.
-            layer.training, layer.dropout = True, 0.0
+            layer.training = True
+            layer.dropout = 0.0
 
     @staticmethod
     def _attention(layers: list[nn.Module]) -> list[nn.Module]:
@@ -87,7 +93,7 @@ class TorchAdapter(Adapter):
         return {name: as_array(parameter) for name, parameter in model.named_parameters()}
 
     def answer(self, model: nn.Module, encoded: Any) -> Any:
-        with _ONE_RUN, torch.no_grad():
+        with _RUN_LOCK, torch.no_grad():
             return self._call(model, encoded)
 
     def convert(self, column: np.ndarray, example: Any) -> Any:
@@ -95,42 +101,52 @@ class TorchAdapter(Adapter):
             return torch.tensor(np.ascontiguousarray(column), dtype=example.dtype, device=example.device)
         return column.astype(example.dtype) if hasattr(example, "dtype") else column.astype(int).tolist()
 
-    def run(self, plan: Plan, weights: Weights, feed: Feed) -> tuple[Any, list[Any]]:
-        table, states = self._parameters[plan.table], []
+    def run(self, spec: RunSpec, weights: Weights, feed: NetworkInputs) -> tuple[Any, list[Any]]:
+        table = self._parameters[spec.table]
+        states = []
         _assign(self._parameters, weights)
-        places = torch.tensor(np.ascontiguousarray(feed.places), dtype=torch.long, device=self._device)
-        lookup = self._lookup_for(plan, plan.layout.join(feed.columns, self.convert), feed.vectors, places)
-        with contextlib.ExitStack() as changes:
+        vector_rows = torch.tensor(np.ascontiguousarray(feed.vector_rows), dtype=torch.long, device=self._device)
+        lookup = self._lookup_for(spec, spec.layout.join(feed.columns, self.convert), feed.vectors, vector_rows)
+        with contextlib.ExitStack() as patches:
             for layer in self._working.modules():
                 if isinstance(layer, nn.Embedding | nn.EmbeddingBag) and layer.weight is table:
-                    changes.enter_context(shadowed(layer, "forward", _swapped_forward(layer, plan, lookup)))
-            for layer in self._watched if plan.watch else ():
-                hook = layer.register_forward_hook(lambda layer, _, output: states.append(_rows_first(layer, output)))
-                changes.enter_context(hook)
+                    patches.enter_context(
+                        temporary_attribute(layer, "forward", _forward_with_table(layer, spec, lookup))
+                    )
+            if spec.with_states:
+                for layer in self._state_layers:
+                    hook = layer.register_forward_hook(
+                        lambda layer, _, output: states.append(_batch_first(layer, output))
+                    )
+                    patches.enter_context(hook)
             answer = self._call(self._working, lookup.encoded)
-        return plan.output(answer), states
+        return spec.output(answer), states
 
-    def _lookup_for(self, plan: Plan, encoded: Any, vectors: torch.Tensor, places: torch.Tensor) -> Lookup:
-        return Lookup(encoded, vectors, lambda ids: plan.locate(ids, places))
+    def _lookup_for(
+        self, spec: RunSpec, encoded: Any, vectors: torch.Tensor, vector_rows: torch.Tensor
+    ) -> EmbeddingLookup:
+        return EmbeddingLookup(encoded, vectors, lambda ids: spec.locate(ids, vector_rows))
 
-    def evaluate(self, plan: Plan, weights: Weights, feed: Feed, seed: int = 0) -> tuple[np.ndarray, list[np.ndarray]]:
-        # Dropout draws in the same way as it will for the gradient only on the same code path.
+    def evaluate(
+        self, spec: RunSpec, weights: Weights, feed: NetworkInputs, seed: int = 0
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
+        # Dropout draws the same mask as in the backward pass only if both run with gradients enabled.
         with self._running(seed), torch.set_grad_enabled(bool(seed)):
-            answer, states = self.run(plan, weights, feed._replace(vectors=self._tensor(feed.vectors)))
+            answer, states = self.run(spec, weights, feed._replace(vectors=self._tensor(feed.vectors)))
         return as_array(answer), [as_array(state) for state in states]
 
-    def pull_back(
-        self, plan: Plan, weights: Weights, feed: Feed, cotangent: np.ndarray, of_weights: bool, seed: int
+    def vjp(
+        self, spec: RunSpec, weights: Weights, feed: NetworkInputs, cotangent: np.ndarray, wrt_weights: bool, seed: int
     ) -> list[np.ndarray]:
         with self._running(seed), torch.enable_grad():
-            inputs = [self._tensor(feed.vectors), *(self._parameters[name] for name in weights if of_weights)]
+            inputs = [self._tensor(feed.vectors), *(self._parameters[name] for name in weights if wrt_weights)]
             for tensor in inputs:
                 tensor.requires_grad_()
-            answer, _ = self.run(plan, weights, feed._replace(vectors=inputs[0]))
+            answer, _ = self.run(spec, weights, feed._replace(vectors=inputs[0]))
             total = (answer.reshape(cotangent.shape) * self._tensor(cotangent)).sum()
             return [as_array(each.to_dense()) for each in torch.autograd.grad(total, inputs, materialize_grads=True)]
 
-    def save(self, model: nn.Module, folder: Path, classes: Classes, thresholds: tuple[float, ...]) -> None:
+    def save(self, model: nn.Module, folder: Path, classes: OutputLabels, thresholds: tuple[float, ...]) -> None:
         state = model.state_dict(prefix=self._prefix)
         tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in state.items()}
         safetensors.torch.save_file(tensors, folder / "model.safetensors")
@@ -145,8 +161,8 @@ class TorchAdapter(Adapter):
     @contextlib.contextmanager
     def _running(self, seed: int) -> Iterator[None]:
         """Switches the dropout layers on if there is a seed. The user's own random state is left as it was."""
-        devices = [self._device] * (self._device.type == "cuda")
-        with _ONE_RUN, torch.inference_mode(False), torch.random.fork_rng(devices, enabled=bool(seed)):
+        devices = [self._device] if self._device.type == "cuda" else []
+        with _RUN_LOCK, torch.inference_mode(False), torch.random.fork_rng(devices, enabled=bool(seed)):
             for layer in self._dropouts:
                 layer.training = bool(seed)
             if seed:
@@ -165,19 +181,19 @@ def call(module: nn.Module, encoded: Any) -> Any:
     """Calls a module with what `encode` returned."""
     device = _device_of(module)
     arguments, keywords = arguments_for(module.forward, encoded)
-    arguments = tuple(_placed(value, device) for value in arguments)
-    keywords = {key: _placed(value, device) for key, value in keywords.items()}
+    arguments = tuple(_to_device(value, device) for value in arguments)
+    keywords = {key: _to_device(value, device) for key, value in keywords.items()}
     with uncompiled(), user_code("its forward"):
         return module(*arguments, **keywords)
 
 
-def _placed(value: Any, device: torch.device) -> Any:
-    """Ids and masks go to the module's device, as tensors. Lengths stay where they are, as packing wants."""
+def _to_device(value: Any, device: torch.device) -> Any:
+    """Moves ids and masks to the device, as tensors. Lengths stay on the CPU, as `pack_padded_sequence` needs."""
     if isinstance(value, np.ndarray) or (type(value) is list and value and type(value[0]) is list):
         with contextlib.suppress(ValueError, TypeError):
             value = torch.tensor(value)
-    is_table = isinstance(value, torch.Tensor) and value.ndim > 1
-    return value.to(device) if is_table else value
+    is_matrix = isinstance(value, torch.Tensor) and value.ndim > 1
+    return value.to(device) if is_matrix else value
 
 
 def _device_of(module: nn.Module) -> torch.device:
@@ -209,26 +225,27 @@ def _assign(parameters: Mapping[str, nn.Parameter], weights: Weights) -> None:
         parameters[name].data.copy_(torch.from_numpy(np.require(array, requirements="W")))
 
 
-def _swapped_forward(layer: nn.Module, plan: Plan, lookup: Lookup) -> Any:
+def _forward_with_table(layer: nn.Module, spec: RunSpec, lookup: EmbeddingLookup) -> Any:
     """The layer's own `forward` on another table, so that its scaling, `max_norm` or pooling still apply."""
 
     def forward(input: torch.Tensor, *arguments: Any, **keywords: Any) -> torch.Tensor:
         table = {"weight": lookup.vectors.to(layer.weight.dtype, copy=True)}
-        padding = 0 if layer.padding_idx == plan.layout.pad else None
+        padding = 0 if layer.padding_idx == spec.layout.pad else None
         with (
-            shadowed(layer, "_parameters", layer._parameters | table),
-            shadowed(layer, "padding_idx", padding),
-            shadowed(layer, "sparse", False),
+            temporary_attribute(layer, "_parameters", layer._parameters | table),
+            temporary_attribute(layer, "padding_idx", padding),
+            temporary_attribute(layer, "sparse", False),
         ):
             return type(layer).forward(layer, lookup.locate(input).to(input.dtype), *arguments, **keywords)
 
     return forward
 
 
-def _rows_first(layer: nn.Module, output: Any) -> torch.Tensor:
+def _batch_first(layer: nn.Module, output: Any) -> torch.Tensor:
+    """A recurrent or attention layer's output with the batch axis first. Of a packed sequence, the last step."""
     output = output if isinstance(output, torch.Tensor) else output[0]
     if isinstance(output, PackedSequence):
         padded, lengths = pad_packed_sequence(output, batch_first=True)
         return padded[torch.arange(len(lengths)), lengths - 1]
-    rows_first = next((inner.batch_first for inner in layer.modules() if hasattr(inner, "batch_first")), True)
-    return output if rows_first else output.transpose(0, 1)
+    is_batch_first = next((inner.batch_first for inner in layer.modules() if hasattr(inner, "batch_first")), True)
+    return output if is_batch_first else output.transpose(0, 1)

@@ -1,4 +1,4 @@
-"""Runs a user's network on vectors that are padded on the right, by padding them as the user would."""
+"""Runs a user's network on right-padded embeddings, after padding them again as the user's `encode` would."""
 
 import dataclasses
 import math
@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from trader_jax.models.wrap.adapter import Adapter, Feed, Plan
+from trader_jax.models.wrap.adapter import Adapter, NetworkInputs, RunSpec
 from trader_jax.models.wrap.failures import CannotAdapt
 from trader_jax.models.wrap.functions import Encode
 from trader_jax.models.wrap.head import Head
-from trader_jax.models.wrap.layout import Grid
+from trader_jax.models.wrap.layout import PaddedBatch
 
 # Tokens times dimensions in one pass outside JAX. It bounds the memory that the framework needs for a gradient.
 NUMBERS_PER_PASS = 1 << 21
@@ -25,31 +25,31 @@ START_VECTOR = "<start>"
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Runner:
-    """All of a wrapped network that training does not change.
+    """The static part of a wrapped network: all that training does not change.
 
     Attributes:
         encode: As the user gave it.
         samples: Texts that `encode` takes.
         names: The names of the weights that are trained, other than the table.
         pad_vector: The padding's row of the table, which is never trained.
-        narrowest: The least width that it is run at. For a network that reads a fixed length, that length.
-        widest: The most tokens that `encode` gives a text.
-        alone: Whether each text runs at its own width, as the answer depends on padding of no fixed length.
-        reads_empty: Whether it can answer for a text of no tokens. If not, it gets one token with the pad vector.
+        min_width: The smallest padded length that it takes. For a network that reads a fixed length, that length.
+        max_width: The most tokens that `encode` gives a text.
+        unbatched: Whether each text runs at its own width, as the answer depends on padding of no fixed length.
+        accepts_empty: Whether it can answer for a text of no tokens. If not, it gets one token with the pad vector.
         state_widths: The widths of the states that it gives.
     """
 
     adapter: Adapter
-    plan: Plan
+    spec: RunSpec
     head: Head
     encode: Encode | None
     samples: tuple[str, ...]
     names: tuple[str, ...]
     pad_vector: Float[np.ndarray, " dim"]
-    narrowest: int
-    widest: int
-    alone: bool = False
-    reads_empty: bool = True
+    min_width: int
+    max_width: int
+    unbatched: bool = False
+    accepts_empty: bool = True
     state_widths: tuple[int, ...] = ()
 
     def arrays(self, weights: Arrays, table: Any) -> list[Any]:
@@ -57,67 +57,83 @@ class Runner:
         start = self.adapter.start_token
         return list(weights) if start is None else [*weights, table[start]]
 
-    def feed(self, vectors: Any, ids: Any, lengths: Any, width: int, xp: Any = np) -> tuple[Grid, Feed]:
-        layout, (rows, time) = self.plan.layout, ids.shape
+    def output_width(self, with_states: bool) -> int:
+        """The number of columns that the forward pass returns."""
+        return self.head.columns + (sum(self.state_widths) if with_states else 0)
+
+    def feed(self, vectors: Any, ids: Any, lengths: Any, width: int, xp: Any = np) -> tuple[PaddedBatch, NetworkInputs]:
+        """Lays a right-padded batch out as the network's inputs. `xp` is `numpy` or `jax.numpy`."""
+        layout = self.spec.layout
+        rows, time = ids.shape
         has_tokens = lengths[:, None] > 0
-        if not self.reads_empty:
-            ids, lengths = xp.where(has_tokens, ids, int(layout.pad == 0)), xp.maximum(lengths, 1)
+        if not self.accepts_empty:
+            ids = xp.where(has_tokens, ids, int(layout.pad == 0))
+            lengths = xp.maximum(lengths, 1)
         grid = layout.grid(ids, lengths, width, xp)
         is_token = grid.ids != layout.pad
-        places = xp.where(is_token & has_tokens, 1 + time * xp.arange(rows)[:, None] + grid.sources, 0)
-        columns, ids_slot = layout.columns(grid), layout.slots[layout.ids_index]
-        if self.plan.tagged:
-            tags = xp.where(is_token, self.plan.words + places, layout.pad)
-            columns[layout.ids_index] = layout.column(ids_slot, grid._replace(ids=tags))
+        vector_rows = xp.where(is_token & has_tokens, 1 + time * xp.arange(rows)[:, None] + grid.sources, 0)
+        columns = layout.columns(grid)
+        ids_argument = layout.arguments[layout.ids_index]
+        if self.spec.positions_as_ids:
+            position_ids = xp.where(is_token, self.spec.words + vector_rows, layout.pad)
+            columns[layout.ids_index] = layout.column(ids_argument, grid._replace(ids=position_ids))
         table = xp.concatenate([self.pad_vector[None], vectors.reshape(rows * time, -1)])
-        return grid, Feed(table, columns, layout.column(ids_slot, grid._replace(ids=places)))
+        return grid, NetworkInputs(table, columns, layout.column(ids_argument, grid._replace(ids=vector_rows)))
 
-    def traced(self, weights: Arrays, vectors: Any, ids: Any, lengths: Any, watch: bool) -> Any:
-        """Each text's answer and, if watched, its states, side by side. For a network that is JAX code."""
-        grid, feed = self.feed(vectors, ids, lengths, max(min(ids.shape[1], self.widest), self.narrowest), jnp)
-        plan = dataclasses.replace(self.plan, watch=watch)
-        return self._joined(*self.adapter.run(plan, self.named(weights), feed), grid, jnp)
+    def traced(self, weights: Arrays, vectors: Any, ids: Any, lengths: Any, with_states: bool) -> Any:
+        """The forward pass of a JAX network. Each row holds a text's scores and then, if asked, its states."""
+        grid, feed = self.feed(vectors, ids, lengths, max(min(ids.shape[1], self.max_width), self.min_width), jnp)
+        spec = dataclasses.replace(self.spec, with_states=with_states)
+        return self._concatenate_outputs(*self.adapter.run(spec, self.named(weights), feed), grid, jnp)
 
     def at_width(
-        self, weights: Arrays, vectors: Any, ids: Any, lengths: Any, width: int, watch: bool = False, seed: int = 0
+        self,
+        weights: Arrays,
+        vectors: Any,
+        ids: Any,
+        lengths: Any,
+        width: int,
+        with_states: bool = False,
+        seed: int = 0,
     ) -> np.ndarray:
-        """The same, from NumPy to NumPy, in one pass."""
+        """Like `traced`, for a network of any framework: one batch of NumPy arrays, padded to `width`."""
         grid, feed = self.feed(vectors, ids, lengths, width)
-        plan = dataclasses.replace(self.plan, watch=watch)
-        return self._joined(*self.adapter.evaluate(plan, self.named(weights), feed, seed), grid, np)
+        spec = dataclasses.replace(self.spec, with_states=with_states)
+        return self._concatenate_outputs(*self.adapter.evaluate(spec, self.named(weights), feed, seed), grid, np)
 
-    def forward(self, weights: Arrays, vectors: Any, ids: Any, lengths: Any, watch: bool, seed: int) -> Any:
-        """The same, for any number of texts."""
-        result = np.zeros((len(ids), self.head.columns + watch * sum(self.state_widths)), np.float32)
-        for number, (rows, time, width) in enumerate(self._passes(lengths)):
+    def forward(self, weights: Arrays, vectors: Any, ids: Any, lengths: Any, with_states: bool, seed: int) -> Any:
+        """Like `at_width`, for any number of texts. A `seed` other than 0 switches dropout on."""
+        result = np.zeros((len(ids), self.output_width(with_states)), np.float32)
+        for number, (rows, time, width) in enumerate(self._sub_batches(lengths)):
             batch = (vectors[rows, :time], ids[rows, :time], lengths[rows])
-            result[rows] = self.at_width(weights, *batch, width, watch, seed and seed + number)
+            result[rows] = self.at_width(weights, *batch, width, with_states, seed and seed + number)
         return result
 
     def backward(
-        self, weights: Arrays, vectors: Any, ids: Any, lengths: Any, cotangent: Any, of_weights: bool, seed: int
+        self, weights: Arrays, vectors: Any, ids: Any, lengths: Any, cotangent: Any, wrt_weights: bool, seed: int
     ) -> list[np.ndarray]:
         """The gradient of `sum(forward * cotangent)` for the vectors and then, if asked, for each weight."""
-        of_vectors, *totals = [np.zeros_like(array) for array in (vectors, *(weights if of_weights else ()))]
-        for number, (rows, time, width) in enumerate(self._passes(lengths)):
+        d_vectors, *totals = [np.zeros_like(array) for array in (vectors, *(weights if wrt_weights else ()))]
+        for number, (rows, time, width) in enumerate(self._sub_batches(lengths)):
             if cotangent[rows].any():
                 _, feed = self.feed(vectors[rows, :time], ids[rows, :time], lengths[rows], width)
-                of_table, *parts = self.adapter.pull_back(
-                    self.plan, self.named(weights), feed, cotangent[rows], of_weights, seed and seed + number
+                d_table, *parts = self.adapter.vjp(
+                    self.spec, self.named(weights), feed, cotangent[rows], wrt_weights, seed and seed + number
                 )
-                of_vectors[rows, :time] = of_table[1:].reshape(len(rows), time, -1)
+                d_vectors[rows, :time] = d_table[1:].reshape(len(rows), time, -1)
                 for total, part in zip(totals, parts, strict=True):
                     total += part
-        return [of_vectors, *totals]
+        return [d_vectors, *totals]
 
-    def _passes(self, lengths: Int[np.ndarray, " rows"]) -> Iterator[tuple[np.ndarray, int, int]]:
-        """Rows, longest first, with the tokens of the longest and the width to run at. Empty rows go by themselves."""
+    def _sub_batches(self, lengths: Int[np.ndarray, " rows"]) -> Iterator[tuple[np.ndarray, int, int]]:
+        """Yields row numbers, their longest length and their padded width. Empty texts get their own batch."""
         order = np.argsort(-lengths, kind="stable")
         while len(order):
             longest = int(lengths[order[0]])
-            width = max(longest, self.narrowest)
-            shortest = width if self.alone and width > self.narrowest else min(longest, 1)
-            size = min((lengths[order] >= shortest).sum(), max(NUMBERS_PER_PASS // (width * len(self.pad_vector)), 1))
+            width = max(longest, self.min_width)
+            shortest = width if self.unbatched and width > self.min_width else min(longest, 1)
+            fitting = max(NUMBERS_PER_PASS // (width * len(self.pad_vector)), 1)
+            size = min((lengths[order] >= shortest).sum(), fitting)
             yield order[:size], max(longest, 1), width
             order = order[size:]
 
@@ -125,15 +141,21 @@ class Runner:
         names = self.names if self.adapter.start_token is None else (*self.names, START_VECTOR)
         return dict(zip(names, weights, strict=True))
 
-    def _joined(self, answer: Any, states: list[Any], grid: Grid, xp: Any) -> Any:
-        read = grid.real if self.adapter.averages_states else grid.real & (grid.sources == grid.lengths[:, None] - 1)
-        if math.prod(answer.shape) != len(read) * self.head.columns:
+    def _concatenate_outputs(self, answer: Any, states: list[Any], grid: PaddedBatch, xp: Any) -> Any:
+        """Puts each text's scores and its pooled states side by side."""
+        pooled_tokens = grid.real
+        if not self.adapter.averages_states:
+            is_last = grid.sources == grid.lengths[:, None] - 1
+            pooled_tokens = pooled_tokens & is_last
+        if math.prod(answer.shape) != len(pooled_tokens) * self.head.columns:
             raise CannotAdapt("the shape of its answer depends on the length of the texts")
-        parts = [answer.reshape(len(read), -1)]
+        parts = [answer.reshape(len(pooled_tokens), -1)]
         for state in states:
-            if state.shape[:-1] == read.shape:
-                state = xp.where(read[..., None], state, 0).sum(axis=1) / xp.maximum(read.sum(axis=1)[:, None], 1)
-            if state.ndim not in (2, 3) or len(state) != len(read):
+            if state.shape[:-1] == pooled_tokens.shape:
+                state = xp.where(pooled_tokens[..., None], state, 0).sum(axis=1) / xp.maximum(
+                    pooled_tokens.sum(axis=1)[:, None], 1
+                )
+            if state.ndim not in (2, 3) or len(state) != len(pooled_tokens):
                 raise CannotAdapt("its states do not have a row for each text")
             parts.append(state[:, -1] if state.ndim == 3 else state)
         return xp.concatenate([part.astype(np.float32) for part in parts], axis=1)

@@ -14,7 +14,7 @@ from torch import nn
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError
 from trader_jax.models.label_order import match_labels
-from trader_jax.models.model import Model
+from trader_jax.models.model import Model, UserObject
 from trader_jax.models.wrap.adapting import classes_for, wrap_network
 from trader_jax.models.wrap.failures import user_code
 from trader_jax.models.wrap.functions import Encode, wrap_estimator
@@ -27,7 +27,7 @@ from trader_jax.models.wrap.transformers_models import classes_of, own_labels
 
 
 class SentenceClassifier(nn.Module):
-    """The steps from tokens to scores, which both libraries take in methods that have no gradient."""
+    """A differentiable path from tokens to scores. Both libraries predict under `no_grad` only."""
 
     def __init__(self, body: Any, head: nn.Module | None = None, unit_length: bool = False):
         super().__init__()
@@ -63,7 +63,7 @@ class SentenceAdapter(TorchAdapter):
         return dict(body.preprocess(_inputs(body, texts), prompt=prompt))
 
     def probabilities(
-        self, model: Any, texts: list[str], encode: Encode | None, head: Head
+        self, model: UserObject, texts: list[str], encode: Encode | None, head: Head
     ) -> Float[np.ndarray, "texts labels"]:
         body = model.body
         with user_code(self.name):
@@ -79,14 +79,16 @@ class SetFitAdapter(SentenceAdapter):
     framework = "setfit"
 
     def probabilities(
-        self, model: Any, texts: list[str], encode: Encode | None, head: Head
+        self, model: UserObject, texts: list[str], encode: Encode | None, head: Head
     ) -> Float[np.ndarray, "texts labels"]:
         with user_code(self.name):
             table = self.as_given(model).predict_proba(texts, as_numpy=True, show_progress_bar=False)
         return head.classes.ordered(np.asarray(table, np.float64))
 
 
-def wrap_sentence_model(model: Any, labels: tuple[str, ...] | None, multi_label: bool, output: Output | None) -> Model:
+def wrap_sentence_model(
+    model: UserObject, labels: tuple[str, ...] | None, multi_label: bool, output: Output | None
+) -> Model:
     """A `CrossEncoder`, or a `SentenceTransformer` whose last module gives a score for each class."""
     if not hasattr(model, "preprocess"):
         raise UserError("This needs a newer sentence-transformers. Run: pip install -U sentence-transformers")
@@ -97,7 +99,7 @@ def wrap_sentence_model(model: Any, labels: tuple[str, ...] | None, multi_label:
     return wrap_network(adapter, classes_of(own, labels, multi_label), adapter.features, output)
 
 
-def wrap_setfit(model: Any, labels: tuple[str, ...] | None, multi_label: bool) -> Model:
+def wrap_setfit(model: UserObject, labels: tuple[str, ...] | None, multi_label: bool) -> Model:
     """With logistic regression or a PyTorch head it is a network. With any other estimator it is that estimator."""
     head = model.model_head
     if not isinstance(head, nn.Module):
@@ -111,15 +113,15 @@ def wrap_setfit(model: Any, labels: tuple[str, ...] | None, multi_label: bool) -
         own = _class_names(model, range(head.out_features)) if hasattr(head, "out_features") else ()
         own = own or tuple(map(str, model.labels or ()))
         multi_label = multi_label or getattr(head, "multitarget", False)
-    shell = copy.copy(model)
-    shell.model_body = None
-    shell.model_head = None if isinstance(model.model_head, nn.Module) else copy.deepcopy(model.model_head)
+    template = copy.copy(model)
+    template.model_body = None
+    template.model_head = None if isinstance(model.model_head, nn.Module) else copy.deepcopy(model.model_head)
     classifier = SentenceClassifier(model.model_body, head, model.normalize_embeddings)
-    adapter = SetFitAdapter(classifier, functools.partial(_as_setfit, shell), type(model).__name__)
+    adapter = SetFitAdapter(classifier, functools.partial(_as_setfit, template), type(model).__name__)
     return wrap_network(adapter, classes_for(own, labels, multi_label), adapter.features)
 
 
-def _wrap_head(model: Any, labels: tuple[str, ...] | None, multi_label: bool) -> Model:
+def _wrap_head(model: UserObject, labels: tuple[str, ...] | None, multi_label: bool) -> Model:
     model = copy.deepcopy(model)
     encode = functools.partial(model.encode, show_progress_bar=False)
     plain = wrap_estimator(model.model_head, None, encode, multi_label)
@@ -131,7 +133,7 @@ def _wrap_head(model: Any, labels: tuple[str, ...] | None, multi_label: bool) ->
     return dataclasses.replace(ordered, labels=names, origin=origin, source=model)
 
 
-def _class_names(model: Any, classes: Any) -> tuple[str, ...]:
+def _class_names(model: UserObject, classes: Any) -> tuple[str, ...]:
     """As in SetFit's `predict`, a class that is a number stands for that entry of `labels`."""
     return tuple(
         str(model.labels[int(each)] if model.labels and not isinstance(each, str) else each) for each in classes
@@ -146,19 +148,19 @@ def _as_linear(regression: Any) -> nn.Linear:
     return layer
 
 
-def _as_setfit(shell: Any, classifier: Any) -> Any:
-    model = copy.copy(shell)
+def _as_setfit(template: Any, classifier: Any) -> Any:
+    model = copy.copy(template)
     model.model_body = classifier.body
-    if shell.model_head is None:
+    if template.model_head is None:
         model.model_head = classifier.head
     else:
-        model.model_head = copy.deepcopy(shell.model_head)
+        model.model_head = copy.deepcopy(template.model_head)
         model.model_head.coef_ = as_array(classifier.head.weight).astype(np.float64)
         model.model_head.intercept_ = as_array(classifier.head.bias).astype(np.float64)
     return model
 
 
-def _is_cross_encoder(model: Any) -> bool:
+def _is_cross_encoder(model: UserObject) -> bool:
     return is_a(model, "sentence_transformers", "CrossEncoder")
 
 

@@ -9,12 +9,12 @@ import transformers
 from torch import nn
 
 from trader_jax.errors import UserError
-from trader_jax.models.model import Model
+from trader_jax.models.model import Model, UserObject
 from trader_jax.models.wrap.adapting import classes_for, wrap_as_function, wrap_network
 from trader_jax.models.wrap.encoder import sample_texts
 from trader_jax.models.wrap.failures import CannotAdapt, UserCodeFailed, user_code
 from trader_jax.models.wrap.functions import Encode
-from trader_jax.models.wrap.head import Classes
+from trader_jax.models.wrap.head import OutputLabels
 from trader_jax.models.wrap.hf_encoding import (
     TokenizerEncode,
     encode_for,
@@ -52,8 +52,8 @@ def wrap_transformer(
         encode = encode_for(encode, base, _room_after_prompt(module, base, encode))
     try:
         module = plain_model(module, encode)
-    except CannotAdapt as limit:
-        return wrap_as_function(TorchAdapter(module, wrappers.apply), classes, encode, output, str(limit))
+    except CannotAdapt as error:
+        return wrap_as_function(TorchAdapter(module, wrappers.apply), classes, encode, output, str(error))
     if not fits_config(module):
         return wrap_network(TorchAdapter(module, wrappers.apply, wrappers.prefix), classes, encode, output)
     adapter = TransformersAdapter(module, tokenizer_behind(encode), wrappers.apply, wrappers.prefix)
@@ -84,7 +84,7 @@ def own_labels(config: Any) -> tuple[str, ...]:
     return tuple(str(config.id2label[number]) for number in range(config.num_labels))
 
 
-def classes_of(own: tuple[str, ...], labels: tuple[str, ...] | None, multi_label: bool) -> Classes:
+def classes_of(own: tuple[str, ...], labels: tuple[str, ...] | None, multi_label: bool) -> OutputLabels:
     """A config's names do not count for two classes on one output, or for a head of another width."""
     return classes_for(own if labels is None or len(labels) == len(own) else (), labels, multi_label)
 
@@ -94,7 +94,7 @@ def plain_model(module: nn.Module, encode: Encode) -> nn.Module:
     return merged(module, encode(sample_texts(encode)[:1])) if has_adapters(module) else module
 
 
-def fits_config(model: Any) -> bool:
+def fits_config(model: UserObject) -> bool:
     """Whether `from_pretrained` would build the same layers. Users often put another head in by hand."""
 
     def structure(module: nn.Module) -> tuple[dict[str, type], dict[str, torch.Size]]:
@@ -109,7 +109,7 @@ def fits_config(model: Any) -> bool:
     return structure(blank) == structure(model)
 
 
-def _tokenizer_by_name(model: Any) -> Any:
+def _tokenizer_by_name(model: UserObject) -> Any:
     if not model.name_or_path:
         raise UserError(f"This {type(model).__name__} has no name to find its tokenizer by. Give encode=tokenizer.")
     return load_tokenizer(model.name_or_path, model.config)

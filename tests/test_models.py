@@ -85,7 +85,9 @@ def test_the_fast_loop_and_the_scan_equal_a_python_loop_with_their_gradients(cel
     def loop(cell, reverse, weights, noise, inputs, lengths):
         history = [jax.tree.map(jnp.zeros_like, noise)]
         for time in range(5)[:: -1 if reverse else 1]:
-            new, _ = cell.equations.step(weights, jax.tree.map(jnp.add, history[-1], noise), weights.project(inputs[time]))
+            new, _ = cell.equations.step(
+                weights, jax.tree.map(jnp.add, history[-1], noise), weights.project(inputs[time])
+            )
             history.append(
                 tuple(jnp.where(time < lengths[:, None], *pair) for pair in zip(new, history[-1], strict=True))
             )
@@ -116,6 +118,7 @@ def test_trace_is_a_scan_whose_jvp_equals_finite_differences():
     change = jax.jit(lambda: jax.jvp(logits, (model,), (direction,))[1])()
     up, down = (jax.jit(logits)(jax.tree.map(lambda a, b, by=by: a + by * b, model, direction)) for by in (1e-3, -1e-3))
     np.testing.assert_allclose(change, (up - down) / 2e-3, atol=5e-3)
+
 
 def test_a_registered_cell_needs_only_its_step(monkeypatch):
     class Elman(CellEquations):

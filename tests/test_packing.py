@@ -5,9 +5,8 @@ import numpy as np
 import pytest
 
 import trader_jax as tj
-from trader_jax.data.batching import mixed_packing, mixed_rows, packed_rows
+from trader_jax.data.batching import Packing, mixed_packing, mixed_rows, packed_rows
 from trader_jax.models.inference import outputs
-from trader_jax.data.batching import Packing
 from trader_jax.models.networks.transformer import Transformer
 from trader_jax.models.networks.transformer_blocks import TransformerConfig
 from trader_jax.probes import search

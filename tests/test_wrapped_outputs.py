@@ -18,7 +18,7 @@ from trader_jax.models.wrap.runner import Runner
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
-TorchAdapter = pytest.importorskip("trader_jax.models.wrap.pytorch").TorchAdapter
+TorchAdapter = pytest.importorskip("trader_jax.models.wrap.frameworks.pytorch").TorchAdapter
 NAMES = ["billing", "delivery", "account"]
 Pair = collections.namedtuple("Pair", "language topic")
 

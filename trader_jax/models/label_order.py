@@ -28,8 +28,9 @@ def match_labels(model_labels: Sequence[str], given: Sequence[str] | None) -> tu
         return tuple(model_labels), list(range(len(model_labels)))
     names = tuple(given)
     if len(names) != len(model_labels):
-        raise UserError(f"labels has {len(names)} names, but the model has the {len(model_labels)} classes "
- f"{quoted(model_labels)}.")
+        raise UserError(
+            f"labels has {len(names)} names, but the model has the {len(model_labels)} classes {quoted(model_labels)}."
+        )
     # Case counts only where it alone tells two of the model's names apart.
     key = str.casefold if len({name.casefold() for name in model_labels}) == len(model_labels) else str
     outputs = {key(name): number for number, name in enumerate(model_labels)}

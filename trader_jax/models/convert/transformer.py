@@ -12,8 +12,13 @@ from trader_jax.data.subwords import SubwordTokenizer
 from trader_jax.errors import UserError
 from trader_jax.models.convert.hub import NotNative
 from trader_jax.models.convert.hub_tokenizers import model_tokenizer, with_prompt
-from trader_jax.models.convert.sentence_modules import load_module
-from trader_jax.models.convert.sentence_pooling import Pooling, SentenceModule, default_prompt, sentence_pooling
+from trader_jax.models.convert.sentence_encoders import (
+    Pooling,
+    SentenceModule,
+    default_prompt,
+    load_module,
+    sentence_pooling,
+)
 from trader_jax.models.convert.transformer_config import from_hf_config, read_config
 from trader_jax.models.convert.transformer_names import BODIES
 from trader_jax.models.convert.transformer_weights import TransformerCheckpoint

@@ -11,8 +11,8 @@ from trader_jax.errors import UserError
 from trader_jax.models.model import Model, UserObject
 from trader_jax.models.wrap.adapter import Adapter
 from trader_jax.models.wrap.adapting import classes_for, wrap_network
-from trader_jax.models.wrap.functions import Encode, checked_labels, function_model, wrap_estimator
-from trader_jax.models.wrap.outputs import Output, Selector
+from trader_jax.models.wrap.functions import Encode, checked_labels, function_model
+from trader_jax.models.wrap.head import Output, Selector
 from trader_jax.models.wrap.packages import is_a
 
 __all__ = ["wrap"]
@@ -61,27 +61,29 @@ def wrap(
     if is_a(model, "transformers", "Trainer"):
         return wrap(model.model, names, encode or model.processing_class, multi_label=multi_label, output=output)
     if is_a(model, "transformers", "Pipeline"):
-        from trader_jax.models.wrap.pipelines import wrap_pipeline
+        from trader_jax.models.wrap.huggingface.pipelines import wrap_pipeline
 
         _refuse_arguments(model, encode=encode, output=output)
         return wrap_pipeline(model, names, multi_label)
     if is_a(model, "setfit", "SetFitModel"):
-        from trader_jax.models.wrap.sentence_models import wrap_setfit
+        from trader_jax.models.wrap.huggingface.sentence_models import wrap_setfit
 
         _refuse_arguments(model, encode=encode, output=output)
         return wrap_setfit(model, names, multi_label)
     if encode is None and any(is_a(model, "sentence_transformers", kind) for kind in _SENTENCE_MODELS):
-        from trader_jax.models.wrap.sentence_models import wrap_sentence_model
+        from trader_jax.models.wrap.huggingface.sentence_models import wrap_sentence_model
 
         return wrap_sentence_model(model, names, multi_label, output)
     # On PyTorch a Keras model is a module too.
     if adapter := _keras_or_flax_adapter(model):
         return wrap_network(adapter, classes_for((), names, multi_label), encode, output)
     if is_a(model, "torch", "Module"):
-        from trader_jax.models.wrap.torch_models import wrap_module
+        from trader_jax.models.wrap.frameworks.pytorch import wrap_module
 
         return wrap_module(model, names, encode, multi_label, output)
     if hasattr(model, "fit") and hasattr(model, "predict"):
+        from trader_jax.models.wrap.frameworks.sklearn import wrap_estimator
+
         _refuse_arguments(model, output=output)
         return wrap_estimator(model, names, encode, multi_label)
     if callable(model) and not isinstance(model, type):
@@ -108,12 +110,12 @@ def _composed(function: Any, encode: Encode | None, output: Output | None) -> An
 def _keras_or_flax_adapter(model: UserObject) -> Adapter | None:
     """A framework is imported only once a model of it is at hand."""
     if is_a(model, "keras", "Model"):
-        from trader_jax.models.wrap.keras_models import keras_adapter
+        from trader_jax.models.wrap.frameworks.keras import keras_adapter
 
         return keras_adapter(model)
     is_pair = isinstance(model, tuple) and len(model) == 2
     if is_a(model[0] if is_pair else model, "flax", "Module"):
-        from trader_jax.models.wrap.flax_models import flax_adapter
+        from trader_jax.models.wrap.frameworks.flax import flax_adapter
 
         return flax_adapter(model)
     return None

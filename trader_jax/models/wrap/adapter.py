@@ -17,9 +17,8 @@ from trader_jax.errors import UserError, brief
 from trader_jax.models.model import UserObject
 from trader_jax.models.wrap.failures import user_code
 from trader_jax.models.wrap.functions import Encode
-from trader_jax.models.wrap.head import Head, OutputLabels
-from trader_jax.models.wrap.layout import InputLayout
-from trader_jax.models.wrap.outputs import Selector
+from trader_jax.models.wrap.head import Head, OutputLabels, Selector
+from trader_jax.models.wrap.inputs.layout import InputLayout
 
 # Arrays by their names in the user's model.
 Weights = dict[str, Any]

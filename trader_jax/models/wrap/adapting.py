@@ -10,18 +10,17 @@ from trader_jax.errors import UserError
 from trader_jax.models.label_order import match_labels
 from trader_jax.models.model import Model
 from trader_jax.models.wrap.adapter import Adapter, RunSpec, Weights, full_precision
-from trader_jax.models.wrap.encoder import infer_encoder, sample_texts
 from trader_jax.models.wrap.failures import CannotAdapt
 from trader_jax.models.wrap.fallback import network_as_function
 from trader_jax.models.wrap.functions import Encode
-from trader_jax.models.wrap.head import Head, OutputLabels
+from trader_jax.models.wrap.head import Head, Output, OutputLabels
 from trader_jax.models.wrap.head_search import infer_head
-from trader_jax.models.wrap.layout import pad_right
+from trader_jax.models.wrap.inputs.encoder import infer_encoder, sample_texts
+from trader_jax.models.wrap.inputs.layout import pad_right
+from trader_jax.models.wrap.inputs.tokenizer import EncodeTokenizer, make_tokenizer
 from trader_jax.models.wrap.model import WrappedModel
 from trader_jax.models.wrap.network import WrappedNetwork
-from trader_jax.models.wrap.outputs import Output
 from trader_jax.models.wrap.runner import Runner
-from trader_jax.models.wrap.tokens import EncodeTokenizer, make_tokenizer
 
 MAX_KERNEL_SIZE = 12
 _NOT_ONE_TABLE = "its words do not reach it through one embedding layer alone"

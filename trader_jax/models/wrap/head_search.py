@@ -12,9 +12,8 @@ from trader_jax.errors import UserError, quoted
 from trader_jax.models.wrap.adapter import Adapter
 from trader_jax.models.wrap.failures import CannotAdapt, UserCodeFailed
 from trader_jax.models.wrap.functions import Encode
-from trader_jax.models.wrap.head import Head, OutputLabels
-from trader_jax.models.wrap.layout import as_array
-from trader_jax.models.wrap.outputs import Output, Selector, tensors_in
+from trader_jax.models.wrap.head import Head, Output, OutputLabels, Selector, tensors_in
+from trader_jax.models.wrap.inputs.layout import as_array
 
 
 def infer_head(

@@ -18,8 +18,8 @@ from trader_jax.models.wrap.confirmation import difference, sample_of
 from trader_jax.models.wrap.failures import CannotAdapt, failure_in
 from trader_jax.models.wrap.fallback import network_as_function
 from trader_jax.models.wrap.head import OutputLabels
+from trader_jax.models.wrap.inputs.tokenizer import EncodeTokenizer
 from trader_jax.models.wrap.network import WrappedNetwork
-from trader_jax.models.wrap.tokens import EncodeTokenizer
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from trader_jax.models.wrap.adapter import Adapter, NetworkInputs, RunSpec
 from trader_jax.models.wrap.failures import CannotAdapt
 from trader_jax.models.wrap.functions import Encode
 from trader_jax.models.wrap.head import Head
-from trader_jax.models.wrap.layout import PaddedBatch
+from trader_jax.models.wrap.inputs.layout import PaddedBatch
 
 # Tokens times dimensions in one pass outside JAX. It bounds the memory that the framework needs for a gradient.
 NUMBERS_PER_PASS = 1 << 21

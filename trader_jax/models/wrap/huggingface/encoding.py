@@ -13,10 +13,10 @@ from torch import nn
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError
 from trader_jax.models.model import UserObject
-from trader_jax.models.wrap.encoder import infer_encoder, sample_texts
 from trader_jax.models.wrap.failures import CannotAdapt
 from trader_jax.models.wrap.functions import Encode
-from trader_jax.models.wrap.tokens import UNLIMITED, make_tokenizer
+from trader_jax.models.wrap.inputs.encoder import infer_encoder, sample_texts
+from trader_jax.models.wrap.inputs.tokenizer import UNLIMITED, make_tokenizer
 
 # Tokens kept of a text where neither the tokenizer nor the model sets a limit.
 DEFAULT_MAX_LENGTH = 1024

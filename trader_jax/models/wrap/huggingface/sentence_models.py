@@ -17,13 +17,13 @@ from trader_jax.models.label_order import match_labels
 from trader_jax.models.model import Model, UserObject
 from trader_jax.models.wrap.adapting import classes_for, wrap_network
 from trader_jax.models.wrap.failures import user_code
-from trader_jax.models.wrap.functions import Encode, wrap_estimator
-from trader_jax.models.wrap.head import Head
-from trader_jax.models.wrap.layout import as_array
-from trader_jax.models.wrap.outputs import Output
+from trader_jax.models.wrap.frameworks.pytorch import TorchAdapter
+from trader_jax.models.wrap.frameworks.sklearn import wrap_estimator
+from trader_jax.models.wrap.functions import Encode
+from trader_jax.models.wrap.head import Head, Output
+from trader_jax.models.wrap.huggingface.models import classes_of, own_labels
+from trader_jax.models.wrap.inputs.layout import as_array
 from trader_jax.models.wrap.packages import is_a
-from trader_jax.models.wrap.pytorch import TorchAdapter
-from trader_jax.models.wrap.transformers_models import classes_of, own_labels
 
 
 class SentenceClassifier(nn.Module):

@@ -1,6 +1,7 @@
 """scikit-learn classifiers. The decisions are those of `predict`, and other methods only say how sure it is."""
 
 import contextlib
+import copy
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +19,9 @@ from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError, brief, quoted
 from trader_jax.models.answer_cache import AnswerCache
 from trader_jax.models.function_model import FunctionModel
-from trader_jax.models.model import Classified
+from trader_jax.models.label_order import match_labels
+from trader_jax.models.model import Classified, UserObject
+from trader_jax.models.wrap.functions import Encode
 
 Scores = Float[np.ndarray, "texts labels"]
 
@@ -48,8 +51,8 @@ class EstimatorFunction:
         transforms_once: Whether a pipeline's features are computed once for all its methods.
     """
 
-    estimator: Any
-    encode: Callable[[list[str]], Any] | None = None
+    estimator: UserObject
+    encode: Encode | None = None
     columns: tuple[Any, ...] = ()
     method: str = "predict"
     outputs: tuple[int, ...] = ()
@@ -190,14 +193,44 @@ class EstimatorModel(FunctionModel):
         return dataclasses.replace(self, function=dataclasses.replace(self.function, **changes), cache=AnswerCache())
 
 
-def has_several_outputs(estimator: Any) -> bool:
+def wrap_estimator(
+    estimator: UserObject, labels: tuple[str, ...] | None, encode: Encode | None, multi_label: bool
+) -> FunctionModel:
+    """A fitted classifier with scikit-learn's methods. `labels` rename its `classes_`, or put them in another order."""
+    name = type(estimator).__name__
+    if not hasattr(estimator, "classes_"):
+        raise UserError(f"This {name} has no classes_. Fit it first; only classifiers can be wrapped.")
+    estimator = copy.deepcopy(estimator)
+    function = estimator_function(estimator, encode, multi_label)
+    is_named = len(function.outputs) == len(estimator.classes_) and np.ndim(estimator.classes_[0]) == 0
+    labels, outputs = match_labels(list(map(str, estimator.classes_ if is_named else function.outputs)), labels)
+    if len(labels) < 2 and not function.multi_label:
+        raise UserError(f"This {name} was fitted to the one class {quoted(labels)}.")
+    notes = {
+        "decision_function": [
+            f"This {name} has no predict_proba, so its decision_function is squashed into probabilities. "
+            "Their order is right, but they are not calibrated."
+        ],
+        "predict": [
+            f"This {name} has no predict_proba, so each answer counts as certain. A word then has a weight only "
+            "where deleting it changes the answer."
+        ],
+    }
+    return EstimatorModel(
+        dataclasses.replace(function, outputs=tuple(outputs)),
+        labels,
+        origin={"framework": "scikit-learn", "notes": notes.get(function.method, [])},
+        thresholds=(0.5,) * len(labels) if function.multi_label else (),
+        source=estimator,
+    )
+
+
+def has_several_outputs(estimator: UserObject) -> bool:
     """Such an estimator has a list of classes for each output."""
     return np.ndim(estimator.classes_[0]) > 0
 
 
-def estimator_function(
-    estimator: Any, encode: Callable[[list[str]], Any] | None, multi_label: bool
-) -> EstimatorFunction:
+def estimator_function(estimator: UserObject, encode: Encode | None, multi_label: bool) -> EstimatorFunction:
     """Finds out from sample texts what the estimator takes and gives, since meta-estimators hide that."""
     function = EstimatorFunction(estimator, encode, outputs=tuple(range(len(estimator.classes_))))
     if has_several_outputs(estimator):
@@ -253,7 +286,7 @@ def _text_columns(function: EstimatorFunction) -> tuple[Any, ...]:
     )
 
 
-def _check_targets(estimator: Any) -> None:
+def _check_targets(estimator: UserObject) -> None:
     for number, classes in enumerate(estimator.classes_):
         values = {str(value).removesuffix(".0") for value in classes}
         if not any(values <= binary for binary in ({"0", "1"}, {"-1", "1"}, {"False", "True"})):
@@ -263,7 +296,7 @@ def _check_targets(estimator: Any) -> None:
             )
 
 
-def _inner_estimators(estimator: Any) -> Iterator[Any]:
+def _inner_estimators(estimator: UserObject) -> Iterator[Any]:
     """The estimator, the one that it takes its scores from, and so on."""
     while estimator is not None:
         yield estimator

@@ -16,14 +16,13 @@ from trader_jax.models.model import Model, UserObject
 from trader_jax.models.wrap.adapting import wrap_network
 from trader_jax.models.wrap.failures import CannotAdapt, user_code
 from trader_jax.models.wrap.fallback import as_function
+from trader_jax.models.wrap.frameworks.pytorch import copied, uncompiled, without_wrappers
 from trader_jax.models.wrap.functions import Encode
 from trader_jax.models.wrap.head import Head, OutputLabels
-from trader_jax.models.wrap.hf_encoding import TokenizerEncode, encode_for, position_limit
-from trader_jax.models.wrap.hugging_face import TransformersAdapter, with_stated_thresholds
-from trader_jax.models.wrap.lora import base_model
-from trader_jax.models.wrap.pytorch import copied
-from trader_jax.models.wrap.torch_wrappers import uncompiled, without_wrappers
-from trader_jax.models.wrap.transformers_models import classes_of, fits_config, own_labels, plain_model
+from trader_jax.models.wrap.huggingface.adapter import TransformersAdapter, with_stated_thresholds
+from trader_jax.models.wrap.huggingface.encoding import TokenizerEncode, encode_for, position_limit
+from trader_jax.models.wrap.huggingface.lora import base_model
+from trader_jax.models.wrap.huggingface.models import classes_of, fits_config, own_labels, plain_model
 
 
 class PipelineAdapter(TransformersAdapter):

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -14,11 +15,13 @@ from torch import nn
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from trader_jax.errors import UserError, brief
+from trader_jax.models.model import Model
 from trader_jax.models.wrap.adapter import Adapter, NetworkInputs, RunSpec, Weights, arguments_for, temporary_attribute
+from trader_jax.models.wrap.adapting import classes_for, wrap_network
 from trader_jax.models.wrap.failures import user_code
-from trader_jax.models.wrap.head import OutputLabels
-from trader_jax.models.wrap.layout import as_array
-from trader_jax.models.wrap.torch_wrappers import uncompiled
+from trader_jax.models.wrap.head import Output, OutputLabels
+from trader_jax.models.wrap.inputs.layout import as_array
+from trader_jax.models.wrap.packages import is_a
 
 # PyTorch has one random generator, and a run changes its module, so one run goes at a time.
 _RUN_LOCK = threading.RLock()
@@ -249,3 +252,52 @@ def _batch_first(layer: nn.Module, output: Any) -> torch.Tensor:
         return padded[torch.arange(len(lengths)), lengths - 1]
     is_batch_first = next((inner.batch_first for inner in layer.modules() if hasattr(inner, "batch_first")), True)
     return output if is_batch_first else output.transpose(0, 1)
+
+
+class Wrappers(NamedTuple):
+    """`prefix` begins the module's keys in the outer `state_dict`. `apply` puts the wrappers around another module."""
+
+    prefix: str = ""
+    apply: Callable[[nn.Module], nn.Module] = lambda module: module
+
+
+def without_wrappers(module: nn.Module) -> tuple[nn.Module, Wrappers]:
+    """The module inside any number of wrappers."""
+    if isinstance(module, nn.DataParallel):
+        settings = (module.device_ids or None, getattr(module, "output_device", None), getattr(module, "dim", 0))
+        return _inside(module, "module", lambda inner: nn.DataParallel(inner, *settings))
+    if isinstance(module, nn.parallel.DistributedDataParallel):
+        # A new one would wait for the other processes of its group.
+        return without_wrappers(module.module)
+    if "_orig_mod" in module._modules:
+        kind: Any = type(module)
+        context = module.dynamo_ctx
+        return _inside(module, "_orig_mod", lambda inner: kind(inner, context))
+    return module, Wrappers()
+
+
+def _inside(outer: nn.Module, name: str, rewrap: Callable[[nn.Module], nn.Module]) -> tuple[nn.Module, Wrappers]:
+    module, inner = without_wrappers(outer.get_submodule(name))
+    return module, Wrappers(f"{name}.{inner.prefix}", lambda new: rewrap(inner.apply(new)).eval())
+
+
+def uncompiled() -> contextlib.AbstractContextManager[Any]:
+    """Runs a module's compiled parts eagerly, as they would compile again for every shape and swapped table."""
+    # Importing the compiler takes seconds, and nothing is compiled without it.
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else contextlib.nullcontext()
+
+
+def wrap_module(
+    model: nn.Module, labels: tuple[str, ...] | None, encode: Any, multi_label: bool, output: Output | None
+) -> Model:
+    """`encode` may also be a tokenizer of transformers. That library is imported only where it is in use."""
+    module, wrappers = without_wrappers(model)
+    inner = next((layer for layer in module.modules() if is_a(layer, "transformers", "PreTrainedModel")), None)
+    if inner is None and not is_a(encode, "transformers", "PreTrainedTokenizerBase"):
+        adapter = TorchAdapter(module, wrappers.apply, wrappers.prefix)
+        return wrap_network(adapter, classes_for((), labels, multi_label), encode, output)
+    from trader_jax.models.wrap.huggingface.models import wrap_around_transformer, wrap_transformer
+
+    if inner is module or is_a(module, "peft", "PeftModel") or is_a(module, "peft", "PeftMixedModel"):
+        return wrap_transformer(model, labels, encode, multi_label, output)
+    return wrap_around_transformer(model, inner, labels, encode, multi_label, output)

@@ -11,26 +11,24 @@ from torch import nn
 from trader_jax.errors import UserError
 from trader_jax.models.model import Model, UserObject
 from trader_jax.models.wrap.adapting import classes_for, wrap_as_function, wrap_network
-from trader_jax.models.wrap.encoder import sample_texts
 from trader_jax.models.wrap.failures import CannotAdapt, UserCodeFailed, user_code
+from trader_jax.models.wrap.frameworks.pytorch import TorchAdapter, without_wrappers
 from trader_jax.models.wrap.functions import Encode
-from trader_jax.models.wrap.head import OutputLabels
-from trader_jax.models.wrap.hf_encoding import (
+from trader_jax.models.wrap.head import Output, OutputLabels
+from trader_jax.models.wrap.huggingface.adapter import (
+    TransformersAdapter,
+    load_tokenizer,
+    with_stated_thresholds,
+)
+from trader_jax.models.wrap.huggingface.encoding import (
     TokenizerEncode,
     encode_for,
     encode_for_module,
     position_limit,
     tokenizer_behind,
 )
-from trader_jax.models.wrap.hugging_face import (
-    TransformersAdapter,
-    load_tokenizer,
-    with_stated_thresholds,
-)
-from trader_jax.models.wrap.lora import base_model, has_adapters, merged
-from trader_jax.models.wrap.outputs import Output
-from trader_jax.models.wrap.pytorch import TorchAdapter
-from trader_jax.models.wrap.torch_wrappers import without_wrappers
+from trader_jax.models.wrap.huggingface.lora import base_model, has_adapters, merged
+from trader_jax.models.wrap.inputs.encoder import sample_texts
 
 
 def wrap_transformer(

@@ -18,10 +18,10 @@ from trader_jax.errors import UserError, brief
 from trader_jax.models.convert.pooled_classifier import PooledConfig, PooledForSequenceClassification
 from trader_jax.models.model import UserObject
 from trader_jax.models.wrap.adapter import Reopened, RunSpec, Weights, temporary_attribute
+from trader_jax.models.wrap.frameworks.pytorch import EmbeddingLookup, TorchAdapter
 from trader_jax.models.wrap.functions import Encode
 from trader_jax.models.wrap.head import Head, OutputLabels
-from trader_jax.models.wrap.hf_encoding import encode_for
-from trader_jax.models.wrap.pytorch import EmbeddingLookup, TorchAdapter
+from trader_jax.models.wrap.huggingface.encoding import encode_for
 from trader_jax.models.wrap.runner import START_VECTOR
 
 

@@ -14,8 +14,7 @@ from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError, brief
 from trader_jax.models.wrap.failures import CannotAdapt, UserCodeFailed, user_code
 from trader_jax.models.wrap.functions import Encode
-from trader_jax.models.wrap.layout import InputLayout
-from trader_jax.models.wrap.layout_search import infer_layout, same_arguments
+from trader_jax.models.wrap.inputs.layout import InputLayout, infer_layout, same_arguments
 
 TEXTS_PER_CALL = 256
 _NONSENSE_WORD = "qzxjvk"

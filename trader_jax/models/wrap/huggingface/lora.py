@@ -12,9 +12,9 @@ from torch import nn
 
 from trader_jax.models.model import UserObject
 from trader_jax.models.wrap.failures import CannotAdapt, user_code
-from trader_jax.models.wrap.layout import as_array
-from trader_jax.models.wrap.outputs import tensors_in
-from trader_jax.models.wrap.pytorch import call, copied, tolerance_of
+from trader_jax.models.wrap.frameworks.pytorch import call, copied, tolerance_of
+from trader_jax.models.wrap.head import tensors_in
+from trader_jax.models.wrap.inputs.layout import as_array
 
 
 def has_adapters(module: nn.Module) -> bool:

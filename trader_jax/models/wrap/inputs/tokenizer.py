@@ -11,9 +11,9 @@ from jaxtyping import Int
 from trader_jax.data.corpus import Corpus
 from trader_jax.data.tokenizer import Encoded, Tokenizer
 from trader_jax.errors import UserError, quoted
-from trader_jax.models.wrap import alignment
-from trader_jax.models.wrap.encoder import TEXTS_PER_CALL, UserEncoder
 from trader_jax.models.wrap.failures import CannotAdapt, UserCodeFailed
+from trader_jax.models.wrap.inputs import alignment
+from trader_jax.models.wrap.inputs.encoder import TEXTS_PER_CALL, UserEncoder
 
 # The `max_length` of an `encode` that cuts no text.
 UNLIMITED = 100_000

@@ -18,9 +18,8 @@ from trader_jax.errors import UserError
 from trader_jax.models.model import UserObject
 from trader_jax.models.wrap.adapter import Adapter, NetworkInputs, RunSpec, Weights, arguments_for
 from trader_jax.models.wrap.failures import user_code
-from trader_jax.models.wrap.head import OutputLabels
-from trader_jax.models.wrap.layout import as_array
-from trader_jax.models.wrap.outputs import tensors_in
+from trader_jax.models.wrap.head import OutputLabels, tensors_in
+from trader_jax.models.wrap.inputs.layout import as_array
 
 # The usual names of the argument that switches dropout, with their values for inference.
 _INFERENCE = {"train": False, "training": False, "is_training": False, "deterministic": True}

@@ -1,0 +1,1 @@
+"""Models of transformers, PEFT, sentence-transformers and SetFit."""

@@ -24,7 +24,8 @@ def warm(work):
 
 
 def predict(arrays, steps):
-    model, texts = tj.load_model(CLASSIFIER), arrays["sst2.texts"].tolist()
+    model = tj.load_model(CLASSIFIER)
+    texts = arrays["sst2.texts"].tolist()
     seconds, found, cold = warm(lambda: model.probabilities(texts))
     return seconds, {"probabilities": found, "cold": cold}
 
@@ -32,7 +33,9 @@ def predict(arrays, steps):
 def train(arrays, steps):
     """The steps after the first few, and then the accuracy on other sentences."""
     rows = Dataset.of(arrays["sst2.train_texts"].tolist(), list(map(str, arrays["sst2.train_labels"])))
-    start, marks, loop.STEPS_PER_DISPATCH = open_pretrained(ENCODER, ("0", "1"), 0, False), [], 5
+    start = open_pretrained(ENCODER, ("0", "1"), 0, False)
+    marks = []
+    loop.STEPS_PER_DISPATCH = 5
     options = TrainingOptions(steps=TUNING_STEPS, batch_size=TUNING_BATCH, learning_rate=TUNING_RATE)
     trainer = Trainer(
         Classes().of(start), start, rows, rows, options, lambda *_: lambda done: marks.append(time.perf_counter())
@@ -44,13 +47,15 @@ def train(arrays, steps):
 
 def audit(arrays, count):
     model = tj.load_model(CLASSIFIER)
-    corpus, score = model.tokenizer.corpus(arrays["sst2.texts"][:count].tolist()), model.scorer("mask")
+    corpus = model.tokenizer.corpus(arrays["sst2.texts"][:count].tolist())
+    score = model.scorer("mask")
     seconds, found, cold = warm(lambda: tj.search_subsets(score, corpus, THRESHOLD))
     return seconds, {"subsets": [list(t.subsets[0].positions) if t.subsets else [] for t in found], "cold": cold}
 
 
 def explain(arrays, steps):
-    model, texts = tj.load_model(CLASSIFIER), arrays["sst2.explained"][:EXPLAINED].tolist()
+    model = tj.load_model(CLASSIFIER)
+    texts = arrays["sst2.explained"][:EXPLAINED].tolist()
 
     def weights(text, label):
         edited = EditedText(text)

@@ -11,7 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-LONGEST, BATCH, EPOCHS, PATIENCE, HIDDEN, DROPOUT, RATE = 64, 32, 30, 4, 64, 0.3, 2e-3
+LONGEST = 64
+BATCH = 32
+EPOCHS = 30
+PATIENCE = 4
+HIDDEN = 64
+DROPOUT = 0.3
+RATE = 2e-3
 
 
 class Trained(NamedTuple):
@@ -49,13 +55,18 @@ def word_ids(train, glove):
 
 
 def best_epoch(train_on, accuracy, snapshot, train):
-    random, best, best_accuracy, waited = np.random.default_rng(0), None, -1, 0
+    random = np.random.default_rng(0)
+    best = None
+    best_accuracy = -1
+    waited = 0
     for _ in range(EPOCHS):
         for rows in random.permutation(len(train))[: len(train) // BATCH * BATCH].reshape(-1, BATCH):
             train_on(train.text.iloc[rows].tolist(), train.number.iloc[rows].to_numpy())
         waited += 1
         if (score := accuracy()) > best_accuracy:
-            best, best_accuracy, waited = snapshot(), score, 0
+            best = snapshot()
+            best_accuracy = score
+            waited = 0
         if waited == PATIENCE:
             break
     return best
@@ -163,7 +174,8 @@ def flax_lstm(train, validation, classes, glove):
         def __init__(self, rngs):
             self.embedding = nnx.Embed(*table.shape, embedding_init=lambda *_: jnp.asarray(table), rngs=rngs)
             self.lstm = nnx.RNN(nnx.OptimizedLSTMCell(50, HIDDEN, rngs=rngs))
-            self.dropout, self.head = nnx.Dropout(DROPOUT, rngs=rngs), nnx.Linear(HIDDEN, classes, rngs=rngs)
+            self.dropout = nnx.Dropout(DROPOUT, rngs=rngs)
+            self.head = nnx.Linear(HIDDEN, classes, rngs=rngs)
 
         def __call__(self, ids, lengths):
             states = self.lstm(self.dropout(self.embedding(ids)))

@@ -71,7 +71,8 @@ def measure(kind, name, folder):
     def own_accuracy(model):
         return float((predict(model, test.text.tolist()) == numbered[2].number).mean())
 
-    model, held_out = tj.wrap(mine, labels, encode), {"validation_data": validation, "test_data": test}
+    model = tj.wrap(mine, labels, encode)
+    held_out = {"validation_data": validation, "test_data": test}
     audited = tj.audit(model, train, **held_out, limit=AUDITED_TEXTS)
     row = {"set": name, "model": kind, "own_before": own_accuracy(mine), "before": audited["accuracy"]}
     row |= {"audit": audited["verdict"], "notes": model.origin["notes"]}
@@ -87,7 +88,8 @@ def measure(kind, name, folder):
 
 def main(_):
     logging.set_verbosity(logging.WARNING)
-    out, rows = Path(OUT.value), []
+    out = Path(OUT.value)
+    rows = []
     out.mkdir(parents=True, exist_ok=True)
     for name in SETS.value:
         for kind in CHOSEN.value:

@@ -12,12 +12,11 @@ from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
+from trader_jax import UserError, wrap
 from trader_jax.data.spans import rewrite, word_spans
 from trader_jax.data.tokenizer import PAIR_MARK
-from trader_jax.errors import UserError
 from trader_jax.models import answer_cache
 from trader_jax.models.function_model import BudgetSpent, FunctionModel
-from trader_jax.models.wrap import wrap
 from trader_jax.storage.opening import open_model
 
 LABELS = ("neg", "pos")
@@ -47,7 +46,8 @@ def test_rewriting_keeps_exactly_the_chosen_words():
         text = "".join(random.choice(pieces, random.integers(12)))
         keep = random.random(len(words(text))) < 0.5
         assert rewrite(text, np.ones_like(keep)) == text
-        deleted, replaced = rewrite(text, keep), rewrite(text, keep, "UNK")
+        deleted = rewrite(text, keep)
+        replaced = rewrite(text, keep, "UNK")
         assert words(deleted) == [word for word, kept in zip(words(text), keep, strict=True) if kept]
         assert words(replaced) == [word if kept else "UNK" for word, kept in zip(words(text), keep, strict=True)]
         assert deleted.count(PAIR_MARK) == replaced.count(PAIR_MARK) == text.count(PAIR_MARK)

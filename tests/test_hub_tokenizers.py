@@ -45,7 +45,8 @@ def assert_same_ids(name, theirs, longest):
 def saved(folder, family):
     """Saves a small tokenizer of the family's class, as `save_pretrained` does after fine-tuning."""
     transformers.AutoConfig.for_model(family).save_pretrained(folder)
-    corpus, quiet = [" ".join(TEXTS[:3])] * 3, {"show_progress": False}
+    corpus = [" ".join(TEXTS[:3])] * 3
+    quiet = {"show_progress": False}
     if "bert" in family and "roberta" not in family:
         trained = tokenizers.BertWordPieceTokenizer(lowercase=False)
         trained.train_from_iterator([*corpus, corpus[0].lower()], 150, **quiet)
@@ -56,7 +57,8 @@ def saved(folder, family):
         trained = tokenizers.ByteLevelBPETokenizer()
         trained.train_from_iterator(corpus, 300, special_tokens=["<s>", "<pad>", "</s>", "<unk>", "<mask>"], **quiet)
     else:
-        trained, markers = tokenizers.SentencePieceUnigramTokenizer(), ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
+        trained = tokenizers.SentencePieceUnigramTokenizer()
+        markers = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
         markers = markers[3:] + markers[:3] if family == "xlnet" else markers
         trained.train_from_iterator(corpus, 80, special_tokens=markers, unk_token="<unk>", **quiet)
     trained.save(str(folder / "tokenizer.json"))

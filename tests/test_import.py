@@ -30,7 +30,8 @@ def ids_of(text, vocab=VOCAB):
 class Classifier(torch.nn.Module):
     def __init__(self, kind="LSTM", pooling="last", outputs=2, words=None, dim=6, **options):
         super().__init__()
-        self.pooling, self.lookup = pooling, torch.nn.Embedding(words or len(VOCAB), dim)
+        self.pooling = pooling
+        self.lookup = torch.nn.Embedding(words or len(VOCAB), dim)
         self.body = torch.nn.ModuleDict({"reader": getattr(torch.nn, kind)(dim, 6, **options)})
         self.decide = torch.nn.Linear(6 * (1 + self.body.reader.bidirectional), outputs, bias=self.body.reader.bias)
 
@@ -72,7 +73,8 @@ def refusal(capsys, folder, **flags):
 )
 def test_pytorch_models_come_in_and_go_back_out(tmp_path, options):
     torch.manual_seed(0)
-    theirs, fresh = Classifier(**options), Classifier(**options)
+    theirs = Classifier(**options)
+    fresh = Classifier(**options)
     safetensors.save_file(theirs.state_dict(), tmp_path / "w.safetensors")
     ours = imported(tmp_path, "w.safetensors", pooling=theirs.pooling, activation=options.get("nonlinearity", "tanh"))
     np.testing.assert_allclose(ours.probabilities(TEXTS), theirs.probabilities(TEXTS), atol=1e-5)
@@ -212,7 +214,8 @@ def test_a_wrapped_module_is_exported_for_its_own_framework_only(tmp_path):
     class Averaging(torch.nn.Module):
         def __init__(self):
             super().__init__()
-            self.lookup, self.decide = torch.nn.Embedding(len(VOCAB), 4), torch.nn.Linear(4, 2)
+            self.lookup = torch.nn.Embedding(len(VOCAB), 4)
+            self.decide = torch.nn.Linear(4, 2)
 
         def forward(self, ids):
             return self.decide((self.lookup(ids) * (ids > 0)[..., None]).sum(1))
@@ -344,6 +347,7 @@ def test_bfloat16_keras_weights_load(keras, tmp_path):
         keras.config.set_dtype_policy("float32")
     ours = imported(tmp_path, "model.keras")
     run("export", model=tmp_path / "imported", format="keras", out=tmp_path / "back.keras")
-    back, ids = keras.saving.load_model(tmp_path / "back.keras"), np.array([ids_of(TEXTS[0])])
+    back = keras.saving.load_model(tmp_path / "back.keras")
+    ids = np.array([ids_of(TEXTS[0])])
     np.testing.assert_allclose(ours.probabilities(TEXTS[0]), narrow(ids).detach().float(), atol=2e-2)
     np.testing.assert_allclose(ours.probabilities(TEXTS[0]), back.predict_on_batch(ids), atol=1e-5)

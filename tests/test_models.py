@@ -32,7 +32,8 @@ def in_torch(model, batch):
     kind = {"rnn": torch.nn.RNN, "lstm": torch.nn.LSTM, "gru": torch.nn.GRU}[shape.cell.kind]
     rnn = kind(shape.dim, shape.hidden, shape.layers, batch_first=True, bidirectional=shape.bidirectional)
     for ours, (from_input, from_state, bias, state_bias) in zip(model.network.directions, rnn.all_weights, strict=True):
-        from_input.data, from_state.data = tensor(ours.input_kernel).data.T, tensor(ours.kernel).data.T
+        from_input.data = tensor(ours.input_kernel).data.T
+        from_state.data = tensor(ours.kernel).data.T
         bias.data = tensor(ours.bias).data
         state_bias.data.zero_()
         if ours.candidate is not None:
@@ -57,7 +58,8 @@ def in_torch(model, batch):
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 @pytest.mark.parametrize("kind", ["rnn", "lstm", "gru"])
 def test_logits_and_gradients_equal_pytorch(kind, shape):
-    model, batch = random_model(kind, **shape), whole(random_corpus(7))
+    model = random_model(kind, **shape)
+    batch = whole(random_corpus(7))
     logits, gradients = in_torch(model, batch)
 
     def loss(model):
@@ -80,7 +82,8 @@ def test_the_fast_loop_and_the_scan_equal_a_python_loop_with_their_gradients(cel
     random = np.random.default_rng(0)
     weights = random_model(cell).network.directions[0].weights(cell)
     noise = tuple(random.normal(size=(3, 6)).astype("f") for _ in cell.state_names)
-    inputs, lengths = random.normal(size=(width, 3, 5)).astype("f"), np.array([5, 2, 0])
+    inputs = random.normal(size=(width, 3, 5)).astype("f")
+    lengths = np.array([5, 2, 0])
 
     def loop(cell, reverse, weights, noise, inputs, lengths):
         history = [jax.tree.map(jnp.zeros_like, noise)]
@@ -106,7 +109,8 @@ def test_the_fast_loop_and_the_scan_equal_a_python_loop_with_their_gradients(cel
 
 
 def test_trace_is_a_scan_whose_jvp_equals_finite_differences():
-    model, batch = random_model(bidirectional=True), whole(random_corpus(4))
+    model = random_model(bidirectional=True)
+    batch = whole(random_corpus(4))
     direction = random_model(seed=1, bidirectional=True)
 
     def logits(model):
@@ -140,11 +144,14 @@ def test_a_registered_cell_needs_only_its_step(monkeypatch):
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_padding_and_batch_mates_change_nothing(shape):
-    model, corpus = random_model(**shape), random_corpus(9, shortest=0)
-    tight, wide = whole(corpus), whole(corpus, 40)
+    model = random_model(**shape)
+    corpus = random_corpus(9, shortest=0)
+    tight = whole(corpus)
+    wide = whole(corpus, 40)
     junk = np.where(np.arange(40) < wide.lengths[:, None], wide.ids, 7)
     trace = jax.jit(trader_jax.trace)
-    first, second = trace(model, tight.ids, tight.lengths), trace(model, junk[::-1], wide.lengths[::-1])
+    first = trace(model, tight.ids, tight.lengths)
+    second = trace(model, junk[::-1], wide.lengths[::-1])
     for a, b in zip(first[:2], second[:2], strict=True):
         np.testing.assert_allclose(np.asarray(a)[first.real], np.asarray(b)[::-1][second.real[::-1]], atol=1e-5)
     alone = [log_probabilities(model, corpus.take(np.array([row])))[0] for row in range(len(corpus))]
@@ -153,9 +160,11 @@ def test_padding_and_batch_mates_change_nothing(shape):
 
 def test_trace_holds_the_input_and_the_state_before_it():
     torch = pytest.importorskip("torch")
-    model, ids = random_model(), np.array([[3, 1, 4, 1, 5]])
+    model = random_model()
+    ids = np.array([[3, 1, 4, 1, 5]])
     found = trader_jax.trace(model, ids, np.array([5]))
-    ours, cell = model.network.directions[0], torch.nn.LSTMCell(5, 6).requires_grad_(False)
+    ours = model.network.directions[0]
+    cell = torch.nn.LSTMCell(5, 6).requires_grad_(False)
     weights = {"weight_ih": ours.input_kernel[...].T, "weight_hh": ours.kernel[...].T, "bias_ih": ours.bias[...]}
     cell.load_state_dict(
         {name: torch.tensor(np.array(array)) for name, array in weights.items()} | {"bias_hh": torch.zeros(24)}
@@ -168,7 +177,8 @@ def test_trace_holds_the_input_and_the_state_before_it():
 
 
 def test_a_multi_label_ensemble_averages_each_labels_probability():
-    first, batch = random_model(), whole(random_corpus(4))
+    first = random_model()
+    batch = whole(random_corpus(4))
     members = [first, random_model(seed=1).with_table(first.table[...])]
     ensemble = Ensemble(first.table[...], [member.network for member in members], multi_label=True)
     together, *each = (jax.nn.sigmoid(model(batch.ids, batch.lengths)) for model in (ensemble, *members))
@@ -183,7 +193,9 @@ def test_one_logit_counts_as_zero_and_z():
 
 @pytest.mark.parametrize("bad", [30, -1])
 def test_an_id_outside_the_table_is_never_clamped(bad):
-    model, ids, lengths = random_model(), np.array([[1, bad]]), np.array([2])
+    model = random_model()
+    ids = np.array([[1, bad]])
+    lengths = np.array([2])
     with pytest.raises(UserError, match=f"id {bad} is outside"):
         model(ids, lengths)
     with pytest.raises(UserError, match="outside"):

@@ -69,7 +69,8 @@ def test_packing_changes_neither_loss_nor_gradients(family):
 
 @pytest.mark.parametrize("packing", [Packing(8), Packing(96, 1)])
 def test_a_batch_that_does_not_fit_its_packing_gives_no_number(packing):
-    batch, network = texts(6).batch(np.arange(6), 16), small_bert("gpt2").packed(packing)
+    batch = texts(6).batch(np.arange(6), 16)
+    network = small_bert("gpt2").packed(packing)
     assert np.isnan(jax.jit(lambda own: own(batch.ids, batch.lengths))(network)).any()
 
 
@@ -104,7 +105,8 @@ def test_bisected_subsets_of_an_additive_score_are_within_one_round_of_brute_for
 
 
 def test_a_large_models_coarse_subsets_suffice_and_take_fewer_passes(monkeypatch):
-    network, corpus = small_bert(), texts(40, shortest=20)
+    network = small_bert()
+    corpus = texts(40, shortest=20)
     blank = network.table[...][0]
     network.head.bias[...] -= np.median(outputs(network, corpus), axis=0)
     corpus = corpus.relabelled(outputs(network, corpus).argmax(axis=1))
@@ -123,7 +125,8 @@ def test_a_large_models_coarse_subsets_suffice_and_take_fewer_passes(monkeypatch
 
 
 def test_a_large_models_subsets_suffice_have_no_spare_word_and_take_fewer_passes(monkeypatch):
-    network, corpus = small_bert(), texts(40, shortest=20)
+    network = small_bert()
+    corpus = texts(40, shortest=20)
     blank = network.table[...][0]
     # Half of the texts then go to each class.
     network.head.bias[...] -= np.median(outputs(network, corpus), axis=0)

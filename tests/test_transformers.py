@@ -93,7 +93,8 @@ def test_outputs_equal_transformers_with_padding(tmp_path, family, head):
 def test_a_trace_holds_the_states_before_the_last_layer_and_the_head_at_each_token(tmp_path, family):
     theirs, _ = tiny(tmp_path, family, num_labels=3)
     ours = load_transformer(str(tmp_path))
-    network, batch = ours.classifier, ours.tokenizer.corpus(TEXTS[:1]).batch(np.arange(1), 8)
+    network = ours.classifier
+    batch = ours.tokenizer.corpus(TEXTS[:1]).batch(np.arange(1), 8)
     steps = jax.jit(lambda model: model.steps(model.embed(batch.ids), batch.ids, batch.lengths))(network)
     length = int(batch.lengths[0])
     ids = torch.tensor(batch.ids[:, :length])
@@ -130,10 +131,8 @@ def test_real_weights_equal_transformers(name, head):
     batch = ours.tokenizer.corpus(texts).batch(np.arange(2), 16)
     with jax.default_matmul_precision("highest"):
         found = jax.jit(lambda model: model(batch.ids, batch.lengths))(ours.classifier)
-    theirs, tokenizer = (
-        getattr(transformers, f"AutoModelFor{head}").from_pretrained(name),
-        transformers.AutoTokenizer.from_pretrained(name),
-    )
+    theirs = getattr(transformers, f"AutoModelFor{head}").from_pretrained(name)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     for row, text in zip(found, texts, strict=True):
         expected = theirs(**tokenizer(text, return_tensors="pt")).logits[0].detach().numpy()
         np.testing.assert_allclose(row[: len(expected)], expected, atol=1e-3)
@@ -308,17 +307,16 @@ def test_the_language_loss_equals_transformers(tmp_path, family):
     batch = model.tokenizer.corpus(TEXTS[1:2]).batch(np.arange(1), 16)
     keep = (np.arange(16) % 3 != 2)[None].astype(np.float32)
     ours = language_loss(model.classifier, batch, see(model.classifier, batch, model.replacement(), keep))
-    ids, hidden = torch.tensor(batch.ids[:, :12]).long(), torch.tensor(keep[:, :12]) == 0
+    ids = torch.tensor(batch.ids[:, :12]).long()
+    hidden = torch.tensor(keep[:, :12]) == 0
     expected = theirs(torch.where(hidden, 4, ids), labels=torch.where(hidden, ids, -100)).loss
     assert float(ours) == pytest.approx(expected.item(), abs=1e-3)
 
 
 def their_logits(model, tokenizer, inputs):
     """In one padded batch for the texts and one for the pairs, as a user would run them."""
-    texts, pairs = (
-        [each for each in inputs if isinstance(each, str)],
-        [each for each in inputs if isinstance(each, tuple)],
-    )
+    texts = [each for each in inputs if isinstance(each, str)]
+    pairs = [each for each in inputs if isinstance(each, tuple)]
     batches = [tokenizer(each, padding=True, truncation=True, return_tensors="pt") for each in (texts, pairs) if each]
     with torch.no_grad():
         return torch.cat([model(**batch).logits for batch in batches])
@@ -418,12 +416,14 @@ def test_what_plays_no_part_in_prediction_is_left_out(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["all-MiniLM-L6-v2", "paraphrase-multilingual-MiniLM-L12-v2"])
 def test_real_sentence_vectors_equal_transformers(name):
-    name, texts = f"sentence-transformers/{name}", ["A charming journey 🙂", "Un café très sombre", "映画は良い"]
+    name = f"sentence-transformers/{name}"
+    texts = ["A charming journey 🙂", "Un café très sombre", "映画は良い"]
     try:
         model_file(name, "config.json")
     except UserError as offline:
         pytest.skip(str(offline))
-    theirs, tokenizer = transformers.AutoModel.from_pretrained(name), transformers.AutoTokenizer.from_pretrained(name)
+    theirs = transformers.AutoModel.from_pretrained(name)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     expected = torch.cat([theirs(**tokenizer(text, return_tensors="pt"))[0].mean(1) for text in texts]).detach()
     expected = torch.nn.functional.normalize(expected) if "all-" in name else expected
     np.testing.assert_allclose(load_encoder(name)(texts), expected, atol=1e-4)

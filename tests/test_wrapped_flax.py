@@ -6,14 +6,15 @@ import pytest
 from flax import linen, nnx
 from wrapping_helpers import LABELS, TEXTS, WORDS, as_probabilities, assert_faithful, padded
 
-from trader_jax.errors import UserError
-from trader_jax.models.wrap import wrap
+from trader_jax import UserError, wrap
 
 
 class Recurrent(nnx.Module):
     def __init__(self, rngs):
-        self.embed, self.drop = nnx.Embed(len(WORDS), 6, rngs=rngs), nnx.Dropout(0.5, rngs=rngs)
-        self.rnn, self.head = nnx.RNN(nnx.GRUCell(6, 4, rngs=rngs)), nnx.Linear(4, 2, rngs=rngs)
+        self.embed = nnx.Embed(len(WORDS), 6, rngs=rngs)
+        self.drop = nnx.Dropout(0.5, rngs=rngs)
+        self.rnn = nnx.RNN(nnx.GRUCell(6, 4, rngs=rngs))
+        self.head = nnx.Linear(4, 2, rngs=rngs)
 
     def __call__(self, ids, lengths):
         return self.head(self.rnn(self.drop(self.embed(ids)), seq_lengths=lengths, return_carry=True)[0])

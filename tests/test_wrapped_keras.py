@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 from wrapping_helpers import LABELS, TEXTS, WORDS, as_probabilities, assert_faithful, padded
 
-from trader_jax.errors import UserError
-from trader_jax.models.wrap import wrap
+from trader_jax import UserError, wrap
 
 os.environ.setdefault("KERAS_BACKEND", "torch")
 keras = pytest.importorskip("keras")
@@ -40,7 +39,8 @@ def convolution():
 
 class Scaled(layers.Layer):
     def build(self, shape):
-        self.scale, self.parts = self.add_weight((), "ones"), [layers.Dense(2)]
+        self.scale = self.add_weight((), "ones")
+        self.parts = [layers.Dense(2)]
 
     def call(self, inputs):
         return self.parts[0](inputs) * self.scale
@@ -49,7 +49,9 @@ class Scaled(layers.Layer):
 class Subclassed(keras.Model):
     def __init__(self, width):
         super().__init__()
-        self.embed, self.attend, self.head = embedding(), layers.MultiHeadAttention(1, width), Scaled()
+        self.embed = embedding()
+        self.attend = layers.MultiHeadAttention(1, width)
+        self.head = Scaled()
 
     def call(self, inputs):
         vectors = self.embed(inputs[0])

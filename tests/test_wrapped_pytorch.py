@@ -22,18 +22,17 @@ from wrapping_helpers import (
     token_ids,
 )
 
+from trader_jax import UserError, save_model, wrap
 from trader_jax.data.record import SplitRecord
 from trader_jax.data.tokenizer import PAIR_MARK
-from trader_jax.errors import UserError
 from trader_jax.models.model import Ability
-from trader_jax.models.wrap import wrap
 from trader_jax.probes.search import search_subsets
 from trader_jax.storage.opening import open_model
-from trader_jax.storage.saved_models import save_model
 
 torch = pytest.importorskip("torch")
 safetensors_torch = pytest.importorskip("safetensors.torch")
-nn, rnn = torch.nn, torch.nn.utils.rnn
+nn = torch.nn
+rnn = torch.nn.utils.rnn
 
 
 class Net(nn.Module):
@@ -203,7 +202,8 @@ def test_a_module_is_run_and_trained_exactly(name):
 
 
 def test_gradients_are_pytorchs_own_under_vmap(attending):
-    net, batch = attending.unwrap(), batch_of(attending)
+    net = attending.unwrap()
+    batch = batch_of(attending)
     (-net(*with_lengths(TEXTS))[0].log_softmax(-1)[:, 0].sum()).backward()
     expected = [parameter.grad for parameter in net.parameters()]
     rows = jax.tree.map(lambda leaf: leaf[:, None], batch)
@@ -216,14 +216,16 @@ def test_gradients_are_pytorchs_own_under_vmap(attending):
 
 
 def test_dropout_is_the_same_in_the_answer_and_its_gradient(attending):
-    network, batch = attending.classifier, batch_of(attending)
+    network = attending.classifier
+    batch = batch_of(attending)
 
     @jax.jit
     @jax.value_and_grad
     def total(vectors, key):
         return network.read(vectors, *batch[:2], lambda x, _: x * jax.random.bernoulli(key, 0.9, x.shape))[:, 0].sum()
 
-    vectors, state = network.embed(batch.ids), torch.get_rng_state()
+    vectors = network.embed(batch.ids)
+    state = torch.get_rng_state()
     (value, gradient), (other, _) = (total(vectors, jax.random.key(seed)) for seed in (0, 1))
     moved, _ = total(vectors + 0.01 * gradient / (gradient**2).sum() ** 0.5, jax.random.key(0))
     np.testing.assert_allclose(moved - value, 0.01 * (gradient**2).sum() ** 0.5, rtol=0.05)
@@ -234,7 +236,8 @@ def test_a_trace_holds_the_answer_for_each_beginning():
     make, encode, _ = NETWORKS["fixed_left"]
     net = make()
     model = wrap(net, LABELS, encode)
-    batch, words = batch_of(model), TEXTS[3].split()
+    batch = batch_of(model)
+    words = TEXTS[3].split()
     steps = jax.jit(lambda network: network.steps(network.embed(batch.ids), batch.ids, batch.lengths))(model.classifier)
     beginnings = encode([" ".join(words[: end + 1]) for end in range(len(words))])
     states = net.lstm(net.embed(beginnings))[1][0][0].detach()
@@ -284,7 +287,8 @@ def test_an_encode_may_take_only_pairs():
         def forward(self, batch):
             return self.head(self.embed(batch["tokens"]).sum(1))
 
-    net, pairs = Whole(None, head=head(6)), [text + PAIR_MARK + "great plot" for text in TEXTS[1:3]]
+    net = Whole(None, head=head(6))
+    pairs = [text + PAIR_MARK + "great plot" for text in TEXTS[1:3]]
     model = wrap(net, LABELS, with_marks)
     np.testing.assert_allclose(model.probabilities(pairs), net(with_marks(pairs)).softmax(1).detach(), atol=1e-5)
     assert model.tokenizer.encode(pairs[1]).numbers.tolist() == [-1, 0, -1, 1, 2, -1] and not model.origin["notes"]
@@ -382,7 +386,8 @@ def test_the_trader_method_changes_one_tensor_and_its_score_is_pytorchs(tmp_path
     settings = {"method": "trader", "candidates": 1, "steps": 50, "regulation_steps": 50, "learning_rate": 0.05}
     run("repair", model=f"{script}:load", workdir=tmp_path / "fixed", **files, **settings)
     result = json.loads((tmp_path / "fixed/result.json").read_text())
-    net, repaired = open_model(f"{script}:load").unwrap(), tmp_path / "fixed/model/wrapped/model.safetensors"
+    net = open_model(f"{script}:load").unwrap()
+    repaired = tmp_path / "fixed/model/wrapped/model.safetensors"
     state = safetensors_torch.load_file(repaired)
     assert [name for name, old in net.state_dict().items() if not torch.equal(old, state[name])] == ["embed.weight"]
     net.load_state_dict(state)

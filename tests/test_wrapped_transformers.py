@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 from wrapping_helpers import LABELS, TEXTS, WORDS, as_probabilities, assert_faithful
 
+from trader_jax import UserError, load_model, save_model, wrap
 from trader_jax.data.tokenizer import PAIR_MARK
-from trader_jax.errors import UserError
-from trader_jax.models.wrap import wrap
-from trader_jax.storage.opening import load_model, open_model, open_pretrained
-from trader_jax.storage.saved_models import save_model
+from trader_jax.storage.opening import open_model, open_pretrained
 
-torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
 pytestmark = pytest.mark.slow
 TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS[2:], "##s", "##ish"]
 SIZES = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}

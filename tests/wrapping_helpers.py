@@ -66,7 +66,8 @@ def assert_faithful(model, original, answer):
 
     # The framework's own loss has to fall at the rate that the gradient promises.
     size = 0.02 / squared_norm
-    trained, back = stepped(size), stepped(-size)
+    trained = stepped(size)
+    back = stepped(-size)
     unwrapped = trained.unwrap()
     after = own(unwrapped)
     np.testing.assert_allclose(trained.probabilities(TEXTS), after, atol=1e-5)

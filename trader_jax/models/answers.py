@@ -85,7 +85,8 @@ def _label_positions(labels: tuple[str, ...], keys: Iterable[object]) -> list[in
 
 
 def _in_order(labels: tuple[str, ...], row: Mapping[Any, Any]) -> list[Any]:
-    if not (order := _label_positions(labels, row)):
+    order = _label_positions(labels, row)
+    if not order:
         raise KeyError(labels)
     values = list(row.values())
     return [values[position] for position in order]

@@ -81,8 +81,11 @@ def weight_files(model: str, prefix: str = "") -> list[Path]:
         if path := model_file(model, name):
             return [path]
         if index := model_json(model, f"{name}.index.json"):
-            shards = {shard: model_file(model, prefix + shard) for shard in sorted(set(index["weight_map"].values()))}
-            if missing := [shard for shard, path in shards.items() if not path]:
-                raise UserError(f"{model} lacks its weight file {missing[0]}.")
-            return list(filter(None, shards.values()))
+            paths = []
+            for shard in sorted(set(index["weight_map"].values())):
+                path = model_file(model, prefix + shard)
+                if not path:
+                    raise UserError(f"{model} lacks its weight file {shard}.")
+                paths.append(path)
+            return paths
     raise UserError(f"{model} has neither {prefix}model.safetensors nor {prefix}pytorch_model.bin.")

@@ -62,7 +62,9 @@ def with_prompt(model: str, tokenizer: SubwordTokenizer, prompt: str) -> Subword
             if sequence is None:
                 special_tokens[token] = {"id": token, "ids": [number], "tokens": [token]}
                 template.append({"SpecialToken": {"id": token, "type_id": segment}})
-            elif (text := {"Sequence": {"id": "AB"[sequence], "type_id": segment}}) not in template:
+                continue
+            text = {"Sequence": {"id": "AB"[sequence], "type_id": segment}}
+            if text not in template:
                 if sequence == 0:
                     template.append({"SpecialToken": {"id": "prompt", "type_id": segment}})
                 template.append(text)
@@ -80,14 +82,18 @@ def _load(model: str) -> LoadedTokenizer:
     settings = model_json(model, "tokenizer_config.json")
     stated = settings.get("tokenizer_class") or config.get("tokenizer_class")
     family = config.get("model_type")
-    class_name = (stated or f"{BODIES[family][1] if family in BODIES else family}Tokenizer").removesuffix("Fast")
-    class_name = GENERIC if class_name == "TokenizersBackend" else class_name
+    prefix = BODIES[family][1] if family in BODIES else family
+    class_name = (stated or f"{prefix}Tokenizer").removesuffix("Fast")
+    if class_name == "TokenizersBackend":
+        class_name = GENERIC
     if settings.get("auto_map"):
         raise needs_wrap(f"The tokenizer of {model} ({class_name}) is code of its own, which is never run unasked.")
-    if not (stated or settings) and class_name in CLASSES and (path := model_file(model, "tokenizer.json")):
+    has_no_settings = not (stated or settings) and class_name in CLASSES
+    path = model_file(model, "tokenizer.json") if has_no_settings else None
+    if path:
         backend = read_definition(path)
         if type(backend.model).__name__ != CLASSES[class_name].algorithm:
-            # A lone file of another kind than the family's. The family's class would misread it.
+            # A lone file of another algorithm than the family's, which the family's class would misread.
             pads = [token for token in ("[PAD]", "<pad>") if backend.token_to_id(token) is not None]
             special_tokens = {"pad_token": pads[0]} if pads else {}
             return LoadedTokenizer(

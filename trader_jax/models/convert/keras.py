@@ -65,10 +65,10 @@ def _layers(config: dict[str, Any]) -> Iterator[_Layer]:
         counts[kind] += 1
         if kind == "NotEqual":
             continue
-        feeds = re.findall(
+        input_layers = re.findall(
             r'"keras_history": \["([^"]+)"', json.dumps([node["args"] for node in entry.get("inbound_nodes", [])])
         )
-        if feeds not in ([], [previous]):
+        if input_layers not in ([], [previous]):
             raise layer.refuse("a layer with several inputs, or one that skips another,")
         if "Quantized" in str(layer.config.get("dtype")) or layer.config.get("lora_rank"):
             raise layer.refuse("a quantised layer, or one with LoRA,")
@@ -106,7 +106,9 @@ def _swap_gates(array: np.ndarray) -> np.ndarray:
 
 def _direction(cell: Cell, arrays: list[np.ndarray]) -> Direction:
     """Converts one Keras cell's arrays to our weights."""
-    input_kernel, kernel, *rest = map(_swap_gates, arrays) if cell.kind == "gru" else arrays
+    if cell.kind == "gru":
+        arrays = [_swap_gates(array) for array in arrays]
+    input_kernel, kernel, *rest = arrays
     bias = rest[0] if rest else None
     candidate = None
     gates = 2 * len(kernel)
@@ -127,7 +129,9 @@ def _arrays(cell: Cell, direction: Direction) -> list[np.ndarray]:
         kernel = np.hstack([kernel, direction.candidate[...]])
     elif direction.candidate is not None and bias is not None:
         bias = np.stack([bias, np.pad(direction.candidate[...], (2 * len(kernel), 0))])
-    arrays = [np.asarray(direction.input_kernel[...]), kernel, *([] if bias is None else [bias])]
+    arrays = [np.asarray(direction.input_kernel[...]), kernel]
+    if bias is not None:
+        arrays.append(bias)
     return list(map(_swap_gates, arrays)) if cell.kind == "gru" else arrays
 
 
@@ -196,12 +200,12 @@ def from_keras(path: Path) -> tuple[RNNClassifier, dict[str, Any]]:
     # The optimiser's state is not carried over, so an exported model comes back uncompiled.
     unused = ["optimizer"] if config.pop("compile_config", None) else []
     # It comes back in float32 too, since 16 bits would round a repair away.
-    widened, halves = _HALF_PRECISION.subn(r'\1"float32"', json.dumps(config))
+    float32_config, half_count = _HALF_PRECISION.subn(r'\1"float32"', json.dumps(config))
     shape = config["config"]["layers"][0]["config"].get("batch_shape") or [None]
-    origin = {"framework": "keras", "config": json.loads(widened), "metadata": metadata}
+    origin = {"framework": "keras", "config": json.loads(float32_config), "metadata": metadata}
     for key, layer in (("first_zero_when_masked", layers[0]), ("zero_when_masked", layers[-1])):
         origin[key] = len(layer) == 2 or layer[0].config.get("zero_output_for_mask", False)
-    origin |= {"unused": unused, "half_precision": bool(halves)}
+    origin |= {"unused": unused, "half_precision": bool(half_count)}
     origin |= {"mask_zero": embedding.config["mask_zero"], "input_length": shape[-1]}
     return RNNClassifier(table, Network(architecture, directions, kernel, bias[0] if bias else None)), origin
 

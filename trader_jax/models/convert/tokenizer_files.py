@@ -16,7 +16,13 @@ _GPT1 = "OpenAIGPTTokenizer"
 
 
 class LoadedTokenizer(NamedTuple):
-    """A tokenizer with the settings that its definition does not hold. `special_tokens` is keyed by role."""
+    """A `tokenizers.Tokenizer`, with the settings that `tokenizer.json` does not hold.
+    Attributes:
+        special_tokens: The token for each role, such as `pad_token`.
+        cut_side: The side that is truncated.
+        reads_markers: Whether a special token that is spelled out in a text is read as that token.
+        has_token_types: Whether the model is given token type ids.
+    """
 
     backend: tokenizers.Tokenizer
     special_tokens: dict[str, str]
@@ -127,7 +133,7 @@ def _vocabulary(model: str, algorithm: str) -> tokenizers.Tokenizer:
 
 
 def _set_splitting(backend: tokenizers.Tokenizer, class_name: str, settings: dict[str, Any]) -> None:
-    """A class takes its normaliser and its splitting from its settings, whatever `tokenizer.json` says."""
+    """Sets the normaliser and the pre-tokenizer. transformers takes them from the class, not the file."""
     algorithm = CLASSES[class_name].algorithm
     if algorithm == "WordPiece":
         backend.model.unk_token = _token(settings.get("unk_token") or "[UNK]").content
@@ -188,6 +194,7 @@ def _add_tokens(backend: tokenizers.Tokenizer, model: str, settings: dict[str, A
 def _set_template(
     backend: tokenizers.Tokenizer, class_name: str, special_tokens: dict[str, str], settings: dict[str, Any]
 ) -> None:
+    """Sets the post-processor, which adds the special tokens around a text or a pair."""
     if class_name in (GENERIC, _GPT1, "GPT2Tokenizer"):
         return
     roles = ("bos_token", "eos_token") if class_name == "XLMRobertaTokenizer" else ("cls_token", "sep_token")

@@ -10,23 +10,54 @@ from trader_jax.models.networks.transformer_blocks import ACTIVATIONS, GPT1, GPT
 # The `model_type` of an exported sentence encoder with a head. Its encoder's config is under `body`.
 POOLED = "pooled_classifier"
 
-_SIZES = ("dim", "layers", "heads", "inner", "activation", "epsilon", "positions", "segments")
-_BERT = (
-    "hidden_size num_hidden_layers num_attention_heads intermediate_size hidden_act layer_norm_eps "
-    "max_position_embeddings type_vocab_size"
-)
-# Each family's names for those sizes, in the same order. A dash stands for one that it cannot set.
+# For each family, the key in `config.json` of each field of `TransformerConfig` that it can set.
+_BERT_KEYS = {
+    "dim": "hidden_size",
+    "layers": "num_hidden_layers",
+    "heads": "num_attention_heads",
+    "inner": "intermediate_size",
+    "activation": "hidden_act",
+    "epsilon": "layer_norm_eps",
+    "positions": "max_position_embeddings",
+    "segments": "type_vocab_size",
+}
 _KEYS = {
-    family: {field: hf_key for field, hf_key in zip(_SIZES, keys.split(), strict=True) if hf_key != "-"}
-    for family, keys in {
-        "bert": _BERT,
-        "roberta": _BERT,
-        "xlm-roberta": _BERT,
-        "distilbert": "dim n_layers n_heads hidden_dim activation - max_position_embeddings -",
-        GPT1: "n_embd n_layer n_head - afn layer_norm_epsilon n_positions -",
-        "gpt2": "n_embd n_layer n_head n_inner activation_function layer_norm_epsilon n_positions -",
-        "xlnet": "d_model n_layer n_head d_inner ff_activation layer_norm_eps - -",
-    }.items()
+    "bert": _BERT_KEYS,
+    "roberta": _BERT_KEYS,
+    "xlm-roberta": _BERT_KEYS,
+    "distilbert": {
+        "dim": "dim",
+        "layers": "n_layers",
+        "heads": "n_heads",
+        "inner": "hidden_dim",
+        "activation": "activation",
+        "positions": "max_position_embeddings",
+    },
+    GPT1: {
+        "dim": "n_embd",
+        "layers": "n_layer",
+        "heads": "n_head",
+        "activation": "afn",
+        "epsilon": "layer_norm_epsilon",
+        "positions": "n_positions",
+    },
+    "gpt2": {
+        "dim": "n_embd",
+        "layers": "n_layer",
+        "heads": "n_head",
+        "inner": "n_inner",
+        "activation": "activation_function",
+        "epsilon": "layer_norm_epsilon",
+        "positions": "n_positions",
+    },
+    "xlnet": {
+        "dim": "d_model",
+        "layers": "n_layer",
+        "heads": "n_head",
+        "inner": "d_inner",
+        "activation": "ff_activation",
+        "epsilon": "layer_norm_eps",
+    },
 }
 # Settings that change the equations, with the only value that is implemented.
 _FIXED = {
@@ -57,13 +88,15 @@ def read_config(name: str) -> dict[str, Any]:
         raise NotNative(f"{name} is a {family!r} model. The native kinds are {quoted(_KEYS)}.")
     if config.get("auto_map"):
         raise needs_wrap(f"{name} is code of its own (auto_map), which is never run unasked.")
-    for setting, value in (_FIXED | (_XLNET_FIXED if family == "xlnet" else {})).items():
+    fixed = _FIXED | _XLNET_FIXED if family == "xlnet" else _FIXED
+    for setting, value in fixed.items():
         if config.get(setting) not in (value, None):
             raise NotNative(f"{name} has {setting}={config[setting]!r}, and only {value!r} is native.")
     return config
 
 
 def from_hf_config(name: str, config: dict[str, Any], head: str, outputs: int) -> TransformerConfig:
+    """Translates the `config.json` of the model `name`, with transformers' defaults for missing keys."""
     family = config["model_type"]
     keys = _KEYS[family]
     gpt = family in GPT_FAMILIES
@@ -88,7 +121,7 @@ def from_hf_config(name: str, config: dict[str, Any], head: str, outputs: int) -
 
 
 def to_hf_config(architecture: TransformerConfig, words: int, pad: int | None) -> dict[str, Any]:
-    """The settings of the encoder alone."""
+    """The entries of `config.json` for the encoder, without those of its head."""
     config = {hf_key: getattr(architecture, field) for field, hf_key in _KEYS[architecture.family].items()}
     if config.get("afn") == "gelu_new":
         config["afn"] = "gelu"

@@ -1,4 +1,4 @@
-"""Where each family keeps its weights, by their names in `networks.transformer`. `{}` stands for a layer's number."""
+"""Each family's tensor names in transformers, keyed by our names. `{}` stands for a layer's number."""
 
 _EMBEDDINGS = {
     "table": "embeddings.word_embeddings.weight",

@@ -70,7 +70,9 @@ class TransformerCheckpoint:
         self.read.add(hf_name)
         array = self.tensors[hf_name]
         if _is_per_head(hf_name, kind):
-            array = array.reshape(len(array), -1).T if part == "merge" else array.reshape(len(array), -1)
+            array = array.reshape(len(array), -1)
+            if part == "merge":
+                array = array.T
         elif ".c_attn." in hf_name:
             array = np.array_split(array, 3, axis=-1)[_FUSED.index(part)]
         elif kind == "kernel" and not (self.family in GPT_FAMILIES and layer):
@@ -130,8 +132,12 @@ def _weights(network: Transformer) -> Iterator[tuple[str | None, str, str | None
     """Each weight with its layer, part and kind, which is how a `WeightSource` is asked for it."""
     for path, array in jax.tree.leaves_with_path(network):
         keys = jax.tree_util.keystr(path[:-1], simple=True, separator=" ").split()
-        part, kind = [*(key for key in keys if key not in ("blocks", "relative")), ""][:2]
+        names = [key for key in keys if key not in ("blocks", "relative")]
+        part = names[0]
+        kind = names[1] if len(names) > 1 else ""
         if keys[0] == "blocks":
-            yield from ((str(layer), part, kind, each) for layer, each in enumerate(np.asarray(array)))
+            # The blocks' weights are stacked on the first axis.
+            for layer, layer_array in enumerate(np.asarray(array)):
+                yield str(layer), part, kind, layer_array
         else:
             yield None, part, kind, np.asarray(array)

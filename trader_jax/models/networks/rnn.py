@@ -29,7 +29,7 @@ class Architecture:
         bidirectional: Whether each layer also reads from right to left.
         pooling: What the head reads: `last` (each direction's final state), or the `mean` or `max` over tokens.
         padded_to: Max pooling also sees a zero for a text shorter than this, as Keras does at its masked steps.
-        unmasked_padding: Where all that follows the first layer reads padding, up to `padded_to`: zeros on the `left`
+        unmasked_padding: The padding, up to `padded_to`, that later layers and the pooling see: zeros on the `left`
             or `right`, or on the right the first layer's `last` output again.
 
     Example:
@@ -60,10 +60,12 @@ class Architecture:
     def blocks(self) -> dict[str, int]:
         """The named parts of a traced state, in order, with their widths."""
         blocks = {"x": self.dim}
+        directions = ("", "_reverse") if self.bidirectional else ("",)
         for layer, width in enumerate(self.widths):
-            for direction in ("", "_reverse")[: self.directions]:
-                suffix = (str(layer + 1) if self.layers > 1 else "") + direction
-                blocks |= {name + suffix: width for name in self.cell.state_names}
+            number = str(layer + 1) if self.layers > 1 else ""
+            for direction in directions:
+                for name in self.cell.state_names:
+                    blocks[f"{name}{number}{direction}"] = width
         return blocks
 
     @property
@@ -190,22 +192,28 @@ class Network(nnx.Module):
             masked = architecture.directions * len(architecture.cell.state_names)
             entering[masked:] = [jnp.take_along_axis(block, positions, axis=0) for block in entering[masked:]]
             outputs = jnp.take_along_axis(outputs, positions, axis=0)
-        return RNNOutput(self._with_padding(pooled, lengths), outputs, tuple(entering))
+        return RNNOutput(self._max_with_padding(pooled, lengths), outputs, tuple(entering))
 
     def read_out(self, features: Float[Array, "*batch features"]) -> Float[Array, "*batch classes"]:
         """Applies the head. A single logit `z` counts as `[0, z]`."""
-        logits = features @ self.head[...] + (0 if self.head_bias is None else self.head_bias[...])
-        return jnp.concatenate([jnp.zeros_like(logits), logits], axis=-1) if logits.shape[-1] == 1 else logits
+        logits = features @ self.head[...]
+        if self.head_bias is not None:
+            logits += self.head_bias[...]
+        if logits.shape[-1] == 1:
+            return jnp.concatenate([jnp.zeros_like(logits), logits], axis=-1)
+        return logits
 
     def step_logits(self, run: RNNOutput, lengths: Int[Array, " batch"]) -> Float[Array, "batch time classes"]:
         """The logits that the head gives after each token."""
         real = real_tokens(lengths, len(run.outputs)).T
-        return self.read_out(self._with_padding(self._pool_prefixes(run.outputs, real), lengths)).swapaxes(0, 1)
+        pooled = self._max_with_padding(self._pool_prefixes(run.outputs, real), lengths)
+        return self.read_out(pooled).swapaxes(0, 1)
 
-    def _with_padding(self, pooled: Float[Array, "*time batch features"], lengths: Int[Array, " batch"]) -> Array:
+    def _max_with_padding(self, pooled: Float[Array, "*time batch features"], lengths: Int[Array, " batch"]) -> Array:
         """Keras's max pooling also sees the zeros of masked steps, in a text shorter than `padded_to`."""
-        width = 0 if self.architecture.unmasked_padding else self.architecture.padded_to
-        return jnp.where(lengths[:, None] < width, jnp.maximum(pooled, 0), pooled) if width else pooled
+        if self.architecture.unmasked_padding or not self.architecture.padded_to:
+            return pooled
+        return jnp.where(lengths[:, None] < self.architecture.padded_to, jnp.maximum(pooled, 0), pooled)
 
     def _pool_prefixes(
         self, outputs: Float[Array, "time batch features"], real: Bool[Array, "time batch"]
@@ -213,11 +221,11 @@ class Network(nnx.Module):
         """For each token, the pooled outputs up to and including it."""
         if self.architecture.pooling == "last":
             return outputs
-        seen = jnp.cumsum(real, axis=0)[..., None]
+        counts = jnp.cumsum(real, axis=0)[..., None]
         if self.architecture.pooling == "mean":
-            return jnp.cumsum(jnp.where(real[..., None], outputs, 0), axis=0) / jnp.maximum(seen, 1)
+            return jnp.cumsum(jnp.where(real[..., None], outputs, 0), axis=0) / jnp.maximum(counts, 1)
         lowest = jnp.finfo(outputs.dtype).min / 4
-        return jnp.where(seen > 0, jax.lax.cummax(jnp.where(real[..., None], outputs, lowest), axis=0), 0)
+        return jnp.where(counts > 0, jax.lax.cummax(jnp.where(real[..., None], outputs, lowest), axis=0), 0)
 
 
 def _padded(
@@ -282,8 +290,8 @@ class RNNClassifier(TableModel):
 
     def recurrence(self, replacement: Float[Array, " dim"]) -> "Stepper | None":
         architecture = self.architecture
-        plain = architecture.layers == architecture.directions == 1 and architecture.pooling == "last"
-        return Stepper(self, replacement) if plain else None
+        is_steppable = architecture.layers == architecture.directions == 1 and architecture.pooling == "last"
+        return Stepper(self, replacement) if is_steppable else None
 
 
 class Stepper(NamedTuple):
@@ -314,7 +322,7 @@ class Stepper(NamedTuple):
 def init_network(architecture: Architecture, key: PRNGKeyArray, *, long_memory: bool = False) -> Network:
     """Makes an untrained recurrent network.
 
-    It has Glorot input kernels, orthogonal recurrent ones, and gates that start out keeping their state.
+    It has Glorot input kernels, orthogonal recurrent ones, and a forget gate that starts open.
 
     Args:
         architecture: Its shape.

@@ -26,26 +26,30 @@ class Transformer(TableModel):
     packing: Packing | None = None
 
     def __init__(self, config: TransformerConfig, words: int, source: WeightSource):
+        """Builds the network for a vocabulary of `words` tokens. A part that this family or head lacks is None."""
         self.architecture = config
-        self.table = param(source, "table", words, config.dim)
-        self.positions = param(source, "positions", config.positions, config.dim) if config.positions else None
-        self.segments = param(source, "segments", config.segments, config.dim) if config.segments else None
+        dim = config.dim
+        self.table = param(source, "table", words, dim)
+        self.positions = param(source, "positions", config.positions, dim) if config.positions else None
+        self.segments = param(source, "segments", config.segments, dim) if config.segments else None
         has_norm = not config.relative and config.family != GPT1
-        self.norm = layer_norm(source, "norm", config.dim, config.epsilon) if has_norm else None
+        self.norm = layer_norm(source, "norm", dim, config.epsilon) if has_norm else None
         blocks = [Block(source, f"{layer}", config) for layer in range(config.layers)]
         self.blocks = jax.tree.map(lambda *layers: jnp.stack(layers), *blocks)
 
-        language = config.head == "language"
-        masked = not (config.causal or config.relative)
-        self.pooler = linear(source, "pooler", config.dim, config.dim) if config.pooler and not language else None
-        headless = language or config.head == "vector"
-        biased = bool(config.pooling) or not config.causal
-        self.head = None if headless else linear(source, "head", config.dim, config.outputs, bias=biased)
-        self.transform = linear(source, "transform", config.dim, config.dim) if language and masked else None
-        self.transform_norm = (
-            layer_norm(source, "transform_norm", config.dim, config.epsilon) if language and masked else None
-        )
-        self.word_bias = param(source, "word_bias", words) if language and not config.causal else None
+        # The head for classification or regression.
+        is_language_model = config.head == "language"
+        has_pooler = config.pooler and not is_language_model
+        self.pooler = linear(source, "pooler", dim, dim) if has_pooler else None
+        has_head = config.head not in ("language", "vector")
+        has_bias = bool(config.pooling) or not config.causal
+        self.head = linear(source, "head", dim, config.outputs, bias=has_bias) if has_head else None
+
+        # The language head. Its output projection is tied to the table.
+        is_masked_lm = is_language_model and not (config.causal or config.relative)
+        self.transform = linear(source, "transform", dim, dim) if is_masked_lm else None
+        self.transform_norm = layer_norm(source, "transform_norm", dim, config.epsilon) if is_masked_lm else None
+        self.word_bias = param(source, "word_bias", words) if is_language_model and not config.causal else None
 
     @property
     def task_name(self) -> str | None:
@@ -91,7 +95,8 @@ class Transformer(TableModel):
             return self._classify(x, self._unpadded_lengths(ids, lengths), drop)
         if self.transform is not None and self.transform_norm is not None:
             x = self.transform_norm(ACTIVATIONS[config.activation](self.transform(x)))
-        return x @ self.table[...].T + (0 if self.word_bias is None else self.word_bias[...])
+        logits = x @ self.table[...].T
+        return logits if self.word_bias is None else logits + self.word_bias[...]
 
     @property
     def state_blocks(self) -> dict[str, int]:
@@ -120,8 +125,11 @@ class Transformer(TableModel):
     def _segments(self, ids: Ids, lengths: Lengths, unpadded: Lengths) -> Ids:
         """The token type ids: 0 up to the separator that ends a pair's first text, and 1 after it."""
         config = self.architecture
-        ends = ids == self.architecture.separator
-        segments = jnp.clip(jnp.cumsum(ends, axis=1) - ends - (lengths - unpadded)[:, None], 0, 1)
+        is_separator = ids == self.architecture.separator
+        separators_before = jnp.cumsum(is_separator, axis=1) - is_separator
+        # Each trailing padding token stands for a separator inside the first text: see `TransformerConfig.pad`.
+        literal_separators = (lengths - unpadded)[:, None]
+        segments = jnp.clip(separators_before - literal_separators, 0, 1)
         if config.relative and config.separator >= 0:
             # XLNet's closing token is a segment by itself.
             return jnp.where(jnp.arange(ids.shape[1]) == unpadded[:, None] - 1, 2, segments)
@@ -190,7 +198,8 @@ class Transformer(TableModel):
         def apply(x: FlatTokens, layer: Array) -> tuple[FlatTokens, None]:
             return block(layer)(x, layout, keep_all, 0), None
 
-        return block(last).first_states(jax.lax.scan(apply, x, jnp.arange(last))[0], layout)
+        x, _ = jax.lax.scan(apply, x, jnp.arange(last))
+        return block(last).first_states(x, layout)
 
     def _classify(self, states: Vectors, lengths: Lengths, drop: Drop) -> Float[Array, "batch outputs"]:
         pooling = self.architecture.reads
@@ -203,7 +212,8 @@ class Transformer(TableModel):
         if self.architecture.pooling_layer:
             pooled = pooled_state(self.architecture, states[:, 0], pooled)
         # An empty text would otherwise be classified from its padding.
-        return self._read_out(drop(jnp.where(lengths[:, None] > 0, self._features(pooled), 0), 1))
+        features = jnp.where(lengths[:, None] > 0, self._features(pooled), 0)
+        return self._read_out(drop(features, 1))
 
     def _features(self, pooled: Float[Array, "*batch dim"]) -> Float[Array, "*batch dim"]:
         """The head's input: pooled states after the pooler, the pooling layer or normalisation."""

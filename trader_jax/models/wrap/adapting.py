@@ -28,7 +28,7 @@ _READS_PADDING = "its answer depends on its padding, and encode pads to the long
 
 
 def classes_for(own: tuple[str, ...], labels: tuple[str, ...] | None, multi_label: bool) -> OutputLabels:
-    """`own` are the model's own names for its outputs, and empty if it has none."""
+    """Matches the user's `labels` with the model's `own` names for its outputs, which may be empty."""
     if own:
         names, order = match_labels(own, labels)
         return OutputLabels(names, multi_label, () if order == sorted(order) else tuple(order))
@@ -98,7 +98,8 @@ def _build(adapter: Adapter, head: Head, encode: Encode | None, samples: list[st
     encoder = infer_encoder(adapter.encoding(encode), samples)
     adapter.set_tolerance(encoder.encode(samples))
     ids, _ = pad_right(encoder.rows(samples))
-    names = sorted((name for name in tables if len(tables[name]) > ids.max()), key=lambda name: -len(tables[name]))
+    large_enough = [name for name, table in tables.items() if len(table) > ids.max()]
+    names = sorted(large_enough, key=lambda name: -len(tables[name]))
     failures: list[CannotAdapt] = []
     for name, positions_as_ids in itertools.product(names, (False, True)):
         table = tables[name]
@@ -157,7 +158,8 @@ def _verify_embedding_table(
     if (other_ids == ids)[0, : lengths[0]].all():
         raise CannotAdapt("encode gives no tokens for any sample text, so it cannot be tried out")
     width = max(ids.shape[1], layout.min_width)
-    encoded = layout.join(layout.columns(layout.grid(other_ids, lengths, width)), adapter.convert)
+    padded = layout.pad_batch(other_ids, lengths, width)
+    encoded = layout.join(layout.columns(padded), adapter.convert)
     weights = runner.arrays([perturbed[name] for name in runner.names], perturbed[spec.table])
     probe = _ProbeBatch(weights, perturbed[spec.table][other_ids], ids, lengths)
     answers = runner.at_width(*probe, width)

@@ -76,7 +76,7 @@ def _call_host(
         shared = [np.asarray(array) for array in shared]
         per_row = [np.asarray(array) for array in per_row]
         outputs = [np.asarray(array) for array in outputs]
-        for index, call_shared, call_rows in _calls(shared, per_row, can_fold=len(outputs) == 1):
+        for index, call_shared, call_rows in _calls(shared, per_row, can_batch=len(outputs) == 1):
             for output, result in zip(outputs, function(call_shared, call_rows), strict=True):
                 output[index] = result.reshape(output[index].shape)
 
@@ -97,18 +97,18 @@ def _mapped_shape(shared: list[np.ndarray], per_row: list[np.ndarray]) -> tuple[
 
 
 def _calls(
-    shared: list[np.ndarray], per_row: list[np.ndarray], can_fold: bool
+    shared: list[np.ndarray], per_row: list[np.ndarray], can_batch: bool
 ) -> Iterator[tuple[Any, list[np.ndarray], list[np.ndarray]]]:
-    """One call with `vmap`'s axes folded into the rows where all share their weights, else a call for each index."""
+    """Yields the calls for `vmap`'s axes: one large batch if all share their weights, else one for each index."""
     mapped = _mapped_shape(shared, per_row)
     axes = len(mapped)
 
     def broadcast(arrays: list[np.ndarray]) -> list[np.ndarray]:
         return [np.broadcast_to(array, mapped + array.shape[axes:]) for array in arrays]
 
-    if can_fold and not shared[0].any() and all(array.shape[:axes] == (1,) * axes for array in shared):
-        folded = [array.reshape(-1, *array.shape[axes + 1 :]) for array in broadcast(per_row)]
-        yield ..., [array[(0,) * axes] for array in shared], folded
+    if can_batch and not shared[0].any() and all(array.shape[:axes] == (1,) * axes for array in shared):
+        merged = [array.reshape(-1, *array.shape[axes + 1 :]) for array in broadcast(per_row)]
+        yield ..., [array[(0,) * axes] for array in shared], merged
     else:
         shared = broadcast(shared)
         per_row = broadcast(per_row)

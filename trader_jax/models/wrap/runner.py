@@ -69,22 +69,25 @@ class Runner:
         if not self.accepts_empty:
             ids = xp.where(has_tokens, ids, int(layout.pad == 0))
             lengths = xp.maximum(lengths, 1)
-        grid = layout.grid(ids, lengths, width, xp)
-        is_token = grid.ids != layout.pad
-        vector_rows = xp.where(is_token & has_tokens, 1 + time * xp.arange(rows)[:, None] + grid.sources, 0)
-        columns = layout.columns(grid)
+        padded = layout.pad_batch(ids, lengths, width, xp)
+        is_token = padded.ids != layout.pad
+        # Row 0 of the replacement table is the padding's vector. The texts' vectors follow, one text after another.
+        text_starts = 1 + time * xp.arange(rows)[:, None]
+        vector_rows = xp.where(is_token & has_tokens, text_starts + padded.positions, 0)
+        columns = layout.columns(padded)
         ids_argument = layout.arguments[layout.ids_index]
         if self.spec.positions_as_ids:
             position_ids = xp.where(is_token, self.spec.words + vector_rows, layout.pad)
-            columns[layout.ids_index] = layout.column(ids_argument, grid._replace(ids=position_ids))
+            columns[layout.ids_index] = layout.column(ids_argument, padded._replace(ids=position_ids))
         table = xp.concatenate([self.pad_vector[None], vectors.reshape(rows * time, -1)])
-        return grid, NetworkInputs(table, columns, layout.column(ids_argument, grid._replace(ids=vector_rows)))
+        return padded, NetworkInputs(table, columns, layout.column(ids_argument, padded._replace(ids=vector_rows)))
 
     def traced(self, weights: Arrays, vectors: Any, ids: Any, lengths: Any, with_states: bool) -> Any:
         """The forward pass of a JAX network. Each row holds a text's scores and then, if asked, its states."""
-        grid, feed = self.feed(vectors, ids, lengths, max(min(ids.shape[1], self.max_width), self.min_width), jnp)
+        width = max(min(ids.shape[1], self.max_width), self.min_width)
+        padded, feed = self.feed(vectors, ids, lengths, width, jnp)
         spec = dataclasses.replace(self.spec, with_states=with_states)
-        return self._concatenate_outputs(*self.adapter.run(spec, self.named(weights), feed), grid, jnp)
+        return self._concatenate_outputs(*self.adapter.run(spec, self.named(weights), feed), padded, jnp)
 
     def at_width(
         self,
@@ -97,33 +100,36 @@ class Runner:
         seed: int = 0,
     ) -> np.ndarray:
         """Like `traced`, for a network of any framework: one batch of NumPy arrays, padded to `width`."""
-        grid, feed = self.feed(vectors, ids, lengths, width)
+        padded, feed = self.feed(vectors, ids, lengths, width)
         spec = dataclasses.replace(self.spec, with_states=with_states)
-        return self._concatenate_outputs(*self.adapter.evaluate(spec, self.named(weights), feed, seed), grid, np)
+        return self._concatenate_outputs(*self.adapter.evaluate(spec, self.named(weights), feed, seed), padded, np)
 
     def forward(self, weights: Arrays, vectors: Any, ids: Any, lengths: Any, with_states: bool, seed: int) -> Any:
         """Like `at_width`, for any number of texts. A `seed` other than 0 switches dropout on."""
         result = np.zeros((len(ids), self.output_width(with_states)), np.float32)
         for number, (rows, time, width) in enumerate(self._sub_batches(lengths)):
             batch = (vectors[rows, :time], ids[rows, :time], lengths[rows])
-            result[rows] = self.at_width(weights, *batch, width, with_states, seed and seed + number)
+            result[rows] = self.at_width(weights, *batch, width, with_states, _sub_batch_seed(seed, number))
         return result
 
     def backward(
         self, weights: Arrays, vectors: Any, ids: Any, lengths: Any, cotangent: Any, wrt_weights: bool, seed: int
     ) -> list[np.ndarray]:
         """The gradient of `sum(forward * cotangent)` for the vectors and then, if asked, for each weight."""
-        d_vectors, *totals = [np.zeros_like(array) for array in (vectors, *(weights if wrt_weights else ()))]
+        d_vectors = np.zeros_like(vectors)
+        d_weights = [np.zeros_like(weight) for weight in weights] if wrt_weights else []
         for number, (rows, time, width) in enumerate(self._sub_batches(lengths)):
-            if cotangent[rows].any():
-                _, feed = self.feed(vectors[rows, :time], ids[rows, :time], lengths[rows], width)
-                d_table, *parts = self.adapter.vjp(
-                    self.spec, self.named(weights), feed, cotangent[rows], wrt_weights, seed and seed + number
-                )
-                d_vectors[rows, :time] = d_table[1:].reshape(len(rows), time, -1)
-                for total, part in zip(totals, parts, strict=True):
-                    total += part
-        return [d_vectors, *totals]
+            if not cotangent[rows].any():
+                continue
+            _, inputs = self.feed(vectors[rows, :time], ids[rows, :time], lengths[rows], width)
+            d_table, *gradients = self.adapter.vjp(
+                self.spec, self.named(weights), inputs, cotangent[rows], wrt_weights, _sub_batch_seed(seed, number)
+            )
+            # Row 0 of the table is the padding's vector.
+            d_vectors[rows, :time] = d_table[1:].reshape(len(rows), time, -1)
+            for total, gradient in zip(d_weights, gradients, strict=True):
+                total += gradient
+        return [d_vectors, *d_weights]
 
     def _sub_batches(self, lengths: Int[np.ndarray, " rows"]) -> Iterator[tuple[np.ndarray, int, int]]:
         """Yields row numbers, their longest length and their padded width. Empty texts get their own batch."""
@@ -141,11 +147,11 @@ class Runner:
         names = self.names if self.adapter.start_token is None else (*self.names, START_VECTOR)
         return dict(zip(names, weights, strict=True))
 
-    def _concatenate_outputs(self, answer: Any, states: list[Any], grid: PaddedBatch, xp: Any) -> Any:
+    def _concatenate_outputs(self, answer: Any, states: list[Any], padded: PaddedBatch, xp: Any) -> Any:
         """Puts each text's scores and its pooled states side by side."""
-        pooled_tokens = grid.real
+        pooled_tokens = padded.real
         if not self.adapter.averages_states:
-            is_last = grid.sources == grid.lengths[:, None] - 1
+            is_last = padded.positions == padded.lengths[:, None] - 1
             pooled_tokens = pooled_tokens & is_last
         if math.prod(answer.shape) != len(pooled_tokens) * self.head.columns:
             raise CannotAdapt("the shape of its answer depends on the length of the texts")
@@ -159,3 +165,8 @@ class Runner:
                 raise CannotAdapt("its states do not have a row for each text")
             parts.append(state[:, -1] if state.ndim == 3 else state)
         return xp.concatenate([part.astype(np.float32) for part in parts], axis=1)
+
+
+def _sub_batch_seed(seed: int, number: int) -> int:
+    """A different dropout seed for each sub-batch. 0 means no dropout, and stays 0."""
+    return seed + number if seed else 0

@@ -53,6 +53,8 @@ class _FlaxAdapter(Adapter):
 
 
 class NnxAdapter(_FlaxAdapter):
+    """Runs a Flax NNX module."""
+
     def __init__(self, module: nnx.Module):
         self.model = _copied(module)
         self.model.eval()

@@ -247,7 +247,7 @@ def _after_vectorizer(model: keras.Model) -> Callable[[Any], Any]:
     return call
 
 
-# What a layer's constructor sets, and its user may have changed.
+# The attributes that a layer's constructor sets, and that its user may have changed since.
 _SETTINGS = ("_supports_masking", "_input_spec", "_build_shapes_dict", "_convert_input_args", "built")
 
 
@@ -265,7 +265,9 @@ def variables_of(model: keras.Model) -> dict[str, keras.Variable]:
 
 
 def copy_of(model: keras.Model, example: Any) -> keras.Model:
-    """A new model of the same class, weights and compile settings. It is built by a call on `example`."""
+    """A new model of the same class, weights and compile settings. It is built by a call on `example`.
+    `keras.models.clone_model` alone needs `get_config`, which most subclassed models lack.
+    """
     copy = _Copier().layer(model)
     if len(copy.weights) < len(model.weights):
         copy(example)
@@ -278,7 +280,7 @@ def copy_of(model: keras.Model, example: Any) -> keras.Model:
 
 
 class _Copier:
-    """Remembers its copies, so that what was shared stays shared."""
+    """Copies layers recursively, each once, so that shared layers stay shared."""
 
     def __init__(self) -> None:
         self._copies: dict[int, Any] = {}

@@ -142,7 +142,9 @@ class TorchAdapter(Adapter):
         self, spec: RunSpec, weights: Weights, feed: NetworkInputs, cotangent: np.ndarray, wrt_weights: bool, seed: int
     ) -> list[np.ndarray]:
         with self._running(seed), torch.enable_grad():
-            inputs = [self._tensor(feed.vectors), *(self._parameters[name] for name in weights if wrt_weights)]
+            inputs = [self._tensor(feed.vectors)]
+            if wrt_weights:
+                inputs += [self._parameters[name] for name in weights]
             for tensor in inputs:
                 tensor.requires_grad_()
             answer, _ = self.run(spec, weights, feed._replace(vectors=inputs[0]))
@@ -200,7 +202,8 @@ def _to_device(value: Any, device: torch.device) -> Any:
 
 
 def _device_of(module: nn.Module) -> torch.device:
-    return next(module.parameters(), torch.zeros(0)).device
+    first_parameter = next(module.parameters(), None)
+    return torch.zeros(0).device if first_parameter is None else first_parameter.device
 
 
 def tolerance_of(module: nn.Module) -> float:
@@ -262,7 +265,7 @@ class Wrappers(NamedTuple):
 
 
 def without_wrappers(module: nn.Module) -> tuple[nn.Module, Wrappers]:
-    """The module inside any number of wrappers."""
+    """Takes off `DataParallel` and `torch.compile`, which change how a module runs but not what it computes."""
     if isinstance(module, nn.DataParallel):
         settings = (module.device_ids or None, getattr(module, "output_device", None), getattr(module, "dim", 0))
         return _inside(module, "module", lambda inner: nn.DataParallel(inner, *settings))

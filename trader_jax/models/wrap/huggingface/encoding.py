@@ -44,7 +44,9 @@ class TokenizerEncode:
         ]
         # Without a BOS token, an empty text has no tokens.
         width = max(1, *(len(row["input_ids"]) for row in rows))
-        fields = {key: torch.tensor([self._padded(row[key], key, width) for row in rows]) for key in rows[0]}
+        fields = {}
+        for key in rows[0]:
+            fields[key] = torch.tensor([self._padded(row[key], key, width) for row in rows])
         if self.names is None:
             return fields
         return {name: fields.get(key, fields["input_ids"] * 0) for name, key in self.names.items()}

@@ -14,31 +14,31 @@ from trader_jax.models.wrap.failures import CannotAdapt
 
 
 class PaddedBatch(NamedTuple):
-    """Texts padded as the user pads them. `sources` is each token's position in its own text."""
+    """Texts padded as the user pads them. `positions` is each token's position in its own text."""
 
     ids: Int[np.ndarray, "rows width"]
     real: Bool[np.ndarray, "rows width"]
-    sources: Int[np.ndarray, "rows width"]
+    positions: Int[np.ndarray, "rows width"]
     lengths: Int[np.ndarray, " rows"]
 
 
-def _segments(grid: PaddedBatch, layout: "InputLayout") -> np.ndarray:
-    ends = (grid.ids == layout.separator) & grid.real
-    return (ends.cumsum(axis=1) - ends > 0) & grid.real
+def _segments(batch: PaddedBatch, layout: "InputLayout") -> np.ndarray:
+    ends = (batch.ids == layout.separator) & batch.real
+    return (ends.cumsum(axis=1) - ends > 0) & batch.real
 
 
 # How each kind of argument is computed from a batch. All but `flat`, which only PyTorch needs, also work on JAX arrays.
 ARGUMENT_ROLES: dict[str, Callable[[PaddedBatch, "InputLayout"], Any]] = {
-    "ids": lambda grid, _: grid.ids,
-    "flat": lambda grid, _: grid.ids[grid.real],
-    "lengths": lambda grid, _: grid.lengths,
-    "column_of_lengths": lambda grid, _: grid.lengths[:, None],
-    "real": lambda grid, _: grid.real,
-    "padding": lambda grid, _: ~grid.real,
-    "not_pad_id": lambda grid, layout: grid.ids != layout.pad,
-    "pad_id": lambda grid, layout: grid.ids == layout.pad,
-    "offsets": lambda grid, _: grid.lengths.cumsum() - grid.lengths,
-    "zeros": lambda grid, _: grid.ids * 0,
+    "ids": lambda batch, _: batch.ids,
+    "flat": lambda batch, _: batch.ids[batch.real],
+    "lengths": lambda batch, _: batch.lengths,
+    "column_of_lengths": lambda batch, _: batch.lengths[:, None],
+    "real": lambda batch, _: batch.real,
+    "padding": lambda batch, _: ~batch.real,
+    "not_pad_id": lambda batch, layout: batch.ids != layout.pad,
+    "pad_id": lambda batch, layout: batch.ids == layout.pad,
+    "offsets": lambda batch, _: batch.lengths.cumsum() - batch.lengths,
+    "zeros": lambda batch, _: batch.ids * 0,
     "segments": _segments,
 }
 # How the lengths of the texts follow from an argument.
@@ -89,23 +89,26 @@ class InputLayout:
     def ids_index(self) -> int:
         return next(index for index, argument in enumerate(self.arguments) if argument.role in ("ids", "flat"))
 
-    def grid(self, ids: Int[Any, "rows time"], lengths: Int[Any, " rows"], width: int, xp: Any = np) -> PaddedBatch:
-        """Lays out ids that are padded on the right. `xp` is NumPy or its JAX twin."""
+    def pad_batch(
+        self, ids: Int[Any, "rows time"], lengths: Int[Any, " rows"], width: int, xp: Any = np
+    ) -> PaddedBatch:
+        """Lays out ids that are padded on the right. `xp` is `numpy` or `jax.numpy`."""
         starts = width - lengths if self.left else xp.zeros_like(lengths)
-        positions = xp.arange(width)[None] - starts[:, None]
-        real = (positions >= 0) & (positions < lengths[:, None])
-        sources = xp.clip(positions, 0, ids.shape[1] - 1)
-        return PaddedBatch(xp.where(real, xp.take_along_axis(ids, sources, axis=1), self.pad), real, sources, lengths)
+        offsets = xp.arange(width)[None] - starts[:, None]
+        real = (offsets >= 0) & (offsets < lengths[:, None])
+        positions = xp.clip(offsets, 0, ids.shape[1] - 1)
+        padded_ids = xp.where(real, xp.take_along_axis(ids, positions, axis=1), self.pad)
+        return PaddedBatch(padded_ids, real, positions, lengths)
 
-    def column(self, argument: InputArgument, grid: PaddedBatch) -> Any:
+    def column(self, argument: InputArgument, batch: PaddedBatch) -> Any:
         """The value of one argument for a batch. None for a constant argument."""
         if argument.role is None:
             return None
-        array = ARGUMENT_ROLES[argument.role](grid, self)
+        array = ARGUMENT_ROLES[argument.role](batch, self)
         return array.T if argument.time_first else array
 
-    def columns(self, grid: PaddedBatch) -> list[Any]:
-        return [self.column(argument, grid) for argument in self.arguments]
+    def columns(self, batch: PaddedBatch) -> list[Any]:
+        return [self.column(argument, batch) for argument in self.arguments]
 
     def join(self, columns: Sequence[Any], convert: Callable[[Any, Any], Any]) -> Any:
         """What `encode` would return. `convert(column, example)` gives a column the type of its example."""
@@ -121,22 +124,22 @@ class InputLayout:
         """Each text's ids without padding. It checks that they give back exactly what `encode` returned."""
         values = values_of(encoded)
         try:
-            rows, grid = self.read(values)
+            rows, batch = self.read(values)
         except (ValueError, IndexError, TypeError) as error:
             raise CannotAdapt("encode lays some texts out in another way than others") from error
         for index, (argument, value) in enumerate(zip(self.arguments, values, strict=True)):
-            if not self.reproduces(argument, value, grid):
+            if not self.reproduces(argument, value, batch):
                 raise CannotAdapt(f"encode's {self.name(index)} does not follow from the token ids")
         return rows
 
     def name(self, index: int) -> str:
         return repr(self.keys[index]) if self.keys else f"value {index + 1}"
 
-    def reproduces(self, argument: InputArgument, value: Any, grid: PaddedBatch) -> bool:
+    def reproduces(self, argument: InputArgument, value: Any, batch: PaddedBatch) -> bool:
         """Whether the argument's role, applied to the batch, gives the value that `encode` returned."""
         if argument.role is None:
             return is_constant(value) and value == argument.example
-        return np.array_equal(self.column(argument, grid), as_array(value))
+        return np.array_equal(self.column(argument, batch), as_array(value))
 
     def read(self, values: Sequence[Any]) -> tuple[list[np.ndarray], PaddedBatch]:
         """Takes the padding off the values that `encode` returned. Returns each text's ids, and the batch."""
@@ -161,7 +164,7 @@ class InputLayout:
         else:
             width = ids.shape[1]
             rows = [row[width - size :] if self.left else row[:size] for row, size in zip(ids, lengths, strict=True)]
-        return rows, self.grid(*pad_right(rows), width)
+        return rows, self.pad_batch(*pad_right(rows), width)
 
 
 def pad_right(rows: Sequence[np.ndarray]) -> tuple[Int[np.ndarray, "rows time"], Int[np.ndarray, " rows"]]:
@@ -248,7 +251,7 @@ def _with_role(layout: InputLayout, index: int, samples: list[tuple[list[Any], P
     roles = [role for role in ARGUMENT_ROLES if role not in ("ids", "flat", *LENGTH_READERS)] + list(LENGTH_READERS)
     options = [InputArgument(argument.example, role, time_first) for role in roles for time_first in (False, True)]
     for option in [argument] if argument.role or is_constant(argument.example) else options:
-        if all(layout.reproduces(option, values[index], grid) for values, grid in samples):
+        if all(layout.reproduces(option, values[index], batch) for values, batch in samples):
             return option
     return None
 

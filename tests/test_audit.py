@@ -108,17 +108,18 @@ def test_a_threshold_outside_the_open_interval_is_refused(trained, reviews_csv, 
     assert "--threshold must be" in capsys.readouterr().err
 
 
-def test_suspects_do_not_come_from_the_rows_that_a_repair_is_judged_on(trained, tmp_path):
-    """Only in the test file does one word decide a class, so a suspect could have come from nowhere else."""
-    others = write_csv(tmp_path / "others.csv", reviews(100, seed=5))
-    rows = [
-        (f"{text.replace(word, 'lovely')}", label) for text, label in reviews(200, seed=6, noise=0) for word in GOOD
-    ]
-    test = write_csv(tmp_path / "test.csv", [row for row in rows if "lovely" in row[0] or row[1] == "neg"])
-    alone = run("audit", data=test, model=trained, workdir=tmp_path / "alone", limit=5)
-    beside = run("audit", data=others, test_data=test, model=trained, workdir=tmp_path / "beside", limit=5)
-    coverage = [{entry["word"]: entry["coverage"] for entry in found["suspects"]} for found in (alone, beside)]
-    assert coverage[0]["lovely"] > 0.9 and coverage[1].get("lovely", 0) < 0.5
+def test_suspects_do_not_come_from_the_rows_that_a_repair_is_judged_on():
+    """Only the test rows have the planted word, so a suspect could have come from nowhere else."""
+    others = dict(zip(["text", "label"], zip(*reviews(200, seed=5), strict=True), strict=True))
+    alone = audit(shortcut_model([]), with_shortcut(200), limit=5)
+    beside = audit(shortcut_model([]), others, test_data=with_shortcut(200), limit=5)
+    assert [entry["word"] for entry in alone["suspects"]] == ["monday"]
+    assert not beside["suspects"] and "suspects" not in beside["skipped"]
+
+
+def test_a_planted_word_is_found_within_a_budget():
+    found = audit(shortcut_model([]), with_shortcut(400), budget=3000, limit=5)
+    assert [entry["word"] for entry in found["suspects"]] == ["monday"]
 
 
 def test_suspects_do_not_depend_on_the_test_split(tmp_path):

@@ -26,7 +26,7 @@ from trader_jax.audits.subsets import (
     summarize,
     text_subsets,
 )
-from trader_jax.audits.suspects import Suspect, find_suspects
+from trader_jax.audits.suspects import Suspect
 from trader_jax.audits.verdict import audit_verdict
 from trader_jax.config.audit import ProbeOptions
 from trader_jax.data.dataset import Dataset
@@ -179,9 +179,8 @@ def _suspects(
     rows = splitter.outside_test(data, model.record)
     if not len(rows):
         return [], {"suspects": "Shortcuts are not sought in test rows, which a repair is judged on. Add other rows."}
-    model, rows = suspects_within_budget(model, rows, options)
     try:
-        return find_suspects(model, rows, options.seed), {}
+        return suspects_within_budget(model, rows, options), {}
     except BudgetSpent:
         return [], {"suspects": "The budget is too small to test the words that might be shortcuts."}
 

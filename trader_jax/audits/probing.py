@@ -7,6 +7,7 @@ of a function whatever is left. A function counts the texts that it is sent, whi
 from collections.abc import Sequence
 
 from trader_jax.audits.network_probe import NetworkProbe
+from trader_jax.audits.suspects import Suspect, find_suspects
 from trader_jax.config.audit import ProbeOptions
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.tokenizer import PAIR_MARK
@@ -68,15 +69,16 @@ def rows_within_budget(rows: Dataset, models: Sequence[Model], options: ProbeOpt
     return rows if count >= len(rows) else rows.sample(count, options.seed)
 
 
-def suspects_within_budget(model: Model, rows: Dataset, options: ProbeOptions) -> tuple[Model, Dataset]:
-    """The model and the rows on which to look for suspects, both limited to that step's share of the budget."""
+def suspects_within_budget(model: Model, rows: Dataset, options: ProbeOptions) -> list[Suspect]:
+    """Looks for suspects with that step's share of the budget. Raises `BudgetSpent` if a function needs more."""
     budget = _remaining(model)
     if budget is None:
         budget = options.budget
     if budget is None:
-        return model, rows
-    # Classifying the rows takes an eighth of the budget, which leaves the rest of the share for testing words.
-    return with_budget(model, budget // BUDGETED_STEPS), rows.sample(max(budget // 8, 1), options.seed)
+        return find_suspects(model, rows, options.seed)
+    # Classifying rows takes an eighth of the budget, which leaves the rest of the share for testing words.
+    limited = with_budget(model, budget // BUDGETED_STEPS)
+    return find_suspects(limited, rows, options.seed, max_scored_rows=max(budget // 8, 1))
 
 
 def _search_budget(model: Model, rows: int, options: ProbeOptions, reserved: int) -> int | None:

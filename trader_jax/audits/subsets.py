@@ -4,7 +4,7 @@ import dataclasses
 import difflib
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from trader_jax.serial import FLAT
 from trader_jax.stats.intervals import Interval
 from trader_jax.stats.resampling import Resampler
 from trader_jax.training.tasks.task import Task
+from trader_jax.training.tasks.text_classification import ClassificationTask
 
 # The most example texts, and words in them, that a result holds. `subsets.jsonl` has all.
 MAX_EXAMPLES = 500
@@ -156,7 +157,9 @@ def summarize(subsets: Subsets, model: Model, seed: int) -> SubsetSummary:
 
 def text_subsets(task: Task, model: Model, rows: Dataset, subsets: Subsets) -> list[TextSubsets]:
     """Each searched row with its subsets. A classifier is `right` when the label that they keep is one of the row's."""
-    true = task.label_names(model, task.targets(model, rows)) if task.has_class_labels else None
+    true_labels = None
+    if task.has_class_labels:
+        true_labels = cast(ClassificationTask, task).label_names(model, task.targets(model, rows))
     identities = row_identities(rows, TextSubsets)
     records = []
     for row, result in enumerate(subsets.results):
@@ -173,7 +176,7 @@ def text_subsets(task: Task, model: Model, rows: Dataset, subsets: Subsets) -> l
             status=result.status,
             words=words,
             subsets=subset_words,
-            right=None if true is None else f"|{prediction}|" in f"|{true[row]}|",
+            right=None if true_labels is None else f"|{prediction}|" in f"|{true_labels[row]}|",
             identity=identities[row],
         )
         records.append(record)

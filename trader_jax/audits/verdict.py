@@ -33,8 +33,8 @@ def audit_verdict(
         )
     if words := [suspect.word for suspect in suspects or ()]:
         findings["shortcuts"] = (
-            f"The model may rely on shortcuts: it follows {quoted(words, 5)}, tied to one class far more than words "
-            "of like meaning are. If such a word is no real reason for its class, run repair with --ignore_words."
+            f"The model may rely on shortcuts: it follows {quoted(words, 5)}, which seem to be no reason for their "
+            "class. If such a word is no real reason for its class, run repair with --ignore_words."
         )
     if sis.not_reached and not sis.count:
         findings["budget_spent"] = "The budget ran out before any subset was found. Audit again with a higher --budget."

@@ -20,13 +20,13 @@ from trader_jax.data.dataset import Dataset
 from trader_jax.data.splits import SPLITS, Splitter
 from trader_jax.data.tokenizer import WordTokenizer
 from trader_jax.papers.overinterpretation import generation, retrieval
+from trader_jax.papers.overinterpretation.baseline_inputs import visible_to_model
 from trader_jax.papers.overinterpretation.code import code_tokens, roles, without_docstring
 from trader_jax.papers.overinterpretation.decoder_diagnosis import decoder_steps, diagnose_decoder
-from trader_jax.papers.overinterpretation.findings import Kept, StudiedSet, Variant, study_findings
+from trader_jax.papers.overinterpretation.findings import RetainedScore, StudiedSet, Variant, study_findings
 from trader_jax.papers.overinterpretation.hin2vec import field_vectors, report_edges
 from trader_jax.papers.overinterpretation.overlap import overlap_metrics, overlap_outcomes
 from trader_jax.papers.overinterpretation.parsing import parsed_roles
-from trader_jax.papers.overinterpretation.reading import as_read
 from trader_jax.papers.overinterpretation.tasks.glue import GlueTask
 from trader_jax.probes.masking import masked_corpus
 from trader_jax.reference.baselines import bm25
@@ -169,10 +169,10 @@ def test_every_query_is_scored_once_and_has_999_rivals_where_there_are_so_many(s
 
 def test_a_baseline_gets_only_the_tokens_that_the_model_reads(snippets):
     pair = Dataset.of(["A zebra is\x1ea cat is a cat"])
-    assert as_read(WordTokenizer(("<unk>", "a", "is", "cat"), 5), pair, {0, 1}).texts == ["a is\x1ea cat"]
+    assert visible_to_model(WordTokenizer(("<unk>", "a", "is", "cat"), 5), pair, {0, 1}).texts == ["a is\x1ea cat"]
     _, model, rows = untrained("codenn", snippets, max_length=6)
     row = Dataset.of([rows.texts[0].replace("the", "a zebra's").replace("def", "def zebra")])
-    assert as_read(model.tokenizer, row, {1}).texts == ["read a zebra's file in a file\x1edef read file ( x"]
+    assert visible_to_model(model.tokenizer, row, {1}).texts == ["read a zebra's file in a file\x1edef read file ( x"]
 
 
 def test_a_summarizer_can_write_as_much_as_its_references_whatever_it_reads(tmp_path):
@@ -186,7 +186,7 @@ def test_the_published_loss_of_deepcs_equals_pytorchs_ranking_loss(snippets):
     task, model, rows = untrained("deepcs", snippets, published=True)
     corpus, network = encode_rows(task, model, rows.take([0, 0, 1, 8, 300])), model.classifier
     batch = corpus.batch(np.arange(5), sum(network.architecture.slots))
-    queries, codes = map(torch.tensor, retrieval.points([network], None, corpus))
+    queries, codes = map(torch.tensor, retrieval.embeddings([network], None, corpus))
     # The first two rows are copies, and so no wrong answer to each other.
     own, other = np.array([pair for pair in itertools.permutations(range(5), 2) if sum(pair) > 1]).T
     good, bad = (torch.cosine_similarity(codes[own], queries[each]) for each in (own, other))
@@ -273,10 +273,10 @@ def test_masked_code_is_neither_read_nor_copied(snippets):
 @pytest.mark.parametrize("system", ["codenn", pytest.param("transformer_summary", marks=pytest.mark.slow)])
 def test_a_wide_beam_finds_the_best_summary_of_a_brute_force_search(snippets, system):
     task, model, rows = untrained(system, snippets, vocabulary=4)
-    design = model.classifier.architecture
-    batch, longest = encode_rows(task, model, rows.take([0])).batch(np.arange(1), sum(design.slots)), design.slots[0]
+    config = model.classifier.architecture
+    batch, longest = encode_rows(task, model, rows.take([0])).batch(np.arange(1), sum(config.slots)), config.slots[0]
     # A leaning to the end mark keeps the best summary short enough to enumerate.
-    model.classifier.head.bias[...] = np.float32(5 * (np.arange(design.written) == 2))
+    model.classifier.head.bias[...] = np.float32(5 * (np.arange(config.written) == 2))
     words = {3, 4} | (set(batch.ids[0, longest:].tolist()) - {0, 1} if system != "codenn" else set())
     options = [[*some, 2] for size in (1, 2) for some in itertools.product(sorted(words), repeat=size)]
     found = np.asarray(generation.beam_search([model.classifier], None, batch, 64))[0]
@@ -301,13 +301,13 @@ def test_the_decoders_machines_equal_a_fit_to_every_logit(codenn, snippets):
     corpus = encode_rows(task, model, rows)
     steps = jax.device_get(decoder_steps(model.classifier, corpus.batch(np.arange(len(corpus)), 24)))
     found = diagnose_decoder(model.classifier, corpus)
-    states, logits = steps.states[steps.real & steps.right].astype(float), model.classifier.head(steps.features)
-    wanted = np.asarray(logits)[steps.real & steps.right]
+    states, logits = steps.states[steps.real & steps.correct].astype(float), model.classifier.head(steps.features)
+    wanted = np.asarray(logits)[steps.real & steps.correct]
     fitted = LinearRegression().fit(states, wanted).predict(states)
     machine = found.machines.oracle
     np.testing.assert_allclose(states @ machine.weights.T + machine.bias, fitted, atol=0.02)
     assert machine.r2 == pytest.approx(metrics.r2_score(wanted, fitted, multioutput="variance_weighted"), abs=1e-4)
-    assert found.misclassified == (steps.real & ~steps.right).sum() > 0
+    assert found.misclassified == (steps.real & ~steps.correct).sum() > 0
 
 
 def test_codenn_is_repaired_in_both_tables_beside_its_controls(codenn, snippets, tmp_path, in_browser):
@@ -398,7 +398,7 @@ def test_a_studys_verdict_follows_the_paired_interval(lost, reading):
     found = study_findings({"one": one})
     assert reading in found.verdict and found.kept.masked_text.above_floor == pytest.approx(1 - lost / 80)
     # The same answers keep exactly all of the lead, which only a paired interval shows.
-    assert found.kept.full_text == Kept(1, 1, 1, 1)
+    assert found.kept.full_text == RetainedScore(1, 1, 1, 1)
 
 
 def test_a_study_of_several_sets_gives_each_note_once():

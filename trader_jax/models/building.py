@@ -1,4 +1,4 @@
-"""What a new model is built from, and the two usual kinds: an RNN, and a pre-trained transformer with a new head."""
+"""The specification of a new model, and the builder of a new RNN classifier."""
 
 import dataclasses
 from collections.abc import Iterable, Sequence
@@ -13,12 +13,13 @@ from trader_jax.data.vectors import VectorSource
 from trader_jax.models.networks.rnn import RNNClassifier, architecture_of, init_network
 from trader_jax.models.text_model import TextModel
 
+# The width of word vectors that are trained adversarially.
 ADVERSARIAL_DIM = 256
 
 
-class Pretrained(Protocol):
+class PretrainedLoader(Protocol):
     def __call__(self, labels: Sequence[str], multi_label: bool = False) -> TextModel:
-        """Gives a pre-trained model with a head for these labels. One label is a number to regress."""
+        """Gives a pre-trained model with a head for these labels. A single label means regression."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,19 +28,20 @@ class ModelSpec:
 
     Attributes:
         shape: Its size, and the seed of its weights.
-        sizes: The vocabulary of a system for code or bug reports.
+        sizes: The vocabulary size, vector width and variant of a `--system` that is trained from scratch.
         vectors: Its word vectors. Without them, they are learned from the training text.
         adversarial: Whether those learned vectors are then trained adversarially.
-        pretrained: A model to go on from, in place of all that.
+        pretrained: Loads a model to fine-tune, in place of a new one.
     """
 
     shape: ShapeOptions = dataclasses.field(default_factory=ShapeOptions)
     sizes: SystemShapeOptions = dataclasses.field(default_factory=SystemShapeOptions)
     vectors: VectorSource | None = None
     adversarial: bool = False
-    pretrained: Pretrained | None = None
+    pretrained: PretrainedLoader | None = None
 
     def seeded(self, seed: int) -> "ModelSpec":
+        """The same specification with another seed for the weights."""
         return dataclasses.replace(self, shape=dataclasses.replace(self.shape, seed=seed))
 
 
@@ -54,17 +56,19 @@ class NewModel:
 
 def new_rnn(model_spec: ModelSpec, texts: Iterable[str], labels: tuple[str, ...]) -> NewModel:
     """An untrained RNN, whose vocabulary comes from these texts and the vectors."""
-    shape, width = model_spec.shape, ADVERSARIAL_DIM if model_spec.adversarial else DIM
+    shape = model_spec.shape
+    width = ADVERSARIAL_DIM if model_spec.adversarial else DIM
     tokenizer, table, facts, notes = build_embedding(model_spec.vectors, texts, shape.max_length, shape.seed, width)
     network = init_network(architecture_of(shape, table.shape[1], len(labels)), jax.random.key(shape.seed))
-    facts = dataclasses.replace(facts, source=ADVERSARIAL) if model_spec.adversarial else facts
+    if model_spec.adversarial:
+        facts = dataclasses.replace(facts, source=ADVERSARIAL)
     return NewModel(TextModel(RNNClassifier(table, network), tokenizer, labels), facts, tuple(notes))
 
 
 def with_max_length(model: TextModel, max_length: int) -> TextModel:
-    """The same model, reading at most so many tokens of a text."""
-    longest = min(max_length, model.tokenizer.max_length)
-    return dataclasses.replace(model, tokenizer=dataclasses.replace(model.tokenizer, max_length=longest))
+    """The same model, reading at most `max_length` tokens of a text."""
+    length = min(max_length, model.tokenizer.max_length)
+    return dataclasses.replace(model, tokenizer=dataclasses.replace(model.tokenizer, max_length=length))
 
 
 Built, cut_to = NewModel, with_max_length  # TEMP

@@ -1,1 +1,1 @@
-"""The two papers' own experiments. Only the edge imports them."""
+"""The experiments of the two papers. They register their own tasks, which the core looks up by name."""

@@ -1,4 +1,4 @@
-"""What every verb returns, and what all findings say about the model and the data."""
+"""What every command's pipeline returns, and the facts and warnings that all results share."""
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,13 +17,13 @@ from trader_jax.training.tasks.task import Outcomes, Scores
 from trader_jax.training.tasks.text_classification import ClassificationTask
 
 Findings = TypeVar("Findings", covariant=True)
-# Another order of the labels is pointed out when it is right this much more often.
-FAR_BETTER = 0.15
+# The user is warned if another order of the labels would raise the accuracy by this much.
+LABEL_ORDER_MARGIN = 0.15
 
 
 @dataclasses.dataclass(frozen=True)
 class CommandOutput(Generic[Findings]):
-    """What a verb returns.
+    """What a command's pipeline returns.
 
     Attributes:
         findings: A frozen dataclass, whose fields are the keys of `result.json`.
@@ -83,7 +83,7 @@ class Gain:
 
 @dataclasses.dataclass(frozen=True)
 class AuditScores:
-    """Scores whose main one is also called `accuracy`, as an audit's are for every task."""
+    """Scores at the masking `rate`, if any. `accuracy` repeats the main score, whatever the task's metric is."""
 
     scores: Scores = dataclasses.field(metadata=FLAT)
     accuracy: float
@@ -100,9 +100,10 @@ def describe_run(
     vectors: VectorFacts | None = None,
     skipped: Mapping[str, str] | None = None,
 ) -> RunInfo:
-    """Describes a run. The notes gain what a user should know of the model, its labels and its length."""
+    """Describes a run. Adds notes on the model's origin, on renamed labels and on truncated texts."""
     notes = [*model.origin.get("notes", ()), *notes, *_label_mapping(model, data)]
-    notes += [f"{truncated} texts were cut to the length that the model reads."] * bool(truncated)
+    if truncated:
+        notes.append(f"{truncated} texts were cut to the length that the model reads.")
     facts = DataFacts.of(data, truncated=truncated, splits=splits)
     return RunInfo(
         model.labels, model.describe(), facts, tuple(notes), skipped or {}, model.thresholds or None, vectors
@@ -115,44 +116,50 @@ def gain_between(task: ClassificationTask, before: Outcomes, after: Outcomes, ro
     return Gain(float(np.mean(is_correct(after).astype(int) - is_correct(before))), low, high, value)
 
 
-def count_truncated(model: Any, *parts: Dataset) -> int:
-    """How many of the texts the model does not read to their end. That of a function cannot be known."""
+def count_truncated(model: Model, *parts: Dataset) -> int:
+    """How many of the texts the model does not read to their end. It is 0 if the tokenizer is not known."""
     if model.lacks(Ability.VECTORS):
         return 0
-    return sum(model.tokenizer.is_truncated(text) for rows in parts for text in rows.texts)
+    tokenizer = model.require_network(Ability.VECTORS).tokenizer
+    return sum(tokenizer.is_truncated(text) for rows in parts for text in rows.texts)
 
 
-def unknown_word_warnings(model: Any, **splits: Dataset) -> list[str]:
+def unknown_word_warnings(model: Model, **splits: Dataset) -> list[str]:
     """Warns of each split whose words the model mostly does not know."""
     if model.lacks(Ability.VECTORS):
         return []
-    return [note for name, rows in splits.items() for note in model.tokenizer.unknown_words_notes(rows.texts, name)]
+    tokenizer = model.require_network(Ability.VECTORS).tokenizer
+    return [note for name, rows in splits.items() for note in tokenizer.unknown_words_notes(rows.texts, name)]
 
 
 def label_order_warning(model: Model, scores: Scores) -> list[str]:
-    """Warns when a model from outside would score far better with its labels in another order."""
+    """Warns when an imported model would score far better with its labels in another order."""
     if scores.confusion is None or model.record.trained:
         return []
     matrix = np.array(scores.confusion)
     given, predicted = linear_sum_assignment(matrix, maximize=True)
-    best, now = matrix[given, predicted].sum() / matrix.sum(), matrix.trace() / matrix.sum()
+    best = matrix[given, predicted].sum() / matrix.sum()
+    current = matrix.trace() / matrix.sum()
+    majority = matrix.sum(axis=1).max() / matrix.sum()
     # A model that always gives one answer is no evidence of a wrong order.
-    if best < max(now, matrix.sum(axis=1).max() / matrix.sum()) + FAR_BETTER:
+    if best < max(current, majority) + LABEL_ORDER_MARGIN:
         return []
     order = ",".join(model.labels[label] for label in given[np.argsort(predicted)])
     return [
-        f"The labels may be in the wrong order: accuracy is {now:.1%}, and would be {best:.1%} if the model's outputs "
-        f"were {order}. Name them in their true order with --labels, or with labels= in wrap."
+        f"The labels may be in the wrong order: accuracy is {current:.1%}, and would be {best:.1%} if the model's "
+        f"outputs were {order}. Name them in their true order with --labels, or with labels= in wrap."
     ]
 
 
 def _label_mapping(model: Model, data: Dataset) -> list[str]:
+    """A note on the data's labels that were matched to other names in the model."""
     known = set(map(label_key, model.labels))
     names = sorted({name for label in set(data.labels) for name in names_in(label) if label_key(name) not in known})
     if not (names and data.classes):
         return []
     numbers = model.classes([(name,) for name in names])
-    numbers = numbers.argmax(axis=1) if model.multi_label else numbers
+    if model.multi_label:
+        numbers = numbers.argmax(axis=1)
     pairs = ", ".join(f"{name} is {model.labels[number]}" for name, number in zip(names, numbers, strict=True))
     return [f"Labels were matched to the model's own: {pairs}."]
 

@@ -1,1 +1,1 @@
-"""The overinterpretation study, and its six systems for code and bug reports."""
+"""The overinterpretation study: how little of its input does a model need? Start with `study.py`."""

@@ -1,4 +1,4 @@
-"""Source code and technical prose as words, and identifiers as their pieces."""
+"""Splitting source code and technical prose into words, and identifiers into subwords."""
 
 import functools
 from collections.abc import Iterator
@@ -11,35 +11,48 @@ from trader_jax.data.tokenizer import normalize
 _WORD = regex.compile(r"\\n(*SKIP)(*FAIL)|\w+|\S")
 _PIECE = regex.compile(r"\p{Lu}+(?!\p{Ll})|\p{Lu}?[^\W\d_\p{Lu}]+|\d+")
 _DOCSTRING = regex.compile(r"""(?<=:[ \t]*\r?\n\s*)[rRuU]?("{3}|'{3}).*?\1|\A\s*/\*\*.*?\*/""", regex.DOTALL)
-_NO_CALL = frozenset({"if", "for", "while", "switch", "catch", "return", "function", "func", "in", "and", "or", "not"})
-NAME, CALL, OTHER = 1, 2, 3
+_KEYWORDS = frozenset({"if", "for", "while", "switch", "catch", "return", "function", "func", "in", "and", "or", "not"})
+# The roles of an identifier. They are also the indices of DeepCS's slots, where slot 0 is the query.
+NAME = 1
+CALL = 2
+OTHER = 3
 
 
 def code_words(text: str) -> list[str]:
+    """Identifiers, numbers and single punctuation marks."""
     return _WORD.findall(text)
 
 
 @functools.lru_cache(maxsize=1 << 17)
 def pieces(word: str) -> tuple[str, ...]:
-    """`parseHTTP_reply2` is `parse`, `http`, `reply` and `2`."""
+    """The subwords of an identifier: `parseHTTP_reply2` gives `parse`, `http`, `reply` and `2`."""
     return tuple(map(normalize, _PIECE.findall(word) or [word]))
 
 
 def code_tokens(text: str) -> list[str]:
+    """The subwords of all words."""
     return [piece for word in code_words(text) for piece in pieces(word)]
 
 
 def without_docstring(code: str) -> str:
-    """A function's own documentation is usually the very query or summary, and would give the answer away."""
+    """The code without its docstring, which is usually the query or summary itself and would leak the answer."""
     return _DOCSTRING.sub("", code, count=1)
 
 
 def roles(code: str) -> Iterator[tuple[str, int]]:
-    """Each identifier as the function's `NAME`, a `CALL` or `OTHER`, told by the bracket that follows it."""
+    """Each identifier with its role, guessed without a parser.
+
+    An identifier before "(" is a `CALL`. The function's `NAME` follows `def`, or else is the first such identifier.
+    """
     words = code_words(code)
-    defined = next((place + 1 for place, word in enumerate(words) if word == "def"), None)
-    for place, (word, following) in enumerate(zip(words, [*words[1:], ""], strict=True)):
-        called = following == "(" and word not in _NO_CALL and word.isidentifier()
-        defined = place if defined is None and called else defined
-        if word.isidentifier():
-            yield word, NAME if place == defined else CALL if called else OTHER
+    name_position = words.index("def") + 1 if "def" in words else None
+    for position, (word, following) in enumerate(zip(words, [*words[1:], ""], strict=True)):
+        if not word.isidentifier():
+            continue
+        is_call = following == "(" and word not in _KEYWORDS
+        if is_call and name_position is None:
+            name_position = position
+        if position == name_position:
+            yield word, NAME
+        else:
+            yield word, CALL if is_call else OTHER

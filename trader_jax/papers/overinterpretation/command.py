@@ -14,7 +14,7 @@ from trader_jax.data.dataset import Dataset
 from trader_jax.errors import UserError
 from trader_jax.models.convert.transformer import load_transformer
 from trader_jax.papers.config import StudyConfig, VariantOptions
-from trader_jax.papers.overinterpretation.findings import StudiedSet, study_findings
+from trader_jax.papers.overinterpretation.findings import StudiedSet, from_json, study_findings
 from trader_jax.papers.overinterpretation.study import study_set
 from trader_jax.papers.overinterpretation.tasks.glue import GLUE_TASKS, GlueTask, glue_task
 from trader_jax.runtime.checkpointer import Checkpointer
@@ -39,7 +39,7 @@ def study(job: Job[StudyConfig]) -> Result:
         for name, task in tasks.items():
             is_new = checkpointer.get(f"studied-{name}") is None
             run = functools.partial(_study_set, job, name, task, data[name], encoder, checkpointer)
-            sets[name] = StudiedSet.restored(checkpointer.once(f"studied-{name}", run))
+            sets[name] = from_json(StudiedSet, checkpointer.once(f"studied-{name}", run))
             if is_new:
                 checkpointer.drop_arrays()
         return CommandOutput(study_findings(sets))

@@ -1,8 +1,8 @@
-"""`diagnose` and `repair` for CODE-NN. A step is right when it predicts the reference's next word."""
+"""`diagnose` and `repair` for CODE-NN. A decoder step is correct if it predicts the reference's next word."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,8 +13,9 @@ from trader_jax.data.splits import Splits, Splitter
 from trader_jax.diagnosis.pipeline import StateFindings, state_findings
 from trader_jax.errors import UserError
 from trader_jax.models.text_model import TextModel
-from trader_jax.papers.overinterpretation.decoder_diagnosis import decoder_blocks, diagnose_decoder, right_steps
+from trader_jax.papers.overinterpretation.decoder_diagnosis import correct_steps, decoder_blocks, diagnose_decoder
 from trader_jax.papers.overinterpretation.decoder_regulation import DecoderDivergence
+from trader_jax.papers.overinterpretation.networks.summarizers import CodeNN
 from trader_jax.repairs.trader import ARTIFACT_EPSILON, ARTIFACT_STEPS
 from trader_jax.runtime.checkpointer import NO_CHECKPOINTS, Checkpointer
 from trader_jax.runtime.progress import Progress, silent
@@ -30,6 +31,8 @@ from trader_jax.training.trainer import Trainer
 
 @dataclasses.dataclass(frozen=True)
 class DecoderDiagnosed:
+    """The result of `diagnose` on CODE-NN."""
+
     diagnosis: StateFindings
     context: RunInfo = dataclasses.field(metadata=FLAT)
 
@@ -46,7 +49,7 @@ class DecoderScores:
 
 @dataclasses.dataclass(frozen=True)
 class DecoderRepaired:
-    """`methods` has the original, the repair and its two controls."""
+    """The result of `repair` on CODE-NN. `methods` has the original, the repair and its two controls."""
 
     method: str
     metric: str
@@ -61,8 +64,9 @@ class DecoderRepaired:
     context: RunInfo = dataclasses.field(metadata=FLAT)
 
 
-def _diagnosis(task: Task, model: Any, rows: Dataset, options: DiagnosisOptions) -> StateFindings:
-    network, theta = model.classifier, options.theta or "10%"
+def _diagnosis(task: Task, model: TextModel, rows: Dataset, options: DiagnosisOptions) -> StateFindings:
+    network = cast(CodeNN, model.classifier)
+    theta = options.theta or "10%"
     diagnosis = diagnose_decoder(
         network, encode_rows(task, model, rows), theta=theta, aggregation=options.aggregation, ridge=options.ridge
     )
@@ -72,6 +76,7 @@ def _diagnosis(task: Task, model: Any, rows: Dataset, options: DiagnosisOptions)
 def diagnose_summarizer(
     task: Task, model: TextModel, data: Dataset, splitter: Splitter, options: DiagnosisOptions
 ) -> CommandOutput[DecoderDiagnosed]:
+    """Finds the faulty dimensions of the decoder's state, on rows that the model was not trained on."""
     rows, notes = splitter.held_out(data, model.record, "validation")
     return CommandOutput(
         DecoderDiagnosed(_diagnosis(task, model, rows, options), describe_run(model, data, notes)), model
@@ -91,24 +96,25 @@ def repair_summarizer(
     ignore_words: Sequence[str] = (),
     has_teacher: bool = False,
 ) -> CommandOutput[DecoderRepaired]:
-    """Regulates both tables, and trains the network further on them. The controls take the same steps."""
+    """Regulates both embedding tables, and retrains the network on them. The two controls train as long."""
     if method not in ("auto", "trader") or ignore_words or has_teacher:
         raise UserError("CODE-NN is repaired with --method=trader, and without --ignore_words or a teacher.")
-    tuning, retraining = splits.validation.sample(TUNING_ROWS, options.seed), options.steps or ARTIFACT_STEPS
+    validation = splits.validation.sample(TUNING_ROWS, options.seed)
+    steps = options.steps or ARTIFACT_STEPS
     trainer = Trainer(
-        task, model, splits.train, tuning, dataclasses.replace(options, steps=retraining), progress, checkpointer
+        task, model, splits.train, validation, dataclasses.replace(options, steps=steps), progress, checkpointer
     )
     diagnosis = _diagnosis(task, model, splits.validation, options)
     networks = {"original": model.classifier} | _regulated(trainer, diagnosis, options)
 
-    test, methods = encode_rows(task, model, splits.test), {}
-    original: Any = model.classifier
-    before, texts = right_steps(original, test)
+    test = encode_rows(task, model, splits.test)
+    correct_before, row_of_step = correct_steps(cast(CodeNN, model.classifier), test)
+    methods = {}
     for name, network in networks.items():
-        right = right_steps(network, test)[0]  # type: ignore[arg-type]
-        gain = resampler_of(splits.test).take(texts).accuracy_gain(before, right)
+        correct, _ = correct_steps(cast(CodeNN, network), test)
+        gain = resampler_of(splits.test).take(row_of_step).accuracy_gain(correct_before, correct)
         scores = score_model(task, model.retrained(network), splits.test)
-        methods[name] = DecoderScores(scores, float(right.mean()), Gain(*gain), verdict(gain))
+        methods[name] = DecoderScores(scores, float(correct.mean()), Gain(*gain), verdict(gain))
     repaired = dataclasses.replace(model.retrained(networks["trader"]), record=splits.record(model.record))
     truncated = trainer.train_corpus.truncated + test.truncated
     findings = DecoderRepaired(
@@ -121,23 +127,25 @@ def repair_summarizer(
         methods=methods,
         diagnosis=diagnosis,
         diagnosis_after=_diagnosis(task, repaired, splits.validation, options),
-        steps=retraining,
+        steps=steps,
         context=describe_run(repaired, data, splits.notes, truncated=truncated, splits=splits.sizes()),
     )
     return CommandOutput(findings, repaired)
 
 
 def _regulated(trainer: Trainer, diagnosis: StateFindings, options: MethodOptions) -> dict[str, Any]:
-    """The networks of `trader` and of its controls."""
+    """The repaired network, and two controls: with noise in no dimensions, and in as many random ones."""
     faulty = np.isin(np.arange(len(diagnosis.scores)), diagnosis.faulty)
     shuffled = np.random.default_rng(options.seed).permutation(faulty)
-    noisy = {"trader": faulty, "finetune": np.zeros_like(faulty), "random_dims": shuffled}
+    noisy_dimensions = {"trader": faulty, "finetune": np.zeros_like(faulty), "random_dims": shuffled}
     epsilon = ARTIFACT_EPSILON if options.epsilon is None else options.epsilon
     regulation = {"optimizer": Optimizer(None, trainer.rate), "steps": options.regulation_steps or ARTIFACT_STEPS}
     trials = [
         trainer.trial(objective=DecoderDivergence(dimensions, epsilon), judge=None, **regulation)  # type: ignore[arg-type]
-        for dimensions in noisy.values()
+        for dimensions in noisy_dimensions.values()
     ]
     network_only = Optimizer(trainer.rate, None, decay_steps=trainer.steps)
-    trials = [trainer.trial(params=each.params, optimizer=network_only) for each in trainer.fit(trials, "Regulating")]
-    return dict(zip(noisy, (each.params for each in trainer.fit(trials, "Retraining")), strict=True))
+    trials = [
+        trainer.trial(params=result.params, optimizer=network_only) for result in trainer.fit(trials, "Regulating")
+    ]
+    return dict(zip(noisy_dimensions, (result.params for result in trainer.fit(trials, "Retraining")), strict=True))

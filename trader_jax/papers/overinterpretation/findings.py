@@ -1,28 +1,34 @@
-"""A study's figures over its data sets, and whether they bear out "within 10% when most is masked"."""
+"""A study's results, and whether they support the paper's claim that heavy masking costs under 10% of the score."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from trader_jax.training.results import AuditScores, DataFacts
 from trader_jax.training.tasks.task import Scores
 
-CLOSE = 0.9
+# The paper's claim holds if a masked model keeps this share of the full model's lead over the floor.
+CLAIMED_SHARE = 0.9
+Record = TypeVar("Record")
+
+
+def from_json(kind: type[Record], saved: Mapping[str, Any]) -> Record:
+    """Rebuilds a nested dataclass that was checkpointed as `dataclasses.asdict`."""
+    # Imported here, so that the methods run where pydantic is not installed.
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind).validate_python(saved)
 
 
 @dataclasses.dataclass(frozen=True)
 class Variant:
-    """One model's scores on full `text`, and on text that is `masked` as its training rows were."""
+    """One trained model: its scores on full `text`, its best `step`, and its scores on text `masked` as in training."""
 
     text: Scores
     step: int | None = None
     masked: Scores | None = None
-
-    @classmethod
-    def restored(cls, saved: Mapping[str, Any]) -> "Variant":
-        return cls(Scores(**saved["text"]), saved["step"], saved["masked"] and Scores(**saved["masked"]))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +41,7 @@ class SubsetSizes:
 
 
 @dataclasses.dataclass(frozen=True)
-class Example:
+class SubsetExample:
     """A test row, its subset as positions in `words`, and the full model's answers on the row and on the subset."""
 
     text: str
@@ -47,9 +53,13 @@ class Example:
 
 @dataclasses.dataclass(frozen=True)
 class StudiedSet:
-    """One data set's variants, and in `test_time` the model of full text under masking.
+    """The results on one data set.
 
-    `baseline` reads the tokens that the model reads, and `baseline_whole_text` all of them.
+    Attributes:
+        variants: Each trained model, under a name such as "full", "mask80" or "sis".
+        test_time: The scores of the model "full" when only the test rows are masked, by rate.
+        baseline: The simple baseline, given only the tokens that the model reads.
+        baseline_whole_text: The same baseline, given all tokens.
     """
 
     metric: str
@@ -62,26 +72,16 @@ class StudiedSet:
     data: DataFacts
     notes: Sequence[str]
     baseline_whole_text: Scores | None = None
-    examples: Sequence[Example] = ()
-
-    @classmethod
-    def restored(cls, saved: Mapping[str, Any]) -> "StudiedSet":
-        return dataclasses.replace(
-            cls(**saved),
-            variants={name: Variant.restored(variant) for name, variant in saved["variants"].items()},
-            test_time=[AuditScores(**point | {"scores": Scores(**point["scores"])}) for point in saved["test_time"]],
-            subsets=saved["subsets"] and SubsetSizes(**saved["subsets"]),
-            floor=Scores(**saved["floor"]),
-            baseline=Scores(**saved["baseline"]),
-            baseline_whole_text=Scores(**whole) if (whole := saved.get("baseline_whole_text")) else None,
-            examples=[Example(**example) for example in saved.get("examples", ())],
-            data=DataFacts(**saved["data"]),
-        )
+    examples: Sequence[SubsetExample] = ()
 
 
 @dataclasses.dataclass(frozen=True)
-class Kept:
-    """A variant's share of the full score, and of its lead over the floor, with a paired interval for the second."""
+class RetainedScore:
+    """How much of the full model's score a variant keeps.
+
+    `raw` is the ratio of the scores. `above_floor` is the ratio of their leads over the floor, and `low` and `high`
+    are its paired 95% interval.
+    """
 
     raw: float
     above_floor: float
@@ -93,9 +93,11 @@ class Kept:
 
 
 @dataclasses.dataclass(frozen=True)
-class KeptOnBoth:
-    full_text: Kept
-    masked_text: Kept
+class RetainedScores:
+    """What the most heavily masked variant keeps, when it is scored on full text and on masked text."""
+
+    full_text: RetainedScore
+    masked_text: RetainedScore
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,41 +112,48 @@ class Study:
     baseline_whole_text: float
     all_masked: float
     at_floor: list[str]
-    kept: KeptOnBoth | None
+    kept: RetainedScores | None
     verdict: str
     sets: Mapping[str, StudiedSet]
     notes: list[str]
 
 
 def study_findings(sets: Mapping[str, StudiedSet]) -> Study:
+    """Averages the data sets' scores, and gives the verdict."""
+
     def mean(pick: Callable[[StudiedSet], Scores]) -> np.ndarray:
         """The mean score over the sets, and after it the same under each bootstrap draw."""
-        return np.mean([[pick(each).score, *pick(each).resampled] for each in sets.values()], axis=0)
+        return np.mean([[pick(studied).score, *pick(studied).resampled] for studied in sets.values()], axis=0)
 
     def on_text(name: str) -> np.ndarray:
-        return mean(lambda each: each.variants[name].text)
+        return mean(lambda studied: studied.variants[name].text)
 
     def on_masked(name: str) -> np.ndarray:
-        return mean(lambda each: each.variants[name].masked or each.variants[name].text)
+        return mean(lambda studied: studied.variants[name].masked or studied.variants[name].text)
 
-    names, metrics = list(next(iter(sets.values())).variants), {each.metric for each in sets.values()}
-    full, floor = on_text("full"), mean(lambda each: each.floor)
-    at_floor = [name for name, each in sets.items() if each.variants["full"].text.low <= each.floor.score]
+    names = list(next(iter(sets.values())).variants)
+    metrics = {studied.metric for studied in sets.values()}
+    full = on_text("full")
+    floor = mean(lambda studied: studied.floor)
+    at_floor = [name for name, studied in sets.items() if studied.variants["full"].text.low <= studied.floor.score]
     rate = max((int(name.removeprefix("mask")) for name in names if name.startswith("mask")), default=None)
-    kept, verdict = None, "No masking rate was run."
+    kept = None
+    verdict = "No masking rate was run."
     if len(at_floor) == len(sets) or full[0] <= max(floor[0], 0):
         verdict = "The model is not clearly above its floor, so masking shows nothing. Train longer."
     elif rate is not None:
-        kept = KeptOnBoth(_kept(on_text(f"mask{rate}"), full, floor), _kept(on_masked(f"mask{rate}"), full, floor))
+        kept = RetainedScores(
+            _retained_score(on_text(f"mask{rate}"), full, floor), _retained_score(on_masked(f"mask{rate}"), full, floor)
+        )
         verdict = _verdict(rate, kept)
     return Study(
         metric=metrics.pop() if len(metrics) == 1 else "mean of the tasks' metrics",
         scores={name: float(on_text(name)[0]) for name in names},
         scores_masked={name: float(on_masked(name)[0]) for name in names},
         floor=float(floor[0]),
-        baseline=float(mean(lambda each: each.baseline)[0]),
-        baseline_whole_text=float(mean(lambda each: each.baseline_whole_text or each.baseline)[0]),
-        all_masked=float(mean(lambda each: each.test_time[-1].scores)[0]),
+        baseline=float(mean(lambda studied: studied.baseline)[0]),
+        baseline_whole_text=float(mean(lambda studied: studied.baseline_whole_text or studied.baseline)[0]),
+        all_masked=float(mean(lambda studied: studied.test_time[-1].scores)[0]),
         at_floor=at_floor,
         kept=kept,
         verdict=verdict,
@@ -155,20 +164,20 @@ def study_findings(sets: Mapping[str, StudiedSet]) -> Study:
 
 def _notes(sets: Mapping[str, StudiedSet]) -> list[str]:
     """Each note once. It names its sets, unless it holds for all of them."""
-    notes = dict.fromkeys(note for each in sets.values() for note in each.notes)
-    owners = {note: [name for name, each in sets.items() if note in each.notes] for note in notes}
-    return [note if len(names) == len(sets) else f"{', '.join(names)}: {note}" for note, names in owners.items()]
+    notes = dict.fromkeys(note for studied in sets.values() for note in studied.notes)
+    sets_of_note = {note: [name for name, studied in sets.items() if note in studied.notes] for note in notes}
+    return [note if len(names) == len(sets) else f"{', '.join(names)}: {note}" for note, names in sets_of_note.items()]
 
 
-def _kept(variant: np.ndarray, full: np.ndarray, floor: np.ndarray) -> Kept:
+def _retained_score(variant: np.ndarray, full: np.ndarray, floor: np.ndarray) -> RetainedScore:
     share, *resampled = (variant - floor) / np.maximum(full - floor, 1e-9)
-    return Kept(float(variant[0] / full[0]), float(share), *np.quantile(resampled, [0.025, 0.975]).tolist())
+    return RetainedScore(float(variant[0] / full[0]), float(share), *np.quantile(resampled, [0.025, 0.975]).tolist())
 
 
-def _verdict(rate: int, kept: KeptOnBoth) -> str:
-    if kept.masked_text.low >= CLOSE:
+def _verdict(rate: int, kept: RetainedScores) -> str:
+    if kept.masked_text.low >= CLAIMED_SHARE:
         reading = "So most of this input is not needed, which is a sign of overinterpretation or of an easy task."
-    elif kept.masked_text.high < CLOSE:
+    elif kept.masked_text.high < CLAIMED_SHARE:
         reading = "So it is not within 10% once the floor is counted: the masked words matter."
     else:
         reading = "These test rows cannot tell whether that is within 10%."

@@ -12,10 +12,12 @@ from jaxtyping import Array, Float, Int
 from trader_jax.data.learned_vectors import DEVIATION
 from trader_jax.data.vectors import Vectors
 
-# A relation is the sequence of node kinds on a path of up to so many hops.
+# A relation is the sequence of node kinds on a path of up to this many hops.
 HOPS = 3
 NEGATIVES = 5
-STEPS, BATCH, RATE = 300, 256, 0.02
+STEPS = 300
+BATCH_SIZE = 256
+LEARNING_RATE = 0.02
 Weights = tuple[Float[Array, "nodes dim"], Float[Array, "relations dim"]]
 
 
@@ -23,7 +25,8 @@ def report_edges(reports: Sequence[Sequence[str]]) -> set[tuple[str, str]]:
     """HINDBR's graph, from each report's `FIELD=value` words. A product is reached through its components."""
     edges = set()
     for number, values in enumerate(reports):
-        products, components = ([v for v in values if _kind(v) == kind] for kind in ("product", "component"))
+        products = [value for value in values if _kind(value) == "product"]
+        components = [value for value in values if _kind(value) == "component"]
         edges |= {(f"report={number}", value) for value in values if not (components and value in products)}
         edges |= set(itertools.product(components, products))
     return edges
@@ -36,43 +39,47 @@ def field_vectors(reports: Sequence[Sequence[str]], dim: int, seed: int) -> Vect
         return Vectors([], np.zeros((0, dim), np.float32), 0)
     names, ends = np.unique(np.array(sorted(edges)), return_inverse=True)
     kinds = np.unique(list(map(_kind, names)), return_inverse=True)[1]
-    random = np.random.default_rng(seed)
-    walks = _walks(ends.reshape(-1, 2), STEPS * BATCH, random)
-    hops = random.integers(1, HOPS + 1, len(walks))
+    rng = np.random.default_rng(seed)
+    walks = _random_walks(ends.reshape(-1, 2), STEPS * BATCH_SIZE, rng)
+    hops = rng.integers(1, HOPS + 1, len(walks))
     paths = np.where(np.arange(HOPS + 1) <= hops[:, None], kinds[walks], -1)
     relations = np.unique(paths, axis=0, return_inverse=True)[1].ravel()
-    last = walks[np.arange(len(walks)), hops]
-    # The names are sorted, so the nodes of one kind stand together.
-    first, count = np.searchsorted(kinds, kinds[last]), np.bincount(kinds)[kinds[last]]
-    wrong = first[:, None] + random.integers(count[:, None], size=(len(last), NEGATIVES))
-    samples = np.column_stack([walks[:, 0], relations, last, wrong]).reshape(STEPS, BATCH, -1)
-    start = tuple(random.normal(0, 0.1, (rows, dim)).astype(np.float32) for rows in (len(names), relations.max() + 1))
-    values = np.array([_kind(name) != "report" for name in names])
-    table = np.asarray(_fit(start, samples)[0])[values]
-    return Vectors(names[values].tolist(), table * DEVIATION / table.std(), len(table))
+    targets = walks[np.arange(len(walks)), hops]
+    # Negatives have the target's kind. The names are sorted, so the nodes of one kind are contiguous.
+    kind_start = np.searchsorted(kinds, kinds[targets])
+    kind_size = np.bincount(kinds)[kinds[targets]]
+    negatives = kind_start[:, None] + rng.integers(kind_size[:, None], size=(len(targets), NEGATIVES))
+    samples = np.column_stack([walks[:, 0], relations, targets, negatives]).reshape(STEPS, BATCH_SIZE, -1)
+    node_vectors = rng.normal(0, 0.1, (len(names), dim)).astype(np.float32)
+    relation_vectors = rng.normal(0, 0.1, (relations.max() + 1, dim)).astype(np.float32)
+    trained_nodes, _ = _fit((node_vectors, relation_vectors), samples)
+    is_value = np.array([_kind(name) != "report" for name in names])
+    table = np.asarray(trained_nodes)[is_value]
+    return Vectors(names[is_value].tolist(), table * DEVIATION / table.std(), len(table))
 
 
 def _kind(node: str) -> str:
     return node.partition("=")[0]
 
 
-def _walks(
-    edges: Int[np.ndarray, "edges 2"], count: int, random: np.random.Generator
+def _random_walks(
+    edges: Int[np.ndarray, "edges 2"], count: int, rng: np.random.Generator
 ) -> Int[np.ndarray, "count nodes"]:
-    """Each starts at the end of a random edge, as a stretch of one long walk would."""
-    both = np.concatenate([edges, edges[:, ::-1]])
-    sources, targets = both[both[:, 0].argsort(kind="stable")].T
+    """Walks of `HOPS` steps. Start nodes are drawn in proportion to their degree, as in one long walk."""
+    directed = np.concatenate([edges, edges[:, ::-1]])
+    sources, targets = directed[directed[:, 0].argsort(kind="stable")].T
     degrees = np.bincount(sources)
-    offsets, walk = degrees.cumsum() - degrees, [random.choice(sources, count)]
+    offsets = degrees.cumsum() - degrees
+    walk = [rng.choice(sources, count)]
     for _ in range(HOPS):
-        walk.append(targets[offsets[walk[-1]] + random.integers(degrees[walk[-1]])])
+        walk.append(targets[offsets[walk[-1]] + rng.integers(degrees[walk[-1]])])
     return np.stack(walk, axis=1)
 
 
 @jax.jit
 def _fit(weights: Weights, samples: Int[Array, "steps batch columns"]) -> Weights:
-    """A sample is a node, a relation, the node that it led to, and others of that kind."""
-    adam = optax.adam(RATE)
+    """A sample's columns are a start node, a relation, the true end node, and the negative end nodes."""
+    adam = optax.adam(LEARNING_RATE)
 
     def loss(weights: Weights, batch: Array) -> Array:
         nodes, relations = weights
@@ -81,8 +88,8 @@ def _fit(weights: Weights, samples: Int[Array, "steps batch columns"]) -> Weight
         return optax.sigmoid_binary_cross_entropy(logits, jnp.arange(1 + NEGATIVES) == 0).mean()
 
     def step(carry: tuple, batch: Array) -> tuple[tuple, None]:
-        weights, moments = carry
-        updates, moments = adam.update(jax.grad(loss)(weights, batch), moments)
-        return (optax.apply_updates(weights, updates), moments), None
+        weights, adam_state = carry
+        updates, adam_state = adam.update(jax.grad(loss)(weights, batch), adam_state)
+        return (optax.apply_updates(weights, updates), adam_state), None
 
     return jax.lax.scan(step, (weights, adam.init(weights)), samples)[0][0]

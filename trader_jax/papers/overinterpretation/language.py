@@ -1,4 +1,4 @@
-"""Language modelling on masked text, as a stage before the task."""
+"""The loss for continued pre-training of a language model on masked text."""
 
 import optax
 from jaxtyping import Array, Float
@@ -9,10 +9,13 @@ from trader_jax.models.networks.transformer import Transformer
 from trader_jax.training.tasks.masked import MaskedInput, weighted_mean
 
 
-def language_loss(model: Transformer, batch: Batch, seen: MaskedInput) -> Float[Array, ""]:
-    """The cross-entropy of the masked tokens. A model that only looks back predicts each from the place before it."""
-    logits, ids = model.read(seen.vectors, batch.ids, batch.lengths, seen.drop), batch.ids
-    asked = (1 - seen.keep) * real_tokens(batch.lengths, ids.shape[1])
+def language_loss(model: Transformer, batch: Batch, inputs: MaskedInput) -> Float[Array, ""]:
+    """The cross-entropy of the masked tokens. A causal model predicts each from the position before it."""
+    logits = model.read(inputs.vectors, batch.ids, batch.lengths, inputs.drop)
+    targets = batch.ids
+    is_masked = (1 - inputs.keep) * real_tokens(batch.lengths, targets.shape[1])
     if model.architecture.causal:
-        logits, ids, asked = logits[:, :-1], ids[:, 1:], asked[:, 1:]
-    return weighted_mean(optax.softmax_cross_entropy_with_integer_labels(logits, ids), asked)
+        logits = logits[:, :-1]
+        targets = targets[:, 1:]
+        is_masked = is_masked[:, 1:]
+    return weighted_mean(optax.softmax_cross_entropy_with_integer_labels(logits, targets), is_masked)

@@ -26,7 +26,7 @@ def _grammar(language: str) -> Any:
 
 
 def parsed_roles(code: str, language: str) -> Iterator[tuple[str, int]]:
-    """Each identifier as the function's `NAME`, part of a `CALL` or `OTHER`. Code with syntax errors is read too.
+    """Each identifier with its role: the function's `NAME`, part of a `CALL`, or `OTHER`. Syntax errors are skipped.
 
     Calls come in the order in which they run, so arguments are first. A Java call is named by its receiver's type.
     """
@@ -43,10 +43,10 @@ def parsed_roles(code: str, language: str) -> Iterator[tuple[str, int]]:
     if name:
         yield _text(name), NAME
     for node in calls:
-        receiver = node.parent.type == "method_invocation" and node == node.parent.child_by_field_name("object")
-        yield types.get(_text(node), _text(node)) if receiver else _text(node), CALL
-    taken = {*calls, name}
-    others = (_text(node) for node in nodes if node.type in _IDENTIFIERS and node not in taken)
+        is_receiver = node.parent.type == "method_invocation" and node == node.parent.child_by_field_name("object")
+        yield types.get(_text(node), _text(node)) if is_receiver else _text(node), CALL
+    with_role = {*calls, name}
+    others = (_text(node) for node in nodes if node.type in _IDENTIFIERS and node not in with_role)
     yield from ((word, OTHER) for word in others if word.strip("_"))
 
 
@@ -59,31 +59,33 @@ def _text(node: Any) -> str:
 
 
 def _children_first(root: Any) -> Iterator[Any]:
-    """Without recursion, which a long chain of operators would exhaust."""
-    waiting, order = [root], []
-    while waiting:
-        order.append(waiting.pop())
-        waiting += order[-1].named_children
+    """The nodes in post-order. A long chain of operators would overflow a recursive version."""
+    stack = [root]
+    order = []
+    while stack:
+        order.append(stack.pop())
+        stack += order[-1].named_children
     return reversed(order)
 
 
 def _callee(call: Any) -> list[Any]:
     """The identifiers of a dotted name such as `os.path.join`. A receiver that is computed is left out."""
-    parts, waiting = [], [call.child_by_field_name(field) for field in ("object", _CALLEES[call.type])]
-    while waiting:
-        node = waiting.pop()
+    parts = []
+    stack = [call.child_by_field_name(field) for field in ("object", _CALLEES[call.type])]
+    while stack:
+        node = stack.pop()
         if node and node.type in _IDENTIFIERS:
             parts.append(node)
         elif node and node.type in ("attribute", "field_access"):
-            waiting += node.named_children
+            stack += node.named_children
         elif node and node.type == "generic_type":
-            waiting.append(node.named_children[0])
+            stack.append(node.named_children[0])
     return sorted(parts, key=_start)
 
 
 def _declared(declaration: Any) -> Iterator[tuple[str, str]]:
     """Each Java variable that it declares, with its type."""
-    kind = declaration.child_by_field_name("type")
-    for holder in declaration.children_by_field_name("declarator") or [declaration]:
-        if kind and (name := holder.child_by_field_name("name")):
-            yield _text(name), _text(kind).partition("<")[0].strip()
+    type_node = declaration.child_by_field_name("type")
+    for declarator in declaration.children_by_field_name("declarator") or [declaration]:
+        if type_node and (name := declarator.child_by_field_name("name")):
+            yield _text(name), _text(type_node).partition("<")[0].strip()

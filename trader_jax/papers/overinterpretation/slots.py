@@ -1,4 +1,7 @@
-"""Tokenizers for the systems, whose rows hold several texts, each in a slot of fixed width."""
+"""Tokenizers for rows that hold several texts, such as a query and a snippet.
+
+Each text is padded to a slot of fixed width, so that a network can cut the row apart with static slices.
+"""
 
 import dataclasses
 import functools
@@ -15,27 +18,33 @@ from trader_jax.papers.overinterpretation.parsing import parsed_roles
 
 SPECIAL = ("<pad>", "<unk>", "</s>")
 SUMMARIZERS = ("transformer_summary", "codenn")
-# A token, and the number of its word.
-Placed = tuple[str, int]
+# A token, and the index of the word that it belongs to.
+TokenOfWord = tuple[str, int]
 
 
 def words_by_slot(system: str, language: str | None, part: int, text: str) -> Iterator[tuple[str, int, Sequence[str]]]:
-    """Each word of one part of a row, with its slot and its tokens."""
+    """Each word of the row's text number `part`, with the index of its slot and its tokens."""
     if system == "deepcs" and part == 1:
         roles = parsed_roles(text, language) if language else code.roles(text)
         return ((word, slot, code.pieces(word)) for word, slot in roles)
     if system in ("hindbr", "dwen") and part % 3 == 2:
+        # A report's third text holds `field=value` words, which are not split.
         return ((value, part, [value]) for value in text.split())
-    # Marks are a third of a report's words, and say nothing of its subject.
-    marks = system in SUMMARIZERS
-    return ((word, part, code.pieces(word)) for word in code.code_words(text) if marks or word[-1].isalnum())
+    # Only summarizers read punctuation. It is a third of a report's words, and says nothing of its subject.
+    words = [word for word in code.code_words(text) if system in SUMMARIZERS or word[-1].isalnum()]
+    return ((word, part, code.pieces(word)) for word in words)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class SlotTokenizer(WordTokenizer):
-    """The vocabulary begins with `SPECIAL`, and its first `written` words are those that a summary can be written with.
+    """The tokenizer of a system that is trained from scratch. Its vocabulary begins with `SPECIAL`.
 
-    Its last `spare` entries stand, within one row, for the unknown words of the code, so that they can be copied.
+    Attributes:
+        system: The value of `--system`.
+        slots: The width of each slot, in tokens.
+        written: The number of words, at the start of the vocabulary, that a summarizer can generate.
+        spare: The number of entries, at its end, that stand for one row's unknown code words, so they can be copied.
+        language: The language that DeepCS's code is parsed as, if any.
     """
 
     system: str = ""
@@ -46,75 +55,92 @@ class SlotTokenizer(WordTokenizer):
 
     @functools.cached_property
     def _code_index(self) -> dict[str, int]:
-        """CODE-NN has a table of its own for code."""
+        """The id of each word in code. CODE-NN's code words have ids apart from its summary words."""
         first = self.written if self.system == "codenn" else 0
         return {word: number for number, word in enumerate(self.vocabulary[first:], first)}
 
     def _encode(self, text: str) -> Encoded:
-        filled: list[list[Placed]] = [[] for _ in self.slots]
-        room = [size - (slot == 0 and self.written > 0) for slot, size in enumerate(self.slots)]
-        words, parts, truncated = list[str](), [], False
-        for part, own in enumerate(text.split(PAIR_MARK)):
-            for word, slot, tokens in words_by_slot(self.system, self.language, part, own[: 40 * self.max_length]):
-                left = room[slot] - len(filled[slot])
-                truncated |= len(tokens) > left
-                if left:
-                    filled[slot] += [(token, len(words)) for token in tokens[:left]]
+        contents: list[list[TokenOfWord]] = [[] for _ in self.slots]
+        capacities = list(self.slots)
+        if self.written:
+            capacities[0] -= 1  # Room for the summary's end token.
+        words: list[str] = []
+        parts = []
+        truncated = False
+        for part, part_text in enumerate(text.split(PAIR_MARK)):
+            for word, slot, tokens in words_by_slot(
+                self.system, self.language, part, part_text[: 40 * self.max_length]
+            ):
+                free = capacities[slot] - len(contents[slot])
+                truncated |= len(tokens) > free
+                if free:
+                    contents[slot] += [(token, len(words)) for token in tokens[:free]]
                     words.append(word)
                     parts.append(part)
-        ids = (
-            self._summary_ids(*filled) if self.written else [[self.index.get(t, UNKNOWN) for t, _ in s] for s in filled]
-        )
-        return lay_out(self.slots, PAD, ids, filled)._replace(words=words, truncated=truncated, parts=parts)
+        if self.written:
+            ids = self._summary_and_code_ids(*contents)
+        else:
+            ids = [[self.index.get(token, UNKNOWN) for token, _ in content] for content in contents]
+        return _pad_slots(self.slots, PAD, ids, contents)._replace(words=words, truncated=truncated, parts=parts)
 
-    def _summary_ids(self, summary: list[Placed], source: list[Placed]) -> list[list[int]]:
-        strangers = dict.fromkeys(token for token, _ in source if token not in self._code_index)
-        spare = dict(zip(strangers, range(len(self.vocabulary) - self.spare, len(self.vocabulary)), strict=False))
-        source_ids = [self._code_index.get(token, spare.get(token, UNKNOWN)) for token, _ in source]
-        copyable = dict(zip((token for token, _ in source), source_ids, strict=True)) if self.spare else {}
+    def _summary_and_code_ids(self, summary: list[TokenOfWord], snippet: list[TokenOfWord]) -> list[list[int]]:
+        code_tokens = [token for token, _ in snippet]
+        unknown = dict.fromkeys(token for token in code_tokens if token not in self._code_index)
+        spare_ids = dict(zip(unknown, range(len(self.vocabulary) - self.spare, len(self.vocabulary)), strict=False))
+        code_ids = [self._code_index.get(token, spare_ids.get(token, UNKNOWN)) for token in code_tokens]
+        copyable = dict(zip(code_tokens, code_ids, strict=True)) if self.spare else {}
 
         def summary_id(token: str) -> int:
-            number = self.index.get(token, self.written)
-            return number if number < self.written else copyable.get(token, UNKNOWN)
+            token_id = self.index.get(token, self.written)
+            return token_id if token_id < self.written else copyable.get(token, UNKNOWN)
 
-        return [[*(summary_id(token) for token, _ in summary), END], source_ids]
+        return [[*(summary_id(token) for token, _ in summary), END], code_ids]
 
-    def decode_summary(self, summary: Int[np.ndarray, " longest"], text: str) -> list[str]:
-        """A summary's words. Those that were copied are spelled as in the row's `text`."""
+    def decode_summary(self, summary: Int[np.ndarray, " length"], text: str) -> list[str]:
+        """The words of a summary's token ids. Copied words are looked up in the code of the row's `text`."""
         row = self._encode(text)
-        copied = dict(zip(row.ids[self.slots[0] :].tolist(), row.tokens[self.slots[0] :], strict=True))
-        return [copied.get(number) or self.vocabulary[number] for number in summary.tolist() if number > END]
+        code_start = self.slots[0]
+        copied = dict(zip(row.ids[code_start:].tolist(), row.tokens[code_start:], strict=True))
+        return [copied.get(token_id) or self.vocabulary[token_id] for token_id in summary.tolist() if token_id > END]
 
 
-def lay_out(
-    slots: Sequence[int], pad: int, ids: Sequence[Sequence[int]], placed: Sequence[Sequence[Placed]]
+def _pad_slots(
+    slots: Sequence[int], pad: int, ids: Sequence[Sequence[int]], contents: Sequence[Sequence[TokenOfWord]]
 ) -> Encoded:
-    """Fills each slot up with padding. The last ends with its last token, so that short rows stay short."""
-    sizes = [*slots[:-1], max(len(ids[-1]), 1)]
-    row = [number for own, size in zip(ids, sizes, strict=True) for number in [*own, *[pad] * (size - len(own))]]
-    pairs = [pair for own, size in zip(placed, sizes, strict=True) for pair in [*own, *[("", -1)] * (size - len(own))]]
-    numbers = np.array([number for _, number in pairs], np.int32)
-    return Encoded(np.array(row, np.int32), numbers, [token for token, _ in pairs], [], False)
+    """Joins the slots into one row. The last slot is not padded, so that short rows stay short."""
+    widths = [*slots[:-1], max(len(ids[-1]), 1)]
+    row_ids: list[int] = []
+    row_contents: list[TokenOfWord] = []
+    for slot_ids, content, width in zip(ids, contents, widths, strict=True):
+        row_ids += [*slot_ids, *[pad] * (width - len(slot_ids))]
+        row_contents += [*content, *[("", -1)] * (width - len(content))]
+    word_indices = np.array([word for _, word in row_contents], np.int32)
+    return Encoded(np.array(row_ids, np.int32), word_indices, [token for token, _ in row_contents], [], False)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class TwinTokenizer(SubwordTokenizer):
-    """A pre-trained tokenizer that reads each part of a row as a text of its own."""
+    """A pre-trained tokenizer that encodes a row's query and code separately, each in its slot."""
 
     slots: tuple[int, ...] = ()
     pad: int = PAD
 
     @functools.cached_property
-    def _readers(self) -> list[SubwordTokenizer]:
+    def _slot_tokenizers(self) -> list[SubwordTokenizer]:
         settings = {"definition": self.definition, "reads_markers": self.reads_markers, "cut_side": self.cut_side}
         return [SubwordTokenizer(self.vocabulary, size, **settings) for size in self.slots]  # type: ignore[arg-type]
 
     def _encode(self, text: str) -> Encoded:
-        query, source = (reader.encode(part) for reader, part in zip(self._readers, text.split(PAIR_MARK), strict=True))
-        numbers = query.numbers, np.where(source.numbers >= 0, source.numbers + len(query.words), -1)
-        placed = [list(zip(own.tokens, each, strict=True)) for own, each in zip((query, source), numbers, strict=True)]
-        return lay_out(self.slots, self.pad, [query.ids.tolist(), source.ids.tolist()], placed)._replace(
-            words=query.words + source.words,
-            truncated=query.truncated or source.truncated,
-            parts=[0] * len(query.words) + [1] * len(source.words),
+        texts = text.split(PAIR_MARK)
+        query, snippet = (tokenizer.encode(part) for tokenizer, part in zip(self._slot_tokenizers, texts, strict=True))
+        # The snippet's words are numbered after the query's. Special tokens keep -1.
+        snippet_words = np.where(snippet.numbers >= 0, snippet.numbers + len(query.words), -1)
+        contents = [
+            list(zip(query.tokens, query.numbers, strict=True)),
+            list(zip(snippet.tokens, snippet_words, strict=True)),
+        ]
+        return _pad_slots(self.slots, self.pad, [query.ids.tolist(), snippet.ids.tolist()], contents)._replace(
+            words=query.words + snippet.words,
+            truncated=query.truncated or snippet.truncated,
+            parts=[0] * len(query.words) + [1] * len(snippet.words),
         )

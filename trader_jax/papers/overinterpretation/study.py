@@ -1,11 +1,15 @@
-"""The study on one data set: retraining under masking and on subsets, to see how little of its input a task needs."""
+"""The study on one data set: how little of its input does a task need?
+
+It trains a model on full text, and variants on randomly masked text and on that model's sufficient input subsets
+(SIS). If a variant scores about as well, most of the input was not needed.
+"""
 
 import dataclasses
 import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -18,12 +22,13 @@ from trader_jax.data.splits import Splits
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.models.building import with_max_length
 from trader_jax.models.networks.table import TableModel
+from trader_jax.models.networks.transformer import Transformer
 from trader_jax.models.text_model import TextModel
 from trader_jax.papers.config import VariantOptions
-from trader_jax.papers.overinterpretation.building import redrawn
-from trader_jax.papers.overinterpretation.findings import Example, StudiedSet, SubsetSizes, Variant
+from trader_jax.papers.overinterpretation.baseline_inputs import visible_to_model
+from trader_jax.papers.overinterpretation.building import reinitialized
+from trader_jax.papers.overinterpretation.findings import StudiedSet, SubsetExample, SubsetSizes, Variant, from_json
 from trader_jax.papers.overinterpretation.language import language_loss
-from trader_jax.papers.overinterpretation.reading import as_read
 from trader_jax.probes.masking import masked_corpus
 from trader_jax.probes.replacement import replacement_vector
 from trader_jax.probes.search import random_subsets, search_rows
@@ -35,13 +40,47 @@ from trader_jax.training.tasks.scoring import score_baseline, score_floor, score
 from trader_jax.training.tasks.task import DROPOUT, Answers, Scores, Task, encode_rows
 from trader_jax.training.trainer import Trainer
 
-# Every training row needs a subset, so the search is coarse: this share is masked in each round, down to one word.
-DROP = 0.3
-EXAMPLES = 12
-# Gives a trial, and the test rows masked as its training rows are.
-Plan = Callable[[], tuple[Trial, Corpus | None]]
-# The positions of the words that are kept, for each row that has a subset.
-Positions = dict[int, Sequence[int]]
+# Every training row needs a subset, so the search is coarse: each round masks this share of the remaining words.
+DROP_PER_ROUND = 0.3
+# The number of test rows whose subsets the report shows.
+SHOWN_EXAMPLES = 12
+# Sets up one variant, only when its turn comes: its training run, and the test rows masked as in that training.
+VariantSetup = Callable[[], tuple[Trial, Corpus | None]]
+
+
+class _ReducedRows(NamedTuple):
+    """Rows cut down to their sufficient subsets.
+
+    Attributes:
+        corpora: Under "sis" the subsets, and under "random" as many random words of each row, as a control.
+        sizes: How large the subsets are.
+        positions: The word positions of each row's subset, for the rows that have one.
+    """
+
+    corpora: dict[str, Corpus]
+    sizes: SubsetSizes
+    positions: dict[int, Sequence[int]]
+
+
+class _TestScorer:
+    """Scores networks on the test rows, whole or masked. All networks see the same masks."""
+
+    def __init__(self, trainer: Trainer, rows: Dataset, beam: int, seed: int):
+        self.task = trainer.task
+        self.model = trainer.start
+        self.rows = rows
+        self.beam = beam
+        self.corpus = encode_rows(self.task, self.model, rows)
+        self.masked = functools.cache(functools.partial(masked_corpus, self.corpus, jax.random.key(seed)))
+
+    def answers(self, networks: Sequence[TableModel], corpus: Corpus) -> Answers:
+        return self.task.answers(networks, corpus, mask_vector(self.model), self.beam)
+
+    def score_answers(self, answers: Answers) -> Scores:
+        return score_outcomes(self.task, self.task.outcomes(self.model, self.rows, answers), self.rows)
+
+    def score(self, networks: Sequence[TableModel], corpus: Corpus) -> Scores:
+        return self.score_answers(self.answers(networks, corpus))
 
 
 def study_set(
@@ -53,86 +92,68 @@ def study_set(
     options: TaskOptions,
     language_model: Callable[[], TextModel],
 ) -> StudiedSet:
-    """Trains every variant and scores it on the test rows. The trainer's memory keeps finished ones under `name`."""
-    task, start, key = trainer.task, trainer.start, jax.random.key(variants.seed)
-    test = encode_rows(task, start, splits.test)
-    masked = functools.cache(functools.partial(masked_corpus, test, key))
+    """Trains every variant, and scores it on the test rows.
 
-    def answered(networks: Sequence[TableModel], corpus: Corpus = test) -> Answers:
-        return task.answers(networks, corpus, mask_vector(start), options.beam)
+    Args:
+        name: The data set's name, under which finished variants are checkpointed.
+        data: All rows, as they were read.
+        splits: The examples to train, validate and test on.
+        trainer: Holds the task, the untrained model and the training settings.
+        variants: Which variants to train.
+        options: The beam width, and when a subset is sufficient.
+        language_model: Loads the pre-trained model with its language head, for continued pre-training.
+    """
+    task = trainer.task
+    start = trainer.start
+    test = _TestScorer(trainer, splits.test, options.beam, variants.seed)
 
-    def scored(answers: Answers) -> Scores:
-        return score_outcomes(task, task.outcomes(start, splits.test, answers), splits.test)
+    networks, best_step = _train_on_full_text(trainer, variants.ensemble, variants.seed)
+    full = start.retrained(networks[0])
+    full_answers = test.answers([full.classifier], test.corpus)
+    results = {"full": Variant(test.score_answers(full_answers), best_step)}
+    if len(networks) > 1:
+        results["ensemble"] = Variant(test.score(networks, test.corpus))
+    del networks  # Frees their memory for the variants.
+    test_time = []
+    for rate in sorted({*variants.mask_rates, 1.0}):
+        scores = test.score([full.classifier], test.masked(rate, False))
+        test_time.append(AuditScores(scores, scores.score, rate))
 
-    members = [trainer.trial()] + [
-        trainer.trial(params=redrawn(start.classifier, variants.seed + number), key=jax.random.fold_in(key, number))
-        for number in range(1, variants.ensemble)
-    ]
-    at_once = trainer.trials_at_once
-    fitted = [each for turn in slices(members, at_once) for each in trainer.fit(turn, "Training on full text")]
-    full, on_full_text = start.retrained(fitted[0].params), answered([fitted[0].params])
-    found = {"full": Variant(scored(on_full_text), fitted[0].step)}
-    if len(fitted) > 1:
-        found["ensemble"] = Variant(scored(answered([each.params for each in fitted])))
-    del fitted, members
-    rates = sorted({*variants.mask_rates, 1.0})
-    curve = {rate: scored(answered([full.classifier], masked(rate, False))) for rate in rates}
-
-    def under_masking(rate: float, whole_words: bool) -> tuple[Trial, Corpus]:
-        return trainer.trial(rate, whole_words), masked(rate, whole_words)
-
-    def on_subsets(train: Corpus, held_out: Corpus) -> tuple[Trial, Corpus]:
-        return trainer.trial(corpus=train), held_out
-
-    def on_fewer_rows(share: float) -> tuple[Trial, None]:
-        return trainer.trial(corpus=trainer.train_corpus.at_most(math.ceil(share * len(trainer.train)))), None
-
-    plans: dict[str, Plan] = {}
-    for kind, rate in itertools.product(["mask", "word"] if variants.by_word else ["mask"], variants.mask_rates):
-        plans[f"{kind}{round(100 * rate)}"] = functools.partial(under_masking, rate, kind == "word")
-    for rate in variants.mask_rates if variants.pretraining_steps else ():
-        plan = functools.partial(_pretrained, trainer, language_model, rate, variants.pretraining_steps)
-        plans[f"pretrained{round(100 * rate)}"] = plan
-    for share in variants.row_shares:
-        plans[f"rows{round(100 * share)}"] = functools.partial(on_fewer_rows, share)
-    sizes, examples = None, []
+    setups = _variant_setups(trainer, test, variants, language_model)
+    subset_sizes = None
+    examples = []
     if variants.subsets:
-        blank = _search_replacement(trainer, full)
-        reduced, *_ = _reduced(trainer, full, blank, splits.train, trainer.train_corpus, options)
-        held_out, sizes, subsets = _reduced(trainer, full, blank, splits.test, test, options)
-        answers = on_full_text, task.answers([full.classifier], held_out["sis"], blank, options.beam)
-        examples = _examples(task, full, splits.test, subsets, answers)
-        plans |= {kind: functools.partial(on_subsets, reduced[kind], held_out[kind]) for kind in reduced}
+        replacement = _search_replacement(trainer, full)
+        reduced_train = _reduce_to_subsets(trainer, full, replacement, splits.train, trainer.train_corpus, options)
+        reduced_test = _reduce_to_subsets(trainer, full, replacement, splits.test, test.corpus, options)
+        subset_sizes = reduced_test.sizes
+        subset_answers = task.answers([full.classifier], reduced_test.corpora["sis"], replacement, options.beam)
+        examples = _examples(task, full, splits.test, reduced_test.positions, full_answers, subset_answers)
 
-    def train_and_score(names: Sequence[str]) -> list[dict[str, Any]]:
-        trials, corpora = zip(*(plans[each]() for each in names), strict=True)
-        return [
-            dataclasses.asdict(
-                Variant(scored(answered([network])), step, corpus and scored(answered([network], corpus)))
-            )
-            for corpus, (network, step, _) in zip(
-                corpora, trainer.fit(trials, f"Training {', '.join(names)}"), strict=True
-            )
-        ]
+        def on_subsets(kind: str) -> tuple[Trial, Corpus]:
+            return trainer.trial(corpus=reduced_train.corpora[kind]), reduced_test.corpora[kind]
 
-    for turn in slices(list(plans), at_once):
-        saved = trainer.checkpointer.once("-".join(["variants", name, *turn]), functools.partial(train_and_score, turn))
-        found |= zip(turn, map(Variant.restored, saved), strict=True)
+        for kind in reduced_train.corpora:
+            setups[kind] = functools.partial(on_subsets, kind)
+    results |= _train_variants(name, trainer, test, setups)
 
-    truncated = sum(corpus.truncated for corpus in (trainer.train_corpus, trainer.validation_corpus, test))
-    notes = [*splits.notes, *task.notes, *[f"{truncated} rows were cut to the model's length."] * bool(truncated)]
-    notes += [f"The pre-trained model is {start.origin['name']}."] if start.origin else []
-    inputs = set(itertools.chain(*task.fields.values()))
-    as_model_reads = (as_read(start.tokenizer, rows, inputs) for rows in (splits.train, splits.test))
+    truncated = sum(corpus.truncated for corpus in (trainer.train_corpus, trainer.validation_corpus, test.corpus))
+    notes = [*splits.notes, *task.notes]
+    if truncated:
+        notes.append(f"{truncated} rows were cut to the model's length.")
+    if start.origin:
+        notes.append(f"The pre-trained model is {start.origin['name']}.")
+    input_parts = set(itertools.chain(*task.fields.values()))
+    visible_train = visible_to_model(start.tokenizer, splits.train, input_parts)
+    visible_test = visible_to_model(start.tokenizer, splits.test, input_parts)
+    baseline_outcomes = task.baselines.baseline_outcomes(start, visible_train, visible_test)
     return StudiedSet(
         metric=task.metric,
-        variants=found,
-        test_time=[AuditScores(scores, scores.score, rate) for rate, scores in curve.items()],
-        subsets=sizes,
+        variants=results,
+        test_time=test_time,
+        subsets=subset_sizes,
         floor=score_floor(task, start, splits.train, splits.test),
-        baseline=score_outcomes(
-            task, task.baselines.baseline_outcomes(start, *as_model_reads), splits.test, task.baselines.baseline_name
-        ),
+        baseline=score_outcomes(task, baseline_outcomes, splits.test, task.baselines.baseline_name),
         baseline_whole_text=score_baseline(task, start, splits.train, splits.test),
         examples=examples,
         steps=trainer.steps,
@@ -141,57 +162,136 @@ def study_set(
     )
 
 
+def _train_on_full_text(trainer: Trainer, count: int, seed: int) -> tuple[list[TableModel], int]:
+    """Trains `count` networks with different seeds. Also returns the first one's best step."""
+    trials = [trainer.trial()]
+    for member in range(1, count):
+        network = reinitialized(trainer.start.classifier, seed + member)
+        trials.append(trainer.trial(params=network, key=jax.random.fold_in(jax.random.key(seed), member)))
+    fitted = []
+    for group in slices(trials, trainer.trials_at_once):
+        fitted += trainer.fit(group, "Training on full text")
+    return [result.params for result in fitted], fitted[0].step
+
+
+def _variant_setups(
+    trainer: Trainer, test: _TestScorer, variants: VariantOptions, language_model: Callable[[], TextModel]
+) -> dict[str, VariantSetup]:
+    """The variants that need no subsets, under names such as "mask80"."""
+
+    def with_masking(rate: float, whole_words: bool) -> tuple[Trial, Corpus]:
+        return trainer.trial(rate, whole_words), test.masked(rate, whole_words)
+
+    def with_pretraining(rate: float) -> tuple[Trial, None]:
+        network = _continue_pretraining(trainer, language_model(), rate, variants.pretraining_steps)
+        return trainer.trial(params=network), None
+
+    def with_fewer_rows(share: float) -> tuple[Trial, None]:
+        return trainer.trial(corpus=trainer.train_corpus.at_most(math.ceil(share * len(trainer.train)))), None
+
+    setups: dict[str, VariantSetup] = {}
+    for rate in variants.mask_rates:
+        setups[f"mask{round(100 * rate)}"] = functools.partial(with_masking, rate, False)
+    if variants.by_word:
+        for rate in variants.mask_rates:
+            setups[f"word{round(100 * rate)}"] = functools.partial(with_masking, rate, True)
+    if variants.pretraining_steps:
+        for rate in variants.mask_rates:
+            setups[f"pretrained{round(100 * rate)}"] = functools.partial(with_pretraining, rate)
+    for share in variants.row_shares:
+        setups[f"rows{round(100 * share)}"] = functools.partial(with_fewer_rows, share)
+    return setups
+
+
+def _train_variants(
+    set_name: str, trainer: Trainer, test: _TestScorer, setups: dict[str, VariantSetup]
+) -> dict[str, Variant]:
+    """Trains as many variants at once as memory allows, and checkpoints each group's scores."""
+
+    def train_and_score(names: Sequence[str]) -> list[dict[str, Any]]:
+        trials, masked_tests = zip(*(setups[name]() for name in names), strict=True)
+        fitted = trainer.fit(trials, f"Training {', '.join(names)}")
+        records = []
+        for result, masked_test in zip(fitted, masked_tests, strict=True):
+            on_full_text = test.score([result.params], test.corpus)
+            on_masked_text = test.score([result.params], masked_test) if masked_test else None
+            records.append(dataclasses.asdict(Variant(on_full_text, result.step, on_masked_text)))
+        return records
+
+    results = {}
+    for group in slices(list(setups), trainer.trials_at_once):
+        key = "-".join(["variants", set_name, *group])
+        saved = trainer.checkpointer.once(key, functools.partial(train_and_score, group))
+        for name, record in zip(group, saved, strict=True):
+            results[name] = from_json(Variant, record)
+    return results
+
+
 def _search_replacement(trainer: Trainer, full: TextModel) -> Replacement:
-    """A classifier's mask may stand for one class. Its rows would all have empty subsets, and so show their label."""
+    """The embedding of a masked word in the subset search.
+
+    A classifier may read the usual mask as one class. That class's rows would all get empty subsets, which would leak
+    their label to the model that is trained on them. So a classifier gets a replacement that favours no class.
+    """
     if not trainer.task.single_label:
         return mask_vector(full)
     longest = int(trainer.train_corpus.word_counts.max())
     return replacement_vector(full, "auto", longest, pairs=PAIR_MARK in trainer.train.texts[0])
 
 
-def _reduced(
-    trainer: Trainer, full: TextModel, blank: Replacement, rows: Dataset, corpus: Corpus, options: TaskOptions
-) -> tuple[dict[str, Corpus], SubsetSizes, Positions]:
-    """The rows cut down to the full model's subsets, and to as many random words. An empty subset hides them all."""
-    confidence = trainer.task.confidence(full, rows, corpus, blank, options)
-    searched = search_rows(
+def _reduce_to_subsets(
+    trainer: Trainer, full: TextModel, replacement: Replacement, rows: Dataset, corpus: Corpus, options: TaskOptions
+) -> _ReducedRows:
+    """Searches each row's sufficient subset for the model `full`, and masks all other words."""
+    confidence = trainer.task.confidence(full, rows, corpus, replacement, options)
+    searches = search_rows(
         confidence.judge,
         confidence.corpus,
         confidence.threshold,
         exact_from=0,
-        drop=DROP,
+        drop=DROP_PER_ROUND,
         lenient=True,
         progress=trainer.progress,
         checkpointer=trainer.checkpointer,
     )
-    # A subset that rounding left unconfirmed is not used: its row stays whole, in the control too.
-    empty: dict[int, Any] = {row: () for row, text in enumerate(searched) if text.status == "empty"}
-    kept = empty | {row: text.subsets[0].positions for row, text in enumerate(searched) if text.subsets}
-    chance = empty | dict(random_subsets(corpus, searched, jax.random.key(options.seed), 1))
-    counts = corpus.word_counts
-    sizes = np.array([len(kept[row]) if row in kept else counts[row] for row in range(len(corpus))])
-    facts = SubsetSizes(float(sizes.mean()), float((sizes / np.maximum(counts, 1)).mean()), len(empty) / len(corpus))
-    return {"sis": corpus.reduced(kept), "random": corpus.reduced(chance)}, facts, kept
+    # A row without a confirmed subset stays whole, in the control too.
+    empty: dict[int, Any] = {row: () for row, search in enumerate(searches) if search.status == "empty"}
+    subsets = empty | {row: search.subsets[0].positions for row, search in enumerate(searches) if search.subsets}
+    controls = empty | dict(random_subsets(corpus, searches, jax.random.key(options.seed), 1))
+    word_counts = corpus.word_counts
+    sizes = np.array([len(subsets[row]) if row in subsets else word_counts[row] for row in range(len(corpus))])
+    summary = SubsetSizes(
+        mean_size=float(sizes.mean()),
+        mean_fraction=float((sizes / np.maximum(word_counts, 1)).mean()),
+        empty=len(empty) / len(corpus),
+    )
+    return _ReducedRows({"sis": corpus.reduced(subsets), "random": corpus.reduced(controls)}, summary, subsets)
 
 
 def _examples(
-    task: Task, full: TextModel, rows: Dataset, subsets: Positions, answers: tuple[Answers, Answers]
-) -> list[Example]:
-    """The first rows that have a subset, however they turn out. `answers` are on the whole rows and on the subsets."""
-    whole, cut = (task.format_answers(full, rows, each) for each in answers)
-    texts = {row: rows.texts[row] for row in sorted(subsets)[:EXAMPLES]}
-    return [
-        Example(text.replace(PAIR_MARK, "\n"), full.words(text), list(map(int, subsets[row])), whole[row], cut[row])
-        for row, text in texts.items()
-    ]
+    task: Task,
+    full: TextModel,
+    rows: Dataset,
+    subsets: dict[int, Sequence[int]],
+    full_answers: Answers,
+    subset_answers: Answers,
+) -> list[SubsetExample]:
+    """The first rows that have a subset. They are not selected for their outcome."""
+    on_full_text = task.format_answers(full, rows, full_answers)
+    on_subset = task.format_answers(full, rows, subset_answers)
+    examples = []
+    for row in sorted(subsets)[:SHOWN_EXAMPLES]:
+        text = rows.texts[row]
+        positions = [int(position) for position in subsets[row]]
+        examples.append(
+            SubsetExample(text.replace(PAIR_MARK, "\n"), full.words(text), positions, on_full_text[row], on_subset[row])
+        )
+    return examples
 
 
-def _pretrained(
-    trainer: Trainer, language_model: Callable[[], TextModel], rate: float, steps: int
-) -> tuple[Trial, None]:
-    """Goes on with language modelling at `rate` on the training texts, and then trains the task on full text."""
-    start: Any = trainer.start.classifier
-    language = with_max_length(language_model(), trainer.start.tokenizer.max_length)
+def _continue_pretraining(trainer: Trainer, language_model: TextModel, rate: float, steps: int) -> TableModel:
+    """Trains the language model on the training texts at this masking rate, and puts its body under the task's head."""
+    language = with_max_length(language_model, trainer.start.tokenizer.max_length)
     trial = Trial(
         language.classifier,
         MaskedObjective(language_loss, mask_vector(language), float(rate), False, DROPOUT),
@@ -201,4 +301,4 @@ def _pretrained(
         steps,
     )
     body = trainer.fit([trial], f"Pre-training at {rate:.0%}")[0].params
-    return trainer.trial(params=start.with_body(body)), None
+    return cast(Transformer, trainer.start.classifier).with_body(body)

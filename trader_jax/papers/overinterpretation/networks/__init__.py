@@ -1,1 +1,1 @@
-"""The six systems' networks."""
+"""The networks of the systems for code search, code summarization and duplicate bug reports."""

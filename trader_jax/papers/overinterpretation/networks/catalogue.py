@@ -1,4 +1,4 @@
-"""The systems by name."""
+"""Builds a system's network from its architecture."""
 
 from collections.abc import Callable
 
@@ -7,9 +7,9 @@ from trader_jax.models.networks.transformer import Transformer
 from trader_jax.papers.overinterpretation.networks.code_search import PRETRAINED, DeepCS
 from trader_jax.papers.overinterpretation.networks.duplicates import DWEN, HINDBR
 from trader_jax.papers.overinterpretation.networks.summarizers import CodeNN, CopyTransformer
-from trader_jax.papers.overinterpretation.networks.system import Design, System
+from trader_jax.papers.overinterpretation.networks.system import System, SystemConfig
 
-_OWN: dict[str, Callable[[Design, int, Source], System]] = {
+_FROM_SCRATCH: dict[str, Callable[[SystemConfig, int, Source], System]] = {
     "deepcs": DeepCS,
     "transformer_summary": CopyTransformer,
     "codenn": CodeNN,
@@ -18,7 +18,8 @@ _OWN: dict[str, Callable[[Design, int, Source], System]] = {
 }
 
 
-def build_system(design: Design, words: int, source: Source) -> System:
-    if design.encoder:
-        return PRETRAINED[design.system](design, Transformer(design.encoder, words, source))
-    return _OWN[design.system](design, words, source)
+def build_system(config: SystemConfig, words: int, source: Source) -> System:
+    """The network for a vocabulary of `words` entries. `source` gives each weight from its name and shape."""
+    if config.encoder:
+        return PRETRAINED[config.system](config, Transformer(config.encoder, words, source))
+    return _FROM_SCRATCH[config.system](config, words, source)

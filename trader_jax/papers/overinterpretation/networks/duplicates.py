@@ -7,11 +7,13 @@ from jaxtyping import Array, Float
 from trader_jax.models.networks.layers import Source, linear, param
 from trader_jax.models.networks.rnn import pool
 from trader_jax.models.networks.table import Drop, Ids, Lengths, Vectors, keep_all
-from trader_jax.papers.overinterpretation.networks.system import Design, Slot, System, lstm, unit
+from trader_jax.papers.overinterpretation.networks.system import SlotBatch, System, SystemConfig, lstm, normalize_l2
 
 
 class _Siamese(System):
-    def report(self, summary: Slot, description: Slot, fields: Slot) -> Float[Array, "batch features"]:
+    """Encodes both reports with the same weights (`report`), and computes one logit from the two (`compare`)."""
+
+    def report(self, summary: SlotBatch, description: SlotBatch, fields: SlotBatch) -> Float[Array, "batch features"]:
         raise NotImplementedError
 
     def compare(self, first: Array, second: Array, drop: Drop) -> Float[Array, "batch 1"]:
@@ -23,46 +25,55 @@ class _Siamese(System):
         return jnp.concatenate([jnp.zeros_like(logit), logit], axis=-1)
 
 
-def _mean(*slots: Slot) -> Float[Array, "batch dim"]:
-    vectors, real = (jnp.concatenate(each, axis=1) for each in zip(*((s.vectors, s.real) for s in slots), strict=True))
+def _mean(*slots: SlotBatch) -> Float[Array, "batch dim"]:
+    """The mean embedding of the tokens in these slots."""
+    vectors = jnp.concatenate([slot.vectors for slot in slots], axis=1)
+    real = jnp.concatenate([slot.real for slot in slots], axis=1)
     return pool(vectors.swapaxes(0, 1), real.T, "mean")
 
 
 class DWEN(_Siamese):
     """Budhiraja et al. (2018): a dense network over the two reports' mean word vectors.
 
-    As published it reads them side by side. By default it reads their difference and product.
+    As published it reads their concatenation. By default it reads their difference and product.
     """
 
-    def __init__(self, design: Design, words: int, source: Source):
-        self.architecture = design
-        self.table = param(source, "table", words, design.dim)
-        self.first = linear(source, "first", 2 * design.dim + (not design.published), design.hidden)
-        self.second = linear(source, "second", design.hidden, design.hidden)
-        self.head = linear(source, "head", design.hidden, 1)
+    def __init__(self, config: SystemConfig, words: int, source: Source):
+        self.architecture = config
+        self.table = param(source, "table", words, config.dim)
+        # By default the pair's cosine is one more input.
+        inputs = 2 * config.dim if config.published else 2 * config.dim + 1
+        self.first = linear(source, "first", inputs, config.hidden)
+        self.second = linear(source, "second", config.hidden, config.hidden)
+        self.head = linear(source, "head", config.hidden, 1)
 
-    def report(self, summary: Slot, description: Slot, fields: Slot) -> Float[Array, "batch dim"]:
+    def report(self, summary: SlotBatch, description: SlotBatch, fields: SlotBatch) -> Float[Array, "batch dim"]:
         mean = _mean(summary, description)
-        return mean if self.architecture.published else unit(mean)
+        return mean if self.architecture.published else normalize_l2(mean)
 
     def compare(self, first: Array, second: Array, drop: Drop) -> Float[Array, "batch 1"]:
         product = first * second
         contrast = [jnp.abs(first - second), product, 4 * product.sum(axis=-1, keepdims=True) - 2]
         pair = jnp.concatenate([first, second] if self.architecture.published else contrast, axis=-1)
-        return self.head(drop(jax.nn.relu(self.second(drop(jax.nn.relu(self.first(pair)), 1))), 2))
+        hidden = drop(jax.nn.relu(self.first(pair)), 1)
+        return self.head(drop(jax.nn.relu(self.second(hidden)), 2))
 
 
 class HINDBR(_Siamese):
     """Xiao et al. (2020): an LSTM over the text, a dense layer over the fields' graph vectors, Manhattan distance."""
 
-    def __init__(self, design: Design, words: int, source: Source):
-        self.architecture, (dim, hidden) = design, (design.dim, design.hidden)
+    def __init__(self, config: SystemConfig, words: int, source: Source):
+        self.architecture = config
+        dim = config.dim
+        hidden = config.hidden
         self.table = param(source, "table", words, dim)
-        self.summary, self.description = lstm(source, dim, hidden, hidden), lstm(source, dim, hidden, hidden)
+        self.summary = lstm(source, dim, hidden, hidden)
+        self.description = lstm(source, dim, hidden, hidden)
         self.fields = linear(source, "fields", dim, hidden)
-        self.scale, self.bias = param(source, "scale", 3), param(source, "bias", 1)
+        self.scale = param(source, "scale", 3)
+        self.bias = param(source, "bias", 1)
 
-    def report(self, summary: Slot, description: Slot, fields: Slot) -> Float[Array, "batch 3 hidden"]:
+    def report(self, summary: SlotBatch, description: SlotBatch, fields: SlotBatch) -> Float[Array, "batch 3 hidden"]:
         texts = (
             self.summary(summary.vectors, summary.lengths),
             self.description(description.vectors, description.lengths),

@@ -10,130 +10,163 @@ from jaxtyping import Array, Bool, Float
 from trader_jax.models.networks.layers import Source, layer_norm, linear, param
 from trader_jax.models.networks.rnn import Run
 from trader_jax.models.networks.table import Drop, Lengths, Vectors, keep_all
-from trader_jax.papers.overinterpretation.networks.system import Design, Slot, System, lstm
+from trader_jax.papers.overinterpretation.networks.system import SlotBatch, System, SystemConfig, lstm
 
-# Distances between tokens are told apart up to this.
-REACH = 32
+# Relative positions are clipped to this distance.
+MAX_DISTANCE = 32
 
 
-class Choices(NamedTuple):
-    """The next word's probability comes in two shares: for writing each word, and for copying each code token."""
+class NextWord(NamedTuple):
+    """The next word's distribution: the probability of generating each word, and of copying each code token."""
 
-    written: Float[Array, "batch time written"]
+    generated: Float[Array, "batch time words"]
     copied: Float[Array, "batch time code"] | None = None
 
 
-def _softmax(scores: Array, visible: Bool[Array, "..."]) -> Array:
+def _masked_softmax(scores: Array, visible: Bool[Array, "..."]) -> Array:
     return jax.nn.softmax(jnp.where(visible, scores, -1e9))
 
 
-class CodeNN(System):
+class Summarizer(System):
+    """An encoder-decoder network."""
+
+    def encode(self, code: SlotBatch, drop: Drop = keep_all) -> SlotBatch:
+        """The code, with the encoder's states in place of its embeddings."""
+        raise NotImplementedError
+
+    def decode(self, code: SlotBatch, inputs: Vectors, lengths: Lengths, drop: Drop = keep_all) -> Vectors:
+        """The decoder's features at each position, given the embeddings of the earlier words."""
+        raise NotImplementedError
+
+    def next_word(self, code: SlotBatch, keep: Float[Array, "batch code"], features: Vectors) -> NextWord:
+        """The next word's distribution. Code tokens whose `keep` is 0 cannot be copied."""
+        raise NotImplementedError
+
+
+class CodeNN(Summarizer):
     """Iyer et al. (2016): an LSTM that attends to the code's embeddings.
 
-    The table's first `written` rows are the summary's table, and the others the code's.
+    The first `architecture.written` rows of the table embed summary words, and the others embed code words.
     """
 
-    def __init__(self, design: Design, words: int, source: Source):
-        self.architecture, dim = design, design.dim
+    def __init__(self, config: SystemConfig, words: int, source: Source):
+        self.architecture = config
+        dim = config.dim
         self.table = param(source, "table", words, dim)
         self.decoder = lstm(source, dim, dim, dim, bidirectional=False)
-        self.context, self.head = (
-            linear(source, "context", dim, dim, False),
-            linear(source, "head", dim, design.written),
-        )
+        self.context = linear(source, "context", dim, dim, False)
+        self.head = linear(source, "head", dim, config.written)
 
-    def encode(self, code: Slot, drop: Drop = keep_all) -> Slot:
+    def encode(self, code: SlotBatch, drop: Drop = keep_all) -> SlotBatch:
         return code
 
-    def attend(self, code: Slot, inputs: Vectors, lengths: Lengths, noise: Array | None = None) -> tuple[Run, Vectors]:
-        """The decoder's run, and what it reads from the code at each step."""
+    def attend(
+        self, code: SlotBatch, inputs: Vectors, lengths: Lengths, noise: Array | None = None
+    ) -> tuple[Run, Vectors]:
+        """The LSTM's states, and the attention's context vector at each step."""
         run = self.decoder.run(inputs, lengths, noise)
-        weights = _softmax(jnp.einsum("tbd,bsd->bts", run.outputs, code.vectors), code.real[:, None])
+        weights = _masked_softmax(jnp.einsum("tbd,bsd->bts", run.outputs, code.vectors), code.real[:, None])
         return run, (weights * code.real[:, None]) @ code.vectors
 
     def features(self, run: Run, context: Vectors) -> Vectors:
         return jnp.tanh(self.decoder.read_out(run.outputs).swapaxes(0, 1) + self.context(context))
 
-    def decode(self, code: Slot, inputs: Vectors, lengths: Lengths, drop: Drop = keep_all) -> Vectors:
+    def decode(self, code: SlotBatch, inputs: Vectors, lengths: Lengths, drop: Drop = keep_all) -> Vectors:
         return drop(self.features(*self.attend(code, drop(inputs, 0), lengths)), 1)
 
-    def choices(self, code: Slot, keep: Float[Array, "batch code"], features: Vectors) -> Choices:
-        return Choices(jax.nn.softmax(self.head(features)))
+    def next_word(self, code: SlotBatch, keep: Float[Array, "batch code"], features: Vectors) -> NextWord:
+        return NextWord(jax.nn.softmax(self.head(features)))
 
 
-class Attention(nnx.Module):
-    """With `relative`, the scores have Shaw et al.'s term for the distance between two tokens."""
+class RelativeAttention(nnx.Module):
+    """Multi-head attention. With `relative`, the scores have Shaw et al.'s term for the distance between two tokens."""
 
     def __init__(self, source: Source, dim: int, relative: bool):
-        self.heads = 8 if dim % 256 == 0 else 4 if dim % 4 == 0 else 1
+        if dim % 256 == 0:
+            self.heads = 8
+        else:
+            self.heads = 4 if dim % 4 == 0 else 1
         self.norm = layer_norm(source, "norm", dim)
         self.query, self.key, self.value, self.merge = (linear(source, "attention", dim, dim) for _ in range(4))
-        self.distances = param(source, "distances", 2 * REACH + 1, dim // self.heads) if relative else None
+        self.distances = param(source, "distances", 2 * MAX_DISTANCE + 1, dim // self.heads) if relative else None
 
     def __call__(self, x: Vectors, visible: Bool[Array, "#batch #time other"], other: Vectors | None = None) -> Vectors:
         x = self.norm(x)
-        over = x if other is None else other
-        query, key, value = (
-            each.reshape(*each.shape[:2], self.heads, -1) for each in (self.query(x), self.key(over), self.value(over))
-        )
+        memory = x if other is None else other
+        projections = (self.query(x), self.key(memory), self.value(memory))
+        query, key, value = (array.reshape(*array.shape[:2], self.heads, -1) for array in projections)
         scores = jnp.einsum("bihd,bjhd->bhij", query, key)
         if self.distances is not None:
-            places = jnp.arange(x.shape[1])
-            offsets = jnp.clip(places[None] - places[:, None], -REACH, REACH) + REACH
+            positions = jnp.arange(x.shape[1])
+            offsets = jnp.clip(positions[None] - positions[:, None], -MAX_DISTANCE, MAX_DISTANCE) + MAX_DISTANCE
             scores += jnp.einsum("bihd,ijd->bhij", query, self.distances[...][offsets])
-        weights = _softmax(scores / query.shape[-1] ** 0.5, visible[:, None])
+        weights = _masked_softmax(scores / query.shape[-1] ** 0.5, visible[:, None])
         return self.merge(jnp.einsum("bhij,bjhd->bihd", weights, value).reshape(x.shape))
 
 
-class Layer(nnx.Module):
-    def __init__(self, source: Source, design: Design, decodes: bool):
-        self.own = Attention(source, design.dim, relative=True)
-        self.cross = Attention(source, design.dim, relative=False) if decodes else None
-        self.norm = layer_norm(source, "norm", design.dim)
-        self.expand = linear(source, "expand", design.dim, design.hidden)
-        self.contract = linear(source, "contract", design.hidden, design.dim)
+class SummarizerLayer(nnx.Module):
+    """A pre-norm Transformer layer: self-attention (`own`), cross-attention if it `decodes`, and an MLP."""
 
-    def __call__(self, x: Vectors, visible: Array, code: Slot, drop: Drop, place: Array) -> Vectors:
-        x += drop(self.own(x, visible), place)
+    def __init__(self, source: Source, config: SystemConfig, decodes: bool):
+        self.own = RelativeAttention(source, config.dim, relative=True)
+        self.cross = RelativeAttention(source, config.dim, relative=False) if decodes else None
+        self.norm = layer_norm(source, "norm", config.dim)
+        self.expand = linear(source, "expand", config.dim, config.hidden)
+        self.contract = linear(source, "contract", config.hidden, config.dim)
+
+    def __call__(self, x: Vectors, visible: Array, code: SlotBatch, drop: Drop, stream: Array) -> Vectors:
+        x += drop(self.own(x, visible), stream)
         if self.cross is not None:
-            x += drop(self.cross(x, code.real[:, None], code.vectors), place + 1)
-        return x + drop(self.contract(jax.nn.relu(self.expand(self.norm(x)))), place + 2)
+            x += drop(self.cross(x, code.real[:, None], code.vectors), stream + 1)
+        return x + drop(self.contract(jax.nn.relu(self.expand(self.norm(x)))), stream + 2)
 
 
-class CopyTransformer(System):
+def _stacked_layers(source: Source, config: SystemConfig, decodes: bool) -> SummarizerLayer:
+    """All layers' weights, stacked along a first axis for `lax.scan`."""
+    layers = [SummarizerLayer(source, config, decodes) for _ in range(config.layers)]
+    return jax.tree.map(lambda *weights: jnp.stack(weights), *layers)
+
+
+class CopyTransformer(Summarizer):
     """Ahmad et al. (2020): relative positions in the encoder, and a copy attention over the decoder."""
 
-    def __init__(self, design: Design, words: int, source: Source):
-        self.architecture, dim = design, design.dim
+    def __init__(self, config: SystemConfig, words: int, source: Source):
+        self.architecture = config
+        dim = config.dim
         self.table = param(source, "table", words, dim)
-        self.positions = param(source, "positions", design.slots[0], dim)
-        self.encoder, self.decoder = (
-            jax.tree.map(
-                lambda *layers: jnp.stack(layers), *(Layer(source, design, side) for _ in range(design.layers))
-            )
-            for side in (False, True)
-        )
-        self.code_norm, self.summary_norm = layer_norm(source, "norm", dim), layer_norm(source, "norm", dim)
-        self.head, self.gate = linear(source, "head", dim, design.written), linear(source, "gate", 2 * dim, 1)
+        self.positions = param(source, "positions", config.slots[0], dim)
+        self.encoder = _stacked_layers(source, config, decodes=False)
+        self.decoder = _stacked_layers(source, config, decodes=True)
+        self.code_norm = layer_norm(source, "norm", dim)
+        self.summary_norm = layer_norm(source, "norm", dim)
+        self.head = linear(source, "head", dim, config.written)
+        self.gate = linear(source, "gate", 2 * dim, 1)
         self.pointer = linear(source, "pointer", dim, dim)
 
-    def _stack(self, layers: Layer, x: Vectors, visible: Array, code: Slot, drop: Drop, first: int) -> Vectors:
-        places = first + 3 * jnp.arange(self.architecture.layers)
-        return jax.lax.scan(lambda x, own: (own[0](x, visible, code, drop, own[1]), None), x, (layers, places))[0]
+    def _run_layers(
+        self, layers: SummarizerLayer, x: Vectors, visible: Array, code: SlotBatch, drop: Drop, first_stream: int
+    ) -> Vectors:
+        def step(x: Vectors, scanned: tuple[SummarizerLayer, Array]) -> tuple[Vectors, None]:
+            layer, stream = scanned
+            return layer(x, visible, code, drop, stream), None
 
-    def encode(self, code: Slot, drop: Drop = keep_all) -> Slot:
-        states = self._stack(self.encoder, drop(code.vectors, 0), code.real[:, None], code, drop, 100)
+        # Each layer draws three dropout masks, each from a random stream of its own.
+        streams = first_stream + 3 * jnp.arange(self.architecture.layers)
+        return jax.lax.scan(step, x, (layers, streams))[0]
+
+    def encode(self, code: SlotBatch, drop: Drop = keep_all) -> SlotBatch:
+        states = self._run_layers(self.encoder, drop(code.vectors, 0), code.real[:, None], code, drop, 100)
         return code._replace(vectors=self.code_norm(states))
 
-    def decode(self, code: Slot, inputs: Vectors, lengths: Lengths, drop: Drop = keep_all) -> Vectors:
-        earlier = jnp.tri(inputs.shape[1], dtype=bool)[None]
+    def decode(self, code: SlotBatch, inputs: Vectors, lengths: Lengths, drop: Drop = keep_all) -> Vectors:
+        causal = jnp.tri(inputs.shape[1], dtype=bool)[None]
         x = drop(inputs + self.positions[...][None], 1)
-        return self.summary_norm(self._stack(self.decoder, x, earlier, code, drop, 200))
+        return self.summary_norm(self._run_layers(self.decoder, x, causal, code, drop, 200))
 
-    def choices(self, code: Slot, keep: Float[Array, "batch code"], features: Vectors) -> Choices:
+    def next_word(self, code: SlotBatch, keep: Float[Array, "batch code"], features: Vectors) -> NextWord:
         scores = jnp.einsum("btd,bsd->bts", self.pointer(features), code.vectors) / features.shape[-1] ** 0.5
-        weights = _softmax(scores, code.real[:, None])
+        weights = _masked_softmax(scores, code.real[:, None])
         gate = jax.nn.sigmoid(self.gate(jnp.concatenate([features, weights @ code.vectors], axis=-1)))
-        # A masked token must not be copied. Its share goes to the written words.
+        # A masked token must not be copied. Its probability goes to the generated words.
         copied = gate * weights * (keep * code.real)[:, None]
-        return Choices(jax.nn.softmax(self.head(features)) * (1 - copied.sum(axis=-1, keepdims=True)), copied)
+        return NextWord(jax.nn.softmax(self.head(features)) * (1 - copied.sum(axis=-1, keepdims=True)), copied)

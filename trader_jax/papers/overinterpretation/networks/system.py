@@ -1,4 +1,4 @@
-"""What the models of code and bug reports share: a row of tokens that holds each field in a slot of fixed width."""
+"""The base class of the networks for code and bug reports. Each field of a row fills a slot of fixed width."""
 
 import dataclasses
 import itertools
@@ -14,15 +14,26 @@ from trader_jax.models.networks.rnn import Architecture, Network, init_network
 from trader_jax.models.networks.table import Ids, Lengths, TableModel, Vectors, real_tokens
 from trader_jax.models.networks.transformer import TransformerConfig
 
-PAD, UNKNOWN, END = 0, 1, 2
+# The ids of the special tokens.
+PAD = 0
+UNKNOWN = 1
+END = 2
 
 
 @dataclasses.dataclass(frozen=True)
-class Design:
-    """A system's shape. Slots are filled up with `pad`, but a row may end early in its last.
+class SystemConfig:
+    """A system's architecture. The field names are keys of `model.json`.
 
-    A summary is written with the first `written` words of the table. `encoder` is a pre-trained transformer's shape.
-    `published` takes the authors' loss, layers or dropout in place of those that suit small data.
+    Attributes:
+        system: The value of `--system`.
+        slots: The width of each slot, in tokens. A row may end before its last slot does.
+        dim: The width of the embeddings.
+        hidden: The width of the hidden layers.
+        layers: The depth of the Transformer summarizer's encoder and decoder.
+        written: The number of words, at the start of the vocabulary, that a summarizer can generate.
+        pad: The id that slots are padded with.
+        encoder: The architecture of a pre-trained transformer, if the system has one.
+        published: Whether to use the authors' loss, layers or dropout in place of those that suit small data.
     """
 
     system: str
@@ -36,7 +47,9 @@ class Design:
     published: bool = False
 
 
-class Slot(NamedTuple):
+class SlotBatch(NamedTuple):
+    """One field of a batch of rows."""
+
     vectors: Vectors
     ids: Ids
     lengths: Lengths
@@ -47,29 +60,34 @@ class Slot(NamedTuple):
 
 
 class System(TableModel):
+    """A network that reads rows which are laid out in slots."""
+
     kind = "system"
-    architecture: Design
+    architecture: SystemConfig
 
     @property
     def task_name(self) -> str:
         return self.architecture.system
 
-    def slots(self, vectors: Vectors, ids: Ids, lengths: Lengths) -> list[Slot]:
+    def slots(self, vectors: Vectors, ids: Ids, lengths: Lengths) -> list[SlotBatch]:
+        """Cuts a batch into its fields."""
         real = real_tokens(lengths, ids.shape[1]) & (ids != self.architecture.pad)
         edges = itertools.pairwise(itertools.accumulate(self.architecture.slots, initial=0))
-        return [Slot(vectors[:, a:b], ids[:, a:b], real[:, a:b].sum(axis=1)) for a, b in edges]
+        return [
+            SlotBatch(vectors[:, start:end], ids[:, start:end], real[:, start:end].sum(axis=1)) for start, end in edges
+        ]
 
 
 def random_source(seed: int, table: Float[np.ndarray, "words dim"]) -> Source:
-    """New weights around a given table: Glorot kernels, zero biases and unit scales."""
-    random = np.random.default_rng(seed)
+    """An initializer: the given embedding table, Glorot kernels, zero biases and normalize_l2 scales."""
+    rng = np.random.default_rng(seed)
 
     def source(name: str, shape: tuple[int, ...]) -> np.ndarray:
         if name == "table":
             return table
         if name.endswith(("bias", "scale")):
             return np.full(shape, name.endswith("scale"), np.float32)
-        return (random.uniform(-1, 1, shape) * np.sqrt(6 / sum(shape))).astype(np.float32)
+        return (rng.uniform(-1, 1, shape) * np.sqrt(6 / sum(shape))).astype(np.float32)
 
     return source
 
@@ -81,5 +99,9 @@ def lstm(source: Source, dim: int, hidden: int, outputs: int, *, bidirectional: 
     return init_network(shape, jax.random.key(seed))
 
 
-def unit(vectors: Float[Array, "*batch dim"]) -> Float[Array, "*batch dim"]:
+def normalize_l2(vectors: Float[Array, "*batch dim"]) -> Float[Array, "*batch dim"]:
+    """Scales each vector to length 1."""
     return vectors * jax.lax.rsqrt((vectors**2).sum(axis=-1, keepdims=True) + 1e-8)
+
+
+Design = SystemConfig  # TEMP

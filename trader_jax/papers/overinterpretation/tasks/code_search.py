@@ -22,11 +22,12 @@ from trader_jax.models.networks.table import TableModel
 from trader_jax.models.networks.transformer import Transformer
 from trader_jax.models.text_model import TextModel
 from trader_jax.papers.overinterpretation import retrieval
-from trader_jax.papers.overinterpretation.building import cells, new_system, rows_of, tables_to_predict
+from trader_jax.papers.overinterpretation.building import new_system
 from trader_jax.papers.overinterpretation.code import code_tokens, without_docstring
 from trader_jax.papers.overinterpretation.networks.code_search import PRETRAINED
-from trader_jax.papers.overinterpretation.networks.system import Design
+from trader_jax.papers.overinterpretation.networks.system import SystemConfig
 from trader_jax.papers.overinterpretation.slots import TwinTokenizer
+from trader_jax.papers.overinterpretation.tables import column_cells, prediction_rows, tables_to_predict
 from trader_jax.papers.overinterpretation.tasks.described_code import CODE, PROSE, DescribedCodeIO, prose_and_code
 from trader_jax.reference.baselines import bm25
 from trader_jax.training.tasks.masked import Replacement, mask_vector
@@ -48,7 +49,7 @@ QUERY_TOKENS = 32
 
 
 class CodeSearchTask(Task):
-    """Each query has to rank its own snippet first. Its answers are unit vectors, of shape `[rows, 2, dim]`."""
+    """Each query has to rank its own snippet first. Its answers are normalize_l2 vectors, of shape `[rows, 2, dim]`."""
 
     metric = "mrr"
     loss = staticmethod(retrieval.matching_loss)
@@ -75,7 +76,7 @@ class CodeSearchTask(Task):
         return _snippet_ids(rows)
 
     def answers(self, networks: Sequence[TableModel], corpus: Corpus, replacement: Replacement, beam: int) -> Answers:
-        return retrieval.points(networks, replacement, corpus).swapaxes(0, 1)
+        return retrieval.embeddings(networks, replacement, corpus).swapaxes(0, 1)
 
     def format_answers(self, model: Model, rows: Dataset, answers: Answers) -> list[str]:
         return [f"the right snippet at rank {rank:.0f}" for rank in self.outcomes(model, rows, answers)[:, 0]]
@@ -90,14 +91,14 @@ class CodeSearchTask(Task):
         self, model: TextModel, rows: Dataset, corpus: Corpus, replacement: Replacement, options: TaskOptions
     ) -> Confidence:
         _, first_rows = np.unique(corpus.labels, return_index=True)
-        gallery_rows = np.sort(first_rows)[: retrieval.POOL]
+        gallery_rows = np.sort(first_rows)[: retrieval.POOL_SIZE]
         size = len(gallery_rows)
         if size <= options.rank:
             raise UserError(f"--rank={options.rank} needs more than that many snippets, and there are {size}.")
-        _, gallery = retrieval.points([model.classifier], replacement, corpus.take(gallery_rows))
+        _, gallery = retrieval.embeddings([model.classifier], replacement, corpus.take(gallery_rows))
         gallery_index = np.full(corpus.labels.max() + 1, -1)
         gallery_index[corpus.labels[gallery_rows]] = np.arange(size)
-        margin = functools.partial(retrieval.lead, options.rank)
+        margin = functools.partial(retrieval.rank_margin, options.rank)
         return Confidence(
             judge=jax.tree_util.Partial(margin, model.classifier, replacement, gallery),
             corpus=corpus.relabelled(gallery_index[corpus.labels]),
@@ -116,8 +117,8 @@ class CodeSearchIO(DescribedCodeIO):
         """Searches all rows' code for each row's query. Either cell of a row may be empty."""
         model = cast(TextModel, model)
         tables = tables_to_predict(source)
-        snippets = [cell for table in tables for cell in cells(table, columns.text_column, CODE, "text")]
-        queries = [cell for table in tables for cell in cells(table, columns.pair_column, PROSE, "pair")]
+        snippets = [cell for table in tables for cell in column_cells(table, columns.text_column, CODE, "text")]
+        queries = [cell for table in tables for cell in column_cells(table, columns.pair_column, PROSE, "pair")]
         texts = [query + PAIR_MARK + without_docstring(code) for query, code in zip(queries, snippets, strict=True)]
         rows_with_code = np.flatnonzero([bool(code.strip()) for code in snippets])
         if not len(rows_with_code):
@@ -129,11 +130,11 @@ class CodeSearchIO(DescribedCodeIO):
             "row": [row + 1 for row, _ in best],
             "similarity": [score for _, score in best],
         }
-        return Predictions(rows_of(tables, texts), output)
+        return Predictions(prediction_rows(tables, texts), output)
 
     def best_snippets(self, model: TextModel, corpus: Corpus, candidates: np.ndarray) -> list[tuple[int, float]]:
         """For each row's query, the row among `candidates` with the best snippet, and its score."""
-        queries, snippets = retrieval.points([model.classifier], mask_vector(model), corpus)
+        queries, snippets = retrieval.embeddings([model.classifier], mask_vector(model), corpus)
         snippets = snippets[candidates]
         return [(int(candidates[cosines.argmax()]), float(cosines.max())) for cosines in map(snippets.dot, queries)]
 
@@ -167,7 +168,7 @@ class CodeSearchRecipe(TrainingRecipe):
             field.name: getattr(tokenizer, field.name) for field in dataclasses.fields(tokenizer)
         }
         settings |= {"max_length": sum(slots), "slots": slots, "pad": pad}
-        config = Design(system, slots, encoder.architecture.dim, pad=pad, encoder=encoder.architecture)
+        config = SystemConfig(system, slots, encoder.architecture.dim, pad=pad, encoder=encoder.architecture)
         network = PRETRAINED[system](config, encoder)
         return NewModel(TextModel(network, TwinTokenizer(**settings), (), origin=pretrained.origin))
 
@@ -188,7 +189,7 @@ def ranking_outcomes(rows: Dataset, score_pool: Callable[[np.ndarray], np.ndarra
     """Ranks the snippets of each pool. `score_pool` maps a pool's rows to a `[queries, snippets]` matrix of scores."""
     queries = _query_ids(rows)
     snippets = _snippet_ids(rows)
-    outcomes = np.empty((len(rows), 1 + len(retrieval.CUTS)))
+    outcomes = np.empty((len(rows), 1 + len(retrieval.CUTOFFS)))
     for pool, scored in retrieval.pools(snippets):
         outcomes[pool[scored]] = retrieval.rank_outcomes(score_pool(pool), queries[pool], snippets[pool])[scored]
     return outcomes

@@ -8,8 +8,8 @@ from trader_jax.data.dataset import Dataset, Reading
 from trader_jax.data.table import Source
 from trader_jax.data.tokenizer import PAIR_MARK, fingerprint
 from trader_jax.errors import UserError
-from trader_jax.papers.overinterpretation.building import cells, shuffled
 from trader_jax.papers.overinterpretation.code import without_docstring
+from trader_jax.papers.overinterpretation.tables import column_cells, shuffled
 from trader_jax.training.tasks.task import TaskIO
 
 CODE = ("code", "snippet", "function", "source")
@@ -31,8 +31,8 @@ class DescribedCodeIO(TaskIO):
         docstrings = 0
         for split, tables in source.tables.items():
             for table in tables:
-                snippets = cells(table, columns.text_column, CODE, "text")
-                lines = cells(table, columns.label_column, PROSE, "label")
+                snippets = column_cells(table, columns.text_column, CODE, "text")
+                lines = column_cells(table, columns.label_column, PROSE, "label")
                 question_column = named_column(table, columns.group_column, "question_id")
                 questions = table.columns[question_column] if question_column else [""] * len(snippets)
                 for row, (snippet, line, question) in enumerate(zip(snippets, lines, questions, strict=True)):

@@ -17,8 +17,9 @@ from trader_jax.data.tokenizer import PAIR_MARK, fingerprint
 from trader_jax.errors import UserError
 from trader_jax.models.building import ModelSpec, NewModel
 from trader_jax.models.model import Model
-from trader_jax.papers.overinterpretation.building import cells, new_system, rows_of, shuffled, tables_to_predict
+from trader_jax.papers.overinterpretation.building import new_system
 from trader_jax.papers.overinterpretation.code import code_tokens
+from trader_jax.papers.overinterpretation.tables import column_cells, prediction_rows, shuffled, tables_to_predict
 from trader_jax.papers.overinterpretation.tasks.glue import GlueBaselines, GlueTask
 from trader_jax.reference.baselines import nearest_texts, pair_cosines
 from trader_jax.training.tasks.scoring import stack_outcomes
@@ -83,7 +84,7 @@ class DuplicatesIO(TaskIO):
         rows = []
         for split, tables in source.tables.items():
             for table in tables:
-                id_columns = [cells(table, columns.label_column, ("duplicate_of", "dup_id"), "label")]
+                id_columns = [column_cells(table, columns.label_column, ("duplicate_of", "dup_id"), "label")]
                 if name := named_column(table, None, "duplicated_by"):
                     id_columns.append(list(table.columns[name]))
                 for row, (report_id, text) in enumerate(_reports(table, columns)):
@@ -137,7 +138,7 @@ class DuplicatesIO(TaskIO):
             "prediction": [ids[row] for row in best],
             "p_duplicate": probabilities.max(axis=1).tolist(),
         }
-        return Predictions(rows_of(tables, texts), output)
+        return Predictions(prediction_rows(tables, texts), output)
 
 
 class DuplicatesRecipe(TrainingRecipe):
@@ -170,10 +171,10 @@ class DuplicatesBaselines(GlueBaselines):
 
 def _reports(table: Table, columns: ColumnOptions) -> Iterator[tuple[str, str]]:
     """Each report's id, and its summary, description and `field=value` words joined by `PAIR_MARK`."""
-    summaries = cells(table, columns.text_column, ("summary", "title"), "text")
-    descriptions = cells(table, columns.pair_column, ("description", "body"), "pair")
+    summaries = column_cells(table, columns.text_column, ("summary", "title"), "text")
+    descriptions = column_cells(table, columns.pair_column, ("description", "body"), "pair")
     field_columns = {field: table.columns[name] for field in FIELDS if (name := named_column(table, None, field))}
-    for row, report_id in enumerate(cells(table, None, ("id", "bug_id", "issue_id", "key"), "id")):
+    for row, report_id in enumerate(column_cells(table, None, ("id", "bug_id", "issue_id", "key"), "id")):
         field_words = []
         for field, column in field_columns.items():
             for value in column[row].split(";"):

@@ -102,7 +102,7 @@ TASKS.add("codebert_pair", functools.partial(PairSearchTask, "codebert_pair"))
 class PairSearchIO(CodeSearchIO):
     def best_snippets(self, model: TextModel, corpus: Corpus, candidates: np.ndarray) -> list[tuple[int, float]]:
         best: list[tuple[int, float]] = []
-        for queries in np.array_split(np.arange(len(corpus)), math.ceil(len(corpus) / retrieval.POOL)):
+        for queries in np.array_split(np.arange(len(corpus)), math.ceil(len(corpus) / retrieval.POOL_SIZE)):
             scores = _rerank([model.classifier], mask_vector(model), corpus, queries, candidates)
             best += zip(candidates[scores.argmax(axis=1)].tolist(), expit(scores.max(axis=1)).tolist(), strict=True)
         return best

@@ -19,12 +19,13 @@ from trader_jax.models.model import Model
 from trader_jax.models.networks.table import TableModel
 from trader_jax.models.text_model import TextModel
 from trader_jax.papers.overinterpretation import generation
-from trader_jax.papers.overinterpretation.building import cells, new_system, rows_of, tables_to_predict
+from trader_jax.papers.overinterpretation.building import new_system
 from trader_jax.papers.overinterpretation.code import code_tokens, without_docstring
 from trader_jax.papers.overinterpretation.decoder_repair import diagnose_summarizer, repair_summarizer
 from trader_jax.papers.overinterpretation.networks.system import System
 from trader_jax.papers.overinterpretation.overlap import overlap_metrics, overlap_outcomes, require_metrics
 from trader_jax.papers.overinterpretation.slots import SlotTokenizer
+from trader_jax.papers.overinterpretation.tables import column_cells, prediction_rows, tables_to_predict
 from trader_jax.papers.overinterpretation.tasks.described_code import CODE, DescribedCodeIO, prose_and_code
 from trader_jax.reference.baselines import nearest_texts
 from trader_jax.training.tasks.masked import Replacement, mask_vector
@@ -115,10 +116,10 @@ class SummarizationIO(DescribedCodeIO):
     def predict(self, model: Model, source: Source, columns: ColumnOptions, beam: int) -> Predictions:
         model = cast(TextModel, model)
         tables = tables_to_predict(source)
-        snippets = [cell for table in tables for cell in cells(table, columns.text_column, CODE, "text")]
+        snippets = [cell for table in tables for cell in column_cells(table, columns.text_column, CODE, "text")]
         texts = [PAIR_MARK + without_docstring(code) for code in snippets]
         summaries = self.task.answers([model.classifier], model.tokenizer.corpus(texts), mask_vector(model), beam)
-        rows = rows_of(tables, texts)
+        rows = prediction_rows(tables, texts)
         return Predictions(rows, {"text": snippets, "prediction": self.task.format_answers(model, rows, summaries)})
 
 

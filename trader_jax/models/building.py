@@ -72,3 +72,4 @@ def with_max_length(model: TextModel, max_length: int) -> TextModel:
 
 
 Built, cut_to = NewModel, with_max_length  # TEMP
+Pretrained = PretrainedLoader  # TEMP

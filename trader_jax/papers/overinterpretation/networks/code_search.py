@@ -1,4 +1,4 @@
-"""Code search: a query and a snippet as normalize_l2 vectors in one space, or read together as a pair."""
+"""Code search: a query and a snippet as unit vectors in one space, or read together as a pair."""
 
 from collections.abc import Callable
 from typing import Self
@@ -17,7 +17,7 @@ Embeddings = Float[Array, "batch dim"]
 
 
 class DualEncoder(System):
-    """Embeds a row's query and its code separately, as normalize_l2 vectors in one space."""
+    """Embeds a row's query and its code separately, as unit vectors in one space."""
 
     def query(self, slots: list[SlotBatch], drop: Drop = keep_all) -> Embeddings:
         raise NotImplementedError
@@ -34,7 +34,7 @@ class DeepCS(DualEncoder):
         dim = config.dim
         hidden = config.hidden
         self.table = param(source, "table", words, dim)
-        # The three LSTMs start equal, so that a query word is near the same word in a name or a call from step 0.
+        # The three LSTMs start equal, so that the same word has the same embedding in a query, a name and a call.
         first = lstm(source, dim, hidden, dim)
         self.description, self.name, self.calls = (jax.tree.map(jnp.copy, first) for _ in range(3))
         self.token = linear(source, "token", dim, 2 * hidden)
@@ -52,7 +52,7 @@ class DeepCS(DualEncoder):
 
 
 class TwinEncoder(DualEncoder):
-    """One pre-trained transformer, such as CodeBERT, reads the query and the code separately. Its states are averaged."""
+    """One pre-trained transformer, such as CodeBERT, reads query and code separately, with mean pooling."""
 
     def __init__(self, config: SystemConfig, encoder: Transformer):
         self.architecture = config

@@ -79,7 +79,7 @@ class System(TableModel):
 
 
 def random_source(seed: int, table: Float[np.ndarray, "words dim"]) -> Source:
-    """An initializer: the given embedding table, Glorot kernels, zero biases and normalize_l2 scales."""
+    """An initializer: the given embedding table, Glorot kernels, zero biases and unit scales."""
     rng = np.random.default_rng(seed)
 
     def source(name: str, shape: tuple[int, ...]) -> np.ndarray:

@@ -49,7 +49,7 @@ QUERY_TOKENS = 32
 
 
 class CodeSearchTask(Task):
-    """Each query has to rank its own snippet first. Its answers are normalize_l2 vectors, of shape `[rows, 2, dim]`."""
+    """Each query has to rank its own snippet first. Its answers are unit vectors, of shape `[rows, 2, dim]`."""
 
     metric = "mrr"
     loss = staticmethod(retrieval.matching_loss)

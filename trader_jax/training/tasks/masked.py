@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from trader_jax.data.batching import Packing
 from trader_jax.data.corpus import Batch, Corpus
 from trader_jax.models.inference import map_model
-from trader_jax.models.networks.packing import Packing
 from trader_jax.models.networks.table import Drop, TableModel, Vectors, keep_all
 from trader_jax.models.text_model import TextModel
 from trader_jax.probes.masking import mask_batch

@@ -26,7 +26,7 @@ from trader_jax.models.building import ModelSpec, NewModel
 from trader_jax.models.model import Model
 from trader_jax.models.networks.table import Recurrence, TableModel
 from trader_jax.models.text_model import TextModel
-from trader_jax.probes.judging import Judge
+from trader_jax.probes.masking import ConfidenceFn
 from trader_jax.registry import Registry
 from trader_jax.serial import FLAT, HIDDEN
 from trader_jax.training.tasks.masked import Loss, Replacement, mask_vector
@@ -78,7 +78,7 @@ class Confidence:
         recurrence: A recurrent network's step function, with which the search can reuse the states of prefixes.
     """
 
-    judge: Judge
+    judge: ConfidenceFn
     corpus: Corpus
     threshold: float
     meaning: str

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from trader_jax.models.networks.layers import Source, linear, param
+from trader_jax.models.networks.layers import WeightSource, linear, param
 from trader_jax.models.networks.rnn import pool
 from trader_jax.models.networks.table import Drop, Ids, Lengths, Vectors, keep_all
 from trader_jax.models.networks.transformer import Transformer
@@ -29,7 +29,7 @@ class DualEncoder(System):
 class DeepCS(DualEncoder):
     """Gu, Zhang and Kim (2018). The slots are the query, the function's name, its calls, and its other tokens."""
 
-    def __init__(self, config: SystemConfig, words: int, source: Source):
+    def __init__(self, config: SystemConfig, words: int, source: WeightSource):
         self.architecture = config
         dim = config.dim
         hidden = config.hidden

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from trader_jax.models.networks.layers import Source, linear, param
+from trader_jax.models.networks.layers import WeightSource, linear, param
 from trader_jax.models.networks.rnn import pool
 from trader_jax.models.networks.table import Drop, Ids, Lengths, Vectors, keep_all
 from trader_jax.papers.overinterpretation.networks.system import SlotBatch, System, SystemConfig, lstm, normalize_l2
@@ -38,7 +38,7 @@ class DWEN(_Siamese):
     As published it reads their concatenation. By default it reads their difference and product.
     """
 
-    def __init__(self, config: SystemConfig, words: int, source: Source):
+    def __init__(self, config: SystemConfig, words: int, source: WeightSource):
         self.architecture = config
         self.table = param(source, "table", words, config.dim)
         # By default the pair's cosine is one more input.
@@ -62,7 +62,7 @@ class DWEN(_Siamese):
 class HINDBR(_Siamese):
     """Xiao et al. (2020): an LSTM over the text, a dense layer over the fields' graph vectors, Manhattan distance."""
 
-    def __init__(self, config: SystemConfig, words: int, source: Source):
+    def __init__(self, config: SystemConfig, words: int, source: WeightSource):
         self.architecture = config
         dim = config.dim
         hidden = config.hidden

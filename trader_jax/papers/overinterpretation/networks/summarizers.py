@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
-from trader_jax.models.networks.layers import Source, layer_norm, linear, param
-from trader_jax.models.networks.rnn import Run
+from trader_jax.models.networks.layers import WeightSource, layer_norm, linear, param
+from trader_jax.models.networks.rnn import RNNOutput
 from trader_jax.models.networks.table import Drop, Lengths, Vectors, keep_all
 from trader_jax.papers.overinterpretation.networks.system import SlotBatch, System, SystemConfig, lstm
 
@@ -49,7 +49,7 @@ class CodeNN(Summarizer):
     The first `architecture.written` rows of the table embed summary words, and the others embed code words.
     """
 
-    def __init__(self, config: SystemConfig, words: int, source: Source):
+    def __init__(self, config: SystemConfig, words: int, source: WeightSource):
         self.architecture = config
         dim = config.dim
         self.table = param(source, "table", words, dim)
@@ -62,13 +62,13 @@ class CodeNN(Summarizer):
 
     def attend(
         self, code: SlotBatch, inputs: Vectors, lengths: Lengths, noise: Array | None = None
-    ) -> tuple[Run, Vectors]:
+    ) -> tuple[RNNOutput, Vectors]:
         """The LSTM's states, and the attention's context vector at each step."""
         run = self.decoder.run(inputs, lengths, noise)
         weights = _masked_softmax(jnp.einsum("tbd,bsd->bts", run.outputs, code.vectors), code.real[:, None])
         return run, (weights * code.real[:, None]) @ code.vectors
 
-    def features(self, run: Run, context: Vectors) -> Vectors:
+    def features(self, run: RNNOutput, context: Vectors) -> Vectors:
         return jnp.tanh(self.decoder.read_out(run.outputs).swapaxes(0, 1) + self.context(context))
 
     def decode(self, code: SlotBatch, inputs: Vectors, lengths: Lengths, drop: Drop = keep_all) -> Vectors:
@@ -81,7 +81,7 @@ class CodeNN(Summarizer):
 class RelativeAttention(nnx.Module):
     """Multi-head attention. With `relative`, the scores have Shaw et al.'s term for the distance between two tokens."""
 
-    def __init__(self, source: Source, dim: int, relative: bool):
+    def __init__(self, source: WeightSource, dim: int, relative: bool):
         if dim % 256 == 0:
             self.heads = 8
         else:
@@ -107,7 +107,7 @@ class RelativeAttention(nnx.Module):
 class SummarizerLayer(nnx.Module):
     """A pre-norm Transformer layer: self-attention (`own`), cross-attention if it `decodes`, and an MLP."""
 
-    def __init__(self, source: Source, config: SystemConfig, decodes: bool):
+    def __init__(self, source: WeightSource, config: SystemConfig, decodes: bool):
         self.own = RelativeAttention(source, config.dim, relative=True)
         self.cross = RelativeAttention(source, config.dim, relative=False) if decodes else None
         self.norm = layer_norm(source, "norm", config.dim)
@@ -121,7 +121,7 @@ class SummarizerLayer(nnx.Module):
         return x + drop(self.contract(jax.nn.relu(self.expand(self.norm(x)))), stream + 2)
 
 
-def _stacked_layers(source: Source, config: SystemConfig, decodes: bool) -> SummarizerLayer:
+def _stacked_layers(source: WeightSource, config: SystemConfig, decodes: bool) -> SummarizerLayer:
     """All layers' weights, stacked along a first axis for `lax.scan`."""
     layers = [SummarizerLayer(source, config, decodes) for _ in range(config.layers)]
     return jax.tree.map(lambda *weights: jnp.stack(weights), *layers)
@@ -130,7 +130,7 @@ def _stacked_layers(source: Source, config: SystemConfig, decodes: bool) -> Summ
 class CopyTransformer(Summarizer):
     """Ahmad et al. (2020): relative positions in the encoder, and a copy attention over the decoder."""
 
-    def __init__(self, config: SystemConfig, words: int, source: Source):
+    def __init__(self, config: SystemConfig, words: int, source: WeightSource):
         self.architecture = config
         dim = config.dim
         self.table = param(source, "table", words, dim)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from trader_jax.models.networks.cells import Cell
-from trader_jax.models.networks.layers import Source
+from trader_jax.models.networks.layers import WeightSource
 from trader_jax.models.networks.rnn import Architecture, Network, init_network
 from trader_jax.models.networks.table import Ids, Lengths, TableModel, Vectors, real_tokens
 from trader_jax.models.networks.transformer import TransformerConfig
@@ -78,7 +78,7 @@ class System(TableModel):
         ]
 
 
-def random_source(seed: int, table: Float[np.ndarray, "words dim"]) -> Source:
+def random_source(seed: int, table: Float[np.ndarray, "words dim"]) -> WeightSource:
     """An initializer: the given embedding table, Glorot kernels, zero biases and unit scales."""
     rng = np.random.default_rng(seed)
 
@@ -92,7 +92,7 @@ def random_source(seed: int, table: Float[np.ndarray, "words dim"]) -> Source:
     return source
 
 
-def lstm(source: Source, dim: int, hidden: int, outputs: int, *, bidirectional: bool = True) -> Network:
+def lstm(source: WeightSource, dim: int, hidden: int, outputs: int, *, bidirectional: bool = True) -> Network:
     """A max-pooled LSTM with a linear head. It takes its seed from `source`."""
     seed = int(np.asarray(source("seed", (1,)), np.float32).view(np.uint32)[0] >> 1)
     shape = Architecture(Cell("lstm"), dim, hidden, outputs, bidirectional=bidirectional, pooling="max")

@@ -3,24 +3,18 @@
 import dataclasses
 import math
 
-from trader_jax.config.base import Options, option, seed_option
-from trader_jax.config.check import ENGLISH_TEACHER, KINDS
+from trader_jax.config.base import Options, option, seed_option, select
+from trader_jax.config.check import ENGLISH_TEACHER
 from trader_jax.config.training import TrainingOptions
 from trader_jax.errors import UserError
 
 LINEAR_TEACHER = "linear"
 GOALS = ("accuracy", "macro_f1", "min_recall")
-TREATED_KINDS = tuple(kind for kind in KINDS if kind not in ("confused_classes", "leak"))
-METHODS = (
-    *("auto", "distilled", "adversarial", "trader", "trader_artifact"),
-    *("distilled_plain", "distilled_faulty", "distilled_random", "table_only"),
-    *("original", "regularized", "finetune", "random_dims", "all_dims"),
-    *("rs", "rs_weights", "rs_embeddings", "rs_reembedding", "rs_dropout"),
-)
+METHODS = "trader_jax.repairs.methods:METHODS"
 
 
 def parse_theta(theta: float | str) -> tuple[str, float]:
-    """Reads θ as `("value", x)`, `("mean", 0)` or `("top", share)`."""
+    """Reads the threshold θ, above which a dimension counts as faulty, as `("value", x)`, `("mean", 0)` or `("top", share)`."""
     text = str(theta).strip().lower()
     if text == "mean":
         return "mean", 0.0
@@ -37,6 +31,8 @@ def parse_theta(theta: float | str) -> tuple[str, float]:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DiagnosisOptions(Options):
+    """TRADER's search for the faulty dimensions of a model's state."""
+
     seed: int = seed_option()
     theta: str | None = option(None, "The faulty threshold: a score, 'mean', or a top share. By default '10%'.")
     aggregation: str = option("steps", "Take absolute values at each step, or of the sum.", choices=("steps", "sum"))
@@ -50,8 +46,8 @@ class DiagnosisOptions(Options):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class MethodOptions(TrainingOptions, DiagnosisOptions):
-    """What the repair methods can be told."""
+class RegulationOptions(Options):
+    """The search of `trader` and of its controls."""
 
     epsilon: float | None = option(None, "The deviation of the input noise. By default it is searched.", at_least=0)
     candidates: int = option(10, "Pairs of theta and epsilon to try.", at_least=1)
@@ -59,12 +55,44 @@ class MethodOptions(TrainingOptions, DiagnosisOptions):
         None, "Steps of regulation. By default an epoch, from 500 to 1,000.", at_least=1
     )
     search_steps: int = option(1500, "The most steps of retraining for a candidate; the winner gets all.", at_least=1)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AutoOptions(Options):
+    """What `auto` aims for."""
+
     optimize: str = option("accuracy", "What to raise. min_recall is the worst class's recall.", choices=GOALS)
     remedies: tuple[str, ...] = option(
         (),
         "Causes whose remedies auto applies even if validation rows show no gain. 'none' seeks no cause.",
-        choices=("none", *TREATED_KINDS),
+        choices="trader_jax.repairs.remedy_trials:REMEDY_CHOICES",
     )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RepairOptions(Options):
+    """All settings of the repair methods."""
+
+    diagnosis: DiagnosisOptions = dataclasses.field(default_factory=DiagnosisOptions)
+    training: TrainingOptions = dataclasses.field(default_factory=TrainingOptions)
+    regulation: RegulationOptions = dataclasses.field(default_factory=RegulationOptions)
+    auto: AutoOptions = dataclasses.field(default_factory=AutoOptions)
+
+    def with_seed_offset(self, offset: int) -> "RepairOptions":
+        """The same settings, with `offset` added to the seed."""
+        seed = (self.training.seed + offset) % 2**31
+        diagnosis = dataclasses.replace(self.diagnosis, seed=seed)
+        training = dataclasses.replace(self.training, seed=seed)
+        return dataclasses.replace(self, diagnosis=diagnosis, training=training)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MethodOptions(AutoOptions, RegulationOptions, TrainingOptions, DiagnosisOptions):  # TEMP
+    """The flat form of `RepairOptions`."""
+
+
+def composed(options: "MethodOptions | RepairOptions") -> RepairOptions:  # TEMP
+    return options if isinstance(options, RepairOptions) else select(options, RepairOptions)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -25,6 +25,8 @@ def field_option() -> Any:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainingOptions(Options):
+    """The length and step size of training."""
+
     seed: int = seed_option()
     steps: int | None = option(None, "Steps for each model. By default ten epochs, from 1,000 to 8,000.", at_least=1)
     batch_size: int = option(24, "Texts in a step.", at_least=1)
@@ -60,7 +62,7 @@ class SystemShapeOptions(Options):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RobustnessOptions(Options):
-    """The two mitigations of overinterpretation."""
+    """Ensembling and input masking. Both keep a model from being confident on a few meaningless words."""
 
     ensemble: int = option(1, "Networks to train and average.", at_least=1, at_most=64)
     mask_rate: float = option(0.0, "The share of each training text to mask, anew at every step.", at_least=0, below=1)

@@ -1,22 +1,32 @@
-"""TF-IDF with logistic regression, as a careful user fits it: on whole texts, with character n-grams if they help."""
+"""TF-IDF with logistic regression: the baseline of every report, and the linear teacher of a repair."""
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
+from trader_jax.data.corpus import Corpus
 from trader_jax.data.tokenizer import fingerprint, split_words
-from trader_jax.reference.baselines import LINEAR_ROWS
 from trader_jax.stats.resampling import Resampler
 
+if TYPE_CHECKING:
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+# Each text's class, or for multi-label data its row of zeros and ones.
+Targets = Int[np.ndarray, "texts *classes"]
+WeightsAndBias = tuple[Float[np.ndarray, "classes features"], Float[np.ndarray, " classes"]]
+
+# scikit-learn's `C`.
 INVERSE_PENALTY = 10.0
+# A linear model is fitted in memory, so a larger data set is sampled down to this size.
+LINEAR_ROWS = 100_000
 # On more text than this, character n-grams cost minutes.
-MOST_CHARACTERS = 3_000_000
-# From so many rows, a word or pair that occurs once is left out.
+MAX_CHARACTERS = 3_000_000
+# From this many rows on, a word or word pair that occurs in only one is left out.
 MANY_ROWS = 10_000
 
 
@@ -24,82 +34,134 @@ MANY_ROWS = 10_000
 class NgramModel:
     """A linear model of TF-IDF weights. Its logits take a softmax, or for several labels a text a sigmoid each."""
 
-    vectorizers: tuple[Any, ...]
+    vectorizers: tuple["TfidfVectorizer", ...]
     weights: Float[np.ndarray, "features classes"]
     bias: Float[np.ndarray, " classes"]
 
-    def logits(self, texts: Sequence[str]) -> Float[np.ndarray, "texts classes"]:
-        return sparse.hstack([each.transform(texts) for each in self.vectorizers]).tocsr() @ self.weights + self.bias
+    def logits(self, texts: Iterable[str] | Iterable[np.ndarray]) -> Float[np.ndarray, "texts classes"]:
+        """Takes strings, or arrays of token ids if it comes from `fit_token_ngrams`."""
+        features = sparse.hstack([vectorizer.transform(texts) for vectorizer in self.vectorizers]).tocsr()
+        return features @ self.weights + self.bias
 
 
-def fit_ngrams(
-    texts: Sequence[str], targets: Int[np.ndarray, "texts *classes"], classes: int, resampler: Resampler | None = None
-) -> NgramModel:
-    """Fits words and word pairs. Character n-grams join them, unless they lose on a quarter of the rows.
+def fit_ngrams(texts: Sequence[str], targets: Targets, classes: int, resampler: Resampler | None = None) -> NgramModel:
+    """Fits the model to words and word pairs. Character n-grams are added unless they do worse on held-out rows.
 
-    `resampler` knows the rows' groups. Without one, only equal texts are kept together.
+    Args:
+        texts: The training texts.
+        targets: Their labels.
+        classes: The number of classes or labels.
+        resampler: Knows which rows must be held out together. Without it, only equal texts are.
     """
-    from sklearn.feature_extraction.text import TfidfVectorizer
-
     rows = np.random.default_rng(0).permutation(len(texts))[:LINEAR_ROWS]
-    texts, targets = [texts[row] for row in rows.tolist()], targets[rows]
-    vectorizers = [TfidfVectorizer(analyzer=_terms, sublinear_tf=True, min_df=1 + (len(texts) >= MANY_ROWS))]
+    texts = [texts[row] for row in rows.tolist()]
+    targets = targets[rows]
+    vectorizers = [tfidf_vectorizer(_words_and_pairs, min_df=_min_df(len(texts)))]
     features = vectorizers[0].fit_transform(texts)
-    if sum(map(len, texts)) <= MOST_CHARACTERS and any(map(str.strip, texts)):
-        characters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True, max_features=30_000)
-        both = sparse.hstack([features, characters.fit_transform(texts)]).tocsr()
+    if sum(map(len, texts)) <= MAX_CHARACTERS and any(map(str.strip, texts)):
+        characters = tfidf_vectorizer("char_wb", ngram_range=(2, 5), max_features=30_000)
+        with_characters = sparse.hstack([features, characters.fit_transform(texts)]).tocsr()
         resampler = resampler.take(rows) if resampler else Resampler(np.array(list(map(fingerprint, texts)), np.uint64))
         held_out = resampler.split(np.zeros(len(texts)), [0.75, 0.25], seed=0) == 1
-        if _held_out_hits(both, targets, held_out) >= _held_out_hits(features, targets, held_out):
-            vectorizers, features = [*vectorizers, characters], both
-    if targets.ndim == 1:
-        weights, bias = regression(features, targets, classes)
-    else:
-        weights, bias = against_the_rest(features, targets)
+        if _held_out_hits(with_characters, targets, held_out) >= _held_out_hits(features, targets, held_out):
+            vectorizers.append(characters)
+            features = with_characters
+    weights, bias = fit_logistic(features, targets, classes)
     return NgramModel(tuple(vectorizers), weights.T, bias)
 
 
-def regression(
-    features: Any, labels: Int[np.ndarray, " texts"], classes: int, balance: float = 0.0
-) -> tuple[Float[np.ndarray, "classes features"], Float[np.ndarray, " classes"]]:
-    """Each class's weights and bias. A row counts by its class's size to the power `-balance`."""
+def fit_token_ngrams(corpus: Corpus, classes: int) -> NgramModel:
+    """Fits the model to token ids and their pairs, for data that comes without its texts."""
+    corpus = corpus.at_most(LINEAR_ROWS)
+    vectorizer = tfidf_vectorizer(_ids_and_pairs, min_df=_min_df(len(corpus)))
+    features = vectorizer.fit_transform(corpus[row] for row in range(len(corpus)))
+    weights, bias = fit_logistic(features, corpus.labels, classes)
+    return NgramModel((vectorizer,), weights.T, bias)
+
+
+def tfidf_vectorizer(analyzer: str | Callable, **settings: Any) -> "TfidfVectorizer":
+    """scikit-learn's vectorizer, with logarithmic term frequencies."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    return TfidfVectorizer(analyzer=analyzer, sublinear_tf=True, **settings)
+
+
+def token_tfidf(
+    corpus: Corpus, vocabulary_size: int
+) -> tuple[sparse.csr_matrix, Int[np.ndarray, " used"], Float[np.ndarray, " words"]]:
+    """TF-IDF of single tokens with raw counts, so that a text's features are a sum over its tokens.
+
+    Returns:
+        The features, the token id of each of their columns, and the inverse document frequency of every id.
+    """
+    from sklearn.preprocessing import normalize
+
+    used, columns = np.unique(corpus.tokens, return_inverse=True)
+    counts = sparse.csr_matrix((np.ones(len(columns)), columns, corpus.offsets), (len(corpus), len(used)), copy=True)
+    counts.sum_duplicates()
+    document_frequency = np.zeros(vocabulary_size)
+    document_frequency[used] = counts.getnnz(axis=0)
+    idf = np.log((1 + len(corpus)) / (1 + document_frequency)) + 1
+    return normalize(counts.multiply(idf[used]).tocsr()), used, idf
+
+
+def fit_logistic(features: sparse.csr_matrix, targets: Targets, classes: int, balance: float = 0.0) -> WeightsAndBias:
+    """Logistic regression: multinomial for one class a text, and one against the rest for multi-label data.
+
+    Each row is weighted by its class's size to the power `-balance`. So 0 is unweighted, and 1 is balanced.
+    """
+    if targets.ndim == 1:
+        return _fit_multinomial(features, targets, classes, balance)
+    fits = [_fit_multinomial(features, column, 2, balance) for column in targets.T]
+    return np.stack([weights[1] - weights[0] for weights, _ in fits]), np.array([bias[1] - bias[0] for _, bias in fits])
+
+
+def _fit_multinomial(
+    features: sparse.csr_matrix, labels: Int[np.ndarray, " texts"], classes: int, balance: float
+) -> WeightsAndBias:
     from sklearn.linear_model import LogisticRegression
 
-    weights, bias = np.zeros((classes, features.shape[1])), np.full(classes, -10.0)
+    weights = np.zeros((classes, features.shape[1]))
+    # A class without rows keeps this low logit.
+    bias = np.full(classes, -10.0)
     present, sizes = np.unique(labels, return_counts=True)
     if len(present) == 1:
         bias[present] = 0
         return weights, bias
-    importance = sizes[np.searchsorted(present, labels)] ** -float(balance)
-    model = LogisticRegression(C=INVERSE_PENALTY, max_iter=500).fit(features, labels, importance / importance.mean())
-    sides = np.array([-0.5, 0.5]) if len(present) == 2 else np.ones(len(present))
-    weights[present], bias[present] = sides[:, None] * model.coef_, sides * model.intercept_
+    row_weights = sizes[np.searchsorted(present, labels)] ** -float(balance)
+    model = LogisticRegression(C=INVERSE_PENALTY, max_iter=500).fit(features, labels, row_weights / row_weights.mean())
+    # For two classes scikit-learn gives a single logit, which is split between them.
+    shares = np.array([-0.5, 0.5]) if len(present) == 2 else np.ones(len(present))
+    weights[present] = shares[:, None] * model.coef_
+    bias[present] = shares * model.intercept_
     return weights, bias
 
 
-def against_the_rest(
-    features: Any, marks: Int[np.ndarray, "texts classes"], balance: float = 0.0
-) -> tuple[Float[np.ndarray, "classes features"], Float[np.ndarray, " classes"]]:
-    """As `regression`, for each of several labels by itself."""
-    fits = [regression(features, column, 2, balance) for column in marks.T]
-    return np.stack([yes - no for (no, yes), _ in fits]), np.array([yes - no for _, (no, yes) in fits])
+def _min_df(rows: int) -> int:
+    return 2 if rows >= MANY_ROWS else 1
 
 
-def _terms(text: str) -> list[str]:
-    """Words and word pairs. The empty term gives even a text without words a feature."""
+def _words_and_pairs(text: str) -> list[str]:
+    """The empty term gives even a text without words a feature."""
     words = split_words(text)
     return [*words, *map(" ".join, itertools.pairwise(words))] or [""]
 
 
+def _ids_and_pairs(ids: np.ndarray) -> list[int]:
+    """A pair is coded as one integer that is larger than any id."""
+    tokens = ids.tolist()
+    return tokens + [(first + 1) << 32 | second for first, second in itertools.pairwise(tokens)]
+
+
 def _held_out_hits(
-    features: Any, targets: Int[np.ndarray, "texts *classes"], held_out: Bool[np.ndarray, " texts"]
+    features: sparse.csr_matrix, targets: Targets, held_out: Bool[np.ndarray, " texts"]
 ) -> int:
-    """How often the top answer is right on the held-out rows, by a ridge regression, which is quick."""
+    """How many held-out rows get a right top answer. Ridge regression stands in for logistic, as it is faster."""
     from sklearn.linear_model import Ridge
 
     if not held_out.any():
         return 0
-    marks = targets if targets.ndim == 2 else np.eye(targets.max() + 1)[targets]
-    ridge = Ridge(tol=1e-2).fit(features[~held_out], marks[~held_out])
+    one_hot = targets if targets.ndim == 2 else np.eye(targets.max() + 1)[targets]
+    ridge = Ridge(tol=1e-2).fit(features[~held_out], one_hot[~held_out])
     answers = ridge.predict(features[held_out]).reshape(held_out.sum(), -1).argmax(axis=1)
-    return int(marks[np.flatnonzero(held_out), answers].sum())
+    return int(one_hot[np.flatnonzero(held_out), answers].sum())

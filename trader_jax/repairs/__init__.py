@@ -1,1 +1,1 @@
-"""Ways to make a model better, and their controls."""
+"""Repairing a model. Start at `pipeline.repair`; the default method is in `methods/auto.py`."""

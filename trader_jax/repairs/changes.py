@@ -14,12 +14,14 @@ from trader_jax.data.row_table import row_identities
 from trader_jax.models.model import Ability
 from trader_jax.models.networks.table import Ids, Lengths, TableModel
 from trader_jax.models.text_model import TextModel
-from trader_jax.repairs.movement import moved_words
+from trader_jax.stats.neighbours import neighbours
 from trader_jax.serial import FLAT
 from trader_jax.training.tasks.labelling import Labelling, is_right
 from trader_jax.training.tasks.task import Outcomes
 
 EXAMPLES_OF_A_KIND = 30
+WORDS_SHOWN = 20
+NEIGHBOURS_SHOWN = 5
 # Neighbours are sought among so many of the commonest training words.
 COMMON_WORDS = 10_000
 
@@ -35,8 +37,8 @@ class MovedWord:
 
 
 @dataclasses.dataclass(frozen=True)
-class Leaning:
-    """A model's answer and, if it has states, the class that it leans to after each token, and how strongly."""
+class TokenPredictions:
+    """A model's answer and, if it gives its states, its top class and that class's probability after each token."""
 
     prediction: str
     words: list[str]
@@ -50,35 +52,45 @@ class ChangedText:
 
     kind: str
     label: str
-    before: Leaning
-    after: Leaning
+    before: TokenPredictions
+    after: TokenPredictions
     identity: Mapping[str, Any] = dataclasses.field(default_factory=dict, metadata=FLAT)
 
 
 def words_that_moved(original: TextModel, repaired: TextModel, train: Corpus) -> list[MovedWord]:
-    counts, spelling = train.token_counts(), repaired.tokenizer.vocabulary
+    """The common training words whose vectors moved furthest."""
+    counts = train.token_counts()
     common = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), COMMON_WORDS)]
+    old = np.asarray(original.classifier.table[...])
     # A repair may have added words, at the table's end.
-    old, new = (np.asarray(model.classifier.table[...])[: original.classifier.words] for model in (original, repaired))
-    return [
-        MovedWord(spelling[word], distance, [spelling[near] for near in before], [spelling[near] for near in after])
-        for word, distance, before, after in moved_words(old, new, common)
-    ]
+    new = np.asarray(repaired.classifier.table[...])[: len(old)]
+    mean_norm = max(float(np.linalg.norm(old[common], axis=1).mean()), 1e-12)
+    distances = np.linalg.norm(new[common] - old[common], axis=1) / mean_norm
+    furthest = np.argsort(-distances, kind="stable")[: min(WORDS_SHOWN, np.count_nonzero(distances))]
+    vocabulary = repaired.tokenizer.vocabulary
+
+    def nearest_words(table: np.ndarray) -> list[list[str]]:
+        nearest = neighbours(table, common[furthest], common, NEIGHBOURS_SHOWN)
+        return [[vocabulary[token] for token in tokens] for tokens in nearest]
+
+    words = [vocabulary[token] for token in common[furthest].tolist()]
+    return list(map(MovedWord, words, distances[furthest].tolist(), nearest_words(old), nearest_words(new)))
 
 
 def changed_texts(
     task: Labelling, original: TextModel, repaired: TextModel, rows: Dataset, before: Outcomes, after: Outcomes
 ) -> list[ChangedText]:
     """The first texts of each kind, under both models."""
-    was_right, now_right = is_right(before), is_right(after)
+    was_right = is_right(before)
+    now_right = is_right(after)
     kinds = {"fixed": now_right & ~was_right, "broken": was_right & ~now_right, "still wrong": ~was_right & ~now_right}
-    kind_of = {
-        row: kind for kind, holds in kinds.items() for row in np.flatnonzero(holds)[:EXAMPLES_OF_A_KIND].tolist()
-    }
+    kind_of: dict[int, str] = {}
+    for kind, is_of_kind in kinds.items():
+        kind_of |= dict.fromkeys(np.flatnonzero(is_of_kind)[:EXAMPLES_OF_A_KIND].tolist(), kind)
     chosen = list(kind_of)
     texts = [rows.texts[row] for row in chosen]
-    old = _leanings(task, original, texts, task.spell(original, before[chosen, 1]))
-    new = _leanings(task, repaired, texts, task.spell(repaired, after[chosen, 1]))
+    old = _token_predictions(task, original, texts, task.spell(original, before[chosen, 1]))
+    new = _token_predictions(task, repaired, texts, task.spell(repaired, after[chosen, 1]))
     labels = task.spell(repaired, after[chosen, 0])
     identities = row_identities(rows.take(chosen), ChangedText)
     return list(map(ChangedText, kind_of.values(), labels, old, new, identities))
@@ -89,15 +101,17 @@ def _step_logits(network: TableModel, ids: Ids, lengths: Lengths) -> jax.Array:
     return network.steps(network.embed(ids), ids, lengths).logits
 
 
-def _leanings(task: Labelling, model: TextModel, texts: Sequence[str], predictions: Sequence[str]) -> list[Leaning]:
-    corpus, steps = model.tokenizer.corpus(texts), [np.zeros((0, 1))] * len(texts)
-    for rows, width in () if model.lacks(Ability.STATES) else pass_rows(corpus.lengths):
+def _token_predictions(task: Labelling, model: TextModel, texts: Sequence[str], predictions: Sequence[str]) -> list[TokenPredictions]:
+    corpus = model.tokenizer.corpus(texts)
+    steps = [np.zeros((0, 1))] * len(texts)
+    passes = pass_rows(corpus.lengths) if model.can(Ability.STATES) else ()
+    for rows, width in passes:
         batch = corpus.batch(rows, width)
         probabilities = task.link.probabilities(np.asarray(_step_logits(model.classifier, *batch[:2]), float))
         for place, row in enumerate(rows[rows >= 0]):
             steps[row] = probabilities[place, : batch.lengths[place]]
     return [
-        Leaning(
+        TokenPredictions(
             prediction, model.tokenizer.encode(text).tokens, each.argmax(-1).tolist(), each.max(-1).round(2).tolist()
         )
         for text, prediction, each in zip(texts, predictions, steps, strict=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from trader_jax.config.repair import MethodOptions
+from trader_jax.config.repair import MethodOptions, RepairOptions, composed
 from trader_jax.data.corpus import Corpus
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.groups import resampler_of
@@ -16,11 +16,11 @@ from trader_jax.errors import UserError
 from trader_jax.models.building import ModelSpec
 from trader_jax.models.inference import predictions
 from trader_jax.models.model import Model
-from trader_jax.reference.baselines import tfidf_predictions
+from trader_jax.reference.ngrams import fit_token_ngrams
 from trader_jax.repairs.methods import METHODS
-from trader_jax.repairs.preparation import Prepared, prepare
+from trader_jax.repairs.preparation import TextProblem, prepare
 from trader_jax.repairs.problem import Problem
-from trader_jax.repairs.solving import Rows, Solution, solve
+from trader_jax.repairs.methods.auto import MethodResult, repair_automatically
 from trader_jax.repairs.teaching import NO_TEACHING, Teaching, without_held_out
 from trader_jax.runtime.checkpointer import NO_CHECKPOINTS, Checkpointer
 from trader_jax.runtime.progress import Progress, silent, within
@@ -31,78 +31,96 @@ from trader_jax.stats.scores import majority, scores
 from trader_jax.training.results import CommandOutput, DataFacts, Gain
 from trader_jax.training.tasks.labelling import Labelling
 
+# Simple baselines that every comparison includes.
 REFERENCES = ("majority", "tfidf")
 
 
-@dataclasses.dataclass(frozen=True)
-class TextFold:
-    """A fold whose texts are known, so that `auto` can seek causes and have a teacher."""
+class FoldTexts:
+    """The texts of a fold. With them, `auto` can look for causes and have a teacher."""
 
-    task: Labelling
-    prepared: Prepared
-    splits: Splits
-    teaching: Teaching
+    def __init__(self, task: Labelling, text_problem: TextProblem, splits: Splits, teaching: Teaching):
+        self._task = task
+        self._text_problem = text_problem
+        self._splits = splits
+        self._teaching = teaching
+        self._auto: MethodResult | None = None
 
-    @functools.cached_property
-    def auto(self) -> Solution:
-        rows = Rows(self.splits.train, self.splits.validation, self.splits.validation_given)
-        return solve(self.task, self.prepared, rows, "auto", without_held_out(self.teaching, self.splits)[0])
-
-    def answers(self, method: str) -> tuple[np.ndarray, dict[str, Any]]:
+    def predict(self, method: str) -> tuple[np.ndarray, dict[str, Any]]:
         """The test answers of `auto`, its `teacher` or `tfidf`, and the details that go with them."""
-        splits, reader = self.splits, self.prepared.reader
+        splits = self._splits
         if method == "tfidf":
-            rows = [splits.train, *[splits.validation] * self.prepared.problem.refits]
-            return self.task.linear_answers(reader, rows, splits.test), {}
-        model = self.auto.teacher if method == "teacher" else self.auto.model
-        assert model is not None
-        details = to_json(self.auto.repair.details) | {"remedies": to_json(self.auto.remedies)}
-        return model.probabilities(splits.test.texts).argmax(axis=1), details if method == "auto" else {}
+            rows = [splits.train, splits.validation] if self._text_problem.problem.refits else [splits.train]
+            return self._task.linear_answers(self._text_problem.template, rows, splits.test), {}
+        result = self._run_auto_once()
+        if method == "teacher":
+            assert result.teacher is not None
+            return result.teacher.probabilities(splits.test.texts).argmax(axis=1), {}
+        model = result.text_problem.text_model(result.repair)
+        details = to_json(result.repair.details) | {"remedies": to_json(result.remedies)}
+        return model.probabilities(splits.test.texts).argmax(axis=1), details
+
+    def _run_auto_once(self) -> MethodResult:
+        if self._auto is None:
+            splits = self._splits
+            teaching, _ = without_held_out(self._teaching, splits)
+            self._auto = repair_automatically(
+                self._task, self._text_problem, splits.train, splits.validation, splits.validation_given, teaching
+            )
+        return self._auto
 
 
 @dataclasses.dataclass(frozen=True)
 class Fold:
-    """`groups` is the same for test rows that belong together. Token ids alone have no `texts`."""
+    """A problem and its test rows.
+
+    Attributes:
+        groups: A number for each test row, equal for rows that are not independent of each other.
+        texts: None for data that comes as token ids.
+    """
 
     problem: Problem
     test: Corpus
     groups: Sequence[int]
-    texts: TextFold | None = None
+    texts: FoldTexts | None = None
 
     @classmethod
-    def of(cls, task: Labelling, prepared: Prepared, splits: Splits, teaching: Teaching = NO_TEACHING) -> "Fold":
-        texts = TextFold(task.of(prepared.reader), prepared, splits, teaching)
+    def of(cls, task: Labelling, text_problem: TextProblem, splits: Splits, teaching: Teaching = NO_TEACHING) -> "Fold":
+        texts = FoldTexts(task.of(text_problem.template), text_problem, splits, teaching)
         groups = resampler_of(splits.test).groups.tolist()
-        return cls(prepared.problem, task.corpus(prepared.reader, splits.test), groups, texts)
+        return cls(text_problem.problem, task.corpus(text_problem.template, splits.test), groups, texts)
 
 
 @dataclasses.dataclass(frozen=True)
-class Run:
-    """One method on one fold's test rows. It is kept as it finishes, so every field is plain JSON."""
+class MethodRun:
+    """One method's predictions for one fold's test rows. It is saved as it finishes, so every field is plain JSON."""
 
     labels: list[int]
     groups: list[int]
     predicted: list[int]
     details: Mapping[str, Any]
 
-    @classmethod
-    def of(cls, method: str, fold: Fold) -> "Run":
-        problem, details = fold.problem, dict[str, Any]()
-        if method == "majority":
-            predicted = majority(problem.final_rows.labels, len(fold.test))
-        elif fold.texts and method in ("auto", "teacher", "tfidf"):
-            predicted, details = fold.texts.answers(method)
-        elif method == "tfidf":
-            predicted = tfidf_predictions(problem.final_rows, fold.test)
-        else:
-            repaired = METHODS[method](problem)
-            predicted, details = predictions(repaired.model, fold.test), to_json(repaired.details)
-        return cls(fold.test.labels.tolist(), list(fold.groups), predicted.tolist(), details)
 
-    @classmethod
-    def once(cls, checkpointer: Checkpointer, name: str, method: str, fold: Callable[[], Fold]) -> "Run":
-        """The run that is kept under this name, or else a new one."""
-        return cls(**checkpointer.once(name, lambda: vars(cls.of(method, fold()))))
+def run_method(method: str, fold: Fold) -> MethodRun:
+    """Trains a repair method or one of the `REFERENCES` on a fold, and predicts its test rows."""
+    rows = fold.problem.final_rows
+    details: dict[str, Any] = {}
+    if method == "majority":
+        predicted = majority(rows.labels, len(fold.test))
+    elif fold.texts and method in ("auto", "teacher", "tfidf"):
+        predicted, details = fold.texts.predict(method)
+    elif method == "tfidf":
+        linear = fit_token_ngrams(rows, classes=int(rows.labels.max()) + 1)
+        predicted = linear.logits([fold.test[row] for row in range(len(fold.test))]).argmax(axis=1)
+    else:
+        repaired = METHODS[method](fold.problem)
+        predicted = predictions(repaired.model, fold.test)
+        details = to_json(repaired.details)
+    return MethodRun(fold.test.labels.tolist(), list(fold.groups), predicted.tolist(), details)
+
+
+def run_or_restore(checkpointer: Checkpointer, name: str, method: str, make_fold: Callable[[], Fold]) -> MethodRun:
+    """The run that is saved under this name, or else a new one."""
+    return MethodRun(**checkpointer.once(name, lambda: vars(run_method(method, make_fold()))))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,6 +136,8 @@ class MethodScores:
 
 @dataclasses.dataclass(frozen=True)
 class Comparison:
+    """The findings of `compare`."""
+
     methods: Mapping[str, MethodScores]
     folds: int
     seeds: int
@@ -131,7 +151,7 @@ def compare(
     data: Dataset,
     splitter: Splitter,
     methods: Sequence[str],
-    options: MethodOptions,
+    options: RepairOptions | MethodOptions,  # TEMP: RepairOptions alone
     *,
     folds: int,
     seeds: int,
@@ -140,6 +160,7 @@ def compare(
     checkpointer: Checkpointer = NO_CHECKPOINTS,
 ) -> CommandOutput[Comparison]:
     """Runs each method, `original` and the reference rows on every fold, with a new shuffling for each seed."""
+    options = composed(options)  # TEMP
     if data.multi_label:
         raise UserError("compare takes one class for a text. For multi-label data, run repair with each --method.")
     fixed = splitter.split(data, start.record if isinstance(start, Model) else None) if folds == 1 else None
@@ -150,40 +171,41 @@ def compare(
     @functools.lru_cache(maxsize=1)
     def fold(repeat: int, number: int) -> Fold:
         splits = fixed or dataclasses.replace(splitter, seed=splitter.seed + repeat).fold(data, folds, number)
-        seed = (options.seed + repeat * folds + number) % 2**31
-        seeded = start.seeded(seed) if isinstance(start, ModelSpec) else start
+        fold_options = options.with_seed_offset(repeat * folds + number)
+        seeded = start.seeded(fold_options.training.seed) if isinstance(start, ModelSpec) else start
         staged = within(progress, f"Seed {repeat + 1}, fold {number + 1}")
-        prepared = prepare(
-            task, seeded, splits.train, splits.validation, dataclasses.replace(options, seed=seed), staged, checkpointer
-        )
-        return Fold.of(task.optimizing(options.optimize), prepared, splits, teaching)
+        text_problem = prepare(task, seeded, splits.train, splits.validation, fold_options, staged, checkpointer)
+        return Fold.of(task.optimizing(options.auto.optimize), text_problem, splits, teaching)
 
-    names = ("original", *methods, *["teacher"] * bool(teaching.encoder), *REFERENCES)
-    runs: dict[str, list[Run]] = {name: [] for name in names}
+    names = ["original", *methods]
+    if teaching.encoder:
+        names.append("teacher")
+    runs: dict[str, list[MethodRun]] = {name: [] for name in [*names, *REFERENCES]}
     for repeat, number in np.ndindex(seeds, folds):
-        trained = fold.cache_info().misses
-        for name, kept in runs.items():
-            kept.append(
-                Run.once(checkpointer, f"{repeat}-{number}-{name}", name, functools.partial(fold, repeat, number))
-            )
-        if fold.cache_info().misses > trained:
+        folds_built = fold.cache_info().misses
+        make_fold = functools.partial(fold, repeat, number)
+        for name, finished in runs.items():
+            finished.append(run_or_restore(checkpointer, f"{repeat}-{number}-{name}", name, make_fold))
+        # If this fold was trained and not merely restored, its weights are no longer needed.
+        if fold.cache_info().misses > folds_built:
             checkpointer.drop_arrays()
     table = {name: _method_scores(kept, runs["original"], folds) for name, kept in runs.items()}
     return CommandOutput(Comparison(table, folds, seeds, DataFacts.of(data), notes))
 
 
-def run_scores(runs: Sequence[Run], metric: str) -> np.ndarray:
+def run_scores(runs: Sequence[MethodRun], metric: str) -> np.ndarray:
     """Each run's `accuracy` or `macro_f1`."""
     return np.array([scores(np.array(run.labels), np.array(run.predicted))[metric] for run in runs])
 
 
-def _method_scores(runs: Sequence[Run], baseline: Sequence[Run], folds: int) -> MethodScores:
-    accuracies, gain = run_scores(runs, "accuracy"), _gain(runs, baseline, folds)
+def _method_scores(runs: Sequence[MethodRun], baseline: Sequence[MethodRun], folds: int) -> MethodScores:
+    accuracies = run_scores(runs, "accuracy")
+    gain = _gain(runs, baseline, folds)
     macro_f1 = float(run_scores(runs, "macro_f1").mean())
     return MethodScores(float(accuracies.mean()), macro_f1, Gain(*gain), verdict(gain), accuracies.tolist())
 
 
-def _gain(runs: Sequence[Run], baseline: Sequence[Run], folds: int) -> Interval:
+def _gain(runs: Sequence[MethodRun], baseline: Sequence[MethodRun], folds: int) -> Interval:
     """Over folds, an interval that allows for their shared training rows. On one split, an interval over its texts."""
     if folds > 1:
         return cross_validated_gain(run_scores(runs, "accuracy") - run_scores(baseline, "accuracy"), folds)

@@ -3,7 +3,9 @@
 import dataclasses
 from collections.abc import Callable
 
+from trader_jax.checks.base import Cause
 from trader_jax.models.networks.table import TableModel
+from trader_jax.training.results import Gain
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,7 +21,7 @@ class MethodCandidate:
 
 @dataclasses.dataclass(frozen=True)
 class NoiseCandidate:
-    """A θ and ε that `trader` tried. Multi-label data has `validation_f1` in place of `validation_accuracy`."""
+    """A threshold and a noise level that `trader` tried. Multi-label data has an F1 in place of the accuracy."""
 
     theta: float | str
     epsilon: float
@@ -46,7 +48,7 @@ class Details:
         chosen_method: The winner of `auto`.
         chosen_by: The rows that judged its candidates.
         candidates: All that was tried.
-        chosen: The winner's place among them.
+        chosen: The winner's position among them.
         kept_original: Why the model was left as it was.
         steps: The steps of training.
         theta: The threshold that picked the `faulty` dimensions.
@@ -67,9 +69,50 @@ class Details:
     note: str | None = None
 
 
+@dataclasses.dataclass(frozen=True)
+class RemedyTrial:
+    """What was tried against one cause. Gains are on the validation rows, over training without the remedy.
+
+    Attributes:
+        cause: The kind of cause.
+        summary: That cause in words.
+        items: What it is about.
+        remedy: What was done, or None if nothing could be.
+        kept: Whether the repaired model has it.
+        reason: Why, or why not.
+        gain: What it gives.
+        control: A change of the same size that is not aimed.
+        control_gain: What that gives.
+        provoked_gain: Its gain once the validation texts are edited to show the fault.
+        gone: Whether the check no longer finds the cause in the repaired model. None where that was not asked.
+    """
+
+    cause: str
+    summary: str
+    items: tuple[str, ...]
+    remedy: str | None
+    kept: bool
+    reason: str
+    gain: Gain | None
+    control: str | None
+    control_gain: Gain | None
+    provoked_gain: Gain | None
+    gone: bool | None
+
+    @classmethod
+    def untried(cls, cause: Cause, reason: str) -> "RemedyTrial":
+        return cls(cause.kind, cause.summary, cause.items, None, False, reason, None, None, None, None, None)
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Repair:
-    """A repaired model. One that was refitted with the validation rows has `before_refit`, which makes it without."""
+    """A repaired network.
+
+    Attributes:
+        model: The final network.
+        details: What the method tried and chose.
+        before_refit: If `model` was trained on the validation rows too, gives the network that was not. That may train.
+    """
 
     model: TableModel
     details: Details = Details()

@@ -1,24 +1,26 @@
-"""`repair`: a better model, and one score of the old and the new on the test split."""
+"""`repair`: runs a repair method, and then compares the old model and the new on the test split."""
 
 import dataclasses
 from collections.abc import Sequence
 
 from trader_jax.checks.base import Cause
-from trader_jax.config.repair import LINEAR_TEACHER, MethodOptions
+from trader_jax.config.repair import LINEAR_TEACHER, MethodOptions, RepairOptions, composed
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.groups import resampler_of
 from trader_jax.data.splits import Splits, shares_key
-from trader_jax.diagnosis.pipeline import StateFindings, state_findings
+from trader_jax.diagnosis.pipeline import StateFindings, diagnose_network, state_findings
 from trader_jax.models.building import ModelSpec
 from trader_jax.models.model import Ability, Model
 from trader_jax.repairs.changes import ChangedText, MovedWord, changed_texts, words_that_moved
 from trader_jax.repairs.outcome import Details
-from trader_jax.repairs.preparation import Prepared, prepare
-from trader_jax.repairs.problem import diagnose_with
-from trader_jax.repairs.solving import Rows, Solution, solve
+from trader_jax.repairs.preparation import TextProblem, prepare
+from trader_jax.repairs.baseline import diagnose_problem, retrain_plainly, train_original
+from trader_jax.repairs.methods import METHODS
+from trader_jax.repairs.methods.auto import MethodResult, repair_automatically
+from trader_jax.models.text_model import TextModel
 from trader_jax.repairs.teaching import NO_TEACHING, Teaching, without_held_out
-from trader_jax.repairs.treating import RemedyTrial
-from trader_jax.repairs.verdict import Seeds, WorseClass, allowing_for_seeds, worse_classes
+from trader_jax.repairs.outcome import RemedyTrial
+from trader_jax.repairs.verdict import Seeds, WorseClass, allow_for_seeds, worse_classes
 from trader_jax.runtime.checkpointer import NO_CHECKPOINTS, Checkpointer
 from trader_jax.runtime.progress import Progress, silent
 from trader_jax.serial import FLAT
@@ -38,8 +40,8 @@ from trader_jax.training.tasks.task import Outcomes, Scores
 
 
 @dataclasses.dataclass(frozen=True)
-class Ignored:
-    """Test texts tend to hold a shortcut too, which flatters the old model. So it is also scored without the words."""
+class IgnoredWords:
+    """The old model's scores without the `--ignore_words`. Test texts tend to contain a shortcut too, which helps it."""
 
     words: Sequence[str]
     before_without_words: Scores
@@ -106,7 +108,7 @@ class Repaired:
     moved_words: list[MovedWord]
     examples: list[ChangedText]
     context: Context = dataclasses.field(metadata=FLAT)
-    ignored: Ignored | None = None
+    ignored: IgnoredWords | None = None
     new_rows: NewRows | None = None
     seeds: Seeds | None = None
     teacher: TeacherFacts | None = None
@@ -118,44 +120,72 @@ def repair(
     data: Dataset,
     splits: Splits,
     method: str,
-    options: MethodOptions,
+    options: RepairOptions | MethodOptions,  # TEMP: RepairOptions alone
     ignore_words: Sequence[str] = (),
     progress: Progress = silent,
     checkpointer: Checkpointer = NO_CHECKPOINTS,
     teaching: Teaching = NO_TEACHING,
 ) -> CommandOutput[Repaired]:
-    """Repairs a model, or an RNN that is first trained from `ModelSpec`, and says whether that helped."""
-    task = task.optimizing(options.optimize)
-    plain = prepare(task, start, splits.train, splits.validation, options, progress, checkpointer)
-    task, test = task.of(plain.reader), splits.test
-    # An unknown label among the test rows is better found now than after training.
-    targets = task.targets(plain.reader, test)
-    fixing = plain.ignoring(ignore_words, task, splits.train, splits.validation) if ignore_words else plain
-    teaching, left_out = without_held_out(teaching, splits)
-    original = plain.model_of(plain.problem.original)
-    solution = solve(task, fixing, Rows(splits.train, splits.validation, splits.validation_given), method, teaching)
-    problem, repaired, model = solution.prepared.problem, solution.repair, solution.model
-    teacher = solution.teacher and dataclasses.replace(solution.teacher, record=splits.record())
-    model = dataclasses.replace(model, record=splits.record(model.record, used_validation=repaired.used_validation))
-    diagnosis = diagnosis_after = None
-    if not (no_states := original.lacks(Ability.STATES)):
-        assert plain.problem.diagnosis
-        diagnosis = state_findings(plain.problem.diagnosis, original, splits.validation)
-        again = diagnose_with(options, repaired.without_validation(), problem.validation, progress)
-        diagnosis_after = state_findings(again, model, splits.validation)
+    """Repairs a model, and says whether that helped.
 
-    before, after, corpus = task.evaluate(original, test), task.evaluate(model, test), task.corpus(model, test)
-    gain, scores_before = task.gain(before, after, test), task.scores(before, test)
-    seeds, advance = allowing_for_seeds(task, plain, gain, test), progress("Scoring", 1)
-    final_rows, ignored = [splits.train, *[splits.validation] * plain.problem.refits], None
+    Args:
+        task: Single-label or multi-label classification.
+        start: The model, or the description of an RNN that is trained first.
+        data: All rows, for the report.
+        splits: The same rows, split. Only the final comparison reads the test rows.
+        method: A name in `METHODS`.
+        options: The methods' settings.
+        ignore_words: Words that the repaired model must not read.
+        progress: Shows each stage.
+        checkpointer: Lets an interrupted job go on.
+        teaching: An encoder and unlabelled texts, for `auto`.
+    """
+    options = composed(options)  # TEMP
+    task = task.optimizing(options.auto.optimize)
+    given = prepare(task, start, splits.train, splits.validation, options, progress, checkpointer)
+    task = task.of(given.template)
+    test = splits.test
+    # An unknown label among the test rows is better found now than after training.
+    targets = task.targets(given.template, test)
+    to_repair = given.ignoring(ignore_words, task, splits.train, splits.validation) if ignore_words else given
+    teaching, teaching_notes = without_held_out(teaching, splits)
+
+    original = given.text_model(train_original(given.problem))
+    if method == "auto":
+        result = repair_automatically(
+            task, to_repair, splits.train, splits.validation, splits.validation_given, teaching
+        )
+    else:
+        result = MethodResult(to_repair, METHODS[method](to_repair.problem))
+    model = result.text_problem.text_model(result.repair)
+    model = dataclasses.replace(model, record=splits.record(model.record, used_validation=result.repair.used_validation))
+    teacher = result.teacher and dataclasses.replace(result.teacher, record=splits.record())
+    diagnosis, diagnosis_after = _diagnoses(given, result, original, model, splits.validation)
+
+    before = task.evaluate(original, test)
+    after = task.evaluate(model, test)
+    scores_before = task.scores(before, test)
+    gain = task.gain(before, after, test)
+    seeds = allow_for_seeds(task, given, gain, test)
+    advance = progress("Scoring", 1)
+    final_rows = [splits.train, splits.validation] if given.problem.refits else [splits.train]
+    ignored = None
     if ignore_words:
-        blinded = dataclasses.replace(original, tokenizer=fixing.reader.tokenizer)
-        ignored = Ignored(ignore_words, task.model_scores(blinded, test))
-    notes = [*splits.notes, *plain.notes, *filter(None, [repaired.details.note]), *_unknown_rows(start, data)]
-    notes += [*solution.notes, *left_out]
+        without_words = dataclasses.replace(original, tokenizer=to_repair.template.tokenizer)
+        ignored = IgnoredWords(ignore_words, task.model_scores(without_words, test))
+
+    notes = [*splits.notes, *given.notes]
+    if result.repair.details.note:
+        notes.append(result.repair.details.note)
+    notes += [*_unknown_rows(start, data), *result.notes, *teaching_notes]
     if isinstance(start, Model) and start.thresholds != original.thresholds:
         notes.append("Both models' thresholds were tuned on the validation rows, so the gain owes nothing to those.")
-    notes += unknown_word_warnings(model, training=splits.train, validation=splits.validation, test=splits.test)
+    notes += unknown_word_warnings(model, training=splits.train, validation=splits.validation, test=test)
+    notes += label_order_warning(given.template, scores_before)
+    truncated = count_truncated(model, splits.train) + count_truncated(model, test)
+    truncated += result.text_problem.problem.data.validation.truncated
+    no_states = original.lacks(Ability.STATES)
+
     findings = Repaired(
         method=method,
         metric=task.metric,
@@ -163,29 +193,29 @@ def repair(
         gain=gain_between(task, before, after, test),
         before=scores_before,
         after=task.scores(after, test),
-        majority=task.scores(beside(targets, task.constant_answer(plain.problem.final_rows.labels)), test, task.floor),
+        majority=task.scores(beside(targets, task.constant_answer(given.problem.final_rows.labels)), test, task.floor),
         tfidf=task.scores(beside(targets, task.linear_answers(model, final_rows, test)), test, task.baseline),
         fixed=int((is_right(after) & ~is_right(before)).sum()),
         broken=int((is_right(before) & ~is_right(after)).sum()),
         worse_classes=worse_classes(model.labels, before, after, resampler_of(test)),
-        causes=solution.causes,
-        remedies=solution.remedies,
+        causes=result.causes,
+        remedies=result.remedies,
         seeds=seeds,
-        teacher=_teacher(task, solution, teaching, test),
-        repair=repaired.details,
+        teacher=_teacher_facts(task, result, teaching, test),
+        repair=result.repair.details,
         diagnosis=diagnosis,
         diagnosis_after=diagnosis_after,
-        moved_words=words_that_moved(original, model, fixing.problem.train),
+        moved_words=words_that_moved(original, model, to_repair.problem.data.train),
         examples=changed_texts(task, original, model, test, before, after),
         ignored=ignored,
-        new_rows=_new_rows(task, plain, splits, before, after) if isinstance(start, Model) else None,
+        new_rows=_new_rows(task, given, splits, before, after) if isinstance(start, Model) else None,
         context=context_of(
             model,
             data,
-            notes + label_order_warning(plain.reader, scores_before),
-            truncated=count_truncated(model, splits.train) + problem.validation.truncated + corpus.truncated,
+            notes,
+            truncated=truncated,
             splits=splits.sizes(),
-            vectors=plain.vectors,
+            vectors=given.vectors,
             skipped={"diagnosis": no_states} if no_states else None,
         ),
     )
@@ -193,12 +223,26 @@ def repair(
     return CommandOutput(findings, model, teacher=teacher)
 
 
-def _teacher(task: Labelling, solution: Solution, teaching: Teaching, test: Dataset) -> TeacherFacts | None:
-    if solution.linear_share is None:
+def _diagnoses(
+    given: TextProblem, result: MethodResult, original: TextModel, repaired: TextModel, validation: Dataset
+) -> tuple[StateFindings | None, StateFindings | None]:
+    """TRADER's diagnosis on the validation rows, before and after the repair, if the model gives its states."""
+    if original.lacks(Ability.STATES):
+        return None, None
+    before = diagnose_problem(given.problem)
+    assert before is not None
+    corpus = result.text_problem.problem.data.validation
+    network = result.repair.without_validation()
+    after = diagnose_network(given.problem.options.diagnosis, network, corpus, given.problem.progress)
+    return state_findings(before, original, validation), state_findings(after, repaired, validation)
+
+
+def _teacher_facts(task: Labelling, result: MethodResult, teaching: Teaching, test: Dataset) -> TeacherFacts | None:
+    if result.linear_share is None:
         return None
-    scores = task.model_scores(solution.teacher, test) if solution.teacher else None
+    scores = task.model_scores(result.teacher, test) if result.teacher else None
     name = teaching.encoder.name if teaching.encoder else LINEAR_TEACHER
-    return TeacherFacts(name, scores, solution.linear_share, len(teaching.unlabelled))
+    return TeacherFacts(name, scores, result.linear_share, len(teaching.unlabelled))
 
 
 def _unknown_rows(start: Model | ModelSpec, data: Dataset) -> list[str]:
@@ -210,15 +254,19 @@ def _unknown_rows(start: Model | ModelSpec, data: Dataset) -> list[str]:
     ]
 
 
-def _new_rows(task: Labelling, given: Prepared, splits: Splits, before: Outcomes, after: Outcomes) -> NewRows | None:
-    """Any training row may be new to a model from elsewhere."""
-    trained = given.reader.record.trained
+def _new_rows(task: Labelling, given: TextProblem, splits: Splits, before: Outcomes, after: Outcomes) -> NewRows | None:
+    """Splits the gain between new rows and the method. For an imported model, every training row counts as new."""
+    trained = given.template.record.trained
     count = int((~shares_key(splits.train, trained)).sum())
     if not count:
         return None
     test = splits.test
-    retrained = task.evaluate(given.model_of(given.problem.retrained), test)
-    parts = gain_between(task, before, retrained, test), gain_between(task, retrained, after, test)
+    retrained = task.evaluate(given.text_model(retrain_plainly(given.problem)), test)
     return NewRows(
-        count, bool(trained), task.scores(retrained, test), *parts, verdict(task.gain(retrained, after, test))
+        count=count,
+        known=bool(trained),
+        retrained=task.scores(retrained, test),
+        rows_gain=gain_between(task, before, retrained, test),
+        method_gain=gain_between(task, retrained, after, test),
+        method_verdict=verdict(task.gain(retrained, after, test)),
     )

@@ -1,92 +1,103 @@
-"""From rows and a model to the `Problem` that repair methods solve. No test row comes this way."""
+"""Turns a model and its labelled texts into the `Problem` that repair methods take, and their networks into models."""
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Self, cast
 
 import numpy as np
 
-from trader_jax.config.repair import MethodOptions
+from trader_jax.config.repair import RepairOptions
+from trader_jax.data.corpus import Corpus
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.embedding import VectorFacts
 from trader_jax.data.groups import joint_resampler
 from trader_jax.data.tokenizer import normalize
 from trader_jax.errors import UserError, quoted
 from trader_jax.models.building import ModelSpec
+from trader_jax.models.inference import outputs
 from trader_jax.models.model import Ability, Model
 from trader_jax.models.networks.rnn import RNNClassifier
 from trader_jax.models.text_model import TextModel
-from trader_jax.repairs.aimed.base import Setup
 from trader_jax.repairs.outcome import Repair
-from trader_jax.repairs.problem import Problem
+from trader_jax.repairs.problem import Problem, StartingPoint
+from trader_jax.repairs.projection import Table
+from trader_jax.repairs.remedies.base import TrainingInputs
 from trader_jax.runtime.checkpointer import NO_CHECKPOINTS, Checkpointer
 from trader_jax.runtime.progress import Progress, silent
+from trader_jax.training.adversarial_vectors import train_adversarial_tables
+from trader_jax.training.plain import TrainingData
+from trader_jax.training.schedule import is_pretrained
 from trader_jax.training.tasks.labelling import Labelling
+from trader_jax.training.tasks.links import Softmax
+from trader_jax.training.tasks.thresholds import best_thresholds
 
 
 @dataclasses.dataclass(frozen=True)
-class Prepared:
-    """A problem, and the model whose tokenizer and labels its networks share: the given one, or an untrained one."""
+class TextProblem:
+    """A problem, which knows only token ids, together with what is needed to read texts.
 
-    reader: TextModel
+    Attributes:
+        template: The user's model, or an untrained one. Repaired models take its tokenizer and labels.
+        vectors: Where a new model's word vectors came from.
+        notes: What the user should know about them.
+    """
+
+    template: TextModel
     problem: Problem
     vectors: VectorFacts | None = None
     notes: tuple[str, ...] = ()
 
-    def model_of(self, repair: Repair) -> TextModel:
-        """A method's network as a model of texts."""
-        return dataclasses.replace(self.reader.retrained(repair.model), thresholds=self.problem.thresholds(repair))
+    def text_model(self, repair: Repair) -> TextModel:
+        """A method's network as a model that reads texts."""
+        return dataclasses.replace(self.template.retrained(repair.model), thresholds=tune_thresholds(self.problem, repair))
 
-    def setup(self, train: Dataset) -> Setup:
-        """How the model is trained before any aimed remedy."""
-        table = np.asarray(self.problem.vectors)
-        return Setup(self.reader.tokenizer, table, train.texts, self.problem.train.labels, np.arange(len(train)))
+    def training_inputs(self, train: Dataset) -> TrainingInputs:
+        """What the model is trained on before any remedy."""
+        table = np.asarray(self.problem.start.table)
+        targets = self.problem.data.train.labels
+        return TrainingInputs(self.template.tokenizer, table, train.texts, targets, np.arange(len(train)))
 
-    def set_up(self, setup: Setup, task: Labelling, validation: Dataset) -> "Prepared":
-        """The same job, read and trained as `setup` says."""
-        first, added = self.reader.original_table, setup.table[self.reader.classifier.words :]
-        network = self.reader.classifier.with_table(setup.table)
-        reader = dataclasses.replace(
-            self.reader, classifier=network, tokenizer=setup.tokenizer, first_table=np.concatenate([first, added])
+    def with_inputs(self, inputs: TrainingInputs, task: Labelling, validation: Dataset) -> Self:
+        """The same problem with another tokenizer, table and training rows."""
+        added_vectors = inputs.table[self.template.classifier.words :]
+        network = self.template.classifier.with_table(inputs.table)
+        template = dataclasses.replace(
+            self.template,
+            classifier=network,
+            tokenizer=inputs.tokenizer,
+            first_table=np.concatenate([self.template.original_table, added_vectors]),
         )
+        start = dataclasses.replace(
+            self.problem.start,
+            table=inputs.table,
+            network=None if self.problem.start.network is None else network,
+            unsupervised_table=None,
+        )
+        train = inputs.tokenizer.corpus(inputs.texts).relabelled(inputs.targets)
         problem = dataclasses.replace(
             self.problem,
-            table=setup.table,
-            train=setup.tokenizer.corpus(setup.texts).relabelled(setup.targets),
-            validation=task.corpus(reader, validation),
-            options=dataclasses.replace(self.problem.options, seed=(self.problem.options.seed + setup.seed) % 2**31),
-            given=None if self.problem.given is None else network,
-            adversarial_table=False,
-            resampler=None,
+            start=start,
+            data=TrainingData(train, task.corpus(template, validation), self.problem.data.link),
+            options=self.problem.options.with_seed_offset(inputs.seed_offset),
         )
-        return dataclasses.replace(self, reader=reader, problem=problem)
+        return dataclasses.replace(self, template=template, problem=problem)
 
-    def ignoring(self, words: Sequence[str], task: Labelling, train: Dataset, validation: Dataset) -> "Prepared":
-        """The same problem for a model that never reads these words, and is trained without them."""
-        if self.reader.lacks(Ability.RETOKENIZING):
-            raise UserError(
-                "--ignore_words changes the tokenizer, and a wrapped model keeps its own. Remove the words in your "
-                "`encode` function instead, and repair the model with that."
-            )
-        tokenizer, ignored = self.reader.tokenizer, set(map(normalize, words))
-        if several := [word for word in words if len(self.reader.words(word)) != 1]:
-            raise UserError(f"--ignore_words takes single words, and the model does not read {quoted(several)} as one.")
-        if absent := ignored - {normalize(word) for text in train.texts for word in self.reader.words(text)}:
-            raise UserError(f"--ignore_words: no training text has {quoted(sorted(absent))}.")
-        # The rows are blanked too, for the sake of exported tables, which go without the tokenizer.
-        table = np.array(self.problem.table)
-        table[[token for token, word in tokenizer.whole_words().items() if normalize(word) in ignored]] = table.mean(0)
-        reader = dataclasses.replace(self.reader, tokenizer=tokenizer.ignoring(words))
-        problem = self.problem.with_texts(table, task.corpus(reader, train), task.corpus(reader, validation))
-        return dataclasses.replace(self, reader=reader, problem=problem)
+    def ignoring(self, words: Sequence[str], task: Labelling, train: Dataset, validation: Dataset) -> Self:
+        """The same problem for a model whose tokenizer skips these words."""
+        _check_ignorable(self.template, words, train)
+        tokenizer = self.template.tokenizer
+        start = self.problem.start
+        # Their vectors are reset too, since an exported table goes without the tokenizer.
+        ignored = set(map(normalize, words))
+        rows = [token for token, word in tokenizer.whole_words().items() if normalize(word) in ignored]
+        table = np.array(start.table if start.unsupervised_table is None else start.unsupervised_table)
+        table[rows] = table.mean(axis=0)
 
-
-def trainable(model: Model) -> TextModel:
-    """The model, if its weights can be trained."""
-    if reason := model.lacks(Ability.TRAINING):
-        why = " ".join(model.origin.get("notes", ()))
-        raise UserError(f"{reason} It can be checked, explained and audited. {why}".strip())
-    return model  # type: ignore[return-value]
+        template = dataclasses.replace(self.template, tokenizer=tokenizer.ignoring(words))
+        problem = self.problem.with_edited_texts(table, task.corpus(template, train), task.corpus(template, validation))
+        if start.unsupervised_table is not None:
+            problem = train_table_adversarially(problem)
+        return dataclasses.replace(self, template=template, problem=problem)
 
 
 def prepare(
@@ -94,38 +105,75 @@ def prepare(
     start: Model | ModelSpec,
     train: Dataset,
     validation: Dataset,
-    options: MethodOptions,
+    options: RepairOptions,
     progress: Progress = silent,
     checkpointer: Checkpointer = NO_CHECKPOINTS,
-) -> Prepared:
-    """Sets up the repair of a model, or of a new RNN that is built from `ModelSpec`."""
+) -> TextProblem:
+    """Sets up the repair of a trained model, or of a new RNN that is built from a `ModelSpec`."""
     advance = progress("Reading texts and vectors", 1)
-    shared: dict[str, Any] = {"options": options, "link": task.link, "progress": progress, "checkpointer": checkpointer}
     if isinstance(start, ModelSpec):
         built = task.new_model(start, train)
         network = cast(RNNClassifier, built.model.classifier)
-        corpora = task.corpus(built.model, train), task.corpus(built.model, validation)
-        table = np.asarray(network.table[...])
-        problem = Problem(
-            network.architecture,
-            table,
-            *corpora,
-            adversarial_table=start.adversarial,
-            resampler=joint_resampler([train, validation]),
-            **shared,
-        )
-        reader = dataclasses.replace(built.model, classifier=network.with_table(problem.vectors))
-        prepared = Prepared(reader, problem, built.vectors, built.notes)
+        resampler = joint_resampler([train, validation])
+        data = TrainingData(task.corpus(built.model, train), task.corpus(built.model, validation), task.link, resampler)
+        untrained = StartingPoint(network.architecture, np.asarray(network.table[...]))
+        problem = Problem(untrained, data, options, progress, checkpointer)
+        if start.adversarial:
+            problem = train_table_adversarially(problem)
+        template = dataclasses.replace(built.model, classifier=network.with_table(problem.start.table))
+        text_problem = TextProblem(template, problem, built.vectors, built.notes)
     else:
         model = trainable(start)
-        problem = Problem.for_model(
-            model.classifier,
-            task.corpus(model, train),
-            task.corpus(model, validation),
-            foreign=bool(model.origin),
-            pretrained=model.origin.get("framework") == "transformers",
-            **shared,
-        )
-        prepared = Prepared(model, problem)
+        data = TrainingData(task.corpus(model, train), task.corpus(model, validation), task.link)
+        trained = StartingPoint.of(model.classifier, imported=bool(model.origin), pretrained=is_pretrained(model))
+        text_problem = TextProblem(model, Problem(trained, data, options, progress, checkpointer))
     advance(1)
-    return prepared
+    return text_problem
+
+
+def trainable(model: Model) -> TextModel:
+    """The model itself, if its weights can be trained. Otherwise raises a `UserError` that says why not."""
+    if reason := model.lacks(Ability.TRAINING):
+        notes = " ".join(model.origin.get("notes", ()))
+        raise UserError(f"{reason} It can be checked, explained and audited. {notes}".strip())
+    return cast(TextModel, model)
+
+
+def tune_thresholds(problem: Problem, repair: Repair) -> tuple[float, ...]:
+    """For multi-label data, each label's best threshold on the validation rows. For other data there are none."""
+    data = problem.data
+    if isinstance(data.link, Softmax):
+        return ()
+    probabilities = data.link.probabilities(outputs(repair.without_validation(), data.validation))
+    return tuple(map(float, best_thresholds(probabilities, data.validation.labels)))
+
+
+def train_table_adversarially(problem: Problem) -> Problem:
+    """The same problem, starting from word vectors that were trained on its training rows."""
+    start = dataclasses.replace(problem.start, unsupervised_table=problem.start.table)
+    (table,) = tables_for_folds(dataclasses.replace(problem, start=start), [problem.data.train])
+    return dataclasses.replace(problem, start=dataclasses.replace(start, table=table))
+
+
+def tables_for_folds(problem: Problem, corpora: Sequence[Corpus]) -> list[Table]:
+    """The table to start from on each corpus. If tables are trained, each sees the labels of its own corpus alone."""
+    start = problem.start
+    if start.unsupervised_table is None:
+        return [np.asarray(start.table) for _ in corpora]
+    logits = start.rnn_architecture.outputs
+    return train_adversarial_tables(start.unsupervised_table, logits, corpora, problem.schedule, problem.trainer)
+
+
+def _check_ignorable(model: TextModel, words: Sequence[str], train: Dataset) -> None:
+    if model.lacks(Ability.RETOKENIZING):
+        raise UserError(
+            "--ignore_words changes the tokenizer, and a wrapped model keeps its own. Remove the words in your "
+            "`encode` function instead, and repair the model with that."
+        )
+    phrases = [word for word in words if len(model.words(word)) != 1]
+    if phrases:
+        raise UserError(f"--ignore_words takes single words, and the model does not read {quoted(phrases)} as one.")
+    known = {normalize(word) for text in train.texts for word in model.words(text)}
+    absent = set(map(normalize, words)) - known
+    if absent:
+        raise UserError(f"--ignore_words: no training text has {quoted(sorted(absent))}.")

@@ -10,15 +10,16 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from trader_jax.data.corpus import Batch, Corpus
+from trader_jax.errors import UserError
 from trader_jax.models.networks.recurrent import recurrent_layers
 from trader_jax.models.networks.table import TableModel
 from trader_jax.runtime import noise
-from trader_jax.training.fitting import fit_classifiers
-from trader_jax.training.loop import Trial
+from trader_jax.training.fitting import Trainer, class_count
+from trader_jax.training.loop import TrainingRun
 from trader_jax.training.step import Optimizer
 from trader_jax.training.tasks.classification import cross_entropy, link_for
 
-# The paper's λ.
+# The deviation of the noise on the recurrent states: λ in the TRADER paper (Tao et al., ICSE 2020).
 STATE_NOISE = 1e-4
 
 AnyModel = TypeVar("AnyModel", bound=TableModel)
@@ -34,12 +35,14 @@ def perturbation(
     state_noise: float = STATE_NOISE,
     shared: bool = False,
 ) -> tuple[Float[Array, "batch time dim"], Float[Array, "batch recurrent_state"]]:
-    """Gaussian noise on the faulty dimensions of a state with such `blocks`, for a batch of ids of the given shape.
+    """Gaussian noise on the faulty dimensions of a state for a batch of ids of the given `shape`.
 
+    `blocks` are the widths of the state's parts: the word vector first, and then each recurrent state.
     The inputs get a draw for each token. The state gets one for each text, which is added at every step, as in the
     paper's Algorithm 2. With `shared`, the dimensions of a block take the same draw.
     """
-    faulty, (dim, *states) = jnp.asarray(faulty), blocks
+    faulty = jnp.asarray(faulty)
+    dim, *states = blocks
     if faulty.shape != (sum(blocks),):
         raise ValueError(f"`faulty` needs one entry for each of the {sum(blocks)} state dimensions.")
     on_inputs = noise.normal(key, (*shape, 1 if shared else dim), stream=0)
@@ -84,7 +87,8 @@ def divergence_loss(
         >>> bool(loss(1.0) > loss(0.0))
         True
     """
-    vectors, layers = model.embed(batch.ids), recurrent_layers(model)
+    vectors = model.embed(batch.ids)
+    layers = recurrent_layers(model)
     blocks = [vectors.shape[-1]] if layers is None else list(model.state_blocks.values())
     faulty = jnp.asarray(faulty)[: blocks[0] if layers is None else None]
     on_inputs, on_state = perturbation(
@@ -159,6 +163,9 @@ def regulate(
         >>> (regulated.table[...] != model.table[...]).any(axis=1).tolist()
         [True, True, True, False]
     """
+    classes = class_count(model)
+    if corpus.labels.max(initial=0) >= classes:
+        raise UserError(f"A label is past the model's {classes} classes.")
     objective = DivergenceLoss(np.asarray(faulty, bool), epsilon, state_noise, artifact)
-    trial = Trial(model, objective, Optimizer(network_rate=None, table_rate=learning_rate), corpus, key, steps)
-    return fit_classifiers([trial], batch_size=batch_size)[0].params
+    run = TrainingRun(model, objective, Optimizer(network_rate=None, table_rate=learning_rate), corpus, key, steps)
+    return Trainer(batch_size).fit([run])[0].params

@@ -1,4 +1,4 @@
-"""A student of the user's own architecture, which learns from a teacher's table and from its answers."""
+"""Distillation: a student of the user's own architecture learns from a teacher's word vectors and answers."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -11,27 +11,26 @@ from trader_jax.data.groups import related_to
 from trader_jax.data.splits import Splits
 from trader_jax.models.networks.table import TableModel
 from trader_jax.models.text_model import TextModel
-from trader_jax.repairs.aimed.base import Setup, own_tokenizer
-from trader_jax.repairs.attempts import Recipe
-from trader_jax.repairs.preparation import Prepared
+from trader_jax.repairs.methods.recipes import Recipe, train_recipe
+from trader_jax.repairs.preparation import TextProblem
 from trader_jax.repairs.problem import Problem
-from trader_jax.repairs.recipes import train_recipe
-from trader_jax.repairs.teachers.lessons import Lessons, prepare_lessons
-from trader_jax.repairs.teachers.pretrained import Encoder, FineTuned
+from trader_jax.repairs.remedies.base import TrainingInputs, editable_tokenizer
+from trader_jax.repairs.teachers.distillation import DistillationSet, build_distillation_set
+from trader_jax.repairs.teachers.pretrained import TeacherEncoder, fine_tune_teacher
 from trader_jax.repairs.teachers.tables import taught_table, with_words, words_to_teach
 from trader_jax.training.tasks.labelling import Labelling
 
-# A teacher's answers need little dropout. Its table has to stay put, or words in no lesson lose their neighbours.
-ON_OWN_TABLE = Recipe(push=True, word_dropout=0.0, input_dropout=0.1, push_length=0.15)
-ON_TAUGHT_TABLE = ON_OWN_TABLE._replace(table_speed=0.5)
-EPOCHS, FEWEST_STEPS, MOST_STEPS = 4, 1000, 12_000
+# Soft targets regularize by themselves, so a student needs little dropout.
+STUDENT_RECIPE = Recipe(adversarial=True, word_dropout=0.0, input_dropout=0.1, adversarial_epsilon=0.15)
+# The teacher's vectors should barely move, or words outside the training texts would lose their neighbours.
+STUDENT_RECIPE_ON_TEACHER_VECTORS = STUDENT_RECIPE._replace(table_rate_factor=0.5)
 
 
 @dataclasses.dataclass(frozen=True)
 class Teaching:
-    """Knowledge from outside the labelled rows: an encoder, unlabelled texts, or both."""
+    """Knowledge from outside the labelled rows: an encoder, unlabelled texts, or both. With neither, it is false."""
 
-    encoder: Encoder | None = None
+    encoder: TeacherEncoder | None = None
     unlabelled_rows: Dataset | None = None
 
     @property
@@ -41,29 +40,47 @@ class Teaching:
     def __bool__(self) -> bool:
         return bool(self.encoder or len(self.unlabelled))
 
-    def lessons(
-        self, task: Labelling, prepared: Prepared, setup: Setup, validation: Dataset
-    ) -> tuple[Lessons, TextModel | None]:
-        """The lessons, and the fine-tuned encoder. It sees the setup's rows alone, so validation rows can judge."""
-        problem, reader, teacher, words = prepared.problem, prepared.reader, None, []
+    def distillation_set(
+        self, task: Labelling, original: TextProblem, inputs: TrainingInputs, validation: Dataset
+    ) -> tuple[DistillationSet, TextModel | None]:
+        """Fine-tunes the encoder on `inputs`, and has it label texts. Returns those, and the fine-tuned encoder."""
+        problem = original.problem
+        template = original.template
+        teacher = None
         if self.encoder:
-            long_work = problem.options.seed, problem.progress, problem.checkpointer
-            teacher = FineTuned.of(self.encoder, reader.labels, setup.texts, setup.targets, *long_work)
-        # A pre-trained student's table fits its layers, and is worth more than the teacher's.
-        if teacher and not problem.pretrained:
-            growing = own_tokenizer(reader, setup) is not None
-            words = words_to_teach(setup.tokenizer, teacher.model.tokenizer, [*setup.texts, *self.unlabelled], growing)
-        rows = (setup.texts, setup.targets), (validation.texts, task.targets(reader, validation))
-        random = problem.random("lessons")
-        lessons = prepare_lessons(teacher, task.link, len(reader.labels), *rows, self.unlabelled, words, random)
-        return lessons, task.tuned(teacher.model, validation) if teacher else None
+            teacher = fine_tune_teacher(
+                self.encoder,
+                template.labels,
+                inputs.texts,
+                inputs.targets,
+                problem.options.training.seed,
+                problem.progress,
+                problem.checkpointer,
+            )
+        words = []
+        # A pre-trained student keeps its own table, which fits its layers.
+        if teacher and not problem.start.pretrained:
+            can_add_words = editable_tokenizer(template, inputs) is not None
+            texts = [*inputs.texts, *self.unlabelled]
+            words = words_to_teach(inputs.tokenizer, teacher.model.tokenizer, texts, can_add_words)
+        distillation = build_distillation_set(
+            teacher,
+            task.link,
+            len(template.labels),
+            train=(inputs.texts, inputs.targets),
+            validation=(validation.texts, task.targets(template, validation)),
+            unlabelled=self.unlabelled,
+            words=words,
+            random=problem.schedule.random("lessons"),
+        )
+        return distillation, task.tuned(teacher.model, validation) if teacher else None
 
 
 NO_TEACHING = Teaching()
 
 
 def without_held_out(teaching: Teaching, splits: Splits) -> tuple[Teaching, list[str]]:
-    """A student that met the held-out texts, even without their labels, would be flattered by them."""
+    """Drops unlabelled texts that are held out, since a student that saw them would score too well. Returns notes."""
     rows = teaching.unlabelled_rows
     if rows is None:
         return teaching, []
@@ -75,25 +92,35 @@ def without_held_out(teaching: Teaching, splits: Splits) -> tuple[Teaching, list
     return dataclasses.replace(teaching, unlabelled_rows=rows.take(~dropped)), [note]
 
 
-def student_of(task: Labelling, prepared: Prepared, setup: Setup, validation: Dataset, lessons: Lessons) -> Prepared:
-    """The same job with the teacher's table, and with the lessons as its training rows."""
-    tokenizer, table = setup.tokenizer, setup.table
-    if len(lessons.words):
-        if growing := own_tokenizer(prepared.reader, setup):
-            tokenizer, table = with_words(growing, table, lessons.words)
-        table = taught_table(tokenizer, table, tokenizer.corpus(setup.texts).used_ids(), lessons.words, lessons.vectors)
-    sources = np.zeros(len(lessons.texts), int)
-    return prepared.set_up(Setup(tokenizer, table, lessons.texts, lessons.probabilities, sources), task, validation)
+def student_problem(
+    task: Labelling, original: TextProblem, inputs: TrainingInputs, validation: Dataset, distillation: DistillationSet
+) -> TextProblem:
+    """The same problem with the teacher's word vectors, and with the texts that it labelled as the training rows."""
+    tokenizer = inputs.tokenizer
+    table = inputs.table
+    if len(distillation.words):
+        if editable := editable_tokenizer(original.template, inputs):
+            tokenizer, table = with_words(editable, table, distillation.words)
+        used = tokenizer.corpus(inputs.texts).used_ids()
+        table = taught_table(tokenizer, table, used, distillation.words, distillation.vectors)
+    sources = np.zeros(len(distillation.texts), int)
+    taught = TrainingInputs(tokenizer, table, distillation.texts, distillation.probabilities, sources)
+    return original.with_inputs(taught, task, validation)
 
 
-def train_student(problem: Problem, lessons: Lessons, with_validation: bool = False) -> TableModel:
-    """Trains on the lessons, and if asked on the validation rows with their own labels."""
-    corpus, validation = problem.train, problem.validation
-    if with_validation:
-        marks = problem.link.targets(jnp.asarray(validation.labels), corpus.labels.shape[1])
-        corpus += validation.relabelled(np.asarray(marks))
-    usual = problem.steps if problem.pretrained else problem.epochs_in_steps(EPOCHS, FEWEST_STEPS, MOST_STEPS)
-    stage = "Refitting the student" if with_validation else "Teaching the student"
-    # An encoder that knows less than the linear model gives a table that is only a start.
-    recipe = ON_TAUGHT_TABLE if len(lessons.words) and lessons.linear_share <= 0.5 else ON_OWN_TABLE
-    return train_recipe(problem, recipe, corpus, problem.options.steps or usual, stage)
+def student_recipe(distillation: DistillationSet) -> Recipe:
+    """If the encoder does worse than the linear model, its vectors are only a start, and are trained as usual."""
+    trusts_vectors = len(distillation.words) > 0 and distillation.linear_share <= 0.5
+    return STUDENT_RECIPE_ON_TEACHER_VECTORS if trusts_vectors else STUDENT_RECIPE
+
+
+def student_steps(problem: Problem) -> int:
+    return problem.schedule.steps_or_epochs(4, at_least=1000, at_most=12_000)
+
+
+def refit_student(problem: Problem, recipe: Recipe, steps: int) -> TableModel:
+    """Trains a student on the teacher's targets, and on the validation rows with their own labels."""
+    data = problem.data
+    targets = data.link.targets(jnp.asarray(data.validation.labels), data.train.labels.shape[1])
+    corpus = data.train + data.validation.relabelled(np.asarray(targets))
+    return train_recipe(problem, recipe, corpus, steps, "Refitting the student")

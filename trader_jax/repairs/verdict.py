@@ -1,14 +1,19 @@
-"""Whether a repair helped: its gain on the test rows, what another seed would have given, and who lost by it."""
+"""Whether a repair helped: whether its gain exceeds what another seed gives, and which classes got worse."""
 
 import dataclasses
 import itertools
+from collections.abc import Iterable
 
 import numpy as np
 
 from trader_jax.checks.chance import more_wins
 from trader_jax.data.dataset import Dataset
 from trader_jax.repairs.outcome import Repair
-from trader_jax.repairs.preparation import Prepared
+from trader_jax.repairs.preparation import TextProblem
+from trader_jax.repairs.baseline import network_to_repair
+from trader_jax.repairs.problem import Problem
+from trader_jax.models.networks.table import TableModel
+from trader_jax.training.plain import new_rnn_run
 from trader_jax.stats.intervals import Interval, with_seed_noise
 from trader_jax.stats.resampling import Resampler
 from trader_jax.training.tasks.labelling import Labelling
@@ -16,8 +21,10 @@ from trader_jax.training.tasks.task import Outcomes
 
 # A few seeds say little of their spread, so more are trained if those leave the verdict open.
 ROUNDS_OF_SEEDS = (range(3), range(3, 7))
-# A class got worse if it loses more texts than chance would, or this much of its recall and so many texts.
-CHANCE, LARGE_LOSS, SOME_TEXTS = 0.05, 0.1, 3
+# A class got worse if a sign test says so at this level, or if it lost both this much recall and this many texts.
+SIGNIFICANCE = 0.05
+LARGE_RECALL_LOSS = 0.1
+MIN_LOST_TEXTS = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,20 +46,35 @@ class WorseClass:
     recall_after: float
 
 
-def allowing_for_seeds(task: Labelling, plain: Prepared, gain: Interval, test: Dataset) -> Seeds | None:
-    """Trains the original again with other seeds. None if the gain is unclear anyway, or no network is built."""
-    problem = plain.problem
-    if problem.continues or gain.low <= 0 <= gain.high:
+def allow_for_seeds(task: Labelling, original: TextProblem, gain: Interval, test: Dataset) -> Seeds | None:
+    """Trains the original again with other seeds. None if the gain is unclear anyway, or no new RNN is built."""
+    problem = original.problem
+    if problem.start.keeps_weights or gain.low <= 0 <= gain.high:
         return None
-    outcomes = [task.evaluate(plain.model_of(Repair(problem.model)), test)] if problem.given is None else []
+
+    def test_outcomes(network: TableModel) -> Outcomes:
+        return task.evaluate(original.text_model(Repair(network)), test)
+
+    outcomes = [test_outcomes(network_to_repair(problem))] if problem.start.network is None else []
     for numbers in ROUNDS_OF_SEEDS:
-        outcomes += [task.evaluate(plain.model_of(Repair(network)), test) for network in problem.other_seeds(numbers)]
+        outcomes += map(test_outcomes, train_other_seeds(problem, numbers))
         scores = [task.main_score(each) for each in outcomes]
         pairs = [task.gain(first, second, test) for first, second in itertools.combinations(outcomes, 2)]
         _, low, high = with_seed_noise(gain, np.array(scores), pairs)
         if not low <= 0 <= high:
             break
     return Seeds(scores, low, high)
+
+
+def train_other_seeds(problem: Problem, numbers: Iterable[int]) -> list[TableModel]:
+    """For each number, the baseline RNN from other initial weights and with its rows in another order."""
+    start = problem.start
+    schedule = problem.schedule
+    runs = [
+        new_rnn_run(start.rnn_architecture, start.table, problem.data, schedule, schedule.steps, f"seed {number}")
+        for number in numbers
+    ]
+    return [fitted.params for fitted in problem.trainer.fit(runs, "Training with other seeds", keep_best=True)]
 
 
 def worse_classes(labels: tuple[str, ...], before: Outcomes, after: Outcomes, resampler: Resampler) -> list[WorseClass]:
@@ -71,7 +93,7 @@ def worse_classes(labels: tuple[str, ...], before: Outcomes, after: Outcomes, re
         effect = resampler.take(rows).design_effect(change)
         lost = round((change < 0).sum() / effect)
         won = round((change > 0).sum() / effect)
-        if more_wins(lost, won) <= CHANCE or (-change.mean() >= LARGE_LOSS and lost - won >= SOME_TEXTS):
+        if more_wins(lost, won) <= SIGNIFICANCE or (-change.mean() >= LARGE_RECALL_LOSS and lost - won >= MIN_LOST_TEXTS):
             recalls = float(found_before.mean()), float(found_after.mean())
             worse.append(WorseClass(labels[number], int(rows.sum()), *recalls))
     return sorted(worse, key=lambda each: each.recall_after - each.recall_before)

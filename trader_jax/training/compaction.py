@@ -17,7 +17,7 @@ from trader_jax.data.corpus import Batch, Corpus
 from trader_jax.data.spill import blocks, packed
 from trader_jax.models.networks.packing import Packing
 from trader_jax.models.networks.table import Drop, Ids, Lengths, TableModel, Vectors, check_ids, keep_all
-from trader_jax.training.loop import Fitted, Trial
+from trader_jax.training.loop import Fitted, TrainingRun
 from trader_jax.training.step import Objective
 
 
@@ -29,7 +29,13 @@ class PerWord(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Compaction:
-    """The sorted ids of the words that are kept. A model that `may_read_ids` is still shown the original ones."""
+    """Maps a network, its texts and its loss to a table of only some words, and back.
+
+    Attributes:
+        words: The sorted ids of the words that are kept.
+        may_read_ids: Whether the network may look at token ids, to find its separator for example. It is then still
+            given the original ones.
+    """
 
     words: Int[np.ndarray, " kept"]
     may_read_ids: bool = False
@@ -79,32 +85,32 @@ class Compaction:
         table[self.words] = np.asarray(small.table[...])[: len(self.words)]
         return small.with_table(jnp.asarray(table))
 
-    def trials(self, trials: Sequence[Trial]) -> list[Trial]:
-        """The same training on the small table. A judge still sees whole models."""
-        small = {corpus: self.corpus(corpus) for corpus in {trial.corpus for trial in trials}}
+    def shrink_runs(self, runs: Sequence[TrainingRun]) -> list[TrainingRun]:
+        """The same training on the small table. A run's `judge` is still given the network with its whole table."""
+        small = {corpus: self.corpus(corpus) for corpus in {run.corpus for run in runs}}
 
-        def compacted(trial: Trial) -> Trial:
-            judge = trial.judge
+        def compacted(run: TrainingRun) -> TrainingRun:
+            judge = run.judge
             return dataclasses.replace(
-                trial,
-                params=self.shrink(trial.params),
-                objective=self.objective(trial.objective),
-                corpus=small[trial.corpus],
-                judge=None if judge is None else lambda model: judge(self.restore(model, trial.params)),
+                run,
+                params=self.shrink(run.params),
+                objective=self.objective(run.objective),
+                corpus=small[run.corpus],
+                judge=None if judge is None else lambda model: judge(self.restore(model, run.params)),
             )
 
-        return list(map(compacted, trials))
+        return list(map(compacted, runs))
 
-    def results(self, results: Sequence[Fitted], trials: Sequence[Trial]) -> list[Fitted]:
-        """What was fitted on the small table, with each trial's whole table. A frozen one is not copied."""
-        return [
-            result._replace(
-                params=result.params.with_table(trial.params.table[...])
-                if trial.optimizer.table_rate is None
-                else self.restore(result.params, trial.params)
-            )
-            for result, trial in zip(results, trials, strict=True)
-        ]
+    def restore_results(self, results: Sequence[Fitted], runs: Sequence[TrainingRun]) -> list[Fitted]:
+        """What was fitted on the small table, with each run's whole table. A frozen one is not copied."""
+        restored = []
+        for result, run in zip(results, runs, strict=True):
+            if run.optimizer.table_rate is None:
+                network = result.params.with_table(run.params.table[...])
+            else:
+                network = self.restore(result.params, run.params)
+            restored.append(result._replace(params=network))
+        return restored
 
 
 class _Renumbered(TableModel):

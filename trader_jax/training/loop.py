@@ -1,4 +1,4 @@
-"""The one training loop. It runs many steps per dispatch, and many trials through one compiled program."""
+"""The one training loop. It runs many steps per dispatch, and many runs through one compiled program."""
 
 import dataclasses
 import functools
@@ -21,13 +21,23 @@ from trader_jax.runtime.progress import Progress, silent
 from trader_jax.runtime.sharding import own_share, replicate, shard, side_by_side
 from trader_jax.training.step import Objective, Optimizer, TrainState, apply_gradients, init_state, loss_and_gradients
 
+# Steps in one call of the compiled program.
 STEPS_PER_DISPATCH = 50
-JUDGEMENTS = 10
+# About how often a run's `judge` is called.
+EVALUATIONS = 10
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Trial:
-    """One training run. With a `judge`, the parameters that it scores highest along the way are kept, else the last."""
+class TrainingRun:
+    """What to train, on what, and for how long.
+
+    Attributes:
+        params: The initial weights.
+        objective: The loss.
+        key: Fixes the order of the rows, and any randomness in the loss.
+        judge: Scores the weights about ten times along the way, and the best are kept. Without it, the last are.
+        batcher: Draws the row numbers of each batch.
+    """
 
     params: PyTree
     objective: Objective
@@ -39,6 +49,9 @@ class Trial:
     batcher: Batcher = training_rows
 
 
+Trial = TrainingRun  # TEMP
+
+
 class Fitted(NamedTuple):
     """The kept parameters, the step that they come from, and their judge's score, which is 0 without a judge."""
 
@@ -48,7 +61,7 @@ class Fitted(NamedTuple):
 
 
 def fit(
-    trials: Sequence[Trial],
+    runs: Sequence[TrainingRun],
     *,
     batch_size: int,
     widths: tuple[int, ...] | None = None,
@@ -57,31 +70,32 @@ def fit(
     checkpointer: Checkpointer = NO_CHECKPOINTS,
     stacked: bool | None = None,
 ) -> list[Fitted]:
-    """Trains every trial. Those of one structure and size share a program, whatever their settings and data.
+    """Trains every run. Those of one structure and size share a compiled program, whatever their settings and data.
 
-    `stacked` runs them together under `vmap`, the default on an accelerator. A CPU core is already busy with one trial,
-    so there they run side by side in threads. Callers that give the same bucket `widths` share compilations.
+    `stacked` trains them together under `vmap`, the default on an accelerator. A CPU core is already busy with one run,
+    so there each gets a thread. Callers that give the same bucket `widths` share compilations.
     """
-    if any(len(trial.corpus) == 0 for trial in trials):
+    if any(len(run.corpus) == 0 for run in runs):
         raise UserError("There is no text to train on.")
-    widths = widths or bucket_widths(np.concatenate([trial.corpus.lengths for trial in trials]))
+    widths = widths or bucket_widths(np.concatenate([run.corpus.lengths for run in runs]))
     stacked = jax.default_backend() != "cpu" if stacked is None else stacked
     groups = defaultdict(list)
-    for number, trial in enumerate(trials):
-        groups[_signature(trial) if stacked else number].append(trial)
+    for number, run in enumerate(runs):
+        groups[_signature(run) if stacked else number].append(run)
 
-    kept: dict[Trial, Fitted] = {}
-    runs = [_train_group(group, batch_size, widths, kept, checkpointer) for group in groups.values()]
-    advance = progress(stage, sum(trial.steps for trial in trials))
+    results: dict[TrainingRun, Fitted] = {}
+    generators = [_train_group(group, batch_size, widths, results, checkpointer) for group in groups.values()]
+    advance = progress(stage, sum(run.steps for run in runs))
     with ThreadPoolExecutor(side_by_side()) as pool:
-        while done := sum(pool.map(lambda run: next(run, 0), runs)):
-            advance(done)
-    return [kept[trial] for trial in trials]
+        # The groups take turns, one dispatch each, until all are finished.
+        while steps_taken := sum(pool.map(lambda generator: next(generator, 0), generators)):
+            advance(steps_taken)
+    return [results[run] for run in runs]
 
 
-def _signature(trial: Trial) -> tuple:
-    leaves, structure = jax.tree.flatten((trial.params, trial.objective, trial.optimizer))
-    return structure, tuple(map(np.shape, leaves)), trial.steps
+def _signature(run: TrainingRun) -> tuple:
+    leaves, structure = jax.tree.flatten((run.params, run.objective, run.optimizer))
+    return structure, tuple(map(np.shape, leaves)), run.steps
 
 
 def _stack(trees: Sequence[PyTree]) -> PyTree:
@@ -89,34 +103,36 @@ def _stack(trees: Sequence[PyTree]) -> PyTree:
 
 
 def _train_group(
-    group: list[Trial], batch_size: int, widths: tuple[int, ...], kept: dict[Trial, Fitted], checkpointer: Checkpointer
+    group: list[TrainingRun], batch_size: int, widths: tuple[int, ...], results: dict[TrainingRun, Fitted], checkpointer: Checkpointer
 ) -> Iterator[int]:
-    """Yields the number of steps taken after each dispatch, and records each trial's result in `kept`."""
+    """Yields the number of steps taken after each dispatch, and records each run's result in `results`."""
     steps = group[0].steps
-    seeds = [np.asarray(jax.random.key_data(trial.key)) for trial in group]
-    parts = [(trial.params, trial.objective, trial.optimizer, seed) for trial, seed in zip(group, seeds, strict=True)]
-    own_inputs = [(vars(trial.corpus), type(trial.objective).__name__, bool(trial.judge)) for trial in group]
-    name = checkpointer.name_for("training", (parts, own_inputs, steps, batch_size))
+    seeds = [np.asarray(jax.random.key_data(run.key)) for run in group]
+    parts = [(run.params, run.objective, run.optimizer, seed) for run, seed in zip(group, seeds, strict=True)]
+    other_inputs = [(vars(run.corpus), type(run.objective).__name__, bool(run.judge)) for run in group]
+    # The checkpoint is named by a hash of all that the result depends on.
+    name = checkpointer.name_for("training", (parts, other_inputs, steps, batch_size))
     params, objectives, optimizers, key_data = _stack(parts)
-    run = _recalled(checkpointer.restore(name), group, params, optimizers)
+    saved = _restore_or_start(checkpointer.restore(name), group, params, optimizers)
     del params
-    if run.step:
-        yield run.step * len(group)
-    if run.step < steps:
-        objectives, optimizers, key_data, states = replicate((objectives, optimizers, key_data, run.states))
-        run = run._replace(states=None)
-    lengths = [trial.corpus.lengths for trial in group]
+    if saved.step:
+        yield saved.step * len(group)
+    if saved.step < steps:
+        objectives, optimizers, key_data, states = replicate((objectives, optimizers, key_data, saved.states))
+        saved = saved._replace(states=None)
+    lengths = [run.corpus.lengths for run in group]
+    # A resumed run skips the batches that it has seen.
     streams = [
-        itertools.islice(trial.batcher(own, batch_size, np.random.default_rng(seed)), run.step, None)
-        for trial, own, seed in zip(group, lengths, seeds, strict=True)
+        itertools.islice(run.batcher(own, batch_size, np.random.default_rng(seed)), saved.step, None)
+        for run, own, seed in zip(group, lengths, seeds, strict=True)
     ]
-    judge_every = STEPS_PER_DISPATCH * max(1, steps // (STEPS_PER_DISPATCH * JUDGEMENTS))
+    evaluate_every = STEPS_PER_DISPATCH * max(1, steps // (STEPS_PER_DISPATCH * EVALUATIONS))
 
-    for start in range(run.step, steps, STEPS_PER_DISPATCH):
+    for start in range(saved.step, steps, STEPS_PER_DISPATCH):
         count = min(STEPS_PER_DISPATCH, steps - start)
         rows = [np.stack(list(itertools.islice(stream, STEPS_PER_DISPATCH))) for stream in streams]
         longest = np.max([own[some] for own, some in zip(lengths, rows, strict=True)], axis=(0, 2))
-        batches = [trial.corpus.batch(own_share(some), widths[-1]) for trial, some in zip(group, rows, strict=True)]
+        batches = [run.corpus.batch(own_share(some), widths[-1]) for run, some in zip(group, rows, strict=True)]
         buckets = np.searchsorted(widths, longest)
         states, losses = _advance(
             states, objectives, optimizers, key_data, shard(_stack(batches), 2), buckets, count, widths
@@ -126,19 +142,19 @@ def _train_group(
             raise UserError(
                 f"The loss stopped being finite before step {step}. Try a lower --learning_rate, in a new work folder."
             )
-        for number, trial in enumerate(group):
-            if step == steps or (trial.judge and step % judge_every == 0):
+        for number, run in enumerate(group):
+            if step == steps or (run.judge and step % evaluate_every == 0):
                 result = jax.tree.map(lambda leaf: jnp.asarray(np.asarray(leaf)[number]), states.result)  # noqa: B023
-                score = trial.judge(result) if trial.judge else 0.0
-                if not run.best[number].step or score > run.best[number].score:
-                    run.best[number] = Fitted(result, step, score)
+                score = run.judge(result) if run.judge else 0.0
+                if not saved.best[number].step or score > saved.best[number].score:
+                    saved.best[number] = Fitted(result, step, score)
         if step == steps or checkpointer.should_save(name):
-            checkpointer.save(name, jax.tree.leaves(_Run(step, run.best, None if step == steps else states)))
+            checkpointer.save(name, jax.tree.leaves(_LoopCheckpoint(step, saved.best, None if step == steps else states)))
         yield count * len(group)
-    kept.update(zip(group, run.best, strict=True))
+    results.update(zip(group, saved.best, strict=True))
 
 
-class _Run(NamedTuple):
+class _LoopCheckpoint(NamedTuple):
     """What a checkpoint holds. A finished run has no `states`."""
 
     step: int
@@ -146,18 +162,19 @@ class _Run(NamedTuple):
     states: TrainState | None
 
 
-def _recalled(arrays: list[np.ndarray] | None, group: list[Trial], params: PyTree, optimizers: Optimizer) -> _Run:
-    """The run that `arrays` hold, or else a new one."""
+def _restore_or_start(arrays: list[np.ndarray] | None, group: list[TrainingRun], params: PyTree, optimizers: Optimizer) -> _LoopCheckpoint:
+    """The checkpoint that `arrays` hold, or else one at step 0."""
     finished = arrays is not None and arrays[0] == group[0].steps
-    run = _Run(0, [Fitted(trial.params, 0, 0.0) for trial in group], None if finished else _start(params, optimizers))
+    states = None if finished else _init_states(params, optimizers)
+    new = _LoopCheckpoint(0, [Fitted(run.params, 0, 0.0) for run in group], states)
     if arrays is None:
-        return run
-    step, best, states = jax.tree.unflatten(jax.tree.structure(run), arrays)
+        return new
+    step, best, states = jax.tree.unflatten(jax.tree.structure(new), arrays)
     best = [Fitted(jax.tree.map(jnp.asarray, each.params), int(each.step), float(each.score)) for each in best]
-    return _Run(int(step), best, states)
+    return _LoopCheckpoint(int(step), best, states)
 
 
-_start = jax.jit(jax.vmap(init_state))
+_init_states = jax.jit(jax.vmap(init_state))
 
 
 @functools.partial(jax.jit, static_argnames="widths", donate_argnames="states")
@@ -165,15 +182,15 @@ def _advance(
     states: TrainState,
     objectives: Objective,
     optimizers: Optimizer,
-    key_data: Int[Array, "trials words"],
+    key_data: Int[Array, "runs words"],
     batches: Batch,
     buckets: Int[Array, " steps"],
     count: int,
     widths: tuple[int, ...],
-) -> tuple[TrainState, Float[Array, " trials"]]:
-    """Takes `count` steps for each trial. Every bucket is a branch, so that batches come in any order."""
+) -> tuple[TrainState, Float[Array, " runs"]]:
+    """Takes `count` steps for each run. Each padded width is a branch of one program, so batches come in any order."""
 
-    def run(state: TrainState, objective: Objective, optimizer: Optimizer, seed: Array, own: Batch) -> tuple:
+    def take_steps(state: TrainState, objective: Objective, optimizer: Optimizer, seed: Array, own: Batch) -> tuple:
         def at_width(width: int, params: PyTree, batch: Batch, key: PRNGKeyArray) -> tuple:
             return loss_and_gradients(params, objective, optimizer, batch.narrowed(width), key)
 
@@ -189,5 +206,5 @@ def _advance(
 
     arguments = (states, objectives, optimizers, key_data, batches)
     if len(key_data) > 1:
-        return jax.vmap(run)(*arguments)
-    return jax.tree.map(lambda leaf: leaf[None], run(*jax.tree.map(lambda leaf: leaf[0], arguments)))
+        return jax.vmap(take_steps)(*arguments)
+    return jax.tree.map(lambda leaf: leaf[None], take_steps(*jax.tree.map(lambda leaf: leaf[0], arguments)))

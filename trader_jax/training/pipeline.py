@@ -1,16 +1,22 @@
 """`train`: a new model for any task, fitted on the training split only."""
 
 import dataclasses
+from typing import cast
 
-from trader_jax.config.base import select
-from trader_jax.config.repair import MethodOptions
+import numpy as np
+
+from trader_jax.data.batching import scan_widths
+from trader_jax.models.networks.rnn import RNNClassifier
+from trader_jax.training.adversarial_vectors import train_adversarial_tables
+from trader_jax.training.fitting import Trainer
+from trader_jax.training.plain import TrainingData, new_rnn_run
+from trader_jax.training.schedule import Schedule
 from trader_jax.config.training import RobustnessOptions, SampleOptions, TrainingOptions
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.splits import Splits
 from trader_jax.errors import UserError
 from trader_jax.models.building import Built, ModelSpec
 from trader_jax.models.networks.ensemble import Ensemble
-from trader_jax.repairs.preparation import prepare
 from trader_jax.runtime.checkpointer import NO_CHECKPOINTS, Checkpointer
 from trader_jax.runtime.progress import Progress, silent
 from trader_jax.serial import FLAT
@@ -18,9 +24,9 @@ from trader_jax.training.results import CommandOutput, Context, context_of, coun
 from trader_jax.training.tasks.labelling import Labelling
 from trader_jax.training.tasks.masked import Masked
 from trader_jax.training.tasks.task import Scores, Task
-from trader_jax.training.trainer import Trainer
+from trader_jax.training.task_training import TaskTraining
 
-# Scoring a system is slow, and it happens ten times in a training.
+# The most validation rows for a search or summarization model. Scoring those is slow, and happens ten times in a run.
 TUNING_ROWS = 500
 
 
@@ -40,7 +46,7 @@ class Training:
 
 
 @dataclasses.dataclass(frozen=True)
-class Fit:
+class _TrainedModel:
     """A trained model, before any test row has been read."""
 
     built: Built
@@ -50,7 +56,7 @@ class Fit:
 
 
 def examples_of(task: Task, splits: Splits, limits: SampleOptions) -> Splits:
-    """What is trained and scored on, within the limits."""
+    """The task's examples for each split, sampled down to the limits."""
     seed = limits.seed
     most_tuning = min(limits.max_test or TUNING_ROWS, TUNING_ROWS) if task.benchmark else None
     return dataclasses.replace(
@@ -75,12 +81,12 @@ def train(
     """Trains a model on the training split, and scores it once on the test split."""
     rows = examples_of(task, splits, limits)
     if isinstance(task, Labelling) and not (task.benchmark or model_spec.pretrained):
-        fit = _fit_on_frozen_table(
+        trained = _train_rnns(
             task, model_spec, rows.train, rows.validation, options, robustness, progress, checkpointer
         )
     else:
         built = task.new_model(model_spec, splits.train)
-        trainer = Trainer(
+        training = TaskTraining(
             task.of(built.model),
             task.focused(built.model, limits.field),
             rows.train,
@@ -89,15 +95,15 @@ def train(
             progress,
             checkpointer,
         )
-        fit = _fit_all_weights(trainer, built, robustness)
-    task = task.of(fit.built.model)
-    model = task.tuned(fit.built.model, rows.validation)
+        trained = _train_all_weights(training, built, robustness)
+    task = task.of(trained.built.model)
+    model = task.tuned(trained.built.model, rows.validation)
     model = dataclasses.replace(model, record=splits.record(model.record))
 
     floor = task.floor_scores(model, rows.train, rows.test)
     # Accuracy can be read without a baseline, and on large data that would cost as much as the training.
     needs_baseline = task.benchmark or task.metric != "accuracy"
-    notes = [*splits.notes, *fit.built.notes, *task.remarks()]
+    notes = [*splits.notes, *trained.built.notes, *task.remarks()]
     notes += unknown_word_warnings(model, training=rows.train, validation=rows.validation, test=rows.test)
     findings = Training(
         metric=task.metric,
@@ -106,21 +112,21 @@ def train(
         floor=floor,
         majority=floor,
         baseline=task.baseline_scores(model, rows.train, rows.test) if needs_baseline else None,
-        steps=fit.steps,
-        kept_steps=fit.kept_steps,
+        steps=trained.steps,
+        kept_steps=trained.kept_steps,
         context=context_of(
             model,
             data,
             notes,
-            truncated=fit.truncated + count_truncated(model, rows.test),
+            truncated=trained.truncated + count_truncated(model, rows.test),
             splits=rows.sizes(),
-            vectors=fit.built.vectors,
+            vectors=trained.built.vectors,
         ),
     )
     return CommandOutput(findings, model)
 
 
-def _fit_on_frozen_table(
+def _train_rnns(
     task: Labelling,
     model_spec: ModelSpec,
     train: Dataset,
@@ -129,25 +135,54 @@ def _fit_on_frozen_table(
     robustness: RobustnessOptions,
     progress: Progress,
     checkpointer: Checkpointer,
-) -> Fit:
-    """The RNN that a repair starts from, or several on one table."""
-    prepared = prepare(task, model_spec, train, validation, select(options, MethodOptions), progress, checkpointer)
-    problem, reader = prepared.problem, prepared.reader
-    masked = Masked(task.loss, reader.replacement(), robustness.mask_rate, robustness.whole_words)
-    members = problem.train_new(robustness.ensemble, masked if robustness.mask_rate else None)
+) -> _TrainedModel:
+    """Trains a new RNN classifier, or an ensemble of them, on a frozen embedding table."""
+    advance = progress("Reading texts and vectors", 1)
+    built = task.new_model(model_spec, train)
+    untrained = cast(RNNClassifier, built.model.classifier)
+    architecture = untrained.architecture
+    data = TrainingData(task.corpus(built.model, train), task.corpus(built.model, validation), task.link)
+    schedule = Schedule(options, len(train), architecture.dim)
+    trainer = Trainer(
+        options.batch_size,
+        scan_widths(data.lengths),
+        data.validation,
+        data.link,
+        progress=progress,
+        checkpointer=checkpointer,
+    )
+    table = np.asarray(untrained.table[...])
+    if model_spec.adversarial:
+        (table,) = train_adversarial_tables(table, architecture.outputs, [data.train], schedule, trainer)
+    model = dataclasses.replace(built.model, classifier=untrained.with_table(table))
+    advance(1)
+
+    # The first member has no name, so that it equals the RNN that is trained without an ensemble.
+    names = ["", *map(str, range(1, robustness.ensemble))]
+    runs = [new_rnn_run(architecture, table, data, schedule, schedule.steps, name) for name in names]
+    if robustness.mask_rate:
+        masked = Masked(task.loss, model.replacement(), robustness.mask_rate, robustness.whole_words)
+        runs = [dataclasses.replace(run, objective=masked) for run in runs]
+    members = trainer.fit(runs, keep_best=True)
     network = members[0].params
     if len(members) > 1:
         network = Ensemble(network.table[...], [member.params.network for member in members], train.multi_label)
-    built = Built(reader.retrained(network), prepared.vectors, prepared.notes)
-    truncated = problem.train.truncated + problem.validation.truncated
-    return Fit(built, problem.steps, [member.step for member in members], truncated)
+    return _TrainedModel(
+        built=dataclasses.replace(built, model=model.retrained(network)),
+        steps=schedule.steps,
+        kept_steps=[member.step for member in members],
+        truncated=data.train.truncated + data.validation.truncated,
+    )
 
 
-def _fit_all_weights(trainer: Trainer, built: Built, robustness: RobustnessOptions) -> Fit:
+def _train_all_weights(training: TaskTraining, built: Built, robustness: RobustnessOptions) -> _TrainedModel:
+    """Fine-tunes a given model, or trains a new one for another task than classification."""
     if robustness.ensemble > 1:
         raise UserError("--ensemble is for RNNs that classify texts. For any other model, study scores an ensemble.")
-    (best,) = trainer.fit([trainer.trial(robustness.mask_rate, robustness.whole_words)], "Training")
-    truncated = trainer.train_corpus.truncated + trainer.validation_corpus.truncated
-    return Fit(
-        dataclasses.replace(built, model=built.model.retrained(best.params)), trainer.steps, [best.step], truncated
+    (best,) = training.fit([training.trial(robustness.mask_rate, robustness.whole_words)], "Training")
+    return _TrainedModel(
+        built=dataclasses.replace(built, model=built.model.retrained(best.params)),
+        steps=training.steps,
+        kept_steps=[best.step],
+        truncated=training.train_corpus.truncated + training.validation_corpus.truncated,
     )

@@ -58,18 +58,22 @@ class Optimizer:
 
 
 def _parts(params: PyTree) -> PyTree:
+    """Labels each leaf as `table` or `network`."""
     return jax.tree.map_with_path(
         lambda path, _: "table" if getattr(path[0], "name", None) == "table" else "network", params
     )
 
 
 def _overlay(trained: PyTree, params: PyTree) -> PyTree:
+    """`params`, with the leaves of `trained` wherever those are not None."""
     return jax.tree.map(
         lambda new, old: old if new is None else new, trained, params, is_leaf=lambda leaf: leaf is None
     )
 
 
 class TrainState(NamedTuple):
+    """The weights, Adam's moments, and the moving average of the trained weights if the optimizer keeps one."""
+
     params: PyTree
     moments: optax.OptState
     average: PyTree
@@ -81,6 +85,7 @@ class TrainState(NamedTuple):
 
 
 def init_state(params: PyTree, optimizer: Optimizer) -> TrainState:
+    """The state before the first step."""
     average = None if optimizer.averaging is None else optimizer.trained(params)
     return TrainState(params, optimizer.transformation().init(params), average, jnp.zeros((), jnp.int32))
 
@@ -88,13 +93,14 @@ def init_state(params: PyTree, optimizer: Optimizer) -> TrainState:
 def loss_and_gradients(
     params: PyTree, objective: Objective, optimizer: Optimizer, batch: Batch, key: PRNGKeyArray
 ) -> tuple[Float[Array, ""], PyTree]:
-    """Frozen leaves get None, and cost nothing."""
+    """The loss on a batch, and its gradients. Those of frozen weights are not computed, and are None."""
     return jax.value_and_grad(lambda trained: objective(_overlay(trained, params), batch, key))(
         optimizer.trained(params)
     )
 
 
 def apply_gradients(state: TrainState, optimizer: Optimizer, gradients: PyTree) -> TrainState:
+    """The state after one step of Adam."""
     gradients = _overlay(gradients, jax.tree.map(jnp.zeros_like, state.params))
     updates, moments = optimizer.transformation().update(gradients, state.moments, state.params)
     trained = optimizer.trained(optax.apply_updates(state.params, updates))

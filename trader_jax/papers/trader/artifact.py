@@ -36,20 +36,26 @@ def read_network(path: Path, kind: str) -> Network:
     """Puts the tensors of one of the authors' TensorFlow checkpoints in this package's gate order."""
     tensors = load_file(path)
     try:
-        head, head_bias, bias = tensors["fc_weight"], tensors["fc_bias"], tensors["cell_bias"]
+        head = tensors["fc_weight"]
+        head_bias = tensors["fc_bias"]
         names = ("cell_weight_x", "cell_weight_h") if kind == "gru" else ("cell_weight",)
-        stacked = np.vstack([*(tensors[name] for name in names), bias])
+        stacked = np.vstack([*(tensors[name] for name in names), tensors["cell_bias"]])
     except KeyError as missing:
         raise UserError(f"{path} has no tensor {missing}.") from None
-    hidden, cell = len(head), Cell(kind)
+    hidden = len(head)
+    cell = Cell(kind)
     if kind == "lstm":
-        write, new, keep, show = np.hsplit(stacked, 4)
-        stacked = np.hstack([write, keep, new, show])
+        # TensorFlow has the cell candidate before the forget gate.
+        i, g, f, o = np.hsplit(stacked, 4)
+        stacked = np.hstack([i, f, g, o])
     elif kind == "gru":
         # Their update gate weighs the candidate, and ours the old state: 1 - sigmoid(a) is sigmoid(-a).
-        update, reset, new = np.hsplit(stacked, 3)
-        stacked, cell = np.hstack([reset, -update, new]), Cell("gru", activation="sigmoid", reset_after=False)
-    input_kernel, kernel, bias = stacked[: -hidden - 1], stacked[-hidden - 1 : -1], stacked[-1]
+        update, reset, candidate = np.hsplit(stacked, 3)
+        stacked = np.hstack([reset, -update, candidate])
+        cell = Cell("gru", activation="sigmoid", reset_after=False)
+    input_kernel = stacked[: -hidden - 1]
+    kernel = stacked[-hidden - 1 : -1]
+    bias = stacked[-1]
     recurrent = np.hsplit(kernel, [2 * hidden]) if kind == "gru" else [kernel]
     architecture = Architecture(cell, len(input_kernel), hidden, head.shape[1])
     return Network(architecture, [Direction(input_kernel, bias, *recurrent)], head, head_bias)

@@ -14,7 +14,7 @@ from trader_jax.commands.job import Job
 from trader_jax.commands.result import Result
 from trader_jax.config.base import select
 from trader_jax.config.commands import TrainConfig
-from trader_jax.config.repair import MethodOptions
+from trader_jax.config.repair import RepairOptions
 from trader_jax.config.training import ADVERSARIAL
 from trader_jax.data.splits import fold_rows
 from trader_jax.errors import UserError
@@ -22,10 +22,13 @@ from trader_jax.models.networks.cells import Cell
 from trader_jax.models.networks.rnn import Architecture
 from trader_jax.papers.config import GridConfig
 from trader_jax.papers.trader import artifact
-from trader_jax.papers.trader.tables import FILES, DiagnosisCost, Grid, Setting, SettingRuns, grid_means, paper_tables
-from trader_jax.repairs.compare import REFERENCES, Fold, Run
+from trader_jax.papers.trader.tables import FILES, DiagnosisCost, GridFindings, Setting, SettingRuns, grid_means, paper_tables
+from trader_jax.repairs.compare import REFERENCES, Fold, MethodRun, run_or_restore
 from trader_jax.repairs.preparation import prepare
-from trader_jax.repairs.problem import Problem, diagnose_with
+from trader_jax.repairs.problem import Problem, StartingPoint
+from trader_jax.diagnosis.pipeline import diagnose_network
+from trader_jax.repairs.baseline import network_to_repair
+from trader_jax.training.plain import TrainingData
 from trader_jax.runtime.checkpointer import Checkpointer
 from trader_jax.runtime.progress import Progress, silent, within
 from trader_jax.stats.resampling import Resampler
@@ -34,7 +37,7 @@ from trader_jax.training.tasks.classes import Classes
 
 _TEXT_SETS = {"IMDB": "imdb", "Yelp": "yelp"}
 # Settings that only choose the part of the grid to run.
-_PARTS = ("datasets", "embeddings", "cells", "sizes", "methods", "diagnose", "glove", "word2vec", "shards", "shard")
+_SELECTING_FLAGS = ("datasets", "embeddings", "cells", "sizes", "methods", "diagnose", "glove", "word2vec", "shards", "shard")
 
 
 def grid(job: Job[GridConfig]) -> Result:
@@ -48,46 +51,49 @@ def grid(job: Job[GridConfig]) -> Result:
     for setting in settings:
         _check_files(config, setting)
     work = functools.partial(_grid, config, settings, job.progress)
-    return job.run(work, tables=FILES, free=_PARTS, shard=config.shard)
+    return job.run(work, tables=FILES, free=_SELECTING_FLAGS, shard=config.shard)
 
 
 def _grid(
     config: GridConfig, settings: list[Setting], progress: Progress, checkpointer: Checkpointer
-) -> CommandOutput[Grid]:
-    methods, folds = list(dict.fromkeys(["original", *config.methods, *REFERENCES])), range(config.folds)
+) -> CommandOutput[GridFindings]:
+    methods = list(dict.fromkeys(["original", *config.methods, *REFERENCES]))
+    folds = range(config.folds)
     # Neighbours in this order share compiled programs, so a shard takes whole settings.
-    ours = settings[config.shard :: config.shards]
+    in_shard = settings[config.shard :: config.shards]
 
     @functools.lru_cache(maxsize=1)
     def fold(setting: Setting, number: int) -> Fold:
-        place = f"Setting {ours.index(setting) + 1} of {len(ours)} ({', '.join(map(str, setting))})"
-        return _fold(config, setting, number, within(progress, place + f", fold {number + 1}" * (config.folds > 1)))
+        title = f"Setting {in_shard.index(setting) + 1} of {len(in_shard)} ({', '.join(map(str, setting))})"
+        if config.folds > 1:
+            title += f", fold {number + 1}"
+        return _fold(config, setting, number, within(progress, title))
 
     def runs_of(setting: Setting) -> SettingRuns:
-        runs: dict[str, list[Run]] = {name: [] for name in methods}
+        runs: dict[str, list[MethodRun]] = {name: [] for name in methods}
         diagnoses = []
         for number in folds:
             this_fold = functools.partial(fold, setting, number)
             for name in methods:
-                runs[name].append(Run.once(checkpointer, setting.run_name(number, name), name, this_fold))
+                runs[name].append(run_or_restore(checkpointer, setting.run_name(number, name), name, this_fold))
             if config.diagnose:
                 saved = checkpointer.once(setting.run_name(number, "diagnosis"), lambda: vars(_diagnosis(this_fold())))  # noqa: B023
                 diagnoses.append(DiagnosisCost(**saved))
         return SettingRuns(runs, diagnoses)
 
     def is_finished(setting: Setting) -> bool:
-        names = itertools.product(folds, [*methods, *["diagnosis"] * config.diagnose])
-        return all(checkpointer.get(setting.run_name(number, name)) for number, name in names)
+        names = [*methods, "diagnosis"] if config.diagnose else methods
+        return all(checkpointer.get(setting.run_name(number, name)) for number in folds for name in names)
 
     done: dict[Setting, SettingRuns] = {}
-    for _, alike in itertools.groupby(ours, key=lambda setting: (setting.dataset, setting.cell)):
+    for _, alike in itertools.groupby(in_shard, key=lambda setting: (setting.dataset, setting.cell)):
         if done:
             # Each program holds memory maps, and the programs of some 50 settings exhaust what Linux allows a process.
             jax.clear_caches()
         done |= {setting: runs_of(setting) for setting in alike}
     finished = {each: done.get(each) or runs_of(each) for each in settings if each in done or is_finished(each)}
     tables = paper_tables(finished, artifact.read_published(Path(config.data_root) / "trader"))
-    return CommandOutput(Grid(grid_means(finished, config.folds), len(finished), len(settings)), tables=tables)
+    return CommandOutput(GridFindings(grid_means(finished, config.folds), len(finished), len(settings)), tables=tables)
 
 
 def _vectors(config: GridConfig, embedding: str) -> str | None:
@@ -107,14 +113,15 @@ def _check_files(config: GridConfig, setting: Setting) -> None:
 
 def _fold(config: GridConfig, setting: Setting, number: int, progress: Progress) -> Fold:
     """The three small sets come as the authors' ids and tables. IMDB and Yelp come as text, on one split."""
-    options = select(config, MethodOptions, seed=config.seed + number)
+    options = select(config, RepairOptions, seed=config.seed + number)
     if setting.dataset in _TEXT_SETS:
         source = str(Path(config.data_root) / _TEXT_SETS[setting.dataset])
         shape = {"cell": setting.cell, "hidden": setting.hidden, "vectors": _vectors(config, setting.embedding)}
-        inputs, task = Inputs(select(options, TrainConfig, data=source, **shape)), Classes()
+        inputs = Inputs(select(config, TrainConfig, seed=config.seed + number, data=source, **shape))
+        task = Classes()
         splits = inputs.splitter(task).split(inputs.dataset(task))
-        prepared = prepare(task, inputs.model_spec(), splits.train, splits.validation, options, progress)
-        return Fold.of(task.optimizing(options.optimize), prepared, splits)
+        text_problem = prepare(task, inputs.model_spec(), splits.train, splits.validation, options, progress)
+        return Fold.of(task.optimizing(options.auto.optimize), text_problem, splits)
 
     folder = Path(config.data_root) / "trader" / setting.dataset
     train, validation, test = (artifact.read_split(folder, split) for split in ("tra", "val", "test"))
@@ -126,20 +133,21 @@ def _fold(config: GridConfig, setting: Setting, number: int, progress: Progress)
         train, validation, test = map(everything.take, (*rows_of, test_rows))
     table = artifact.read_embedding(folder, setting.embedding)
     architecture = Architecture(Cell(setting.cell), table.shape[1], setting.hidden, int(everything.labels.max()) + 1)
-    problem = Problem(architecture, table, train, validation, options, progress=progress)
+    problem = Problem(StartingPoint(architecture, table), TrainingData(train, validation), options, progress)
     return Fold(problem, test, groups[test_rows].tolist())
 
 
 def _diagnosis(fold: Fold) -> DiagnosisCost:
-    """The machines' fit and the analysis's cost. The first pass compiles, so the second is timed."""
+    """The diagnosis's fit and cost. The first pass compiles, so the second is timed."""
     problem = fold.problem
-    options = dataclasses.replace(problem.options, resamples=0)
-    diagnose_with(options, problem.model, problem.validation, silent)
+    options = dataclasses.replace(problem.options.diagnosis, resamples=0)
+    network = network_to_repair(problem)
+    diagnose_network(options, network, problem.data.validation, silent)
     start = time.perf_counter()
-    machines = diagnose_with(options, problem.model, problem.validation, silent).machines
+    machines = diagnose_network(options, network, problem.data.validation, silent).machines
     return DiagnosisCost(
         seconds=time.perf_counter() - start,
-        trace_megabytes=len(problem.validation.tokens) * sum(problem.model.state_blocks.values()) * 4 / 1e6,
+        trace_megabytes=len(problem.data.validation.tokens) * sum(network.state_blocks.values()) * 4 / 1e6,
         r2_oracle=float(machines.oracle.r2) if machines else None,
         r2_buggy=float(machines.buggy.r2) if machines else None,
         underdetermined=bool(machines.buggy.underdetermined) if machines else None,

@@ -1,4 +1,4 @@
-"""Runs the published TRADER models through this package's cells and machines."""
+"""`replay`: scores and diagnoses the models that TRADER's authors published, with this package's RNN cells."""
 
 from pathlib import Path
 
@@ -20,13 +20,15 @@ COLUMNS = ("dataset", "cell", "hidden", "embedding", "original", "rs", "trader",
 
 
 def replay(job: Job[ReplayConfig]) -> Result:
-    """Writes a row for each configuration found: test accuracy in percent, as published, and the machines' fit."""
-    root, out = Path(job.config.artifact), check_output(job.config.out, job.config.artifact)
+    """Writes a row for each configuration found: test accuracy in percent, as published, and the diagnosis's R²."""
+    root = Path(job.config.artifact)
+    out = check_output(job.config.out, job.config.artifact)
     check_format(out)
     names = sorted({path.stem.rpartition("_")[0] for path in root.glob("models/*_*_*_*_*.safetensors")})
     if not names:
         raise UserError(f"{root} has no models/DATASET_CELL_HIDDEN_EMBEDDING_VARIANT.safetensors.")
-    advance, rows = job.progress("Replaying", len(names)), []
+    advance = job.progress("Replaying", len(names))
+    rows = []
     for name in names:
         rows.append(_replay_one(root, name))
         advance(1)
@@ -39,6 +41,7 @@ def _replay_one(root: Path, name: str) -> dict[str, str]:
     dataset, cell, hidden, embedding = name.rsplit("_", 3)
     row = {"dataset": dataset, "cell": cell, "hidden": hidden, "embedding": embedding}
     test, validation = (artifact.read_split(root / dataset, split) for split in ("test", "val"))
+    # The authors diagnosed the variant `tra`, and report the test accuracy of the others.
     for variant in ("original", "rs", "trader", "tra"):
         path = root / "models" / f"{name}_{variant}.safetensors"
         if not path.exists():

@@ -1,4 +1,4 @@
-"""The paper's tables from finished runs, each beside the published figures."""
+"""The TRADER paper's tables from finished runs, each beside the published figures."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trader_jax.repairs.compare import Run, run_scores
+from trader_jax.repairs.compare import MethodRun, run_scores
 from trader_jax.stats.intervals import cross_validated_gain
 from trader_jax.training.results import Gain
 
@@ -22,6 +22,8 @@ PUBLISHED_SECONDS = {
 
 
 class Setting(NamedTuple):
+    """One cell of the grid."""
+
     dataset: str
     cell: str
     hidden: int
@@ -33,7 +35,7 @@ class Setting(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class DiagnosisCost:
-    """The machines' fit on one fold, and what the analysis took."""
+    """The diagnosis of one fold: its time and memory, and the R² of its two linear models of the RNN's output."""
 
     seconds: float
     trace_megabytes: float
@@ -46,7 +48,7 @@ class DiagnosisCost:
 class SettingRuns:
     """Each method's run on every fold of one setting."""
 
-    methods: Mapping[str, Sequence[Run]]
+    methods: Mapping[str, Sequence[MethodRun]]
     diagnoses: Sequence[DiagnosisCost]
 
 
@@ -59,7 +61,7 @@ class MeanScores:
 
 
 @dataclasses.dataclass(frozen=True)
-class Grid:
+class GridFindings:
     """`means` has each method's scores over all settings, and over each data set, embedding and cell."""
 
     means: Mapping[str, Mapping[str, MeanScores]]
@@ -68,26 +70,31 @@ class Grid:
     notes: Sequence[str] = ()
 
 
+Grid = GridFindings  # TEMP
+
+
 def paper_tables(
     finished: Mapping[Setting, SettingRuns], published: Mapping[tuple, Mapping[str, str]]
 ) -> dict[str, list[dict[str, Any]]]:
     """The rows of each CSV file, in percent as the paper has them."""
     tables: dict[str, list[dict[str, Any]]] = {name: [] for name in FILES}
     for setting, runs in finished.items():
-        place, paper = setting._asdict(), published.get(tuple(map(str, setting)), {})
+        columns = setting._asdict()
+        paper = published.get(tuple(map(str, setting)), {})
         ours = {name: round(100 * run_scores(folds, "accuracy").mean(), 2) for name, folds in runs.methods.items()}
-        tables["main.csv"].append(place | ours | _published(paper, "original", "rs", "trader"))
+        tables["main.csv"].append(columns | ours | _published(paper, "original", "rs", "trader"))
         if "all_dims" in ours:
-            tables["table5.csv"].append(place | {"all_dims": ours["all_dims"]} | _published(paper, "all_dims"))
+            tables["table5.csv"].append(columns | {"all_dims": ours["all_dims"]} | _published(paper, "all_dims"))
         if runs.diagnoses:
             cost = _means(runs.diagnoses, "seconds", "trace_megabytes")
-            tables["table3.csv"].append(place | cost | {"published_seconds": PUBLISHED_SECONDS[setting.dataset]})
+            tables["table3.csv"].append(columns | cost | {"published_seconds": PUBLISHED_SECONDS[setting.dataset]})
             fit = _means(runs.diagnoses, "r2_oracle", "r2_buggy", "underdetermined")
-            tables["table4.csv"].append(place | fit | _published(paper, "r2_oracle", "r2_buggy"))
+            tables["table4.csv"].append(columns | fit | _published(paper, "r2_oracle", "r2_buggy"))
     return {name: rows for name, rows in tables.items() if rows}
 
 
 def grid_means(finished: Mapping[Setting, SettingRuns], folds: int) -> dict[str, dict[str, MeanScores]]:
+    """Each method's mean scores over all settings, and over those of each data set, embedding and cell."""
     slices = {"all": list(finished)} if finished else {}
     for axis in ("dataset", "embedding", "cell"):
         for setting in finished:
@@ -100,8 +107,12 @@ def _published(paper: Mapping[str, str], *names: str) -> dict[str, str | None]:
 
 
 def _means(diagnoses: Sequence[DiagnosisCost], *names: str) -> dict[str, float | None]:
-    known = {name: [value for each in diagnoses if (value := getattr(each, name)) is not None] for name in names}
-    return {name: round(float(np.mean(values)), 4) if values else None for name, values in known.items()}
+    means = {}
+    for name in names:
+        values = [getattr(each, name) for each in diagnoses]
+        known = [value for value in values if value is not None]
+        means[name] = round(float(np.mean(known)), 4) if known else None
+    return means
 
 
 def _slice_means(settings: Sequence[SettingRuns], folds: int) -> dict[str, MeanScores]:

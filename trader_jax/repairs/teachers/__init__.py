@@ -1,1 +1,1 @@
-"""Models whose knowledge a remedy passes on."""
+"""The parts of distillation from `--teacher` and `--unlabelled_data`. `repairs/teaching.py` puts them together."""

@@ -7,12 +7,12 @@ import numpy as np
 from trader_jax.models.convert.hub import NotNative
 from trader_jax.models.convert.transformer import load_encoder
 from trader_jax.models.text_model import TextModel
-from trader_jax.repairs.teachers.pretrained import Encoder
+from trader_jax.repairs.teachers.pretrained import TeacherEncoder
 from trader_jax.runtime.devices import has_fast_bfloat16
 from trader_jax.storage.opening import check_reachable, open_pretrained
 
 
-def open_teacher(name: str, seed: int, epochs: float | None = None) -> Encoder:
+def open_teacher(name: str, seed: int, epochs: float | None = None) -> TeacherEncoder:
     """Nothing is downloaded until the encoder is used, so a finished job opens without it."""
     check_reachable(name)
 
@@ -25,4 +25,4 @@ def open_teacher(name: str, seed: int, epochs: float | None = None) -> Encoder:
         except NotNative:
             return None
 
-    return Encoder(name, with_head, sentence_vectors, has_fast_bfloat16(), epochs)
+    return TeacherEncoder(name, with_head, sentence_vectors, has_fast_bfloat16(), epochs)

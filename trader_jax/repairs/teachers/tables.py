@@ -11,15 +11,15 @@ from trader_jax.data.tokenizer import Tokenizer, WordTokenizer, normalize, split
 Table = Float[np.ndarray, "words dim"]
 
 # The teacher reads the words of the data, and so many others. The rest are inferred from their old vectors.
-MOST_OTHER_WORDS = 25_000
+MAX_OTHER_WORDS = 25_000
 
 
-def words_to_teach(student: Tokenizer, teacher: Tokenizer, texts: Sequence[str], growing: bool) -> list[str]:
-    """The texts' words, and then the teacher's own. Unless the student's vocabulary is `growing`, those that it has."""
-    own = dict.fromkeys(word for text in texts for word in split_words(text))
+def words_to_teach(student: Tokenizer, teacher: Tokenizer, texts: Sequence[str], can_add_words: bool) -> list[str]:
+    """The texts' words, and then the teacher's in_texts. Unless it `can_add_words`, only those that the student has."""
+    in_texts = dict.fromkeys(word for text in texts for word in split_words(text))
     others = dict.fromkeys(normalize(word) for word in teacher.whole_words().values() if word.isalpha())
-    words = [*own, *[word for word in others if word not in own][:MOST_OTHER_WORDS]]
-    return words if growing else [word for word, row in zip(words, _rows(student, words), strict=True) if row >= 0]
+    words = [*in_texts, *[word for word in others if word not in in_texts][:MAX_OTHER_WORDS]]
+    return words if can_add_words else [word for word, row in zip(words, _rows(student, words), strict=True) if row >= 0]
 
 
 def with_words(tokenizer: WordTokenizer, table: Table, words: Sequence[str]) -> tuple[WordTokenizer, Table]:
@@ -36,19 +36,22 @@ def taught_table(
     words: Sequence[str],
     vectors: Float[np.ndarray, "words width"],
 ) -> Table:
-    """The teacher's vectors along their main directions, with the old table's width, centre and scale.
+    """The teacher's vectors reduced by PCA to the old table's width, and given its centre and scale.
 
-    The directions are those of the rows that are `used` in training. A row that the teacher did not read, such as a
+    The PCA is fitted to the rows that are `used` in training. A row that the teacher did not read, such as a
     piece of a word, gets what a linear map makes of its old vector.
     """
     from sklearn.linear_model import Ridge
 
     rows = _rows(tokenizer, words)
     rows, places = np.unique(rows, return_index=True)
-    rows, vectors = rows[rows >= 0], vectors[places[rows >= 0]]
-    if len(sample := vectors[np.isin(rows, used)]) < 2:
+    vectors = vectors[places[rows >= 0]]
+    rows = rows[rows >= 0]
+    sample = vectors[np.isin(rows, used)]
+    if len(sample) < 2:
         return table
-    centre, directions = sample.mean(axis=0), min(table.shape[1], vectors.shape[1])
+    centre = sample.mean(axis=0)
+    directions = min(table.shape[1], vectors.shape[1])
     axes = np.linalg.eigh((sample - centre).T @ (sample - centre))[1][:, ::-1][:, :directions]
     known = np.pad((vectors - centre) @ axes, ((0, 0), (0, table.shape[1] - directions)))
     taught = Ridge().fit(table[rows], known).predict(table).reshape(table.shape)
@@ -61,7 +64,7 @@ def taught_table(
 
 
 def _rows(tokenizer: Tokenizer, words: Sequence[str]) -> Int[np.ndarray, " words"]:
-    """Each word's own row of the table, or -1 if it has none."""
+    """Each word's in_texts row of the table, or -1 if it has none."""
     if isinstance(tokenizer, WordTokenizer):
         return np.array([tokenizer.index.get(word, -1) for word in words], int)
     # A wrapped model's tokenizer is far quicker when it has met the words in batches.

@@ -1,6 +1,7 @@
 """The four regularisation strategies of Peng et al. (EMNLP 2015), which the TRADER paper calls RS."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 
 import jax
@@ -12,11 +13,14 @@ from trader_jax.data.corpus import Batch
 from trader_jax.models.networks.recurrent import recurrent_layers
 from trader_jax.models.networks.table import TableModel
 from trader_jax.repairs.outcome import Details, PenaltyCandidate, Repair
+from trader_jax.repairs.methods import METHODS
 from trader_jax.repairs.problem import Problem
+from trader_jax.repairs.retraining import accuracy_or_f1, final_repair, on_all_rows, retraining_run, train_and_pick_best
 from trader_jax.runtime.noise import dropout
 from trader_jax.training.compaction import PerWord
 from trader_jax.training.tasks.classification import cross_entropy
 
+# The values that are tried for each strategy, by the name of its field in `Penalised`.
 STRENGTHS = {
     "weights": (1e-4, 1e-3),
     "embeddings": (1e-6, 1e-5),
@@ -37,8 +41,10 @@ class Penalised:
     dropout: float = 0.0
 
     def __call__(self, model: TableModel, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
-        vectors, table = dropout(model.embed(batch.ids), self.dropout, key, stream=0), model.table[...]
-        if (layers := recurrent_layers(model)) is None:
+        vectors = dropout(model.embed(batch.ids), self.dropout, key, stream=0)
+        table = model.table[...]
+        layers = recurrent_layers(model)
+        if layers is None:
             logits = model.read(vectors, batch.ids, batch.lengths)
         else:
             logits = layers.read_out(dropout(layers.run(vectors, batch.lengths).pooled, self.dropout, key, stream=1))
@@ -51,20 +57,29 @@ class Penalised:
         )
 
 
+@METHODS.register("rs")
 def rs(problem: Problem, strategies: Sequence[str] = tuple(STRENGTHS)) -> Repair:
     """Trains table and network together under each strength, and keeps the best on validation."""
-    plain = problem.retraining(problem.vectors, problem.steps)
-    plain = dataclasses.replace(plain, optimizer=dataclasses.replace(plain.optimizer, table_rate=problem.rate))
+    plain = retraining_run(problem, problem.start.table, problem.schedule.steps)
+    optimizer = dataclasses.replace(plain.optimizer, table_rate=problem.schedule.learning_rate)
+    first_table = PerWord(np.asarray(problem.start.table))
     settings = [(strategy, strength) for strategy in strategies for strength in STRENGTHS[strategy]]
-    first = PerWord(np.asarray(problem.vectors))
-    trials = [dataclasses.replace(plain, objective=Penalised(first, **{name: value})) for name, value in settings]
-    place, best, scores = problem.best_of(trials, "Trying penalties")
+    runs = [
+        dataclasses.replace(plain, optimizer=optimizer, objective=Penalised(first_table, **{strategy: strength}))
+        for strategy, strength in settings
+    ]
+    best = train_and_pick_best(problem, runs, "Trying penalties")
     tried = tuple(
-        PenaltyCandidate(strategy, strength, *problem.accuracy_or_f1(score))
-        for (strategy, strength), score in zip(settings, scores, strict=True)
+        PenaltyCandidate(strategy, strength, *accuracy_or_f1(problem, score))
+        for (strategy, strength), score in zip(settings, best.scores, strict=True)
     )
 
     def refit() -> TableModel:
-        return problem.fit([problem.on_all_rows(trials[place], best.step)], "Refitting")[0].params
+        run = dataclasses.replace(runs[best.position], steps=best.fitted.step)
+        return problem.trainer.fit([on_all_rows(problem, run)], "Refitting")[0].params
 
-    return problem.finish(Details(candidates=tried, chosen=place), lambda: best.params, refit)
+    return final_repair(problem, Details(candidates=tried, chosen=best.position), lambda: best.fitted.params, refit)
+
+
+for _strategy in STRENGTHS:
+    METHODS.add(f"rs_{_strategy}", functools.partial(rs, strategies=[_strategy]))

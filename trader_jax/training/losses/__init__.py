@@ -1,0 +1,1 @@
+"""Regularized training objectives for classifiers: dropout, distillation and adversarial training."""

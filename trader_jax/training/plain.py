@@ -1,0 +1,63 @@
+"""Plain training of a classifier: cross-entropy, with the embedding table frozen."""
+
+import dataclasses
+import functools
+
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from trader_jax.data.corpus import Corpus
+from trader_jax.models.networks.rnn import Architecture, RNNClassifier, init_network
+from trader_jax.models.networks.table import TableModel
+from trader_jax.stats.resampling import Resampler
+from trader_jax.training.fitting import SOFTMAX
+from trader_jax.training.loop import TrainingRun
+from trader_jax.training.schedule import Schedule
+from trader_jax.training.step import Optimizer
+from trader_jax.training.tasks.classification import CrossEntropy
+from trader_jax.training.tasks.links import Link
+
+Table = Float[np.ndarray | Array, "words dim"]
+
+# The decay of the weights' moving average. It removes the last step's noise where no rows are left to stop early on.
+WEIGHT_AVERAGING = 0.99
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class TrainingData:
+    """The tokenized rows that a classifier may see before it is tested.
+
+    Attributes:
+        train: The rows to learn from.
+        validation: The rows to choose on.
+        link: Softmax for one class a text, or sigmoid for several labels.
+        resampler: Knows which of `all_rows` must stay in one fold. Without it, only equal texts do.
+    """
+
+    train: Corpus
+    validation: Corpus
+    link: Link = SOFTMAX
+    resampler: Resampler | None = None
+
+    @functools.cached_property
+    def all_rows(self) -> Corpus:
+        return self.train + self.validation
+
+    @property
+    def lengths(self) -> Int[np.ndarray, " texts"]:
+        return np.concatenate([self.train.lengths, self.validation.lengths])
+
+
+def plain_run(network: TableModel, data: TrainingData, schedule: Schedule, steps: int, member: str = "") -> TrainingRun:
+    """Plain training of a network. Each `member` of an ensemble sees the rows in another order."""
+    optimizer = Optimizer(schedule.learning_rate, averaging=WEIGHT_AVERAGING)
+    key = schedule.key("training" + member)
+    return TrainingRun(network, CrossEntropy(data.link), optimizer, data.train, key, steps)
+
+
+def new_rnn_run(
+    architecture: Architecture, table: Table, data: TrainingData, schedule: Schedule, steps: int, member: str = ""
+) -> TrainingRun:
+    """Plain training of a new RNN. Each `member` of an ensemble also starts from other weights."""
+    network = RNNClassifier(table, init_network(architecture, schedule.key("weights" + member)))
+    return plain_run(network, data, schedule, steps, member)

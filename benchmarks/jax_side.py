@@ -1,5 +1,6 @@
 """Our side of each job, through the product's own functions. Each returns its seconds and what it found."""
 
+import dataclasses
 import time
 
 import jax
@@ -7,11 +8,15 @@ import numpy as np
 from workload import BATCH, COMPARED_STEPS, COMPARED_WORDS, HIDDEN, THRESHOLD, TRAINING_STEPS
 
 import trader_jax as tj
-from trader_jax.config.repair import MethodOptions
+from trader_jax.config.base import select
+from trader_jax.config.repair import RepairOptions
+from trader_jax.config import RepairConfig
+from trader_jax.training.plain import TrainingData
+from trader_jax.repairs.retraining import retraining_run
 from trader_jax.models.inference import log_probabilities
 from trader_jax.models.networks.rnn import Direction, Network
-from trader_jax.repairs.problem import Problem
-from trader_jax.repairs.trader import Candidate, search
+from trader_jax.repairs.problem import Problem, StartingPoint
+from trader_jax.repairs.methods.trader import NoiseSetting, search_noise
 
 
 def corpus(arrays, name):
@@ -25,9 +30,9 @@ def trained(arrays, name):
 
 
 def problem_of(arrays, cell, **options):
-    model, shape = trained(arrays, "imdb"), tj.Architecture(tj.Cell(cell), 50, HIDDEN, 2)
-    train, validation = corpus(arrays, "train"), corpus(arrays, "validation")
-    return Problem(shape, arrays["imdb.table"], train, validation, MethodOptions(batch_size=BATCH, **options), model)
+    start = StartingPoint(tj.Architecture(tj.Cell(cell), 50, HIDDEN, 2), arrays["imdb.table"], trained(arrays, "imdb"))
+    data = TrainingData(corpus(arrays, "train"), corpus(arrays, "validation"))
+    return Problem(start, data, select(RepairConfig(batch_size=BATCH, **options), RepairOptions))
 
 
 def loss(model, texts):
@@ -43,29 +48,31 @@ def timed(work):
 def repair(arrays, steps):
     problem = problem_of(arrays, "lstm", steps=steps, regulation_steps=steps)
     candidates = [
-        Candidate(None, float(each), own) for each, own in zip(arrays["epsilons"], arrays["faulty"], strict=True)
+        NoiseSetting(None, float(each), own) for each, own in zip(arrays["epsilons"], arrays["faulty"], strict=True)
     ]
 
     def work():
-        repaired = search(problem, candidates)
+        repaired = search_noise(problem, candidates)
         return repaired.model, repaired.details.chosen
 
     seconds, (model, chosen) = timed(work)
-    moved = np.asarray(model.table[...] - problem.table)
-    found = {"chosen": chosen, "loss": loss(model, problem.validation)}
+    moved = np.asarray(model.table[...] - problem.start.table)
+    found = {"chosen": chosen, "loss": loss(model, problem.data.validation)}
     return seconds, found | {"moved": float(np.linalg.norm(moved)), "direction": moved[:COMPARED_WORDS]}
 
 
 def train(arrays, cell):
     """The steps between the first and the second dispatch's end."""
-    problem, marks = problem_of(arrays, cell), []
-    object.__setattr__(problem, "progress", lambda *_: lambda done: marks.append(time.perf_counter()))
+    marks = []
+    problem = dataclasses.replace(
+        problem_of(arrays, cell), progress=lambda *_: lambda done: marks.append(time.perf_counter())
+    )
     for steps in (2 * TRAINING_STEPS + 1, COMPARED_STEPS):
-        model = problem.fit([problem.new_model(problem.table, steps)], "")[0].params
-    tokens = problem.train.lengths[arrays["rows.training"][TRAINING_STEPS : 2 * TRAINING_STEPS]].sum()
+        model = problem.trainer.fit([retraining_run(problem, problem.start.table, steps)])[0].params
+    tokens = problem.data.train.lengths[arrays["rows.training"][TRAINING_STEPS : 2 * TRAINING_STEPS]].sum()
     # Forward, and backward to the state and to both kernels. The table is frozen.
     products = 2 * {"lstm": 4, "gru": 3}[cell] * HIDDEN * (2 * 50 + 3 * HIDDEN)
-    return marks[1] - marks[0], {"loss": loss(model, problem.validation), "flops": float(tokens * products)}
+    return marks[1] - marks[0], {"loss": loss(model, problem.data.validation), "flops": float(tokens * products)}
 
 
 def diagnose(arrays):

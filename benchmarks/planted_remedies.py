@@ -15,12 +15,11 @@ import planted_data as plant
 import planted_faults as faults
 from absl import app, logging
 
-from trader_jax.config.repair import MethodOptions
-from trader_jax.repairs.aimed.base import CannotTreat, Case
-from trader_jax.repairs.aimed.registry import REMEDIES
+from trader_jax.config.repair import RepairOptions
+from trader_jax.repairs.remedies.base import REMEDIES, RemedyNotApplicable, RemedyTarget
 from trader_jax.repairs.preparation import prepare
-from trader_jax.repairs.recipes import RECIPES, recipe_steps, train_recipe
-from trader_jax.repairs.treating import Examination
+from trader_jax.repairs.methods.recipes import RECIPES, recipe_steps, train_recipe
+from trader_jax.repairs.remedy_trials import find_causes
 from trader_jax.stats.resampling import Resampler
 from trader_jax.training.tasks.classes import Classes
 
@@ -32,18 +31,18 @@ def right(model, rows) -> list[bool]:
     return (model.probabilities(rows.texts).argmax(axis=1) == model.classes(rows.labels)).tolist()
 
 
-def by_recipe(prepared, setup, validation):
-    """The general recipe, for as many steps whatever the setup."""
-    trial, steps = prepared.set_up(setup, TASK, validation), recipe_steps(prepared.problem)
-    return trial.reader.retrained(train_recipe(trial.problem, RECIPES["distilled"], trial.problem.train, steps, ""))
+def by_recipe(text_problem, inputs, validation):
+    """The general recipe, for as many steps whatever the inputs."""
+    changed, steps = text_problem.with_inputs(inputs, TASK, validation), recipe_steps(text_problem.problem)
+    return changed.template.retrained(train_recipe(changed.problem, RECIPES["distilled"], changed.problem.data.train, steps, ""))
 
 
 @functools.cache
 def without_fault(data: str):
     model, train = faults.trained(faults.Case(data, "lstm", "none"))
     train, validation = faults.dataset(train), faults.dataset(faults.rows_of(data)[plant.TRAIN :][: plant.TUNE])
-    prepared = prepare(TASK, model, train, validation, MethodOptions())
-    return model, by_recipe(prepared, prepared.setup(train), validation)
+    text_problem = prepare(TASK, model, train, validation, RepairOptions())
+    return model, by_recipe(text_problem, text_problem.training_inputs(train), validation)
 
 
 def run(case: faults.Case) -> dict:
@@ -55,16 +54,16 @@ def run(case: faults.Case) -> dict:
     test = faults.dataset(clean) if case.fault == "wrong_labels" else faults.held_out_of(case, rows, clean)
     train = faults.dataset(rows, columns={name: [""] * len(rows) for name in validation.columns})
 
-    prepared = prepare(TASK, model, train, validation, MethodOptions())
-    setup, found = prepared.setup(train), Examination.of(prepared, train, validation, False, None)
-    models = {"faulty": model, "general": by_recipe(prepared, setup, validation)}
+    text_problem = prepare(TASK, model, train, validation, RepairOptions())
+    inputs, found = text_problem.training_inputs(train), find_causes(text_problem, train, validation, False, None)
+    models = {"faulty": model, "general": by_recipe(text_problem, inputs, validation)}
     outcome = dataclasses.asdict(case) | {"remedy": "Not found"}
     if cause := next((cause for cause in found.causes if cause.kind == case.kind), None):
         try:
-            treatment = REMEDIES[case.kind](setup, Case(cause, found.evidence, found.doubts))
-            setups, outcome["remedy"] = {"aimed": treatment.setup, "control": treatment.control}, treatment.action
-            models |= {name: by_recipe(prepared, each, validation) for name, each in setups.items()}
-        except CannotTreat as reason:
+            proposal = REMEDIES[case.kind](inputs, RemedyTarget(cause, found.inputs, next(iter(found.label_doubts), None)))
+            variants, outcome["remedy"] = {"aimed": proposal.inputs, "control": proposal.control}, proposal.action
+            models |= {name: by_recipe(text_problem, each, validation) for name, each in variants.items()}
+        except RemedyNotApplicable as reason:
             outcome["remedy"] = str(reason)
     outcome |= {name: right(each, test) for name, each in models.items()}
     references = zip(("clean", "clean_general"), without_fault(case.data), strict=True)

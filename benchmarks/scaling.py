@@ -15,8 +15,8 @@ import trader_jax as tj
 from trader_jax.commands.inputs import Inputs
 from trader_jax.config import InspectConfig
 from trader_jax.data.embedding import build_embedding
-from trader_jax.training.fitting import fit_classifiers
-from trader_jax.training.loop import Trial
+from trader_jax.training.fitting import Trainer
+from trader_jax.training.loop import TrainingRun
 from trader_jax.training.step import Optimizer
 from trader_jax.training.tasks.classification import CrossEntropy
 
@@ -43,8 +43,8 @@ def main(_):
         return tokenizer.corpus((data.texts[row] for row in some), map(class_of.get, some))
 
     def epoch(corpus):
-        trial = Trial(model, CrossEntropy(), Optimizer(), corpus, KEY, len(corpus) // BATCH)
-        return fit_classifiers([trial], batch_size=BATCH)[0].params
+        run = TrainingRun(model, CrossEntropy(), Optimizer(), corpus, KEY, len(corpus) // BATCH)
+        return Trainer(BATCH).fit([run])[0].params
 
     def diagnose(corpus):
         tracemalloc.start()
@@ -68,8 +68,8 @@ def main(_):
 
     def fit(unused, steps):
         wide = model.with_table(np.concatenate([table, np.ones((unused, 64), np.float32)]))
-        trial = Trial(wide, CrossEntropy(), Optimizer(1e-3, 1e-3), corpus, KEY, steps)
-        return timed(lambda: jax.block_until_ready(fit_classifiers([trial], batch_size=BATCH)[0].params))[1]
+        run = TrainingRun(wide, CrossEntropy(), Optimizer(1e-3, 1e-3), corpus, KEY, steps)
+        return timed(lambda: jax.block_until_ready(Trainer(BATCH).fit([run])[0].params))[1]
 
     # A fit copies the whole table once. The difference between two lengths leaves that out.
     fit(100_000, 200)

@@ -13,13 +13,13 @@ import numpy as np
 import planted_data as plant
 from absl import app, flags
 
-from trader_jax.config.repair import MethodOptions
+from trader_jax.config.repair import RepairOptions
 from trader_jax.data.dataset import Dataset
 from trader_jax.models.building import ModelSpec
 from trader_jax.models.convert.vectors import open_vectors
 from trader_jax.models.inference import predictions
 from trader_jax.repairs.preparation import prepare
-from trader_jax.repairs.verdict import ROUNDS_OF_SEEDS
+from trader_jax.repairs.verdict import ROUNDS_OF_SEEDS, train_other_seeds
 from trader_jax.stats.intervals import verdict, with_seed_noise
 from trader_jax.stats.resampling import Resampler
 from trader_jax.training.tasks.classes import Classes
@@ -36,10 +36,10 @@ def hits_of(name: str) -> np.ndarray:
     data = Dataset.of([row.text for row in rows], [row.label for row in rows])
     train, validation, test, _ = map(data.take, np.split(np.arange(len(data)), np.cumsum([TRAIN, VALIDATION, 5000])))
     vectors = open_vectors(str(root / "glove/glove.6B.50d.top100k.txt.gz"))
-    prepared = prepare(task, ModelSpec(vectors=vectors), train, validation, MethodOptions())
-    corpus = task.corpus(prepared.reader, test)
+    text_problem = prepare(task, ModelSpec(vectors=vectors), train, validation, RepairOptions())
+    corpus = task.corpus(text_problem.template, test)
     return np.array(
-        [predictions(each, corpus) == corpus.labels for each in prepared.problem.other_seeds(range(SEEDS.value))]
+        [predictions(each, corpus) == corpus.labels for each in train_other_seeds(text_problem.problem, range(SEEDS.value))]
     )
 
 

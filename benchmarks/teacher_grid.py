@@ -18,7 +18,7 @@ import pandas as pd
 from absl import app, flags
 
 from trader_jax.config.check import ENGLISH_TEACHER
-from trader_jax.config.repair import MethodOptions
+from trader_jax.config.repair import AutoOptions, RepairOptions
 from trader_jax.config.training import CELLS, ShapeOptions
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.readers.vector_files import read_vectors
@@ -28,7 +28,7 @@ from trader_jax.models.building import ModelSpec
 from trader_jax.papers.config import PAPER_EMBEDDINGS
 from trader_jax.papers.trader.artifact import read_embedding
 from trader_jax.papers.trader.tables import Setting, SettingRuns, grid_means
-from trader_jax.repairs.compare import Fold, Run
+from trader_jax.repairs.compare import Fold, MethodRun, run_method
 from trader_jax.repairs.preparation import prepare
 from trader_jax.repairs.teachers.opening import open_teacher
 from trader_jax.repairs.teaching import Teaching
@@ -48,13 +48,13 @@ SEED = flags.DEFINE_integer("seed", 200, "The shuffling.")
 
 @dataclasses.dataclass(frozen=True)
 class SharedTeaching(Teaching):
-    """Prepares its lessons once, for students that have the same rows and words."""
+    """Fine-tunes and runs the teacher once, for students that have the same rows and words."""
 
     prepared: list = dataclasses.field(default_factory=list)
 
-    def lessons(self, *arguments):
+    def distillation_set(self, *arguments):
         if not self.prepared:
-            self.prepared.extend(super().lessons(*arguments))
+            self.prepared.extend(super().distillation_set(*arguments))
         return tuple(self.prepared)
 
 
@@ -93,9 +93,9 @@ def run_fold(name: str, number: int) -> None:
             continue
         shape = ShapeOptions(cell=setting.cell, hidden=UNITS, seed=seed)
         model_spec = ModelSpec(shape, vectors=authors_vectors(name, setting.embedding))
-        options = MethodOptions(seed=seed, remedies=("none",))
+        options = RepairOptions(auto=AutoOptions(remedies=("none",))).with_seed_offset(seed)
         fold = Fold.of(task, prepare(task, model_spec, splits.train, splits.validation, options), splits, teaching)
-        runs = {method: shared.get(method) or vars(Run.of(method, fold)) for method in METHODS}
+        runs = {method: shared.get(method) or vars(run_method(method, fold)) for method in METHODS}
         shared = {method: runs[method] for method in ("teacher", "tfidf")}
         path_of(setting, number).write_text(json.dumps(runs))
 
@@ -107,7 +107,7 @@ def show() -> None:
         paths = [path_of(setting, number) for number in range(FOLDS)]
         if all(map(Path.exists, paths)):
             folds = [json.loads(path.read_text()) for path in paths]
-            finished[setting] = SettingRuns({name: [Run(**fold[name]) for fold in folds] for name in METHODS}, [])
+            finished[setting] = SettingRuns({name: [MethodRun(**fold[name]) for fold in folds] for name in METHODS}, [])
     print(f"{len(finished)} settings\n| Slice | {' | '.join(METHODS)} | Gain | Macro-F1 |")
     for name, means in grid_means(finished, FOLDS).items():
         scores, gain = " | ".join(f"{100 * means[method].accuracy:.1f}" for method in METHODS), means["auto"].gain

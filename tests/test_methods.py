@@ -11,13 +11,19 @@ import pytest
 from helpers import assert_trees_close, on_cpus, random_corpus, random_model, reviews, run, same_bits, whole, write_csv
 from scipy import stats
 
-from trader_jax import Corpus, RNNClassifier, config, load_model
+from trader_jax import Corpus, RNNClassifier, UserError, config, load_model
 from trader_jax.data.splits import fold_rows
 from trader_jax.models.inference import log_probabilities, predictions
-from trader_jax.repairs.frame import Frame
+from trader_jax.config.base import select
+from trader_jax.config.repair import RepairOptions
+from trader_jax.repairs.projection import TableProjection
+from trader_jax.repairs.baseline import network_to_repair
+from trader_jax.repairs.preparation import train_table_adversarially
+from trader_jax.training.plain import TrainingData
+from trader_jax.training.fitting import Trainer
 from trader_jax.repairs.methods import METHODS
-from trader_jax.repairs.problem import Problem
-from trader_jax.repairs.robust_loss import RobustLoss
+from trader_jax.repairs.problem import Problem, StartingPoint
+from trader_jax.training.losses.robust import RobustLoss
 from trader_jax.stats.intervals import cross_validated_gain
 from trader_jax.stats.resampling import Resampler
 from trader_jax.training.tasks.classification import cross_entropy
@@ -35,70 +41,72 @@ def learnable(count, seed):
 @pytest.fixture(scope="module")
 def problem():
     model = random_model("gru", dim=12, hidden=8, outputs=2)
-    options = config.MethodOptions(steps=100, regulation_steps=50, candidates=2, learning_rate=0.01, resamples=0)
-    train, validation = learnable(300, 0), learnable(120, 1)
+    options = select(config.RepairConfig(steps=100, regulation_steps=50, candidates=2, learning_rate=0.01, resamples=0), RepairOptions)
+    train = learnable(300, 0)
+    validation = learnable(120, 1)
     noisy = validation.relabelled(validation.labels ^ (np.arange(120) % 6 == 0))
-    return Problem(model.architecture, np.asarray(model.table[...]), train, noisy, options)
+    return Problem(StartingPoint(model.architecture, np.asarray(model.table[...])), TrainingData(train, noisy), options)
 
 
 @pytest.fixture
 def trained_on(monkeypatch):
     """The number of rows in each training that the methods start."""
-    sizes, fit = [], Problem.fit
+    sizes = []
+    fit = Trainer.fit
 
-    def recording(self, trials, stage, **settings):
-        sizes.extend(len(trial.corpus) for trial in trials)
-        return fit(self, trials, stage, **settings)
+    def recording(self, runs, *arguments, **settings):
+        sizes.extend(len(run.corpus) for run in runs)
+        return fit(self, runs, *arguments, **settings)
 
-    monkeypatch.setattr(Problem, "fit", recording)
+    monkeypatch.setattr(Trainer, "fit", recording)
     return sizes
 
 
-def test_the_config_names_every_method():
-    assert set(config.METHODS) == set(METHODS)
+def test_the_flag_takes_the_registered_methods():
+    assert config.RepairConfig(method="rs_dropout").method == "rs_dropout"
+    with pytest.raises(UserError, match="Did you mean 'trader'"):
+        config.RepairConfig(method="tradr")
 
 
 # Each of these compiles a program of its own.
 SLOW = {"distilled_plain", "distilled_faulty", "distilled_random", "table_only"}
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in METHODS])
+@pytest.mark.parametrize("name", [pytest.param(name, marks=pytest.mark.slow) if name in SLOW else name for name in METHODS])
 def test_every_method_learns_and_ends_on_the_rows_of_the_original(problem, name, trained_on):
-    repaired, test = METHODS[name](dataclasses.replace(problem) if name == "original" else problem), learnable(200, 2)
+    # A copy of the problem has not cached the original, and so trains it.
+    repaired = METHODS[name](dataclasses.replace(problem) if name == "original" else problem)
+    test = learnable(200, 2)
     assert repaired.used_validation and trained_on[-1] == 420
-    assert repaired.model.architecture == problem.architecture and repaired.model.table.shape == problem.table.shape
+    assert repaired.model.architecture == problem.start.architecture and repaired.model.table.shape == problem.start.table.shape
     assert np.mean(predictions(repaired.model, test) == test.labels) > 0.7
-    assert same_bits(repaired.model.table, problem.table) == (name == "original")
+    assert same_bits(repaired.model.table, problem.start.table) == (name == "original")
 
 
 @pytest.mark.parametrize("name", ["auto", "regularized", "trader", "trader_artifact", "finetune", "rs_dropout"])
 def test_no_method_trains_a_given_model_on_the_validation_rows(problem, name, trained_on):
-    given = Problem.for_model(problem.model, problem.train, problem.validation, problem.options)
+    given = Problem(StartingPoint.of(network_to_repair(problem)), problem.data, problem.options)
     repaired = METHODS[name](given)
     assert set(trained_on) == {300} and not repaired.used_validation and repaired.without_validation() is repaired.model
 
 
 def test_a_given_model_that_starts_afresh_on_other_texts_still_spares_the_validation_rows(problem, trained_on):
-    given = Problem.for_model(problem.model, problem.train, problem.validation, problem.options)
-    afresh = given.with_texts(problem.table, problem.train, problem.validation)
-    assert afresh.given is None and not METHODS["regularized"](afresh).used_validation and set(trained_on) == {300}
+    given = Problem(StartingPoint.of(network_to_repair(problem)), problem.data, problem.options)
+    afresh = given.with_edited_texts(problem.start.table, problem.data.train, problem.data.validation)
+    assert afresh.start.network is None and not METHODS["regularized"](afresh).used_validation and set(trained_on) == {300}
 
 
 @pytest.mark.slow
-def test_adversarial_vectors_do_not_tell_the_inner_folds_their_labels(monkeypatch):
+def test_adversarial_vectors_do_not_tell_the_inner_folds_their_labels():
     """Each text is a word of its own with a random label, so any score above chance is a leak."""
-    monkeypatch.setattr("trader_jax.repairs.auto.CANDIDATES", ("adversarial",))
     random = np.random.default_rng(0)
     rows = Corpus.from_texts(np.arange(240)[:, None], random.integers(2, size=240))
-    table, shape = (
-        random.normal(size=(240, 12)).astype("f"),
-        random_model("gru", dim=12, hidden=8, outputs=2).architecture,
-    )
-    options = config.MethodOptions(steps=800, learning_rate=0.03)
-    sound = Problem(
-        shape, table, rows.take(np.arange(200)), rows.take(np.arange(200, 240)), options, adversarial_table=True
-    )
-    leaky = dataclasses.replace(sound, table=sound.vectors, adversarial_table=False)
+    table = random.normal(size=(240, 12)).astype("f")
+    shape = random_model("gru", dim=12, hidden=8, outputs=2).architecture
+    options = select(config.RepairConfig(steps=800, learning_rate=0.03), RepairOptions)
+    data = TrainingData(rows.take(np.arange(200)), rows.take(np.arange(200, 240)))
+    sound = train_table_adversarially(Problem(StartingPoint(shape, table), data, options))
+    leaky = Problem(StartingPoint(shape, sound.start.table), data, options)
     best = [max(each.accuracy for each in METHODS["auto"](case).details.candidates) for case in (sound, leaky)]
     assert best[0] < 0.6 and best[1] > 0.7
 
@@ -111,19 +119,19 @@ def test_controls_perturb_as_many_other_dimensions_or_all(problem):
 
 def test_auto_keeps_a_model_that_nothing_beats(problem):
     given = random_model("gru", seed=5, dim=12, hidden=8, outputs=2)
-    perfect = problem.validation.relabelled(predictions(given, problem.validation))
-    repaired = METHODS["auto"](dataclasses.replace(problem, given=given, validation=perfect))
+    perfect = problem.data.validation.relabelled(predictions(given, problem.data.validation))
+    repaired = METHODS["auto"](Problem(StartingPoint.of(given), TrainingData(problem.data.train, perfect), problem.options))
     assert repaired.model is given and repaired.details.chosen_method == "original"
 
 
 @pytest.mark.parametrize("dim", [12, 90])
-def test_the_frame_folds_back_into_the_same_function(dim):
+def test_the_projection_folds_back_into_the_same_function(dim):
     table, corpus = np.random.default_rng(0).normal(3, 0.1, (200, dim)).astype("f"), random_corpus(20, words=200)
-    frame = Frame.of(table, np.arange(150))
-    framed = frame.enter(table)
-    framed[:5] += 1
-    small = RNNClassifier(framed, random_model("gru", dim=min(dim, 64), layers=2, bidirectional=True).network)
-    full = frame.leave(small, table)
+    projection = TableProjection.of(table, np.arange(150))
+    projected = projection.apply(table)
+    projected[:5] += 1
+    small = RNNClassifier(projected, random_model("gru", dim=min(dim, 64), layers=2, bidirectional=True).network)
+    full = projection.undo(small, table)
     np.testing.assert_allclose(log_probabilities(full, corpus), log_probabilities(small, corpus), atol=2e-3)
     assert same_bits(full.table[5:], table[5:])
 
@@ -140,7 +148,7 @@ def test_the_adversarial_gradient_equals_that_of_two_plain_passes():
         slope = jax.lax.stop_gradient(jax.grad(loss)(vectors))
         return (loss(vectors) + loss(vectors + 0.7 * slope / jnp.linalg.norm(slope, axis=(1, 2), keepdims=True))) / 2
 
-    ours = RobustLoss(np.zeros(5, "f"), 0.0, 0.0, 0.0, 0.0, push=0.7)
+    ours = RobustLoss(np.zeros(5, "f"), 0.0, 0.0, 0.0, 0.0, adversarial_epsilon=0.7)
     assert_trees_close(
         *(jax.jit(jax.value_and_grad(loss))(model) for loss in (lambda model: ours(model, batch, KEY), plain))
     )

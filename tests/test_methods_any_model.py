@@ -15,17 +15,23 @@ from trader_jax.models.inference import outputs, predictions
 from trader_jax.models.networks.table import TableModel, keep_all, real_tokens
 from trader_jax.models.networks.transformer import Transformer, TransformerConfig
 from trader_jax.repairs.methods import METHODS
-from trader_jax.repairs.problem import Problem
-from trader_jax.repairs.teachers.linear import fit_teacher
-from trader_jax.repairs.whole_text_loss import kept_tokens
-from trader_jax.training.fitting import fit_classifiers
-from trader_jax.training.loop import Trial, fit
+from trader_jax.repairs.problem import Problem, StartingPoint
+from trader_jax.config.base import select
+from trader_jax.config.repair import RepairOptions
+from trader_jax.training.losses.token_teacher import fit_token_teacher
+from trader_jax.training.plain import TrainingData
+from trader_jax.repairs.baseline import retrain_plainly
+from trader_jax.repairs.preparation import tune_thresholds
+from trader_jax.repairs.methods.auto import list_candidates
+from trader_jax.training.losses.whole_text import kept_tokens
+from trader_jax.training.fitting import Trainer
+from trader_jax.training.loop import TrainingRun
 from trader_jax.training.step import Optimizer
 from trader_jax.training.tasks.classification import CrossEntropy
 from trader_jax.training.tasks.links import Sigmoid, Softmax
 
 KEY = jax.random.key(0)
-OPTIONS = config.MethodOptions(steps=100, regulation_steps=100, candidates=2, learning_rate=0.01, resamples=0)
+OPTIONS = select(config.RepairConfig(steps=100, regulation_steps=100, candidates=2, learning_rate=0.01, resamples=0), RepairOptions)
 
 
 class Bag(TableModel):
@@ -50,7 +56,7 @@ def learnable(count, seed):
 
 
 def problem_of(model, **facts):
-    return Problem.for_model(model, learnable(300, 0), learnable(120, 1), OPTIONS, foreign=True, **facts)
+    return Problem(StartingPoint.of(model, imported=True, **facts), TrainingData(learnable(300, 0), learnable(120, 1)), OPTIONS)
 
 
 def accuracy(model):
@@ -74,8 +80,8 @@ def transformer():
 
 def test_training_on_a_compacted_table_is_exact_for_a_network_that_reads_its_ids():
     corpus = learnable(100, 0)
-    trial = Trial(Bag(), CrossEntropy(), Optimizer(0.01, 0.01), corpus, KEY, 30)
-    compacted, full = (train([trial], batch_size=8, widths=(8,))[0].params for train in (fit_classifiers, fit))
+    trial = TrainingRun(Bag(), CrossEntropy(), Optimizer(0.01, 0.01), corpus, KEY, 30)
+    compacted, full = (Trainer(8, (8,), compact_table=compact).fit([trial])[0].params for compact in (True, False))
     assert_trees_close(compacted, full)
 
 
@@ -83,7 +89,7 @@ def test_training_on_a_compacted_table_is_exact_for_a_network_that_reads_its_ids
 def test_a_network_without_states_changes_in_one_tensor(name):
     problem = problem_of(Bag())
     repaired = METHODS[name](problem)
-    assert only_the_table_differs(problem.given, repaired.model) and accuracy(repaired.model) > 0.8 > accuracy(Bag())
+    assert only_the_table_differs(problem.start.network, repaired.model) and accuracy(repaired.model) > 0.8 > accuracy(Bag())
     assert ("cannot give its states" in (repaired.details.note or "")) == name.startswith("trader")
 
 
@@ -101,8 +107,8 @@ def test_other_methods_train_all_of_a_network_without_states(name):
 
 def test_trader_perturbs_a_transformers_inputs_and_changes_its_table_alone(transformer):
     real, drawn = (METHODS[name](transformer) for name in ("trader", "random_dims"))
-    assert only_the_table_differs(transformer.given, real.model) and real.details.note is None
-    assert accuracy(real.model) > accuracy(transformer.given) + 0.1
+    assert only_the_table_differs(transformer.start.network, real.model) and real.details.note is None
+    assert accuracy(real.model) > accuracy(transformer.start.network) + 0.1
     assert max(real.details.faulty) < 12 and real.details.faulty != drawn.details.faulty
     assert [each.dimensions for each in real.details.candidates] == [
         each.dimensions for each in drawn.details.candidates
@@ -119,8 +125,16 @@ def test_auto_improves_a_transformer_or_else_keeps_it(transformer):
         "table_only",
     ]
     assert accuracy(repaired.model) > 0.8
-    agreeing = transformer.validation.relabelled(predictions(transformer.given, transformer.validation))
-    assert METHODS["auto"](dataclasses.replace(transformer, validation=agreeing)).model is transformer.given
+    agreeing = transformer.data.validation.relabelled(predictions(transformer.start.network, transformer.data.validation))
+    data = TrainingData(transformer.data.train, agreeing)
+    assert METHODS["auto"](dataclasses.replace(transformer, data=data)).model is transformer.start.network
+
+
+def test_a_pretrained_model_has_the_same_candidates_after_a_remedy(transformer):
+    remedied = dataclasses.replace(transformer, data=TrainingData(learnable(200, 3), transformer.data.validation))
+    candidates = list_candidates(transformer, remedied)
+    assert [each.name for each in candidates] == ["original", "distilled", "adversarial", "table_only"]
+    assert [each.problem for each in candidates] == [transformer, remedied, remedied, remedied]
 
 
 def test_damage_spares_special_tokens_and_one_word_and_takes_whole_words():
@@ -145,7 +159,7 @@ def test_a_multi_label_teacher_is_one_two_class_teacher_for_each_label():
     batch = whole(corpus)
 
     def answers(labels, classes, link):
-        teacher = fit_teacher(corpus.relabelled(labels), table, classes, link)
+        teacher = fit_token_teacher(corpus.relabelled(labels), table, classes)
         return link.soft_targets(teacher.text_logits(batch.ids, batch.word_numbers() >= 0))
 
     each = [answers(marks, 2, Softmax())[:, 1] for marks in corpus.labels.T]
@@ -155,10 +169,11 @@ def test_a_multi_label_teacher_is_one_two_class_teacher_for_each_label():
 @pytest.mark.parametrize("name", [pytest.param("auto", marks=pytest.mark.slow), "trader"])
 def test_multi_label_repair_learns_every_label(name):
     model, test = random_model("gru", dim=12, hidden=8), marked(200, 2)
-    options = dataclasses.replace(OPTIONS, steps=200)
-    problem = Problem(model.architecture, model.table[...], marked(300, 0), marked(120, 1), options, link=Sigmoid())
+    options = dataclasses.replace(OPTIONS, training=dataclasses.replace(OPTIONS.training, steps=200))
+    data = TrainingData(marked(300, 0), marked(120, 1), Sigmoid())
+    problem = Problem(StartingPoint(model.architecture, model.table[...]), data, options)
     repaired = METHODS[name](problem)
-    decided = Sigmoid().probabilities(outputs(repaired.model, test)) >= problem.thresholds(repaired)
+    decided = Sigmoid().probabilities(outputs(repaired.model, test)) >= tune_thresholds(problem, repaired)
     assert f1_score(test.labels, decided, average=None).min() > 0.8
     chosen = repaired.details.candidates[repaired.details.chosen] if repaired.details.candidates else None
     assert chosen is None or (chosen.micro_f1 if name == "auto" else chosen.validation_f1) > 0.8
@@ -166,6 +181,6 @@ def test_multi_label_repair_learns_every_label(name):
 
 def test_plain_retraining_goes_on_from_a_foreign_models_weights():
     problem = problem_of(Bag())
-    retrained = problem.retrained
+    retrained = retrain_plainly(problem)
     assert accuracy(retrained.model) > 0.8 and not retrained.used_validation
     assert same_bits(retrained.model.table[1:30], Bag().table[1:30])

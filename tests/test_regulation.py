@@ -5,7 +5,10 @@ from helpers import random_corpus, random_model, same_bits, whole
 from scipy.special import log_softmax, softmax
 
 import trader_jax as tj
-from trader_jax.repairs.movement import moved_words
+from trader_jax import Corpus
+from trader_jax.repairs.changes import words_that_moved
+from trader_jax.data.tokenizer import WordTokenizer
+from trader_jax.models.text_model import TextModel
 from trader_jax.repairs.regulation import perturbation
 
 KEY = jax.random.key(0)
@@ -56,5 +59,8 @@ def test_the_loss_equals_a_loop_in_numpy(artifact):
 def test_moved_words_name_their_old_and_new_neighbours():
     before = np.array([[1, 0], [1, 0.1], [0, 1], [0.1, 1]])
     after = np.array([[0, 2], *before[1:]])
-    (moved,) = moved_words(before, after, np.arange(4))
-    assert (moved.word, moved.neighbours_before, moved.neighbours_after) == (0, [1, 3, 2], [2, 3, 1])
+    tokenizer = WordTokenizer(("a", "b", "c", "d"), 8)
+    network = random_model(dim=2)
+    old, new = (TextModel(network.with_table(table), tokenizer, ("x", "y", "z")) for table in (before, after))
+    (moved,) = words_that_moved(old, new, Corpus.from_texts([range(4)]))
+    assert (moved.word, moved.before, moved.after) == ("a", ["b", "d", "c"], ["c", "d", "b"])

@@ -14,18 +14,18 @@ from sklearn.metrics import recall_score
 import trader_jax as tj
 from trader_jax.checks.base import Cause, LabelDoubts
 from trader_jax.checks.slices import form_slices
-from trader_jax.config.repair import MethodOptions
-from trader_jax.config.training import ShapeOptions
+from trader_jax.config.repair import RepairOptions
+from trader_jax.config.training import ShapeOptions, TrainingOptions
 from trader_jax.data.spelling import nearest_spelling
 from trader_jax.data.tokenizer import WordTokenizer
 from trader_jax.models.building import ModelSpec
 from trader_jax.models.function_model import FunctionModel
 from trader_jax.models.inference import outputs
-from trader_jax.repairs.aimed.base import CannotTreat, Case, Setup
-from trader_jax.repairs.aimed.registry import REMEDIES
-from trader_jax.repairs.heads import adjusted, best_offsets, calibrating_scale
+from trader_jax.repairs.remedies.base import REMEDIES, RemedyNotApplicable, RemedyTarget, TrainingInputs
+from trader_jax.checks.analysis import ErrorAnalysis
+from trader_jax.repairs.last_layer import adjust_logits, best_offsets, calibrating_scale
 from trader_jax.repairs.preparation import prepare
-from trader_jax.repairs.treating import Examination, treat
+from trader_jax.repairs.remedy_trials import try_remedies
 from trader_jax.repairs.verdict import worse_classes
 from trader_jax.stats.intervals import verdict, with_seed_noise
 from trader_jax.stats.resampling import Resampler
@@ -41,44 +41,44 @@ def frame(rows):
     return {"text": [text for text, _ in rows], "label": [label for _, label in rows]}
 
 
-def treated(kind, items=(), rows=None, held_out=None, model=COIN, doubts=None, **cause):
+def propose(kind, items=(), rows=None, held_out=None, model=COIN, doubts=None, **cause):
     rows = rows or reviews(400, noise=0)
     given = evidence(model, held_out or reviews(100, seed=1, noise=0), rows)
     vocabulary = ("<unk>", *given.train.wording.words[1:])
     table = np.random.default_rng(0).normal(size=(len(vocabulary), 4)).astype(np.float32)
     texts = list(given.train.data.texts)
-    setup = Setup(WordTokenizer(vocabulary, 8), table, texts, given.train.classes, np.arange(len(rows)))
-    case = Case(Cause(kind, "", 1.0, tuple(items), "", **cause), given, doubts and LabelDoubts(given.train, *doubts))
-    return setup, REMEDIES[kind](setup, case)
+    inputs = TrainingInputs(WordTokenizer(vocabulary, 8), table, texts, given.train.classes, np.arange(len(rows)))
+    case = RemedyTarget(Cause(kind, "", 1.0, tuple(items), "", **cause), given, doubts and LabelDoubts(given.train, *doubts))
+    return inputs, REMEDIES[kind](inputs, case)
 
 
 def test_sure_labels_are_corrected_and_doubtful_rows_left_out():
     doubt = np.r_[np.full(20, 0.9), np.full(10, 0.6), np.zeros(370)]
-    setup, treatment = treated("wrong_labels", doubts=(1 - np.arange(400) % 2, doubt, doubt > 0.5))
-    assert treatment.setup.sources.tolist() == [*range(20), *range(30, 400)]
-    assert (treatment.setup.targets != setup.targets[treatment.setup.sources]).tolist() == [True] * 20 + [False] * 370
-    assert len(treatment.control.texts) == 370
-    assert (treatment.control.targets == setup.targets[treatment.control.sources]).all()
+    inputs, proposal = propose("wrong_labels", doubts=(1 - np.arange(400) % 2, doubt, doubt > 0.5))
+    assert proposal.inputs.sources.tolist() == [*range(20), *range(30, 400)]
+    assert (proposal.inputs.targets != inputs.targets[proposal.inputs.sources]).tolist() == [True] * 20 + [False] * 370
+    assert len(proposal.control.texts) == 370
+    assert (proposal.control.targets == inputs.targets[proposal.control.sources]).all()
 
 
 @pytest.mark.parametrize("words", ["garden", "garden violin"])
 def test_a_shortcut_ends_up_in_every_class_and_its_control_leaves_it(words):
     rows = planted(reviews(1000, noise=0), words, {"pos": 0.4})
-    setup, treatment = treated("shortcut", [words.replace(" ", " + ")], rows)
+    inputs, proposal = propose("shortcut", [words.replace(" ", " + ")], rows)
 
-    def shares(setup):
-        holds = np.array([set(words.split()) <= set(text.split()) for text in setup.texts])
-        return [holds[setup.targets == label].mean() for label in (0, 1)]
+    def shares(inputs):
+        holds = np.array([set(words.split()) <= set(text.split()) for text in inputs.texts])
+        return [holds[inputs.targets == label].mean() for label in (0, 1)]
 
-    assert shares(treatment.setup) == pytest.approx([0.4, 0.4], abs=0.07)
-    assert shares(treatment.control)[1] > shares(treatment.control)[0] + 0.2
-    assert setup.texts == [text for text, _ in rows]
+    assert shares(proposal.inputs) == pytest.approx([0.4, 0.4], abs=0.07)
+    assert shares(proposal.control)[1] > shares(proposal.control)[0] + 0.2
+    assert inputs.texts == [text for text, _ in rows]
 
 
 def test_only_the_blamed_vectors_are_reset():
-    setup, treatment = treated("bad_vectors", ["good", "dull"])
-    changed = [np.flatnonzero((each.table != setup.table).any(axis=1)) for each in (treatment.setup, treatment.control)]
-    assert {setup.tokenizer.vocabulary[row] for row in changed[0]} == {"good", "dull"} and len(changed[1])
+    inputs, proposal = propose("bad_vectors", ["good", "dull"])
+    changed = [np.flatnonzero((each.table != inputs.table).any(axis=1)) for each in (proposal.inputs, proposal.control)]
+    assert {inputs.tokenizer.vocabulary[row] for row in changed[0]} == {"good", "dull"} and len(changed[1])
 
 
 @pytest.mark.parametrize(
@@ -98,41 +98,41 @@ def test_an_unknown_word_is_read_as_its_nearest_spelling(word, known):
 
 
 def test_guessing_changes_only_unknown_words_and_needs_a_tokenizer_of_our_own():
-    setup, treatment = treated("unknown_words", held_out=[("a lvoely film", "pos")])
-    reading, plain = treatment.setup.tokenizer.encode("a lvoely qqqq"), setup.tokenizer.encode("a lovely qqqq")
+    inputs, proposal = propose("unknown_words", held_out=[("a lvoely film", "pos")])
+    reading, plain = proposal.inputs.tokenizer.encode("a lvoely qqqq"), inputs.tokenizer.encode("a lovely qqqq")
     assert reading.ids.tolist() == plain.ids.tolist() and reading.words[1] == "lvoely"
-    assert treatment.control.tokenizer.vocabulary[-1] == "lvoely"
-    with pytest.raises(CannotTreat, match="own tokenizer"):
-        treated("unknown_words", model=dataclasses.replace(COIN, origin={"framework": "torch"}))
+    assert proposal.control.tokenizer.vocabulary[-1] == "lvoely"
+    with pytest.raises(RemedyNotApplicable, match="own tokenizer"):
+        propose("unknown_words", model=dataclasses.replace(COIN, origin={"framework": "torch"}))
 
 
 def test_a_longer_model_reads_nearly_every_held_out_text_whole():
-    _, treatment = treated("truncation", held_out=[("the " * length, "pos") for length in range(1, 41)])
-    assert treatment.setup.tokenizer.max_length == 40 and treatment.control.tokenizer.max_length == 8
+    _, proposal = propose("truncation", held_out=[("the " * length, "pos") for length in range(1, 41)])
+    assert proposal.inputs.tokenizer.max_length == 40 and proposal.control.tokenizer.max_length == 8
 
 
 def test_a_rare_class_gets_its_share_of_the_validation_rows():
     rows = [row for number, row in enumerate(reviews(400, noise=0)) if row[1] == "neg" or number < 40]
-    setup, treatment = treated("rare_class", ["pos"], rows)
-    assert treatment.setup.targets.sum() == pytest.approx(0.5 * len(rows), abs=5)
-    assert len(treatment.control.texts) == len(treatment.setup.texts)
-    assert treatment.control.targets.mean() < 2 * setup.targets.mean()
+    inputs, proposal = propose("rare_class", ["pos"], rows)
+    assert proposal.inputs.targets.sum() == pytest.approx(0.5 * len(rows), abs=5)
+    assert len(proposal.control.texts) == len(proposal.inputs.texts)
+    assert proposal.control.targets.mean() < 2 * inputs.targets.mean()
 
 
 def test_a_weak_slice_is_found_again_in_the_training_rows():
     short = next(
         each for each in form_slices(evidence(COIN, reviews(100, seed=1)).held_out) if each.name == "length<=5"
     )
-    setup, treatment = treated("weak_slice", [short.name], holds=short.holds)
-    repeats = np.bincount(treatment.setup.sources)
-    assert repeats.tolist() == [3 if len(text.split()) <= 5 else 1 for text in setup.texts]
+    inputs, proposal = propose("weak_slice", [short.name], holds=short.holds)
+    repeats = np.bincount(proposal.inputs.sources)
+    assert repeats.tolist() == [3 if len(text.split()) <= 5 else 1 for text in inputs.texts]
 
 
 def test_edited_copies_keep_their_labels():
-    setup, treatment = treated("fragile", ["upper_case"])
-    sources = treatment.setup.sources[400:]
-    assert treatment.setup.texts[400:] == [setup.texts[row].upper() for row in sources] and len(sources) == 200
-    assert (treatment.setup.targets[400:] == setup.targets[sources]).all() and treatment.provoked[0].isupper()
+    inputs, proposal = propose("fragile", ["upper_case"])
+    sources = proposal.inputs.sources[400:]
+    assert proposal.inputs.texts[400:] == [inputs.texts[row].upper() for row in sources] and len(sources) == 200
+    assert (proposal.inputs.targets[400:] == inputs.targets[sources]).all() and proposal.edited_validation[0].isupper()
 
 
 @pytest.mark.parametrize("width", [1, 3])
@@ -140,7 +140,7 @@ def test_an_adjusted_head_scales_and_shifts_the_logits(width):
     model, corpus, offsets = random_model(outputs=width), random_corpus(9), np.array([0.5, -1, 2])[: max(width, 2)]
     wanted = special.softmax(0.3 * outputs(model, corpus) + offsets, axis=1)
     np.testing.assert_allclose(
-        special.softmax(outputs(adjusted(model, 0.3, offsets), corpus), axis=1), wanted, atol=1e-5
+        special.softmax(outputs(adjust_logits(model, 0.3, offsets), corpus), axis=1), wanted, atol=1e-5
     )
 
 
@@ -190,15 +190,16 @@ def test_auto_reads_more_when_texts_are_cut_and_tells_the_chain(tmp_path, in_bro
 def test_a_shortcut_that_validation_shares_is_only_broken_on_request():
     rows, task = planted(sentences()[0], "garden", {"pos": 0.6}), Classes()
     train, validation = dataset(rows[:1500]), dataset(rows[1500:])
-    options = MethodOptions(steps=150, learning_rate=0.003)
+    options = RepairOptions(training=TrainingOptions(steps=150, learning_rate=0.003))
     prepared = prepare(task, ModelSpec(ShapeOptions(hidden=8, max_length=32)), train, validation, options)
     model = tfidf(rows[:1500])
     cause = Cause("shortcut", "", 50.0, ("garden",), "")
-    examined, setup = Examination(evidence(model, rows[1500:], rows[:1500]), [cause], None), prepared.setup(train)
-    unasked, (trial,) = treat(task, prepared, setup, examined, ())
-    assert unasked is setup and trial.gain.high < 0 < trial.provoked_gain.low and "--remedies=shortcut" in trial.reason
-    asked, (trial,) = treat(task, prepared, setup, examined, ("shortcut",))
-    assert trial.kept and asked.texts != setup.texts
+    examined = ErrorAnalysis(evidence(model, rows[1500:], rows[:1500]), {}, [cause])
+    inputs = prepared.training_inputs(train)
+    unasked, (trial,) = try_remedies(task, prepared, inputs, examined, ())
+    assert unasked is inputs and trial.gain.high < 0 < trial.provoked_gain.low and "--remedies=shortcut" in trial.reason
+    asked, (trial,) = try_remedies(task, prepared, inputs, examined, ("shortcut",))
+    assert trial.kept and asked.texts != inputs.texts
 
 
 @pytest.mark.slow

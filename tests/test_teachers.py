@@ -15,9 +15,9 @@ from trader_jax.data.tokenizer import PAIR_MARK, WordTokenizer
 from trader_jax.models.convert.transformer import load_transformer
 from trader_jax.models.networks.half import with_full_products, with_half_products
 from trader_jax.reference.ngrams import fit_ngrams
-from trader_jax.repairs.teachers.linear import fit_teacher
-from trader_jax.repairs.teachers.made_up import made_up_texts
-from trader_jax.repairs.teachers.pretrained import FineTuned
+from trader_jax.training.losses.token_teacher import fit_token_teacher
+from trader_jax.repairs.teachers.augmentation import synthetic_texts
+from trader_jax.repairs.teachers.pretrained import FineTunedTeacher
 from trader_jax.repairs.teachers.tables import taught_table, with_words
 from trader_jax.training.tasks.links import Softmax
 
@@ -35,12 +35,12 @@ def encoder(tmp_path_factory):
     return str(folder)
 
 
-def test_made_up_texts_hold_only_real_words_and_their_neighbours_and_keep_pairs():
+def test_synthetic_texts_hold_only_real_words_and_their_neighbours_and_keep_pairs():
     texts = [text for text, _ in reviews(20)] + [f"good film{PAIR_MARK}bad plot", "", "很好的电影"]
-    made = made_up_texts(texts, 2000, np.random.default_rng(0), {"good": ["superb"]})
+    made = synthetic_texts(texts, 2000, np.random.default_rng(0), {"good": ["superb"]})
     words = {word for text in made for word in text.split() if word.isascii()}
     assert words == {*" ".join(texts[:-1]).split(), "superb"} and len(set(made)) > 1000
-    assert all(text.count(PAIR_MARK) == 1 for text in made_up_texts(texts[20:21], 50, np.random.default_rng(0), {}))
+    assert all(text.count(PAIR_MARK) == 1 for text in synthetic_texts(texts[20:21], 50, np.random.default_rng(0), {}))
 
 
 def test_a_taught_table_is_the_teachers_main_directions_at_the_old_scale():
@@ -82,7 +82,7 @@ def test_the_linear_teacher_is_scikit_learns_regression_with_damped_scores(class
     damping = np.linalg.norm(counts * tfidf.idf_, axis=1) / np.sqrt(counts @ tfidf.idf_**2 + 10)
     expected = theirs.predict_proba(features * damping[:, None])
     batch = whole(corpus)
-    logits = fit_teacher(corpus, table, classes, Softmax()).text_logits(batch.ids, batch.word_numbers() >= 0)
+    logits = fit_token_teacher(corpus, table, classes).text_logits(batch.ids, batch.word_numbers() >= 0)
     assert counts.max() > 1
     np.testing.assert_allclose(jax.nn.softmax(logits), expected, atol=1e-5)
 
@@ -99,7 +99,7 @@ def test_half_products_stay_near_the_full_ones_with_their_gradients(encoder):
 
 def test_tight_batches_give_the_models_own_answers(encoder):
     model, texts = load_transformer(encoder), ["good", *(text for text, _ in reviews(300)), "dull !"]
-    logits = FineTuned(model).logits(texts)
+    logits = FineTunedTeacher(model).logits(texts)
     np.testing.assert_allclose(jax.nn.softmax(logits), model.probabilities(texts), atol=1e-5)
 
 

@@ -13,8 +13,8 @@ from trader_jax import UserError
 from trader_jax.data.batching import batch_widths, bucket_widths, training_rows
 from trader_jax.models.inference import map_texts
 from trader_jax.runtime import noise
-from trader_jax.training.fitting import fit_classifiers, validation_score
-from trader_jax.training.loop import Trial, fit
+from trader_jax.training.fitting import Trainer, validation_score
+from trader_jax.training.loop import TrainingRun, fit
 from trader_jax.training.step import Optimizer, warmup_and_decay
 from trader_jax.training.tasks.classification import CrossEntropy, cross_entropy
 
@@ -22,7 +22,7 @@ KEY = jax.random.key(0)
 
 
 def trial(**changes):
-    first = Trial(random_model("rnn"), CrossEntropy(), Optimizer(1e-2, 1e-2), random_corpus(50, longest=16), KEY, 60)
+    first = TrainingRun(random_model("rnn"), CrossEntropy(), Optimizer(1e-2, 1e-2), random_corpus(50, longest=16), KEY, 60)
     return dataclasses.replace(first, **changes)
 
 
@@ -59,7 +59,7 @@ def test_the_loop_on_a_compacted_table_equals_pytorch_adam_on_the_whole_table():
     torch = pytest.importorskip("torch")
     job = trial(params=random_model("rnn", words=3000))
     job = dataclasses.replace(job, corpus=dataclasses.replace(job.corpus, tokens=job.corpus.tokens * 97))
-    ours = fit_classifiers([job], batch_size=8, widths=(8, 16))[0].params
+    ours = Trainer(8, (8, 16)).fit([job])[0].params
 
     leaves, structure = jax.tree.flatten(job.params)
     tensors = [torch.tensor(np.asarray(leaf)) for leaf in leaves]
@@ -101,7 +101,7 @@ def test_the_best_step_on_validation_is_kept():
 def test_validation_sees_trained_and_untrained_words():
     validation = random_corpus(40, seed=3, words=60)
     job = trial(params=random_model("rnn", words=60))
-    best = fit_classifiers([job], batch_size=8, widths=(8, 16), validation=validation)[0]
+    best = Trainer(8, (8, 16), validation).fit([job], keep_best=True)[0]
     assert best.score == pytest.approx(validation_score(best.params, validation), abs=1e-7)
 
 

@@ -8,15 +8,15 @@ import numpy as np
 from workload import BATCH, COMPARED_STEPS, COMPARED_WORDS, HIDDEN, THRESHOLD, TRAINING_STEPS
 
 import trader_jax as tj
+from trader_jax.config import RepairConfig
 from trader_jax.config.base import select
 from trader_jax.config.repair import RepairOptions
-from trader_jax.config import RepairConfig
-from trader_jax.training.plain import TrainingData
-from trader_jax.repairs.retraining import retraining_run
 from trader_jax.models.inference import log_probabilities
 from trader_jax.models.networks.rnn import Direction, Network
-from trader_jax.repairs.problem import Problem, StartingPoint
 from trader_jax.repairs.methods.trader import NoiseSetting, search_noise
+from trader_jax.repairs.problem import Problem, StartingPoint
+from trader_jax.repairs.retraining import retraining_run
+from trader_jax.training.plain import TrainingData
 
 
 def corpus(arrays, name):

@@ -16,15 +16,15 @@ import planted_faults as faults
 from absl import app, logging
 
 from trader_jax.config.repair import RepairOptions
-from trader_jax.repairs.remedies.base import REMEDIES, RemedyNotApplicable, RemedyTarget
-from trader_jax.repairs.preparation import prepare
 from trader_jax.repairs.methods.recipes import RECIPES, recipe_steps, train_recipe
+from trader_jax.repairs.preparation import prepare
+from trader_jax.repairs.remedies.base import REMEDIES, RemedyNotApplicable, RemedyTarget
 from trader_jax.repairs.remedy_trials import find_causes
 from trader_jax.stats.resampling import Resampler
-from trader_jax.training.tasks.classes import Classes
+from trader_jax.training.tasks.single_label import SingleLabelTask
 
 KINDS = ("shortcut", "bad_vectors", "unknown_words", "truncation", "rare_class", "weak_slice", "wrong_labels")
-TEST_ROWS, TASK = 3000, Classes()
+TEST_ROWS, TASK = 3000, SingleLabelTask()
 
 
 def right(model, rows) -> list[bool]:
@@ -34,7 +34,9 @@ def right(model, rows) -> list[bool]:
 def by_recipe(text_problem, inputs, validation):
     """The general recipe, for as many steps whatever the inputs."""
     changed, steps = text_problem.with_inputs(inputs, TASK, validation), recipe_steps(text_problem.problem)
-    return changed.template.retrained(train_recipe(changed.problem, RECIPES["distilled"], changed.problem.data.train, steps, ""))
+    return changed.template.retrained(
+        train_recipe(changed.problem, RECIPES["distilled"], changed.problem.data.train, steps, "")
+    )
 
 
 @functools.cache
@@ -60,7 +62,9 @@ def run(case: faults.Case) -> dict:
     outcome = dataclasses.asdict(case) | {"remedy": "Not found"}
     if cause := next((cause for cause in found.causes if cause.kind == case.kind), None):
         try:
-            proposal = REMEDIES[case.kind](inputs, RemedyTarget(cause, found.inputs, next(iter(found.label_doubts), None)))
+            proposal = REMEDIES[case.kind](
+                inputs, RemedyTarget(cause, found.inputs, next(iter(found.label_doubts), None))
+            )
             variants, outcome["remedy"] = {"aimed": proposal.inputs, "control": proposal.control}, proposal.action
             models |= {name: by_recipe(text_problem, each, validation) for name, each in variants.items()}
         except RemedyNotApplicable as reason:

@@ -22,7 +22,8 @@ from trader_jax.repairs.preparation import prepare
 from trader_jax.repairs.verdict import ROUNDS_OF_SEEDS, train_other_seeds
 from trader_jax.stats.intervals import verdict, with_seed_noise
 from trader_jax.stats.resampling import Resampler
-from trader_jax.training.tasks.classes import Classes
+from trader_jax.training.tasks.single_label import SingleLabelTask
+from trader_jax.training.tasks.task import encode_rows
 
 DATA_ROOT = flags.DEFINE_string("data_root", None, "The folder of data sets.", required=True)
 SEEDS = flags.DEFINE_integer("seeds", 9, "Models for each data set.", lower_bound=9)
@@ -31,15 +32,18 @@ SETS, TRAIN, VALIDATION, TEST_SIZES = ("rotten_tomatoes", "ag_news", "yelp"), 20
 
 def hits_of(name: str) -> np.ndarray:
     """For each seed, which test rows its model gets right."""
-    root, task = Path(DATA_ROOT.value), Classes()
+    root, task = Path(DATA_ROOT.value), SingleLabelTask()
     rows = plant.read_rows(name, root)
     data = Dataset.of([row.text for row in rows], [row.label for row in rows])
     train, validation, test, _ = map(data.take, np.split(np.arange(len(data)), np.cumsum([TRAIN, VALIDATION, 5000])))
     vectors = open_vectors(str(root / "glove/glove.6B.50d.top100k.txt.gz"))
     text_problem = prepare(task, ModelSpec(vectors=vectors), train, validation, RepairOptions())
-    corpus = task.corpus(text_problem.template, test)
+    corpus = encode_rows(task, text_problem.template, test)
     return np.array(
-        [predictions(each, corpus) == corpus.labels for each in train_other_seeds(text_problem.problem, range(SEEDS.value))]
+        [
+            predictions(each, corpus) == corpus.labels
+            for each in train_other_seeds(text_problem.problem, range(SEEDS.value))
+        ]
     )
 
 

@@ -21,9 +21,8 @@ from trader_jax.config.check import ENGLISH_TEACHER
 from trader_jax.config.repair import AutoOptions, RepairOptions
 from trader_jax.config.training import CELLS, ShapeOptions
 from trader_jax.data.dataset import Dataset
-from trader_jax.data.readers.vector_files import read_vectors
 from trader_jax.data.splits import Splitter
-from trader_jax.data.vectors import Vectors, VectorSource
+from trader_jax.data.vectors import Vectors, VectorSource, read_vectors
 from trader_jax.models.building import ModelSpec
 from trader_jax.papers.config import PAPER_EMBEDDINGS
 from trader_jax.papers.trader.artifact import read_embedding
@@ -32,7 +31,7 @@ from trader_jax.repairs.compare import Fold, MethodRun, run_method
 from trader_jax.repairs.preparation import prepare
 from trader_jax.repairs.teachers.opening import open_teacher
 from trader_jax.repairs.teaching import Teaching
-from trader_jax.training.tasks.classes import Classes
+from trader_jax.training.tasks.single_label import SingleLabelTask
 
 SETS, FOLDS, UNITS = {"AppReviews": "app_reviews", "JIRA": "jira", "StackOverflow": "stackoverflow"}, 5, 64
 METHODS = ("original", "auto", "teacher", "tfidf")
@@ -87,7 +86,7 @@ def path_of(setting: Setting, number: int) -> Path:
 
 def run_fold(name: str, number: int) -> None:
     splits, seed = Splitter(SEED.value).fold(texts_of(name), FOLDS, number), SEED.value + number
-    task, teaching, shared = Classes(), SharedTeaching(open_teacher(ENGLISH_TEACHER, seed)), {}
+    task, teaching, shared = SingleLabelTask(), SharedTeaching(open_teacher(ENGLISH_TEACHER, seed)), {}
     for setting in settings_of(name):
         if path_of(setting, number).exists():
             continue

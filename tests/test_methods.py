@@ -12,21 +12,21 @@ from helpers import assert_trees_close, on_cpus, random_corpus, random_model, re
 from scipy import stats
 
 from trader_jax import Corpus, RNNClassifier, UserError, config, load_model
-from trader_jax.data.splits import fold_rows
-from trader_jax.models.inference import log_probabilities, predictions
 from trader_jax.config.base import select
 from trader_jax.config.repair import RepairOptions
-from trader_jax.repairs.projection import TableProjection
+from trader_jax.data.splits import fold_rows
+from trader_jax.models.inference import log_probabilities, predictions
 from trader_jax.repairs.baseline import network_to_repair
-from trader_jax.repairs.preparation import train_table_adversarially
-from trader_jax.training.plain import TrainingData
-from trader_jax.training.fitting import Trainer
 from trader_jax.repairs.methods import METHODS
+from trader_jax.repairs.preparation import train_table_adversarially
 from trader_jax.repairs.problem import Problem, StartingPoint
-from trader_jax.training.losses.robust import RobustLoss
+from trader_jax.repairs.projection import TableProjection
 from trader_jax.stats.intervals import cross_validated_gain
 from trader_jax.stats.resampling import Resampler
-from trader_jax.training.tasks.classification import cross_entropy
+from trader_jax.training.fitting import Trainer
+from trader_jax.training.losses.robust import RobustLoss
+from trader_jax.training.plain import TrainingData
+from trader_jax.training.tasks.losses import cross_entropy
 
 KEY = jax.random.key(0)
 QUICK = {"hidden": 8, "steps": 100, "cell": "rnn"}
@@ -41,7 +41,10 @@ def learnable(count, seed):
 @pytest.fixture(scope="module")
 def problem():
     model = random_model("gru", dim=12, hidden=8, outputs=2)
-    options = select(config.RepairConfig(steps=100, regulation_steps=50, candidates=2, learning_rate=0.01, resamples=0), RepairOptions)
+    options = select(
+        config.RepairConfig(steps=100, regulation_steps=50, candidates=2, learning_rate=0.01, resamples=0),
+        RepairOptions,
+    )
     train = learnable(300, 0)
     validation = learnable(120, 1)
     noisy = validation.relabelled(validation.labels ^ (np.arange(120) % 6 == 0))
@@ -72,13 +75,18 @@ def test_the_flag_takes_the_registered_methods():
 SLOW = {"distilled_plain", "distilled_faulty", "distilled_random", "table_only"}
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=pytest.mark.slow) if name in SLOW else name for name in METHODS])
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.slow) if name in SLOW else name for name in METHODS]
+)
 def test_every_method_learns_and_ends_on_the_rows_of_the_original(problem, name, trained_on):
     # A copy of the problem has not cached the original, and so trains it.
     repaired = METHODS[name](dataclasses.replace(problem) if name == "original" else problem)
     test = learnable(200, 2)
     assert repaired.used_validation and trained_on[-1] == 420
-    assert repaired.model.architecture == problem.start.architecture and repaired.model.table.shape == problem.start.table.shape
+    assert (
+        repaired.model.architecture == problem.start.architecture
+        and repaired.model.table.shape == problem.start.table.shape
+    )
     assert np.mean(predictions(repaired.model, test) == test.labels) > 0.7
     assert same_bits(repaired.model.table, problem.start.table) == (name == "original")
 
@@ -93,7 +101,9 @@ def test_no_method_trains_a_given_model_on_the_validation_rows(problem, name, tr
 def test_a_given_model_that_starts_afresh_on_other_texts_still_spares_the_validation_rows(problem, trained_on):
     given = Problem(StartingPoint.of(network_to_repair(problem)), problem.data, problem.options)
     afresh = given.with_edited_texts(problem.start.table, problem.data.train, problem.data.validation)
-    assert afresh.start.network is None and not METHODS["regularized"](afresh).used_validation and set(trained_on) == {300}
+    assert (
+        afresh.start.network is None and not METHODS["regularized"](afresh).used_validation and set(trained_on) == {300}
+    )
 
 
 @pytest.mark.slow
@@ -120,7 +130,9 @@ def test_controls_perturb_as_many_other_dimensions_or_all(problem):
 def test_auto_keeps_a_model_that_nothing_beats(problem):
     given = random_model("gru", seed=5, dim=12, hidden=8, outputs=2)
     perfect = problem.data.validation.relabelled(predictions(given, problem.data.validation))
-    repaired = METHODS["auto"](Problem(StartingPoint.of(given), TrainingData(problem.data.train, perfect), problem.options))
+    repaired = METHODS["auto"](
+        Problem(StartingPoint.of(given), TrainingData(problem.data.train, perfect), problem.options)
+    )
     assert repaired.model is given and repaired.details.chosen_method == "original"
 
 

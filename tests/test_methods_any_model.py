@@ -11,27 +11,28 @@ from helpers import assert_trees_close, random_corpus, random_model, same_bits, 
 from sklearn.metrics import f1_score
 
 from trader_jax import Corpus, UserError, config
+from trader_jax.config.base import select
+from trader_jax.config.repair import RepairOptions
 from trader_jax.models.inference import outputs, predictions
 from trader_jax.models.networks.table import TableModel, keep_all, real_tokens
 from trader_jax.models.networks.transformer import Transformer, TransformerConfig
-from trader_jax.repairs.methods import METHODS
-from trader_jax.repairs.problem import Problem, StartingPoint
-from trader_jax.config.base import select
-from trader_jax.config.repair import RepairOptions
-from trader_jax.training.losses.token_teacher import fit_token_teacher
-from trader_jax.training.plain import TrainingData
 from trader_jax.repairs.baseline import retrain_plainly
-from trader_jax.repairs.preparation import tune_thresholds
+from trader_jax.repairs.methods import METHODS
 from trader_jax.repairs.methods.auto import list_candidates
-from trader_jax.training.losses.whole_text import kept_tokens
+from trader_jax.repairs.preparation import tune_thresholds
+from trader_jax.repairs.problem import Problem, StartingPoint
 from trader_jax.training.fitting import Trainer
 from trader_jax.training.loop import TrainingRun
+from trader_jax.training.losses.token_teacher import fit_token_teacher
+from trader_jax.training.losses.whole_text import kept_tokens
+from trader_jax.training.plain import TrainingData
 from trader_jax.training.step import Optimizer
-from trader_jax.training.tasks.classification import CrossEntropy
-from trader_jax.training.tasks.links import Sigmoid, Softmax
+from trader_jax.training.tasks.losses import CrossEntropy, Sigmoid, Softmax
 
 KEY = jax.random.key(0)
-OPTIONS = select(config.RepairConfig(steps=100, regulation_steps=100, candidates=2, learning_rate=0.01, resamples=0), RepairOptions)
+OPTIONS = select(
+    config.RepairConfig(steps=100, regulation_steps=100, candidates=2, learning_rate=0.01, resamples=0), RepairOptions
+)
 
 
 class Bag(TableModel):
@@ -56,7 +57,9 @@ def learnable(count, seed):
 
 
 def problem_of(model, **facts):
-    return Problem(StartingPoint.of(model, imported=True, **facts), TrainingData(learnable(300, 0), learnable(120, 1)), OPTIONS)
+    return Problem(
+        StartingPoint.of(model, imported=True, **facts), TrainingData(learnable(300, 0), learnable(120, 1)), OPTIONS
+    )
 
 
 def accuracy(model):
@@ -89,7 +92,9 @@ def test_training_on_a_compacted_table_is_exact_for_a_network_that_reads_its_ids
 def test_a_network_without_states_changes_in_one_tensor(name):
     problem = problem_of(Bag())
     repaired = METHODS[name](problem)
-    assert only_the_table_differs(problem.start.network, repaired.model) and accuracy(repaired.model) > 0.8 > accuracy(Bag())
+    assert only_the_table_differs(problem.start.network, repaired.model) and accuracy(repaired.model) > 0.8 > accuracy(
+        Bag()
+    )
     assert ("cannot give its states" in (repaired.details.note or "")) == name.startswith("trader")
 
 
@@ -125,7 +130,9 @@ def test_auto_improves_a_transformer_or_else_keeps_it(transformer):
         "table_only",
     ]
     assert accuracy(repaired.model) > 0.8
-    agreeing = transformer.data.validation.relabelled(predictions(transformer.start.network, transformer.data.validation))
+    agreeing = transformer.data.validation.relabelled(
+        predictions(transformer.start.network, transformer.data.validation)
+    )
     data = TrainingData(transformer.data.train, agreeing)
     assert METHODS["auto"](dataclasses.replace(transformer, data=data)).model is transformer.start.network
 

@@ -7,8 +7,9 @@ from sklearn.metrics import f1_score
 
 import trader_jax as tj
 from trader_jax.data.dataset import Dataset
-from trader_jax.training.tasks.multi_label import MultiLabel
-from trader_jax.training.tasks.thresholds import best_thresholds, decide
+from trader_jax.training.tasks.multi_label import MultiLabelTask
+from trader_jax.training.tasks.scoring import evaluate_model
+from trader_jax.training.tasks.selection import apply_thresholds, best_thresholds
 
 CUES = {"anger": "furious", "joy": "happy", "pride": "proud"}
 QUICK = {"hidden": 8, "steps": 300, "learning_rate": 0.02}
@@ -51,10 +52,10 @@ def test_thresholds_are_tuned_on_validation_rows(trained):
     timid = tj.wrap(lambda texts: trained.model.probabilities(texts) / 4, list(CUES), multi_label=True)
     rows = feelings(100, seed=2)
     rows = Dataset.of(rows["text"], list(map(tuple, rows["label"])))
-    task = MultiLabel()
+    task = MultiLabelTask()
     assert (
-        task.main_score(task.evaluate(timid, rows)) == 0
-        and task.main_score(task.evaluate(task.tuned(timid, rows), rows)) > 0.9
+        task.main_score(evaluate_model(task, timid, rows)) == 0
+        and task.main_score(evaluate_model(task, task.recipe.tune_thresholds(timid, rows), rows)) > 0.9
     )
 
 
@@ -89,7 +90,7 @@ def test_thresholds_beat_a_half_on_new_rows_of_a_timid_model(seed):
     random = np.random.default_rng(seed)
     chances = random.beta(0.5, 2, (4000, 4))
     marks, timid = random.random(chances.shape) < chances, chances * [0.3, 0.5, 0.7, 1]
-    decided = decide(timid[2000:], best_thresholds(timid[:2000], marks[:2000]))
+    decided = apply_thresholds(timid[2000:], best_thresholds(timid[:2000], marks[:2000]))
     tuned = f1_score(marks[2000:], decided, average="micro")
     assert tuned > f1_score(marks[2000:], timid[2000:] >= 0.5, average="micro") + 0.2
-    assert MultiLabel().main_score(np.stack([marks[2000:], decided], axis=1)) == pytest.approx(tuned)
+    assert MultiLabelTask().main_score(np.stack([marks[2000:], decided], axis=1)) == pytest.approx(tuned)

@@ -6,9 +6,9 @@ from scipy.special import log_softmax, softmax
 
 import trader_jax as tj
 from trader_jax import Corpus
-from trader_jax.repairs.changes import words_that_moved
 from trader_jax.data.tokenizer import WordTokenizer
 from trader_jax.models.text_model import TextModel
+from trader_jax.repairs.changes import words_that_moved
 from trader_jax.repairs.regulation import perturbation
 
 KEY = jax.random.key(0)

@@ -12,26 +12,25 @@ from scipy import special
 from sklearn.metrics import recall_score
 
 import trader_jax as tj
-from trader_jax.checks.base import Cause, LabelDoubts
+from trader_jax.checks.analysis import ErrorAnalysis
+from trader_jax.checks.findings import Cause, LabelDoubts
 from trader_jax.checks.slices import form_slices
 from trader_jax.config.repair import RepairOptions
 from trader_jax.config.training import ShapeOptions, TrainingOptions
-from trader_jax.data.spelling import nearest_spelling
-from trader_jax.data.tokenizer import WordTokenizer
+from trader_jax.data.tokenizer import WordTokenizer, nearest_spelling
 from trader_jax.models.building import ModelSpec
 from trader_jax.models.function_model import FunctionModel
 from trader_jax.models.inference import outputs
-from trader_jax.repairs.remedies.base import REMEDIES, RemedyNotApplicable, RemedyTarget, TrainingInputs
-from trader_jax.checks.analysis import ErrorAnalysis
 from trader_jax.repairs.last_layer import adjust_logits, best_offsets, calibrating_scale
 from trader_jax.repairs.preparation import prepare
+from trader_jax.repairs.remedies.base import REMEDIES, RemedyNotApplicable, RemedyTarget, TrainingInputs
 from trader_jax.repairs.remedy_trials import try_remedies
 from trader_jax.repairs.verdict import worse_classes
 from trader_jax.stats.intervals import verdict, with_seed_noise
 from trader_jax.stats.resampling import Resampler
 from trader_jax.stats.scores import min_recall
-from trader_jax.training.tasks.classes import Classes
-from trader_jax.training.tasks.labelling import beside
+from trader_jax.training.tasks.scoring import stack_outcomes
+from trader_jax.training.tasks.single_label import SingleLabelTask
 
 QUICK = {"hidden": 8, "steps": 300, "learning_rate": 0.01}
 COIN = FunctionModel(lambda texts: [0.6] * len(texts), ("neg", "pos"))
@@ -44,11 +43,13 @@ def frame(rows):
 def propose(kind, items=(), rows=None, held_out=None, model=COIN, doubts=None, **cause):
     rows = rows or reviews(400, noise=0)
     given = evidence(model, held_out or reviews(100, seed=1, noise=0), rows)
-    vocabulary = ("<unk>", *given.train.wording.words[1:])
+    vocabulary = ("<unk>", *given.train.word_index.words[1:])
     table = np.random.default_rng(0).normal(size=(len(vocabulary), 4)).astype(np.float32)
     texts = list(given.train.data.texts)
     inputs = TrainingInputs(WordTokenizer(vocabulary, 8), table, texts, given.train.classes, np.arange(len(rows)))
-    case = RemedyTarget(Cause(kind, "", 1.0, tuple(items), "", **cause), given, doubts and LabelDoubts(given.train, *doubts))
+    case = RemedyTarget(
+        Cause(kind, "", 1.0, tuple(items), "", **cause), given, doubts and LabelDoubts(given.train, *doubts)
+    )
     return inputs, REMEDIES[kind](inputs, case)
 
 
@@ -123,7 +124,7 @@ def test_a_weak_slice_is_found_again_in_the_training_rows():
     short = next(
         each for each in form_slices(evidence(COIN, reviews(100, seed=1)).held_out) if each.name == "length<=5"
     )
-    inputs, proposal = propose("weak_slice", [short.name], holds=short.holds)
+    inputs, proposal = propose("weak_slice", [short.name], in_slice=short.in_slice)
     repeats = np.bincount(proposal.inputs.sources)
     assert repeats.tolist() == [3 if len(text.split()) <= 5 else 1 for text in inputs.texts]
 
@@ -171,7 +172,9 @@ def test_a_class_that_clearly_lost_is_named():
     labels = np.repeat([0, 1, 2], [100, 20, 20])
     after = labels.copy()
     after[[0, *range(100, 108)]] = 2
-    (worse,) = worse_classes(("a", "b", "c"), beside(labels, labels), beside(labels, after), Resampler(np.arange(140)))
+    (worse,) = worse_classes(
+        ("a", "b", "c"), stack_outcomes(labels, labels), stack_outcomes(labels, after), Resampler(np.arange(140))
+    )
     assert (worse.label, worse.recall_before, worse.recall_after) == ("b", 1.0, 0.6)
 
 
@@ -188,7 +191,7 @@ def test_auto_reads_more_when_texts_are_cut_and_tells_the_chain(tmp_path, in_bro
 
 @pytest.mark.slow
 def test_a_shortcut_that_validation_shares_is_only_broken_on_request():
-    rows, task = planted(sentences()[0], "garden", {"pos": 0.6}), Classes()
+    rows, task = planted(sentences()[0], "garden", {"pos": 0.6}), SingleLabelTask()
     train, validation = dataset(rows[:1500]), dataset(rows[1500:])
     options = RepairOptions(training=TrainingOptions(steps=150, learning_rate=0.003))
     prepared = prepare(task, ModelSpec(ShapeOptions(hidden=8, max_length=32)), train, validation, options)

@@ -15,11 +15,10 @@ from trader_jax.data.tokenizer import PAIR_MARK, WordTokenizer
 from trader_jax.models.convert.transformer import load_transformer
 from trader_jax.models.networks.half import with_full_products, with_half_products
 from trader_jax.reference.ngrams import fit_ngrams
-from trader_jax.training.losses.token_teacher import fit_token_teacher
 from trader_jax.repairs.teachers.augmentation import synthetic_texts
 from trader_jax.repairs.teachers.pretrained import FineTunedTeacher
 from trader_jax.repairs.teachers.tables import taught_table, with_words
-from trader_jax.training.tasks.links import Softmax
+from trader_jax.training.losses.token_teacher import fit_token_teacher
 
 QUICK = {"hidden": 8, "steps": 300, "learning_rate": 0.01, "resamples": 0}
 

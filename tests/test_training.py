@@ -16,13 +16,15 @@ from trader_jax.runtime import noise
 from trader_jax.training.fitting import Trainer, validation_score
 from trader_jax.training.loop import TrainingRun, fit
 from trader_jax.training.step import Optimizer, warmup_and_decay
-from trader_jax.training.tasks.classification import CrossEntropy, cross_entropy
+from trader_jax.training.tasks.losses import CrossEntropy, cross_entropy
 
 KEY = jax.random.key(0)
 
 
 def trial(**changes):
-    first = TrainingRun(random_model("rnn"), CrossEntropy(), Optimizer(1e-2, 1e-2), random_corpus(50, longest=16), KEY, 60)
+    first = TrainingRun(
+        random_model("rnn"), CrossEntropy(), Optimizer(1e-2, 1e-2), random_corpus(50, longest=16), KEY, 60
+    )
     return dataclasses.replace(first, **changes)
 
 

@@ -14,7 +14,7 @@ METHODS = "trader_jax.repairs.methods:METHODS"
 
 
 def parse_theta(theta: float | str) -> tuple[str, float]:
-    """Reads the threshold θ, above which a dimension counts as faulty, as `("value", x)`, `("mean", 0)` or `("top", share)`."""
+    """Reads the threshold on a dimension's score as `("value", x)`, `("mean", 0)` or `("top", share)`."""
     text = str(theta).strip().lower()
     if text == "mean":
         return "mean", 0.0

@@ -6,8 +6,10 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
 
-from trader_jax.reference.ngrams import LINEAR_ROWS  # noqa: F401  # TEMP
-from trader_jax.reference.ngrams import tfidf_vectorizer
+from trader_jax.reference.ngrams import (
+    LINEAR_ROWS,  # noqa: F401  # TEMP
+    tfidf_vectorizer,
+)
 
 # Splits a text into its terms.
 Analyzer = Callable[[str], list[str]]
@@ -16,7 +18,9 @@ K1 = 1.2
 B = 0.75
 
 
-def bm25(queries: Sequence[str], documents: Sequence[str], analyzer: Analyzer) -> Float[np.ndarray, "queries documents"]:
+def bm25(
+    queries: Sequence[str], documents: Sequence[str], analyzer: Analyzer
+) -> Float[np.ndarray, "queries documents"]:
     """Each document's BM25 score for each query, with Lucene's inverse document frequency, which is never negative."""
     from sklearn.feature_extraction.text import CountVectorizer
 

@@ -153,9 +153,7 @@ def _ids_and_pairs(ids: np.ndarray) -> list[int]:
     return tokens + [(first + 1) << 32 | second for first, second in itertools.pairwise(tokens)]
 
 
-def _held_out_hits(
-    features: sparse.csr_matrix, targets: Targets, held_out: Bool[np.ndarray, " texts"]
-) -> int:
+def _held_out_hits(features: sparse.csr_matrix, targets: Targets, held_out: Bool[np.ndarray, " texts"]) -> int:
     """How many held-out rows get a right top answer. Ridge regression stands in for logistic, as it is faster."""
     from sklearn.linear_model import Ridge
 

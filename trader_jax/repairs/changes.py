@@ -14,10 +14,11 @@ from trader_jax.data.row_table import row_identities
 from trader_jax.models.model import Ability
 from trader_jax.models.networks.table import Ids, Lengths, TableModel
 from trader_jax.models.text_model import TextModel
-from trader_jax.stats.neighbours import neighbours
 from trader_jax.serial import FLAT
-from trader_jax.training.tasks.labelling import Labelling, is_right
+from trader_jax.stats.neighbours import neighbours
+from trader_jax.training.tasks.scoring import is_correct
 from trader_jax.training.tasks.task import Outcomes
+from trader_jax.training.tasks.text_classification import ClassificationTask
 
 EXAMPLES_OF_A_KIND = 30
 WORDS_SHOWN = 20
@@ -78,20 +79,20 @@ def words_that_moved(original: TextModel, repaired: TextModel, train: Corpus) ->
 
 
 def changed_texts(
-    task: Labelling, original: TextModel, repaired: TextModel, rows: Dataset, before: Outcomes, after: Outcomes
+    task: ClassificationTask, original: TextModel, repaired: TextModel, rows: Dataset, before: Outcomes, after: Outcomes
 ) -> list[ChangedText]:
     """The first texts of each kind, under both models."""
-    was_right = is_right(before)
-    now_right = is_right(after)
+    was_right = is_correct(before)
+    now_right = is_correct(after)
     kinds = {"fixed": now_right & ~was_right, "broken": was_right & ~now_right, "still wrong": ~was_right & ~now_right}
     kind_of: dict[int, str] = {}
     for kind, is_of_kind in kinds.items():
         kind_of |= dict.fromkeys(np.flatnonzero(is_of_kind)[:EXAMPLES_OF_A_KIND].tolist(), kind)
     chosen = list(kind_of)
     texts = [rows.texts[row] for row in chosen]
-    old = _token_predictions(task, original, texts, task.spell(original, before[chosen, 1]))
-    new = _token_predictions(task, repaired, texts, task.spell(repaired, after[chosen, 1]))
-    labels = task.spell(repaired, after[chosen, 0])
+    old = _token_predictions(task, original, texts, task.label_names(original, before[chosen, 1]))
+    new = _token_predictions(task, repaired, texts, task.label_names(repaired, after[chosen, 1]))
+    labels = task.label_names(repaired, after[chosen, 0])
     identities = row_identities(rows.take(chosen), ChangedText)
     return list(map(ChangedText, kind_of.values(), labels, old, new, identities))
 
@@ -101,7 +102,9 @@ def _step_logits(network: TableModel, ids: Ids, lengths: Lengths) -> jax.Array:
     return network.steps(network.embed(ids), ids, lengths).logits
 
 
-def _token_predictions(task: Labelling, model: TextModel, texts: Sequence[str], predictions: Sequence[str]) -> list[TokenPredictions]:
+def _token_predictions(
+    task: ClassificationTask, model: TextModel, texts: Sequence[str], predictions: Sequence[str]
+) -> list[TokenPredictions]:
     corpus = model.tokenizer.corpus(texts)
     steps = [np.zeros((0, 1))] * len(texts)
     passes = pass_rows(corpus.lengths) if model.can(Ability.STATES) else ()

@@ -18,9 +18,9 @@ from trader_jax.models.inference import predictions
 from trader_jax.models.model import Model
 from trader_jax.reference.ngrams import fit_token_ngrams
 from trader_jax.repairs.methods import METHODS
+from trader_jax.repairs.methods.auto import MethodResult, repair_automatically
 from trader_jax.repairs.preparation import TextProblem, prepare
 from trader_jax.repairs.problem import Problem
-from trader_jax.repairs.methods.auto import MethodResult, repair_automatically
 from trader_jax.repairs.teaching import NO_TEACHING, Teaching, without_held_out
 from trader_jax.runtime.checkpointer import NO_CHECKPOINTS, Checkpointer
 from trader_jax.runtime.progress import Progress, silent, within
@@ -29,7 +29,8 @@ from trader_jax.stats.intervals import Interval, cross_validated_gain, verdict
 from trader_jax.stats.resampling import Resampler
 from trader_jax.stats.scores import majority, scores
 from trader_jax.training.results import CommandOutput, DataFacts, Gain
-from trader_jax.training.tasks.labelling import Labelling
+from trader_jax.training.tasks.task import encode_rows
+from trader_jax.training.tasks.text_classification import ClassificationTask
 
 # Simple baselines that every comparison includes.
 REFERENCES = ("majority", "tfidf")
@@ -38,7 +39,7 @@ REFERENCES = ("majority", "tfidf")
 class FoldTexts:
     """The texts of a fold. With them, `auto` can look for causes and have a teacher."""
 
-    def __init__(self, task: Labelling, text_problem: TextProblem, splits: Splits, teaching: Teaching):
+    def __init__(self, task: ClassificationTask, text_problem: TextProblem, splits: Splits, teaching: Teaching):
         self._task = task
         self._text_problem = text_problem
         self._splits = splits
@@ -84,10 +85,12 @@ class Fold:
     texts: FoldTexts | None = None
 
     @classmethod
-    def of(cls, task: Labelling, text_problem: TextProblem, splits: Splits, teaching: Teaching = NO_TEACHING) -> "Fold":
-        texts = FoldTexts(task.of(text_problem.template), text_problem, splits, teaching)
+    def of(
+        cls, task: ClassificationTask, text_problem: TextProblem, splits: Splits, teaching: Teaching = NO_TEACHING
+    ) -> "Fold":
+        texts = FoldTexts(task.for_model(text_problem.template), text_problem, splits, teaching)
         groups = resampler_of(splits.test).groups.tolist()
-        return cls(text_problem.problem, task.corpus(text_problem.template, splits.test), groups, texts)
+        return cls(text_problem.problem, encode_rows(task, text_problem.template, splits.test), groups, texts)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -146,7 +149,7 @@ class Comparison:
 
 
 def compare(
-    task: Labelling,
+    task: ClassificationTask,
     start: Model | ModelSpec,
     data: Dataset,
     splitter: Splitter,
@@ -175,7 +178,7 @@ def compare(
         seeded = start.seeded(fold_options.training.seed) if isinstance(start, ModelSpec) else start
         staged = within(progress, f"Seed {repeat + 1}, fold {number + 1}")
         text_problem = prepare(task, seeded, splits.train, splits.validation, fold_options, staged, checkpointer)
-        return Fold.of(task.optimizing(options.auto.optimize), text_problem, splits, teaching)
+        return Fold.of(task.with_metric(options.auto.optimize), text_problem, splits, teaching)
 
     names = ["original", *methods]
     if teaching.encoder:

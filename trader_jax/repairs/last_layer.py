@@ -11,15 +11,16 @@ from flax import nnx
 from jaxtyping import Float, Int
 from scipy import optimize, special
 
-from trader_jax.checks.base import Cause
-from trader_jax.checks.overconfident import calibration_error
+from trader_jax.checks.causes.overconfident import calibration_error
+from trader_jax.checks.findings import Cause
 from trader_jax.data.corpus import Corpus
 from trader_jax.models.inference import outputs
 from trader_jax.models.networks.rnn import RNNClassifier
 from trader_jax.models.networks.table import TableModel
 from trader_jax.models.networks.transformer import Transformer
 from trader_jax.repairs.outcome import RemedyTrial, Repair
-from trader_jax.training.tasks.labelling import Labelling, beside
+from trader_jax.training.tasks.scoring import stack_outcomes
+from trader_jax.training.tasks.text_classification import ClassificationTask
 
 Logits = Float[np.ndarray, "texts classes"]
 ClassNumbers = Int[np.ndarray, " texts"]
@@ -32,13 +33,13 @@ GREEDY_STEP_SIZE = 0.1
 
 
 def move_thresholds(
-    task: Labelling, repair: Repair, validation: Corpus, targets: Int[np.ndarray, " rows"], goal: str
+    task: ClassificationTask, repair: Repair, validation: Corpus, targets: Int[np.ndarray, " rows"], goal: str
 ) -> Repair:
     """Shifts the classes' logits to where the goal is best. A model whose last layer is not known stays as it is."""
     logits = outputs(repair.without_validation(), validation)
     labels = validation.labels
     sizes = np.bincount(targets, minlength=logits.shape[1])
-    offsets = best_offsets(logits, labels, sizes, lambda answers: task.main_score(beside(labels, answers)))
+    offsets = best_offsets(logits, labels, sizes, lambda answers: task.main_score(stack_outcomes(labels, answers)))
     moved = _adjust_repair(repair, 1.0, offsets) if offsets.any() else None
     if moved is None:
         return repair
@@ -74,8 +75,9 @@ def _adjust_repair(repair: Repair, scale: float, offsets: Float[np.ndarray, " cl
 def adjust_logits(network: TableModel, scale: float, offsets: Float[np.ndarray, " classes"]) -> TableModel | None:
     """A copy whose logits are `scale * logits + offsets`. None if its last layer is not known, or has no bias."""
     copy = jax.tree.map(lambda leaf: leaf, network)
-    if isinstance(copy, RNNClassifier):
-        layer = copy.network
+    rnn = copy.as_rnn()
+    if rnn is not None:
+        layer = rnn.network
         names = ("head", "head_bias")
     elif isinstance(copy, Transformer) and copy.head is not None:
         layer = copy.head  # type: ignore[assignment]

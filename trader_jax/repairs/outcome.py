@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 
-from trader_jax.checks.base import Cause
+from trader_jax.checks.findings import Cause
 from trader_jax.models.networks.table import TableModel
 from trader_jax.training.results import Gain
 

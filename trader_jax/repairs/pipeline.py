@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
-from trader_jax.checks.base import Cause
+from trader_jax.checks.findings import Cause
 from trader_jax.config.repair import LINEAR_TEACHER, MethodOptions, RepairOptions, composed
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.groups import resampler_of
@@ -11,15 +11,14 @@ from trader_jax.data.splits import Splits, shares_key
 from trader_jax.diagnosis.pipeline import StateFindings, diagnose_network, state_findings
 from trader_jax.models.building import ModelSpec
 from trader_jax.models.model import Ability, Model
-from trader_jax.repairs.changes import ChangedText, MovedWord, changed_texts, words_that_moved
-from trader_jax.repairs.outcome import Details
-from trader_jax.repairs.preparation import TextProblem, prepare
+from trader_jax.models.text_model import TextModel
 from trader_jax.repairs.baseline import diagnose_problem, retrain_plainly, train_original
+from trader_jax.repairs.changes import ChangedText, MovedWord, changed_texts, words_that_moved
 from trader_jax.repairs.methods import METHODS
 from trader_jax.repairs.methods.auto import MethodResult, repair_automatically
-from trader_jax.models.text_model import TextModel
+from trader_jax.repairs.outcome import Details, RemedyTrial
+from trader_jax.repairs.preparation import TextProblem, prepare
 from trader_jax.repairs.teaching import NO_TEACHING, Teaching, without_held_out
-from trader_jax.repairs.outcome import RemedyTrial
 from trader_jax.repairs.verdict import Seeds, WorseClass, allow_for_seeds, worse_classes
 from trader_jax.runtime.checkpointer import NO_CHECKPOINTS, Checkpointer
 from trader_jax.runtime.progress import Progress, silent
@@ -27,21 +26,29 @@ from trader_jax.serial import FLAT
 from trader_jax.stats.intervals import verdict
 from trader_jax.training.results import (
     CommandOutput,
-    Context,
     Gain,
-    context_of,
+    RunInfo,
     count_truncated,
+    describe_run,
     gain_between,
     label_order_warning,
     unknown_word_warnings,
 )
-from trader_jax.training.tasks.labelling import Labelling, beside, is_right
+from trader_jax.training.tasks.scoring import (
+    evaluate_model,
+    is_correct,
+    paired_gain,
+    score_model,
+    score_outcomes,
+    stack_outcomes,
+)
 from trader_jax.training.tasks.task import Outcomes, Scores
+from trader_jax.training.tasks.text_classification import ClassificationTask
 
 
 @dataclasses.dataclass(frozen=True)
 class IgnoredWords:
-    """The old model's scores without the `--ignore_words`. Test texts tend to contain a shortcut too, which helps it."""
+    """The old model's scores without the `--ignore_words`. A shortcut in the test texts would help it otherwise."""
 
     words: Sequence[str]
     before_without_words: Scores
@@ -107,7 +114,7 @@ class Repaired:
     diagnosis_after: StateFindings | None
     moved_words: list[MovedWord]
     examples: list[ChangedText]
-    context: Context = dataclasses.field(metadata=FLAT)
+    context: RunInfo = dataclasses.field(metadata=FLAT)
     ignored: IgnoredWords | None = None
     new_rows: NewRows | None = None
     seeds: Seeds | None = None
@@ -115,7 +122,7 @@ class Repaired:
 
 
 def repair(
-    task: Labelling,
+    task: ClassificationTask,
     start: Model | ModelSpec,
     data: Dataset,
     splits: Splits,
@@ -141,9 +148,9 @@ def repair(
         teaching: An encoder and unlabelled texts, for `auto`.
     """
     options = composed(options)  # TEMP
-    task = task.optimizing(options.auto.optimize)
+    task = task.with_metric(options.auto.optimize)
     given = prepare(task, start, splits.train, splits.validation, options, progress, checkpointer)
-    task = task.of(given.template)
+    task = task.for_model(given.template)
     test = splits.test
     # An unknown label among the test rows is better found now than after training.
     targets = task.targets(given.template, test)
@@ -158,21 +165,23 @@ def repair(
     else:
         result = MethodResult(to_repair, METHODS[method](to_repair.problem))
     model = result.text_problem.text_model(result.repair)
-    model = dataclasses.replace(model, record=splits.record(model.record, used_validation=result.repair.used_validation))
+    model = dataclasses.replace(
+        model, record=splits.record(model.record, used_validation=result.repair.used_validation)
+    )
     teacher = result.teacher and dataclasses.replace(result.teacher, record=splits.record())
     diagnosis, diagnosis_after = _diagnoses(given, result, original, model, splits.validation)
 
-    before = task.evaluate(original, test)
-    after = task.evaluate(model, test)
-    scores_before = task.scores(before, test)
-    gain = task.gain(before, after, test)
+    before = evaluate_model(task, original, test)
+    after = evaluate_model(task, model, test)
+    scores_before = score_outcomes(task, before, test)
+    gain = paired_gain(task, before, after, test)
     seeds = allow_for_seeds(task, given, gain, test)
     advance = progress("Scoring", 1)
     final_rows = [splits.train, splits.validation] if given.problem.refits else [splits.train]
     ignored = None
     if ignore_words:
         without_words = dataclasses.replace(original, tokenizer=to_repair.template.tokenizer)
-        ignored = IgnoredWords(ignore_words, task.model_scores(without_words, test))
+        ignored = IgnoredWords(ignore_words, score_model(task, without_words, test))
 
     notes = [*splits.notes, *given.notes]
     if result.repair.details.note:
@@ -192,11 +201,21 @@ def repair(
         verdict=verdict(gain._replace(low=seeds.low, high=seeds.high) if seeds else gain),
         gain=gain_between(task, before, after, test),
         before=scores_before,
-        after=task.scores(after, test),
-        majority=task.scores(beside(targets, task.constant_answer(given.problem.final_rows.labels)), test, task.floor),
-        tfidf=task.scores(beside(targets, task.linear_answers(model, final_rows, test)), test, task.baseline),
-        fixed=int((is_right(after) & ~is_right(before)).sum()),
-        broken=int((is_right(before) & ~is_right(after)).sum()),
+        after=score_outcomes(task, after, test),
+        majority=score_outcomes(
+            task,
+            stack_outcomes(targets, task.baselines.constant_answer(given.problem.final_rows.labels)),
+            test,
+            task.baselines.floor_name,
+        ),
+        tfidf=score_outcomes(
+            task,
+            stack_outcomes(targets, task.baselines.linear_answers(model, final_rows, test)),
+            test,
+            task.baselines.baseline_name,
+        ),
+        fixed=int((is_correct(after) & ~is_correct(before)).sum()),
+        broken=int((is_correct(before) & ~is_correct(after)).sum()),
         worse_classes=worse_classes(model.labels, before, after, resampler_of(test)),
         causes=result.causes,
         remedies=result.remedies,
@@ -209,7 +228,7 @@ def repair(
         examples=changed_texts(task, original, model, test, before, after),
         ignored=ignored,
         new_rows=_new_rows(task, given, splits, before, after) if isinstance(start, Model) else None,
-        context=context_of(
+        context=describe_run(
             model,
             data,
             notes,
@@ -237,10 +256,12 @@ def _diagnoses(
     return state_findings(before, original, validation), state_findings(after, repaired, validation)
 
 
-def _teacher_facts(task: Labelling, result: MethodResult, teaching: Teaching, test: Dataset) -> TeacherFacts | None:
+def _teacher_facts(
+    task: ClassificationTask, result: MethodResult, teaching: Teaching, test: Dataset
+) -> TeacherFacts | None:
     if result.linear_share is None:
         return None
-    scores = task.model_scores(result.teacher, test) if result.teacher else None
+    scores = score_model(task, result.teacher, test) if result.teacher else None
     name = teaching.encoder.name if teaching.encoder else LINEAR_TEACHER
     return TeacherFacts(name, scores, result.linear_share, len(teaching.unlabelled))
 
@@ -254,19 +275,21 @@ def _unknown_rows(start: Model | ModelSpec, data: Dataset) -> list[str]:
     ]
 
 
-def _new_rows(task: Labelling, given: TextProblem, splits: Splits, before: Outcomes, after: Outcomes) -> NewRows | None:
+def _new_rows(
+    task: ClassificationTask, given: TextProblem, splits: Splits, before: Outcomes, after: Outcomes
+) -> NewRows | None:
     """Splits the gain between new rows and the method. For an imported model, every training row counts as new."""
     trained = given.template.record.trained
     count = int((~shares_key(splits.train, trained)).sum())
     if not count:
         return None
     test = splits.test
-    retrained = task.evaluate(given.text_model(retrain_plainly(given.problem)), test)
+    retrained = evaluate_model(task, given.text_model(retrain_plainly(given.problem)), test)
     return NewRows(
         count=count,
         known=bool(trained),
-        retrained=task.scores(retrained, test),
+        retrained=score_outcomes(task, retrained, test),
         rows_gain=gain_between(task, before, retrained, test),
         method_gain=gain_between(task, retrained, after, test),
-        method_verdict=verdict(task.gain(retrained, after, test)),
+        method_verdict=verdict(paired_gain(task, retrained, after, test)),
     )

@@ -27,9 +27,10 @@ from trader_jax.runtime.progress import Progress, silent
 from trader_jax.training.adversarial_vectors import train_adversarial_tables
 from trader_jax.training.plain import TrainingData
 from trader_jax.training.schedule import is_pretrained
-from trader_jax.training.tasks.labelling import Labelling
-from trader_jax.training.tasks.links import Softmax
-from trader_jax.training.tasks.thresholds import best_thresholds
+from trader_jax.training.tasks.losses import Softmax
+from trader_jax.training.tasks.selection import best_thresholds
+from trader_jax.training.tasks.task import encode_rows
+from trader_jax.training.tasks.text_classification import ClassificationTask
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +50,9 @@ class TextProblem:
 
     def text_model(self, repair: Repair) -> TextModel:
         """A method's network as a model that reads texts."""
-        return dataclasses.replace(self.template.retrained(repair.model), thresholds=tune_thresholds(self.problem, repair))
+        return dataclasses.replace(
+            self.template.retrained(repair.model), thresholds=tune_thresholds(self.problem, repair)
+        )
 
     def training_inputs(self, train: Dataset) -> TrainingInputs:
         """What the model is trained on before any remedy."""
@@ -57,7 +60,7 @@ class TextProblem:
         targets = self.problem.data.train.labels
         return TrainingInputs(self.template.tokenizer, table, train.texts, targets, np.arange(len(train)))
 
-    def with_inputs(self, inputs: TrainingInputs, task: Labelling, validation: Dataset) -> Self:
+    def with_inputs(self, inputs: TrainingInputs, task: ClassificationTask, validation: Dataset) -> Self:
         """The same problem with another tokenizer, table and training rows."""
         added_vectors = inputs.table[self.template.classifier.words :]
         network = self.template.classifier.with_table(inputs.table)
@@ -77,12 +80,12 @@ class TextProblem:
         problem = dataclasses.replace(
             self.problem,
             start=start,
-            data=TrainingData(train, task.corpus(template, validation), self.problem.data.link),
+            data=TrainingData(train, encode_rows(task, template, validation), self.problem.data.link),
             options=self.problem.options.with_seed_offset(inputs.seed_offset),
         )
         return dataclasses.replace(self, template=template, problem=problem)
 
-    def ignoring(self, words: Sequence[str], task: Labelling, train: Dataset, validation: Dataset) -> Self:
+    def ignoring(self, words: Sequence[str], task: ClassificationTask, train: Dataset, validation: Dataset) -> Self:
         """The same problem for a model whose tokenizer skips these words."""
         _check_ignorable(self.template, words, train)
         tokenizer = self.template.tokenizer
@@ -94,14 +97,16 @@ class TextProblem:
         table[rows] = table.mean(axis=0)
 
         template = dataclasses.replace(self.template, tokenizer=tokenizer.ignoring(words))
-        problem = self.problem.with_edited_texts(table, task.corpus(template, train), task.corpus(template, validation))
+        problem = self.problem.with_edited_texts(
+            table, encode_rows(task, template, train), encode_rows(task, template, validation)
+        )
         if start.unsupervised_table is not None:
             problem = train_table_adversarially(problem)
         return dataclasses.replace(self, template=template, problem=problem)
 
 
 def prepare(
-    task: Labelling,
+    task: ClassificationTask,
     start: Model | ModelSpec,
     train: Dataset,
     validation: Dataset,
@@ -112,10 +117,12 @@ def prepare(
     """Sets up the repair of a trained model, or of a new RNN that is built from a `ModelSpec`."""
     advance = progress("Reading texts and vectors", 1)
     if isinstance(start, ModelSpec):
-        built = task.new_model(start, train)
+        built = task.recipe.new_model(start, train)
         network = cast(RNNClassifier, built.model.classifier)
         resampler = joint_resampler([train, validation])
-        data = TrainingData(task.corpus(built.model, train), task.corpus(built.model, validation), task.link, resampler)
+        data = TrainingData(
+            encode_rows(task, built.model, train), encode_rows(task, built.model, validation), task.link, resampler
+        )
         untrained = StartingPoint(network.architecture, np.asarray(network.table[...]))
         problem = Problem(untrained, data, options, progress, checkpointer)
         if start.adversarial:
@@ -123,20 +130,16 @@ def prepare(
         template = dataclasses.replace(built.model, classifier=network.with_table(problem.start.table))
         text_problem = TextProblem(template, problem, built.vectors, built.notes)
     else:
-        model = trainable(start)
-        data = TrainingData(task.corpus(model, train), task.corpus(model, validation), task.link)
+        model = start.require_network()
+        data = TrainingData(encode_rows(task, model, train), encode_rows(task, model, validation), task.link)
         trained = StartingPoint.of(model.classifier, imported=bool(model.origin), pretrained=is_pretrained(model))
         text_problem = TextProblem(model, Problem(trained, data, options, progress, checkpointer))
     advance(1)
     return text_problem
 
 
-def trainable(model: Model) -> TextModel:
-    """The model itself, if its weights can be trained. Otherwise raises a `UserError` that says why not."""
-    if reason := model.lacks(Ability.TRAINING):
-        notes = " ".join(model.origin.get("notes", ()))
-        raise UserError(f"{reason} It can be checked, explained and audited. {notes}".strip())
-    return cast(TextModel, model)
+def trainable(model: Model) -> TextModel:  # TEMP
+    return model.require_network()
 
 
 def tune_thresholds(problem: Problem, repair: Repair) -> tuple[float, ...]:

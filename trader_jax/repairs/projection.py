@@ -41,7 +41,7 @@ class TableProjection(NamedTuple):
         return (table - self.centre) @ (self.axes * self.scale)
 
     def undo(self, model: RNNClassifier, table: Table) -> RNNClassifier:
-        """`model` on `table`'s direction dimensions. Words that training did not move keep their vectors bit for bit."""
+        """`model` on `table`'s own dimensions. Words that training did not move keep their vectors bit for bit."""
         moved = table + (np.asarray(model.table[...]) - self.apply(table)) @ (self.axes.T / self.scale)
         shape = dataclasses.replace(model.architecture, dim=table.shape[1])
         network = model.network

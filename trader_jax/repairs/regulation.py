@@ -17,7 +17,7 @@ from trader_jax.runtime import noise
 from trader_jax.training.fitting import Trainer, class_count
 from trader_jax.training.loop import TrainingRun
 from trader_jax.training.step import Optimizer
-from trader_jax.training.tasks.classification import cross_entropy, link_for
+from trader_jax.training.tasks.losses import cross_entropy, link_for
 
 # The deviation of the noise on the recurrent states: λ in the TRADER paper (Tao et al., ICSE 2020).
 STATE_NOISE = 1e-4

@@ -6,8 +6,9 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from trader_jax.checks.analysis import ErrorAnalysis, analyze_errors
-from trader_jax.checks.base import Cause, SentenceEncoder
-from trader_jax.checks.rare_class import rare_classes
+from trader_jax.checks.causes.rare_class import rare_classes
+from trader_jax.checks.findings import Cause
+from trader_jax.checks.registry import SentenceEncoder
 from trader_jax.data.dataset import Dataset
 from trader_jax.models.model import Model
 from trader_jax.repairs.baseline import network_to_repair
@@ -18,8 +19,9 @@ from trader_jax.repairs.remedies.base import REMEDIES, Proposal, RemedyNotApplic
 from trader_jax.runtime.progress import within
 from trader_jax.stats.intervals import Z
 from trader_jax.training.results import gain_between
-from trader_jax.training.tasks.held_out import merit_of
-from trader_jax.training.tasks.labelling import Labelling
+from trader_jax.training.tasks.scoring import evaluate_model, paired_gain
+from trader_jax.training.tasks.selection import selection_score
+from trader_jax.training.tasks.text_classification import ClassificationTask
 
 # The values of `--remedies`. Overconfidence has no file in `remedies/`: `last_layer.calibrate` mends it after training.
 REMEDY_CHOICES = ("none", *sorted([*REMEDIES, "overconfident"]))
@@ -52,7 +54,11 @@ def find_causes(
 
 
 def try_remedies(
-    task: Labelling, original: TextProblem, inputs: TrainingInputs, analysis: ErrorAnalysis, forced: Collection[str]
+    task: ClassificationTask,
+    original: TextProblem,
+    inputs: TrainingInputs,
+    analysis: ErrorAnalysis,
+    forced: Collection[str],
 ) -> tuple[TrainingInputs, list[RemedyTrial]]:
     """Tries the remedies in turn, each on top of those that were kept. Those for `forced` kinds are always kept.
 
@@ -147,7 +153,7 @@ def _unconfirmed_causes(analysis: ErrorAnalysis, balanced: bool) -> list[Cause]:
 
 
 def _judge(
-    task: Labelling,
+    task: ClassificationTask,
     cause: Cause,
     proposal: Proposal,
     models: tuple[Model, Model, Model],
@@ -156,17 +162,19 @@ def _judge(
     is_forced: bool,
 ) -> RemedyTrial:
     """Decides whether to keep a remedy. `models` were trained without it, with it, and with its control."""
-    outcomes = [task.evaluate(model, validation) for model in models]
+    outcomes = [evaluate_model(task, model, validation) for model in models]
     before, after, after_control = outcomes
-    score_before, score_after, score_control = (merit_of(task.metrics(each), goal) for each in outcomes)
-    _, low, high = task.gain(before, after, validation)
+    score_before, score_after, score_control = (selection_score(task.metrics(each), goal) for each in outcomes)
+    _, low, high = paired_gain(task, before, after, validation)
     standard_error = (high - low) / 2 / Z
     clearly_helps = score_after > score_before + standard_error
 
     edited_gain = None
     if proposal.edited_validation is not None:
         edited = dataclasses.replace(validation, texts=proposal.edited_validation)
-        edited_gain = gain_between(task, task.evaluate(models[0], edited), task.evaluate(models[1], edited), validation)
+        edited_gain = gain_between(
+            task, evaluate_model(task, models[0], edited), evaluate_model(task, models[1], edited), validation
+        )
     helps_on_edited = bool(edited_gain and edited_gain.low is not None and edited_gain.low > 0)
 
     kept = True

@@ -10,7 +10,7 @@ from trader_jax.repairs.outcome import Details, Repair
 from trader_jax.repairs.problem import Problem
 from trader_jax.training.loop import Fitted, TrainingRun
 from trader_jax.training.plain import Table, new_rnn_run, plain_run
-from trader_jax.training.tasks.links import Softmax
+from trader_jax.training.tasks.losses import Softmax
 
 Item = TypeVar("Item")
 

@@ -18,7 +18,7 @@ from trader_jax.repairs.remedies.base import TrainingInputs, editable_tokenizer
 from trader_jax.repairs.teachers.distillation import DistillationSet, build_distillation_set
 from trader_jax.repairs.teachers.pretrained import TeacherEncoder, fine_tune_teacher
 from trader_jax.repairs.teachers.tables import taught_table, with_words, words_to_teach
-from trader_jax.training.tasks.labelling import Labelling
+from trader_jax.training.tasks.text_classification import ClassificationTask
 
 # Soft targets regularize by themselves, so a student needs little dropout.
 STUDENT_RECIPE = Recipe(adversarial=True, word_dropout=0.0, input_dropout=0.1, adversarial_epsilon=0.15)
@@ -41,7 +41,7 @@ class Teaching:
         return bool(self.encoder or len(self.unlabelled))
 
     def distillation_set(
-        self, task: Labelling, original: TextProblem, inputs: TrainingInputs, validation: Dataset
+        self, task: ClassificationTask, original: TextProblem, inputs: TrainingInputs, validation: Dataset
     ) -> tuple[DistillationSet, TextModel | None]:
         """Fine-tunes the encoder on `inputs`, and has it label texts. Returns those, and the fine-tuned encoder."""
         problem = original.problem
@@ -73,7 +73,7 @@ class Teaching:
             words=words,
             random=problem.schedule.random("lessons"),
         )
-        return distillation, task.tuned(teacher.model, validation) if teacher else None
+        return distillation, task.recipe.tune_thresholds(teacher.model, validation) if teacher else None
 
 
 NO_TEACHING = Teaching()
@@ -93,7 +93,11 @@ def without_held_out(teaching: Teaching, splits: Splits) -> tuple[Teaching, list
 
 
 def student_problem(
-    task: Labelling, original: TextProblem, inputs: TrainingInputs, validation: Dataset, distillation: DistillationSet
+    task: ClassificationTask,
+    original: TextProblem,
+    inputs: TrainingInputs,
+    validation: Dataset,
+    distillation: DistillationSet,
 ) -> TextProblem:
     """The same problem with the teacher's word vectors, and with the texts that it labelled as the training rows."""
     tokenizer = inputs.tokenizer

@@ -6,18 +6,19 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from trader_jax.checks.chance import more_wins
+from trader_jax.checks.significance import sign_test
 from trader_jax.data.dataset import Dataset
+from trader_jax.models.networks.table import TableModel
+from trader_jax.repairs.baseline import network_to_repair
 from trader_jax.repairs.outcome import Repair
 from trader_jax.repairs.preparation import TextProblem
-from trader_jax.repairs.baseline import network_to_repair
 from trader_jax.repairs.problem import Problem
-from trader_jax.models.networks.table import TableModel
-from trader_jax.training.plain import new_rnn_run
 from trader_jax.stats.intervals import Interval, with_seed_noise
 from trader_jax.stats.resampling import Resampler
-from trader_jax.training.tasks.labelling import Labelling
+from trader_jax.training.plain import new_rnn_run
+from trader_jax.training.tasks.scoring import evaluate_model, paired_gain
 from trader_jax.training.tasks.task import Outcomes
+from trader_jax.training.tasks.text_classification import ClassificationTask
 
 # A few seeds say little of their spread, so more are trained if those leave the verdict open.
 ROUNDS_OF_SEEDS = (range(3), range(3, 7))
@@ -46,20 +47,20 @@ class WorseClass:
     recall_after: float
 
 
-def allow_for_seeds(task: Labelling, original: TextProblem, gain: Interval, test: Dataset) -> Seeds | None:
+def allow_for_seeds(task: ClassificationTask, original: TextProblem, gain: Interval, test: Dataset) -> Seeds | None:
     """Trains the original again with other seeds. None if the gain is unclear anyway, or no new RNN is built."""
     problem = original.problem
     if problem.start.keeps_weights or gain.low <= 0 <= gain.high:
         return None
 
     def test_outcomes(network: TableModel) -> Outcomes:
-        return task.evaluate(original.text_model(Repair(network)), test)
+        return evaluate_model(task, original.text_model(Repair(network)), test)
 
     outcomes = [test_outcomes(network_to_repair(problem))] if problem.start.network is None else []
     for numbers in ROUNDS_OF_SEEDS:
         outcomes += map(test_outcomes, train_other_seeds(problem, numbers))
         scores = [task.main_score(each) for each in outcomes]
-        pairs = [task.gain(first, second, test) for first, second in itertools.combinations(outcomes, 2)]
+        pairs = [paired_gain(task, first, second, test) for first, second in itertools.combinations(outcomes, 2)]
         _, low, high = with_seed_noise(gain, np.array(scores), pairs)
         if not low <= 0 <= high:
             break
@@ -93,7 +94,9 @@ def worse_classes(labels: tuple[str, ...], before: Outcomes, after: Outcomes, re
         effect = resampler.take(rows).design_effect(change)
         lost = round((change < 0).sum() / effect)
         won = round((change > 0).sum() / effect)
-        if more_wins(lost, won) <= SIGNIFICANCE or (-change.mean() >= LARGE_RECALL_LOSS and lost - won >= MIN_LOST_TEXTS):
+        if sign_test(lost, won) <= SIGNIFICANCE or (
+            -change.mean() >= LARGE_RECALL_LOSS and lost - won >= MIN_LOST_TEXTS
+        ):
             recalls = float(found_before.mean()), float(found_after.mean())
             worse.append(WorseClass(labels[number], int(rows.sum()), *recalls))
     return sorted(worse, key=lambda each: each.recall_after - each.recall_before)

@@ -18,8 +18,8 @@ from trader_jax.runtime.checkpointer import NO_CHECKPOINTS, Checkpointer
 from trader_jax.runtime.progress import Progress, silent
 from trader_jax.training.compaction import Compaction
 from trader_jax.training.loop import Fitted, TrainingRun, fit
-from trader_jax.training.tasks.held_out import MACRO_WEIGHT, held_out_scores, merit_of
-from trader_jax.training.tasks.links import Link, Softmax
+from trader_jax.training.tasks.losses import LinkFunction, Softmax
+from trader_jax.training.tasks.selection import MACRO_WEIGHT, held_out_scores, selection_score
 
 SOFTMAX = Softmax()
 
@@ -41,7 +41,7 @@ class Trainer:
     batch_size: int
     widths: tuple[int, ...] | None = None
     validation: Corpus | None = None
-    link: Link = SOFTMAX
+    link: LinkFunction = SOFTMAX
     compact_table: bool = True
     progress: Progress = silent
     checkpointer: Checkpointer = NO_CHECKPOINTS
@@ -105,11 +105,11 @@ class Trainer:
         return score
 
 
-def validation_score(model: TableModel, corpus: Corpus, link: Link = SOFTMAX) -> float:
+def validation_score(model: TableModel, corpus: Corpus, link: LinkFunction = SOFTMAX) -> float:
     """Accuracy, where ties go to the lower loss. For multi-label data, a weighted mean of micro-F1 and macro-F1."""
     logits = outputs(model, corpus)
     if not isinstance(link, Softmax):
-        return merit_of(held_out_scores(logits, corpus.labels, link)) / (1 + MACRO_WEIGHT)
+        return selection_score(held_out_scores(logits, corpus.labels, link)) / (1 + MACRO_WEIGHT)
     likelihood = np.exp(log_softmax(logits, axis=-1)[np.arange(len(corpus)), corpus.labels].astype(float).mean())
     # The tie-breaker adds less than a thousandth of one text.
     return float(((logits.argmax(axis=-1) == corpus.labels).sum() + 1e-3 * likelihood) / len(corpus))

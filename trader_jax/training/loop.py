@@ -103,7 +103,11 @@ def _stack(trees: Sequence[PyTree]) -> PyTree:
 
 
 def _train_group(
-    group: list[TrainingRun], batch_size: int, widths: tuple[int, ...], results: dict[TrainingRun, Fitted], checkpointer: Checkpointer
+    group: list[TrainingRun],
+    batch_size: int,
+    widths: tuple[int, ...],
+    results: dict[TrainingRun, Fitted],
+    checkpointer: Checkpointer,
 ) -> Iterator[int]:
     """Yields the number of steps taken after each dispatch, and records each run's result in `results`."""
     steps = group[0].steps
@@ -149,7 +153,9 @@ def _train_group(
                 if not saved.best[number].step or score > saved.best[number].score:
                     saved.best[number] = Fitted(result, step, score)
         if step == steps or checkpointer.should_save(name):
-            checkpointer.save(name, jax.tree.leaves(_LoopCheckpoint(step, saved.best, None if step == steps else states)))
+            checkpointer.save(
+                name, jax.tree.leaves(_LoopCheckpoint(step, saved.best, None if step == steps else states))
+            )
         yield count * len(group)
     results.update(zip(group, saved.best, strict=True))
 
@@ -162,7 +168,9 @@ class _LoopCheckpoint(NamedTuple):
     states: TrainState | None
 
 
-def _restore_or_start(arrays: list[np.ndarray] | None, group: list[TrainingRun], params: PyTree, optimizers: Optimizer) -> _LoopCheckpoint:
+def _restore_or_start(
+    arrays: list[np.ndarray] | None, group: list[TrainingRun], params: PyTree, optimizers: Optimizer
+) -> _LoopCheckpoint:
     """The checkpoint that `arrays` hold, or else one at step 0."""
     finished = arrays is not None and arrays[0] == group[0].steps
     states = None if finished else _init_states(params, optimizers)

@@ -5,26 +5,27 @@ from typing import cast
 
 import numpy as np
 
-from trader_jax.data.batching import scan_widths
-from trader_jax.models.networks.rnn import RNNClassifier
-from trader_jax.training.adversarial_vectors import train_adversarial_tables
-from trader_jax.training.fitting import Trainer
-from trader_jax.training.plain import TrainingData, new_rnn_run
-from trader_jax.training.schedule import Schedule
 from trader_jax.config.training import RobustnessOptions, SampleOptions, TrainingOptions
+from trader_jax.data.batching import scan_widths
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.splits import Splits
 from trader_jax.errors import UserError
-from trader_jax.models.building import Built, ModelSpec
+from trader_jax.models.building import ModelSpec, NewModel
 from trader_jax.models.networks.ensemble import Ensemble
+from trader_jax.models.networks.rnn import RNNClassifier
 from trader_jax.runtime.checkpointer import NO_CHECKPOINTS, Checkpointer
 from trader_jax.runtime.progress import Progress, silent
 from trader_jax.serial import FLAT
-from trader_jax.training.results import CommandOutput, Context, context_of, count_truncated, unknown_word_warnings
-from trader_jax.training.tasks.labelling import Labelling
-from trader_jax.training.tasks.masked import Masked
-from trader_jax.training.tasks.task import Scores, Task
+from trader_jax.training.adversarial_vectors import train_adversarial_tables
+from trader_jax.training.fitting import Trainer
+from trader_jax.training.plain import TrainingData, new_rnn_run
+from trader_jax.training.results import CommandOutput, RunInfo, count_truncated, describe_run, unknown_word_warnings
+from trader_jax.training.schedule import Schedule
 from trader_jax.training.task_training import TaskTraining
+from trader_jax.training.tasks.masked import MaskedObjective
+from trader_jax.training.tasks.scoring import score_baseline, score_floor, score_model
+from trader_jax.training.tasks.task import Scores, Task, encode_rows, focus_on_field
+from trader_jax.training.tasks.text_classification import ClassificationTask
 
 # The most validation rows for a search or summarization model. Scoring those is slow, and happens ten times in a run.
 TUNING_ROWS = 500
@@ -41,7 +42,7 @@ class Training:
     majority: Scores
     steps: int
     kept_steps: list[int]
-    context: Context = dataclasses.field(metadata=FLAT)
+    context: RunInfo = dataclasses.field(metadata=FLAT)
     baseline: Scores | None = None
 
 
@@ -49,7 +50,7 @@ class Training:
 class _TrainedModel:
     """A trained model, before any test row has been read."""
 
-    built: Built
+    built: NewModel
     steps: int
     kept_steps: list[int]
     truncated: int
@@ -58,12 +59,12 @@ class _TrainedModel:
 def examples_of(task: Task, splits: Splits, limits: SampleOptions) -> Splits:
     """The task's examples for each split, sampled down to the limits."""
     seed = limits.seed
-    most_tuning = min(limits.max_test or TUNING_ROWS, TUNING_ROWS) if task.benchmark else None
+    most_tuning = min(limits.max_test or TUNING_ROWS, TUNING_ROWS) if not task.classifies_texts else None
     return dataclasses.replace(
         splits,
-        train=task.examples(splits.train, seed, training=True).sample(limits.max_train, seed),
-        validation=task.examples(splits.validation, seed).sample(most_tuning, seed),
-        test=task.examples(splits.test, seed).sample(limits.max_test, seed),
+        train=task.io.examples(splits.train, seed, training=True).sample(limits.max_train, seed),
+        validation=task.io.examples(splits.validation, seed).sample(most_tuning, seed),
+        test=task.io.examples(splits.test, seed).sample(limits.max_test, seed),
     )
 
 
@@ -80,15 +81,15 @@ def train(
 ) -> CommandOutput[Training]:
     """Trains a model on the training split, and scores it once on the test split."""
     rows = examples_of(task, splits, limits)
-    if isinstance(task, Labelling) and not (task.benchmark or model_spec.pretrained):
+    if task.classifies_texts and not model_spec.pretrained:
         trained = _train_rnns(
             task, model_spec, rows.train, rows.validation, options, robustness, progress, checkpointer
         )
     else:
-        built = task.new_model(model_spec, splits.train)
+        built = task.recipe.new_model(model_spec, splits.train)
         training = TaskTraining(
-            task.of(built.model),
-            task.focused(built.model, limits.field),
+            task.for_model(built.model),
+            focus_on_field(task, built.model, limits.field),
             rows.train,
             rows.validation,
             options,
@@ -96,25 +97,25 @@ def train(
             checkpointer,
         )
         trained = _train_all_weights(training, built, robustness)
-    task = task.of(trained.built.model)
-    model = task.tuned(trained.built.model, rows.validation)
+    task = task.for_model(trained.built.model)
+    model = task.recipe.tune_thresholds(trained.built.model, rows.validation)
     model = dataclasses.replace(model, record=splits.record(model.record))
 
-    floor = task.floor_scores(model, rows.train, rows.test)
+    floor = score_floor(task, model, rows.train, rows.test)
     # Accuracy can be read without a baseline, and on large data that would cost as much as the training.
-    needs_baseline = task.benchmark or task.metric != "accuracy"
-    notes = [*splits.notes, *trained.built.notes, *task.remarks()]
+    needs_baseline = not task.classifies_texts or task.metric != "accuracy"
+    notes = [*splits.notes, *trained.built.notes, *task.notes]
     notes += unknown_word_warnings(model, training=rows.train, validation=rows.validation, test=rows.test)
     findings = Training(
         metric=task.metric,
-        test=task.model_scores(model, rows.test, limits.beam),
-        validation=task.model_scores(model, rows.validation),
+        test=score_model(task, model, rows.test, limits.beam),
+        validation=score_model(task, model, rows.validation),
         floor=floor,
         majority=floor,
-        baseline=task.baseline_scores(model, rows.train, rows.test) if needs_baseline else None,
+        baseline=score_baseline(task, model, rows.train, rows.test) if needs_baseline else None,
         steps=trained.steps,
         kept_steps=trained.kept_steps,
-        context=context_of(
+        context=describe_run(
             model,
             data,
             notes,
@@ -127,7 +128,7 @@ def train(
 
 
 def _train_rnns(
-    task: Labelling,
+    task: ClassificationTask,
     model_spec: ModelSpec,
     train: Dataset,
     validation: Dataset,
@@ -138,10 +139,10 @@ def _train_rnns(
 ) -> _TrainedModel:
     """Trains a new RNN classifier, or an ensemble of them, on a frozen embedding table."""
     advance = progress("Reading texts and vectors", 1)
-    built = task.new_model(model_spec, train)
+    built = task.recipe.new_model(model_spec, train)
     untrained = cast(RNNClassifier, built.model.classifier)
     architecture = untrained.architecture
-    data = TrainingData(task.corpus(built.model, train), task.corpus(built.model, validation), task.link)
+    data = TrainingData(encode_rows(task, built.model, train), encode_rows(task, built.model, validation), task.link)
     schedule = Schedule(options, len(train), architecture.dim)
     trainer = Trainer(
         options.batch_size,
@@ -161,7 +162,7 @@ def _train_rnns(
     names = ["", *map(str, range(1, robustness.ensemble))]
     runs = [new_rnn_run(architecture, table, data, schedule, schedule.steps, name) for name in names]
     if robustness.mask_rate:
-        masked = Masked(task.loss, model.replacement(), robustness.mask_rate, robustness.whole_words)
+        masked = MaskedObjective(task.loss, model.replacement(), robustness.mask_rate, robustness.whole_words)
         runs = [dataclasses.replace(run, objective=masked) for run in runs]
     members = trainer.fit(runs, keep_best=True)
     network = members[0].params
@@ -175,7 +176,7 @@ def _train_rnns(
     )
 
 
-def _train_all_weights(training: TaskTraining, built: Built, robustness: RobustnessOptions) -> _TrainedModel:
+def _train_all_weights(training: TaskTraining, built: NewModel, robustness: RobustnessOptions) -> _TrainedModel:
     """Fine-tunes a given model, or trains a new one for another task than classification."""
     if robustness.ensemble > 1:
         raise UserError("--ensemble is for RNNs that classify texts. For any other model, study scores an ensemble.")

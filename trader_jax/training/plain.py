@@ -14,8 +14,7 @@ from trader_jax.training.fitting import SOFTMAX
 from trader_jax.training.loop import TrainingRun
 from trader_jax.training.schedule import Schedule
 from trader_jax.training.step import Optimizer
-from trader_jax.training.tasks.classification import CrossEntropy
-from trader_jax.training.tasks.links import Link
+from trader_jax.training.tasks.losses import CrossEntropy, LinkFunction
 
 Table = Float[np.ndarray | Array, "words dim"]
 
@@ -36,7 +35,7 @@ class TrainingData:
 
     train: Corpus
     validation: Corpus
-    link: Link = SOFTMAX
+    link: LinkFunction = SOFTMAX
     resampler: Resampler | None = None
 
     @functools.cached_property

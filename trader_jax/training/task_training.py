@@ -20,11 +20,11 @@ from trader_jax.models.text_model import TextModel
 from trader_jax.runtime.checkpointer import NO_CHECKPOINTS, Checkpointer
 from trader_jax.runtime.progress import Progress, silent
 from trader_jax.training.fitting import Trainer
-from trader_jax.training.schedule import LEARNING_RATE, is_pretrained
 from trader_jax.training.loop import Fitted, TrainingRun
+from trader_jax.training.schedule import LEARNING_RATE, is_pretrained
 from trader_jax.training.step import Optimizer
-from trader_jax.training.tasks.masked import Masked
-from trader_jax.training.tasks.task import Task, replacement_of
+from trader_jax.training.tasks.masked import MaskedObjective, mask_vector
+from trader_jax.training.tasks.task import Task, encode_rows
 
 # Divided by the embedding width, this gives BERT's default 3e-5 at width 768. Narrower models need a higher rate.
 RATE_TIMES_WIDTH = 3e-5 * 768
@@ -49,20 +49,22 @@ class TaskTraining:
 
     @functools.cached_property
     def train_corpus(self) -> Corpus:
-        return self.task.corpus(self.start, self.train)
+        return encode_rows(self.task, self.start, self.train)
 
     @functools.cached_property
     def validation_corpus(self) -> Corpus:
-        return self.task.corpus(self.start, self.validation)
+        return encode_rows(self.task, self.start, self.validation)
 
     @property
     def steps(self) -> int:
-        epochs = FINE_TUNING_EPOCHS if is_pretrained(self.start) else self.task.epochs
+        epochs = FINE_TUNING_EPOCHS if is_pretrained(self.start) else self.task.recipe.epochs
         return self.options.steps or epochs * math.ceil(len(self.train) / self.options.batch_size)
 
     @property
     def rate(self) -> float:
-        default = RATE_TIMES_WIDTH / self.start.classifier.table.shape[1] if is_pretrained(self.start) else LEARNING_RATE
+        default = (
+            RATE_TIMES_WIDTH / self.start.classifier.table.shape[1] if is_pretrained(self.start) else LEARNING_RATE
+        )
         return self.options.learning_rate or default
 
     @property
@@ -71,10 +73,10 @@ class TaskTraining:
 
     def trial(self, mask_rate: float = 0.0, whole_words: bool = False, **changes: Any) -> TrainingRun:
         """The default run, with this share of each text masked. `changes` replace fields of the run."""
-        dropout = self.task.dropout(self.start)
+        dropout = self.task.recipe.dropout(self.start)
         default = TrainingRun(
             self.start.classifier,
-            Masked(self.task.loss, replacement_of(self.start), float(mask_rate), whole_words, dropout),
+            MaskedObjective(self.task.loss, mask_vector(self.start), float(mask_rate), whole_words, dropout),
             Optimizer(self.rate, self.rate, decay_steps=self.steps),
             self.train_corpus,
             jax.random.key(self.options.seed),
@@ -103,7 +105,7 @@ class TaskTraining:
         return trainer.fit(runs, stage)
 
     def _tuning_score(self, network: TableModel) -> float:
-        return self.task.tuning_score(self.start, network, self.validation, self.validation_corpus)
+        return self.task.recipe.validation_score(self.start, network, self.validation, self.validation_corpus)
 
 
 def _packed(run: TrainingRun, batch_size: int, width: int) -> TrainingRun:

@@ -17,27 +17,46 @@ from trader_jax.config.commands import TrainConfig
 from trader_jax.config.repair import RepairOptions
 from trader_jax.config.training import ADVERSARIAL
 from trader_jax.data.splits import fold_rows
+from trader_jax.diagnosis.pipeline import diagnose_network
 from trader_jax.errors import UserError
 from trader_jax.models.networks.cells import Cell
 from trader_jax.models.networks.rnn import Architecture
 from trader_jax.papers.config import GridConfig
 from trader_jax.papers.trader import artifact
-from trader_jax.papers.trader.tables import FILES, DiagnosisCost, GridFindings, Setting, SettingRuns, grid_means, paper_tables
+from trader_jax.papers.trader.tables import (
+    FILES,
+    DiagnosisCost,
+    GridFindings,
+    Setting,
+    SettingRuns,
+    grid_means,
+    paper_tables,
+)
+from trader_jax.repairs.baseline import network_to_repair
 from trader_jax.repairs.compare import REFERENCES, Fold, MethodRun, run_or_restore
 from trader_jax.repairs.preparation import prepare
 from trader_jax.repairs.problem import Problem, StartingPoint
-from trader_jax.diagnosis.pipeline import diagnose_network
-from trader_jax.repairs.baseline import network_to_repair
-from trader_jax.training.plain import TrainingData
 from trader_jax.runtime.checkpointer import Checkpointer
 from trader_jax.runtime.progress import Progress, silent, within
 from trader_jax.stats.resampling import Resampler
+from trader_jax.training.plain import TrainingData
 from trader_jax.training.results import CommandOutput
-from trader_jax.training.tasks.classes import Classes
+from trader_jax.training.tasks.single_label import SingleLabelTask
 
 _TEXT_SETS = {"IMDB": "imdb", "Yelp": "yelp"}
 # Settings that only choose the part of the grid to run.
-_SELECTING_FLAGS = ("datasets", "embeddings", "cells", "sizes", "methods", "diagnose", "glove", "word2vec", "shards", "shard")
+_SELECTING_FLAGS = (
+    "datasets",
+    "embeddings",
+    "cells",
+    "sizes",
+    "methods",
+    "diagnose",
+    "glove",
+    "word2vec",
+    "shards",
+    "shard",
+)
 
 
 def grid(job: Job[GridConfig]) -> Result:
@@ -118,10 +137,10 @@ def _fold(config: GridConfig, setting: Setting, number: int, progress: Progress)
         source = str(Path(config.data_root) / _TEXT_SETS[setting.dataset])
         shape = {"cell": setting.cell, "hidden": setting.hidden, "vectors": _vectors(config, setting.embedding)}
         inputs = Inputs(select(config, TrainConfig, seed=config.seed + number, data=source, **shape))
-        task = Classes()
+        task = SingleLabelTask()
         splits = inputs.splitter(task).split(inputs.dataset(task))
         text_problem = prepare(task, inputs.model_spec(), splits.train, splits.validation, options, progress)
-        return Fold.of(task.optimizing(options.auto.optimize), text_problem, splits)
+        return Fold.of(task.with_metric(options.auto.optimize), text_problem, splits)
 
     folder = Path(config.data_root) / "trader" / setting.dataset
     train, validation, test = (artifact.read_split(folder, split) for split in ("tra", "val", "test"))

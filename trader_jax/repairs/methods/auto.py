@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from trader_jax.checks.base import Cause
+from trader_jax.checks.findings import Cause
 from trader_jax.data.dataset import Dataset
 from trader_jax.models.inference import outputs
 from trader_jax.models.networks.table import TableModel
@@ -37,8 +37,8 @@ from trader_jax.repairs.remedy_trials import check_again, find_causes, try_remed
 from trader_jax.repairs.retraining import final_repair, retraining_run, training_groups
 from trader_jax.repairs.teaching import Teaching, refit_student, student_problem, student_recipe, student_steps
 from trader_jax.stats.resampling import Resampler
-from trader_jax.training.tasks.held_out import held_out_scores, merit_of
-from trader_jax.training.tasks.labelling import Labelling
+from trader_jax.training.tasks.selection import held_out_scores, selection_score
+from trader_jax.training.tasks.text_classification import ClassificationTask
 
 # The checks and the remedies hold the texts in memory, so they are skipped on more training rows than this.
 MAX_ROWS_FOR_REMEDIES = 100_000
@@ -90,7 +90,7 @@ class Candidate:
 
 
 def repair_automatically(
-    task: Labelling,
+    task: ClassificationTask,
     original: TextProblem,
     train: Dataset,
     validation: Dataset,
@@ -192,7 +192,7 @@ def choose(candidates: Sequence[Candidate], goal: str) -> tuple[Candidate, Repai
     tried = [MethodCandidate(best.candidate.name, **best.metrics)]
     for result in results:
         tried.append(MethodCandidate(result.candidate.name, **result.metrics))
-        if merit_of(result.metrics, goal) > merit_of(best.metrics, goal):
+        if selection_score(result.metrics, goal) > selection_score(best.metrics, goal):
             best = result
 
     details = Details(

@@ -16,7 +16,7 @@ from trader_jax.repairs.methods.trader import (
 )
 from trader_jax.repairs.outcome import Repair
 from trader_jax.repairs.problem import Problem
-from trader_jax.training.tasks.classification import CrossEntropy
+from trader_jax.training.tasks.losses import CrossEntropy
 
 
 @METHODS.register("original")

@@ -12,13 +12,13 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from trader_jax.data.corpus import Batch
 from trader_jax.models.networks.recurrent import recurrent_layers
 from trader_jax.models.networks.table import TableModel
-from trader_jax.repairs.outcome import Details, PenaltyCandidate, Repair
 from trader_jax.repairs.methods import METHODS
+from trader_jax.repairs.outcome import Details, PenaltyCandidate, Repair
 from trader_jax.repairs.problem import Problem
 from trader_jax.repairs.retraining import accuracy_or_f1, final_repair, on_all_rows, retraining_run, train_and_pick_best
 from trader_jax.runtime.noise import dropout
 from trader_jax.training.compaction import PerWord
-from trader_jax.training.tasks.classification import cross_entropy
+from trader_jax.training.tasks.losses import cross_entropy
 
 # The values that are tried for each strategy, by the name of its field in `Penalised`.
 STRENGTHS = {

@@ -159,7 +159,9 @@ def _from_scratch_run(problem: Problem, recipe: Recipe, corpus: Corpus, steps: i
     network = RNNClassifier(projected, init_network(architecture, problem.schedule.key("weights"), long_memory=True))
     scale = _TableScale(np.zeros(architecture.dim, np.float32), MEAN_NORM)
     loss = _loss(problem, recipe, teacher, scale, _direction_weights(problem, recipe, projection.axes))
-    run = TrainingRun(network, loss, _optimizer(problem, recipe, scale), corpus, problem.schedule.key("training"), steps)
+    run = TrainingRun(
+        network, loss, _optimizer(problem, recipe, scale), corpus, problem.schedule.key("training"), steps
+    )
     return RecipeRun(run, functools.partial(projection.undo, table=table))
 
 

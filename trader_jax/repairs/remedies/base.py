@@ -7,7 +7,8 @@ from typing import Self
 import numpy as np
 from jaxtyping import Float, Int
 
-from trader_jax.checks.base import Cause, Evidence, LabelDoubts, Scored
+from trader_jax.checks.findings import Cause, LabelDoubts
+from trader_jax.checks.registry import CheckInputs
 from trader_jax.data.tokenizer import Tokenizer, WordTokenizer
 from trader_jax.models.model import Model
 from trader_jax.registry import Registry
@@ -55,7 +56,7 @@ class RemedyTarget:
     """
 
     cause: Cause
-    checked: Evidence
+    checked: CheckInputs
     doubts: LabelDoubts | None = None
     balanced: bool = False
 

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from trader_jax.repairs.remedies.base import REMEDIES, RemedyNotApplicable, RemedyTarget, TrainingInputs, Proposal
+from trader_jax.repairs.remedies.base import REMEDIES, Proposal, RemedyNotApplicable, RemedyTarget, TrainingInputs
 
 # A flagged row is relabelled if the doubt in its label is at least this, and is otherwise left out.
 MIN_DOUBT_TO_RELABEL = 0.7
@@ -22,7 +22,9 @@ def relabel(inputs: TrainingInputs, target: RemedyTarget) -> Proposal:
         most_doubted_first = rows[np.argsort(-doubt[rows], kind="stable")]
         flagged[most_doubted_first[len(rows) // 2 :]] = False
     sure = flagged & (doubt >= MIN_DOUBT_TO_RELABEL)
-    corrected = dataclasses.replace(inputs, targets=np.where(sure, target.doubts.suggested[inputs.sources], inputs.targets))
+    corrected = dataclasses.replace(
+        inputs, targets=np.where(sure, target.doubts.suggested[inputs.sources], inputs.targets)
+    )
     return Proposal(
         f"{sure.sum():,} training rows get their suggested label, and {(flagged & ~sure).sum():,} are left out.",
         corrected.take(np.flatnonzero(sure | ~flagged)),

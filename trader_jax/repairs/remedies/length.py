@@ -7,10 +7,10 @@ import numpy as np
 from trader_jax.models.networks.transformer import Transformer
 from trader_jax.repairs.remedies.base import (
     REMEDIES,
+    Proposal,
     RemedyNotApplicable,
     RemedyTarget,
     TrainingInputs,
-    Proposal,
     editable_tokenizer,
 )
 

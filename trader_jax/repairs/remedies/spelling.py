@@ -4,9 +4,16 @@ import dataclasses
 
 import numpy as np
 
-from trader_jax.checks.fragile import EDITS
+from trader_jax.checks.causes.fragile import EDITS
 from trader_jax.data.tokenizer import WordTokenizer
-from trader_jax.repairs.remedies.base import REMEDIES, RemedyNotApplicable, RemedyTarget, TrainingInputs, Proposal, editable_tokenizer
+from trader_jax.repairs.remedies.base import (
+    REMEDIES,
+    Proposal,
+    RemedyNotApplicable,
+    RemedyTarget,
+    TrainingInputs,
+    editable_tokenizer,
+)
 
 # This share of the training texts is added again, edited.
 EDITED_SHARE = 0.5
@@ -38,12 +45,14 @@ def train_on_edits(inputs: TrainingInputs, target: RemedyTarget) -> Proposal:
         augmented = dataclasses.replace(augmented, tokenizer=dataclasses.replace(tokenizer, guesses=True))
         action += " A misspelt word is read as the nearest known one."
     edited_validation = [edit(text, random) for text in target.checked.held_out.data.texts]
-    return Proposal(action, augmented, "The same texts are added again, unchanged.", inputs.repeating(rows), edited_validation)
+    return Proposal(
+        action, augmented, "The same texts are added again, unchanged.", inputs.repeating(rows), edited_validation
+    )
 
 
 def _with_random_vectors(inputs: TrainingInputs, tokenizer: WordTokenizer, target: RemedyTarget) -> TrainingInputs:
     """The control: each word that would be guessed joins the vocabulary with a random word's vector."""
-    words = dict.fromkeys([*target.train.wording.words, *target.checked.held_out.wording.words])
+    words = dict.fromkeys([*target.train.word_index.words, *target.checked.held_out.word_index.words])
     new = [word for word in words if word not in tokenizer.index and tokenizer.guess(word) is not None]
     vectors = inputs.table[target.checked.random().integers(len(inputs.table), size=len(new))]
     longer = dataclasses.replace(tokenizer, vocabulary=(*tokenizer.vocabulary, *new))

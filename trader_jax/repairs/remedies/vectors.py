@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable
 
 from trader_jax.errors import quoted
-from trader_jax.repairs.remedies.base import REMEDIES, RemedyNotApplicable, RemedyTarget, TrainingInputs, Proposal
+from trader_jax.repairs.remedies.base import REMEDIES, Proposal, RemedyNotApplicable, RemedyTarget, TrainingInputs
 
 
 @REMEDIES.register("bad_vectors")

@@ -33,7 +33,11 @@ def synthetic_texts(
         elif kind == "drop":
             words = [word for word in random_crop(words, 0.7) if random.random() > 0.3]
         elif kind == "splice":
-            words = [*random_crop(words, 0.2)[: MAX_WORDS // 2], " ", *random_crop(_words_with_spaces(other), 0.2)[: MAX_WORDS // 2]]
+            words = [
+                *random_crop(words, 0.2)[: MAX_WORDS // 2],
+                " ",
+                *random_crop(_words_with_spaces(other), 0.2)[: MAX_WORDS // 2],
+            ]
         else:
             words = list(map(maybe_replaced, random_crop(words, 0.5)))
         return "".join(words).strip()

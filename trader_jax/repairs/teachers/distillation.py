@@ -11,7 +11,7 @@ from trader_jax.data.tokenizer import split_words
 from trader_jax.reference.ngrams import fit_ngrams
 from trader_jax.repairs.teachers.augmentation import synthetic_texts
 from trader_jax.repairs.teachers.pretrained import FineTunedTeacher
-from trader_jax.training.tasks.links import Link
+from trader_jax.training.tasks.losses import LinkFunction
 
 Targets = Int[np.ndarray, "texts *classes"]
 Probabilities = Float[np.ndarray, "texts classes"]
@@ -50,7 +50,7 @@ class DistillationSet:
 
 def build_distillation_set(
     teacher: FineTunedTeacher | None,
-    link: Link,
+    link: LinkFunction,
     classes: int,
     train: tuple[Sequence[str], Targets],
     validation: tuple[Sequence[str], Targets],

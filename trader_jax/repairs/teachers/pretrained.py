@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 
 from trader_jax.data.batching import batch_widths
 from trader_jax.data.corpus import Corpus
-from trader_jax.models.building import Pretrained, cut_to
+from trader_jax.models.building import PretrainedLoader, with_max_length
 from trader_jax.models.networks.half import with_full_products, with_half_products
 from trader_jax.models.networks.table import Ids, Lengths, TableModel, real_tokens
 from trader_jax.models.networks.transformer import Transformer
@@ -20,8 +20,8 @@ from trader_jax.runtime.progress import Progress, silent
 from trader_jax.training.fitting import Trainer
 from trader_jax.training.loop import TrainingRun
 from trader_jax.training.step import Optimizer
-from trader_jax.training.tasks.classification import class_loss
-from trader_jax.training.tasks.masked import Masked
+from trader_jax.training.tasks.losses import class_loss
+from trader_jax.training.tasks.masked import MaskedObjective
 
 # Divided by the embedding width, this gives a learning rate of 1e-4 for MiniLM and half of that for BERT.
 RATE_TIMES_WIDTH = 1e-4 * 384
@@ -48,7 +48,7 @@ class TeacherEncoder:
     """
 
     name: str
-    open: Pretrained
+    open: PretrainedLoader
     sentence_vectors: Callable[[Sequence[str]], Float[np.ndarray, "texts dim"] | None] | None = None
     half: bool = False
     epochs: float | None = None
@@ -94,7 +94,7 @@ def fine_tune_teacher(
     checkpointer: Checkpointer = NO_CHECKPOINTS,
 ) -> FineTunedTeacher:
     """Fine-tunes an encoder with its table frozen. The last step is kept, so that no validation row influences it."""
-    start = cut_to(encoder.open(labels, targets.ndim == 2), MAX_LENGTH)
+    start = with_max_length(encoder.open(labels, targets.ndim == 2), MAX_LENGTH)
     corpus = start.tokenizer.corpus(texts).relabelled(targets)
     _, epochs, batch_size = next(schedule for schedule in SCHEDULES if len(texts) <= schedule[0])
     steps = math.ceil((encoder.epochs or epochs) * len(texts) / batch_size)
@@ -104,9 +104,11 @@ def fine_tune_teacher(
     half = encoder.half and isinstance(start.classifier, Transformer)
     network = with_half_products(start.classifier) if half else start.classifier
     optimizer = Optimizer(RATE_TIMES_WIDTH / network.table.shape[1], decay_steps=steps)
-    objective = Masked(class_loss, None, dropout_rate=DROPOUT)
+    objective = MaskedObjective(class_loss, None, dropout_rate=DROPOUT)
     run = TrainingRun(network, objective, optimizer, corpus, jax.random.key(seed), steps)
-    trainer = Trainer(batch_size, batch_widths(corpus.lengths, batch_size), progress=progress, checkpointer=checkpointer)
+    trainer = Trainer(
+        batch_size, batch_widths(corpus.lengths, batch_size), progress=progress, checkpointer=checkpointer
+    )
     (fitted,) = trainer.fit([run], "Fine-tuning the teacher")
     trained = with_full_products(fitted.params) if half else fitted.params
     return FineTunedTeacher(start.retrained(trained), half, progress, checkpointer)

@@ -19,7 +19,9 @@ def words_to_teach(student: Tokenizer, teacher: Tokenizer, texts: Sequence[str],
     in_texts = dict.fromkeys(word for text in texts for word in split_words(text))
     others = dict.fromkeys(normalize(word) for word in teacher.whole_words().values() if word.isalpha())
     words = [*in_texts, *[word for word in others if word not in in_texts][:MAX_OTHER_WORDS]]
-    return words if can_add_words else [word for word, row in zip(words, _rows(student, words), strict=True) if row >= 0]
+    return (
+        words if can_add_words else [word for word, row in zip(words, _rows(student, words), strict=True) if row >= 0]
+    )
 
 
 def with_words(tokenizer: WordTokenizer, table: Table, words: Sequence[str]) -> tuple[WordTokenizer, Table]:

@@ -11,11 +11,10 @@ from trader_jax.data.corpus import Batch
 from trader_jax.models.networks.recurrent import recurrent_layers
 from trader_jax.models.networks.rnn import Network
 from trader_jax.models.networks.table import TableModel, Vectors, real_tokens
+from trader_jax.runtime import noise
 from trader_jax.training.losses.adversarial import DirectionWeights, adversarial_loss
 from trader_jax.training.losses.token_teacher import TokenTeacher
-from trader_jax.runtime import noise
-from trader_jax.training.tasks.classification import cross_entropy
-from trader_jax.training.tasks.links import Link, Softmax
+from trader_jax.training.tasks.losses import LinkFunction, Softmax, cross_entropy
 
 
 @jax.tree_util.register_dataclass
@@ -44,7 +43,7 @@ class RobustLoss:
     teacher_weight: float = 0.0
     adversarial_epsilon: float | None = None
     direction_weights: DirectionWeights | None = None
-    link: Link = dataclasses.field(default=Softmax(), metadata={"static": True})
+    link: LinkFunction = dataclasses.field(default=Softmax(), metadata={"static": True})
 
     def __call__(self, model: TableModel, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
         layers = recurrent_layers(model)

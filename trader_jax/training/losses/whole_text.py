@@ -9,10 +9,10 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from trader_jax.data.corpus import Batch
 from trader_jax.models.networks.table import TableModel, Vectors, real_tokens
+from trader_jax.runtime import noise
 from trader_jax.training.losses.adversarial import DirectionWeights, adversarial_loss
 from trader_jax.training.losses.token_teacher import TokenTeacher
-from trader_jax.runtime import noise
-from trader_jax.training.tasks.links import Link
+from trader_jax.training.tasks.losses import LinkFunction
 
 # The first of the noise streams that go to the model's own dropout.
 LAYER_STREAMS = 16
@@ -52,7 +52,7 @@ class WholeTextLoss:
         direction_weights: See `adversarial_loss`.
     """
 
-    link: Link = dataclasses.field(metadata={"static": True})
+    link: LinkFunction = dataclasses.field(metadata={"static": True})
     mean_vector: Float[np.ndarray, " dim"]
     crop_share: float = 0.0
     word_dropout: float = 0.0
@@ -68,7 +68,9 @@ class WholeTextLoss:
         lengths = kept.sum(axis=1, dtype=jnp.int32)
         real = real_tokens(lengths, kept.shape[1])
         ids = real * jnp.take_along_axis(batch.ids, jnp.argsort(~kept, axis=1, stable=True), axis=1)
-        vectors = self.mean_vector + noise.dropout(model.embed(ids) - self.mean_vector, self.input_dropout, key, stream=4)
+        vectors = self.mean_vector + noise.dropout(
+            model.embed(ids) - self.mean_vector, self.input_dropout, key, stream=4
+        )
         row_weights = batch.weights / jnp.maximum(batch.weights.sum(), 1)
 
         def drop(values: Array, place: int | Array) -> Array:

@@ -76,7 +76,8 @@ def train(arrays, cell):
 
 
 def diagnose(arrays):
-    model, texts = trained(arrays, "imdb"), corpus(arrays, "diagnosed")
+    model = trained(arrays, "imdb")
+    texts = corpus(arrays, "diagnosed")
     seconds, found = timed(lambda: tj.diagnose(model, texts, jax.random.key(0), resamples=0))
     return seconds, {"r2": found.machines.oracle.r2, "faulty": np.flatnonzero(found.faulty).tolist()}
 
@@ -100,7 +101,8 @@ def subsets(arrays, name, texts, exact):
 def product_rate(arrays):
     """Floating-point operations a second, in the best of several large products."""
     size = 2048 if jax.default_backend() == "cpu" else 8192
-    square, product = jax.numpy.ones((size, size)), jax.jit(lambda matrix: matrix @ matrix)
+    square = jax.numpy.ones((size, size))
+    product = jax.jit(lambda matrix: matrix @ matrix)
     seconds = min(timed(lambda: product(square))[0] for _ in range(6))
     return seconds, {"flops": 2 * size**3, "device": jax.devices()[0].device_kind, "jax": jax.__version__}
 

@@ -24,7 +24,8 @@ from trader_jax.stats.resampling import Resampler
 from trader_jax.training.tasks.single_label import SingleLabelTask
 
 KINDS = ("shortcut", "bad_vectors", "unknown_words", "truncation", "rare_class", "weak_slice", "wrong_labels")
-TEST_ROWS, TASK = 3000, SingleLabelTask()
+TEST_ROWS = 3000
+TASK = SingleLabelTask()
 
 
 def right(model, rows) -> list[bool]:
@@ -33,7 +34,8 @@ def right(model, rows) -> list[bool]:
 
 def by_recipe(text_problem, inputs, validation):
     """The general recipe, for as many steps whatever the inputs."""
-    changed, steps = text_problem.with_inputs(inputs, TASK, validation), recipe_steps(text_problem.problem)
+    changed = text_problem.with_inputs(inputs, TASK, validation)
+    steps = recipe_steps(text_problem.problem)
     return changed.template.retrained(
         train_recipe(changed.problem, RECIPES["distilled"], changed.problem.data.train, steps, "")
     )
@@ -42,7 +44,8 @@ def by_recipe(text_problem, inputs, validation):
 @functools.cache
 def without_fault(data: str):
     model, train = faults.trained(faults.Case(data, "lstm", "none"))
-    train, validation = faults.dataset(train), faults.dataset(faults.rows_of(data)[plant.TRAIN :][: plant.TUNE])
+    train = faults.dataset(train)
+    validation = faults.dataset(faults.rows_of(data)[plant.TRAIN :][: plant.TUNE])
     text_problem = prepare(TASK, model, train, validation, RepairOptions())
     return model, by_recipe(text_problem, text_problem.training_inputs(train), validation)
 
@@ -50,14 +53,16 @@ def without_fault(data: str):
 def run(case: faults.Case) -> dict:
     model, rows = faults.trained(case)
     model = faults.with_bad_vectors(model, rows, int(case.strength)) if case.fault == "bad_vectors" else model
-    validation, examined = faults.held_out_of(case, rows), set(faults.clean_rows(case))
+    validation = faults.held_out_of(case, rows)
+    examined = set(faults.clean_rows(case))
     clean = [row for row in faults.rows_of(case.data)[plant.TRAIN + plant.TUNE :] if row not in examined][:TEST_ROWS]
     # Wrong labels are a fault of the training and validation rows. A model is judged by the true ones.
     test = faults.dataset(clean) if case.fault == "wrong_labels" else faults.held_out_of(case, rows, clean)
     train = faults.dataset(rows, columns={name: [""] * len(rows) for name in validation.columns})
 
     text_problem = prepare(TASK, model, train, validation, RepairOptions())
-    inputs, found = text_problem.training_inputs(train), find_causes(text_problem, train, validation, False, None)
+    inputs = text_problem.training_inputs(train)
+    found = find_causes(text_problem, train, validation, False, None)
     models = {"faulty": model, "general": by_recipe(text_problem, inputs, validation)}
     outcome = dataclasses.asdict(case) | {"remedy": "Not found"}
     if cause := next((cause for cause in found.causes if cause.kind == case.kind), None):
@@ -65,7 +70,8 @@ def run(case: faults.Case) -> dict:
             proposal = REMEDIES[case.kind](
                 inputs, RemedyTarget(cause, found.inputs, next(iter(found.label_doubts), None))
             )
-            variants, outcome["remedy"] = {"aimed": proposal.inputs, "control": proposal.control}, proposal.action
+            variants = {"aimed": proposal.inputs, "control": proposal.control}
+            outcome["remedy"] = proposal.action
             models |= {name: by_recipe(text_problem, each, validation) for name, each in variants.items()}
         except RemedyNotApplicable as reason:
             outcome["remedy"] = str(reason)

@@ -22,7 +22,8 @@ from trader_jax.training.tasks.losses import CrossEntropy
 
 DATA = flags.DEFINE_string("data", None, "Labelled texts. They are repeated as needed.", required=True)
 ROWS = flags.DEFINE_integer("rows", 5000, "The smaller number of rows.")
-KEY, BATCH = jax.random.key(0), 24
+KEY = jax.random.key(0)
+BATCH = 24
 
 
 def timed(work, *arguments):
@@ -54,7 +55,8 @@ def main(_):
         return peak
 
     # The first round compiles.
-    trained, found = epoch(tokenize(ROWS.value)), []
+    trained = epoch(tokenize(ROWS.value))
+    found = []
     diagnose(tokenize(ROWS.value))
     for count in (ROWS.value, 10 * ROWS.value):
         corpus, tokenizing = timed(tokenize, count)

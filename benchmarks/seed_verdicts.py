@@ -27,12 +27,16 @@ from trader_jax.training.tasks.task import encode_rows
 
 DATA_ROOT = flags.DEFINE_string("data_root", None, "The folder of data sets.", required=True)
 SEEDS = flags.DEFINE_integer("seeds", 9, "Models for each data set.", lower_bound=9)
-SETS, TRAIN, VALIDATION, TEST_SIZES = ("rotten_tomatoes", "ag_news", "yelp"), 2000, 250, (250, 1000, 5000)
+SETS = ("rotten_tomatoes", "ag_news", "yelp")
+TRAIN = 2000
+VALIDATION = 250
+TEST_SIZES = (250, 1000, 5000)
 
 
 def hits_of(name: str) -> np.ndarray:
     """For each seed, which test rows its model gets right."""
-    root, task = Path(DATA_ROOT.value), SingleLabelTask()
+    root = Path(DATA_ROOT.value)
+    task = SingleLabelTask()
     rows = plant.read_rows(name, root)
     data = Dataset.of([row.text for row in rows], [row.label for row in rows])
     train, validation, test, _ = map(data.take, np.split(np.arange(len(data)), np.cumsum([TRAIN, VALIDATION, 5000])))
@@ -53,10 +57,12 @@ def is_improved(gain, seeds: np.ndarray) -> bool:
 
 
 def main(_):
-    random, hits = np.random.default_rng(0), [hits_of(name) for name in SETS]
+    random = np.random.default_rng(0)
+    hits = [hits_of(name) for name in SETS]
     print("| Test texts | Runs | `improved` by the interval over texts | Allowing for the seed |")
     for size in TEST_SIZES:
-        plain, allowing = [], []
+        plain = []
+        allowing = []
         for own, (first, second) in itertools.product(hits, itertools.permutations(range(SEEDS.value), 2)):
             own = own[:, random.permutation(own.shape[1])[:size]]
             others = random.permutation(np.setdiff1d(range(len(own)), [first, second]))

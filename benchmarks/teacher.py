@@ -18,7 +18,8 @@ DATA_ROOT = flags.DEFINE_string("data_root", None, "The folder of data sets.", r
 WORKDIR = flags.DEFINE_string("workdir", None, "The folder for the runs.", required=True)
 SETS = flags.DEFINE_list("sets", ["sms_spam", "banking77"], "The data sets to run.")
 TEACHERS = flags.DEFINE_list("teachers", [ENGLISH_TEACHER, "linear"], "The teachers to try.")
-TRAIN, VALIDATION = 3000, 500
+TRAIN = 3000
+VALIDATION = 500
 
 
 def main(_):
@@ -30,7 +31,8 @@ def main(_):
         data = {"data": rows[:TRAIN], "validation_data": rows[TRAIN:][:VALIDATION]}
         data |= {"test_data": rows[TRAIN + VALIDATION :][:3000], "vectors": root / "glove/glove.6B.50d.top100k.txt.gz"}
         for teacher in TEACHERS.value:
-            start, folder = time.process_time(), Path(WORKDIR.value) / name / Path(teacher).name
+            start = time.process_time()
+            folder = Path(WORKDIR.value) / name / Path(teacher).name
             repaired = tj.repair(**data, teacher=teacher, workdir=folder)
             print(f"{name}, {teacher}, {time.process_time() - start:.0f} CPU-seconds\n{repaired}\n", flush=True)
 

@@ -33,7 +33,9 @@ from trader_jax.repairs.teachers.opening import open_teacher
 from trader_jax.repairs.teaching import Teaching
 from trader_jax.training.tasks.single_label import SingleLabelTask
 
-SETS, FOLDS, UNITS = {"AppReviews": "app_reviews", "JIRA": "jira", "StackOverflow": "stackoverflow"}, 5, 64
+SETS = {"AppReviews": "app_reviews", "JIRA": "jira", "StackOverflow": "stackoverflow"}
+FOLDS = 5
+UNITS = 64
 METHODS = ("original", "auto", "teacher", "tfidf")
 
 DATA_ROOT = flags.DEFINE_string("data_root", None, "The folder of data sets.", required=True)
@@ -85,8 +87,11 @@ def path_of(setting: Setting, number: int) -> Path:
 
 
 def run_fold(name: str, number: int) -> None:
-    splits, seed = Splitter(SEED.value).fold(texts_of(name), FOLDS, number), SEED.value + number
-    task, teaching, shared = SingleLabelTask(), SharedTeaching(open_teacher(ENGLISH_TEACHER, seed)), {}
+    splits = Splitter(SEED.value).fold(texts_of(name), FOLDS, number)
+    seed = SEED.value + number
+    task = SingleLabelTask()
+    teaching = SharedTeaching(open_teacher(ENGLISH_TEACHER, seed))
+    shared = {}
     for setting in settings_of(name):
         if path_of(setting, number).exists():
             continue
@@ -109,7 +114,8 @@ def show() -> None:
             finished[setting] = SettingRuns({name: [MethodRun(**fold[name]) for fold in folds] for name in METHODS}, [])
     print(f"{len(finished)} settings\n| Slice | {' | '.join(METHODS)} | Gain | Macro-F1 |")
     for name, means in grid_means(finished, FOLDS).items():
-        scores, gain = " | ".join(f"{100 * means[method].accuracy:.1f}" for method in METHODS), means["auto"].gain
+        scores = " | ".join(f"{100 * means[method].accuracy:.1f}" for method in METHODS)
+        gain = means["auto"].gain
         interval = f"{100 * gain.accuracy:+.1f} ({100 * gain.low:+.1f} to {100 * gain.high:+.1f})"
         macro_f1 = " to ".join(f"{100 * means[method].macro_f1:.1f}" for method in ("original", "auto"))
         print(f"| {name} | {scores} | {interval} | {macro_f1} |")

@@ -138,7 +138,8 @@ def test_auto_keeps_a_model_that_nothing_beats(problem):
 
 @pytest.mark.parametrize("dim", [12, 90])
 def test_the_projection_folds_back_into_the_same_function(dim):
-    table, corpus = np.random.default_rng(0).normal(3, 0.1, (200, dim)).astype("f"), random_corpus(20, words=200)
+    table = np.random.default_rng(0).normal(3, 0.1, (200, dim)).astype("f")
+    corpus = random_corpus(20, words=200)
     projection = TableProjection.of(table, np.arange(150))
     projected = projection.apply(table)
     projected[:5] += 1
@@ -150,7 +151,8 @@ def test_the_projection_folds_back_into_the_same_function(dim):
 
 @jax.default_matmul_precision("highest")
 def test_the_adversarial_gradient_equals_that_of_two_plain_passes():
-    model, batch = random_model(), whole(random_corpus(6))
+    model = random_model()
+    batch = whole(random_corpus(6))
 
     def plain(model):
         def loss(vectors):
@@ -200,7 +202,8 @@ def test_compare_resumes_and_refuses_other_settings(tmp_path, capsys):
     flags = {"data": write_csv(tmp_path / "a.csv", reviews(200)), "workdir": tmp_path / "work", "folds": 2, **QUICK}
     first = run("compare", methods="regularized", **flags)
     assert set(first["methods"]) == {"original", "regularized", "majority", "tfidf"} and not first["resumed"]
-    own, original = first["methods"]["regularized"], first["methods"]["original"]
+    own = first["methods"]["regularized"]
+    original = first["methods"]["original"]
     assert own["gain"]["accuracy"] == pytest.approx(own["accuracy"] - original["accuracy"]) and own["accuracy"] > 0.75
     (tmp_path / "work" / "checkpoints" / "0-1-regularized.json").unlink()
     again = run("compare", methods="regularized", **flags)

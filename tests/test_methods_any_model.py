@@ -162,7 +162,8 @@ def marked(count, seed):
 
 
 def test_a_multi_label_teacher_is_one_two_class_teacher_for_each_label():
-    corpus, table = marked(80, 0), np.random.default_rng(0).normal(size=(30, 4))
+    corpus = marked(80, 0)
+    table = np.random.default_rng(0).normal(size=(30, 4))
     batch = whole(corpus)
 
     def answers(labels, classes, link):
@@ -175,7 +176,8 @@ def test_a_multi_label_teacher_is_one_two_class_teacher_for_each_label():
 
 @pytest.mark.parametrize("name", [pytest.param("auto", marks=pytest.mark.slow), "trader"])
 def test_multi_label_repair_learns_every_label(name):
-    model, test = random_model("gru", dim=12, hidden=8), marked(200, 2)
+    model = random_model("gru", dim=12, hidden=8)
+    test = marked(200, 2)
     options = dataclasses.replace(OPTIONS, training=dataclasses.replace(OPTIONS.training, steps=200))
     data = TrainingData(marked(300, 0), marked(120, 1), Sigmoid())
     problem = Problem(StartingPoint(model.architecture, model.table[...]), data, options)

@@ -16,7 +16,9 @@ QUICK = {"hidden": 8, "steps": 300, "learning_rate": 0.02}
 
 
 def feelings(count, seed=0):
-    random, texts, labels = np.random.default_rng(seed), [], []
+    random = np.random.default_rng(seed)
+    texts = []
+    labels = []
     for _ in range(count):
         names = [name for name in CUES if random.random() < 0.4]
         texts.append(" ".join(random.permutation([*random.choice(FILLER, 5), *map(CUES.get, names)])))
@@ -30,7 +32,8 @@ def trained():
 
 
 def test_training_scores_sets_of_labels_as_scikit_learn_does(trained, tmp_path, in_browser):
-    model, test = tj.load_model(trained.save(tmp_path)), feelings(100, seed=1)
+    model = tj.load_model(trained.save(tmp_path))
+    test = feelings(100, seed=1)
     assert model.labels == tuple(CUES) and model.thresholds == trained.model.thresholds
     true = [[name in labels for name in CUES] for labels in test["label"]]
     said = model.probabilities(test["text"]) >= np.array(model.thresholds)
@@ -42,7 +45,8 @@ def test_training_scores_sets_of_labels_as_scikit_learn_does(trained, tmp_path, 
 
 def test_an_ensemble_averages_each_labels_probability_also_when_loaded(tmp_path):
     model = tj.load_model(tj.train(feelings(400), test_data=feelings(100, seed=1), ensemble=2, **QUICK).save(tmp_path))
-    texts, table = ["furious happy plot", "the film"], model.classifier.table[...]
+    texts = ["furious happy plot", "the film"]
+    table = model.classifier.table[...]
     members = [dataclasses.replace(model, classifier=tj.RNNClassifier(table, n)) for n in model.classifier.members]
     mean = np.mean([member.probabilities(texts) for member in members], axis=0)
     np.testing.assert_allclose(model.probabilities(texts), mean, atol=1e-5)
@@ -89,7 +93,8 @@ def test_a_repair_is_judged_by_micro_f1(trained, tmp_path, in_browser):
 def test_thresholds_beat_a_half_on_new_rows_of_a_timid_model(seed):
     random = np.random.default_rng(seed)
     chances = random.beta(0.5, 2, (4000, 4))
-    marks, timid = random.random(chances.shape) < chances, chances * [0.3, 0.5, 0.7, 1]
+    marks = random.random(chances.shape) < chances
+    timid = chances * [0.3, 0.5, 0.7, 1]
     decided = apply_thresholds(timid[2000:], best_thresholds(timid[:2000], marks[:2000]))
     tuned = f1_score(marks[2000:], decided, average="micro")
     assert tuned > f1_score(marks[2000:], timid[2000:] >= 0.5, average="micro") + 0.2

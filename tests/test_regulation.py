@@ -16,8 +16,10 @@ KEY = jax.random.key(0)
 
 @pytest.mark.parametrize("kind", ["rnn", "lstm", "gru"])
 def test_regulation_changes_only_the_training_words(kind):
-    model, corpus = random_model(kind, words=40), random_corpus(48, longest=8)
-    faulty, batch = np.ones(model.architecture.state_size, bool), whole(corpus)
+    model = random_model(kind, words=40)
+    corpus = random_corpus(48, longest=8)
+    faulty = np.ones(model.architecture.state_size, bool)
+    batch = whole(corpus)
     regulated = tj.regulate(model, corpus, faulty, KEY, epsilon=0.3, steps=100, learning_rate=0.01)
     assert same_bits(regulated.network, model.network)
     assert same_bits(regulated.table[30:], model.table[30:])
@@ -39,7 +41,9 @@ def test_noise_touches_only_faulty_dimensions_at_its_scale(shared):
 @pytest.mark.parametrize("artifact", [False, True])
 @jax.default_matmul_precision("highest")
 def test_the_loss_equals_a_loop_in_numpy(artifact):
-    model, batch, faulty = random_model("rnn"), whole(random_corpus(5)), np.arange(11) % 2 == 0
+    model = random_model("rnn")
+    batch = whole(random_corpus(5))
+    faulty = np.arange(11) % 2 == 0
     settings = {"epsilon": 0.5, "state_noise": 0.2}
     inputs, state = map(np.asarray, perturbation([5, 6], batch.ids.shape, faulty, KEY, shared=artifact, **settings))
     bias, input_kernel, kernel, head, head_bias, table = map(np.asarray, jax.tree.leaves(model))

@@ -100,7 +100,8 @@ def test_an_unknown_word_is_read_as_its_nearest_spelling(word, known):
 
 def test_guessing_changes_only_unknown_words_and_needs_a_tokenizer_of_our_own():
     inputs, proposal = propose("unknown_words", held_out=[("a lvoely film", "pos")])
-    reading, plain = proposal.inputs.tokenizer.encode("a lvoely qqqq"), inputs.tokenizer.encode("a lovely qqqq")
+    reading = proposal.inputs.tokenizer.encode("a lvoely qqqq")
+    plain = inputs.tokenizer.encode("a lovely qqqq")
     assert reading.ids.tolist() == plain.ids.tolist() and reading.words[1] == "lvoely"
     assert proposal.control.tokenizer.vocabulary[-1] == "lvoely"
     with pytest.raises(RemedyNotApplicable, match="own tokenizer"):
@@ -138,7 +139,9 @@ def test_edited_copies_keep_their_labels():
 
 @pytest.mark.parametrize("width", [1, 3])
 def test_an_adjusted_head_scales_and_shifts_the_logits(width):
-    model, corpus, offsets = random_model(outputs=width), random_corpus(9), np.array([0.5, -1, 2])[: max(width, 2)]
+    model = random_model(outputs=width)
+    corpus = random_corpus(9)
+    offsets = np.array([0.5, -1, 2])[: max(width, 2)]
     wanted = special.softmax(0.3 * outputs(model, corpus) + offsets, axis=1)
     np.testing.assert_allclose(
         special.softmax(outputs(adjust_logits(model, 0.3, offsets), corpus), axis=1), wanted, atol=1e-5
@@ -158,10 +161,13 @@ def test_a_temperature_and_offsets_are_recovered():
 
 @pytest.mark.parametrize("spread", [0.0, 0.02])
 def test_another_seed_is_seldom_called_an_improvement(spread):
-    random, plain, allowing = np.random.default_rng(0), 0, 0
+    random = np.random.default_rng(0)
+    plain = 0
+    allowing = 0
     for _ in range(200):
         first, second, *others = random.random((5, 4000)) < random.normal(0.8, spread, (5, 1))
-        gain, seeds = Resampler(np.arange(len(first))).accuracy_gain(first, second), [first, *others]
+        gain = Resampler(np.arange(len(first))).accuracy_gain(first, second)
+        seeds = [first, *others]
         pairs = [Resampler(np.arange(len(first))).accuracy_gain(one, other) for one, other in itertools.pairwise(seeds)]
         plain += verdict(gain) == "improved"
         allowing += verdict(with_seed_noise(gain, np.mean(seeds, axis=1), pairs)) == "improved"
@@ -191,8 +197,10 @@ def test_auto_reads_more_when_texts_are_cut_and_tells_the_chain(tmp_path, in_bro
 
 @pytest.mark.slow
 def test_a_shortcut_that_validation_shares_is_only_broken_on_request():
-    rows, task = planted(sentences()[0], "garden", {"pos": 0.6}), SingleLabelTask()
-    train, validation = dataset(rows[:1500]), dataset(rows[1500:])
+    rows = planted(sentences()[0], "garden", {"pos": 0.6})
+    task = SingleLabelTask()
+    train = dataset(rows[:1500])
+    validation = dataset(rows[1500:])
     options = RepairOptions(training=TrainingOptions(steps=150, learning_rate=0.003))
     prepared = prepare(task, ModelSpec(ShapeOptions(hidden=8, max_length=32)), train, validation, options)
     model = tfidf(rows[:1500])

@@ -43,12 +43,15 @@ def test_synthetic_texts_hold_only_real_words_and_their_neighbours_and_keep_pair
 
 
 def test_a_taught_table_is_the_teachers_main_directions_at_the_old_scale():
-    random, words = np.random.default_rng(0), [f"w{number}" for number in range(40)]
+    random = np.random.default_rng(0)
+    words = [f"w{number}" for number in range(40)]
     old = random.normal(3, 0.2, (31, 4)).astype(np.float32)
     tokenizer, longer = with_words(WordTokenizer(("<unk>", *words[:30]), 9), old, words)
-    vectors, used = random.normal(size=(40, 12)) * np.arange(12, 0, -1), np.arange(1, 31)
+    vectors = random.normal(size=(40, 12)) * np.arange(12, 0, -1)
+    used = np.arange(1, 31)
     table = taught_table(tokenizer, longer, used, words, vectors)
-    expected, centred = PCA(4).fit(vectors[:30]).transform(vectors), table[1:] - old[used].mean(axis=0)
+    expected = PCA(4).fit(vectors[:30]).transform(vectors)
+    centred = table[1:] - old[used].mean(axis=0)
     np.testing.assert_allclose(np.abs(centred / centred[:30].std()), np.abs(expected / expected[:30].std()), atol=1e-3)
     assert table[used].std() == pytest.approx(old[used].std(), rel=1e-3) and (table[0] == old[0]).all()
 
@@ -90,14 +93,16 @@ def test_half_products_stay_near_the_full_ones_with_their_gradients(encoder):
     model = load_transformer(encoder)
     batch = model.tokenizer.corpus(["good film !", "the plot is dull"]).batch(np.arange(2), 8)
     measure = jax.jit(jax.value_and_grad(lambda network: network(batch.ids, batch.lengths)[:, 0].sum()))
-    (full, slopes), (half, rough) = measure(model.classifier), measure(with_half_products(model.classifier))
+    full, slopes = measure(model.classifier)
+    half, rough = measure(with_half_products(model.classifier))
     exact, rounded = (np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(each)]) for each in (slopes, rough))
     assert abs(half - full) < 0.02 and 0 < np.linalg.norm(exact - rounded) < 0.03 * np.linalg.norm(exact)
     assert measure(with_full_products(with_half_products(model.classifier)))[0] == full
 
 
 def test_tight_batches_give_the_models_own_answers(encoder):
-    model, texts = load_transformer(encoder), ["good", *(text for text, _ in reviews(300)), "dull !"]
+    model = load_transformer(encoder)
+    texts = ["good", *(text for text, _ in reviews(300)), "dull !"]
     logits = FineTunedTeacher(model).logits(texts)
     np.testing.assert_allclose(jax.nn.softmax(logits), model.probabilities(texts), atol=1e-5)
 
@@ -111,7 +116,8 @@ def test_a_teacher_goes_with_auto_alone(reviews_csv):
 
 @pytest.mark.slow
 def test_a_student_keeps_its_architecture_and_the_teacher_is_kept_beside_it(encoder, tmp_path, in_browser):
-    test, flags = reviews(100, seed=1), QUICK | {"data": frame(reviews(400)), "teacher": encoder, "teacher_epochs": 2}
+    test = reviews(100, seed=1)
+    flags = QUICK | {"data": frame(reviews(400)), "teacher": encoder, "teacher_epochs": 2}
     unlabelled = [text for text, _ in reviews(50, seed=2) + test[:5]]
     first = tj.repair(test_data=frame(test), unlabelled_data=unlabelled, workdir=tmp_path, **flags)
     assert first["repair"]["candidates"][-1]["method"] == "student" and first["after"]["accuracy"] > 0.75
@@ -136,7 +142,8 @@ def test_a_wrapped_student_comes_back_as_its_own_class(encoder):
     class Bag(torch.nn.Module):
         def __init__(self):
             super().__init__()
-            self.words, self.head = torch.nn.Embedding(len(index), 8, padding_idx=0), torch.nn.Linear(8, 2)
+            self.words = torch.nn.Embedding(len(index), 8, padding_idx=0)
+            self.head = torch.nn.Linear(8, 2)
 
         def forward(self, ids):
             return self.head(self.words(ids).sum(dim=1))
@@ -145,10 +152,8 @@ def test_a_wrapped_student_comes_back_as_its_own_class(encoder):
         return torch.tensor([([index.get(word, 1) for word in text.split()] + [0] * 12)[:12] for text in texts])
 
     torch.manual_seed(0)
-    test, data = (
-        frame(reviews(100, seed=1)),
-        {"data": frame(reviews(400)), "validation_data": frame(reviews(80, seed=2))},
-    )
+    test = frame(reviews(100, seed=1))
+    data = {"data": frame(reviews(400)), "validation_data": frame(reviews(80, seed=2))}
     repaired = tj.repair(tj.wrap(Bag(), ["neg", "pos"], encode), **data, test_data=test, teacher=encoder, **QUICK)
     answers = repaired.model.unwrap()(encode(test["text"])).argmax(dim=1).numpy()
     assert repaired["repair"]["candidates"][-1]["accuracy"] > 0.7

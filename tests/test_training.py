@@ -37,7 +37,8 @@ def test_buckets_are_few_and_cut_padding_and_an_epoch_holds_every_row(seed):
     assert set(np.concatenate(epoch)) == set(range(1000))
     padded = sum(24 * widths[np.searchsorted(widths, lengths[rows].max())] for rows in epoch)
     assert padded < 0.4 * 1000 * lengths.max()
-    longest, by_batch = [lengths[rows].max() for rows in epoch], np.array(batch_widths(lengths, 24))
+    longest = [lengths[rows].max() for rows in epoch]
+    by_batch = np.array(batch_widths(lengths, 24))
     assert by_batch[-1] >= lengths.max() and 24 * by_batch[np.searchsorted(by_batch, longest)].sum() <= padded
 
 

@@ -15,7 +15,6 @@ from trader_jax.checks.causes.overconfident import calibration_error
 from trader_jax.checks.findings import Cause
 from trader_jax.data.corpus import Corpus
 from trader_jax.models.inference import outputs
-from trader_jax.models.networks.rnn import RNNClassifier
 from trader_jax.models.networks.table import TableModel
 from trader_jax.models.networks.transformer import Transformer
 from trader_jax.repairs.outcome import RemedyTrial, Repair

@@ -82,8 +82,9 @@ def train(
     """Trains a model on the training split, and scores it once on the test split."""
     rows = examples_of(task, splits, limits)
     if task.classifies_texts and not model_spec.pretrained:
+        classification = cast(ClassificationTask, task)
         trained = _train_rnns(
-            task, model_spec, rows.train, rows.validation, options, robustness, progress, checkpointer
+            classification, model_spec, rows.train, rows.validation, options, robustness, progress, checkpointer
         )
     else:
         built = task.recipe.new_model(model_spec, splits.train)

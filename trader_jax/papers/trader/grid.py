@@ -120,7 +120,8 @@ def _vectors(config: GridConfig, embedding: str) -> str | None:
 
 
 def _check_files(config: GridConfig, setting: Setting) -> None:
-    root, name = Path(config.data_root), setting.dataset
+    root = Path(config.data_root)
+    name = setting.dataset
     path = root / _TEXT_SETS[name] if name in _TEXT_SETS else root / "trader" / name / f"embed_{setting.embedding}.npy"
     if not path.exists():
         raise UserError(f"{path} does not exist. Check --data_root, or leave {name} out of --datasets.")

@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 
 from trader_jax.checks.findings import Cause, LabelDoubts
 from trader_jax.checks.registry import CheckInputs
+from trader_jax.checks.rows import ScoredRows
 from trader_jax.data.tokenizer import Tokenizer, WordTokenizer
 from trader_jax.models.model import Model
 from trader_jax.registry import Registry
@@ -61,7 +62,7 @@ class RemedyTarget:
     balanced: bool = False
 
     @property
-    def train(self) -> Scored:
+    def train(self) -> ScoredRows:
         assert self.checked.train is not None, "A repair always has training rows."
         return self.checked.train
 

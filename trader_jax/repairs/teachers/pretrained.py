@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 
 from trader_jax.data.batching import batch_widths
 from trader_jax.data.corpus import Corpus
-from trader_jax.models.building import Pretrained, with_max_length
+from trader_jax.models.building import PretrainedLoader, with_max_length
 from trader_jax.models.networks.half import with_full_products, with_half_products
 from trader_jax.models.networks.table import Ids, Lengths, TableModel, real_tokens
 from trader_jax.models.networks.transformer import Transformer
@@ -48,7 +48,7 @@ class TeacherEncoder:
     """
 
     name: str
-    open: Pretrained
+    open: PretrainedLoader
     sentence_vectors: Callable[[Sequence[str]], Float[np.ndarray, "texts dim"] | None] | None = None
     half: bool = False
     epochs: float | None = None

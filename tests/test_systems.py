@@ -56,7 +56,8 @@ def snippets(tmp_path_factory):
 @pytest.fixture(scope="module")
 def reports(tmp_path_factory):
     """Chains of three reports on one subject."""
-    random, rows = np.random.default_rng(0), []
+    random = np.random.default_rng(0)
+    rows = []
     for chain, link in itertools.product(range(150), range(3)):
         subject = f"{VERBS[chain % 7]} {NOUNS[chain % 8]}"
         words = f"{subject} fails in case {random.integers(10**6)}"
@@ -94,7 +95,8 @@ def by_role(code, language):
 
 
 def test_python_calls_come_in_the_order_in_which_python_makes_them():
-    code, made = 'def run(x):\n  # skipped(1)\n  return outer(first(x), "quoted(2)", second(inner(x))) or last()', []
+    code = 'def run(x):\n  # skipped(1)\n  return outer(first(x), "quoted(2)", second(inner(x))) or last()'
+    made = []
     spies = {name: lambda *_, name=name: made.append(name) for name in ("outer", "first", "second", "inner", "last")}
     exec(code + "\nrun(0)", spies)
     assert by_role(code, "python") == [["run"], made, ["x"] * 3] and len(made) == 5
@@ -124,7 +126,8 @@ def test_hin2vec_puts_the_components_of_one_product_together(reports):
 
 
 def test_overlap_metrics_have_known_values():
-    reference, written = "the cat sat on the mat".split(), "the cat sat on a mat".split()  # noqa: SIM905
+    reference = ["the", "cat", "sat", "on", "the", "mat"]
+    written = ["the", "cat", "sat", "on", "a", "mat"]
     found = overlap_metrics(overlap_outcomes([reference], [written]))
     assert found["bleu"] == pytest.approx((5 / 6 * 3 / 5 * 2 / 4 * 1 / 3) ** 0.25)
     assert found["sentence_bleu"] == pytest.approx((5 / 6 * 4 / 6 * 3 / 5 * 2 / 4) ** 0.25)
@@ -137,7 +140,8 @@ def test_overlap_metrics_have_known_values():
 @pytest.mark.parametrize("seed", range(3))
 def test_rank_and_glue_metrics_equal_scikit_learns(seed):
     random = np.random.default_rng(seed)
-    scores, rows = random.random((30, 30)), np.arange(30)
+    scores = random.random((30, 30))
+    rows = np.arange(30)
     found = retrieval.rank_metrics(retrieval.rank_outcomes(scores, rows, rows))
     assert found["mrr"] == pytest.approx(metrics.label_ranking_average_precision_score(np.eye(30), scores))
     assert found["frank"] == pytest.approx(metrics.coverage_error(np.eye(30), scores))
@@ -184,7 +188,8 @@ def test_a_summarizer_can_write_as_much_as_its_references_whatever_it_reads(tmp_
 def test_the_published_loss_of_deepcs_equals_pytorchs_ranking_loss(snippets):
     torch = pytest.importorskip("torch")
     task, model, rows = untrained("deepcs", snippets, published=True)
-    corpus, network = encode_rows(task, model, rows.take([0, 0, 1, 8, 300])), model.classifier
+    corpus = encode_rows(task, model, rows.take([0, 0, 1, 8, 300]))
+    network = model.classifier
     batch = corpus.batch(np.arange(5), sum(network.architecture.slots))
     queries, codes = map(torch.tensor, retrieval.embeddings([network], None, corpus))
     # The first two rows are copies, and so no wrong answer to each other.
@@ -200,7 +205,8 @@ def test_the_published_loss_of_deepcs_equals_pytorchs_ranking_loss(snippets):
 def test_the_published_dwen_reads_two_mean_vectors_side_by_side_and_is_saved(reports, tmp_path):
     _, model, rows = untrained("dwen", reports, published=True)
     tj.save_model(model, tmp_path / "model")
-    network, pair = model.classifier, [rows.texts[0], rows.texts[40]]
+    network = model.classifier
+    pair = [rows.texts[0], rows.texts[40]]
     words = [code_tokens(" ".join(text.split("\x1e")[:2])) for text in pair]
     table = np.asarray(network.table[...])
     x = np.concatenate([table[[model.tokenizer.index.get(word, 1) for word in own]].mean(axis=0) for own in words])
@@ -219,8 +225,10 @@ def test_only_some_systems_have_a_published_variant(snippets):
 
 
 def test_duplicates_are_also_scored_at_one_to_four(reports):
-    true, said = np.arange(80) % 2, np.random.default_rng(0).integers(2, size=80)
-    found, weights = read("hindbr", reports)[0].metrics(np.stack([true, said], axis=1)), 4 - 3 * true
+    true = np.arange(80) % 2
+    said = np.random.default_rng(0).integers(2, size=80)
+    found = read("hindbr", reports)[0].metrics(np.stack([true, said], axis=1))
+    weights = 4 - 3 * true
     assert found["accuracy_at_1_to_4"] == pytest.approx(metrics.accuracy_score(true, said, sample_weight=weights))
     assert found["f1_at_1_to_4"] == pytest.approx(metrics.f1_score(true, said, sample_weight=weights))
     assert found["f1"] == pytest.approx(metrics.f1_score(true, said))
@@ -259,7 +267,8 @@ def test_only_the_chosen_field_is_masked_and_whole_words_stay_together(snippets)
         assert " ".join(np.array(tokens)[hidden]) == expected
     half = masked_corpus(corpus, jax.random.key(0), 0.5, True)
     for row in range(20):
-        words, hidden = corpus.word_numbers(row), half.word_numbers(row) == HIDDEN
+        words = corpus.word_numbers(row)
+        hidden = half.word_numbers(row) == HIDDEN
         assert len(set(words[hidden])) == 3 and set(words[hidden]).isdisjoint(words[~hidden])
 
 
@@ -274,7 +283,8 @@ def test_masked_code_is_neither_read_nor_copied(snippets):
 def test_a_wide_beam_finds_the_best_summary_of_a_brute_force_search(snippets, system):
     task, model, rows = untrained(system, snippets, vocabulary=4)
     config = model.classifier.architecture
-    batch, longest = encode_rows(task, model, rows.take([0])).batch(np.arange(1), sum(config.slots)), config.slots[0]
+    batch = encode_rows(task, model, rows.take([0])).batch(np.arange(1), sum(config.slots))
+    longest = config.slots[0]
     # A leaning to the end mark keeps the best summary short enough to enumerate.
     model.classifier.head.bias[...] = np.float32(5 * (np.arange(config.written) == 2))
     words = {3, 4} | (set(batch.ids[0, longest:].tolist()) - {0, 1} if system != "codenn" else set())
@@ -297,11 +307,13 @@ def codenn(snippets, tmp_path_factory):
 
 
 def test_the_decoders_machines_equal_a_fit_to_every_logit(codenn, snippets):
-    model, (task, rows) = tj.load_model(codenn), read("codenn", snippets)
+    model = tj.load_model(codenn)
+    (task, rows) = read("codenn", snippets)
     corpus = encode_rows(task, model, rows)
     steps = jax.device_get(decoder_steps(model.classifier, corpus.batch(np.arange(len(corpus)), 24)))
     found = diagnose_decoder(model.classifier, corpus)
-    states, logits = steps.states[steps.real & steps.correct].astype(float), model.classifier.head(steps.features)
+    states = steps.states[steps.real & steps.correct].astype(float)
+    logits = model.classifier.head(steps.features)
     wanted = np.asarray(logits)[steps.real & steps.correct]
     fitted = LinearRegression().fit(states, wanted).predict(states)
     machine = found.machines.oracle
@@ -313,7 +325,8 @@ def test_the_decoders_machines_equal_a_fit_to_every_logit(codenn, snippets):
 def test_codenn_is_repaired_in_both_tables_beside_its_controls(codenn, snippets, tmp_path, in_browser):
     found = run("repair", model=codenn, data=snippets, workdir=tmp_path, steps=50, regulation_steps=50)
     old, new = (np.asarray(tj.load_model(folder).classifier.table[...]) for folder in (codenn, tmp_path))
-    moved, written = (old != new).any(axis=1), tj.load_model(codenn).tokenizer.written
+    moved = (old != new).any(axis=1)
+    written = tj.load_model(codenn).tokenizer.written
     assert moved[:written].any() and moved[written:].any()
     assert set(found["methods"]) == {"original", "trader", "finetune", "random_dims"}
     assert found["gain"]["accuracy"] == pytest.approx(found["after"]["accuracy"] - found["before"]["accuracy"])

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -63,7 +63,8 @@ def correct_steps(model: CodeNN, corpus: Corpus) -> tuple[Bool[np.ndarray, " ste
     return correct[real], np.nonzero(real)[0]
 
 
-def _batches(model: CodeNN, corpus: Corpus) -> Iterator[tuple[Batch, DecoderSteps]]:
+def _batches(model: CodeNN, corpus: Corpus) -> Iterator[tuple[Batch, Any]]:
+    """Each batch, and its `DecoderSteps` as NumPy arrays."""
     for rows, width in pass_rows(corpus.lengths):
         batch = corpus.batch(rows, width)
         yield batch, jax.device_get(decoder_steps(model, batch))

@@ -30,7 +30,7 @@ from trader_jax.papers.overinterpretation.slots import TwinTokenizer
 from trader_jax.papers.overinterpretation.tables import column_cells, prediction_rows, tables_to_predict
 from trader_jax.papers.overinterpretation.tasks.described_code import CODE, PROSE, DescribedCodeIO, prose_and_code
 from trader_jax.reference.baselines import bm25
-from trader_jax.training.tasks.masked import Replacement, mask_vector
+from trader_jax.training.tasks.masked import Loss, Replacement, mask_vector
 from trader_jax.training.tasks.task import (
     TASKS,
     Answers,
@@ -52,7 +52,7 @@ class CodeSearchTask(Task):
     """Each query has to rank its own snippet first. Its answers are unit vectors, of shape `[rows, 2, dim]`."""
 
     metric = "mrr"
-    loss = staticmethod(retrieval.matching_loss)
+    loss: Loss = staticmethod(retrieval.matching_loss)
     ranks_rows = True
     fields = {"code": (1,), "query": (0,), "both": (0, 1)}  # noqa: RUF012
     masks_whole_row = False

@@ -77,7 +77,7 @@ def test_a_large_compile_cache_is_trimmed_and_healed_quickly_and_other_files_sta
     (tmp_path / "my-cache").write_text("mine")
     settings = {}
     monkeypatch.setenv(cache.VARIABLE, str(tmp_path))
-    monkeypatch.setattr(cache, "MAX_BYTES", 9_990 * len(content))
+    monkeypatch.setattr(cache, "MOST_BYTES", 9_990 * len(content))
     monkeypatch.setattr(jax, "config", SimpleNamespace(jax_compilation_cache_dir=None, update=settings.__setitem__))
     start = time.process_time()
     cache.keep_compiled_programs()

@@ -24,11 +24,10 @@ from trader_jax.serial import with_tuples
 # placeholder weights the caller replaces.
 NetworkBuilder = Callable[[dict[str, Any], Collection[str]], TableModel]
 
-_OTHER_KINDS = ["trader_jax.papers.overinterpretation.saving"]
-_OTHER_KINDS.append("trader_jax.storage._temp_study_kinds")  # TEMP
-NETWORK_BUILDERS: Registry[NetworkBuilder] = Registry(*_OTHER_KINDS)
+_STUDY_KINDS = "trader_jax.papers.overinterpretation.saving"
+NETWORK_BUILDERS: Registry[NetworkBuilder] = Registry(_STUDY_KINDS)
 # Dataclasses, which are saved field by field in `tokenizer.json`.
-TOKENIZERS: Registry[type[Tokenizer]] = Registry(*_OTHER_KINDS)
+TOKENIZERS: Registry[type[Tokenizer]] = Registry(_STUDY_KINDS)
 
 _CORE_TOKENIZERS: dict[str, type[Tokenizer]] = {"words": WordTokenizer, "subwords": SubwordTokenizer}
 for _kind, _tokenizer_class in _CORE_TOKENIZERS.items():

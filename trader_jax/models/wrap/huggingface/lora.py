@@ -4,7 +4,7 @@ A repair changes weights outside the adapters, and `save_pretrained` of a model 
 merged model has no such gap.
 """
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -40,7 +40,7 @@ def merged(module: nn.Module, encoded: Any) -> nn.Module:
         raise CannotAdapt("its adapter is a learned prompt, which cannot be merged into its weights")
     copy = copied(module).eval()
     expected = _outputs(copy, encoded)
-    model: UserObject = base_model(copy)
+    model = cast(UserObject, base_model(copy))
     with user_code("merging its adapters"):
         _merge_layers(model)
     vars(model).pop("peft_config", None)

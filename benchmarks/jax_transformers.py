@@ -9,13 +9,14 @@ from workload import CLASSIFIER, ENCODER, EXPLAINED, THRESHOLD, TUNING_BATCH, TU
 import trader_jax as tj
 from trader_jax.config.training import TrainingOptions
 from trader_jax.data.dataset import Dataset
-from trader_jax.probes.asking import EditedText, run_searches
-from trader_jax.probes.explanation import Claim
+from trader_jax.probes.driver import run_searches
+from trader_jax.probes.explanation import ExplainedLabel
 from trader_jax.probes.weights import word_weights
+from trader_jax.probes.word_masks import EditedText
 from trader_jax.storage.opening import open_pretrained
 from trader_jax.training import loop
-from trader_jax.training.tasks.classes import Classes
-from trader_jax.training.trainer import Trainer
+from trader_jax.training.task_training import TaskTraining
+from trader_jax.training.tasks.single_label import SingleLabelTask
 
 
 def warm(work):
@@ -37,8 +38,13 @@ def train(arrays, steps):
     marks = []
     loop.STEPS_PER_DISPATCH = 5
     options = TrainingOptions(steps=TUNING_STEPS, batch_size=TUNING_BATCH, learning_rate=TUNING_RATE)
-    trainer = Trainer(
-        Classes().of(start), start, rows, rows, options, lambda *_: lambda done: marks.append(time.perf_counter())
+    trainer = TaskTraining(
+        SingleLabelTask().for_model(start),
+        start,
+        rows,
+        rows,
+        options,
+        lambda *_: lambda done: marks.append(time.perf_counter()),
     )
     (fitted,) = trainer.fit([trainer.trial(judge=None)], "")
     answers = start.retrained(fitted.params).probabilities(arrays["sst2.texts"].tolist()).argmax(axis=1)
@@ -61,13 +67,13 @@ def explain(arrays, steps):
         edited = EditedText(text)
 
         def odds(masks):
-            return Claim(label).odds((yield from edited.ask(masks)))
+            return ExplainedLabel(label).log_odds((yield from edited.classify(masks)))
 
         return word_weights(odds, len(edited.words), np.random.default_rng(0))
 
     def work():
         searches = list(map(weights, texts, model.probabilities(texts).argmax(axis=1).tolist()))
-        return run_searches(model.classify, searches, [0] * len(texts), None, lambda done: None).found
+        return run_searches(model.classify, searches)
 
     seconds, found, cold = warm(work)
     return seconds, {"fall": fall(model.probabilities, texts, found), "cold": cold}

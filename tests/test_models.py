@@ -10,7 +10,7 @@ from trader_jax.models.inference import log_probabilities
 from trader_jax.models.networks.cells import CELLS, CellEquations
 from trader_jax.models.networks.ensemble import Ensemble
 from trader_jax.models.networks.scan import loop_cell, scan_cell
-from trader_jax.training.tasks.classification import cross_entropy
+from trader_jax.training.tasks.losses import cross_entropy
 
 SHAPES = [{}, {"layers": 2, "bidirectional": True}, {"pooling": "mean", "bidirectional": True}, {"pooling": "max"}]
 

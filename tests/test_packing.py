@@ -10,10 +10,9 @@ from trader_jax.models.inference import outputs
 from trader_jax.models.networks.transformer import Transformer
 from trader_jax.models.networks.transformer_blocks import TransformerConfig
 from trader_jax.probes import search
-from trader_jax.probes.bisection import bisect_subsets
-from trader_jax.probes.growing import grow_subsets
-from trader_jax.training.tasks.classification import class_loss
-from trader_jax.training.tasks.masked import Masked
+from trader_jax.probes.large_models import bisect_subsets, grow_subsets
+from trader_jax.training.tasks.losses import class_loss
+from trader_jax.training.tasks.masked import MaskedObjective
 
 
 def small_bert(family="bert"):
@@ -56,7 +55,7 @@ def test_packing_changes_neither_loss_nor_gradients(family):
 
     def step(packing):
         # Too small a rate to drop anything, but it takes the path of training.
-        objective = Masked(class_loss, None, dropout_rate=1e-9, packing=packing)
+        objective = MaskedObjective(class_loss, None, dropout_rate=1e-9, packing=packing)
         return jax.tree.leaves(
             jax.jit(jax.value_and_grad(lambda own: objective(own, batch, jax.random.key(0))))(network)
         )

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import trader_jax
 from trader_jax.cli.flags import described
-from trader_jax.commands.commands import COMMANDS, GROUPS
+from trader_jax.commands.catalogue import COMMANDS, commands_by_group
 
 GENERATED = "This page is generated from the code by `docs/generate_reference.py`."
 
@@ -22,7 +22,7 @@ def flag_table(rows):
 
 
 def commands():
-    names = [name for group in GROUPS.values() for name in group]
+    names = [name for group in commands_by_group().values() for name in group]
     flags = {name: list(map(described, dataclasses.fields(COMMANDS[name].config))) for name in names}
     shared = [row for row, count in Counter(row for rows in flags.values() for row in rows).items() if count > 2]
     parts = [f"# Commands and flags\n\n{GENERATED} Every command also takes `--config=FILE:VARIANT`."]
@@ -30,7 +30,9 @@ def commands():
         own = [row for row in flags[name] if row not in shared]
         common = ", ".join(f"`{row[0].partition('=')[0]}`" for row in flags[name] if row in shared)
         parts += [f"## {name}", COMMANDS[name].purpose, f"```bash\ntrader-jax {name} {COMMANDS[name].example}\n```"]
-        parts += [flag_table(own)] * bool(own) + [f"It takes these [shared flags](#shared-flags): {common}."]
+        if own:
+            parts.append(flag_table(own))
+        parts.append(f"It takes these [shared flags](#shared-flags): {common}.")
     return "\n\n".join([*parts, "## Shared flags", flag_table(sorted(shared))]) + "\n"
 
 

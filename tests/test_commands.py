@@ -14,7 +14,7 @@ from helpers import reviews, run, same_bits, write_csv
 import trader_jax
 from trader_jax import load_model, save_model
 from trader_jax.cli.main import main
-from trader_jax.commands.commands import COMMANDS
+from trader_jax.commands.catalogue import COMMANDS
 from trader_jax.data.tokenizer import fingerprint
 
 ROOT = Path(__file__).parents[1]

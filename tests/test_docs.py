@@ -11,7 +11,7 @@ from helpers import reviews, write_csv
 import trader_jax as tj
 from trader_jax.cli.flags import define_flags, parse, read_config
 from trader_jax.cli.main import main
-from trader_jax.commands.commands import COMMANDS
+from trader_jax.commands.catalogue import COMMANDS
 from trader_jax.config import Config
 
 ROOT = Path(__file__).parents[1]

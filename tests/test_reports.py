@@ -11,7 +11,7 @@ from helpers import reviews, run, write_csv
 import trader_jax as tj
 from trader_jax.cli.flags import define_flags, parse, read_config
 from trader_jax.cli.main import main
-from trader_jax.commands.commands import COMMANDS
+from trader_jax.commands.catalogue import COMMANDS
 from trader_jax.config.base import require
 from trader_jax.report.next_step import next_step
 from trader_jax.report.page import render

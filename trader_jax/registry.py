@@ -52,9 +52,13 @@ class Registry(Mapping[str, Item]):
 
     def __iter__(self) -> Iterator[str]:
         """Sorted by name, since the order of imports depends on what a program did first."""
+        return iter(sorted(self.in_order_added()))
+
+    def in_order_added(self) -> list[str]:
+        """The names, for a registry whose items are always added in one order."""
         for source in self._sources:
             _import_all(source)
-        return iter(sorted(self._items))
+        return list(self._items)
 
     def __len__(self) -> int:
         return sum(1 for _ in self)

@@ -80,12 +80,16 @@ def _from_file(name: str) -> Config:
 
 def described(field: dataclasses.Field) -> tuple[str, str]:
     """A flag with its default, and what it means."""
+    flag = f"--{field.name}"
     default = ",".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
-    shown = "" if default is None or default == "" or default is False else f"={default}"
-    choices = f" One of: {', '.join(choices_of(field))}." if "choices" in field.metadata else ""
-    return f"--{field.name}{shown}", field.metadata["help"] + choices + " Required." * bool(
-        field.metadata.get("required")
-    )
+    if default is not None and default is not False and default != "":
+        flag += f"={default}"
+    meaning = field.metadata["help"]
+    if choices := choices_of(field):
+        meaning += f" One of: {', '.join(choices)}."
+    if field.metadata.get("required"):
+        meaning += " Required."
+    return flag, meaning
 
 
 def flag_help(settings: type[Config]) -> str:

@@ -13,12 +13,11 @@ from absl import app, flags, logging
 from trader_jax import __version__
 from trader_jax.cli.cache import keep_compiled_programs
 from trader_jax.cli.flags import define_flags, flag_help, parse, read_config
-from trader_jax.commands.commands import COMMANDS, GROUPS
+from trader_jax.commands.catalogue import COMMANDS, commands_by_group, run
 from trader_jax.config.base import Config, nearest, require
 from trader_jax.errors import UserError, printable
 from trader_jax.report.explanations import terminal_lines
 from trader_jax.report.next_step import next_step
-from trader_jax.verbs import run
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -44,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 def _listing() -> str:
     return "\n\n".join(
         "\n".join([f"{title}:", *(f"  {name:<10}{COMMANDS[name].purpose}" for name in names)])
-        for title, names in GROUPS.items()
+        for title, names in commands_by_group().items()
     )
 
 

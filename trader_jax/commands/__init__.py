@@ -1,1 +1,1 @@
-"""One function for each command. It opens what the flags name, calls the pipeline, and keeps the result."""
+"""One file for each command. It opens what the flags name, does the work, and returns a `Result`."""

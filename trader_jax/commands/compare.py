@@ -10,7 +10,7 @@ from trader_jax.runtime.checkpointer import Checkpointer
 from trader_jax.training.results import CommandOutput
 
 
-def compare(job: Job[CompareConfig]) -> Result:
+def run_compare(job: Job[CompareConfig]) -> Result:
     config = job.config
     task, data, model, _ = job.load()
     teaching, unlabelled = job.teaching(config.methods)

@@ -11,9 +11,10 @@ from trader_jax.runtime.checkpointer import Checkpointer
 from trader_jax.training.results import CommandOutput
 
 
-def diagnose(job: Job[DiagnoseConfig]) -> Result:
+def run_diagnose(job: Job[DiagnoseConfig]) -> Result:
     task, data, model, _ = job.load()
-    splitter, options = job.splitter(task), job.options(DiagnosisOptions)
+    splitter = job.splitter(task)
+    options = job.options(DiagnosisOptions)
 
     def work(checkpointer: Checkpointer) -> CommandOutput:
         if model.task_name == "codenn":

@@ -26,14 +26,15 @@ from trader_jax.storage.workdir import check_output
 _TOLERANCE = 1e-3
 
 
-def export(job: Job[ExportConfig]) -> Result:
+def run_export(job: Job[ExportConfig]) -> Result:
     config = job.config
-    out = check_output(config.out, config.model, folder=config.format == "transformers")
-    model, notes = trainable(job.model()), []
+    out = check_output(config.out, *job.file_names("model"), folder=config.format == "transformers")
+    model = trainable(job.model())
+    notes = []
     if config.format == "keras" and out.suffix != ".keras":
         raise UserError("Keras only loads a file whose name ends in .keras. Change --out.")
-    began_here = config.format == "torch" and not model.origin
-    vocabulary = check_output(f"{out}.vocab.json", config.model) if began_here else None
+    needs_vocabulary = config.format == "torch" and not model.origin
+    vocabulary = check_output(f"{out}.vocab.json", *job.file_names("model")) if needs_vocabulary else None
     with replacing(out) as path:
         if config.format in ("word2vec", "glove"):
             notes += _write_vectors(model, path, header=config.format == "word2vec")
@@ -125,7 +126,9 @@ def _write_vectors(model: TextModel, path: Path, header: bool) -> list[str]:
     table = np.asarray(model.classifier.table[...])
     rows = [(word, row) for word, row in zip(model.tokenizer.vocabulary, table, strict=False) if word.split() == [word]]
     with path.open("w", encoding="utf-8", newline="\n") as file:
-        file.write(f"{len(rows)} {table.shape[1]}\n" * header)
+        if header:
+            file.write(f"{len(rows)} {table.shape[1]}\n")
         file.writelines(f"{word} {' '.join(f'{value:.9g}' for value in row.tolist())}\n" for word, row in rows)
-    left_out = len(table) - len(rows)
-    return [f"{left_out} rows were left out: their tokens are empty or hold spaces."] * bool(left_out)
+    if left_out := len(table) - len(rows):
+        return [f"{left_out} rows were left out: their tokens are empty or hold spaces."]
+    return []

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from trader_jax.commands.inputs import Inputs
+from trader_jax.config.base import is_object
 from trader_jax.data.dataset import Dataset
 from trader_jax.models.function_model import FunctionModel
 from trader_jax.models.model import Model
@@ -48,7 +49,7 @@ def claim(
     held = {}
     details = {"data": data_details(data, shows_rows)}
     for flag, model in models.items():
-        is_held = flag in inputs.objects or script_in(inputs.given(flag))
+        is_held = is_object(inputs.given(flag)) or script_in(inputs.given(flag))
         if is_held:
             held[flag] = model_fingerprint(model, data[0].texts)
         # A saved model's files say all.

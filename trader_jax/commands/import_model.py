@@ -1,13 +1,13 @@
 """`import`: a PyTorch or Keras RNN classifier as a saved model."""
 
 import dataclasses
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from trader_jax.commands.importing import Imported, Verified
 from trader_jax.commands.job import Job
 from trader_jax.commands.result import Result
 from trader_jax.config.commands import ImportConfig
@@ -23,7 +23,25 @@ from trader_jax.models.convert.tensors import read_checkpoint
 from trader_jax.models.convert.vocabulary import import_tokenizer
 from trader_jax.models.networks.rnn import RNNClassifier
 from trader_jax.models.text_model import TextModel
+from trader_jax.report.summaries.base import shown_on
 from trader_jax.training.results import CommandOutput
+
+
+@dataclasses.dataclass(frozen=True)
+class Verified:
+    """The import agrees with the user's own predictions on so many texts."""
+
+    texts: int
+    largest_difference: float | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Imported:
+    model: Mapping[str, Any]
+    labels: tuple[str, ...]
+    verified: Verified | None
+    notes: Sequence[str]
+
 
 # Loose enough for probabilities that were rounded to three decimals.
 TOLERANCE = 1e-3
@@ -31,7 +49,7 @@ TOLERANCE = 1e-3
 HALF_PRECISION_TOLERANCE = 2e-2
 
 
-def import_model(job: Job[ImportConfig]) -> Result:
+def run_import(job: Job[ImportConfig]) -> Result:
     imported = _import(job.config)
     return job.run(lambda memory: imported, makes_model=True)
 
@@ -64,7 +82,8 @@ def _import(config: ImportConfig) -> CommandOutput[Imported]:
 
 
 def _read_weights(config: ImportConfig) -> tuple[RNNClassifier, dict[str, Any]]:
-    path, classes = Path(config.weights).expanduser(), len(config.labels)
+    path = Path(config.weights).expanduser()
+    classes = len(config.labels)
     if path.suffix in (".h5", ".hdf5"):
         raise needs_wrap(f"{path} is in Keras's older format. Save the model with Keras 3 as a .keras file.")
     if path.suffix != ".keras":
@@ -95,7 +114,8 @@ def _verify(model: TextModel, config: ImportConfig) -> Verified:
     tolerance = HALF_PRECISION_TOLERANCE if model.origin.get("half_precision") else TOLERANCE
     table = read_table(Path(str(config.verify)).expanduser(), config.encoding)
     texts = table.columns[text_column(table, None)]
-    ours, columns = model.probabilities(texts), {label_key(name): cells for name, cells in table.columns.items()}
+    ours = model.probabilities(texts)
+    columns = {label_key(name): cells for name, cells in table.columns.items()}
     given = {
         number: columns[key] for number, label in enumerate(model.labels) if (key := label_key(f"p_{label}")) in columns
     }
@@ -118,3 +138,16 @@ def _verify(model: TextModel, config: ImportConfig) -> Verified:
             "--max_length, --padding and the order of --labels."
         )
     return Verified(len(texts), None if gaps is None else float(gaps.max()))
+
+
+@shown_on("import")
+def _summary(found: Imported) -> list[str]:
+    shape = found.model["architecture"]
+    directions = "both directions" if shape["bidirectional"] else "one direction"
+    lines = [
+        f"Imported: {shape['cell']['kind'].upper()}, layers {shape['layers']}, units {shape['hidden']}, "
+        f"{directions}, {shape['pooling']} pooling, {found.model['words']} words."
+    ]
+    if found.verified:
+        lines.append(f"It agrees with your predictions on all {found.verified.texts} texts.")
+    return lines

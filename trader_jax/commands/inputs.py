@@ -2,11 +2,11 @@
 
 import dataclasses
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Generic, NamedTuple
 
 from trader_jax.commands.tasks import TASKS, task_of
-from trader_jax.config.base import Settings, select
+from trader_jax.config.base import Group, Settings, select
 from trader_jax.config.data import ColumnOptions, ReadOptions
 from trader_jax.config.repair import LINEAR_TEACHER, TeacherOptions
 from trader_jax.config.training import ADVERSARIAL, ShapeOptions, SystemShapeOptions
@@ -45,18 +45,22 @@ def applied_to(model: Model, source: Source, data: Dataset) -> Model:
 
 @dataclasses.dataclass(frozen=True)
 class Inputs(Generic[Settings]):
-    """A command's flags. Where one was given as an object, `objects` has it, and the config only names its class."""
+    """Opens the data, models and vectors that a command's flags name."""
 
     config: Settings
-    objects: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def given(self, flag: str) -> Any:
-        """The flag's object or text, and None where it was left out."""
-        return self.objects[flag] if flag in self.objects else getattr(self.config, flag, None) or None
+        """The flag's value, and None where it was left out or the command has no such flag."""
+        value = getattr(self.config, flag, None)
+        return None if isinstance(value, str | tuple) and len(value) == 0 else value
 
-    def options(self, kind: type[Any]) -> Any:
+    def file_names(self, *flags: str) -> list[str]:
+        """What these flags name, leaving out those that were given as objects."""
+        return [value for value in map(self.given, flags) if isinstance(value, str)]
+
+    def options(self, group: type[Group]) -> Group:
         """The settings of one step."""
-        return select(self.config, kind)
+        return select(self.config, group)
 
     def model(self, flag: str = "model") -> Model:
         """The model under the user's names for its classes."""
@@ -107,12 +111,15 @@ class Inputs(Generic[Settings]):
     def model_spec(self) -> ModelSpec:
         """What a new model is built from, unless it goes on from a pre-trained one."""
         vectors = self.given("vectors")
-        shape, sizes = self.options(ShapeOptions), self.options(SystemShapeOptions)
+        shape = self.options(ShapeOptions)
+        sizes = self.options(SystemShapeOptions)
         return ModelSpec(shape, sizes, open_vectors(vectors), adversarial=vectors == ADVERSARIAL)
 
     def teaching(self, methods: Sequence[str] = ("auto",)) -> tuple[Teaching, list[Dataset]]:
         """The teacher and the unlabelled texts, and the latter as rows on which the job's result depends."""
-        options, encoder, rows = self.options(TeacherOptions), None, []
+        options = self.options(TeacherOptions)
+        encoder = None
+        rows = []
         if self.given("unlabelled_data") is not None:
             columns = self.options(ColumnOptions)
             source = read_data(self.given("unlabelled_data"), None, None, self.options(ReadOptions))

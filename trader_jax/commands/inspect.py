@@ -36,7 +36,7 @@ class Inspection:
     vectors: VectorFacts | None = None
 
 
-def inspect(job: Job[InspectConfig]) -> Result:
+def run_inspect(job: Job[InspectConfig]) -> Result:
     try:
         task, data = job.task_and_data()
     except ContinuousLabels as continuous:
@@ -44,16 +44,19 @@ def inspect(job: Job[InspectConfig]) -> Result:
         data = data.noting(str(continuous))
     try:
         splits = job.splitter(task).split(data)
-        sizes, notes = splits.sizes(), list(splits.notes)
+        sizes = splits.sizes()
+        notes = list(splits.notes)
     except UserError as problem:
-        sizes, notes = None, [*data.reading.notes, f"This cannot be trained on as it is. {problem}"]
+        sizes = None
+        notes = [*data.reading.notes, f"This cannot be trained on as it is. {problem}"]
     vectors = None
     if source := job.model_spec().vectors:
         _, _, vectors, warnings = build_embedding(source, data.texts, 1, job.config.seed)
         notes += warnings
     repeated = len(data) - len(np.unique(data.fingerprints))
     conflicting = len(np.unique(data.fingerprints[conflicting_rows(data)]))
-    facts, shared = DataFacts.of(data), shared_texts(data)
+    facts = DataFacts.of(data)
+    shared = shared_texts(data)
     return Result(to_json(Inspection(facts, data.split_sizes(), repeated, conflicting, shared, sizes, notes, vectors)))
 
 

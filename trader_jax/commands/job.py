@@ -1,4 +1,4 @@
-"""Running a verb as a job: in memory, or in a work folder from which it can go on after an interruption."""
+"""Running a command as a job: in memory, or in a work folder from which it can go on after an interruption."""
 
 import contextlib
 import dataclasses
@@ -8,8 +8,10 @@ from typing import Any
 
 from trader_jax.commands.identity import claim
 from trader_jax.commands.inputs import Inputs
+from trader_jax.commands.progress import progress_bars
 from trader_jax.commands.result import Result, table_text
-from trader_jax.config.base import Settings
+from trader_jax.config.base import Settings, is_object, require
+from trader_jax.config.commands import OBJECT_FLAGS
 from trader_jax.data.dataset import Dataset
 from trader_jax.models.function_model import FunctionFailed, FunctionModel
 from trader_jax.models.model import Model
@@ -62,50 +64,63 @@ class Job(Inputs[Settings]):
                 for model in _functions(given):
                     stack.enter_context(KeptAnswers(model, [text for part in data for text in part.texts]))
                 return self._in_memory(work(NO_CHECKPOINTS), data, given, makes_model)
-        config: Any = self.config
-        outputs = [REPORT, *tables, *[TEACHER] * makes_teacher]
-        with Workdir(self.command, config, makes_model=makes_model, outputs=outputs) as folder:
+        outputs = [REPORT, *tables]
+        if makes_teacher:
+            outputs.append(TEACHER)
+        with Workdir(self.command, self.recorded_config(), makes_model=makes_model, outputs=outputs) as folder:
             shows_rows = bool(tables) or not makes_model
             stored = claim(folder, self, data, given, shows_rows=shows_rows, free=free, shard=shard)
             if stored:
                 result = Result(stored, None if makes_model else given.get("model"), folder=folder.folder)
             else:
                 try:
-                    finished = work(folder.checkpoints)
+                    output = work(folder.checkpoints)
                 except FunctionFailed as error:
                     advice = f"Its answers so far are kept in {folder.folder}, and the same command goes on from there."
                     raise FunctionFailed(f"{error} {advice}") from error.__cause__
-                rows_by_file = to_json(finished.tables)
+                rows_by_file = to_json(output.tables)
                 for name, table in rows_by_file.items():
                     folder.write(name, table_text(name, table))
                 content = folder.finish(
-                    self.content(finished, given), finished.model if makes_model else None, finished.teacher
+                    self.content(output, given), output.model if makes_model else None, output.teacher
                 )
-                result = Result(
-                    content, finished.model, rows_by_file, makes_model=makes_model, teacher=finished.teacher
-                )
+                result = Result(content, output.model, rows_by_file, makes_model=makes_model, teacher=output.teacher)
             if not (stored and (folder.folder / REPORT).exists()):
                 folder.write(REPORT, result.report())
         return result
 
-    def content(self, finished: CommandOutput, models: Mapping[str, Model] | None = None) -> dict[str, Any]:
+    def recorded_config(self) -> Settings:
+        """The flags as `result.json` holds them, where an object can only be named by its class."""
+        objects = {flag: self.given(flag) for flag in OBJECT_FLAGS if is_object(self.given(flag))}
+        class_names: dict[str, Any] = {flag: f"<{type(value).__name__}>" for flag, value in objects.items()}
+        return dataclasses.replace(self.config, **class_names)
+
+    def content(self, output: CommandOutput, models: Mapping[str, Model] | None = None) -> dict[str, Any]:
         """The findings as JSON, with the flags, the summary in words, and the names of their page and their tables."""
-        findings, tables = finished.findings, list(finished.tables)
+        findings = output.findings
+        tables = list(output.tables)
         heading = {"command": self.command, "summary": summary(findings), "page": page_name(findings), "tables": tables}
-        content = json.loads(json.dumps(heading | to_json(findings) | {"config": dataclasses.asdict(self.config)}))
+        content = json.loads(
+            json.dumps(heading | to_json(findings) | {"config": dataclasses.asdict(self.recorded_config())})
+        )
         if notes := [random_answers_note(model) for model in _functions(models or {}) if model.cache.is_random]:
             content["notes"] = [*notes, *content.get("notes", ())]
         return content
 
     def _in_memory(
-        self, finished: CommandOutput, data: Sequence[Dataset], models: Mapping[str, Model], makes_model: bool
+        self, output: CommandOutput, data: Sequence[Dataset], models: Mapping[str, Model], makes_model: bool
     ) -> Result:
         rows = (row for part in data for row in part.contents())
         run = {"seed": self.config.seed, "inputs": {"data": rows_fingerprint(rows)}, **environment()}
-        content = self.content(finished, models) | {"resumed": False, "run": run}
-        return Result(
-            content, finished.model, to_json(finished.tables), makes_model=makes_model, teacher=finished.teacher
-        )
+        content = self.content(output, models) | {"resumed": False, "run": run}
+        return Result(content, output.model, to_json(output.tables), makes_model=makes_model, teacher=output.teacher)
+
+
+def execute(command: str, function: Callable[[Job[Settings]], Result], config: Settings) -> Result:
+    """Calls a command's function, with progress shown on standard error. A program need not name a folder or file."""
+    require(config, optional=("workdir", "out") if command == "predict" else ("workdir",))
+    with progress_bars() as progress:
+        return function(Job(config, command, progress))
 
 
 def _functions(models: Mapping[str, Model]) -> list[FunctionModel]:

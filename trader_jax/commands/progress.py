@@ -1,6 +1,7 @@
 """Progress on standard error: bars in a terminal, and a few lines for each stage in a log. Both say the time left."""
 
 import contextlib
+import dataclasses
 import functools
 import sys
 import time
@@ -37,20 +38,43 @@ def _announce_device() -> None:
 
 
 def _log_stage(announce: Callable[[], None], stage: str, total: int) -> Callable[[int], None]:
-    """Speaks at the first advance, so that input which is refused before any work gives one message only."""
-    done, total, foretold = 0, max(total, 1), False
-    # The pace is taken from the first advance on, since that one includes compiling.
-    first: tuple[float, int] | None = None
+    return _StageLog(announce, stage, max(total, 1)).advance
 
-    def advance(amount: int) -> None:
-        nonlocal done, first, foretold
-        announce()
-        before, done, now = done, done + amount, time.monotonic()
-        first = first or (now, done)
-        minutes = (now - first[0]) / max(done - first[1], 1) * (total - done) / 60 if now - first[0] > 2 else 0
-        if not before or 4 * done // total > 4 * before // total or (minutes >= 1 and not foretold):
-            foretold |= minutes >= 1
-            left = f", about {minutes:.0f} min left" * (minutes >= 1)
-            print(f"{stage}: {done / total:.0%}{left}", file=sys.stderr, flush=True)
 
-    return advance
+@dataclasses.dataclass
+class _StageLog:
+    """Prints a line at each quarter of a stage.
+
+    Nothing is printed before the first advance, so that input which is refused before any work gives one message only.
+    """
+
+    announce: Callable[[], None]
+    stage: str
+    total: int
+    done: int = 0
+    has_estimated: bool = False
+    # The pace is measured from the first advance on, since that one includes compiling.
+    start_time: float | None = None
+    done_at_start: int = 0
+
+    def advance(self, amount: int) -> None:
+        self.announce()
+        before = self.done
+        self.done += amount
+        if self.start_time is None:
+            self.start_time = time.monotonic()
+            self.done_at_start = self.done
+        minutes = self._minutes_left(time.monotonic() - self.start_time)
+        is_new_quarter = 4 * self.done // self.total > 4 * before // self.total
+        if before and not is_new_quarter and (minutes < 1 or self.has_estimated):
+            return
+        line = f"{self.stage}: {self.done / self.total:.0%}"
+        if minutes >= 1:
+            self.has_estimated = True
+            line += f", about {minutes:.0f} min left"
+        print(line, file=sys.stderr, flush=True)
+
+    def _minutes_left(self, elapsed: float) -> float:
+        if elapsed <= 2:
+            return 0
+        return elapsed / max(self.done - self.done_at_start, 1) * (self.total - self.done) / 60

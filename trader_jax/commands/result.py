@@ -57,9 +57,12 @@ class Result(dict[str, Any]):
         folder: Path | None = None,
     ):
         super().__init__(content)
-        self._model, self._tables, self._makes_model = model, dict(tables or {}), makes_model
+        self._model = model
+        self._tables = dict(tables or {})
+        self._makes_model = makes_model
         self._saved_model = model_folder(folder) if folder and not model else None
-        self._teacher, self._folder = teacher, folder
+        self._teacher = teacher
+        self._folder = folder
         self._page = (folder / REPORT).read_text("utf-8") if folder and (folder / REPORT).exists() else None
         self._files = (
             {name: folder / name for name in self.get("tables", ["subsets.jsonl"]) if (folder / name).exists()}
@@ -71,7 +74,8 @@ class Result(dict[str, Any]):
     def model(self) -> Model | None:
         """The model that was trained or repaired, or else the one that was examined."""
         if self._model is None and self._saved_model:
-            self._model, self._makes_model = open_model(self._saved_model), True
+            self._model = open_model(self._saved_model)
+            self._makes_model = True
         return self._model
 
     @property

@@ -2,8 +2,10 @@
 
 import functools
 
-from trader_jax.commands.job import Job
+from trader_jax.commands.job import Job, execute
+from trader_jax.commands.keywords import DataLike, ModelLike, PathLike, suggests_keywords
 from trader_jax.commands.result import Result
+from trader_jax.config.base import from_keywords
 from trader_jax.config.commands import TrainConfig
 from trader_jax.config.training import RobustnessOptions, SampleOptions, TrainingOptions
 from trader_jax.errors import UserError
@@ -12,7 +14,70 @@ from trader_jax.repairs.preparation import trainable
 from trader_jax.training import pipeline
 
 
-def train(job: Job[TrainConfig]) -> Result:
+@suggests_keywords
+def train(
+    data: DataLike = None,
+    *,
+    validation_data: DataLike = None,
+    test_data: DataLike = None,
+    encoding: str = "utf-8",
+    data_format: str | None = None,
+    column_separator: str | None = None,
+    header_row: int | None = None,
+    parts: str | None = None,
+    text_column: str | int | None = None,
+    pair_column: str | int | None = None,
+    label_column: str | int | None = None,
+    label_separator: str | None = None,
+    group_column: str | int | None = None,
+    allow_seen: bool = False,
+    vectors: PathLike | None = None,
+    cell: str = "lstm",
+    hidden: int = 64,
+    layers: int = 1,
+    bidirectional: bool = False,
+    pooling: str = "last",
+    max_length: int = 256,
+    steps: int | None = None,
+    batch_size: int = 24,
+    learning_rate: float | None = None,
+    ensemble: int = 1,
+    mask_rate: float = 0.0,
+    whole_words: bool = False,
+    system: str | None = None,
+    dim: int = 128,
+    vocabulary: int = 10000,
+    published: bool = False,
+    language: str | None = None,
+    beam: int = 1,
+    field: str | None = None,
+    max_train: int | None = None,
+    max_test: int | None = None,
+    model: ModelLike = None,
+    workdir: PathLike | None = None,
+    seed: int = 0,
+) -> Result:
+    """Trains a classifier: an RNN, or with `model` a fine-tuned transformer.
+
+    Every other keyword is a flag of `trader-jax train`, whose `--help` describes it.
+
+    Args:
+        data: Labelled texts, as a DataFrame, a `datasets` object, a dict of columns or a path.
+
+    Returns:
+        A `Result` with the scores on the test split, and the new model as `.model`.
+
+    Example:
+        >>> import trader_jax as tj
+        >>> texts = [f"{word} film number {number}" for number in range(40) for word in ("good", "dull")]
+        >>> trained = tj.train({"text": texts, "label": ["pos", "neg"] * 40}, hidden=8, steps=200, learning_rate=0.01)
+        >>> trained["test"]["accuracy"], trained.model.probabilities("good film").shape
+        (1.0, (1, 2))
+    """
+    return execute("train", run_train, from_keywords(TrainConfig, locals(), "train"))
+
+
+def run_train(job: Job[TrainConfig]) -> Result:
     config = job.config
     if job.names_encoder():
         model = None

@@ -8,8 +8,9 @@ import dataclasses
 import difflib
 import inspect
 import math
+import os
 import pkgutil
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from trader_jax.errors import UserError, quoted
@@ -134,6 +135,36 @@ def require(config: Config, optional: Collection[str] = ()) -> None:
     """Refuses a config that lacks a required field. A config file may leave those to the flags."""
     for field in dataclasses.fields(config):
         value = getattr(config, field.name)
-        is_missing = value is None or (isinstance(value, str | tuple) and not value)
+        is_missing = value is None or (isinstance(value, str | tuple) and len(value) == 0)
         if is_missing and field.metadata.get("required") and field.name not in optional:
             raise UserError(f"--{field.name} is needed: {field.metadata['help']}")
+
+
+def from_keywords(
+    kind: type[Settings], keywords: Mapping[str, Any], command: str, defaults: Config | None = None
+) -> Settings:
+    """A config from a function's keywords, which may hold paths, and lists where a flag has commas."""
+    fields = {field.name: field for field in dataclasses.fields(kind)}
+    values = {}
+    for name, value in keywords.items():
+        if name not in fields:
+            raise UserError(f"{command} has no flag {name!r}.{nearest(name, fields)}")
+        if isinstance(fields[name].default, tuple):
+            value = _as_tuple(value)
+        elif isinstance(value, os.PathLike):
+            value = os.fspath(value)
+        elif value is None and fields[name].default == "":
+            value = ""
+        values[name] = value
+    return select(defaults or Config(), kind, **values)
+
+
+def _as_tuple(value: Any) -> tuple[Any, ...]:
+    if value is None:
+        return ()
+    return tuple(value.split(",") if isinstance(value, str) else value)
+
+
+def is_object(value: object) -> bool:
+    """Whether a flag that takes data or a model was given the thing itself, rather than its name."""
+    return not isinstance(value, str | None)

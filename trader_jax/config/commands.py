@@ -17,6 +17,13 @@ from trader_jax.config.training import (
     VectorOptions,
 )
 
+# In Python, these flags take a DataFrame or a model in place of a name.
+OBJECT_FLAGS = ("data", "validation_data", "test_data", "unlabelled_data", "model", "other_model")
+
+
+def _kept_columns(names: object) -> str:
+    return column_names(list(names) if isinstance(names, tuple) else names)
+
 
 def workdir_option() -> Any:
     return option("", "The folder for the results.", required=True)
@@ -133,7 +140,7 @@ class PredictConfig(Config):
     keep_columns: str | None = option(
         None,
         "Columns of the data to copy into the file: names with commas, or all. Also row, file and line.",
-        parse=column_names,
+        parse=_kept_columns,
     )
 
 

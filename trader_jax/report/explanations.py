@@ -9,9 +9,12 @@ from trader_jax.errors import printable
 
 Result = dict[str, Any]
 # The terminal shows this many texts, and of each this many words by name and characters of a neighbour.
-SHOWN_TEXTS, NAMED_WORDS, NEIGHBOUR_LENGTH = 10, 6, 100
+SHOWN_TEXTS = 10
+NAMED_WORDS = 6
+NEIGHBOUR_LENGTH = 100
 # Backgrounds among a terminal's 256 colours, from faint to strong: blue for the prediction, and orange against it.
-_FOR, _AGAINST = (195, 153, 111, 75), (230, 223, 216, 208)
+_FOR = (195, 153, 111, 75)
+_AGAINST = (230, 223, 216, 208)
 
 
 class Piece(NamedTuple):
@@ -24,7 +27,8 @@ class Piece(NamedTuple):
 
 def pieces(entry: Result) -> Iterator[Piece]:
     """The text as it was written, cut at its words."""
-    largest, end = max((abs(word["weight"]) for word in entry["words"]), default=0), 0
+    largest = max((abs(word["weight"]) for word in entry["words"]), default=0)
+    end = 0
     for word in entry["words"]:
         if word["examined"]:
             yield Piece(entry["text"][end : word["start"]])
@@ -44,7 +48,8 @@ def place(entry: Result) -> str:
 
 
 def heading(entry: Result) -> str:
-    prediction, odds = entry["prediction"], f"{entry['confidence']:.1%}"
+    prediction = entry["prediction"]
+    odds = f"{entry['confidence']:.1%}"
     if isinstance(prediction, str):
         answer = f"Predicted {prediction} ({odds})."
     else:
@@ -103,7 +108,9 @@ def terminal_lines(result: Result, colour: bool) -> Iterator[str]:
         for title, line in evidence(entry):
             yield printable(f"  {title}: {line}")
         for near in entry["neighbours"]:
-            text = near["text"][:NEIGHBOUR_LENGTH] + "..." * (len(near["text"]) > NEIGHBOUR_LENGTH)
+            text = near["text"]
+            if len(text) > NEIGHBOUR_LENGTH:
+                text = text[:NEIGHBOUR_LENGTH] + "..."
             yield printable(f"  Like training row {place(near)} ({named(near['label'])}): {text}")
     if len(entries) > SHOWN_TEXTS:
         yield f"\n{len(entries) - SHOWN_TEXTS} more are in the report, which --workdir writes."

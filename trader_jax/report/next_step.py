@@ -24,7 +24,8 @@ class Step(NamedTuple):
 
 def next_step(result: Result) -> Step | None:
     """None after a command that ends the work, such as `predict` or a paper's experiment."""
-    command, config = result.get("command"), result.get("config", {})
+    command = result.get("command")
+    config = result.get("config", {})
     if command == "demo":
         return Step(
             "Now check a table of your own texts and labels", "trader-jax check --data=YOUR.csv --workdir=runs/check"
@@ -53,7 +54,9 @@ def next_step(result: Result) -> Step | None:
         }
         best = max((name for name in better if name in config["methods"]), key=better.__getitem__, default=None)
         return _repair_on_new_rows(result, "Keep a model of the best method", method=best) if best else None
-    return _after_repair(result) if command == "repair" else _after_audit(result) if command == "audit" else None
+    if command == "repair":
+        return _after_repair(result)
+    return _after_audit(result) if command == "audit" else None
 
 
 def _after_repair(result: Result) -> Step:
@@ -84,35 +87,48 @@ def _repair_on_new_rows(result: Result, reason: str, **step: Any) -> Step:
 
 
 def _step(result: Result, reason: str, command: str, *, made: bool = False, folder: str = "", **more: Any) -> Step:
-    """`command` on the same data, with the model that was given or, with `made`, the new one."""
+    """`command` on the same data, with the model that was given or, with `made`, the one that this job made."""
     config = result["config"]
     workdir = config.get("workdir")
-    taken = {field.name for field in dataclasses.fields(ExplainConfig if command == "explain" else InspectConfig)}
-    flags = {
-        field.name: value
-        for field in dataclasses.fields(InspectConfig)
-        if field.name in taken - {"vectors"} and (value := config.get(field.name)) and value != field.default
-    }
-    flags |= {"model": (workdir or "<Result>") if made else config.get("model")}
-    flags |= {"vectors": config.get("vectors")} if not flags["model"] else {}
-    flags |= {"labels": config.get("labels")} if not made else {}
-    flags = {
-        name: ",".join(value) if isinstance(value, list) else value for name, value in (flags | more).items() if value
-    }
-    if any(map(_is_object, flags.values())) or not workdir:
-        names = {"model": "result.model"} if made else {}
-        values = (
-            f"{name}={names.get(name, name) if _is_object(value) else repr(value)}" for name, value in flags.items()
-        )
-        return Step(reason, f"tj.{command}({', '.join(values)})")
+    flags = _data_flags(config, command)
+    if made:
+        flags["model"] = workdir or "<Result>"
+    else:
+        flags["model"] = config.get("model")
+        flags["labels"] = config.get("labels")
+    if not flags["model"]:
+        flags["vectors"] = config.get("vectors")
+    flags = {name: _as_flag(value) for name, value in (flags | more).items() if value}
+    if not workdir or any(map(_is_object, flags.values())):
+        return Step(reason, _python_call(command, flags, made))
     target = Path(workdir).parent / (folder or command)
-    flags["workdir"] = str(target.with_name(f"{target.name}_2") if target == Path(workdir) else target)
-    return Step(
-        reason,
-        " ".join(["trader-jax", command, *(f"--{name}={shlex.quote(str(value))}" for name, value in flags.items())]),
-    )
+    if target == Path(workdir):
+        target = target.with_name(f"{target.name}_2")
+    arguments = [f"--{name}={shlex.quote(str(value))}" for name, value in (flags | {"workdir": target}).items()]
+    return Step(reason, " ".join(["trader-jax", command, *arguments]))
+
+
+def _data_flags(config: Mapping[str, Any], command: str) -> dict[str, Any]:
+    """The flags that say how the data is read and split, where they are not at their defaults."""
+    fields = [field for field in dataclasses.fields(InspectConfig) if field.name != "vectors"]
+    if command == "explain":
+        fields = [field for field in fields if field.name in ExplainConfig.__dataclass_fields__]
+    return {field.name: config.get(field.name) for field in fields if config.get(field.name) != field.default}
+
+
+def _as_flag(value: Any) -> Any:
+    return ",".join(value) if isinstance(value, list) else value
+
+
+def _python_call(command: str, flags: Mapping[str, Any], made: bool) -> str:
+    """An object is written as a variable of its keyword's name."""
+    arguments = []
+    for name, value in flags.items():
+        variable = "result.model" if made and name == "model" else name
+        arguments.append(f"{name}={variable if _is_object(value) else repr(value)}")
+    return f"tj.{command}({', '.join(arguments)})"
 
 
 def _is_object(value: Any) -> bool:
-    """A config names an object by its class."""
+    """`result.json` names an object by its class."""
     return isinstance(value, str) and value.startswith("<") and value.endswith(">")

@@ -54,7 +54,8 @@ _USERS_TEXT = re.compile(
 def with_terms(page: str) -> str:
     """Fills each place with the terms that appear for the first time in the part before it."""
     *parts, rest = page.split(PLACE)
-    waiting, filled = list(TERMS), []
+    waiting = list(TERMS)
+    filled = []
     for part in parts:
         text = _USERS_TEXT.sub(" ", part)
         new = [term for term in waiting if re.search(term[0], text, re.IGNORECASE)]

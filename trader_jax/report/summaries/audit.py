@@ -6,7 +6,8 @@ from trader_jax.report.summaries.base import metric_name, shown_on
 
 @shown_on("audit")
 def _audit(found: Audit) -> list[str]:
-    sis, floor = found.sis, found.majority.scores
+    sis = found.sis
+    floor = found.majority.scores
     curve = ", ".join(f"{point.accuracy:.1%} at {point.rate:.0%}" for point in found.masking[1:])
     lines = [
         found.verdict,

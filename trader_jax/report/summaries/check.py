@@ -10,7 +10,8 @@ MOST_CAUSES = 3
 
 @shown_on("check")
 def _check(found: Checked) -> list[str]:
-    scores, causes = found.held_out, found.causes
+    scores = found.held_out
+    causes = found.causes
     lines = [
         f"The model gets {found.errors:,} of {found.texts:,} held-out texts wrong: its {metric_name(found.metric)} is "
         f"{scores.score:.1%} (95% interval {scores.low:.1%} to {scores.high:.1%})."
@@ -18,9 +19,8 @@ def _check(found: Checked) -> list[str]:
     if causes:
         lines += [f"{place}. {_cause(cause)}" for place, cause in enumerate(causes[:MOST_CAUSES], 1)]
         others = ", ".join(dict.fromkeys(cause.kind for cause in causes[MOST_CAUSES:]))
-        lines.append(
-            f"Also found: {others}. " * bool(others) + f"{found.unexplained:.0%} of the errors have no known cause."
-        )
+        unexplained = f"{found.unexplained:.0%} of the errors have no known cause."
+        lines.append(f"Also found: {others}. {unexplained}" if others else unexplained)
     elif found.errors:
         lines.append("No cause was found. More training texts, or a repair, may still help.")
     if other := found.other:
@@ -32,6 +32,12 @@ def _check(found: Checked) -> list[str]:
 
 
 def _cause(cause: Cause) -> str:
-    unseen = " that these texts hide" if cause.hidden > cause.errors / 2 else ""
-    size = f"about {cause.errors:,.0f} errors{unseen}" if cause.errors >= 1.5 else "few errors here"
+    seen = cause.errors - cause.hidden
+    if cause.errors < 1.5:
+        size = "few errors here"
+    elif cause.hidden > seen:
+        here = f"about {seen:,.0f} errors here" if seen >= 1.5 else "no errors here"
+        size = f"{here}. Expect about {cause.errors:,.0f} on as many new texts"
+    else:
+        size = f"about {cause.errors:,.0f} errors"
     return f"{cause.summary} ({cause.kind}, {size}.) {cause.remedy}"

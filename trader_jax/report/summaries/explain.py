@@ -15,9 +15,9 @@ def _explain(found: Explanations) -> list[str]:
         # The heading needs no words, of which a long text has very many.
         return [heading(to_json(dataclasses.replace(entries[0], words=[])))]
     judged = [entry.right for entry in entries if entry.right is not None]
-    wrong = f" It is wrong on {judged.count(False)} of the {len(judged)} with a label." * bool(judged)
+    wrong = f" It is wrong on {judged.count(False)} of the {len(judged)} with a label." if judged else ""
     flips = [len(entry.flip) for entry in entries if entry.flip]
     return [
         f"{len(entries)} texts are explained, from {found.passes:,} answers of the model.{wrong}",
-        f"Deleting words flips {len(flips)} predictions, and {flips.count(1)} of them hang on one word.",
+        f"Deleting words flips {len(flips)} predictions, and {flips.count(1)} of them flip with one word.",
     ]

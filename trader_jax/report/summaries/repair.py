@@ -1,13 +1,14 @@
 """Summaries of diagnoses and repairs."""
 
 from collections.abc import Mapping
+from typing import Protocol
 
 from trader_jax.diagnosis.pipeline import Diagnosed, StateFindings
-from trader_jax.papers.trader.tables import MeanScores
-from trader_jax.repairs.compare import Comparison, MethodScores
+from trader_jax.repairs.compare import Comparison
 from trader_jax.repairs.pipeline import Repaired
 from trader_jax.repairs.treating import RemedyTrial
 from trader_jax.report.summaries.base import gain_in_words, metric_name, shown_on
+from trader_jax.training.results import Gain
 
 
 def state_lines(found: StateFindings) -> list[str]:
@@ -24,7 +25,9 @@ def _diagnose(found: Diagnosed) -> list[str]:
 
 @shown_on("repair")
 def _repair(found: Repaired) -> list[str]:
-    before, after, details = found.before, found.after, found.repair
+    before = found.before
+    after = found.after
+    details = found.repair
     lines = [
         f"Verdict: {found.verdict}. Test {metric_name(found.metric)} went from {before.score:.1%} "
         f"to {after.score:.1%}, {gain_in_words(found.gain)}, on {(found.context.data.splits or {})['test']} texts.",
@@ -32,7 +35,7 @@ def _repair(found: Repaired) -> list[str]:
         f"{found.majority.name}, scores {found.majority.score:.1%}, and {found.tfidf.name} {found.tfidf.score:.1%}.",
     ]
     lines[0] += _caveats(found)
-    lines += [_chain(trial) for trial in found.remedies if trial.remedy]
+    lines += [_remedy_outcome(trial) for trial in found.remedies if trial.remedy]
     if new := found.new_rows:
         certainty = "were" if new.known else "may be"
         lines.append(
@@ -57,7 +60,7 @@ def _repair(found: Repaired) -> list[str]:
         lines.append(f"The model is not clearly better than always answering {found.majority.name}.")
     if found.teacher and found.teacher.test:
         score = found.teacher.test.score
-        better = " It is larger and slower, but you may prefer it." * (score > after.score)
+        better = " It is larger and slower, but you may prefer it." if score > after.score else ""
         lines.append(
             f"The teacher itself scores {score:.1%}.{better} It is the result's .teacher, and teacher/ on disk."
         )
@@ -65,8 +68,9 @@ def _repair(found: Repaired) -> list[str]:
 
 
 def _caveats(found: Repaired) -> str:
-    """What belongs beside the verdict: the luck of the seed, and the classes that lost."""
-    caveats, seeds = "", found.seeds
+    """What belongs beside the verdict: the spread between seeds, and the classes that lost."""
+    caveats = ""
+    seeds = found.seeds
     if seeds and found.verdict == "inconclusive":
         caveats += (
             f" Another seed could give as much: the original scores from {min(seeds.scores):.1%} to "
@@ -78,13 +82,26 @@ def _caveats(found: Repaired) -> str:
     return caveats
 
 
-def _chain(trial: RemedyTrial) -> str:
-    fate = "Kept." if trial.kept else f"Not kept. {trial.reason}"
+def _remedy_outcome(trial: RemedyTrial) -> str:
+    decision = "Kept." if trial.kept else f"Not kept. {trial.reason}"
     gone = {True: " The cause is gone.", False: " The cause remains.", None: ""}[trial.gone]
-    return f"Against {trial.cause.replace('_', ' ')}: {trial.remedy} {fate}{gone}"
+    return f"Against {trial.cause.replace('_', ' ')}: {trial.remedy} {decision}{gone}"
 
 
-def method_lines(methods: Mapping[str, MethodScores | MeanScores]) -> list[str]:
+class MethodSummary(Protocol):
+    """A repair method's mean scores, and its gain over the original model."""
+
+    @property
+    def accuracy(self) -> float: ...
+
+    @property
+    def macro_f1(self) -> float: ...
+
+    @property
+    def gain(self) -> Gain: ...
+
+
+def method_lines(methods: Mapping[str, MethodSummary]) -> list[str]:
     return [
         f"{name}: accuracy {method.accuracy:.1%}, macro-F1 {method.macro_f1:.1%}"
         + ("" if name == "original" else f", {gain_in_words(method.gain)}")

@@ -35,7 +35,9 @@ def _decoder_diagnosis(found: DecoderDiagnosed) -> list[str]:
 
 @shown_on("decoder")
 def _decoder(found: DecoderRepaired) -> list[str]:
-    before, after, methods = found.before, found.after, found.methods
+    before = found.before
+    after = found.after
+    methods = found.methods
     return [
         f"Verdict: {found.verdict}. Next-word accuracy went from {before.accuracy:.1%} to {after.accuracy:.1%}, "
         f"{gain_in_words(found.gain)}. BLEU went from {before.scores.score:.1%} to {after.scores.score:.1%}.",

@@ -9,8 +9,9 @@ from trader_jax.checks.rows import ExampleRow, ScoredRows
 from trader_jax.checks.slices import column_slices, form_slices
 from trader_jax.models.model import Model
 from trader_jax.stats.intervals import Interval, verdict
-from trader_jax.training.tasks.labelling import Labelling, beside
+from trader_jax.training.tasks.scoring import paired_gain, score_outcomes, stack_outcomes
 from trader_jax.training.tasks.task import Scores
+from trader_jax.training.tasks.text_classification import ClassificationTask
 
 MAX_SLICES = 15
 MAX_CHANGED_EXAMPLES = 10
@@ -44,15 +45,15 @@ class OtherModelComparison:
     broken_examples: list[ExampleRow]
 
 
-def compare_with_other(task: Labelling, examined: ScoredRows, other: Model) -> OtherModelComparison:
+def compare_with_other(task: ClassificationTask, examined: ScoredRows, other: Model) -> OtherModelComparison:
     """The two models may list their labels in different orders."""
     rows = examined.data
     theirs = ScoredRows.of(other, examined.data, examined.split)
-    before = beside(examined.classes, examined.predicted)
-    after = beside(examined.classes, _in_label_order(theirs, examined.model))
+    before = stack_outcomes(examined.classes, examined.predicted)
+    after = stack_outcomes(examined.classes, _in_label_order(theirs, examined.model))
     fixed = examined.wrong & ~theirs.wrong
     broken = ~examined.wrong & theirs.wrong
-    gain = task.gain(before, after, rows)
+    gain = paired_gain(task, before, after, rows)
 
     def changes(groups: dict[str, Bool[np.ndarray, " rows"]]) -> list[GroupChange]:
         counted = [
@@ -67,7 +68,7 @@ def compare_with_other(task: Labelling, examined: ScoredRows, other: Model) -> O
         return [examined.example(row, f"The other model: {theirs.answer(row)}") for row in places]
 
     return OtherModelComparison(
-        task.scores(after, rows),
+        score_outcomes(task, after, rows),
         gain,
         verdict(gain),
         int(fixed.sum()),

@@ -27,9 +27,10 @@ from trader_jax.models.model import Model
 from trader_jax.models.text_model import TextModel
 from trader_jax.runtime.progress import Progress, silent
 from trader_jax.serial import FLAT
-from trader_jax.training.results import CommandOutput, Context, context_of, label_order_warning
-from trader_jax.training.tasks.labelling import Labelling, beside
-from trader_jax.training.tasks.task import Scores
+from trader_jax.training.results import CommandOutput, RunInfo, describe_run, label_order_warning
+from trader_jax.training.tasks.scoring import evaluate_model, score_floor, score_outcomes, stack_outcomes
+from trader_jax.training.tasks.task import Scores, encode_rows
+from trader_jax.training.tasks.text_classification import ClassificationTask
 
 ERRORS_FILE = "errors.csv"
 LABELS_FILE = "labels.csv"
@@ -93,13 +94,13 @@ class Checked:
     classes: list[ClassScores]
     measurements: list[Measurement]
     copies: list[CopyScores]
-    context: Context = dataclasses.field(metadata=FLAT)
+    context: RunInfo = dataclasses.field(metadata=FLAT)
     other: OtherModelComparison | None = None
     diagnosis: StateFindings | None = None
 
 
 def check(
-    task: Labelling,
+    task: ClassificationTask,
     model: Model,
     data: Dataset,
     splitter: Splitter,
@@ -124,11 +125,11 @@ def check(
     Returns:
         The findings, with the tables `errors.csv` and `labels.csv`.
     """
-    task = task.of(model)
+    task = task.for_model(model)
     seed = splitter.seed
     rows = splitter.examine(data, model.record, other.record.trained if other else frozenset())
     train = rows.train.sample(MAX_TRAINING_ROWS, seed)
-    majority = task.floor_scores(model, train if len(train) else rows.held_out, rows.held_out)
+    majority = score_floor(task, model, train if len(train) else rows.held_out, rows.held_out)
     # A misspelt metric is refused before the long work.
     _require_metrics(gates.floors(), known=[*majority.metrics, MIN_RECALL])
 
@@ -143,7 +144,7 @@ def check(
         progress=progress,
     )
     held_out = analysis.inputs.held_out
-    scores = task.scores(beside(held_out.classes, held_out.predicted), held_out.data)
+    scores = score_outcomes(task, stack_outcomes(held_out.classes, held_out.predicted), held_out.data)
     classes = _class_scores(held_out)
 
     skipped = analysis.skipped
@@ -174,7 +175,7 @@ def check(
         classes=classes,
         measurements=analysis.measurements,
         copies=_copy_scores(task, copies, rows.test) if copies else [],
-        context=context_of(model, data, notes, splits=sizes, skipped=skipped),
+        context=describe_run(model, data, notes, splits=sizes, skipped=skipped),
         other=compare_with_other(task, held_out, other) if other else None,
         diagnosis=None if "diagnosis" in skipped else _states(task, held_out, seed),
     )
@@ -207,7 +208,7 @@ def _none_if_nan(score: float) -> float | None:
     return None if np.isnan(score) else float(score)
 
 
-def _copy_scores(task: Labelling, copies: TrainingCopies, test: Dataset) -> list[CopyScores]:
+def _copy_scores(task: ClassificationTask, copies: TrainingCopies, test: Dataset) -> list[CopyScores]:
     """The scores of each split that has copies. They are only reported, so no test label affects a cause."""
 
     def split_scores(split: str, outcomes: np.ndarray, copied: Bool[np.ndarray, " rows"]) -> CopyScores:
@@ -218,10 +219,10 @@ def _copy_scores(task: Labelling, copies: TrainingCopies, test: Dataset) -> list
     scores = []
     if copies.in_validation.any():
         scores.append(
-            split_scores("validation", beside(validation.classes, validation.predicted), copies.in_validation)
+            split_scores("validation", stack_outcomes(validation.classes, validation.predicted), copies.in_validation)
         )
     if copies.in_test.any():
-        scores.append(split_scores("test", task.evaluate(validation.model, test), copies.in_test))
+        scores.append(split_scores("test", evaluate_model(task, validation.model, test), copies.in_test))
     return scores
 
 
@@ -237,7 +238,7 @@ def _scores_too_low(floors: Mapping[str, float], scores: Scores, classes: list[C
     return [f"{name} is {values[name]:.4f}, below {least:g}." for name, least in floors.items() if values[name] < least]
 
 
-def _states(task: Labelling, examined: ScoredRows, seed: int) -> StateFindings:
+def _states(task: ClassificationTask, examined: ScoredRows, seed: int) -> StateFindings:
     model = cast(TextModel, examined.model)
     rows = examined.data.sample(MAX_TRACED_ROWS, seed)
-    return state_findings(diagnose(model.classifier, task.corpus(model, rows), jax.random.key(seed)), model, rows)
+    return state_findings(diagnose(model.classifier, encode_rows(task, model, rows), jax.random.key(seed)), model, rows)

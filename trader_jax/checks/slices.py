@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from trader_jax.checks.rows import ScoredRows
-from trader_jax.data.stop_words import is_filler
+from trader_jax.data.words import is_filler
 
 MIN_ROWS = 8
 MAX_WORDS = 500

@@ -65,9 +65,9 @@ def _run_and_print(name: str, config: Config) -> None:
     require(config)
     keep_compiled_programs()
     result = run(name, config)
-    from trader_jax.runtime.sharding import is_leader
+    from trader_jax.runtime.sharding import is_main_process
 
-    if not is_leader():
+    if not is_main_process():
         return
     for note in result.get("notes", ()):
         print(f"Note: {printable(note)}", file=sys.stderr)

@@ -70,6 +70,7 @@ def audit(
 
 def run_audit(job: Job[AuditConfig]) -> Result:
     task, data, model, other = job.load()
+    assert model is not None, "--model is required."
     options = job.options(ProbeOptions)
     work = functools.partial(pipeline.audit, task, model, data, job.splitter(task), options, other, job.progress)
     return job.run(work, [data], models={"model": model, "other_model": other}, tables=[pipeline.SUBSETS_FILE])

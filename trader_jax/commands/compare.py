@@ -16,7 +16,7 @@ def run_compare(job: Job[CompareConfig]) -> Result:
     teaching, unlabelled = job.teaching(config.methods)
     fixed = bool(model or config.test_data or config.validation_data)
     if fixed and config.folds > 1:
-        data = data.noting("A given model or held-out file fixes the splits, so there is one fold.")
+        data = data.with_notes("A given model or held-out file fixes the splits, so there is one fold.")
 
     def work(checkpointer: Checkpointer) -> CommandOutput:
         return pipeline.compare(

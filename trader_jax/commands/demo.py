@@ -31,7 +31,7 @@ from trader_jax.runtime.progress import Progress, within
 from trader_jax.serial import FLAT
 from trader_jax.training.pipeline import train
 from trader_jax.training.results import CommandOutput
-from trader_jax.training.tasks.classes import Classes
+from trader_jax.training.tasks.single_label import SingleLabelTask
 
 STEPS = 1000
 AUDITED = 300
@@ -82,7 +82,7 @@ def _train_check_repair_audit(
     checkpointer: Checkpointer,
 ) -> CommandOutput[Demo]:
     """No step is told what was planted."""
-    task = Classes()
+    task = SingleLabelTask()
     splitter = Splitter(options.seed)
     planted = Planted()
     data = with_shortcut(reviews, splitter, planted)
@@ -90,7 +90,7 @@ def _train_check_repair_audit(
     training = select(options, TrainingOptions), select(options, RobustnessOptions), select(options, SampleOptions)
     faulty = train(task, data, splitter.split(data), model_spec, *training, within(progress, "1/4"), checkpointer).model
     assert faulty
-    task = task.of(faulty)
+    task = task.for_model(faulty)
     splits = splitter.split(data, faulty.record)
     checked = check(task, faulty, data, splitter, GateOptions(), progress=within(progress, "2/4"))
     repaired = repair(task, faulty, data, splits, "auto", options, (), within(progress, "3/4"), checkpointer, teaching)
@@ -114,7 +114,7 @@ def demo_rows() -> Dataset:
     rows = zip(*(table.columns[name] for name in ("text", "label", "source")), strict=True)
     texts, labels = zip(*((text, label) for text, label, source in rows if source == "rotten_tomatoes"), strict=True)
     data = Dataset.of(texts, [("negative", "positive")[int(label)] for label in labels])
-    return data.noting("The texts are Rotten Tomatoes sentences (Pang and Lee, 2005).")
+    return data.with_notes("The texts are Rotten Tomatoes sentences (Pang and Lee, 2005).")
 
 
 def run_demo(job: Job[DemoConfig]) -> Result:

@@ -9,18 +9,18 @@ from trader_jax.commands.inputs import applied_to, classifying
 from trader_jax.commands.job import Job, execute
 from trader_jax.commands.keywords import DataLike, ModelLike, PathLike, suggests_keywords
 from trader_jax.commands.result import Result
-from trader_jax.commands.tasks import task_of
 from trader_jax.config.audit import ExplainOptions
 from trader_jax.config.base import from_keywords
 from trader_jax.config.commands import ExplainConfig
 from trader_jax.config.data import ColumnOptions
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.labelling import unlabelled_dataset
-from trader_jax.data.table import Source
+from trader_jax.data.table import SplitTables
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError
 from trader_jax.runtime.checkpointer import Checkpointer
 from trader_jax.training.results import CommandOutput
+from trader_jax.training.tasks.task import task_of
 
 _TABLE_NAME = re.compile(r"hf:\S+|\S+\.(csv|tsv|txt|jsonl?|parquet|xlsx|gz|zip)")
 
@@ -106,11 +106,11 @@ def _is_a_text(data: DataLike) -> bool:
     return isinstance(data, str) and not (_TABLE_NAME.fullmatch(data) or os.path.exists(data))  # noqa: PTH110
 
 
-def _training_and_last_split(source: Source, columns: ColumnOptions) -> list[Dataset]:
+def _training_and_last_split(source: SplitTables, columns: ColumnOptions) -> list[Dataset]:
     """The training rows, if they came as a split of their own or without one, and the last of the other splits."""
     names = list(source.tables)
     notes = source.notes
     if len(names) > 1:
         notes += (f"Of the data's splits, the {names[-1]} split is explained.",)
     wanted = [name for name in names if name not in ("validation", "test") or name == names[-1]]
-    return [unlabelled_dataset(Source({name: source.tables[name]}, notes), columns) for name in wanted]
+    return [unlabelled_dataset(SplitTables({name: source.tables[name]}, notes), columns) for name in wanted]

@@ -15,11 +15,10 @@ from trader_jax.errors import UserError
 from trader_jax.models.convert.keras import to_keras
 from trader_jax.models.convert.pytorch import to_pytorch
 from trader_jax.models.convert.transformer_export import finish_folder, write_transformers
+from trader_jax.models.model import Ability
 from trader_jax.models.networks.rnn import RNNClassifier
 from trader_jax.models.text_model import TextModel
-from trader_jax.models.wrap.model import WrappedModel
 from trader_jax.models.wrap.native import has_transformers
-from trader_jax.repairs.preparation import trainable
 from trader_jax.runtime.files import replacing, write_text
 from trader_jax.storage.workdir import check_output
 
@@ -29,7 +28,7 @@ _TOLERANCE = 1e-3
 def run_export(job: Job[ExportConfig]) -> Result:
     config = job.config
     out = check_output(config.out, *job.file_names("model"), folder=config.format == "transformers")
-    model = trainable(job.model())
+    model = job.model().require_network()
     notes = []
     if config.format == "keras" and out.suffix != ".keras":
         raise UserError("Keras only loads a file whose name ends in .keras. Change --out.")
@@ -38,7 +37,7 @@ def run_export(job: Job[ExportConfig]) -> Result:
     with replacing(out) as path:
         if config.format in ("word2vec", "glove"):
             notes += _write_vectors(model, path, header=config.format == "word2vec")
-        elif isinstance(model, WrappedModel):
+        elif model.can(Ability.FRAMEWORK_WEIGHTS):
             notes += _write_wrapped(model, config.format, path)
         elif config.format == "transformers":
             notes += write_transformers(model, path)
@@ -50,7 +49,7 @@ def run_export(job: Job[ExportConfig]) -> Result:
         if vocabulary:
             write_text(vocabulary, json.dumps(model.tokenizer.vocabulary))
             notes.append(f"The modules are called embedding, rnn and head. The tokens, by id, are in {vocabulary}.")
-    if model.tokenizer.ignored and (config.format != "transformers" or isinstance(model, WrappedModel)):
+    if model.tokenizer.ignored and (config.format != "transformers" or model.can(Ability.FRAMEWORK_WEIGHTS)):
         notes.append(
             f"The model was trained without: {', '.join(model.tokenizer.ignored)}. Take those out of texts too."
         )
@@ -69,7 +68,7 @@ def _check_in_transformers(model: TextModel, folder: Path) -> None:
     random = np.random.default_rng(0)
     texts = [" ".join(random.choice(words, count)) for count in (1, 2, 4, 6)]
     texts.append(f"{texts[1]}{PAIR_MARK}{texts[0]}")
-    found = pretrained_answers(str(folder), bool(model.thresholds))(texts)
+    found = pretrained_answers(str(folder), model.multi_label)(texts)
     with jax.default_matmul_precision("highest"):
         expected = model.probabilities(texts)
     if not np.allclose(found, expected, rtol=_TOLERANCE, atol=_TOLERANCE):
@@ -80,12 +79,13 @@ def _check_in_transformers(model: TextModel, folder: Path) -> None:
 
 
 def _rnn(model: TextModel) -> RNNClassifier:
-    if not isinstance(model.classifier, RNNClassifier):
+    rnn = model.classifier.as_rnn()
+    if rnn is None:
         raise UserError("--format=torch and keras write a single RNN. For a transformer, use --format=transformers.")
-    return model.classifier
+    return rnn
 
 
-def _write_wrapped(model: WrappedModel, framework: str, path: Path) -> list[str]:
+def _write_wrapped(model: TextModel, framework: str, path: Path) -> list[str]:
     """A wrapped model is written by its own framework, and for no other."""
     home = model.origin["framework"].replace("pytorch", "torch")
     if framework != home:

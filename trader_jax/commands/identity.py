@@ -1,4 +1,4 @@
-"""Claiming a work folder for a job, so that it never gets the result or the answers of another."""
+"""Starting a job in its work folder, so that it never gets the result or the answers of another job."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -6,29 +6,25 @@ from typing import Any
 from trader_jax.commands.inputs import Inputs
 from trader_jax.config.base import is_object
 from trader_jax.data.dataset import Dataset
-from trader_jax.models.function_model import FunctionModel
-from trader_jax.models.model import Model
-from trader_jax.models.text_model import TextModel
+from trader_jax.models.model import Ability, Model
 from trader_jax.models.wrap.scripts import script_in
 from trader_jax.runtime.files import read_object
-from trader_jax.storage.answer_file import AnswerFile
 from trader_jax.storage.checkpoints import read_settings
-from trader_jax.storage.kept_answers import KeptAnswers
+from trader_jax.storage.function_answers import AnswerFile, KeptAnswers
+from trader_jax.storage.model_files import model_folder
+from trader_jax.storage.older_formats import gives_recorded_answers, released_rows
 from trader_jax.storage.provenance import data_details, model_fingerprint, network_details
-from trader_jax.storage.released import released_rows
-from trader_jax.storage.released_folders import gives_recorded_answers
-from trader_jax.storage.saved_models import model_folder
 from trader_jax.storage.workdir import RESULT, Workdir
 
 
-def claim(
+def start_or_resume(
     folder: Workdir,
     inputs: Inputs[Any],
     data: Sequence[Dataset],
     models: Mapping[str, Model],
     *,
     shows_rows: bool,
-    free: Collection[str],
+    may_differ: Collection[str],
     shard: int | None,
 ) -> dict[str, Any] | None:
     """Gives the stored result if this very job has finished in the folder, and refuses the folder of another job.
@@ -37,37 +33,42 @@ def claim(
     """
     texts = [text for part in data for text in part.texts] if models else []
     functions = {
-        flag: folder.enter_context(KeptAnswers(model, texts, AnswerFile(folder.folder, f"{flag}.answers")))
+        flag: folder.enter_context(KeptAnswers(model.black_box, texts, AnswerFile(folder.folder, f"{flag}.answers")))
         for flag, model in models.items()
-        if isinstance(model, FunctionModel)
+        if model.black_box
     }
     for flag, kept in functions.items():
-        if not _can_go_on(folder, flag, kept, data):
+        if not _can_resume(folder, flag, kept, data):
             _refuse_function(folder, flag)
 
     verifiable = [flag for flag, kept in functions.items() if kept.file and kept.file.fingerprint]
-    held = {}
+    object_hashes = {}
     details = {"data": data_details(data, shows_rows)}
     for flag, model in models.items():
-        is_held = is_object(inputs.given(flag)) or script_in(inputs.given(flag))
-        if is_held:
-            held[flag] = model_fingerprint(model, data[0].texts)
-        # A saved model's files say all.
-        if isinstance(model, TextModel) and (is_held or not model_folder(inputs.given(flag))):
-            details[flag] = network_details(model, texts)
+        is_in_memory = is_object(inputs.given(flag)) or script_in(inputs.given(flag))
+        if is_in_memory:
+            object_hashes[flag] = model_fingerprint(model, data[0].texts)
+        # A saved model's own files are hashed instead.
+        if model.can(Ability.VECTORS) and (is_in_memory or not model_folder(inputs.given(flag))):
+            details[flag] = network_details(model.require_network(Ability.VECTORS), texts)
     rows = (row for part in data for row in part.contents())
-    stored = folder.claim(
-        rows, free=free, shard=shard, held=held, details=details, released_rows=lambda: released_rows(data)
+    stored = folder.start(
+        rows,
+        may_differ=may_differ,
+        shard=shard,
+        object_hashes=object_hashes,
+        details=details,
+        released_rows=lambda: released_rows(data),
     )
     for flag, kept in functions.items():
         if not stored:
-            kept.start_writing(folder.ledger)
+            kept.start_writing(folder.owned_files)
         elif flag in verifiable and not kept.gives_its_rows_again():
             _refuse_function(folder, flag)
     return stored
 
 
-def _can_go_on(folder: Workdir, flag: str, kept: KeptAnswers, data: Sequence[Dataset]) -> bool:
+def _can_resume(folder: Workdir, flag: str, kept: KeptAnswers, data: Sequence[Dataset]) -> bool:
     """False if the folder holds work that may rest on other answers than the function now gives."""
     result = read_object(folder.folder / RESULT)
     earlier = read_settings(folder.folder) or result

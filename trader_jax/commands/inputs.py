@@ -3,9 +3,8 @@
 import dataclasses
 import itertools
 from collections.abc import Sequence
-from typing import Any, Generic, NamedTuple
+from typing import Any, Generic, NamedTuple, cast
 
-from trader_jax.commands.tasks import TASKS, task_of
 from trader_jax.config.base import Group, Settings, select
 from trader_jax.config.data import ColumnOptions, ReadOptions
 from trader_jax.config.repair import LINEAR_TEACHER, TeacherOptions
@@ -14,7 +13,7 @@ from trader_jax.data.dataset import Dataset
 from trader_jax.data.labelling import unlabelled_dataset
 from trader_jax.data.readers.sources import read_data
 from trader_jax.data.splits import Splitter
-from trader_jax.data.table import Source
+from trader_jax.data.table import SplitTables
 from trader_jax.errors import UserError
 from trader_jax.models.building import ModelSpec
 from trader_jax.models.convert.vectors import open_vectors
@@ -23,20 +22,22 @@ from trader_jax.models.text_model import TextModel
 from trader_jax.models.wrap.scripts import script_in
 from trader_jax.repairs.teachers.opening import open_teacher
 from trader_jax.repairs.teaching import Teaching
+from trader_jax.storage.model_files import model_folder
 from trader_jax.storage.opening import open_model, open_pretrained
-from trader_jax.storage.saved_models import model_folder
-from trader_jax.training.tasks.labelling import Labelling
-from trader_jax.training.tasks.task import Task
+from trader_jax.training.tasks.task import TASKS, Task, task_of
+from trader_jax.training.tasks.text_classification import ClassificationTask
 
 
 class Loaded(NamedTuple):
+    """A command's task and data, with the models that `--model` and `--other_model` name."""
+
     task: Task
     data: Dataset
-    model: Any
+    model: Model | None
     other: Model | None
 
 
-def applied_to(model: Model, source: Source, data: Dataset) -> Model:
+def applied_to(model: Model, source: SplitTables, data: Dataset) -> Model:
     """The model with the table's names for its classes, once its answers on these rows have been confirmed."""
     tables = itertools.chain(*source.tables.values())
     declared = next(filter(None, (table.classes.get(data.reading.label_column) for table in tables)), ())
@@ -74,17 +75,17 @@ class Inputs(Generic[Settings]):
             raise UserError("--labels renames the classes of a given --model. A new model takes those of the data.")
         return None
 
-    def source(self, task: Task) -> Source:
+    def source(self, task: Task) -> SplitTables:
         columns = self.options(ColumnOptions)
         expected = [
             *filter(None, [columns.text_column, columns.pair_column, columns.label_column]),
-            *task.usual_columns,
+            *task.io.usual_columns,
         ]
         data = map(self.given, ("data", "validation_data", "test_data"))
         return read_data(*data, self.options(ReadOptions), expected)  # type: ignore[call-arg]
 
     def dataset(self, task: Task) -> Dataset:
-        return task.dataset(self.source(task), self.options(ColumnOptions))
+        return task.io.dataset(self.source(task), self.options(ColumnOptions))
 
     def task_and_data(self, system: str | None = None) -> tuple[Task, Dataset]:
         """For a new model: the task that `system` names. Data with lists of labels makes that multi-label."""
@@ -98,7 +99,7 @@ class Inputs(Generic[Settings]):
         other = self.optional_model("other_model")
         task = task_of(model) if model else TASKS[system or "classifier"]()
         source = self.source(task)
-        data = task.dataset(source, self.options(ColumnOptions))
+        data = task.io.dataset(source, self.options(ColumnOptions))
         other = other and applied_to(other, source, data)
         if model is None:
             return Loaded(TASKS["multi_label"]() if data.multi_label else task, data, None, other)
@@ -106,7 +107,7 @@ class Inputs(Generic[Settings]):
         return Loaded(task_of(model), data, model, other)
 
     def splitter(self, task: Task) -> Splitter:
-        return Splitter(self.config.seed, self.config.allow_seen, task.benchmark)
+        return Splitter(self.config.seed, self.config.allow_seen, task.protect_test)
 
     def model_spec(self) -> ModelSpec:
         """What a new model is built from, unless it goes on from a pre-trained one."""
@@ -137,7 +138,7 @@ class Inputs(Generic[Settings]):
         return isinstance(name, str) and not (model_folder(name) or script_in(name))
 
     def fine_tuning(self, start: str | TextModel) -> ModelSpec:
-        """ModelSpec that go on from a model as it is, or from the encoder of this name with a new head."""
+        """The spec of a model that goes on from a model as it is, or from the encoder of this name with a new head."""
         if self.given("vectors"):
             raise UserError("--vectors is for a new model, and does not go with --model.")
 
@@ -147,8 +148,8 @@ class Inputs(Generic[Settings]):
         return dataclasses.replace(self.model_spec(), pretrained=pretrained)
 
 
-def classifying(task: Task, command: str) -> Labelling:
+def classifying(task: Task, command: str) -> ClassificationTask:
     """The task, if it is one that gives classes for texts."""
-    if not isinstance(task, Labelling) or task.benchmark:
+    if not task.classifies_texts:
         raise UserError(f"{command} takes a model that classifies texts. This one can predict, and be audited.")
-    return task
+    return cast(ClassificationTask, task)

@@ -41,7 +41,7 @@ def run_inspect(job: Job[InspectConfig]) -> Result:
         task, data = job.task_and_data()
     except ContinuousLabels as continuous:
         task, data = job.task_and_data("regressor")
-        data = data.noting(str(continuous))
+        data = data.with_notes(str(continuous))
     try:
         splits = job.splitter(task).split(data)
         sizes = splits.sizes()

@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from trader_jax.commands.identity import claim
+from trader_jax.commands.identity import start_or_resume
 from trader_jax.commands.inputs import Inputs
 from trader_jax.commands.progress import progress_bars
 from trader_jax.commands.result import Result, table_text
@@ -20,8 +20,8 @@ from trader_jax.report.summaries import page_name, summary
 from trader_jax.runtime.checkpointer import NO_CHECKPOINTS, Checkpointer
 from trader_jax.runtime.progress import Progress, silent
 from trader_jax.serial import to_json
-from trader_jax.storage.kept_answers import KeptAnswers
-from trader_jax.storage.ledger import TEACHER
+from trader_jax.storage.function_answers import KeptAnswers
+from trader_jax.storage.owned_files import TEACHER
 from trader_jax.storage.provenance import environment, rows_fingerprint
 from trader_jax.storage.workdir import REPORT, Workdir
 from trader_jax.training.results import CommandOutput
@@ -69,7 +69,7 @@ class Job(Inputs[Settings]):
             outputs.append(TEACHER)
         with Workdir(self.command, self.recorded_config(), makes_model=makes_model, outputs=outputs) as folder:
             shows_rows = bool(tables) or not makes_model
-            stored = claim(folder, self, data, given, shows_rows=shows_rows, free=free, shard=shard)
+            stored = start_or_resume(folder, self, data, given, shows_rows=shows_rows, may_differ=free, shard=shard)
             if stored:
                 result = Result(stored, None if makes_model else given.get("model"), folder=folder.folder)
             else:
@@ -124,4 +124,4 @@ def execute(command: str, function: Callable[[Job[Settings]], Result], config: S
 
 
 def _functions(models: Mapping[str, Model]) -> list[FunctionModel]:
-    return [model for model in models.values() if isinstance(model, FunctionModel)]
+    return [model.black_box for model in models.values() if model.black_box]

@@ -8,7 +8,6 @@ import numpy as np
 from trader_jax.commands.inputs import applied_to
 from trader_jax.commands.job import Job
 from trader_jax.commands.result import Result
-from trader_jax.commands.tasks import task_of
 from trader_jax.config.commands import PredictConfig
 from trader_jax.config.data import ColumnOptions
 from trader_jax.data.labelling import unlabelled_dataset
@@ -20,7 +19,7 @@ from trader_jax.report.summaries.base import shown_on
 from trader_jax.storage.tables import check_format, write_table
 from trader_jax.storage.workdir import check_output
 from trader_jax.training.results import CommandOutput, count_truncated, unknown_word_warnings
-from trader_jax.training.tasks.task import Predictions
+from trader_jax.training.tasks.task import Predictions, task_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,9 +76,9 @@ def run_predict(job: Job[PredictConfig]) -> Result:
     source = job.source(task)
     advance = job.progress("Predicting", 1)
     columns = job.options(ColumnOptions)
-    if not task.benchmark:
+    if task.classifies_texts:
         model = applied_to(model, source, unlabelled_dataset(source, columns))
-    predictions = task.predict(model, source, columns, config.beam)
+    predictions = task.io.predict(model, source, columns, config.beam)
     table = prediction_table(predictions, config.keep_columns.split(",") if config.keep_columns else ())
     if out:
         write_table(out, table.columns)

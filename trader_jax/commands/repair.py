@@ -1,6 +1,5 @@
 """`repair`: a given model, or an RNN that is trained first."""
 
-import functools
 from collections.abc import Sequence
 
 from trader_jax.commands.inputs import classifying
@@ -10,10 +9,7 @@ from trader_jax.commands.result import Result
 from trader_jax.config.base import from_keywords
 from trader_jax.config.commands import RepairConfig
 from trader_jax.config.repair import MethodOptions
-from trader_jax.errors import UserError
-from trader_jax.papers.overinterpretation.decoder_repair import repair_summarizer
 from trader_jax.repairs import pipeline
-from trader_jax.repairs.preparation import trainable
 from trader_jax.runtime.checkpointer import Checkpointer
 from trader_jax.training.results import CommandOutput
 
@@ -92,22 +88,30 @@ def run_repair(job: Job[RepairConfig]) -> Result:
     config = job.config
     options = job.options(MethodOptions)
     task, data, given, _ = job.load()
-    model = given and trainable(given)
+    model = given.require_network() if given else None
     teaching, unlabelled = job.teaching([config.method])
 
     def work(checkpointer: Checkpointer) -> CommandOutput:
-        split = functools.partial(job.splitter(task).split, data, model.record if model else None)
-        if model and model.task_name == "codenn":
-            if config.method not in ("auto", "trader") or config.ignore_words or teaching:
-                raise UserError("CODE-NN is repaired with --method=trader, and without --ignore_words or a teacher.")
-            return repair_summarizer(task, model, data, split(), options, job.progress, checkpointer)
+        splits = job.splitter(task).split(data, model.record if model else None)
+        if model and task.custom_repair:
+            return task.custom_repair(
+                model,
+                data,
+                splits,
+                options,
+                job.progress,
+                checkpointer,
+                method=config.method,
+                ignore_words=config.ignore_words,
+                has_teacher=bool(teaching),
+            )
         labelling = classifying(task, "repair")
         start = model or job.model_spec()
         return pipeline.repair(
             labelling,
             start,
             data,
-            split(),
+            splits,
             config.method,
             options,
             config.ignore_words,

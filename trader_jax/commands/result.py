@@ -11,11 +11,11 @@ from trader_jax.data.row_table import RowTable
 from trader_jax.errors import UserError, printable, quoted
 from trader_jax.models.model import Model
 from trader_jax.report.page import render
-from trader_jax.storage.ledger import TEACHER
 from trader_jax.storage.model_files import model_folder
+from trader_jax.storage.older_formats import released_summary
 from trader_jax.storage.opening import open_model
-from trader_jax.storage.released import released_summary
-from trader_jax.storage.result_files import Rows, read_rows, table_text
+from trader_jax.storage.owned_files import TEACHER
+from trader_jax.storage.tables import Rows, read_rows, table_text
 from trader_jax.storage.workdir import REPORT, save_result
 
 if TYPE_CHECKING:

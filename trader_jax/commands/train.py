@@ -9,8 +9,6 @@ from trader_jax.config.base import from_keywords
 from trader_jax.config.commands import TrainConfig
 from trader_jax.config.training import RobustnessOptions, SampleOptions, TrainingOptions
 from trader_jax.errors import UserError
-from trader_jax.papers.overinterpretation.search import USUAL_ENCODERS
-from trader_jax.repairs.preparation import trainable
 from trader_jax.training import pipeline
 
 
@@ -84,9 +82,9 @@ def run_train(job: Job[TrainConfig]) -> Result:
         task, data = job.task_and_data(config.system)
     else:
         task, data, model, _ = job.load(config.system)
-    if not task.benchmark and (config.field or config.max_train or config.max_test):
+    if task.classifies_texts and (config.field or config.max_train or config.max_test):
         raise UserError("--field, --max_train and --max_test go with --system.")
-    start = trainable(model) if model else config.model or USUAL_ENCODERS.get(config.system or "")
+    start = model.require_network() if model else config.model or task.recipe.default_encoder
     work = functools.partial(
         pipeline.train,
         task,

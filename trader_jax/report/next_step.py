@@ -72,8 +72,9 @@ def _after_repair(result: Result) -> Step:
 def _after_audit(result: Result) -> Step | None:
     if result["sis"].get("meaning") != "probability" or result["model"]["kind"] == "system":
         return None
-    if result["suspects"] and result["model"]["kind"] not in ("function", "wrapped"):
-        words = ",".join(suspect["word"] for suspect in result["suspects"][:5])
+    # --ignore_words takes no phrases.
+    words = ",".join([suspect["word"] for suspect in result["suspects"] if suspect["word"].isalnum()][:5])
+    if words and result["model"]["kind"] not in ("function", "wrapped"):
         return _repair_on_new_rows(
             result, "If these words are no reason for a class, leave them out", folder="ignoring", ignore_words=words
         )

@@ -13,7 +13,7 @@ from trader_jax.checks.registry import CheckInputs, register_check
 from trader_jax.checks.rows import MAX_EXAMPLES, ScoredRows
 from trader_jax.checks.significance import FALSE_ALARM_RATE, compare_rates, t_test_above_zero
 from trader_jax.checks.word_index import WordIndex
-from trader_jax.data.stop_words import is_filler
+from trader_jax.data.words import is_filler
 from trader_jax.diagnosis.analysis import diagnose
 from trader_jax.errors import quoted
 from trader_jax.models.model import Ability

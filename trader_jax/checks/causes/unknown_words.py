@@ -7,8 +7,8 @@ from trader_jax.checks.findings import Cause, CheckResult, Measurement
 from trader_jax.checks.registry import CheckInputs, register_check
 from trader_jax.checks.rows import ScoredRows
 from trader_jax.checks.significance import FALSE_ALARM_RATE, compare_rates, log_odds
-from trader_jax.data.stop_words import is_filler
 from trader_jax.data.tokenizer import PAIR_MARK
+from trader_jax.data.words import is_filler
 from trader_jax.errors import quoted
 
 # Texts are cut into two groups at each of these shares of unknown words.

@@ -1,6 +1,6 @@
 """The summary of a check."""
 
-from trader_jax.checks.base import Cause
+from trader_jax.checks.findings import Cause
 from trader_jax.checks.pipeline import Checked
 from trader_jax.report.summaries.base import gain_in_words, metric_name, shown_on
 from trader_jax.training.results import Gain

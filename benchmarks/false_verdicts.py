@@ -10,9 +10,9 @@ from absl import app, flags
 
 from trader_jax.data.dataset import Dataset
 from trader_jax.stats.intervals import verdict
-from trader_jax.training.tasks.classes import Classes
-from trader_jax.training.tasks.labelling import beside
-from trader_jax.training.tasks.multi_label import MultiLabel
+from trader_jax.training.tasks.multi_label import MultiLabelTask
+from trader_jax.training.tasks.scoring import paired_gain, stack_outcomes
+from trader_jax.training.tasks.single_label import SingleLabelTask
 
 METRICS = ("accuracy", "macro_f1", "min_recall", "micro_f1")
 STRUCTURES = ("plain", "grouped", "uneven_groups", "copied")
@@ -33,7 +33,7 @@ def simulated_groups(structure, random):
 def clear_share(metric, structure, runs, seed=0):
     """The share of runs whose verdict is `improved` or `worse`. Each model is right three times in four."""
     random = np.random.default_rng(seed)
-    task = MultiLabel() if metric == "micro_f1" else Classes().optimizing(metric)
+    task = MultiLabelTask() if metric == "micro_f1" else SingleLabelTask().with_metric(metric)
     clear = 0
     for _ in range(runs):
         groups, sharing = simulated_groups(structure, random)
@@ -53,7 +53,7 @@ def clear_share(metric, structure, runs, seed=0):
             rows = Dataset.of([f"text{group}" for group in groups])
         else:
             rows = Dataset.of([f"text{row}" for row in range(ROWS)], links=[[group + 1] for group in groups])
-        gain = task.gain(beside(labels, answers[0]), beside(labels, answers[1]), rows)
+        gain = paired_gain(task, stack_outcomes(labels, answers[0]), stack_outcomes(labels, answers[1]), rows)
         clear += verdict(gain) != "inconclusive"
     return clear / runs
 

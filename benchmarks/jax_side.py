@@ -10,7 +10,7 @@ from workload import BATCH, COMPARED_STEPS, COMPARED_WORDS, HIDDEN, THRESHOLD, T
 import trader_jax as tj
 from trader_jax.config import RepairConfig
 from trader_jax.config.base import select
-from trader_jax.config.repair import RepairOptions
+from trader_jax.config.repair import MethodOptions
 from trader_jax.models.inference import log_probabilities
 from trader_jax.models.networks.rnn import Direction, Network
 from trader_jax.repairs.methods.trader import NoiseSetting, search_noise
@@ -32,7 +32,7 @@ def trained(arrays, name):
 def problem_of(arrays, cell, **options):
     start = StartingPoint(tj.Architecture(tj.Cell(cell), 50, HIDDEN, 2), arrays["imdb.table"], trained(arrays, "imdb"))
     data = TrainingData(corpus(arrays, "train"), corpus(arrays, "validation"))
-    return Problem(start, data, select(RepairConfig(batch_size=BATCH, **options), RepairOptions))
+    return Problem(start, data, select(RepairConfig(batch_size=BATCH, **options), MethodOptions))
 
 
 def loss(model, texts):

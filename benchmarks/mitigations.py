@@ -20,8 +20,8 @@ from trader_jax.config import TrainConfig
 from trader_jax.config.training import TrainingOptions
 from trader_jax.probes.masking import masked_probabilities
 from trader_jax.probes.replacement import replacement_vector
+from trader_jax.training.task_training import TaskTraining
 from trader_jax.training.tasks.task import encode_rows
-from trader_jax.training.trainer import Trainer
 
 DATA = flags.DEFINE_string("data", None, "SST-2, or another table of texts and classes.", required=True)
 OUT = flags.DEFINE_string("out", None, "The file that keeps each seed's results.", required=True)
@@ -46,7 +46,7 @@ def neutral_scorer(model):
 def measure(inputs, task, splits, seed):
     start = task.recipe.new_model(inputs.fine_tuning(MODEL.value), splits.train).model
     options = TrainingOptions(steps=STEPS.value, batch_size=32, learning_rate=3e-4, seed=seed)
-    trainer = Trainer(task.for_model(start), start, splits.train, splits.validation.sample(500, 0), options)
+    trainer = TaskTraining(task.for_model(start), start, splits.train, splits.validation.sample(500, 0), options)
     keys = jax.random.split(jax.random.key(seed), MEMBERS - 1)
     trials = [
         trainer.trial(RATE),

@@ -15,7 +15,7 @@ import planted_data as plant
 import planted_faults as faults
 from absl import app, logging
 
-from trader_jax.config.repair import RepairOptions
+from trader_jax.config.repair import MethodOptions
 from trader_jax.repairs.methods.recipes import RECIPES, recipe_steps, train_recipe
 from trader_jax.repairs.preparation import prepare
 from trader_jax.repairs.remedies.base import REMEDIES, RemedyNotApplicable, RemedyTarget
@@ -46,7 +46,7 @@ def without_fault(data: str):
     model, train = faults.trained(faults.Case(data, "lstm", "none"))
     train = faults.dataset(train)
     validation = faults.dataset(faults.rows_of(data)[plant.TRAIN :][: plant.TUNE])
-    text_problem = prepare(TASK, model, train, validation, RepairOptions())
+    text_problem = prepare(TASK, model, train, validation, MethodOptions())
     return model, by_recipe(text_problem, text_problem.training_inputs(train), validation)
 
 
@@ -60,7 +60,7 @@ def run(case: faults.Case) -> dict:
     test = faults.dataset(clean) if case.fault == "wrong_labels" else faults.held_out_of(case, rows, clean)
     train = faults.dataset(rows, columns={name: [""] * len(rows) for name in validation.columns})
 
-    text_problem = prepare(TASK, model, train, validation, RepairOptions())
+    text_problem = prepare(TASK, model, train, validation, MethodOptions())
     inputs = text_problem.training_inputs(train)
     found = find_causes(text_problem, train, validation, False, None)
     models = {"faulty": model, "general": by_recipe(text_problem, inputs, validation)}

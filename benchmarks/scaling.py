@@ -15,10 +15,10 @@ import trader_jax as tj
 from trader_jax.commands.inputs import Inputs
 from trader_jax.config import InspectConfig
 from trader_jax.data.embedding import build_embedding
-from trader_jax.training.fitting import Trainer
 from trader_jax.training.loop import TrainingRun
 from trader_jax.training.step import Optimizer
 from trader_jax.training.tasks.losses import CrossEntropy
+from trader_jax.training.trainer import Trainer
 
 DATA = flags.DEFINE_string("data", None, "Labelled texts. They are repeated as needed.", required=True)
 ROWS = flags.DEFINE_integer("rows", 5000, "The smaller number of rows.")

@@ -13,7 +13,7 @@ import numpy as np
 import planted_data as plant
 from absl import app, flags
 
-from trader_jax.config.repair import RepairOptions
+from trader_jax.config.repair import MethodOptions
 from trader_jax.data.dataset import Dataset
 from trader_jax.models.building import ModelSpec
 from trader_jax.models.convert.vectors import open_vectors
@@ -41,7 +41,7 @@ def hits_of(name: str) -> np.ndarray:
     data = Dataset.of([row.text for row in rows], [row.label for row in rows])
     train, validation, test, _ = map(data.take, np.split(np.arange(len(data)), np.cumsum([TRAIN, VALIDATION, 5000])))
     vectors = open_vectors(str(root / "glove/glove.6B.50d.top100k.txt.gz"))
-    text_problem = prepare(task, ModelSpec(vectors=vectors), train, validation, RepairOptions())
+    text_problem = prepare(task, ModelSpec(vectors=vectors), train, validation, MethodOptions())
     corpus = encode_rows(task, text_problem.template, test)
     return np.array(
         [

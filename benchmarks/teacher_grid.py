@@ -17,8 +17,9 @@ import numpy as np
 import pandas as pd
 from absl import app, flags
 
+from trader_jax.commands.teacher import open_teacher
 from trader_jax.config.check import ENGLISH_TEACHER
-from trader_jax.config.repair import AutoOptions, RepairOptions
+from trader_jax.config.repair import AutoOptions, MethodOptions
 from trader_jax.config.training import CELLS, ShapeOptions
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.splits import Splitter
@@ -29,7 +30,6 @@ from trader_jax.papers.trader.artifact import read_embedding
 from trader_jax.papers.trader.tables import Setting, SettingRuns, grid_means
 from trader_jax.repairs.compare import Fold, MethodRun, run_method
 from trader_jax.repairs.preparation import prepare
-from trader_jax.repairs.teachers.opening import open_teacher
 from trader_jax.repairs.teaching import Teaching
 from trader_jax.training.tasks.single_label import SingleLabelTask
 
@@ -97,7 +97,7 @@ def run_fold(name: str, number: int) -> None:
             continue
         shape = ShapeOptions(cell=setting.cell, hidden=UNITS, seed=seed)
         model_spec = ModelSpec(shape, vectors=authors_vectors(name, setting.embedding))
-        options = RepairOptions(auto=AutoOptions(remedies=("none",))).with_seed_offset(seed)
+        options = MethodOptions(auto=AutoOptions(remedies=("none",))).with_seed_offset(seed)
         fold = Fold.of(task, prepare(task, model_spec, splits.train, splits.validation, options), splits, teaching)
         runs = {method: shared.get(method) or vars(run_method(method, fold)) for method in METHODS}
         shared = {method: runs[method] for method in ("teacher", "tfidf")}

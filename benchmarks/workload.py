@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from trader_jax.training.tasks.task import encode_rows
+
 HIDDEN, BATCH, LONGEST, THRESHOLD = 128, 24, 250, 0.9
 RATE, STATE_NOISE, AVERAGING = 1e-3, 1e-4, 0.99
 # Training is timed over so many steps, after as many to warm up.
@@ -58,6 +60,7 @@ def sentences(root):
 def prepare(root: Path, out: Path) -> None:
     """Trains the LSTMs that are diagnosed, repaired and searched, and fixes every batch and candidate."""
     import jax
+    from trader_jax.repairs.recipes import RECIPES, train_recipe
 
     from trader_jax import Architecture, Cell, init_network
     from trader_jax.commands.inputs import Inputs
@@ -66,9 +69,8 @@ def prepare(root: Path, out: Path) -> None:
     from trader_jax.data.batching import training_rows
     from trader_jax.probes.masking import masked_probabilities
     from trader_jax.repairs import preparation
+    from trader_jax.repairs.methods.trader import sample_candidates
     from trader_jax.repairs.problem import Problem
-    from trader_jax.repairs.recipes import RECIPES, train_recipe
-    from trader_jax.repairs.trader import sample_candidates
 
     arrays, vectors = sentences(root), str(root / "glove" / "glove.6B.50d.top100k.txt.gz")
 
@@ -91,7 +93,7 @@ def prepare(root: Path, out: Path) -> None:
         model = train_recipe(prepared.problem, RECIPES["regularized"], prepared.problem.train, 400, "")
         arrays[f"{name}.table"] = np.asarray(model.table[...])
         keep_network(name, model.network)
-        return model, prepared.problem, task.corpus(prepared.reader, splits.test)
+        return model, prepared.problem, encode_rows(task, prepared.reader, splits.test)
 
     def searchable(model, corpus):
         """Each token stands alone, and every text has a subset."""

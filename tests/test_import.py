@@ -11,7 +11,7 @@ from helpers import BAD, FILLER, GOOD, reviews, run, write_csv
 
 import trader_jax as tj
 from trader_jax import load_model
-from trader_jax.data.readers.vector_files import read_vectors
+from trader_jax.data.vectors import read_vectors
 
 torch = pytest.importorskip("torch")
 safetensors = pytest.importorskip("safetensors.torch")

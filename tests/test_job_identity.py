@@ -331,3 +331,31 @@ tj.audit(tj.wrap(function, ["neg", "pos"]), data, workdir="work")
     assert (killed.returncode, finished.returncode) == (9, 0), finished.stderr
     paid = set(killed.stdout.splitlines())
     assert len(paid) > 700 and len(paid & set(finished.stdout.splitlines())) < 0.15 * len(paid)
+
+
+def test_a_grid_is_refused_once_its_files_change(tmp_path):
+    folder = tmp_path / "trader" / "JIRA"
+    folder.mkdir(parents=True)
+    random = np.random.default_rng(0)
+    for split in ("tra", "val", "test"):
+        np.save(folder / f"{split}_seqs.npy", random.integers(20, size=(24, 6)))
+        np.save(folder / f"{split}_lens.npy", np.full(24, 6))
+        np.save(folder / f"{split}_gold.npy", np.arange(24) % 2)
+    np.save(folder / "embed_glove.npy", random.normal(size=(20, 4)))
+    workdir = tmp_path / "grid"
+    setting = {"datasets": ("JIRA",), "cells": ("rnn",), "sizes": (4,), "embeddings": ("glove",), "methods": ()}
+    grid = functools.partial(tj.run, "grid", data_root=tmp_path, workdir=workdir, steps=4, diagnose=False, **setting)
+    assert not grid()["resumed"]
+    assert grid()["resumed"]
+
+    for name in ("test_gold.npy", "embed_glove.npy"):
+        original = np.load(folder / name)
+        np.save(folder / name, original[::-1])
+        with pytest.raises(tj.UserError, match="have changed"):
+            grid()
+        np.save(folder / name, original)
+
+    # Earlier releases stored no hashes.
+    for record in workdir.glob("checkpoints/input-*.json"):
+        record.unlink()
+    assert grid()["resumed"]

@@ -13,7 +13,7 @@ from scipy import stats
 
 from trader_jax import Corpus, RNNClassifier, UserError, config, load_model
 from trader_jax.config.base import select
-from trader_jax.config.repair import RepairOptions
+from trader_jax.config.repair import MethodOptions
 from trader_jax.data.splits import fold_rows
 from trader_jax.models.inference import log_probabilities, predictions
 from trader_jax.repairs.baseline import network_to_repair
@@ -23,10 +23,10 @@ from trader_jax.repairs.problem import Problem, StartingPoint
 from trader_jax.repairs.projection import TableProjection
 from trader_jax.stats.intervals import cross_validated_gain
 from trader_jax.stats.resampling import Resampler
-from trader_jax.training.fitting import Trainer
 from trader_jax.training.losses.robust import RobustLoss
 from trader_jax.training.plain import TrainingData
 from trader_jax.training.tasks.losses import cross_entropy
+from trader_jax.training.trainer import Trainer
 
 KEY = jax.random.key(0)
 QUICK = {"hidden": 8, "steps": 100, "cell": "rnn"}
@@ -43,7 +43,7 @@ def problem():
     model = random_model("gru", dim=12, hidden=8, outputs=2)
     options = select(
         config.RepairConfig(steps=100, regulation_steps=50, candidates=2, learning_rate=0.01, resamples=0),
-        RepairOptions,
+        MethodOptions,
     )
     train = learnable(300, 0)
     validation = learnable(120, 1)
@@ -113,7 +113,7 @@ def test_adversarial_vectors_do_not_tell_the_inner_folds_their_labels():
     rows = Corpus.from_texts(np.arange(240)[:, None], random.integers(2, size=240))
     table = random.normal(size=(240, 12)).astype("f")
     shape = random_model("gru", dim=12, hidden=8, outputs=2).architecture
-    options = select(config.RepairConfig(steps=800, learning_rate=0.03), RepairOptions)
+    options = select(config.RepairConfig(steps=800, learning_rate=0.03), MethodOptions)
     data = TrainingData(rows.take(np.arange(200)), rows.take(np.arange(200, 240)))
     sound = train_table_adversarially(Problem(StartingPoint(shape, table), data, options))
     leaky = Problem(StartingPoint(shape, sound.start.table), data, options)

@@ -12,7 +12,7 @@ from sklearn.metrics import f1_score
 
 from trader_jax import Corpus, UserError, config
 from trader_jax.config.base import select
-from trader_jax.config.repair import RepairOptions
+from trader_jax.config.repair import MethodOptions
 from trader_jax.models.inference import outputs, predictions
 from trader_jax.models.networks.table import TableModel, keep_all, real_tokens
 from trader_jax.models.networks.transformer import Transformer, TransformerConfig
@@ -21,17 +21,17 @@ from trader_jax.repairs.methods import METHODS
 from trader_jax.repairs.methods.auto import list_candidates
 from trader_jax.repairs.preparation import tune_thresholds
 from trader_jax.repairs.problem import Problem, StartingPoint
-from trader_jax.training.fitting import Trainer
 from trader_jax.training.loop import TrainingRun
 from trader_jax.training.losses.token_teacher import fit_token_teacher
 from trader_jax.training.losses.whole_text import kept_tokens
 from trader_jax.training.plain import TrainingData
 from trader_jax.training.step import Optimizer
 from trader_jax.training.tasks.losses import CrossEntropy, Sigmoid, Softmax
+from trader_jax.training.trainer import Trainer
 
 KEY = jax.random.key(0)
 OPTIONS = select(
-    config.RepairConfig(steps=100, regulation_steps=100, candidates=2, learning_rate=0.01, resamples=0), RepairOptions
+    config.RepairConfig(steps=100, regulation_steps=100, candidates=2, learning_rate=0.01, resamples=0), MethodOptions
 )
 
 

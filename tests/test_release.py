@@ -97,7 +97,9 @@ def test_a_documented_call_still_binds_with_its_defaults(name, documented):
     for parameter, default in defaults.items():
         assert ast.literal_eval(default) in (..., now[parameter].default)
     needed = {name for name in names if now[name].default is inspect.Parameter.empty}
-    assert needed <= {each.arg for each in [*then.args, *then.kwonlyargs, then.vararg, then.kwarg] if each} - set(defaults)
+    assert needed <= {each.arg for each in [*then.args, *then.kwonlyargs, then.vararg, then.kwarg] if each} - set(
+        defaults
+    )
 
 
 @pytest.mark.parametrize("command", DOCUMENTED["flags"])

@@ -15,7 +15,7 @@ import trader_jax as tj
 from trader_jax.checks.analysis import ErrorAnalysis
 from trader_jax.checks.findings import Cause, LabelDoubts
 from trader_jax.checks.slices import form_slices
-from trader_jax.config.repair import RepairOptions
+from trader_jax.config.repair import MethodOptions
 from trader_jax.config.training import ShapeOptions, TrainingOptions
 from trader_jax.data.tokenizer import WordTokenizer, nearest_spelling
 from trader_jax.models.building import ModelSpec
@@ -201,7 +201,7 @@ def test_a_shortcut_that_validation_shares_is_only_broken_on_request():
     task = SingleLabelTask()
     train = dataset(rows[:1500])
     validation = dataset(rows[1500:])
-    options = RepairOptions(training=TrainingOptions(steps=150, learning_rate=0.003))
+    options = MethodOptions(training=TrainingOptions(steps=150, learning_rate=0.003))
     prepared = prepare(task, ModelSpec(ShapeOptions(hidden=8, max_length=32)), train, validation, options)
     model = tfidf(rows[:1500])
     cause = Cause("shortcut", "", 50.0, ("garden",), "")

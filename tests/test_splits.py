@@ -17,7 +17,7 @@ ROWS = reviews(300)
 def dataset(rows, validation=None, test=None, header=("text", "label"), **flags):
     given = {"data": rows, "validation_data": validation, "test_data": test}
     objects = {flag: dict(zip(header, zip(*own, strict=True), strict=True)) for flag, own in given.items() if own}
-    return Inputs(InspectConfig(**flags), objects).task_and_data()[1]
+    return Inputs(InspectConfig(**flags, **objects)).task_and_data()[1]
 
 
 def parts_of(splits):

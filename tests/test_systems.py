@@ -32,11 +32,11 @@ from trader_jax.probes.masking import masked_corpus
 from trader_jax.reference.baselines import bm25
 from trader_jax.stats.scores import pair_scores
 from trader_jax.training.results import AuditScores
+from trader_jax.training.task_training import TaskTraining
 from trader_jax.training.tasks.masked import embed_masked
 from trader_jax.training.tasks.regression import RegressionTask
 from trader_jax.training.tasks.scoring import score_outcomes
 from trader_jax.training.tasks.task import encode_rows, focus_on_field
-from trader_jax.training.trainer import Trainer
 
 BENCHMARK = Splitter(protect_test=True)
 VERBS = ["read", "write", "sort", "count", "merge", "parse", "clear"]
@@ -219,7 +219,7 @@ def test_the_published_dwen_reads_two_mean_vectors_side_by_side_and_is_saved(rep
 def test_only_some_systems_have_a_published_variant(snippets):
     for published, dropout in ((False, 0.1), (True, 0.5)):
         task, model, rows = untrained("codenn", snippets, published=published)
-        assert Trainer(task, model, rows, rows, TrainingOptions()).trial().objective.dropout_rate == dropout
+        assert TaskTraining(task, model, rows, rows, TrainingOptions()).trial().objective.dropout_rate == dropout
     with pytest.raises(tj.UserError, match="--published is for"):
         TrainConfig(system="codebert", published=True)
 

@@ -13,10 +13,10 @@ from trader_jax import UserError
 from trader_jax.data.batching import batch_widths, bucket_widths, training_rows
 from trader_jax.models.inference import map_texts
 from trader_jax.runtime import noise
-from trader_jax.training.fitting import Trainer, validation_score
 from trader_jax.training.loop import TrainingRun, fit
 from trader_jax.training.step import Optimizer, warmup_and_decay
 from trader_jax.training.tasks.losses import CrossEntropy, cross_entropy
+from trader_jax.training.trainer import Trainer, validation_score
 
 KEY = jax.random.key(0)
 
@@ -119,7 +119,7 @@ def test_the_step_functions_run_under_pmap():
     program = """
 import functools, jax, numpy as np
 from helpers import assert_trees_close, random_corpus, random_model, whole
-from trader_jax.training.tasks.classification import CrossEntropy
+from trader_jax.training.tasks.losses import CrossEntropy
 from trader_jax.training.step import Optimizer, apply_gradients, init_state, loss_and_gradients
 optimizer, batch = Optimizer(1e-2, 1e-2), whole(random_corpus(8))
 def step(state, batch, combine):

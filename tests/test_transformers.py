@@ -24,6 +24,7 @@ from trader_jax.models.convert.transformer_export import to_transformers
 from trader_jax.models.inference import outputs
 from trader_jax.papers.overinterpretation.language import language_loss
 from trader_jax.training.tasks.masked import embed_masked
+from trader_jax.training.tasks.task import encode_rows
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -258,8 +259,8 @@ def test_a_pair_scorer_reads_query_and_code_as_transformers_does_and_reranks_bm2
     data = write_csv(tmp_path / "d.csv", pairs, ("query", "code"))
     task, rows = Inputs(TrainConfig(data=str(data))).task_and_data("codebert_pair")
     loaded = load_transformer(str(tmp_path / "base"))
-    model = task.new_model(ModelSpec(ShapeOptions(max_length=8), pretrained=lambda labels: loaded), rows).model
-    scores = task.answers([model.classifier], task.corpus(model, rows), model.replacement(), 1)
+    model = task.recipe.new_model(ModelSpec(ShapeOptions(max_length=8), pretrained=lambda labels: loaded), rows).model
+    scores = task.answers([model.classifier], encode_rows(task, model, rows), model.replacement(), 1)
     shortlist = np.argsort(-scores[0])[:10]
     assert all(set(pairs[0][0].split()) & set(pairs[row][1].split()) for row in shortlist) and 0 in shortlist
     inputs = tokenizer.encode_batch([(pairs[0][0], pairs[row][1]) for row in shortlist])

@@ -16,7 +16,8 @@ from trader_jax.probes.driver import Budget, run_searches
 from trader_jax.probes.examined_words import MAX_WORDS
 from trader_jax.probes.explanation import Attribution, WordEdit, attribute, expected_passes
 from trader_jax.probes.noise import detect_randomness
-from trader_jax.reference.baselines import LINEAR_ROWS, similar_texts
+from trader_jax.reference.baselines import similar_texts
+from trader_jax.reference.ngrams import LINEAR_ROWS
 from trader_jax.runtime.progress import Progress, silent
 from trader_jax.serial import FLAT
 from trader_jax.training.results import CommandOutput, DataFacts, RunInfo

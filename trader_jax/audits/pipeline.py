@@ -31,7 +31,7 @@ from trader_jax.audits.verdict import audit_verdict
 from trader_jax.config.audit import ProbeOptions
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.groups import resampler_of
-from trader_jax.data.splits import Splitter, shares_key
+from trader_jax.data.splits import Splitter, rows_with_keys
 from trader_jax.errors import UserError
 from trader_jax.models.function_model import BudgetSpent
 from trader_jax.models.model import Model
@@ -217,7 +217,7 @@ def _masking_curve(
 
 def _floor(task: Task, model: Model, data: Dataset, rows: Dataset, seed: int) -> AuditScores:
     """The score of a model that has learned nothing, such as one that always gives the majority class."""
-    known = data.take(shares_key(data, model.record.trained))
+    known = data.take(rows_with_keys(data, model.record.trained))
     source = task.io.examples(known, seed) if not task.classifies_texts and len(known) > MIN_FLOOR_ROWS else rows
     scores = score_floor(task, model, source, rows)
     return AuditScores(scores, scores.score)

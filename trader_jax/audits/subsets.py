@@ -10,7 +10,7 @@ import numpy as np
 
 from trader_jax.data.dataset import Dataset, names_in
 from trader_jax.data.row_table import row_identities
-from trader_jax.data.stop_words import is_filler
+from trader_jax.data.words import is_filler
 from trader_jax.models.model import Model
 from trader_jax.probes.masking import WordSets
 from trader_jax.probes.probe import RANDOM_DRAWS, Subsets

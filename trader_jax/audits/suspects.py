@@ -13,7 +13,7 @@ from trader_jax.checks.shortcuts.finder import find_shortcuts
 from trader_jax.checks.shortcuts.shortcut import Shortcut
 from trader_jax.checks.word_index import WordIndex
 from trader_jax.data.dataset import Dataset
-from trader_jax.data.splits import shares_key
+from trader_jax.data.splits import rows_with_keys
 from trader_jax.models.model import Ability, Model
 from trader_jax.models.text_model import TextModel
 from trader_jax.stats.neighbours import neighbours
@@ -81,7 +81,7 @@ def find_suspects(model: Model, rows: Dataset, seed: int, max_scored_rows: int =
 def _training_rows(model: Model, rows: Dataset) -> Bool[np.ndarray, " rows"]:
     """The rows in the model's record. Without a record, those beside a validation split, as `check` assumes too."""
     if model.record.trained:
-        return shares_key(rows, model.record.trained)
+        return rows_with_keys(rows, model.record.trained)
     is_validation = rows.splits == "validation"
     return ~is_validation if is_validation.any() else np.zeros(len(rows), bool)
 

@@ -65,8 +65,3 @@ def as_written(phrase: Phrase, text: str) -> str:
         if tuple(words[first : first + len(phrase)]) == phrase:
             return text[spans[first][0] : spans[first + len(phrase) - 1][1]]
     return " ".join(phrase)
-
-
-Place = InsertionPoint  # TEMP
-inserted = insert_words  # TEMP
-without = remove_phrases  # TEMP

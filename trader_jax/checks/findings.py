@@ -53,10 +53,6 @@ class Cause:
     in_slice: Callable[[ScoredRows], Bool[np.ndarray, " rows"]] | None = dataclasses.field(
         default=None, metadata=HIDDEN
     )
-    holds: Callable | None = dataclasses.field(default=None, metadata=HIDDEN)  # TEMP
-
-    def __post_init__(self) -> None:  # TEMP
-        object.__setattr__(self, "holds", self.holds or self.in_slice)  # TEMP
 
 
 @dataclasses.dataclass(frozen=True)

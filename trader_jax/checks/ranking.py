@@ -36,6 +36,3 @@ def rank_causes(causes: Iterable[Cause], wrong: Bool[np.ndarray, " rows"]) -> li
         errors = round(float(own + cause.hidden), 1)
         kept.append(dataclasses.replace(cause, errors=errors, hidden=round(float(cause.hidden), 1), evidence=evidence))
     return sorted(kept, key=lambda cause: -cause.errors)
-
-
-ranked = rank_causes  # TEMP

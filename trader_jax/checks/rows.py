@@ -83,8 +83,6 @@ class LabelledRows:
         classes = self.classes.sum(axis=1) if self.model.multi_label else self.classes
         return 2 * classes + (0 if self.copied is None else self.copied)
 
-    wording = property(lambda self: self.word_index)  # TEMP
-
     @functools.cached_property
     def word_index(self) -> WordIndex:
         return WordIndex(self.data.texts)
@@ -117,8 +115,6 @@ class ScoredRows(LabelledRows):
     @functools.cached_property
     def predicts_label(self) -> Bool[np.ndarray, "rows labels"]:
         return one_hot(self.model, self.predicted)
-
-    gets_label = property(lambda self: self.predicts_label)  # TEMP
 
     @functools.cached_property
     def confidence(self) -> Float[np.ndarray, " rows"]:

@@ -38,8 +38,6 @@ class Slice(NamedTuple):
     rows: Bool[np.ndarray, " rows"]
     in_slice: InSlice
 
-    holds = property(lambda self: self.in_slice)  # TEMP
-
 
 def column_slices(held_out: ScoredRows) -> list[Slice]:
     """The common values of the user's columns, and the ends of numeric ones. Ids and restated labels give none."""

@@ -93,10 +93,6 @@ class WordIndex:
         nearest = np.argsort(distance + random.uniform(0, 1e-6, len(distance)))[: min(50, max(len(distance) - 2, 1))]
         return [self.words[number] for number in random.choice(nearest, count)]
 
-    holding = containing  # TEMP
-    holding_any = containing_any  # TEMP
-    as_common_as = control_words  # TEMP
-
 
 def presence_of(
     rows: Int[np.ndarray, " n"], columns: Int[np.ndarray, " n"], shape: tuple[int, int]

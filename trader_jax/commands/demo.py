@@ -17,7 +17,7 @@ from trader_jax.config.check import GateOptions
 from trader_jax.config.commands import DemoConfig
 from trader_jax.config.data import ReadOptions
 from trader_jax.config.repair import MethodOptions
-from trader_jax.config.training import RobustnessOptions, SampleOptions, TrainingOptions
+from trader_jax.config.training import RobustnessOptions, SampleOptions
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.readers.sources import read_data
 from trader_jax.data.splits import Splitter
@@ -83,11 +83,13 @@ def _train_check_repair_audit(
 ) -> CommandOutput[Demo]:
     """No step is told what was planted."""
     task = SingleLabelTask()
-    splitter = Splitter(options.seed)
+    splitter = Splitter(options.training.seed)
     planted = Planted()
     data = with_shortcut(reviews, splitter, planted)
-    options = dataclasses.replace(options, steps=options.steps or STEPS)
-    training = select(options, TrainingOptions), select(options, RobustnessOptions), select(options, SampleOptions)
+    options = dataclasses.replace(
+        options, training=dataclasses.replace(options.training, steps=options.training.steps or STEPS)
+    )
+    training = options.training, RobustnessOptions(), SampleOptions(seed=options.training.seed)
     faulty = train(task, data, splitter.split(data), model_spec, *training, within(progress, "1/4"), checkpointer).model
     assert faulty
     task = task.for_model(faulty)
@@ -95,7 +97,7 @@ def _train_check_repair_audit(
     checked = check(task, faulty, data, splitter, GateOptions(), progress=within(progress, "2/4"))
     repaired = repair(task, faulty, data, splits, "auto", options, (), within(progress, "3/4"), checkpointer, teaching)
     assert repaired.model
-    probing = select(options, ProbeOptions, limit=AUDITED, threshold=0.8)
+    probing = select(options.training, ProbeOptions, limit=AUDITED, threshold=0.8)
     audited = audit(task, repaired.model, data, splitter, probing, faulty, within(progress, "4/4"), checkpointer)
     findings = Demo(repaired.findings, audited.findings, checked.findings, planted)
     return CommandOutput(findings, repaired.model, {**checked.tables, **audited.tables}, repaired.teacher)

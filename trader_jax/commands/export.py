@@ -18,7 +18,7 @@ from trader_jax.models.convert.transformer_export import finish_folder, write_tr
 from trader_jax.models.model import Ability
 from trader_jax.models.networks.rnn import RNNClassifier
 from trader_jax.models.text_model import TextModel
-from trader_jax.models.wrap.native import has_transformers
+from trader_jax.models.wrap.huggingface.native import has_transformers
 from trader_jax.runtime.files import replacing, write_text
 from trader_jax.storage.workdir import check_output
 
@@ -62,7 +62,7 @@ def _check_in_transformers(model: TextModel, folder: Path) -> None:
     """Refuses an export that answers otherwise. A model keeps none of its rows, so the texts are made of its words."""
     if not has_transformers():
         return
-    from trader_jax.models.wrap.pretrained import pretrained_answers
+    from trader_jax.models.wrap.huggingface.pretrained import pretrained_answers
 
     words = [word for word in model.tokenizer.vocabulary[:5000] if word.isalpha()] or ["a"]
     random = np.random.default_rng(0)

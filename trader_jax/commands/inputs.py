@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, Generic, NamedTuple, cast
 
+from trader_jax.commands.teacher import open_teacher
 from trader_jax.config.base import Group, Settings, select
 from trader_jax.config.data import ColumnOptions, ReadOptions
 from trader_jax.config.repair import LINEAR_TEACHER, TeacherOptions
@@ -20,7 +21,6 @@ from trader_jax.models.convert.vectors import open_vectors
 from trader_jax.models.model import Model
 from trader_jax.models.text_model import TextModel
 from trader_jax.models.wrap.scripts import script_in
-from trader_jax.repairs.teachers.opening import open_teacher
 from trader_jax.repairs.teaching import Teaching
 from trader_jax.storage.model_files import model_folder
 from trader_jax.storage.opening import open_model, open_pretrained

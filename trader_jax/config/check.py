@@ -7,19 +7,6 @@ from trader_jax.config.base import Options, option
 from trader_jax.errors import UserError
 
 ENGLISH_TEACHER = "sentence-transformers/all-MiniLM-L6-v2"
-KINDS = (  # TEMP
-    "wrong_labels",
-    "shortcut",
-    "bad_vectors",
-    "unknown_words",
-    "truncation",
-    "rare_class",
-    "confused_classes",
-    "weak_slice",
-    "fragile",
-    "overconfident",
-    "leak",
-)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

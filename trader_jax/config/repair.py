@@ -3,7 +3,7 @@
 import dataclasses
 import math
 
-from trader_jax.config.base import Options, option, seed_option, select
+from trader_jax.config.base import Options, option, seed_option
 from trader_jax.config.check import ENGLISH_TEACHER
 from trader_jax.config.training import TrainingOptions
 from trader_jax.errors import UserError
@@ -70,7 +70,7 @@ class AutoOptions(Options):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RepairOptions(Options):
+class MethodOptions(Options):
     """All settings of the repair methods."""
 
     diagnosis: DiagnosisOptions = dataclasses.field(default_factory=DiagnosisOptions)
@@ -78,21 +78,12 @@ class RepairOptions(Options):
     regulation: RegulationOptions = dataclasses.field(default_factory=RegulationOptions)
     auto: AutoOptions = dataclasses.field(default_factory=AutoOptions)
 
-    def with_seed_offset(self, offset: int) -> "RepairOptions":
+    def with_seed_offset(self, offset: int) -> "MethodOptions":
         """The same settings, with `offset` added to the seed."""
         seed = (self.training.seed + offset) % 2**31
         diagnosis = dataclasses.replace(self.diagnosis, seed=seed)
         training = dataclasses.replace(self.training, seed=seed)
         return dataclasses.replace(self, diagnosis=diagnosis, training=training)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class MethodOptions(AutoOptions, RegulationOptions, TrainingOptions, DiagnosisOptions):  # TEMP
-    """The flat form of `RepairOptions`."""
-
-
-def composed(options: "MethodOptions | RepairOptions") -> RepairOptions:  # TEMP
-    return options if isinstance(options, RepairOptions) else select(options, RepairOptions)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

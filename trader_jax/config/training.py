@@ -1,18 +1,15 @@
 """Settings for building and training a model."""
 
 import dataclasses
+import pkgutil
 from typing import Any
 
 from trader_jax.config.base import Options, option, seed_option
-from trader_jax.errors import UserError, quoted
 
 ADVERSARIAL = "adversarial"
-CELLS = ("rnn", "lstm", "gru")
-SYSTEMS = (
-    *("deepcs", "codebert", "codebert_pair", "transformer_summary", "codenn", "hindbr", "dwen"),
-    *("classifier", "regressor"),
-)
-WITH_PUBLISHED_VARIANT = ("deepcs", "codenn", "hindbr", "dwen")
+# Registries, which are imported only when a flag needs them, since they load JAX.
+CELLS = "trader_jax.models.networks.cells:CELLS"
+_TASKS = "trader_jax.training.tasks.task"
 
 
 def beam_option() -> Any:
@@ -52,11 +49,9 @@ class SystemShapeOptions(Options):
 
     dim: int = option(128, "The width of a system's own word vectors.", at_least=1, at_most=4096)
     vocabulary: int = option(10_000, "The most words in a system's own vocabulary.", at_least=2)
-    published: bool = option(
-        False, "DeepCS's hinge loss, CODE-NN's dropout of 0.5, HINDBR's HIN2Vec, or DWEN's concatenated vectors."
-    )
+    published: bool = option(False, "Use the system's loss, dropout or input layer as its authors published it.")
     language: str | None = option(
-        None, "Parse the code as this language, for DeepCS's names and calls.", choices=("python", "java")
+        None, "Parse code as this language, to find names and calls.", choices=("python", "java")
     )
 
 
@@ -96,12 +91,13 @@ class SampleOptions(Options):
 class SystemOptions(Options):
     """Which model is built for another task than classifying texts."""
 
-    system: str | None = option(None, "A model for another task than classifying texts.", choices=SYSTEMS)
+    system: str | None = option(
+        None, "A model for another task than classifying texts.", choices=f"{_TASKS}:SYSTEM_NAMES"
+    )
     shape: SystemShapeOptions = dataclasses.field(default_factory=SystemShapeOptions)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.shape.published and self.system not in WITH_PUBLISHED_VARIANT:
-            raise UserError(f"--published is for the systems {quoted(WITH_PUBLISHED_VARIANT)}.")
-        if self.shape.language and self.system != "deepcs":
-            raise UserError("--language is for --system=deepcs.")
+        for flag in ("published", "language"):
+            if getattr(self.shape, flag):
+                pkgutil.resolve_name(f"{_TASKS}:check_optional_flag")(flag, self.system)

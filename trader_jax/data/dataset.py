@@ -136,7 +136,7 @@ class Dataset:
         """At most so many rows, drawn at random and kept in their order."""
         return self.take(np.sort(np.random.default_rng(seed).permutation(len(self))[: most or None]))
 
-    def noting(self, *notes: str) -> "Dataset":
+    def with_notes(self, *notes: str) -> "Dataset":
         """A copy with more notes for the user."""
         return dataclasses.replace(self, reading=dataclasses.replace(self.reading, notes=self.reading.notes + notes))
 
@@ -197,6 +197,3 @@ def names_in(label: Label) -> tuple[str, ...]:
     if isinstance(label, tuple):
         return label
     return (label,) if label else ()
-
-
-Reading = ReadSummary  # TEMP

@@ -79,7 +79,7 @@ def linked_by_sides(pairs: Dataset) -> Dataset:
         if np.bincount(connected(sides[:, chosen])).max() <= max(LARGEST_GROUP * len(pairs), 1):
             return dataclasses.replace(pairs, links=np.hstack([pairs.links, sides[:, chosen]]))
     note = "So many pairs share each text that pairs with a text in common cannot be kept in one split."
-    return pairs.noting(note)
+    return pairs.with_notes(note)
 
 
 def _key(text: str) -> int:

@@ -44,7 +44,9 @@ def containing_texts(texts: Iterable[str]) -> Int[np.ndarray, " texts"]:
             steps = reached.astype(np.int64) * base + words[places + depth]
             reached = np.searchsorted(level, steps).clip(max=len(level) - 1)
             goes_on = level[reached] == steps
-            places, reached = walks[block] = places[goes_on], reached[goes_on].astype(np.int32)
+            places = places[goes_on]
+            reached = reached[goes_on].astype(np.int32)
+            walks[block] = (places, reached)
             np.minimum.at(best_rank, reached, rank_at[places])
             np.add.at(visits, reached, 1)
         ends = lengths[unfinished] == depth + 1

@@ -110,7 +110,7 @@ class Splitter:
         seen = record.trained | _key_set(train)
         validation = self._without_seen(validation, seen, "validation", notes)
         test = self._without_seen(test, seen | _key_set(validation), "test", notes)
-        copies = np.isin(names, HELD_OUT) & shares_key(data, seen)
+        copies = np.isin(names, HELD_OUT) & rows_with_keys(data, seen)
         left_out = dataclasses.replace(data, splits=names).take(copies & (not self.allow_seen))
         splits = Splits(train, validation, test, tuple(notes), left_out, _was_given_as_held_out(validation))
         _check_sizes(splits, known_model=bool(record.trained))
@@ -126,15 +126,15 @@ class Splitter:
         """
         names, notes = self._assign(data, record)
         unsplit = ~np.isin(data.splits, HELD_OUT)
-        was_trained_on = shares_key(data, record.trained)
-        if unsplit.all() and not was_trained_on.any() and not shares_key(data, record.validation).any():
+        was_trained_on = rows_with_keys(data, record.trained)
+        if unsplit.all() and not was_trained_on.any() and not rows_with_keys(data, record.validation).any():
             # One file that is all new to the model is a file to evaluate on.
             names[:] = "test"
         elif record.trained and not _was_given_as_held_out(data.take(names == "validation")):
             names[(names == "train") & ~was_trained_on] = "validation"
         names[unsplit & was_trained_on] = "train"
         train = data.take(names == "train")
-        seen = shares_key(data, record.trained | excluded | _key_set(train))
+        seen = rows_with_keys(data, record.trained | excluded | _key_set(train))
         usable = ~seen | self.allow_seen
         split = next((split for split in HELD_OUT if (usable & (names == split)).any()), "train")
         if split == "train" and not self.allow_seen:
@@ -180,7 +180,7 @@ class Splitter:
         """The rows that a repair of this model on this data would not be judged on."""
         names, _ = self._assign(data, record)
         in_test = record.test | _key_set(data.take(names == "test"))
-        return data.take((names != "test") & ~shares_key(data, in_test))
+        return data.take((names != "test") & ~rows_with_keys(data, in_test))
 
     def fold(self, data: Dataset, folds: int, number: int) -> Splits:
         """One fold of a cross-validation over all rows, whatever split they came in."""
@@ -220,7 +220,7 @@ class Splitter:
         training = names == "train"
         missing = _missing_splits(names)
         if not self.allow_seen:
-            recorded[shares_key(data, record.trained)] = "train"
+            recorded[rows_with_keys(data, record.trained)] = "train"
         for split in missing:
             found = recorded == split
             # An earlier repair may have taken both held-out splits from the one that was given.
@@ -238,7 +238,7 @@ class Splitter:
     ) -> SplitNames:
         """Finds validation rows for a model that has seen every training row, and so cannot be judged on those."""
         names = names.copy()
-        judged_before = shares_key(data, record.test) & ~shares_key(data, record.trained)
+        judged_before = rows_with_keys(data, record.test) & ~rows_with_keys(data, record.trained)
         if (replaced := judged_before & (names == "train")).any():
             names[replaced] = "validation"
             return names
@@ -257,7 +257,7 @@ class Splitter:
 
     def _without_seen(self, rows: Dataset, seen: Set[int], split: str, notes: list[str]) -> Dataset:
         """Drops the rows that have one of the `seen` keys, unless `allow_seen` is set, and appends a note."""
-        known = shares_key(rows, seen)
+        known = rows_with_keys(rows, seen)
         if known.any():
             notes.append(self._seen_note(rows, int(known.sum()), split))
         return rows if self.allow_seen else rows.take(~known)
@@ -286,7 +286,7 @@ def _leave_out_rows_that_leak(data: Dataset, names: SplitNames, notes: list[str]
     """Clears the `names` of rows that share a text with a later split, since a benchmark's test set must stay whole."""
     given = names.copy()
     for split, later in (("validation", ["test"]), ("train", HELD_OUT)):
-        leaking = (given == split) & shares_key(data, _key_set(data.take(np.isin(given, later))))
+        leaking = (given == split) & rows_with_keys(data, _key_set(data.take(np.isin(given, later))))
         names[leaking] = ""
         if leaking.any():
             notes.append(f"{leaking.sum()} {split} rows share a text with held-out rows, and are left out.")
@@ -303,7 +303,7 @@ def fold_rows(strata: np.ndarray, resampler: Resampler, folds: int, fold: int, s
     return [rest[~in_validation], rest[in_validation], np.flatnonzero(in_test)]
 
 
-def shares_key(data: Dataset, keys: Set[int]) -> Bool[np.ndarray, " rows"]:
+def rows_with_keys(data: Dataset, keys: Set[int]) -> Bool[np.ndarray, " rows"]:
     """Marks the rows whose text or group is among these `Dataset.keys`."""
     return np.asarray(np.isin(data.keys, np.fromiter(keys, np.uint64, len(keys))).any(axis=1))
 
@@ -312,7 +312,7 @@ def recorded_splits(data: Dataset, record: SplitRecord) -> SplitNames:
     """The split that each row had when the model was made, and `UNSPLIT` for a row that is new to it."""
     names = np.full(len(data), UNSPLIT, object)
     for split, keys in zip(SPLITS, (record.trained, record.validation, record.test), strict=True):
-        names[shares_key(data, keys)] = split
+        names[rows_with_keys(data, keys)] = split
     return names
 
 

@@ -79,6 +79,3 @@ def distinct_names(header: Sequence[str]) -> list[str]:
 def one_table(table: Table) -> SplitTables:
     """A single table whose rows have no split."""
     return SplitTables({UNSPLIT: [table]}, table.notes)
-
-
-Source = SplitTables  # TEMP

@@ -21,7 +21,7 @@ from trader_jax.diagnosis import analysis
 from trader_jax.diagnosis.analysis import Diagnosis, Stability
 from trader_jax.diagnosis.machines import Machine
 from trader_jax.errors import UserError
-from trader_jax.models.model import Ability
+from trader_jax.models.model import Ability, Model
 from trader_jax.models.networks.table import TableModel
 from trader_jax.models.text_model import TextModel
 from trader_jax.runtime.progress import Progress, silent
@@ -111,15 +111,16 @@ class Diagnosed:
 
 def diagnose(
     task: ClassificationTask,
-    model: TextModel,
+    given: Model,
     data: Dataset,
     splitter: Splitter,
     options: DiagnosisOptions,
     progress: Progress = silent,
 ) -> CommandOutput[Diagnosed]:
     """Diagnoses the model on validation rows, or on others that it was not trained on."""
-    if reason := model.lacks(Ability.STATES):
+    if reason := given.lacks(Ability.STATES):
         raise UserError(f"{reason} A single RNN or a transformer can. For any model, check names the causes of errors.")
+    model = given.require_network(Ability.STATES)
     rows, notes = splitter.held_out(data, model.record, "validation")
     corpus = encode_rows(task, model, rows)
     scores = score_model(task, model, rows)

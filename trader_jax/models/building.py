@@ -69,7 +69,3 @@ def with_max_length(model: TextModel, max_length: int) -> TextModel:
     """The same model, reading at most `max_length` tokens of a text."""
     length = min(max_length, model.tokenizer.max_length)
     return dataclasses.replace(model, tokenizer=dataclasses.replace(model.tokenizer, max_length=length))
-
-
-Built, cut_to = NewModel, with_max_length  # TEMP
-Pretrained = PretrainedLoader  # TEMP

@@ -50,7 +50,7 @@ class GridConfig(Config):
     data_root: str = option("", "The folder that holds trader/, and imdb/ and yelp/ if those are run.", required=True)
     datasets: tuple[str, ...] = option(PAPER_DATASETS, "Data sets.", choices=PAPER_DATASETS)
     embeddings: tuple[str, ...] = option(PAPER_EMBEDDINGS, "Embeddings.", choices=PAPER_EMBEDDINGS)
-    cells: tuple[str, ...] = option(CELLS, "Cells.", choices=CELLS)
+    cells: tuple[str, ...] = option(("rnn", "lstm", "gru"), "Cells.", choices=CELLS)
     sizes: tuple[int, ...] = option((64, 128, 256), "Units.", at_least=1)
     methods: tuple[str, ...] = option(
         ("rs", "trader", "all_dims"), "Methods to set beside 'original'.", choices=METHODS

@@ -2,13 +2,13 @@
 
 from trader_jax.papers.overinterpretation.decoder_repair import DecoderDiagnosed, DecoderRepaired
 from trader_jax.papers.overinterpretation.findings import Study
-from trader_jax.papers.trader.tables import Grid
+from trader_jax.papers.trader.tables import GridFindings
 from trader_jax.report.summaries.base import gain_in_words, metric_name, shown_on
 from trader_jax.report.summaries.repair import method_lines, state_lines
 
 
 @shown_on("grid")
-def _grid(found: Grid) -> list[str]:
+def _grid(found: GridFindings) -> list[str]:
     return [f"{found.finished} of {found.settings} settings are finished.", *method_lines(found.means.get("all", {}))]
 
 

@@ -32,7 +32,7 @@ from trader_jax.probes.masking import (
 from trader_jax.probes.probe import SisResult, Subset, random_controls
 from trader_jax.runtime.checkpointer import NO_CHECKPOINTS, Checkpointer
 from trader_jax.runtime.progress import Progress, silent
-from trader_jax.runtime.sharding import data_mesh, fetch, own_share, shard, side_by_side
+from trader_jax.runtime.sharding import data_mesh, fetch, own_share, parallel_workers, shard
 
 # A network with more weights than this, not counting its embeddings, gets the searches of `large_models.py`.
 LARGE_MODEL = 5_000_000
@@ -223,7 +223,7 @@ def _run_groups(
         advance(int(np.count_nonzero(passes)))
     pending = [group for group in groups if not passes[group.rows].any()]
     counts = corpus.word_counts
-    threads = side_by_side()
+    threads = parallel_workers()
     with ThreadPoolExecutor(threads) as pool:
         for first in range(0, len(pending), threads):
             running = pending[first : first + threads]

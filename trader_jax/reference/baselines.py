@@ -7,7 +7,6 @@ from jaxtyping import Float, Int
 from scipy import sparse
 
 from trader_jax.reference.ngrams import (
-    LINEAR_ROWS,  # noqa: F401  # TEMP
     tfidf_vectorizer,
 )
 

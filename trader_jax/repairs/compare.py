@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from trader_jax.config.repair import MethodOptions, RepairOptions, composed
+from trader_jax.config.repair import MethodOptions
 from trader_jax.data.corpus import Corpus
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.groups import resampler_of
@@ -51,7 +51,7 @@ class FoldTexts:
         splits = self._splits
         if method == "tfidf":
             rows = [splits.train, splits.validation] if self._text_problem.problem.refits else [splits.train]
-            return self._task.linear_answers(self._text_problem.template, rows, splits.test), {}
+            return self._task.baselines.linear_answers(self._text_problem.template, rows, splits.test), {}
         result = self._run_auto_once()
         if method == "teacher":
             assert result.teacher is not None
@@ -154,7 +154,7 @@ def compare(
     data: Dataset,
     splitter: Splitter,
     methods: Sequence[str],
-    options: RepairOptions | MethodOptions,  # TEMP: RepairOptions alone
+    options: MethodOptions,
     *,
     folds: int,
     seeds: int,
@@ -163,7 +163,6 @@ def compare(
     checkpointer: Checkpointer = NO_CHECKPOINTS,
 ) -> CommandOutput[Comparison]:
     """Runs each method, `original` and the reference rows on every fold, with a new shuffling for each seed."""
-    options = composed(options)  # TEMP
     if data.multi_label:
         raise UserError("compare takes one class for a text. For multi-label data, run repair with each --method.")
     fixed = splitter.split(data, start.record if isinstance(start, Model) else None) if folds == 1 else None

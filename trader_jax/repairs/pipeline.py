@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Sequence
 
 from trader_jax.checks.findings import Cause
-from trader_jax.config.repair import LINEAR_TEACHER, MethodOptions, RepairOptions, composed
+from trader_jax.config.repair import LINEAR_TEACHER, MethodOptions
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.groups import resampler_of
-from trader_jax.data.splits import Splits, shares_key
+from trader_jax.data.splits import Splits, rows_with_keys
 from trader_jax.diagnosis.pipeline import StateFindings, diagnose_network, state_findings
 from trader_jax.models.building import ModelSpec
 from trader_jax.models.model import Ability, Model
@@ -127,7 +127,7 @@ def repair(
     data: Dataset,
     splits: Splits,
     method: str,
-    options: RepairOptions | MethodOptions,  # TEMP: RepairOptions alone
+    options: MethodOptions,
     ignore_words: Sequence[str] = (),
     progress: Progress = silent,
     checkpointer: Checkpointer = NO_CHECKPOINTS,
@@ -147,7 +147,6 @@ def repair(
         checkpointer: Lets an interrupted job go on.
         teaching: An encoder and unlabelled texts, for `auto`.
     """
-    options = composed(options)  # TEMP
     task = task.with_metric(options.auto.optimize)
     given = prepare(task, start, splits.train, splits.validation, options, progress, checkpointer)
     task = task.for_model(given.template)
@@ -280,7 +279,7 @@ def _new_rows(
 ) -> NewRows | None:
     """Splits the gain between new rows and the method. For an imported model, every training row counts as new."""
     trained = given.template.record.trained
-    count = int((~shares_key(splits.train, trained)).sum())
+    count = int((~rows_with_keys(splits.train, trained)).sum())
     if not count:
         return None
     test = splits.test

@@ -6,7 +6,7 @@ from typing import Self, cast
 
 import numpy as np
 
-from trader_jax.config.repair import RepairOptions
+from trader_jax.config.repair import MethodOptions
 from trader_jax.data.corpus import Corpus
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.embedding import VectorFacts
@@ -110,7 +110,7 @@ def prepare(
     start: Model | ModelSpec,
     train: Dataset,
     validation: Dataset,
-    options: RepairOptions,
+    options: MethodOptions,
     progress: Progress = silent,
     checkpointer: Checkpointer = NO_CHECKPOINTS,
 ) -> TextProblem:
@@ -136,10 +136,6 @@ def prepare(
         text_problem = TextProblem(model, Problem(trained, data, options, progress, checkpointer))
     advance(1)
     return text_problem
-
-
-def trainable(model: Model) -> TextModel:  # TEMP
-    return model.require_network()
 
 
 def tune_thresholds(problem: Problem, repair: Repair) -> tuple[float, ...]:

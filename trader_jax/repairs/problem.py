@@ -6,17 +6,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from trader_jax.config.repair import RepairOptions
+from trader_jax.config.repair import MethodOptions
 from trader_jax.data.batching import scan_widths
 from trader_jax.data.corpus import Corpus
-from trader_jax.models.networks.recurrent import recurrent_layers
-from trader_jax.models.networks.rnn import Architecture
+from trader_jax.models.networks.rnn import Architecture, recurrent_layers
 from trader_jax.models.networks.table import TableModel
 from trader_jax.runtime.checkpointer import NO_CHECKPOINTS, Checkpointer
 from trader_jax.runtime.progress import Progress, silent
-from trader_jax.training.fitting import Trainer, training_widths
 from trader_jax.training.plain import Table, TrainingData
 from trader_jax.training.schedule import Schedule
+from trader_jax.training.trainer import Trainer, training_widths
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -72,7 +71,7 @@ class Problem:
 
     start: StartingPoint
     data: TrainingData
-    options: RepairOptions
+    options: MethodOptions
     progress: Progress = silent
     checkpointer: Checkpointer = NO_CHECKPOINTS
     holds_out_validation: bool = False

@@ -11,13 +11,13 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from trader_jax.data.corpus import Batch, Corpus
 from trader_jax.errors import UserError
-from trader_jax.models.networks.recurrent import recurrent_layers
+from trader_jax.models.networks.rnn import recurrent_layers
 from trader_jax.models.networks.table import TableModel
 from trader_jax.runtime import noise
-from trader_jax.training.fitting import Trainer, class_count
 from trader_jax.training.loop import TrainingRun
 from trader_jax.training.step import Optimizer
 from trader_jax.training.tasks.losses import cross_entropy, link_for
+from trader_jax.training.trainer import Trainer, class_count
 
 # The deviation of the noise on the recurrent states: λ in the TRADER paper (Tao et al., ICSE 2020).
 STATE_NOISE = 1e-4

@@ -61,5 +61,5 @@ def with_terms(page: str) -> str:
         new = [term for term in waiting if re.search(term[0], text, re.IGNORECASE)]
         waiting = [term for term in waiting if term not in new]
         entries = "".join(f"<div><dt>{name}</dt> <dd>{html.escape(meaning)}</dd></div>" for _, name, meaning in new)
-        filled.append(part + f'<dl class="terms">{entries}</dl>' * bool(new))
+        filled.append(f'{part}<dl class="terms">{entries}</dl>' if new else part)
     return "".join(filled) + rest

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from trader_jax.errors import UserError
-from trader_jax.runtime.sharding import is_leader
+from trader_jax.runtime.sharding import is_main_process
 
 # Scratch folders have names that no file of a user's will have.
 _SCRATCH_PREFIX = ".trader-jax-"
@@ -97,7 +97,7 @@ def remove_scratch(folder: Path, name: str | None = None) -> None:
 
 def write_text(target: Path, text: str) -> None:
     """Writes a text file whole or not at all. Of several processes, the first writes for all."""
-    if is_leader():
+    if is_main_process():
         with replacing(target) as path:
             path.write_bytes(encoded(text))
 

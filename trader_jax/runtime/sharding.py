@@ -21,7 +21,7 @@ def data_mesh() -> Mesh:
     return Mesh(np.array(devices), ("data",), axis_types=(AxisType.Auto,))
 
 
-def side_by_side() -> int:
+def parallel_workers() -> int:
     """How many trainings may run in parallel threads. With several devices it is 1, since they could deadlock."""
     return _cores() if jax.default_backend() == "cpu" and data_mesh().size == 1 else 1
 
@@ -31,7 +31,7 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def is_leader() -> bool:
+def is_main_process() -> bool:
     """Whether this is process 0, which alone prints and writes files."""
     return jax.process_index() == 0
 

@@ -13,7 +13,7 @@ import numpy as np
 from trader_jax.errors import UserError
 from trader_jax.runtime.checkpointer import Checkpointer, Part, content_hash
 from trader_jax.runtime.files import previous_folder, read_object, remove_scratch, replacing, scratch_beside, write_text
-from trader_jax.runtime.sharding import is_leader
+from trader_jax.runtime.sharding import is_main_process
 from trader_jax.storage.arrays import load_arrays, save_arrays
 from trader_jax.storage.owned_files import OwnedFiles
 
@@ -64,7 +64,7 @@ class FolderCheckpointer(Checkpointer):
 
     def mark_used(self) -> None:
         """Writes `settings.json`, which reserves the folder for this job."""
-        if is_leader() and not (self.folder / "settings.json").exists():
+        if is_main_process() and not (self.folder / "settings.json").exists():
             self._owned_files.write(f"{CHECKPOINTS}/settings.json", json.dumps(self._settings, indent=1))
 
     def get(self, name: str) -> Any:
@@ -108,7 +108,7 @@ class FolderCheckpointer(Checkpointer):
         """Saves the arrays, unless the work was so short that saving would slow the job. Redoing it gives the same
         result.
         """
-        if not (is_leader() and (self.should_save(name) or self._is_overdue(name) or self._can_afford_a_save())):
+        if not (is_main_process() and (self.should_save(name) or self._is_overdue(name) or self._can_afford_a_save())):
             return
         self.mark_used()
         with self._saving, replacing(self.folder / name) as new:
@@ -131,7 +131,7 @@ class FolderCheckpointer(Checkpointer):
         return [self._owned_files.folder / name for name, listed in self._owned_files.entries() if listed == _ARRAYS]
 
     def drop_arrays(self) -> None:
-        if not is_leader():
+        if not is_main_process():
             return
         for path in self._saved_arrays():
             for folder in (path, previous_folder(path)):

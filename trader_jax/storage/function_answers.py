@@ -19,7 +19,7 @@ from scipy.special import bdtrc
 from trader_jax.models.answer_cache import Row, answer_key
 from trader_jax.models.function_model import FunctionModel
 from trader_jax.runtime.files import replacing
-from trader_jax.runtime.sharding import is_leader
+from trader_jax.runtime.sharding import is_main_process
 from trader_jax.storage.code_fingerprint import Fingerprint, code_fingerprint
 from trader_jax.storage.owned_files import OwnedFiles
 
@@ -85,7 +85,7 @@ class AnswerFile:
 
     def start_writing(self, owned_files: OwnedFiles, fingerprint: Fingerprint) -> None:
         """Saves the answers so far, and from now on each new one."""
-        if not is_leader():
+        if not is_main_process():
             return
         self.fingerprint = fingerprint
         with replacing(self.path) as new:

@@ -15,8 +15,8 @@ from trader_jax.models.convert.transformer_export import is_native_transformer
 from trader_jax.models.model import Ability, Model
 from trader_jax.models.text_model import TextModel
 from trader_jax.models.wrap import wrap
-from trader_jax.models.wrap.head import Classes
-from trader_jax.models.wrap.native import NativeTransformer, Source, has_transformers
+from trader_jax.models.wrap.head import OutputLabels
+from trader_jax.models.wrap.huggingface.native import NativeTransformer, PretrainedSource, has_transformers
 from trader_jax.models.wrap.scripts import Script, run_script, script_in
 from trader_jax.storage.model_files import model_folder
 from trader_jax.storage.saved_models import read_model
@@ -81,10 +81,10 @@ def _from_hub(name: str, **new_head: Any) -> Model:
         model = load_transformer(name, **new_head)
     except NotNative as refusal:
         _require_transformers(str(refusal))
-        from trader_jax.models.wrap.pretrained import open_transformer, open_with_new_head
+        from trader_jax.models.wrap.huggingface.pretrained import open_transformer, open_with_new_head
 
         return open_with_new_head(name, **new_head) if new_head else open_transformer(name)
-    return _with_unwrap_support(model, None if new_head else Source(name, model.classifier, model.tokenizer))
+    return _with_unwrap_support(model, None if new_head else PretrainedSource(name, model.classifier, model.tokenizer))
 
 
 def _require_transformers(reason: str) -> None:
@@ -92,7 +92,7 @@ def _require_transformers(reason: str) -> None:
         raise NotNative(f"{reason} It can run through transformers: pip install torch transformers") from None
 
 
-def _with_unwrap_support(model: TextModel, source: Source | None = None) -> TextModel:
+def _with_unwrap_support(model: TextModel, source: PretrainedSource | None = None) -> TextModel:
     """Gives a transformer the `unwrap` method, which converts it to a `transformers` model."""
     fields = {field.name: getattr(model, field.name) for field in dataclasses.fields(model)}
     fields["source"] = source
@@ -114,12 +114,12 @@ def _reopen_wrapped(name: str | Path, weights: Path, manifest: dict[str, Any]) -
     if manifest.get("needs_code") or not (weights / "tokenizer_config.json").is_file():
         raise needs_code
     _require_transformers(f"{name} is a {manifest['name']}.")
-    from trader_jax.models.wrap.pretrained import is_library_class, reopen_transformer
+    from trader_jax.models.wrap.huggingface.pretrained import is_library_class, reopen_transformer
 
     if not is_library_class(manifest["name"]):
         raise needs_code
     labels = tuple(manifest["labels"])
-    classes = Classes(labels, bool(manifest["thresholds"]), tuple(manifest.get("output_order", ())))
+    classes = OutputLabels(labels, bool(manifest["thresholds"]), tuple(manifest.get("output_order", ())))
     return _require_network(reopen_transformer(weights, classes))
 
 

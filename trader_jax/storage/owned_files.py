@@ -9,7 +9,7 @@ from pathlib import Path
 from trader_jax.errors import UserError, quoted
 from trader_jax.models.model import Model
 from trader_jax.runtime.files import checksum, encoded, replacing
-from trader_jax.runtime.sharding import is_leader, wait_for_all
+from trader_jax.runtime.sharding import is_main_process, wait_for_all
 from trader_jax.storage.model_files import check_replaceable, own_files
 from trader_jax.storage.saved_models import write_model
 
@@ -84,7 +84,7 @@ class OwnedFiles:
 
     def write(self, name: str, text: str) -> None:
         """Writes a text file, and lists it. Of several processes, the first writes for all."""
-        if is_leader():
+        if is_main_process():
             self.check_writable([name])
             with replacing(self.folder / name) as new:
                 new.write_bytes(encoded(text))
@@ -92,7 +92,7 @@ class OwnedFiles:
 
     def write_model(self, model: Model, name: str = MODEL) -> None:
         """Saves the model in a folder of this name, and lists it."""
-        if is_leader():
+        if is_main_process():
             self.check_writable([name])
             check_replaceable(self.folder / name)
             with replacing(self.folder / name) as new:

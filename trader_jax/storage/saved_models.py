@@ -21,11 +21,10 @@ from trader_jax.models.networks.transformer import Transformer
 from trader_jax.models.saved_kinds import NETWORK_BUILDERS, TOKENIZERS, tokenizer_kind
 from trader_jax.models.text_model import TextModel
 from trader_jax.runtime.files import replacing
-from trader_jax.runtime.sharding import is_leader, wait_for_all
+from trader_jax.runtime.sharding import is_main_process, wait_for_all
 from trader_jax.serial import with_tuples
 from trader_jax.storage.arrays import load_arrays, save_arrays
 from trader_jax.storage.model_files import check_replaceable, verified_manifest, write_manifest
-from trader_jax.storage.model_files import model_folder as model_folder  # TEMP
 
 WRAPPED = "wrapped"
 _ARRAYS = "weights/state"
@@ -61,7 +60,7 @@ def save_model(model: Model, folder: str | Path) -> None:
         True
     """
     folder = Path(folder).expanduser()
-    if is_leader():
+    if is_main_process():
         check_replaceable(folder)
         with replacing(folder) as new:
             write_model(model, new)

@@ -18,7 +18,7 @@ from trader_jax.errors import UserError, quoted
 from trader_jax.models.model import Model
 from trader_jax.models.wrap.scripts import script_in
 from trader_jax.runtime.files import read_object, remove_scratch
-from trader_jax.runtime.sharding import is_leader
+from trader_jax.runtime.sharding import is_main_process
 from trader_jax.storage.checkpoints import CHECKPOINTS, FolderCheckpointer, check_checkpoints, read_settings
 from trader_jax.storage.job_settings import (
     MODEL_FLAGS,
@@ -100,7 +100,7 @@ class Workdir(contextlib.ExitStack):
         inherited = self.owned_files.inherited
         self.owned_files = OwnedFiles(self.folder, shard)
         self.owned_files.inherited = inherited
-        if is_leader():
+        if is_main_process():
             self.enter_context(_locked(self.folder, shard))
         self.fingerprints = input_fingerprints(self.config, rows, object_hashes or {})
         self.fingerprints |= input_details(self.config, details or {})
@@ -109,7 +109,7 @@ class Workdir(contextlib.ExitStack):
         self._check_same_job(result, may_differ, released_rows)
         fixed = {name: value for name, value in self._settings.items() if name not in may_differ}
         self.checkpoints = FolderCheckpointer(self.owned_files, fixed)
-        if is_leader():
+        if is_main_process():
             self.owned_files.add(inherited)
             if shard is None:
                 self.checkpoints.tidy()
@@ -141,11 +141,6 @@ class Workdir(contextlib.ExitStack):
             what = f"other settings ({quoted(changed)})"
         if changed:
             self.refuse(what)
-
-    ledger = property(lambda self: self.owned_files)  # TEMP
-
-    def claim(self, rows=(), *, free=(), held=None, **others):  # TEMP
-        return self.start(rows, may_differ=free, object_hashes=held, **others)  # TEMP
 
     def refuse(self, what: str) -> NoReturn:
         raise UserError(f"--workdir={self.folder} holds the work of {what}. Choose another folder, or empty this one.")
@@ -234,13 +229,13 @@ def save_result(
     folder = Path(folder).expanduser()
     models = {name: each for name, each in {MODEL: model, TEACHER: teacher}.items() if each}
     owned_files = _check_folder(folder, [RESULT, *files, *models])
-    with _locked(folder) if is_leader() else contextlib.nullcontext():
+    with _locked(folder) if is_main_process() else contextlib.nullcontext():
         earlier = read_object(folder / RESULT)
         unmarked = {"resumed": None}
         is_same = earlier | unmarked == json.loads(_as_json(result)) | unmarked
         if not is_same and (earlier or read_settings(folder)):
             raise UserError(f"{folder} holds the work of another run. Choose another folder, or empty this one.")
-        if is_leader():
+        if is_main_process():
             owned_files.add(owned_files.inherited)
         for name, each in models.items():
             owned_files.write_model(each, name)

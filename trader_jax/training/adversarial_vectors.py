@@ -13,11 +13,11 @@ from trader_jax.models.networks.cells import Cell
 from trader_jax.models.networks.rnn import Architecture, RNNClassifier, init_network
 from trader_jax.models.networks.table import TableModel
 from trader_jax.training.compaction import PerWord
-from trader_jax.training.fitting import Trainer
 from trader_jax.training.loop import TrainingRun
 from trader_jax.training.losses.robust import RobustLoss
 from trader_jax.training.schedule import Schedule
 from trader_jax.training.step import Optimizer
+from trader_jax.training.trainer import Trainer
 
 ADVERSARIAL_EPSILON = 5.0
 INPUT_DROPOUT = 0.5

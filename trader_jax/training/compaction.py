@@ -13,8 +13,8 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, Shaped
 
+from trader_jax.data.batching import Packing
 from trader_jax.data.corpus import Batch, Corpus, blocks, packed
-from trader_jax.models.networks.packing import Packing
 from trader_jax.models.networks.table import Drop, Ids, Lengths, TableModel, Vectors, check_ids, keep_all
 from trader_jax.training.loop import Fitted, TrainingRun
 from trader_jax.training.step import Objective

@@ -18,7 +18,7 @@ from trader_jax.data.corpus import Batch, Corpus
 from trader_jax.errors import UserError
 from trader_jax.runtime.checkpointer import NO_CHECKPOINTS, Checkpointer
 from trader_jax.runtime.progress import Progress, silent
-from trader_jax.runtime.sharding import own_share, replicate, shard, side_by_side
+from trader_jax.runtime.sharding import own_share, parallel_workers, replicate, shard
 from trader_jax.training.step import Objective, Optimizer, TrainState, apply_gradients, init_state, loss_and_gradients
 
 # Steps in one call of the compiled program.
@@ -47,9 +47,6 @@ class TrainingRun:
     steps: int
     judge: Callable[[PyTree], float] | None = None
     batcher: Batcher = training_rows
-
-
-Trial = TrainingRun  # TEMP
 
 
 class Fitted(NamedTuple):
@@ -86,7 +83,7 @@ def fit(
     results: dict[TrainingRun, Fitted] = {}
     generators = [_train_group(group, batch_size, widths, results, checkpointer) for group in groups.values()]
     advance = progress(stage, sum(run.steps for run in runs))
-    with ThreadPoolExecutor(side_by_side()) as pool:
+    with ThreadPoolExecutor(parallel_workers()) as pool:
         # The groups take turns, one dispatch each, until all are finished.
         while steps_taken := sum(pool.map(lambda generator: next(generator, 0), generators)):
             advance(steps_taken)

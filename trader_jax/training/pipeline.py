@@ -17,7 +17,6 @@ from trader_jax.runtime.checkpointer import NO_CHECKPOINTS, Checkpointer
 from trader_jax.runtime.progress import Progress, silent
 from trader_jax.serial import FLAT
 from trader_jax.training.adversarial_vectors import train_adversarial_tables
-from trader_jax.training.fitting import Trainer
 from trader_jax.training.plain import TrainingData, new_rnn_run
 from trader_jax.training.results import CommandOutput, RunInfo, count_truncated, describe_run, unknown_word_warnings
 from trader_jax.training.schedule import Schedule
@@ -26,6 +25,7 @@ from trader_jax.training.tasks.masked import MaskedObjective
 from trader_jax.training.tasks.scoring import score_baseline, score_floor, score_model
 from trader_jax.training.tasks.task import Scores, Task, encode_rows, focus_on_field
 from trader_jax.training.tasks.text_classification import ClassificationTask
+from trader_jax.training.trainer import Trainer
 
 # The most validation rows for a search or summarization model. Scoring those is slow, and happens ten times in a run.
 TUNING_ROWS = 500

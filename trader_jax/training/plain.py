@@ -10,11 +10,11 @@ from trader_jax.data.corpus import Corpus
 from trader_jax.models.networks.rnn import Architecture, RNNClassifier, init_network
 from trader_jax.models.networks.table import TableModel
 from trader_jax.stats.resampling import Resampler
-from trader_jax.training.fitting import SOFTMAX
 from trader_jax.training.loop import TrainingRun
 from trader_jax.training.schedule import Schedule
 from trader_jax.training.step import Optimizer
 from trader_jax.training.tasks.losses import CrossEntropy, LinkFunction
+from trader_jax.training.trainer import SOFTMAX
 
 Table = Float[np.ndarray | Array, "words dim"]
 

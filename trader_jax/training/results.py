@@ -162,6 +162,3 @@ def _label_mapping(model: Model, data: Dataset) -> list[str]:
         numbers = numbers.argmax(axis=1)
     pairs = ", ".join(f"{name} is {model.labels[number]}" for name, number in zip(names, numbers, strict=True))
     return [f"Labels were matched to the model's own: {pairs}."]
-
-
-Context, context_of, Headline = RunInfo, describe_run, AuditScores  # TEMP

@@ -10,7 +10,7 @@ from jaxtyping import PRNGKeyArray
 
 from trader_jax.config.training import TrainingOptions
 from trader_jax.data.corpus import Corpus
-from trader_jax.models.networks.recurrent import recurrent_layers
+from trader_jax.models.networks.rnn import recurrent_layers
 from trader_jax.models.text_model import TextModel
 from trader_jax.training.loop import STEPS_PER_DISPATCH
 

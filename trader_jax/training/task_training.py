@@ -19,12 +19,12 @@ from trader_jax.models.networks.transformer import Transformer
 from trader_jax.models.text_model import TextModel
 from trader_jax.runtime.checkpointer import NO_CHECKPOINTS, Checkpointer
 from trader_jax.runtime.progress import Progress, silent
-from trader_jax.training.fitting import Trainer
 from trader_jax.training.loop import Fitted, TrainingRun
 from trader_jax.training.schedule import LEARNING_RATE, is_pretrained
 from trader_jax.training.step import Optimizer
 from trader_jax.training.tasks.masked import MaskedObjective, mask_vector
 from trader_jax.training.tasks.task import Task, encode_rows
+from trader_jax.training.trainer import Trainer
 
 # Divided by the embedding width, this gives BERT's default 3e-5 at width 768. Narrower models need a higher rate.
 RATE_TIMES_WIDTH = 3e-5 * 768

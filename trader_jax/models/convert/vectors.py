@@ -7,10 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from trader_jax.config.training import ADVERSARIAL
-from trader_jax.data.readers.vector_files import Vectors, read_vectors
 from trader_jax.data.subwords import SubwordTokenizer
 from trader_jax.data.tokenizer import normalize
-from trader_jax.data.vectors import VectorSource
+from trader_jax.data.vectors import Vectors, VectorSource, read_vectors
 from trader_jax.errors import UserError
 from trader_jax.models.convert.hub import model_file, weight_files
 from trader_jax.models.convert.hub_tokenizers import model_tokenizer

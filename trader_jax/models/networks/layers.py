@@ -41,6 +41,3 @@ def _uninitialised(layer_class: Callable[..., nnx.Module], *sizes: int, **settin
 def _abstract_layer(layer_class: Callable[..., nnx.Module], *sizes: int, **settings: float) -> nnx.Module:
     """A layer with shapes in place of weights, so that no initialiser is compiled or run."""
     return jax.eval_shape(lambda: layer_class(*sizes, **settings, rngs=nnx.Rngs(0)))
-
-
-Source = WeightSource  # TEMP

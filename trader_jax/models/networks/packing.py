@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from trader_jax.data.batching import Packing as Packing  # TEMP
 from trader_jax.data.batching import place_after
 from trader_jax.models.networks.table import Lengths, Vectors, real_tokens
 

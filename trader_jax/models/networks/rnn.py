@@ -369,6 +369,3 @@ def recurrent_layers(model: TableModel) -> Network | None:
     """
     layers = getattr(model, "network", None)
     return layers if isinstance(layers, Network) else None
-
-
-Run = RNNOutput  # TEMP

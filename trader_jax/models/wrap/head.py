@@ -134,6 +134,3 @@ class Head:
         if self.classes.is_regression:
             return logits
         return expit(logits) if self.classes.multi_label else softmax(logits, axis=1)
-
-
-Classes = OutputLabels  # TEMP

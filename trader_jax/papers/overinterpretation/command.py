@@ -21,12 +21,13 @@ from trader_jax.runtime.checkpointer import Checkpointer
 from trader_jax.runtime.progress import within
 from trader_jax.training.pipeline import examples_of
 from trader_jax.training.results import CommandOutput
+from trader_jax.training.task_training import TaskTraining
 from trader_jax.training.tasks.task import TASKS, Task, focus_on_field
-from trader_jax.training.trainer import Trainer
 
 
-def study(job: Job[StudyConfig]) -> Result:
-    config, system = job.config, job.config.system or "classifier"
+def run_study(job: Job[StudyConfig]) -> Result:
+    config = job.config
+    system = job.config.system or "classifier"
     encoder = config.model or TASKS[system]().recipe.default_encoder
     if config.pretraining_steps and not encoder:
         raise UserError("--pretraining_steps continues a language model's pre-training, and needs --model.")
@@ -49,7 +50,8 @@ def study(job: Job[StudyConfig]) -> Result:
 
 def _glue_job(job: Job[StudyConfig], name: str) -> Job[StudyConfig]:
     """`--data` is GLUE's name on the hub, or a folder that holds `glue_NAME` for each task."""
-    root, (text, pair, _) = job.config.data, GLUE_TASKS[name]
+    root = job.config.data
+    (text, pair, _) = GLUE_TASKS[name]
     data = f"{root}:{name}" if root.startswith("hf:") else str(Path(root) / f"glue_{name}")
     return dataclasses.replace(
         job, config=select(job.config, StudyConfig, data=data, text_column=text, pair_column=pair)
@@ -63,9 +65,12 @@ def _study_set(
         raise UserError("study takes one class for a text. For multi-label data, use train --mask_rate and audit.")
     splits = job.splitter(task).split(data)
     model = task.recipe.new_model(job.fine_tuning(encoder) if encoder else job.model_spec(), splits.train).model
-    rows, start = examples_of(task, splits, job.options(SampleOptions)), focus_on_field(task, model, job.config.field)
-    training, progress = job.options(TrainingOptions), within(job.progress, name)
-    trainer = Trainer(task.for_model(model), start, rows.train, rows.validation, training, progress, checkpointer)
+    rows = examples_of(task, splits, job.options(SampleOptions))
+    start = focus_on_field(task, model, job.config.field)
+    training = job.options(TrainingOptions)
+    progress = within(job.progress, name)
+    trainer = TaskTraining(task.for_model(model), start, rows.train, rows.validation, training, progress, checkpointer)
     language_model = functools.partial(load_transformer, str(encoder).removeprefix("hf:"), language=True)
-    variants, options = job.options(VariantOptions), job.options(TaskOptions)
+    variants = job.options(VariantOptions)
+    options = job.options(TaskOptions)
     return dataclasses.asdict(study_set(name, data, rows, trainer, variants, options, language_model))

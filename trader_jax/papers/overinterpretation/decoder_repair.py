@@ -16,7 +16,7 @@ from trader_jax.models.text_model import TextModel
 from trader_jax.papers.overinterpretation.decoder_diagnosis import correct_steps, decoder_blocks, diagnose_decoder
 from trader_jax.papers.overinterpretation.decoder_regulation import DecoderDivergence
 from trader_jax.papers.overinterpretation.networks.summarizers import CodeNN
-from trader_jax.repairs.trader import ARTIFACT_EPSILON, ARTIFACT_STEPS
+from trader_jax.repairs.methods.trader import ARTIFACT_EPSILON, ARTIFACT_STEPS
 from trader_jax.runtime.checkpointer import NO_CHECKPOINTS, Checkpointer
 from trader_jax.runtime.progress import Progress, silent
 from trader_jax.serial import FLAT
@@ -24,9 +24,9 @@ from trader_jax.stats.intervals import verdict
 from trader_jax.training.pipeline import TUNING_ROWS
 from trader_jax.training.results import CommandOutput, Gain, RunInfo, describe_run
 from trader_jax.training.step import Optimizer
+from trader_jax.training.task_training import TaskTraining
 from trader_jax.training.tasks.scoring import score_model
 from trader_jax.training.tasks.task import Scores, Task, encode_rows
-from trader_jax.training.trainer import Trainer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,12 +99,18 @@ def repair_summarizer(
     """Regulates both embedding tables, and retrains the network on them. The two controls train as long."""
     if method not in ("auto", "trader") or ignore_words or has_teacher:
         raise UserError("CODE-NN is repaired with --method=trader, and without --ignore_words or a teacher.")
-    validation = splits.validation.sample(TUNING_ROWS, options.seed)
-    steps = options.steps or ARTIFACT_STEPS
-    trainer = Trainer(
-        task, model, splits.train, validation, dataclasses.replace(options, steps=steps), progress, checkpointer
+    validation = splits.validation.sample(TUNING_ROWS, options.training.seed)
+    steps = options.training.steps or ARTIFACT_STEPS
+    trainer = TaskTraining(
+        task,
+        model,
+        splits.train,
+        validation,
+        dataclasses.replace(options.training, steps=steps),
+        progress,
+        checkpointer,
     )
-    diagnosis = _diagnosis(task, model, splits.validation, options)
+    diagnosis = _diagnosis(task, model, splits.validation, options.diagnosis)
     networks = {"original": model.classifier} | _regulated(trainer, diagnosis, options)
 
     test = encode_rows(task, model, splits.test)
@@ -126,20 +132,23 @@ def repair_summarizer(
         after=methods["trader"],
         methods=methods,
         diagnosis=diagnosis,
-        diagnosis_after=_diagnosis(task, repaired, splits.validation, options),
+        diagnosis_after=_diagnosis(task, repaired, splits.validation, options.diagnosis),
         steps=steps,
         context=describe_run(repaired, data, splits.notes, truncated=truncated, splits=splits.sizes()),
     )
     return CommandOutput(findings, repaired)
 
 
-def _regulated(trainer: Trainer, diagnosis: StateFindings, options: MethodOptions) -> dict[str, Any]:
+def _regulated(trainer: TaskTraining, diagnosis: StateFindings, options: MethodOptions) -> dict[str, Any]:
     """The repaired network, and two controls: with noise in no dimensions, and in as many random ones."""
     faulty = np.isin(np.arange(len(diagnosis.scores)), diagnosis.faulty)
-    shuffled = np.random.default_rng(options.seed).permutation(faulty)
+    shuffled = np.random.default_rng(options.training.seed).permutation(faulty)
     noisy_dimensions = {"trader": faulty, "finetune": np.zeros_like(faulty), "random_dims": shuffled}
-    epsilon = ARTIFACT_EPSILON if options.epsilon is None else options.epsilon
-    regulation = {"optimizer": Optimizer(None, trainer.rate), "steps": options.regulation_steps or ARTIFACT_STEPS}
+    epsilon = ARTIFACT_EPSILON if options.regulation.epsilon is None else options.regulation.epsilon
+    regulation = {
+        "optimizer": Optimizer(None, trainer.rate),
+        "steps": options.regulation.regulation_steps or ARTIFACT_STEPS,
+    }
     trials = [
         trainer.trial(objective=DecoderDivergence(dimensions, epsilon), judge=None, **regulation)  # type: ignore[arg-type]
         for dimensions in noisy_dimensions.values()

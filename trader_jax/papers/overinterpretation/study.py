@@ -32,20 +32,20 @@ from trader_jax.papers.overinterpretation.language import language_loss
 from trader_jax.probes.masking import masked_corpus
 from trader_jax.probes.replacement import replacement_vector
 from trader_jax.probes.search import random_subsets, search_rows
-from trader_jax.training.loop import Trial
+from trader_jax.training.loop import TrainingRun
 from trader_jax.training.results import AuditScores, DataFacts
 from trader_jax.training.step import Optimizer
+from trader_jax.training.task_training import TaskTraining
 from trader_jax.training.tasks.masked import MaskedObjective, Replacement, mask_vector
 from trader_jax.training.tasks.scoring import score_baseline, score_floor, score_outcomes
 from trader_jax.training.tasks.task import DROPOUT, Answers, Scores, Task, encode_rows
-from trader_jax.training.trainer import Trainer
 
 # Every training row needs a subset, so the search is coarse: each round masks this share of the remaining words.
 DROP_PER_ROUND = 0.3
 # The number of test rows whose subsets the report shows.
 SHOWN_EXAMPLES = 12
 # Sets up one variant, only when its turn comes: its training run, and the test rows masked as in that training.
-VariantSetup = Callable[[], tuple[Trial, Corpus | None]]
+VariantSetup = Callable[[], tuple[TrainingRun, Corpus | None]]
 
 
 class _ReducedRows(NamedTuple):
@@ -65,7 +65,7 @@ class _ReducedRows(NamedTuple):
 class _TestScorer:
     """Scores networks on the test rows, whole or masked. All networks see the same masks."""
 
-    def __init__(self, trainer: Trainer, rows: Dataset, beam: int, seed: int):
+    def __init__(self, trainer: TaskTraining, rows: Dataset, beam: int, seed: int):
         self.task = trainer.task
         self.model = trainer.start
         self.rows = rows
@@ -87,7 +87,7 @@ def study_set(
     name: str,
     data: Dataset,
     splits: Splits,
-    trainer: Trainer,
+    trainer: TaskTraining,
     variants: VariantOptions,
     options: TaskOptions,
     language_model: Callable[[], TextModel],
@@ -130,7 +130,7 @@ def study_set(
         subset_answers = task.answers([full.classifier], reduced_test.corpora["sis"], replacement, options.beam)
         examples = _examples(task, full, splits.test, reduced_test.positions, full_answers, subset_answers)
 
-        def on_subsets(kind: str) -> tuple[Trial, Corpus]:
+        def on_subsets(kind: str) -> tuple[TrainingRun, Corpus]:
             return trainer.trial(corpus=reduced_train.corpora[kind]), reduced_test.corpora[kind]
 
         for kind in reduced_train.corpora:
@@ -162,7 +162,7 @@ def study_set(
     )
 
 
-def _train_on_full_text(trainer: Trainer, count: int, seed: int) -> tuple[list[TableModel], int]:
+def _train_on_full_text(trainer: TaskTraining, count: int, seed: int) -> tuple[list[TableModel], int]:
     """Trains `count` networks with different seeds. Also returns the first one's best step."""
     trials = [trainer.trial()]
     for member in range(1, count):
@@ -175,18 +175,18 @@ def _train_on_full_text(trainer: Trainer, count: int, seed: int) -> tuple[list[T
 
 
 def _variant_setups(
-    trainer: Trainer, test: _TestScorer, variants: VariantOptions, language_model: Callable[[], TextModel]
+    trainer: TaskTraining, test: _TestScorer, variants: VariantOptions, language_model: Callable[[], TextModel]
 ) -> dict[str, VariantSetup]:
     """The variants that need no subsets, under names such as "mask80"."""
 
-    def with_masking(rate: float, whole_words: bool) -> tuple[Trial, Corpus]:
+    def with_masking(rate: float, whole_words: bool) -> tuple[TrainingRun, Corpus]:
         return trainer.trial(rate, whole_words), test.masked(rate, whole_words)
 
-    def with_pretraining(rate: float) -> tuple[Trial, None]:
+    def with_pretraining(rate: float) -> tuple[TrainingRun, None]:
         network = _continue_pretraining(trainer, language_model(), rate, variants.pretraining_steps)
         return trainer.trial(params=network), None
 
-    def with_fewer_rows(share: float) -> tuple[Trial, None]:
+    def with_fewer_rows(share: float) -> tuple[TrainingRun, None]:
         return trainer.trial(corpus=trainer.train_corpus.at_most(math.ceil(share * len(trainer.train)))), None
 
     setups: dict[str, VariantSetup] = {}
@@ -204,7 +204,7 @@ def _variant_setups(
 
 
 def _train_variants(
-    set_name: str, trainer: Trainer, test: _TestScorer, setups: dict[str, VariantSetup]
+    set_name: str, trainer: TaskTraining, test: _TestScorer, setups: dict[str, VariantSetup]
 ) -> dict[str, Variant]:
     """Trains as many variants at once as memory allows, and checkpoints each group's scores."""
 
@@ -227,7 +227,7 @@ def _train_variants(
     return results
 
 
-def _search_replacement(trainer: Trainer, full: TextModel) -> Replacement:
+def _search_replacement(trainer: TaskTraining, full: TextModel) -> Replacement:
     """The embedding of a masked word in the subset search.
 
     A classifier may read the usual mask as one class. That class's rows would all get empty subsets, which would leak
@@ -240,7 +240,12 @@ def _search_replacement(trainer: Trainer, full: TextModel) -> Replacement:
 
 
 def _reduce_to_subsets(
-    trainer: Trainer, full: TextModel, replacement: Replacement, rows: Dataset, corpus: Corpus, options: TaskOptions
+    trainer: TaskTraining,
+    full: TextModel,
+    replacement: Replacement,
+    rows: Dataset,
+    corpus: Corpus,
+    options: TaskOptions,
 ) -> _ReducedRows:
     """Searches each row's sufficient subset for the model `full`, and masks all other words."""
     confidence = trainer.task.confidence(full, rows, corpus, replacement, options)
@@ -289,10 +294,10 @@ def _examples(
     return examples
 
 
-def _continue_pretraining(trainer: Trainer, language_model: TextModel, rate: float, steps: int) -> TableModel:
+def _continue_pretraining(trainer: TaskTraining, language_model: TextModel, rate: float, steps: int) -> TableModel:
     """Trains the language model on the training texts at this masking rate, and puts its body under the task's head."""
     language = with_max_length(language_model, trainer.start.tokenizer.max_length)
-    trial = Trial(
+    trial = TrainingRun(
         language.classifier,
         MaskedObjective(language_loss, mask_vector(language), float(rate), False, DROPOUT),
         Optimizer(trainer.rate, trainer.rate, decay_steps=steps),

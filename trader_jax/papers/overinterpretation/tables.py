@@ -6,7 +6,7 @@ import numpy as np
 
 from trader_jax.data.columns import checked, named_column
 from trader_jax.data.dataset import Dataset
-from trader_jax.data.table import Source, Table
+from trader_jax.data.table import SplitTables, Table
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError, quoted
 
@@ -25,7 +25,7 @@ def column_cells(table: Table, chosen: str | None, usual_names: Sequence[str], r
     )
 
 
-def tables_to_predict(source: Source) -> list[Table]:
+def tables_to_predict(source: SplitTables) -> list[Table]:
     """The tables of the test split if there is one, and otherwise those of the first split."""
     return source.tables.get("test") or next(iter(source.tables.values()))
 

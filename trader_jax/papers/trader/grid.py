@@ -14,7 +14,7 @@ from trader_jax.commands.job import Job
 from trader_jax.commands.result import Result
 from trader_jax.config.base import select
 from trader_jax.config.commands import TrainConfig
-from trader_jax.config.repair import RepairOptions
+from trader_jax.config.repair import MethodOptions
 from trader_jax.config.training import ADVERSARIAL
 from trader_jax.data.splits import fold_rows
 from trader_jax.diagnosis.pipeline import diagnose_network
@@ -39,6 +39,7 @@ from trader_jax.repairs.problem import Problem, StartingPoint
 from trader_jax.runtime.checkpointer import Checkpointer
 from trader_jax.runtime.progress import Progress, silent, within
 from trader_jax.stats.resampling import Resampler
+from trader_jax.storage.input_files import InputFiles
 from trader_jax.training.plain import TrainingData
 from trader_jax.training.results import CommandOutput
 from trader_jax.training.tasks.single_label import SingleLabelTask
@@ -59,7 +60,7 @@ _SELECTING_FLAGS = (
 )
 
 
-def grid(job: Job[GridConfig]) -> Result:
+def run_grid(job: Job[GridConfig]) -> Result:
     """Runs this shard's part, and then writes the tables from every run that the work folder holds."""
     config = job.config
     if config.shard >= config.shards:
@@ -69,12 +70,15 @@ def grid(job: Job[GridConfig]) -> Result:
     ]
     for setting in settings:
         _check_files(config, setting)
-    work = functools.partial(_grid, config, settings, job.progress)
+    files = {name: paths for setting in settings for name, paths in _input_files(config, setting).items()}
+    input_files = InputFiles(config.workdir, files)
+    input_files.check_unchanged()
+    work = functools.partial(_grid, config, settings, input_files, job.progress)
     return job.run(work, tables=FILES, free=_SELECTING_FLAGS, shard=config.shard)
 
 
 def _grid(
-    config: GridConfig, settings: list[Setting], progress: Progress, checkpointer: Checkpointer
+    config: GridConfig, settings: list[Setting], input_files: InputFiles, progress: Progress, checkpointer: Checkpointer
 ) -> CommandOutput[GridFindings]:
     methods = list(dict.fromkeys(["original", *config.methods, *REFERENCES]))
     folds = range(config.folds)
@@ -86,7 +90,10 @@ def _grid(
         title = f"Setting {in_shard.index(setting) + 1} of {len(in_shard)} ({', '.join(map(str, setting))})"
         if config.folds > 1:
             title += f", fold {number + 1}"
-        return _fold(config, setting, number, within(progress, title))
+        loaded = _fold(config, setting, number, within(progress, title))
+        for name in _input_files(config, setting):
+            input_files.record(checkpointer, name)
+        return loaded
 
     def runs_of(setting: Setting) -> SettingRuns:
         runs: dict[str, list[MethodRun]] = {name: [] for name in methods}
@@ -119,6 +126,18 @@ def _vectors(config: GridConfig, embedding: str) -> str | None:
     return {"glove": config.glove, "w2v": config.word2vec, "adv": ADVERSARIAL}[embedding]
 
 
+def _input_files(config: GridConfig, setting: Setting) -> dict[str, list[Path | str]]:
+    """The files that a setting's runs depend on: those of its data set, and those of its vectors."""
+    if setting.dataset in _TEXT_SETS:
+        folder = Path(config.data_root) / _TEXT_SETS[setting.dataset]
+        texts = sorted(path for path in folder.rglob("[!.]*") if path.is_file())
+        return {setting.dataset: [*texts], setting.embedding: [_vectors(config, setting.embedding) or ""]}
+    folder = Path(config.data_root) / "trader" / setting.dataset
+    splits = [path for split in ("tra", "val", "test") for path in sorted(folder.glob(f"{split}_*.npy"))]
+    embedding = folder / f"embed_{setting.embedding}.npy"
+    return {setting.dataset: [*splits], f"{setting.dataset}-{setting.embedding}": [embedding]}
+
+
 def _check_files(config: GridConfig, setting: Setting) -> None:
     root = Path(config.data_root)
     name = setting.dataset
@@ -133,7 +152,7 @@ def _check_files(config: GridConfig, setting: Setting) -> None:
 
 def _fold(config: GridConfig, setting: Setting, number: int, progress: Progress) -> Fold:
     """The three small sets come as the authors' ids and tables. IMDB and Yelp come as text, on one split."""
-    options = select(config, RepairOptions, seed=config.seed + number)
+    options = select(config, MethodOptions, seed=config.seed + number)
     if setting.dataset in _TEXT_SETS:
         source = str(Path(config.data_root) / _TEXT_SETS[setting.dataset])
         shape = {"cell": setting.cell, "hidden": setting.hidden, "vectors": _vectors(config, setting.embedding)}

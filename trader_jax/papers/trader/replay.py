@@ -19,7 +19,7 @@ from trader_jax.storage.workdir import check_output
 COLUMNS = ("dataset", "cell", "hidden", "embedding", "original", "rs", "trader", "r2_oracle", "r2_buggy")
 
 
-def replay(job: Job[ReplayConfig]) -> Result:
+def run_replay(job: Job[ReplayConfig]) -> Result:
     """Writes a row for each configuration found: test accuracy in percent, as published, and the diagnosis's R²."""
     root = Path(job.config.artifact)
     out = check_output(job.config.out, job.config.artifact)

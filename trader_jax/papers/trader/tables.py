@@ -70,9 +70,6 @@ class GridFindings:
     notes: Sequence[str] = ()
 
 
-Grid = GridFindings  # TEMP
-
-
 def paper_tables(
     finished: Mapping[Setting, SettingRuns], published: Mapping[tuple, Mapping[str, str]]
 ) -> dict[str, list[dict[str, Any]]]:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from trader_jax.checks.findings import Cause
 from trader_jax.data.dataset import Dataset
@@ -36,6 +36,7 @@ from trader_jax.repairs.problem import Problem
 from trader_jax.repairs.remedy_trials import check_again, find_causes, try_remedies
 from trader_jax.repairs.retraining import final_repair, retraining_run, training_groups
 from trader_jax.repairs.teaching import Teaching, refit_student, student_problem, student_recipe, student_steps
+from trader_jax.stats.intervals import Z
 from trader_jax.stats.resampling import Resampler
 from trader_jax.training.tasks.selection import held_out_scores, selection_score
 from trader_jax.training.tasks.text_classification import ClassificationTask
@@ -80,6 +81,7 @@ class Candidate:
         recipe: How it trains. None leaves the model as it is.
         steps: For how long.
         refit: Trains it for a number of steps with the validation rows added. By default the recipe does that.
+        preferred: Whether it is the best as a rule, and so should not lose to the noise of a few validation rows.
     """
 
     name: str
@@ -87,6 +89,7 @@ class Candidate:
     recipe: Recipe | None = None
     steps: int = 0
     refit: Callable[[int], TableModel] | None = None
+    preferred: bool = False
 
 
 def repair_automatically(
@@ -127,7 +130,7 @@ def repair_automatically(
         text_problems[taught.problem] = taught
         recipe = student_recipe(distillation)
         refit = functools.partial(refit_student, taught.problem, recipe)
-        student = Candidate("student", taught.problem, recipe, student_steps(taught.problem), refit)
+        student = Candidate("student", taught.problem, recipe, student_steps(taught.problem), refit, preferred=True)
 
     # A remedy that the user asked for must be in the result, so the original is then no candidate.
     is_forced = bool(kept_remedies & set(options.remedies))
@@ -181,10 +184,15 @@ class _ScoredCandidate(NamedTuple):
     metrics: Mapping[str, float]
     steps: int
     network: TableModel | None = None
+    # Whether the likeliest label is right, for each validation row.
+    correct: Bool[np.ndarray, " rows"] | None = None
 
 
 def choose(candidates: Sequence[Candidate], goal: str) -> tuple[Candidate, Repair]:
-    """The candidate that scores best on held-out rows, and its final model. A tie goes to the earlier one."""
+    """The candidate that scores best on held-out rows, and its final model. A tie goes to the earlier one.
+
+    A `preferred` candidate also wins where it is less than a standard error behind, unless behind the user's own model.
+    """
     cross_validates = _should_cross_validate(candidates)
     results = _cross_validate(candidates) if cross_validates else _validate(candidates)
     # Networks can be large, so only the leader's is kept in memory.
@@ -192,7 +200,7 @@ def choose(candidates: Sequence[Candidate], goal: str) -> tuple[Candidate, Repai
     tried = [MethodCandidate(best.candidate.name, **best.metrics)]
     for result in results:
         tried.append(MethodCandidate(result.candidate.name, **result.metrics))
-        if selection_score(result.metrics, goal) > selection_score(best.metrics, goal):
+        if selection_score(result.metrics, goal) + _allowance(result, best) > selection_score(best.metrics, goal):
             best = result
 
     details = Details(
@@ -204,8 +212,17 @@ def choose(candidates: Sequence[Candidate], goal: str) -> tuple[Candidate, Repai
     return best.candidate, _final_repair(best, details)
 
 
+def _allowance(challenger: _ScoredCandidate, leader: _ScoredCandidate) -> float:
+    """How far the challenger may be behind the leader, and still win."""
+    is_users_model = leader.candidate.recipe is None and leader.candidate.problem.start.network is not None
+    if not challenger.candidate.preferred or is_users_model or challenger.correct is None or leader.correct is None:
+        return 0.0
+    gain = Resampler(np.arange(len(leader.correct))).accuracy_gain(leader.correct, challenger.correct)
+    return (gain.high - gain.low) / 2 / Z
+
+
 def _final_repair(best: _ScoredCandidate, details: Details) -> Repair:
-    candidate, _, steps, network = best
+    candidate, _, steps, network, _ = best
     if candidate.recipe is None:
         details = dataclasses.replace(details, kept_original="No method beat it on held-out rows.")
         return keep_original(candidate.problem, details)
@@ -232,8 +249,11 @@ def _validate(candidates: Sequence[Candidate]) -> Iterator[_ScoredCandidate]:
 
     def scored(candidate: Candidate, network: TableModel, steps: int) -> _ScoredCandidate:
         data = candidate.problem.data
-        metrics = held_out_scores(outputs(network, data.validation), data.validation.labels, data.link)
-        return _ScoredCandidate(candidate, metrics, steps, network)
+        logits = outputs(network, data.validation)
+        labels = data.validation.labels
+        top = logits.argmax(axis=1)
+        correct = top == labels if labels.ndim == 1 else labels[np.arange(len(top)), top] > 0
+        return _ScoredCandidate(candidate, held_out_scores(logits, labels, data.link), steps, network, correct)
 
     for (problem, trains), alike in itertools.groupby(candidates, lambda each: (each.problem, each.recipe is not None)):
         if not trains:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from trader_jax.data.corpus import Batch
-from trader_jax.models.networks.recurrent import recurrent_layers
+from trader_jax.models.networks.rnn import recurrent_layers
 from trader_jax.models.networks.table import TableModel
 from trader_jax.repairs.methods import METHODS
 from trader_jax.repairs.outcome import Details, PenaltyCandidate, Repair

@@ -23,7 +23,6 @@ from trader_jax.repairs.outcome import Details, Repair
 from trader_jax.repairs.problem import Problem
 from trader_jax.repairs.projection import MEAN_NORM, Table, TableProjection
 from trader_jax.repairs.retraining import final_repair
-from trader_jax.training.fitting import class_count
 from trader_jax.training.loop import TrainingRun
 from trader_jax.training.losses.adversarial import DirectionWeights
 from trader_jax.training.losses.robust import RobustLoss
@@ -31,6 +30,7 @@ from trader_jax.training.losses.token_teacher import TokenTeacher, fit_token_tea
 from trader_jax.training.losses.whole_text import WholeTextLoss
 from trader_jax.training.plain import WEIGHT_AVERAGING
 from trader_jax.training.step import Objective, Optimizer
+from trader_jax.training.trainer import class_count
 
 # With fewer validation rows than this, a choice on them is mostly noise.
 RELIABLE_VALIDATION_ROWS = 500

@@ -13,7 +13,7 @@ def reset_vectors(inputs: TrainingInputs, target: RemedyTarget) -> Proposal:
     if not words:
         raise RemedyNotApplicable("These words are made of pieces that other words share.")
     random = target.checked.random()
-    others = [target.train.wording.as_common_as(word, 1, random)[0] for word in words]
+    others = [target.train.word_index.control_words(word, 1, random)[0] for word in words]
     return Proposal(
         f"The vectors of {quoted(words, 3)} are learned anew.",
         _with_mean_vectors(inputs, words),

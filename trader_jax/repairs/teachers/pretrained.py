@@ -17,11 +17,11 @@ from trader_jax.models.networks.transformer import Transformer
 from trader_jax.models.text_model import TextModel
 from trader_jax.runtime.checkpointer import NO_CHECKPOINTS, Checkpointer, content_hash
 from trader_jax.runtime.progress import Progress, silent
-from trader_jax.training.fitting import Trainer
 from trader_jax.training.loop import TrainingRun
 from trader_jax.training.step import Optimizer
 from trader_jax.training.tasks.losses import class_loss
 from trader_jax.training.tasks.masked import MaskedObjective
+from trader_jax.training.trainer import Trainer
 
 # Divided by the embedding width, this gives a learning rate of 1e-4 for MiniLM and half of that for BERT.
 RATE_TIMES_WIDTH = 1e-4 * 384

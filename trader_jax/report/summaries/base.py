@@ -4,6 +4,7 @@ import typing
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from trader_jax.registry import Registry
 from trader_jax.training.results import Gain
 
 Summarizer = TypeVar("Summarizer", bound=Callable[[Any], list[str]])
@@ -12,7 +13,8 @@ _METRICS = {"mrr": "MRR", "frank": "FRank", "bleu": "BLEU", "meteor": "METEOR", 
 _METRICS |= {"macro_f1": "macro-F1", "micro_f1": "micro-F1", "min_recall": "worst recall"}
 _METRICS |= {"sentence_bleu": "sentence BLEU", "f1_at_1_to_4": "F1 at 1 to 4"}
 _METRICS |= {name: f"{name.title()} correlation" for name in ("matthews", "pearson", "spearman")}
-_SHOWN: dict[type, tuple[Callable[[Any], list[str]], str]] = {}
+# Each kind of findings, by its class name, with its summary function and its page.
+_SHOWN: Registry[tuple[Callable[[Any], list[str]], str]] = Registry("trader_jax.papers.summaries")
 
 
 def shown_on(page: str) -> Callable[[Summarizer], Summarizer]:
@@ -20,18 +22,18 @@ def shown_on(page: str) -> Callable[[Summarizer], Summarizer]:
 
     def register(function: Summarizer) -> Summarizer:
         findings, _ = typing.get_type_hints(function).values()
-        _SHOWN[findings] = function, page
+        _SHOWN.add(findings.__name__, (function, page))
         return function
 
     return register
 
 
 def summary(findings: Any) -> list[str]:
-    return _SHOWN[type(findings)][0](findings)
+    return _SHOWN[type(findings).__name__][0](findings)
 
 
 def page_name(findings: Any) -> str:
-    return _SHOWN[type(findings)][1]
+    return _SHOWN[type(findings).__name__][1]
 
 
 def points(fraction: float) -> str:

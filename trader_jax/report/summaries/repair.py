@@ -5,8 +5,8 @@ from typing import Protocol
 
 from trader_jax.diagnosis.pipeline import Diagnosed, StateFindings
 from trader_jax.repairs.compare import Comparison
+from trader_jax.repairs.outcome import RemedyTrial
 from trader_jax.repairs.pipeline import Repaired
-from trader_jax.repairs.treating import RemedyTrial
 from trader_jax.report.summaries.base import gain_in_words, metric_name, shown_on
 from trader_jax.training.results import Gain
 

@@ -8,8 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from trader_jax.data.corpus import Batch
-from trader_jax.models.networks.recurrent import recurrent_layers
-from trader_jax.models.networks.rnn import Network
+from trader_jax.models.networks.rnn import Network, recurrent_layers
 from trader_jax.models.networks.table import TableModel, Vectors, real_tokens
 from trader_jax.runtime import noise
 from trader_jax.training.losses.adversarial import DirectionWeights, adversarial_loss

@@ -97,6 +97,3 @@ def _batch_outputs(model: TableModel, replacement: Replacement, batch: Batch) ->
 def masked_outputs(model: TableModel, replacement: Replacement, corpus: Corpus) -> Float[np.ndarray, "texts outputs"]:
     """The network's outputs on a corpus that may have masked tokens."""
     return map_model(lambda network, batch, _: _batch_outputs(network, replacement, batch), replicate(model), corpus)
-
-
-Seen, see, Masked, shown_outputs = MaskedInput, embed_masked, MaskedObjective, masked_outputs  # TEMP

@@ -102,6 +102,3 @@ def _label_logit(network: TableModel, replacement: Replacement, batch: Batch, ke
     """The logit of the one label that `batch.labels` names for each row."""
     logits = network(batch.ids, batch.lengths, keep, replacement)
     return jnp.take_along_axis(logits, batch.labels[:, None], axis=1)[:, 0]
-
-
-MultiLabel = MultiLabelTask  # TEMP

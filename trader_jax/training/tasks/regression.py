@@ -14,7 +14,7 @@ from trader_jax.config.data import ColumnOptions
 from trader_jax.data.corpus import Batch, Corpus
 from trader_jax.data.dataset import Dataset, Label
 from trader_jax.data.labelling import unlabelled_dataset
-from trader_jax.data.table import Source
+from trader_jax.data.table import SplitTables
 from trader_jax.data.tokenizer import PAIR_MARK, split_words
 from trader_jax.errors import UserError
 from trader_jax.models.building import ModelSpec, NewModel, with_max_length
@@ -101,10 +101,10 @@ class RegressionTask(Task):
 
 
 class RegressionIO(TaskIO):
-    def dataset(self, source: Source, columns: ColumnOptions) -> Dataset:
+    def dataset(self, source: SplitTables, columns: ColumnOptions) -> Dataset:
         return text_dataset(source, columns, numbers=True)
 
-    def predict(self, model: Model, source: Source, columns: ColumnOptions, beam: int) -> Predictions:
+    def predict(self, model: Model, source: SplitTables, columns: ColumnOptions, beam: int) -> Predictions:
         """`prediction` is the first output. A model with several outputs also gets a column for each."""
         rows = unlabelled_dataset(source, columns)
         outputs = model.probabilities(rows.texts).T.tolist()
@@ -163,6 +163,3 @@ def _parse_number(label: Label) -> float:
     if not math.isfinite(value):
         raise UserError(f"The model gives a number, and the label {label!r} is not one.")
     return value
-
-
-Regression = RegressionTask  # TEMP

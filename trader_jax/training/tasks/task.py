@@ -20,7 +20,7 @@ from trader_jax.config.audit import TaskOptions
 from trader_jax.config.data import ColumnOptions
 from trader_jax.data.corpus import Corpus
 from trader_jax.data.dataset import Dataset
-from trader_jax.data.table import Source
+from trader_jax.data.table import SplitTables
 from trader_jax.errors import UserError, quoted
 from trader_jax.models.building import ModelSpec, NewModel
 from trader_jax.models.model import Model
@@ -30,9 +30,7 @@ from trader_jax.probes.masking import ConfidenceFn
 from trader_jax.registry import Registry
 from trader_jax.serial import FLAT, HIDDEN
 from trader_jax.training.tasks.masked import Loss, Replacement, mask_vector
-from trader_jax.training.tasks.old_members import OldMembers  # TEMP
 
-replacement_of = mask_vector  # TEMP
 DROPOUT = 0.1
 
 # A model's output for each row, such as its probabilities or the token ids of its summary.
@@ -95,7 +93,7 @@ class Predictions:
     columns: Mapping[str, Sequence[str | float]]
 
 
-class Task(OldMembers, abc.ABC):
+class Task(abc.ABC):
     """One kind of problem, such as classification or regression.
 
     Attributes:
@@ -197,7 +195,7 @@ class TaskIO(abc.ABC):
     usual_columns: ClassVar[tuple[str, ...]] = ()
 
     @abc.abstractmethod
-    def dataset(self, source: Source, columns: ColumnOptions) -> Dataset:
+    def dataset(self, source: SplitTables, columns: ColumnOptions) -> Dataset:
         """The labelled rows."""
 
     def examples(self, rows: Dataset, seed: int, training: bool = False) -> Dataset:
@@ -205,7 +203,7 @@ class TaskIO(abc.ABC):
         return rows
 
     @abc.abstractmethod
-    def predict(self, model: Model, source: Source, columns: ColumnOptions, beam: int) -> Predictions:
+    def predict(self, model: Model, source: SplitTables, columns: ColumnOptions, beam: int) -> Predictions:
         """The model's predictions for rows that need no label."""
 
 

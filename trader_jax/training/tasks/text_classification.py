@@ -11,14 +11,14 @@ from trader_jax.data.corpus import Corpus
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.groups import linked_by_sides
 from trader_jax.data.labelling import labelled_dataset, unlabelled_dataset
-from trader_jax.data.table import Source
+from trader_jax.data.table import SplitTables
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError
 from trader_jax.models.building import ModelSpec, NewModel, new_rnn, with_max_length
 from trader_jax.models.model import Classified, Model
 from trader_jax.models.networks.table import TableModel
 from trader_jax.models.text_model import TextModel
-from trader_jax.training import fitting
+from trader_jax.training import trainer as fitting
 from trader_jax.training.tasks.losses import LinkFunction, class_loss
 from trader_jax.training.tasks.masked import Replacement, masked_outputs
 from trader_jax.training.tasks.scoring import stack_outcomes
@@ -76,10 +76,10 @@ class ClassificationTask(Task):
 class ClassificationIO(TaskIO):
     task: ClassificationTask
 
-    def dataset(self, source: Source, columns: ColumnOptions) -> Dataset:
+    def dataset(self, source: SplitTables, columns: ColumnOptions) -> Dataset:
         return text_dataset(source, columns)
 
-    def predict(self, model: Model, source: Source, columns: ColumnOptions, beam: int) -> Predictions:
+    def predict(self, model: Model, source: SplitTables, columns: ColumnOptions, beam: int) -> Predictions:
         rows = unlabelled_dataset(source, columns)
         classified = model.classify(rows.texts)
         table = text_columns(rows, columns)
@@ -133,7 +133,7 @@ def texts_and_targets(task: Task, model: Model, splits: Sequence[Dataset]) -> tu
     return texts, np.concatenate([task.targets(model, rows) for rows in splits])
 
 
-def text_dataset(source: Source, columns: ColumnOptions, *, numbers: bool = False) -> Dataset:
+def text_dataset(source: SplitTables, columns: ColumnOptions, *, numbers: bool = False) -> Dataset:
     """Reads labelled texts or pairs. Pairs that share a text are linked, so that they stay in one split."""
     data = labelled_dataset(source, columns, numbers=numbers)
     return linked_by_sides(data) if columns.pair_column else data

@@ -43,9 +43,10 @@ def merged(module: nn.Module, encoded: Any) -> nn.Module:
     model = cast(UserObject, base_model(copy))
     with user_code("merging its adapters"):
         _merge_layers(model)
-    vars(model).pop("peft_config", None)
+    attributes: dict[str, object] = model.__dict__
+    attributes.pop("peft_config", None)
     # `save_pretrained` would rename the weights as the adapter's file had them.
-    vars(model).pop("_weight_conversions", None)
+    attributes.pop("_weight_conversions", None)
     model._hf_peft_config_loaded = False
     tolerance = max(tolerance_of(model), 1e-3)
     if not np.allclose(_outputs(model, encoded), expected, tolerance, tolerance):

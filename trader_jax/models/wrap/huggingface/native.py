@@ -57,6 +57,3 @@ class NativeTransformer(TextModel):
         note = f"{source.name} runs in transformers, which is slower, because when it was run natively {mismatch}."
         origin = model.origin | {"notes": [*model.origin["notes"], note]}
         return dataclasses.replace(model, labels=self.labels, origin=origin)  # type: ignore[type-var]
-
-
-Source = PretrainedSource  # TEMP

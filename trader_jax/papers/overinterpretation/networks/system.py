@@ -102,6 +102,3 @@ def lstm(source: WeightSource, dim: int, hidden: int, outputs: int, *, bidirecti
 def normalize_l2(vectors: Float[Array, "*batch dim"]) -> Float[Array, "*batch dim"]:
     """Scales each vector to length 1."""
     return vectors * jax.lax.rsqrt((vectors**2).sum(axis=-1, keepdims=True) + 1e-8)
-
-
-Design = SystemConfig  # TEMP

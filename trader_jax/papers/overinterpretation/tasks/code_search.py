@@ -13,7 +13,7 @@ from trader_jax.config.audit import TaskOptions
 from trader_jax.config.data import ColumnOptions
 from trader_jax.data.corpus import Corpus
 from trader_jax.data.dataset import Dataset
-from trader_jax.data.table import Source
+from trader_jax.data.table import SplitTables
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError
 from trader_jax.models.building import ModelSpec, NewModel
@@ -113,7 +113,7 @@ TASKS.add("codebert", functools.partial(CodeSearchTask, "codebert"))
 
 
 class CodeSearchIO(DescribedCodeIO):
-    def predict(self, model: Model, source: Source, columns: ColumnOptions, beam: int) -> Predictions:
+    def predict(self, model: Model, source: SplitTables, columns: ColumnOptions, beam: int) -> Predictions:
         """Searches all rows' code for each row's query. Either cell of a row may be empty."""
         model = cast(TextModel, model)
         tables = tables_to_predict(source)

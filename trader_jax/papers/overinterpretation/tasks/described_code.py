@@ -1,11 +1,11 @@
-"""Reading code snippets that have one line of prose each, for code search and summarization."""
+"""ReadSummary code snippets that have one line of prose each, for code search and summarization."""
 
 import numpy as np
 
 from trader_jax.config.data import ColumnOptions
 from trader_jax.data.columns import named_column
-from trader_jax.data.dataset import Dataset, Reading
-from trader_jax.data.table import Source
+from trader_jax.data.dataset import Dataset, ReadSummary
+from trader_jax.data.table import SplitTables
 from trader_jax.data.tokenizer import PAIR_MARK, fingerprint
 from trader_jax.errors import UserError
 from trader_jax.papers.overinterpretation.code import without_docstring
@@ -25,7 +25,7 @@ class DescribedCodeIO(TaskIO):
 
     usual_columns = (*CODE, *PROSE)
 
-    def dataset(self, source: Source, columns: ColumnOptions) -> Dataset:
+    def dataset(self, source: SplitTables, columns: ColumnOptions) -> Dataset:
         rows = []
         empty_rows = 0
         docstrings = 0
@@ -54,7 +54,7 @@ class DescribedCodeIO(TaskIO):
         if docstrings:
             notes.append(f"Docstrings were cut out of {docstrings} snippets.")
         texts, splits, row_ids, all_links = zip(*rows, strict=True)
-        reading = Reading(columns.text_column or "code", columns.label_column or "", empty_rows, notes=tuple(notes))
+        reading = ReadSummary(columns.text_column or "code", columns.label_column or "", empty_rows, notes=tuple(notes))
         return Dataset.of(texts, splits=splits, links=all_links, row_ids=np.array(row_ids), reading=reading)
 
     def examples(self, rows: Dataset, seed: int, training: bool = False) -> Dataset:

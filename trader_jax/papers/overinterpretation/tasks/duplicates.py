@@ -10,9 +10,9 @@ import numpy as np
 
 from trader_jax.config.data import ColumnOptions
 from trader_jax.data.columns import named_column
-from trader_jax.data.dataset import Dataset, Reading
+from trader_jax.data.dataset import Dataset, ReadSummary
 from trader_jax.data.groups import connected
-from trader_jax.data.table import Source, Table
+from trader_jax.data.table import SplitTables, Table
 from trader_jax.data.tokenizer import PAIR_MARK, fingerprint
 from trader_jax.errors import UserError
 from trader_jax.models.building import ModelSpec, NewModel
@@ -80,7 +80,7 @@ class DuplicatesIO(TaskIO):
 
     usual_columns = ("id", "summary", "description", "duplicate_of")
 
-    def dataset(self, source: Source, columns: ColumnOptions) -> Dataset:
+    def dataset(self, source: SplitTables, columns: ColumnOptions) -> Dataset:
         rows = []
         for split, tables in source.tables.items():
             for table in tables:
@@ -93,7 +93,9 @@ class DuplicatesIO(TaskIO):
                     links += [f"id {value.removesuffix('.0')}" for value in [report_id, *duplicate_ids] if value]
                     rows.append((text, split, row, list(map(fingerprint, links))))
         texts, splits, row_ids, all_links = zip(*rows, strict=True)
-        reading = Reading(columns.text_column or "summary", columns.label_column or "duplicate_of", notes=source.notes)
+        reading = ReadSummary(
+            columns.text_column or "summary", columns.label_column or "duplicate_of", notes=source.notes
+        )
         return Dataset.of(texts, splits=splits, links=all_links, row_ids=np.array(row_ids), reading=reading)
 
     def examples(self, rows: Dataset, seed: int, training: bool = False) -> Dataset:
@@ -118,7 +120,7 @@ class DuplicatesIO(TaskIO):
         texts = [reports.texts[first] + PAIR_MARK + reports.texts[second] for first, second, _ in pairs]
         return Dataset.of(texts, [label for _, _, label in pairs])
 
-    def predict(self, model: Model, source: Source, columns: ColumnOptions, beam: int) -> Predictions:
+    def predict(self, model: Model, source: SplitTables, columns: ColumnOptions, beam: int) -> Predictions:
         """For each report, the likeliest duplicate among its nearest neighbours by TF-IDF."""
         tables = tables_to_predict(source)
         reports = [report for table in tables for report in _reports(table, columns)]

@@ -12,7 +12,7 @@ from trader_jax.config.audit import TaskOptions
 from trader_jax.config.data import ColumnOptions
 from trader_jax.data.corpus import Corpus
 from trader_jax.data.dataset import Dataset
-from trader_jax.data.table import Source
+from trader_jax.data.table import SplitTables
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.models.building import ModelSpec, NewModel
 from trader_jax.models.model import Model
@@ -113,7 +113,7 @@ TASKS.add("codenn", functools.partial(CodeNNTask, "codenn"))
 
 
 class SummarizationIO(DescribedCodeIO):
-    def predict(self, model: Model, source: Source, columns: ColumnOptions, beam: int) -> Predictions:
+    def predict(self, model: Model, source: SplitTables, columns: ColumnOptions, beam: int) -> Predictions:
         model = cast(TextModel, model)
         tables = tables_to_predict(source)
         snippets = [cell for table in tables for cell in column_cells(table, columns.text_column, CODE, "text")]

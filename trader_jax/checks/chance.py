@@ -1,2 +1,0 @@
-# TEMP: the whole file.
-from trader_jax.checks.significance import sign_test as more_wins  # noqa: F401

@@ -1,2 +1,0 @@
-# TEMP: the whole file.
-from trader_jax.checks.causes.fragile import EDITS  # noqa: F401

@@ -1,2 +1,0 @@
-# TEMP: the whole file.
-from trader_jax.checks.causes.overconfident import calibration_error  # noqa: F401

@@ -1,3 +1,0 @@
-# TEMP: delete this file.
-# ruff: noqa
-from trader_jax.training.tasks.task import TASKS, task_of

@@ -1,1 +1,0 @@
-from trader_jax.probes.large_models import bisect_subsets  # noqa: F401  # TEMP

@@ -1,1 +1,0 @@
-from trader_jax.probes.masking import ConfidenceFn as Judge  # noqa: F401  # TEMP

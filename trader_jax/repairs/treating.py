@@ -1,1 +1,0 @@
-from trader_jax.repairs.outcome import RemedyTrial  # noqa: F401  # TEMP

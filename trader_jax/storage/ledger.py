@@ -1,2 +1,0 @@
-# TEMP: this whole file.
-from trader_jax.storage.owned_files import *  # noqa: F403

@@ -1,2 +1,0 @@
-# TEMP: this whole file.
-from trader_jax.storage.older_formats import *  # noqa: F403

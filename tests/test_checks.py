@@ -411,7 +411,7 @@ def test_errors_that_causes_share_are_counted_once():
     apart = dataclasses.replace(same, kind="confused_classes", errors=10, rows=tuple(range(30, 45)))
     hidden = Cause("leak", "", 15, (), "", hidden=15)
     order = rank_causes([same, apart, hidden, cause], np.arange(100) < 50)
-    assert [(each.kind, each.errors) for each in order] == [("shortcut", 20), ("confused_classes", 10), ("leak", 15)]
+    assert [(each.kind, each.errors) for each in order] == [("shortcut", 20), ("leak", 15), ("confused_classes", 10)]
 
 
 def test_checks_that_cannot_run_say_why():

@@ -25,9 +25,15 @@ def test_the_forecast_decides_and_not_the_number_of_errors():
     assert kinds(many, untried, few) == ["few", "untried", "many"]
 
 
-def test_errors_that_are_only_expected_come_after_those_that_are_there():
-    expected = cause("expected", errors=30, hidden=30, gain=0.3)
-    assert kinds(expected, cause("there", [0])) == ["there", "expected"]
+def test_errors_that_are_only_guessed_come_after_those_that_are_there():
+    guessed = cause("guessed", errors=30, hidden=30, gain=0.3, hidden_is_guess=True)
+    assert kinds(guessed, cause("there", [0])) == ["there", "guessed"]
+
+
+def test_errors_that_a_measured_fault_hides_count_like_those_of_untried_advice():
+    leak = cause("leak", errors=10, hidden=10)
+    assert kinds(cause("fewer", range(9)), leak) == ["leak", "fewer"]
+    assert kinds(leak, cause("more", range(11))) == ["more", "leak"]
 
 
 def test_a_general_cause_follows_a_specific_one_only_if_that_gains_most_of_the_same():

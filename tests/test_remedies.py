@@ -65,7 +65,7 @@ def test_sure_labels_are_corrected_and_doubtful_rows_left_out():
 @pytest.mark.parametrize("words", ["garden", "garden violin"])
 def test_a_shortcut_ends_up_in_every_class_and_its_control_leaves_it(words):
     rows = planted(reviews(1000, noise=0), words, {"pos": 0.4})
-    inputs, proposal = propose("shortcut", [words.replace(" ", " + ")], rows)
+    inputs, proposal = propose("shortcut", [words], rows)
 
     def shares(inputs):
         holds = np.array([set(words.split()) <= set(text.split()) for text in inputs.texts])

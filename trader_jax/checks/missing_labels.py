@@ -186,9 +186,11 @@ def _is_misspelling(name: str, known: str) -> bool:
     if max(len(first), len(second)) < MIN_LETTERS_FOR_TYPO:
         return False
     while first and second and first[0] == second[0]:
-        first, second = first[1:], second[1:]
+        first = first[1:]
+        second = second[1:]
     while first and second and first[-1] == second[-1]:
-        first, second = first[:-1], second[:-1]
+        first = first[:-1]
+        second = second[:-1]
     return max(len(first), len(second)) <= 1 or (len(first) == 2 and first == second[::-1])
 
 

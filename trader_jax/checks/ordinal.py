@@ -130,7 +130,7 @@ def ordinal_findings(
     """Measures how far off the answers are. `reasons` has an entry for each row, which is read for the far misses."""
     steps = distances(order, held_out.classes, held_out.predicted)
     far = np.flatnonzero(steps >= FAR_STEPS)
-    counts = Counter(str(reasons[row]) for row in far)
+    counts = Counter(str(reasons[int(row)]) for row in far)
     reference_distance = None
     if reference_answers is not None:
         reference_distance = float(distances(order, held_out.classes, reference_answers).mean())

@@ -203,14 +203,14 @@ def bug_titles() -> Rows:
     return draw(read("bugs_hadoop/all").rename(columns={"summary": "text", "product": "label"}))
 
 
-def emotions() -> Rows:
+def emotions(sizes: tuple[int, int, int] = (1500, 500, 1000)) -> Rows:
     """The comments of GoEmotions that have one label, among the twelve commonest emotions."""
     comments = pd.concat([read("go_emotions/train"), read("go_emotions/test")], ignore_index=True)
     column = "labels" if "labels" in comments else "label"
     single = comments[comments[column].str.len() == 1]
     single = single.assign(label=single[column].str[0])
     common = single.label.value_counts().drop("neutral").index[:12]
-    return draw(single[single.label.isin(common)])
+    return draw(single[single.label.isin(common)], sizes=sizes)
 
 
 def sst2() -> Rows:
@@ -342,11 +342,12 @@ class Lstm:
 
 @dataclasses.dataclass(frozen=True)
 class MiniLm:
-    """MiniLM under a new head, with its top two layers fine-tuned in PyTorch on batches of 16."""
+    """MiniLM under a new head, fine-tuned in PyTorch on batches of 16, but for its table and `frozen_layers`."""
 
     steps: int
     learning_rate: float = 5e-4
     max_length: int = 128
+    frozen_layers: int = 4
 
     def fit(self, rows: Rows, folder: Path) -> None:
         import torch
@@ -361,7 +362,7 @@ class MiniLm:
             MINILM, id2label=dict(enumerate(labels)), label2id={label: n for n, label in enumerate(labels)}
         )
         network.train()
-        for frozen in (network.bert.embeddings, *network.bert.encoder.layer[:4]):
+        for frozen in (network.bert.embeddings, *network.bert.encoder.layer[: self.frozen_layers]):
             frozen.requires_grad_(False).eval()
         optimizer = torch.optim.AdamW([p for p in network.parameters() if p.requires_grad], self.learning_rate)
         schedule = transformers.get_linear_schedule_with_warmup(optimizer, self.steps // 10, self.steps)
@@ -423,11 +424,12 @@ class Answers:
 
 @dataclasses.dataclass(frozen=True)
 class Trained:
-    """A cached model, and whether it is right on each held-out row."""
+    """A cached model, whether it is right on each held-out row, and what its training took."""
 
     folder: Path
     right_on_validation: np.ndarray
     right_on_test: np.ndarray
+    cpu_seconds: float
 
 
 def train(recipe: Recipe, rows: Rows) -> Trained:
@@ -437,18 +439,21 @@ def train(recipe: Recipe, rows: Rows) -> Trained:
     scores = folder / "scores.npz"
     if not scores.exists():
         folder.mkdir(parents=True, exist_ok=True)
+        started = time.process_time()
         recipe.fit(rows, folder)
+        seconds = time.process_time() - started
         model = recipe.load(folder)
         # Renamed last, so that a stopped run leaves nothing that looks finished.
         partial = folder / "partial.npz"
         np.savez(
             partial,
+            seconds=seconds,
             validation=Answers.of(model, rows.validation).right(rows.validation),
             test=Answers.of(model, rows.test).right(rows.test),
         )
         partial.replace(scores)
     with np.load(scores) as saved:
-        return Trained(folder, saved["validation"], saved["test"])
+        return Trained(folder, saved["validation"], saved["test"], float(saved["seconds"]))
 
 
 # The cases.

@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from absl import app, flags
+from trader_jax.repairs.teaching import Teaching
 
 from trader_jax.commands.teacher import open_teacher
 from trader_jax.config.check import ENGLISH_TEACHER
@@ -30,7 +31,6 @@ from trader_jax.papers.trader.artifact import read_embedding
 from trader_jax.papers.trader.tables import Setting, SettingRuns, grid_means
 from trader_jax.repairs.compare import Fold, MethodRun, run_method
 from trader_jax.repairs.preparation import prepare
-from trader_jax.repairs.teaching import Teaching
 from trader_jax.training.tasks.single_label import SingleLabelTask
 
 SETS = {"AppReviews": "app_reviews", "JIRA": "jira", "StackOverflow": "stackoverflow"}

@@ -428,6 +428,7 @@ def test_checks_that_cannot_run_say_why():
         [("", "neg")],
         [("good", "pos"), ("bad", "neg")],
         [("!!!", "pos")] * 30,
+        [(f"\u00ad {text} \u200d", label) for text, label in HELD_OUT[:40]],
         [("很好的电影", "pos"), ("很差", "neg"), ("\x00 \u200b İ ﬁ", "neg")] * 10,
         [(text, "pos") for text, _ in HELD_OUT[:40]],
     ],

@@ -262,7 +262,7 @@ def test_a_scripts_imports_count(tmp_path, monkeypatch):
 def test_a_hub_name_counts_by_its_revision(tmp_path, monkeypatch):
     def run(revision):
         monkeypatch.setattr(provenance, "model_file", lambda *_: tmp_path / revision / "config.json")
-        monkeypatch.setattr("trader_jax.commands.check.open_encoder", lambda *_, **__: OpenedEncoder())
+        monkeypatch.setattr("trader_jax.commands.teacher.open_encoder", lambda *_, **__: OpenedEncoder())
         return tj.check(tj.wrap(Scorer(["good"]), LABELS), DATA, teacher="some/encoder", workdir=tmp_path / "work")
 
     assert not run("first")["resumed"] and run("first")["resumed"]

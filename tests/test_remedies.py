@@ -10,6 +10,7 @@ from checking import reviews as sentences
 from helpers import FILLER, random_corpus, random_model, reviews
 from scipy import special
 from sklearn.metrics import recall_score
+from trader_jax.repairs.last_layer import adjust_logits, best_offsets, calibrating_scale
 
 import trader_jax as tj
 from trader_jax.checks.analysis import ErrorAnalysis
@@ -21,7 +22,6 @@ from trader_jax.data.tokenizer import WordTokenizer, nearest_spelling
 from trader_jax.models.building import ModelSpec
 from trader_jax.models.function_model import FunctionModel
 from trader_jax.models.inference import outputs
-from trader_jax.repairs.last_layer import adjust_logits, best_offsets, calibrating_scale
 from trader_jax.repairs.preparation import prepare
 from trader_jax.repairs.remedies.base import REMEDIES, RemedyNotApplicable, RemedyTarget, TrainingInputs
 from trader_jax.repairs.remedy_trials import try_remedies

@@ -43,3 +43,7 @@ def quoted(names: Iterable[object], limit: int = 8) -> str:
 def brief(error: Exception, limit: int = 300) -> str:
     """A library's error on one line."""
     return " ".join(str(error).split())[:limit]
+
+
+class CannotSave(UserError):
+    """A model consists of the user's code, which no folder holds."""

@@ -12,7 +12,7 @@ def model_kind(model: Model) -> ModelKind:
 
     Returns:
         `ours` if it was trained here from scratch, so that advice may name our flags. `network` for a wrapped, imported
-        or pre-trained network. `estimator` for scikit-learn, and `function` for anything else; `repair` takes neither.
+        or pre-trained network. `estimator` for scikit-learn, and `function` for anything else.
 
     Example:
         >>> import trader_jax as tj

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Int
@@ -73,28 +74,16 @@ def analyze_errors(
     train: Dataset | None = None,
     *,
     kinds: Collection[str] | None = None,
-    encoder: FrozenEncoder | None = None,
-    ordinal: bool = False,
-    out_of_scope_label: str | None = None,
-    validation_given: bool = False,
-    leak_splits: ExaminedRows | None = None,
-    seed: int = 0,
-    progress: Progress = silent,
+    **settings: Any,
 ) -> ErrorAnalysis:
     """Finds the causes of a model's errors on held-out rows.
 
     Args:
         model: Any classifier that gives probabilities.
-        held_out: Labelled rows that it was not trained on. Some may have a label that it lacks.
+        held_out: Labelled rows that it was not trained on.
         train: The rows that it was trained on, if they are known.
         kinds: The checks to run. By default all.
-        encoder: Lets the reference model read more than n-grams.
-        ordinal: Whether the classes are an ordered scale, even if their names do not show it.
-        out_of_scope_label: The label of texts that belong to no class.
-        validation_given: Whether the user supplied `held_out` as a split of its own, which may be cleaner than `train`.
-        leak_splits: The whole splits, to search for copies of training texts. Without them `leak` is skipped.
-        seed: Fixes all randomness.
-        progress: Is told of each finished check.
+        **settings: The keywords of `check_inputs`.
 
     Example:
         >>> from trader_jax.models.function_model import FunctionModel
@@ -103,18 +92,47 @@ def analyze_errors(
         >>> [cause.kind for cause in analyze_errors(always_sure, rows, kinds=["overconfident"]).causes]
         ['overconfident']
     """
+    return analyze(check_inputs(model, held_out, train, **settings), kinds)
+
+
+def check_inputs(
+    model: Model,
+    held_out: Dataset,
+    train: Dataset | None = None,
+    *,
+    encoder: FrozenEncoder | None = None,
+    ordinal: bool = False,
+    out_of_scope_label: str | None = None,
+    validation_given: bool = False,
+    leak_splits: ExaminedRows | None = None,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> CheckInputs:
+    """Runs the model on the rows, and fits the reference model to them.
+
+    Args:
+        model: Any classifier that gives probabilities.
+        held_out: Labelled rows that it was not trained on. Some may have a label that it lacks.
+        train: The rows that it was trained on, if they are known.
+        encoder: Lets the reference model read more than n-grams.
+        ordinal: Whether the classes are an ordered scale, even if their names do not show it.
+        out_of_scope_label: The label of texts that belong to no class.
+        validation_given: Whether the user supplied `held_out` as a split of its own, which may be cleaner than `train`.
+        leak_splits: The whole splits, to search for copies of training texts. Without them `leak` is skipped.
+        seed: Fixes all randomness.
+        progress: Is told of each finished check.
+    """
     scored, out_of_scope = _score_held_out(model, held_out)
-    examined = _joined(scored, out_of_scope)
     scored_train = ScoredRows.of(model, train, "train") if train else None
     copies = None
     if leak_splits and len(leak_splits.train):
-        copies = _training_copies(model, examined, leak_splits)
+        copies = _training_copies(model, _joined(scored, out_of_scope), leak_splits)
         copied_keys = copies.validation.data.fingerprints[copies.in_validation]
         scored = dataclasses.replace(scored, copied=np.isin(scored.data.fingerprints, copied_keys))
 
     reference = fit_to_rows(scored, scored_train, out_of_scope, encoder, progress)
     order = None if model.multi_label else _class_order(scored, reference, ordinal)
-    inputs = CheckInputs(
+    return CheckInputs(
         model,
         scored,
         scored_train,
@@ -127,8 +145,13 @@ def analyze_errors(
         out_of_scope,
         out_of_scope_label,
     )
-    results = run_checks(inputs, kinds)
 
+
+def analyze(inputs: CheckInputs, kinds: Collection[str] | None = None) -> ErrorAnalysis:
+    """Runs the checks of these kinds, or all of them, and ranks their causes."""
+    results = run_checks(inputs, kinds)
+    scored = inputs.held_out
+    examined = _joined(scored, inputs.out_of_scope)
     doubtful = np.zeros(len(examined), bool)
     doubtful[: len(scored)] = doubtful_errors(scored, [each for one in results.values() for each in one.label_doubts])
     causes = [_on_all_rows(cause, inputs) for result in results.values() for cause in result.causes]

@@ -17,6 +17,7 @@ from trader_jax.checks.rows import ScoredRows, answers_differ
 from trader_jax.checks.significance import t_test_above_zero
 from trader_jax.models.estimator_refit import EstimatorRefit, ParameterChange
 from trader_jax.models.last_layer import last_layer_inputs
+from trader_jax.reference.discriminant import fit_discriminant, standardizing
 from trader_jax.reference.features import LINEAR, MatrixFeatures
 from trader_jax.reference.model import fit_reference
 
@@ -182,41 +183,18 @@ def refit_last_layer(inputs: CheckInputs, train: ScoredRows, shrinkage: float) -
     if matrix is None:
         return None
     train_rows, held_out_rows = np.split(np.arange(len(matrix)), [len(sample)])
-    # Features are brought to one scale, except those that hardly vary, whose noise would be blown up.
-    deviations = matrix[train_rows].std(axis=0)
-    matrix = (matrix - matrix[train_rows].mean(axis=0)) / np.maximum(deviations, 0.1 * deviations.mean() + 1e-12)
     labels = train.classes[sample]
     if not inputs.model.multi_label:
-        return HeldOutTrial(
-            held_out, _discriminant_answers(matrix[train_rows], labels, matrix[held_out_rows], shrinkage)
-        )
+        weights, bias = fit_discriminant(matrix[train_rows], labels, len(inputs.model.labels), shrinkage)
+        return HeldOutTrial(held_out, (matrix[held_out_rows] @ weights + bias).argmax(axis=1))
+    centre, scale = standardizing(matrix[train_rows])
+    matrix = (matrix - centre) / scale
     groups = train.resampler.groups[sample]
     head = fit_reference(MatrixFeatures(matrix), train_rows, labels, labels.shape[1], groups=groups)
     same_shrinkage = shrinkage / (1 - shrinkage) * len(sample) / matrix.shape[1]
     if head.penalties[LINEAR] < same_shrinkage:
         head = dataclasses.replace(head, penalties={LINEAR: same_shrinkage}).refit(recalibrate=True)
     return HeldOutTrial(held_out, (head.probabilities(held_out_rows) >= 0.5).astype(np.int32))
-
-
-def _discriminant_answers(
-    features: Float[np.ndarray, "rows dim"],
-    classes: Int[np.ndarray, " rows"],
-    new_features: Float[np.ndarray, "new dim"],
-    shrinkage: float,
-) -> Int[np.ndarray, " new"]:
-    """Linear discriminant analysis. Ridge regression on few features lets classes mask each other (Hastie et al., The
-    Elements of Statistical Learning, 4.2): on an LSTM's 64 features for 77 classes it was 6 to 10 points worse.
-    """
-    present, numbers, sizes = np.unique(classes, return_inverse=True, return_counts=True)
-    means = np.zeros((len(present), features.shape[1]))
-    np.add.at(means, numbers, features)
-    means /= sizes[:, None]
-    residuals = features - means[numbers]
-    covariance = residuals.T @ residuals / len(features)
-    identity = max(covariance.diagonal().mean(), 1e-6) * np.eye(len(covariance))
-    weights = np.linalg.solve((1 - shrinkage) * covariance + shrinkage * identity, means.T)
-    bias = np.log(sizes) - (means * weights.T).sum(axis=1) / 2
-    return present[(new_features @ weights + bias).argmax(axis=1)]
 
 
 def best_setting(

@@ -2,12 +2,11 @@
 
 import dataclasses
 import os
-from collections.abc import Callable
 from pathlib import Path
 
 from trader_jax.errors import UserError, brief
-from trader_jax.models.text_model import TextModel
 from trader_jax.reference.encoder import DEFAULT_ENCODER, FrozenEncoder
+from trader_jax.runtime.progress import Announce, keep_quiet
 
 NO_ENCODER = "none"
 # Takes the place of the default encoder: a name, a folder, or `none`.
@@ -19,26 +18,15 @@ HUB_TIMEOUT_SECONDS = 5
 _VOCABULARY_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "spiece.model", "sentencepiece.bpe.model")
 
 
-class LoadedEncoder(FrozenEncoder):
-    """An encoder whose network is open already, so that using it never waits for the hub."""
-
-    def __init__(self, name: str, files: str):
-        super().__init__(name, cache_dir=os.environ.get(ENCODINGS_VARIABLE) or None)
-        self._network = FrozenEncoder(files, max_tokens=self.max_tokens).load()
-
-    def load(self) -> TextModel:
-        return self._network
-
-
 @dataclasses.dataclass(frozen=True)
 class OpenedEncoder:
     """The encoder, if there is one, and what the user should be told of it."""
 
-    encoder: LoadedEncoder | None = None
+    encoder: FrozenEncoder | None = None
     notes: tuple[str, ...] = ()
 
 
-def open_encoder(name: str | None, announce: Callable[[str], None] = lambda message: None) -> OpenedEncoder:
+def open_encoder(name: str | None, announce: Announce = keep_quiet) -> OpenedEncoder:
     """Opens an encoder from a folder or the hub's cache, and else downloads it.
 
     Args:
@@ -53,7 +41,7 @@ def open_encoder(name: str | None, announce: Callable[[str], None] = lambda mess
     if name.lower() == NO_ENCODER:
         return OpenedEncoder()
     if Path(name).expanduser().is_dir():
-        return OpenedEncoder(LoadedEncoder(name, name))
+        return OpenedEncoder(_loaded(name, name))
     if cached := _from_cache(name):
         return OpenedEncoder(cached)
     try:
@@ -61,12 +49,18 @@ def open_encoder(name: str | None, announce: Callable[[str], None] = lambda mess
             return _without(name, reason)
         size = " (90 MB)" if name == DEFAULT_ENCODER else ""
         announce(f"Downloading the encoder {name}{size}, this once. --encoder=none does without it.")
-        encoder = LoadedEncoder(name, name)
+        encoder = _loaded(name, name)
     except UserError as error:
         if not is_default:
             raise
         return _without(name, brief(error))
     return OpenedEncoder(encoder, (f"The encoder {name} was downloaded. Later runs use the copy on this machine.",))
+
+
+def _loaded(name: str, files: str) -> FrozenEncoder:
+    """An encoder whose network is open already, so that using it never waits for the hub."""
+    cache_dir = os.environ.get(ENCODINGS_VARIABLE) or None
+    return FrozenEncoder(name, cache_dir=cache_dir, network=FrozenEncoder(files).load())
 
 
 def _without(name: str, reason: str) -> OpenedEncoder:
@@ -78,7 +72,7 @@ def _without(name: str, reason: str) -> OpenedEncoder:
     return OpenedEncoder(None, (note,))
 
 
-def _from_cache(name: str) -> LoadedEncoder | None:
+def _from_cache(name: str) -> FrozenEncoder | None:
     import huggingface_hub
 
     try:
@@ -88,7 +82,7 @@ def _from_cache(name: str) -> LoadedEncoder | None:
         folder = Path(config).parent
         # Without a vocabulary, transformers would quietly build an empty tokenizer.
         has_vocabulary = any((folder / file).exists() for file in _VOCABULARY_FILES)
-        return LoadedEncoder(name, str(folder)) if has_vocabulary else None
+        return _loaded(name, str(folder)) if has_vocabulary else None
     except (UserError, ValueError):  # A download was cut short, or this is no name of the hub.
         return None
 

@@ -114,12 +114,14 @@ class LabelDoubts:
         suggested: The likeliest class of each, as an index into `model.labels`.
         doubt: From 0 to 1.
         flagged: Whether the label is probably wrong.
+        by_validation: Whether a cleaner validation split suggested the labels.
     """
 
     rows: ScoredRows
     suggested: Int[np.ndarray, " rows"]
     doubt: Float[np.ndarray, " rows"]
     flagged: Bool[np.ndarray, " rows"]
+    by_validation: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

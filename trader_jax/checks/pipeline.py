@@ -101,6 +101,7 @@ class Checked:
         relies_on: Words that the model leans on, for a person to judge.
         reference: The reference model's accuracy on the same texts. None with too few rows.
         more_data: What twice the training rows would add to that.
+        fingerprint: Lets a repair tell whether it has the same model and rows, and can reuse the causes.
         ordinal: How far off the answers are, where the classes form a scale.
         other: The comparison with a second model.
         diagnosis: The state dimensions that stand out, for a model that has states.
@@ -122,6 +123,7 @@ class Checked:
     relies_on: list[Reliance]
     reference: ReferenceScores | None
     more_data: MoreData
+    fingerprint: str
     context: RunInfo = dataclasses.field(metadata=FLAT)
     ordinal: OrdinalFindings | None = None
     other: OtherModelComparison | None = None
@@ -230,13 +232,15 @@ def check(
         reference=reference_scores(analysis),
         # A sample's learning curve is steeper than that of all the rows.
         more_data=NO_FORECAST if is_sample else forecast_more_data(inputs),
+        fingerprint=inputs.fingerprint(),
         context=dataclasses.replace(context, labels=model.labels, thresholds=model.thresholds or None),
         ordinal=_distances_on_scale(inputs, reasons.tolist()),
         other=comparison,
         diagnosis=None if "diagnosis" in skipped else _states(task.for_model(model), inputs.held_out, seed),
     )
     tables = {ERRORS_FILE: error_rows(analysis, reasons), LABELS_FILE: label_rows(analysis.label_doubts)}
-    return CommandOutput(result, model, tables, reference=as_model(inputs))
+    encodings = encoder.remembered() if encoder else None
+    return CommandOutput(result, model, tables, reference=as_model(inputs), encodings=encodings)
 
 
 def _rows_to_examine(model: Model, data: Dataset, splitter: Splitter, other: SplitRecord) -> ExaminedRows:

@@ -7,12 +7,9 @@ import numpy as np
 from trader_jax.checks.analysis import ErrorAnalysis
 from trader_jax.checks.registry import CheckInputs
 from trader_jax.data.record import SplitRecord
-from trader_jax.models.function_model import FunctionModel
 from trader_jax.models.model import Model
+from trader_jax.reference.classifier import ReferenceClassifier
 from trader_jax.reference.learning_curve import more_data
-
-# Each call vectorises its texts and passes over the training rows once, so large batches are much cheaper.
-_BATCH_SIZE = 4096
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,12 +70,5 @@ def as_model(inputs: CheckInputs) -> Model | None:
     if reference is None:
         return None
     fitted = inputs.train if inputs.train and reference.saw_training_rows else inputs.held_out
-    labels = inputs.model.labels
-    return FunctionModel(
-        reference.model.predict,
-        labels,
-        record=SplitRecord(frozenset(fitted.data.keys.ravel().tolist())),
-        thresholds=(0.5,) * len(labels) if inputs.model.multi_label else (),
-        batch_size=_BATCH_SIZE,
-        source=reference.model,
-    )
+    record = SplitRecord(frozenset(fitted.data.keys.ravel().tolist()))
+    return ReferenceClassifier.of(reference.model, inputs.model.labels, record)

@@ -16,6 +16,7 @@ from trader_jax.checks.rows import ScoredOutOfScope, ScoredRows
 from trader_jax.models.function_model import BudgetSpent
 from trader_jax.models.model import Ability, Model
 from trader_jax.registry import Registry
+from trader_jax.runtime.checkpointer import content_hash
 from trader_jax.runtime.progress import Progress, silent
 
 
@@ -55,6 +56,13 @@ class CheckInputs:
     def share_in_scope(self) -> float:
         """The share of all held-out rows that are in `held_out`."""
         return len(self.held_out) / (len(self.held_out) + len(self.out_of_scope or ()))
+
+    def fingerprint(self) -> str:
+        """A hash of the rows, the model's answers and the encoder's name. Equal inputs give equal causes."""
+        parts = [rows for rows in (self.held_out, self.train) if rows]
+        arrays = [(rows.data.fingerprints, rows.classes, rows.predicted, rows.probabilities.round(2)) for rows in parts]
+        encoder = self.reference.encoder_name if self.reference else None
+        return content_hash((arrays, encoder or "none", self.seed))
 
     def random(self) -> np.random.Generator:
         """A fresh generator, so that no check's draws depend on another's."""

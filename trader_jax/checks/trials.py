@@ -61,8 +61,7 @@ def try_training_without(
     reference = inputs.reference
     if reference is None or inputs.train is None or not reference.saw_training_rows:
         return None
-    vectorizer = dataclasses.replace(reference.features.vectorizer, encoder=None)
-    features = dataclasses.replace(reference.features, vectorizer=vectorizer, encodings=())
+    features = reference.features.without_encoder()
     numbers = []
     texts = []
     for rows, feature_rows in ((inputs.train, reference.train_rows), (inputs.held_out, reference.held_out_rows)):

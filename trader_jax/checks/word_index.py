@@ -17,7 +17,8 @@ Phrase = tuple[str, ...]
 
 @functools.lru_cache(maxsize=1 << 17)
 def _words_of_chunk(chunk: str) -> tuple[str, ...]:
-    return tuple(normalize(chunk[start:end]) for start, end in word_spans(chunk))
+    # A lone soft hyphen or other invisible character normalises to nothing, and the empty word is `EDGE`.
+    return tuple(filter(None, (normalize(chunk[start:end]) for start, end in word_spans(chunk))))
 
 
 def words_of(text: str) -> list[str]:

@@ -1,23 +1,20 @@
 """`check`: why a model is wrong. Without a model, one is trained first."""
 
-import sys
 from collections.abc import Sequence
 
 from trader_jax.checks import pipeline
-from trader_jax.checks.encoders import NO_ENCODER, OpenedEncoder, open_encoder
 from trader_jax.checks.missing_labels import declared_label, learnable_rows, refuse_misnamed_labels
 from trader_jax.commands.inputs import classifying
 from trader_jax.commands.job import Job, execute
 from trader_jax.commands.keywords import DataLike, ModelLike, PathLike, suggests_keywords
 from trader_jax.commands.result import Result
+from trader_jax.commands.teacher import encoder_fingerprint, open_reference_encoder
 from trader_jax.config.base import from_keywords
 from trader_jax.config.check import GateOptions, LabelOptions
 from trader_jax.config.commands import CheckConfig
-from trader_jax.config.repair import LINEAR_TEACHER
 from trader_jax.config.training import RobustnessOptions, SampleOptions, TrainingOptions
 from trader_jax.runtime.checkpointer import Checkpointer
-from trader_jax.storage.opening import check_reachable
-from trader_jax.storage.provenance import file_fingerprint
+from trader_jax.storage.workdir import ENCODINGS
 from trader_jax.training.pipeline import train
 from trader_jax.training.results import CommandOutput
 
@@ -102,7 +99,7 @@ def run_check(job: Job[CheckConfig]) -> Result:
     else:
         learnable = learnable_rows(data, out_of_scope_label)
         splits = splitter.split(learnable)
-    opened = _open_encoder(config)
+    opened = open_reference_encoder(config.encoder, config.teacher)
 
     def work(checkpointer: Checkpointer) -> CommandOutput:
         model = given
@@ -129,21 +126,6 @@ def run_check(job: Job[CheckConfig]) -> Result:
         models={"model": given, "other_model": other},
         makes_model=not given,
         tables=[pipeline.ERRORS_FILE, pipeline.LABELS_FILE],
-        details={"encoder": _encoder_fingerprint(opened)},
+        other_outputs=[ENCODINGS],
+        details={"encoder": encoder_fingerprint(opened.encoder)},
     )
-
-
-def _open_encoder(config: CheckConfig) -> OpenedEncoder:
-    name = config.encoder or (NO_ENCODER if config.teacher == LINEAR_TEACHER else config.teacher)
-    if name and name.lower() != NO_ENCODER:
-        check_reachable(name)
-    return open_encoder(name, announce=lambda message: print(message, file=sys.stderr, flush=True))
-
-
-def _encoder_fingerprint(opened: OpenedEncoder) -> str:
-    """The same flags give another result when the encoder could not be had, so this is part of the job's identity."""
-    encoder = opened.encoder
-    if encoder is None:
-        return NO_ENCODER
-    # This is the hash of a folder's files, or of a hub name.
-    return file_fingerprint(encoder.name)

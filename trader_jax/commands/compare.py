@@ -3,6 +3,7 @@
 from trader_jax.commands.inputs import classifying
 from trader_jax.commands.job import Job
 from trader_jax.commands.result import Result
+from trader_jax.commands.teacher import encoder_fingerprint
 from trader_jax.config.commands import CompareConfig
 from trader_jax.config.repair import MethodOptions
 from trader_jax.repairs import compare as pipeline
@@ -33,4 +34,6 @@ def run_compare(job: Job[CompareConfig]) -> Result:
             checkpointer=checkpointer,
         )
 
-    return job.run(work, [data, *unlabelled], models={"model": model}, free=("methods", "seeds"))
+    # Methods may be added later, and only `auto` opens the encoder.
+    details = {"encoder": encoder_fingerprint(teaching.encoder)} if "auto" in config.methods else {}
+    return job.run(work, [data, *unlabelled], models={"model": model}, free=("methods", "seeds"), details=details)

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, Generic, NamedTuple, cast
 
-from trader_jax.commands.teacher import open_teacher
+from trader_jax.commands.teacher import open_encoder_beside_teacher, open_teacher
 from trader_jax.config.base import Group, Settings, select
 from trader_jax.config.data import ColumnOptions, ReadOptions
 from trader_jax.config.repair import LINEAR_TEACHER, TeacherOptions
@@ -21,7 +21,7 @@ from trader_jax.models.convert.vectors import open_vectors
 from trader_jax.models.model import Model
 from trader_jax.models.text_model import TextModel
 from trader_jax.models.wrap.scripts import script_in
-from trader_jax.repairs.teaching import Teaching
+from trader_jax.repairs.teachers.teaching import NO_TEACHING, Teaching
 from trader_jax.storage.model_files import model_folder
 from trader_jax.storage.opening import open_model, open_pretrained
 from trader_jax.training.tasks.task import TASKS, Task, task_of
@@ -116,21 +116,26 @@ class Inputs(Generic[Settings]):
         sizes = self.options(SystemShapeOptions)
         return ModelSpec(shape, sizes, open_vectors(vectors), adversarial=vectors == ADVERSARIAL)
 
-    def teaching(self, methods: Sequence[str] = ("auto",)) -> tuple[Teaching, list[Dataset]]:
-        """The teacher and the unlabelled texts, and the latter as rows on which the job's result depends."""
+    def teaching(
+        self, methods: Sequence[str] = ("auto",), default_encoder: str | None = None
+    ) -> tuple[Teaching, list[Dataset]]:
+        """The encoder, teacher and unlabelled texts, and the latter as rows on which the job's result depends."""
         options = self.options(TeacherOptions)
-        encoder = None
+        if "auto" not in methods:
+            has_teacher = options.teacher not in (None, "", LINEAR_TEACHER)
+            if has_teacher or any(self.given(flag) is not None for flag in ("unlabelled_data", "remedies")):
+                raise UserError("--teacher, --unlabelled_data and --remedies are for the method auto.")
+            return NO_TEACHING, []
         rows = []
         if self.given("unlabelled_data") is not None:
             columns = self.options(ColumnOptions)
             source = read_data(self.given("unlabelled_data"), None, None, self.options(ReadOptions))
             rows = [unlabelled_dataset(source, dataclasses.replace(columns, label_column=None))]
+        teacher = None
         if options.teacher not in (None, "", LINEAR_TEACHER):
-            encoder = open_teacher(options.teacher, options.seed, options.teacher_epochs)
-        teaching = Teaching(encoder, rows[0] if rows else None)
-        if (teaching or self.given("remedies")) and "auto" not in methods:
-            raise UserError("--teacher, --unlabelled_data and --remedies are for the method auto.")
-        return teaching, rows
+            teacher = open_teacher(options.teacher, options.seed, options.teacher_epochs)
+        opened = open_encoder_beside_teacher(options.encoder or (None if teacher else default_encoder), options.teacher)
+        return Teaching(opened.encoder, teacher, rows[0] if rows else None, opened.notes), rows
 
     def names_encoder(self) -> bool:
         """Whether `model` is a Hugging Face name or folder, which gets a new head when it is trained."""

@@ -9,7 +9,7 @@ from typing import Any
 from trader_jax.commands.identity import start_or_resume
 from trader_jax.commands.inputs import Inputs
 from trader_jax.commands.progress import progress_bars
-from trader_jax.commands.result import Result, table_text
+from trader_jax.commands.result import Result, by_folder, table_text
 from trader_jax.config.base import Settings, is_object, require
 from trader_jax.config.commands import OBJECT_FLAGS
 from trader_jax.data.dataset import Dataset
@@ -21,9 +21,8 @@ from trader_jax.runtime.checkpointer import NO_CHECKPOINTS, Checkpointer
 from trader_jax.runtime.progress import Progress, silent
 from trader_jax.serial import to_json
 from trader_jax.storage.function_answers import KeptAnswers
-from trader_jax.storage.owned_files import TEACHER
 from trader_jax.storage.provenance import environment, rows_fingerprint
-from trader_jax.storage.workdir import REPORT, Workdir
+from trader_jax.storage.workdir import ENCODINGS, REPORT, Workdir
 from trader_jax.training.results import CommandOutput
 
 
@@ -41,7 +40,7 @@ class Job(Inputs[Settings]):
         *,
         models: Mapping[str, Model | None] | None = None,
         makes_model: bool = False,
-        makes_teacher: bool = False,
+        other_outputs: Collection[str] = (),
         tables: Collection[str] = (),
         free: Collection[str] = (),
         shard: int | None = None,
@@ -54,7 +53,7 @@ class Job(Inputs[Settings]):
             data: The rows that the result depends on.
             models: The given models that it depends on, by flag.
             makes_model: Whether the work's model is a new one, to be saved.
-            makes_teacher: Whether it has a teacher to save too.
+            other_outputs: The names of further models' folders, and of the encodings' file, if the work gives them.
             tables: The names of the files for the work's tables.
             free: Flags that may differ from those of the folder's earlier job, whose parts are then reused.
             shard: Jobs with different shards can share the folder.
@@ -66,9 +65,7 @@ class Job(Inputs[Settings]):
                 for model in _functions(given):
                     stack.enter_context(KeptAnswers(model, [text for part in data for text in part.texts]))
                 return self._in_memory(work(NO_CHECKPOINTS), data, given, makes_model)
-        outputs = [REPORT, *tables]
-        if makes_teacher:
-            outputs.append(TEACHER)
+        outputs = [REPORT, *tables, *other_outputs]
         with Workdir(self.command, self.recorded_config(), makes_model=makes_model, outputs=outputs) as folder:
             shows_rows = bool(tables) or not makes_model
             stored = start_or_resume(
@@ -92,17 +89,11 @@ class Job(Inputs[Settings]):
                 rows_by_file = to_json(output.tables)
                 for name, table in rows_by_file.items():
                     folder.write(name, table_text(name, table))
-                content = folder.finish(
-                    self.content(output, given), output.model if makes_model else None, output.teacher
-                )
-                result = Result(
-                    content,
-                    output.model,
-                    rows_by_file,
-                    makes_model=makes_model,
-                    teacher=output.teacher,
-                    reference=output.reference,
-                )
+                if output.encodings:
+                    folder.write(ENCODINGS, output.encodings.as_bytes())
+                to_save = by_folder(output.model if makes_model else None, output.teacher, output.best)
+                content = folder.finish(self.content(output, given), to_save)
+                result = _result(content, output, rows_by_file, makes_model)
             if not (stored and (folder.folder / REPORT).exists()):
                 folder.write(REPORT, result.report())
         return result
@@ -131,14 +122,20 @@ class Job(Inputs[Settings]):
         rows = (row for part in data for row in part.contents())
         run = {"seed": self.config.seed, "inputs": {"data": rows_fingerprint(rows)}, **environment()}
         content = self.content(output, models) | {"resumed": False, "run": run}
-        return Result(
-            content,
-            output.model,
-            to_json(output.tables),
-            makes_model=makes_model,
-            teacher=output.teacher,
-            reference=output.reference,
-        )
+        return _result(content, output, to_json(output.tables), makes_model)
+
+
+def _result(content: Mapping[str, Any], output: CommandOutput, tables: Mapping[str, Any], makes_model: bool) -> Result:
+    return Result(
+        content,
+        output.model,
+        tables,
+        makes_model=makes_model,
+        teacher=output.teacher,
+        reference=output.reference,
+        best=output.best,
+        encodings=output.encodings,
+    )
 
 
 def execute(command: str, function: Callable[[Job[Settings]], Result], config: Settings) -> Result:

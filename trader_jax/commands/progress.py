@@ -10,21 +10,22 @@ from collections.abc import Callable, Iterator
 import rich.console
 import rich.progress
 
+from trader_jax.errors import printable
 from trader_jax.runtime.devices import device_notice
 from trader_jax.runtime.progress import Progress
 
 
 @contextlib.contextmanager
 def progress_bars() -> Iterator[Progress]:
-    announce = functools.cache(_announce_device)
+    name_device = functools.cache(_announce_device)
     if not sys.stderr.isatty():
-        yield functools.partial(_log_stage, announce)
+        yield functools.partial(_log_stage, name_device)
         return
     columns = (*rich.progress.Progress.get_default_columns(), rich.progress.TimeElapsedColumn())
     with rich.progress.Progress(*columns, console=rich.console.Console(stderr=True), transient=True) as bars:
 
         def start(stage: str, total: int) -> Callable[[int], None]:
-            announce()
+            name_device()
             for finished in bars.task_ids[:-8]:
                 bars.remove_task(finished)
             return functools.partial(bars.advance, bars.add_task(stage, total=total))
@@ -32,13 +33,17 @@ def progress_bars() -> Iterator[Progress]:
         yield start
 
 
+def announce(message: str) -> None:
+    print(printable(message), file=sys.stderr, flush=True)
+
+
 def _announce_device() -> None:
     device, warning = device_notice()
     print(device + (f"\nWarning: {warning}" if warning else ""), file=sys.stderr, flush=True)
 
 
-def _log_stage(announce: Callable[[], None], stage: str, total: int) -> Callable[[int], None]:
-    return _StageLog(announce, stage, max(total, 1)).advance
+def _log_stage(name_device: Callable[[], None], stage: str, total: int) -> Callable[[int], None]:
+    return _StageLog(name_device, stage, max(total, 1)).advance
 
 
 @dataclasses.dataclass
@@ -48,7 +53,7 @@ class _StageLog:
     Nothing is printed before the first advance, so that input which is refused before any work gives one message only.
     """
 
-    announce: Callable[[], None]
+    name_device: Callable[[], None]
     stage: str
     total: int
     done: int = 0
@@ -58,7 +63,7 @@ class _StageLog:
     done_at_start: int = 0
 
     def advance(self, amount: int) -> None:
-        self.announce()
+        self.name_device()
         before = self.done
         self.done += amount
         if self.start_time is None:

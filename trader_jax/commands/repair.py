@@ -1,16 +1,28 @@
 """`repair`: a given model, or an RNN that is trained first."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
+from trader_jax.checks.encoders import NO_ENCODER
 from trader_jax.commands.inputs import classifying
 from trader_jax.commands.job import Job, execute
 from trader_jax.commands.keywords import DataLike, ModelLike, PathLike, suggests_keywords
+from trader_jax.commands.progress import announce
 from trader_jax.commands.result import Result
+from trader_jax.commands.teacher import encoder_fingerprint
 from trader_jax.config.base import from_keywords
 from trader_jax.config.commands import RepairConfig
 from trader_jax.config.repair import MethodOptions
+from trader_jax.errors import UserError
 from trader_jax.repairs import pipeline
+from trader_jax.repairs.causes import EarlierCheck
+from trader_jax.repairs.training_table import TRAINING_FILE
 from trader_jax.runtime.checkpointer import Checkpointer
+from trader_jax.runtime.files import read_object
+from trader_jax.storage.code_fingerprint import code_fingerprint
+from trader_jax.storage.owned_files import BEST, TEACHER
+from trader_jax.storage.provenance import rows_fingerprint
+from trader_jax.storage.workdir import RESULT
 from trader_jax.training.results import CommandOutput
 
 
@@ -53,15 +65,17 @@ def repair(
     optimize: str = "accuracy",
     remedies: Sequence[str] | str = (),
     teacher: PathLike | None = None,
+    encoder: PathLike | None = None,
     teacher_epochs: float | None = None,
     unlabelled_data: DataLike = None,
     labels: Sequence[str] | str = (),
     method: str = "auto",
     ignore_words: Sequence[str] | str = (),
+    checked: Result | PathLike | None = None,
     workdir: PathLike | None = None,
     seed: int = 0,
 ) -> Result:
-    """Makes a better model, and says on the test split whether it is better.
+    """Finds the best model that the data allows, and says on the test split how much better it is.
 
     Every other keyword is a flag of `trader-jax repair`, whose `--help` describes it.
 
@@ -71,7 +85,8 @@ def repair(
         data: The labelled texts to train on.
 
     Returns:
-        A `Result` with the `verdict`, the scores `before` and `after`, and the repaired model as `.model`.
+        A `Result` with the `verdict`, the scores `before` and `after`, the repaired model of the same
+        architecture as `.model`, and the best model of any kind as `.best`.
 
     Example:
         >>> import trader_jax as tj
@@ -88,14 +103,17 @@ def run_repair(job: Job[RepairConfig]) -> Result:
     config = job.config
     options = job.options(MethodOptions)
     task, data, given, _ = job.load()
-    model = given.require_network() if given else None
-    teaching, unlabelled = job.teaching([config.method])
+    is_auto = config.method == pipeline.AUTO and not task.custom_repair
+    if given and not is_auto:
+        given = given.require_network()
+    teaching, unlabelled = job.teaching([config.method], default_encoder=None if is_auto else NO_ENCODER)
+    earlier = _earlier_check(job)
 
     def work(checkpointer: Checkpointer) -> CommandOutput:
-        splits = job.splitter(task).split(data, model.record if model else None)
-        if model and task.custom_repair:
+        splits = job.splitter(task).split(data, given.record if given else None)
+        if given and task.custom_repair:
             return task.custom_repair(
-                model,
+                given.require_network(),
                 data,
                 splits,
                 options,
@@ -103,10 +121,10 @@ def run_repair(job: Job[RepairConfig]) -> Result:
                 checkpointer,
                 method=config.method,
                 ignore_words=config.ignore_words,
-                has_teacher=bool(teaching),
+                has_teacher=teaching.was_requested,
             )
         labelling = classifying(task, "repair")
-        start = model or job.model_spec()
+        start = given or job.model_spec()
         return pipeline.repair(
             labelling,
             start,
@@ -118,8 +136,33 @@ def run_repair(job: Job[RepairConfig]) -> Result:
             job.progress,
             checkpointer,
             teaching,
+            earlier,
+            announce,
         )
 
+    details = {"encoder": encoder_fingerprint(teaching.encoder)}
+    if given and given.retrain:
+        details["retrain"] = rows_fingerprint([code_fingerprint(given.retrain).tree])
     return job.run(
-        work, [data, *unlabelled], models={"model": model}, makes_model=True, makes_teacher=bool(teaching.encoder)
+        work,
+        [data, *unlabelled],
+        models={"model": given},
+        makes_model=True,
+        other_outputs=[BEST, TEACHER] if teaching.teacher else [BEST],
+        tables=[TRAINING_FILE] if is_auto else [],
+        details=details,
     )
+
+
+def _earlier_check(job: Job[RepairConfig]) -> EarlierCheck | None:
+    """What `--checked` names, or else `--model` if that is the result of a check."""
+    named = job.given("checked")
+    result = job.given("model") if named is None else named
+    if isinstance(result, str):
+        folder = Path(result).expanduser()
+        result = Result(read_object(folder / RESULT), folder=folder)
+    if isinstance(result, Result) and result.get("command") == "check":
+        return EarlierCheck(result.get("fingerprint", ""), result["causes"], result._encoded_texts)
+    if named is not None:
+        raise UserError("--checked takes the result of a check, or its work folder.")
+    return None

@@ -10,13 +10,14 @@ from trader_jax.config.base import nearest
 from trader_jax.data.row_table import RowTable
 from trader_jax.errors import UserError, printable, quoted
 from trader_jax.models.model import Model
+from trader_jax.reference.encoder import Encodings
 from trader_jax.report.page import render
 from trader_jax.storage.model_files import model_folder
 from trader_jax.storage.older_formats import released_summary
 from trader_jax.storage.opening import open_model
-from trader_jax.storage.owned_files import TEACHER
+from trader_jax.storage.owned_files import BEST, MODEL, TEACHER
 from trader_jax.storage.tables import Rows, read_rows, table_text
-from trader_jax.storage.workdir import REPORT, save_result
+from trader_jax.storage.workdir import ENCODINGS, REPORT, save_result
 
 if TYPE_CHECKING:
     import pandas
@@ -36,7 +37,9 @@ class Result(dict[str, Any]):
         tables: The rows of the command's other files, by file name.
         makes_model: Whether the model is a new one, which `save` then writes.
         teacher: The fine-tuned teacher of a repair.
-        reference: The reference model of a check.
+        reference: The reference model of a check or a repair.
+        best: The best model that a repair found.
+        encodings: The vectors of a check's texts, which a repair reuses.
         folder: The work folder of a job that had finished earlier. Its model and tables are read from there.
 
     Example:
@@ -56,6 +59,8 @@ class Result(dict[str, Any]):
         makes_model: bool = False,
         teacher: Model | None = None,
         reference: Model | None = None,
+        best: Model | None = None,
+        encodings: Encodings | None = None,
         folder: Path | None = None,
     ):
         super().__init__(content)
@@ -65,6 +70,8 @@ class Result(dict[str, Any]):
         self._saved_model = model_folder(folder) if folder and not model else None
         self._teacher = teacher
         self._reference = reference
+        self._best = best
+        self._encodings = encodings
         self._folder = folder
         self._page = (folder / REPORT).read_text("utf-8") if folder and (folder / REPORT).exists() else None
         self._files = (
@@ -82,6 +89,13 @@ class Result(dict[str, Any]):
         return self._model
 
     @property
+    def best(self) -> Model | None:
+        """The best model that a repair found: the repaired one, the reference model, the teacher or a mixture."""
+        if self._best is None and self._folder and model_folder(self._folder / BEST):
+            self._best = open_model(self._folder / BEST)
+        return self._best
+
+    @property
     def teacher(self) -> Model | None:
         """The encoder that a repair fine-tuned as its teacher. It is larger than `model`, and often better."""
         if self._teacher is None and self._folder and self.get("teacher", {}).get("test"):
@@ -90,8 +104,14 @@ class Result(dict[str, Any]):
 
     @property
     def reference(self) -> Model | None:
-        """The reference model that a check fitted. It is not saved, so a result read from a work folder has none."""
+        """The reference model of a check or a repair. A result that was read from a work folder has none."""
         return self._reference
+
+    @property
+    def _encoded_texts(self) -> Encodings | None:
+        if self._encodings is None and self._folder and (self._folder / ENCODINGS).is_file():
+            self._encodings = Encodings.read(self._folder / ENCODINGS)
+        return self._encodings
 
     @property
     def summary(self) -> list[str]:
@@ -125,11 +145,12 @@ class Result(dict[str, Any]):
         Args:
             folder: Where to write. No file there is replaced, unless the same result wrote it.
         """
-        files = {name: table_text(name, rows) for name, rows in self._all_tables().items()}
+        files: dict[str, str | bytes] = {name: table_text(name, rows) for name, rows in self._all_tables().items()}
+        files[REPORT] = self.report()
+        if self._encoded_texts:
+            files[ENCODINGS] = self._encoded_texts.as_bytes()
         model = self.model
-        save_result(
-            folder, dict(self), files | {REPORT: self.report()}, model if self._makes_model else None, self.teacher
-        )
+        save_result(folder, dict(self), files, by_folder(model if self._makes_model else None, self.teacher, self.best))
         return Path(folder)
 
     def report(self) -> str:
@@ -152,6 +173,11 @@ class Result(dict[str, Any]):
     def _all_tables(self) -> Mapping[str, Rows]:
         self._tables |= {name: read_rows(path) for name, path in self._files.items() if name not in self._tables}
         return self._tables
+
+
+def by_folder(model: Model | None, teacher: Model | None, best: Model | None) -> dict[str, Model]:
+    """Those of a job's models that exist, by the names of their folders."""
+    return {name: each for name, each in {MODEL: model, TEACHER: teacher, BEST: best}.items() if each}
 
 
 def _is_rows(value: Any) -> bool:

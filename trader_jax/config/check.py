@@ -2,11 +2,18 @@
 
 import dataclasses
 import math
+from typing import Any
 
 from trader_jax.config.base import Options, option
 from trader_jax.errors import UserError
 
 ENGLISH_TEACHER = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def encoder_option() -> Any:
+    return option(
+        None, "The reference model's Hugging Face encoder, or none. By default all-MiniLM-L6-v2 is downloaded once."
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ from typing import Any
 
 from trader_jax.config.audit import ExplainOptions, ProbeOptions
 from trader_jax.config.base import Config, option, with_flags
-from trader_jax.config.check import GateOptions, LabelOptions
+from trader_jax.config.check import GateOptions, LabelOptions, encoder_option
 from trader_jax.config.data import ColumnOptions, DataOptions, ReadOptions, column_names
 from trader_jax.config.repair import METHODS, DiagnosisOptions, MethodOptions, TeacherOptions
 from trader_jax.config.training import (
@@ -18,7 +18,7 @@ from trader_jax.config.training import (
 )
 
 # In Python, these flags take a DataFrame or a model in place of a name.
-OBJECT_FLAGS = ("data", "validation_data", "test_data", "unlabelled_data", "model", "other_model")
+OBJECT_FLAGS = ("data", "validation_data", "test_data", "unlabelled_data", "model", "other_model", "checked")
 
 
 def _kept_columns(names: object) -> str:
@@ -58,9 +58,7 @@ class CheckConfig(Config):
     labels: tuple[str, ...] = _labels_option()
     other_model: str | None = option(None, "A second model, to see what it fixes and breaks on the same rows.")
     teacher: str | None = option(None, "The encoder to use where --encoder is not given.")
-    encoder: str | None = option(
-        None, "The reference model's Hugging Face encoder, or none. By default all-MiniLM-L6-v2 is downloaded once."
-    )
+    encoder: str | None = encoder_option()
     workdir: str = workdir_option()
 
 
@@ -83,6 +81,7 @@ class RepairConfig(Config):
     labels: tuple[str, ...] = _labels_option()
     method: str = option("auto", "The repair method.", choices=METHODS)
     ignore_words: tuple[str, ...] = option((), "Words that the repaired model must not rely on, with commas between.")
+    checked: str | None = option(None, "The work folder of a check, whose work is reused. By default that of --model.")
     workdir: str = workdir_option()
 
 

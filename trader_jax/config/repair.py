@@ -4,7 +4,7 @@ import dataclasses
 import math
 
 from trader_jax.config.base import Options, option, seed_option
-from trader_jax.config.check import ENGLISH_TEACHER
+from trader_jax.config.check import ENGLISH_TEACHER, encoder_option
 from trader_jax.config.training import TrainingOptions
 from trader_jax.errors import UserError
 
@@ -92,8 +92,9 @@ class TeacherOptions(Options):
 
     seed: int = seed_option()
     teacher: str | None = option(
-        None, f"An encoder to learn from, such as {ENGLISH_TEACHER}. By default 'linear', which downloads nothing."
+        None, f"An encoder to fine-tune and learn from, such as {ENGLISH_TEACHER}. 'linear' downloads nothing at all."
     )
+    encoder: str | None = encoder_option()
     teacher_epochs: float | None = option(
         None, "Epochs of fine-tuning it. By default 3, or fewer on much data.", above=0
     )

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -119,32 +119,17 @@ class EstimatorRefit:
         Returns:
             None if scikit-learn refuses the fit, as it does where a class has fewer rows than there are folds.
         """
-        from sklearn.base import clone
-
-        classifier = clone(self.classifier)
-        changes: dict[str, Any] = {setting.name: setting.value} if setting else {}
-        for name, value in classifier.get_params().items():
-            match name.rpartition("__")[2]:
-                case "random_state" if value is None:
-                    changes[name] = seed
-                case "verbose":
-                    changes[name] = 0
-        outputs = np.array(self.outputs)
-        multi_label = labels.ndim == 2
-        # Class weights are keyed by the estimator's own names for the classes, so it is fitted on those.
-        names = None if multi_label else np.asarray(self.classifier.classes_)[outputs]
-        targets = labels[:, np.argsort(outputs)] if names is None else names[labels]
+        changes = {setting.name: setting.value} if setting else {}
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                classifier.set_params(**changes).fit(self.train_features, targets)
-                predicted = classifier.predict(self.new_features)
+            classifier = fitted_clone(self.classifier, self.train_features, labels, self.outputs, changes, seed)
+            predicted = classifier.predict(self.new_features)
         except (ValueError, TypeError):
             return None
         predicted = predicted.toarray() if scipy.sparse.issparse(predicted) else np.asarray(predicted)
-        if names is None:
+        outputs = np.array(self.outputs)
+        if labels.ndim == 2:
             return (predicted.reshape(len(predicted), -1)[:, outputs] > 0).astype(np.int32)
-        return (predicted.reshape(-1, 1) == names).argmax(axis=1)
+        return (predicted.reshape(-1, 1) == np.asarray(self.classifier.classes_)[outputs]).argmax(axis=1)
 
     @property
     def _core(self) -> Any:
@@ -192,6 +177,40 @@ class EstimatorRefit:
                 cost *= wrapper.cv if isinstance(wrapper.cv, int) else 5
             cost *= getattr(wrapper, "n_estimators", 1)
         return float(cost)
+
+
+def fitted_clone(
+    estimator: Any, inputs: Any, labels: Labels, outputs: Sequence[int], changes: Mapping[str, Any], seed: int
+) -> Any:
+    """Fits a clone of a fitted estimator, quietly.
+
+    Args:
+        estimator: The estimator, which is only read.
+        inputs: What its `fit` takes for the training texts.
+        labels: Those of the training rows, numbered as the model's labels are.
+        outputs: For each label of the model, the number of the estimator's class or output.
+        changes: New values for its parameters.
+        seed: For any step that has no `random_state` of its own.
+    """
+    from sklearn.base import clone
+
+    copy = clone(estimator)
+    parameters = dict(changes)
+    for name, value in copy.get_params().items():
+        match name.rpartition("__")[2]:
+            case "random_state" if value is None:
+                parameters[name] = seed
+            case "verbose":
+                parameters[name] = False
+    if labels.ndim == 2:
+        targets = labels[:, np.argsort(outputs)]
+    else:
+        # Class weights are keyed by the estimator's own names for the classes, so it is fitted on those.
+        targets = np.asarray(estimator.classes_)[np.array(outputs)][labels]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        copy.set_params(**parameters).fit(inputs, targets)
+    return copy
 
 
 def _nested(classifier: Any) -> list[Any]:

@@ -14,7 +14,10 @@ from trader_jax.data.spans import word_spans
 from trader_jax.errors import UserError, brief
 from trader_jax.models.answer_cache import AnswerCache, answer_key
 from trader_jax.models.answers import as_probabilities
-from trader_jax.models.model import Classified, Model, UserObject
+from trader_jax.models.model import Classified, Model, Retrain, UserObject
+
+# The `kind` of a scikit-learn model.
+ESTIMATOR = "estimator"
 
 
 class BudgetSpent(UserError):
@@ -23,6 +26,10 @@ class BudgetSpent(UserError):
 
 class FunctionFailed(UserError):
     """The user's function raised an exception."""
+
+
+class RefitFailed(UserError):
+    """A clone of the user's estimator could not be fitted."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -53,6 +60,7 @@ class FunctionModel(Model):
     budget: int | None = None
     output_names: tuple[str, ...] = ()
     cache: AnswerCache = dataclasses.field(default_factory=AnswerCache, repr=False)
+    retrain: Retrain | None = None
     _sent_before: int = dataclasses.field(default=0, repr=False)
 
     def __post_init__(self) -> None:

@@ -1,5 +1,6 @@
 """Extracts the input features of a network's last layer, so that this layer alone can be refitted."""
 
+import weakref
 from collections.abc import Sequence
 
 import jax
@@ -14,6 +15,9 @@ from trader_jax.models.networks.table import Ids, Lengths, TableModel
 from trader_jax.models.networks.transformer import Transformer
 from trader_jax.models.wrap.network import WrappedNetwork
 from trader_jax.runtime.sharding import replicate
+
+# A check and the repair after it ask about the same texts, and a pass of a transformer over them is costly.
+_KNOWN_INPUTS: weakref.WeakKeyDictionary[Model, dict[str, np.ndarray]] = weakref.WeakKeyDictionary()
 
 
 def last_layer_inputs(model: Model, texts: Sequence[str]) -> Float[np.ndarray, "texts features"] | None:
@@ -37,10 +41,13 @@ def last_layer_inputs(model: Model, texts: Sequence[str]) -> Float[np.ndarray, "
     if not model.can(Ability.VECTORS):
         return None
     text_model = model.require_network(Ability.VECTORS)
-    corpus = text_model.tokenizer.corpus(list(texts))
-    network = replicate(text_model.classifier)
-    inputs = map_model(lambda network, batch, _: _inputs(network, batch.ids, batch.lengths), network, corpus)
-    inputs = np.asarray(inputs, np.float32)
+    known = _KNOWN_INPUTS.setdefault(model, {})
+    if missing := [text for text in dict.fromkeys(texts) if text not in known]:
+        corpus = text_model.tokenizer.corpus(missing)
+        network = replicate(text_model.classifier)
+        found = map_model(lambda network, batch, _: _inputs(network, batch.ids, batch.lengths), network, corpus)
+        known.update(zip(missing, np.asarray(found, np.float32), strict=True))
+    inputs = np.stack([known[text] for text in texts])
     return inputs if np.isfinite(inputs).all() else None
 
 

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import enum
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, cast
 
 import numpy as np
@@ -28,6 +28,10 @@ _UNNAMED = re.compile(r"(?:LABEL_)?([0-9]+)")
 
 # An object of the user's or of an optional framework: a module, an estimator, a pipeline, a function.
 UserObject: TypeAlias = Any
+# Each text's class number or, with several labels a text, its row of zeros and ones.
+Targets: TypeAlias = Int[np.ndarray, "texts *labels"]
+# Trains a new model of the same kind on these texts.
+Retrain: TypeAlias = Callable[[Sequence[str], Targets], "Model"]
 
 
 class Ability(enum.Enum):
@@ -36,6 +40,7 @@ class Ability(enum.Enum):
     VECTORS = "be scored from its word vectors"
     STATES = "give its states"
     TRAINING = "be trained"
+    REFITTING = "be fitted again on other rows"
     RETOKENIZING = "be given another tokenizer"
     FRAMEWORK_WEIGHTS = "save and load its weights in the format of another framework"
 
@@ -107,12 +112,14 @@ class Model(abc.ABC):
         record: The rows that it was trained, validated and tested on, where those are known.
         origin: Empty for a model that was built here. Else it names the `framework`, and holds what an export needs.
         thresholds: For a multi-label model, the probability from which each label counts. Empty for any other.
+        retrain: The user's own way to train such a model, if they gave one to `wrap`.
     """
 
     labels: tuple[str, ...]
     record: SplitRecord
     origin: dict[str, Any]
     thresholds: tuple[float, ...]
+    retrain: Retrain | None
 
     @abc.abstractmethod
     def _probabilities(self, texts: list[str]) -> Float[np.ndarray, "texts labels"]: ...
@@ -127,7 +134,7 @@ class Model(abc.ABC):
 
     @property
     def abilities(self) -> frozenset[Ability]:
-        return frozenset()
+        return frozenset({Ability.REFITTING} if self.retrain else ())
 
     @property
     def multi_label(self) -> bool:
@@ -149,7 +156,7 @@ class Model(abc.ABC):
         if reason := self.lacks(ability):
             notes = " ".join(self.origin.get("notes", ()))
             raise UserError(f"{reason} It can be checked, explained and audited. {notes}".strip())
-        # Only a `TextModel` has any ability.
+        # Every ability but `REFITTING` is that of a `TextModel`.
         return cast("TextModel", self)
 
     @property
@@ -201,6 +208,10 @@ class Model(abc.ABC):
             return (probabilities >= np.asarray(self.thresholds)).astype(np.int32)
         return probabilities.argmax(axis=-1)
 
+    def with_record(self, record: SplitRecord) -> Self:
+        """Gives the same model with another record of the rows that it has seen."""
+        return dataclasses.replace(self, record=record)  # type: ignore[type-var]
+
     def confirmed(self, texts: Sequence[str]) -> "Model":
         """Checks on a sample of these texts that the model agrees with its own framework, and falls back if not.
 
@@ -248,6 +259,22 @@ class Model(abc.ABC):
             return self
         labels = tuple(declared_classes[number] for number in numbers)
         return dataclasses.replace(self, labels=labels)  # type: ignore[type-var]
+
+    def refitted(self, texts: Sequence[str], targets: Targets, seed: int = 0) -> "Model":
+        """Gives a new model that was trained on these rows in the user's own way. Needs `Ability.REFITTING`.
+
+        Args:
+            texts: The training texts.
+            targets: Their labels, numbered as this model's are.
+            seed: For a scikit-learn estimator that has no `random_state` of its own.
+        """
+        if self.retrain is None:
+            raise UserError(f"This model cannot {Ability.REFITTING.value}.")
+        return dataclasses.replace(self.retrain(texts, targets), labels=self.labels)  # type: ignore[type-var]
+
+    def size_in_bytes(self) -> int | None:
+        """The memory that its weights take, if that is known."""
+        return None
 
     def unwrap(self) -> UserObject:
         """Gives a new object of the class that was passed to `tj.wrap`, with this model's weights."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -14,7 +15,7 @@ from trader_jax.data.record import SplitRecord
 from trader_jax.data.tokenizer import Tokenizer
 from trader_jax.errors import UserError
 from trader_jax.models.inference import outputs
-from trader_jax.models.model import Ability, Classified, Model
+from trader_jax.models.model import Ability, Classified, Model, Retrain
 from trader_jax.models.networks.table import ModelScorer, TableModel
 
 
@@ -34,10 +35,11 @@ class TextModel(Model):
     first_table: Float[np.ndarray, "words dim"] | None = None
     origin: dict[str, Any] = dataclasses.field(default_factory=dict)
     thresholds: tuple[float, ...] = ()
+    retrain: Retrain | None = dataclasses.field(default=None, kw_only=True)
 
     @property
     def abilities(self) -> frozenset[Ability]:
-        abilities = {Ability.VECTORS, Ability.TRAINING, Ability.RETOKENIZING}
+        abilities = {Ability.VECTORS, Ability.TRAINING, Ability.RETOKENIZING, *super().abilities}
         if self.classifier.state_blocks:
             abilities.add(Ability.STATES)
         return frozenset(abilities)
@@ -71,6 +73,9 @@ class TextModel(Model):
 
     def describe(self) -> dict[str, Any]:
         return self.classifier.describe()
+
+    def size_in_bytes(self) -> int:
+        return sum(leaf.nbytes for leaf in jax.tree.leaves(self.classifier))
 
     @property
     def original_table(self) -> Float[np.ndarray, "words dim"]:

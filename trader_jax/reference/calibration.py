@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy import optimize, special
 
-from trader_jax.reference.solvers import Scores
+from trader_jax.reference.expansions import Scores
 
 # Deviations of the Gaussian priors. They keep the fit finite on separable rows, and rare classes near the others.
 _WEIGHT_PRIOR = 10.0
@@ -32,6 +32,13 @@ class Calibration:
     slopes: Float[np.ndarray, " classes"]
     bias: Float[np.ndarray, " classes"]
     loss: float
+
+    def logits(self, scores: Mapping[str, Scores]) -> Scores:
+        return self.slopes * sum(self.weights[name] * each for name, each in scores.items()) + self.bias
+
+    def probabilities(self, scores: Mapping[str, Scores], multi_label: bool) -> Scores:
+        logits = self.logits(scores)
+        return special.expit(logits) if multi_label else special.softmax(logits, axis=1)
 
 
 def calibrate(

@@ -1,13 +1,15 @@
 """A frozen pre-trained transformer that gives each text its mean token state at several layers."""
 
 import hashlib
+import io
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, UInt8
 
 from trader_jax.models.building import with_max_length
 from trader_jax.models.convert.transformer import load_transformer
@@ -23,6 +25,28 @@ DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 # The layers at a third, two thirds and all of the depth. Early ones know word order and style, the last the topic.
 LAYERS = 3
 _TEXTS_PER_STEP = 2048
+# Its vector is kept among the others, and shows which network gave them.
+_PROBE = "Which encoder is this?"
+
+
+class Encodings(NamedTuple):
+    """Texts' vectors, each under a hash of its text."""
+
+    keys: UInt8[np.ndarray, "texts 16"]
+    vectors: Float[np.ndarray, "texts layers dim"]
+
+    def by_key(self) -> dict[bytes, Float[np.ndarray, "layers dim"]]:
+        return dict(zip((key.tobytes() for key in self.keys), self.vectors, strict=True))
+
+    def as_bytes(self) -> bytes:
+        stream = io.BytesIO()
+        np.savez(stream, keys=self.keys, vectors=self.vectors)
+        return stream.getvalue()
+
+    @classmethod
+    def read(cls, file: Path) -> "Encodings":
+        with np.load(file) as saved:
+            return cls(saved["keys"], saved["vectors"])
 
 
 class FrozenEncoder:
@@ -33,16 +57,27 @@ class FrozenEncoder:
         max_tokens: Longer texts are cut to this.
         cache_dir: A folder that keeps the vectors for later runs. They are found by `name`, so empty it when the
             weights behind that name change.
+        network: The network of that name, if it is open already.
+        remembers: Whether vectors are kept. A model that serves texts without end must not keep them.
 
     Example:
         >>> FrozenEncoder().encode(["Where is my card?"]).shape  # doctest: +SKIP
         (1, 3, 384)
     """
 
-    def __init__(self, name: str = DEFAULT_ENCODER, *, max_tokens: int = 128, cache_dir: str | Path | None = None):
+    def __init__(
+        self,
+        name: str = DEFAULT_ENCODER,
+        *,
+        max_tokens: int = 128,
+        cache_dir: str | Path | None = None,
+        network: TextModel | None = None,
+        remembers: bool = True,
+    ):
         self.name = name
         self.max_tokens = max_tokens
-        self._model: TextModel | None = None
+        self._model = network
+        self._remembers = remembers
         self._vectors: dict[bytes, Float[np.ndarray, "layers dim"]] = {}
         self._folder = None if cache_dir is None else Path(cache_dir) / _digest(f"{name} {max_tokens}").hex()
         self._files_read: set[Path] = set()
@@ -54,11 +89,16 @@ class FrozenEncoder:
             self._model = with_max_length(load_transformer(self.name, labels=("0", "1")), self.max_tokens)
         return self._model
 
+    def for_serving(self) -> "FrozenEncoder":
+        """The same network, in an encoder that keeps no vectors."""
+        return FrozenEncoder(self.name, max_tokens=self.max_tokens, network=self.load(), remembers=False)
+
     def encode(self, texts: Sequence[str], progress: Progress = silent) -> Float[np.ndarray, "texts layers dim"]:
         """The vectors of at least one text, in float16."""
+        known = self._vectors if self._remembers else {}
         keys = [_digest(text) for text in texts]
-        self._read_cache(set(keys) - self._vectors.keys())
-        missing = {key: text for key, text in zip(keys, texts, strict=True) if key not in self._vectors}
+        self._read_cache(set(keys) - known.keys())
+        missing = {key: text for key, text in zip(keys, texts, strict=True) if key not in known}
         if missing:
             model = self.load()
             advance = progress("Encoding texts", len(missing))
@@ -70,20 +110,40 @@ class FrozenEncoder:
                 vectors = map_model(
                     lambda network, batch, _: _layer_means(network, batch.ids, batch.lengths), model.classifier, corpus
                 )
-                self._store(step, vectors.astype(np.float16))
+                known.update(zip(step, vectors.astype(np.float16), strict=True))
+                self._write_cache(step)
                 advance(len(step))
-        return np.stack([self._vectors[key] for key in keys])
+        return np.stack([known[key] for key in keys])
 
-    def _store(self, keys: list[bytes], vectors: Float[np.ndarray, "texts layers dim"]) -> None:
-        self._vectors.update(zip(keys, vectors, strict=True))
+    def remembered(self) -> Encodings | None:
+        """All vectors so far, for a later job to `reuse`. None if there are none."""
+        if not self._vectors:
+            return None
+        self.encode([_PROBE])
+        return self._encodings(sorted(self._vectors))
+
+    def reuse(self, encodings: Encodings) -> bool:
+        """Takes over the vectors of an earlier job, if this network gives the same. Says whether it did."""
+        vectors = encodings.by_key()
+        own = self.encode([_PROBE])[0]
+        theirs = vectors.get(_digest(_PROBE))
+        if theirs is None or theirs.shape != own.shape or not np.allclose(theirs, own, atol=1e-3):
+            return False
+        self._vectors.update(vectors)
+        return True
+
+    def _encodings(self, keys: list[bytes]) -> Encodings:
+        key_bytes = np.frombuffer(b"".join(keys), np.uint8).reshape(len(keys), -1)
+        return Encodings(key_bytes, np.stack([self._vectors[key] for key in keys]))
+
+    def _write_cache(self, keys: list[bytes]) -> None:
         if self._folder is None:
             return
         # Each step gets a file of its own, so several processes can share the folder.
-        joined = b"".join(keys)
-        file = self._folder / f"{hashlib.sha256(joined).hexdigest()[:32]}.npz"
+        file = self._folder / f"{hashlib.sha256(b''.join(keys)).hexdigest()[:32]}.npz"
         self._folder.mkdir(parents=True, exist_ok=True)
-        with replacing(file) as temporary, temporary.open("wb") as stream:
-            np.savez(stream, keys=np.frombuffer(joined, np.uint8).reshape(len(keys), -1), vectors=vectors)
+        with replacing(file) as temporary:
+            temporary.write_bytes(self._encodings(keys).as_bytes())
         self._files_read.add(file)
 
     def _read_cache(self, wanted: set[bytes]) -> None:
@@ -91,10 +151,10 @@ class FrozenEncoder:
             return
         for file in sorted(set(self._folder.glob("[0-9a-f]*.npz")) - self._files_read):
             with np.load(file) as saved:
-                keys = [key.tobytes() for key in saved["keys"]]
-                if not wanted.isdisjoint(keys):
-                    self._vectors.update(zip(keys, saved["vectors"], strict=True))
-                    self._files_read.add(file)
+                is_wanted = not wanted.isdisjoint(key.tobytes() for key in saved["keys"])
+            if is_wanted:
+                self._vectors.update(Encodings.read(file).by_key())
+                self._files_read.add(file)
 
 
 def _digest(text: str) -> bytes:

@@ -58,6 +58,10 @@ class Vectorizer:
     relation_mean: Float[np.ndarray, " measures"] | float = 0.0
     relation_scale: Float[np.ndarray, " measures"] | float = 1.0
 
+    def features(self, texts: Sequence[str], progress: Progress = silent) -> "TextFeatures":
+        counts = [_count_ngrams(side, self.max_words, self.max_character_words) for side in _sides(texts, self.is_pair)]
+        return _assemble(self, texts, counts, progress)
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class TextFeatures:
@@ -85,10 +89,22 @@ class TextFeatures:
 
     def of(self, texts: Sequence[str], progress: Progress = silent) -> "TextFeatures":
         """The features of other texts, with the same statistics."""
-        vectorizer = self.vectorizer
-        sides = _sides(texts, vectorizer.is_pair)
-        counts = [_count_ngrams(side, vectorizer.max_words, vectorizer.max_character_words) for side in sides]
-        return _assemble(vectorizer, texts, counts, progress)
+        return self.vectorizer.features(texts, progress)
+
+    def without_encoder(self) -> "TextFeatures":
+        """A copy with only the n-grams, whose further texts cost no encoding."""
+        vectorizer = dataclasses.replace(self.vectorizer, encoder=None)
+        return dataclasses.replace(self, vectorizer=vectorizer, encodings=())
+
+    def extended(self, texts: Sequence[str], progress: Progress = silent) -> "TextFeatures":
+        """A copy with further rows."""
+        if not len(texts):
+            return self
+        new = self.of(texts, progress)
+        ngrams = [sparse.vstack(both, "csr") for both in zip(self.ngrams, new.ngrams, strict=True)]
+        encodings = [np.concatenate(both) for both in zip(self.encodings, new.encodings, strict=True)]
+        fingerprints = np.concatenate([self.fingerprints, new.fingerprints])
+        return TextFeatures(self.vectorizer, fingerprints, tuple(ngrams), tuple(encodings))
 
     def edited(self, rows: Rows, texts: Sequence[str]) -> "TextFeatures":
         """A copy in which these rows have other texts."""
@@ -96,13 +112,12 @@ class TextFeatures:
             raise ValueError(f"{len(rows)} rows were given {len(texts)} texts.")
         if not len(rows):
             return self
-        new = self.of(texts)
+        both = self.extended(texts)
         order = np.arange(len(self))
         order[rows] = len(self) + np.arange(len(rows))
-        ngrams = [sparse.vstack(both, "csr")[order] for both in zip(self.ngrams, new.ngrams, strict=True)]
-        encodings = [np.concatenate(both)[order] for both in zip(self.encodings, new.encodings, strict=True)]
-        fingerprints = np.concatenate([self.fingerprints, new.fingerprints])[order]
-        return TextFeatures(self.vectorizer, fingerprints, tuple(ngrams), tuple(encodings))
+        ngrams = tuple(side[order] for side in both.ngrams)
+        encodings = tuple(side[order] for side in both.encodings)
+        return TextFeatures(self.vectorizer, both.fingerprints[order], ngrams, encodings)
 
     def kernels(self, side: int | None = None) -> dict[str, Kernel]:
         """The kernels by name, on whole texts or on text 0 or 1 of each pair."""
@@ -121,7 +136,8 @@ class TextFeatures:
             for name, layers in ENCODER_KERNELS.items():
                 vectors = functools.partial(_encoder_vectors, self.encodings[chosen], self.vectorizer.centre, layers)
                 kernels[name] = GaussianKernel(vectors)
-        if len(ngrams) == 2:
+        # Without the encoder, the measures that its statistics were taken of are missing.
+        if len(ngrams) == 2 and (self.encodings or self.vectorizer.centre is None):
             measures = _relation(self, np.arange(len(self)))
             scaled = (measures - self.vectorizer.relation_mean) / self.vectorizer.relation_scale
             kernels[RELATION] = GaussianKernel(scaled.__getitem__)

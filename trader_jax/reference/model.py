@@ -9,13 +9,14 @@ from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy import sparse, special
+from scipy import sparse
 
 from trader_jax.data.groups import connected
 from trader_jax.reference.calibration import Calibration, calibrate, select_kernels
+from trader_jax.reference.expansions import Scores
 from trader_jax.reference.features import ENCODER_KERNELS, LINEAR, NGRAMS, Features, MatrixFeatures, TextFeatures
 from trader_jax.reference.kernels import Kernel, LinearKernel, Rows, chunks, positions_in
-from trader_jax.reference.solvers import EXACT_ROWS, Scores, Solver, TrainingRows, fit_solver
+from trader_jax.reference.solvers import EXACT_ROWS, Solver, TrainingRows, fit_solver
 
 Labels = Int[np.ndarray, "rows *classes"]
 Weights = Float[np.ndarray, " rows"]
@@ -99,7 +100,7 @@ class ReferenceModel:
         result = np.empty((len(rows), self.classes), np.float32)
         for chunk in chunks(len(rows), _SCORES_PER_CHUNK // self.classes):
             scores = {name: solver.scores(kernels[name], rows[chunk]) for name, solver in self.solvers.items()}
-            result[chunk] = self._calibrated(scores)
+            result[chunk] = self.calibration.probabilities(scores, self.multi_label)
         return result
 
     def predict(self, texts: Sequence[str]) -> Scores:
@@ -108,9 +109,7 @@ class ReferenceModel:
             raise ValueError("A model of a feature matrix cannot read texts.")
         if not len(texts):
             return np.zeros((0, self.classes), np.float32)
-        features = self.features
-        if self.solvers.keys() == {NGRAMS}:
-            features = dataclasses.replace(features, vectorizer=dataclasses.replace(features.vectorizer, encoder=None))
+        features = self.features.without_encoder() if self.solvers.keys() == {NGRAMS} else self.features
         return self.probabilities(np.arange(len(texts)), features.of(texts))
 
     def leave_one_out(self, rows: Rows | None = None) -> Scores:
@@ -125,7 +124,7 @@ class ReferenceModel:
         trained = np.flatnonzero(positions >= 0)
         for chunk in chunks(len(trained), _SCORES_PER_CHUNK // self.classes):
             scores = {name: solver.left_out(positions[trained[chunk]]) for name, solver in self.solvers.items()}
-            result[trained[chunk]] = self._calibrated(scores)
+            result[trained[chunk]] = self.calibration.probabilities(scores, self.multi_label)
         return result
 
     def refit(
@@ -188,11 +187,6 @@ class ReferenceModel:
             solvers=solvers,
             side=side,
         )
-
-    def _calibrated(self, scores: dict[str, Scores]) -> Scores:
-        mixed = sum(self.calibration.weights[name] * each for name, each in scores.items())
-        logits = self.calibration.slopes * mixed + self.calibration.bias
-        return special.expit(logits) if self.multi_label else special.softmax(logits, axis=1)
 
 
 def fit_reference(

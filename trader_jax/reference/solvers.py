@@ -10,12 +10,11 @@ from collections.abc import Iterator
 
 import numpy as np
 from jaxtyping import Array, Float, Int
-from scipy import sparse
+from scipy import linalg, sparse
 
 from trader_jax.reference import ridge
+from trader_jax.reference.expansions import KernelExpansion, LinearExpansion, Scores
 from trader_jax.reference.kernels import CHUNK, Kernel, LinearKernel, Rows, SparseKernel, Vectors, chunks, positions_in
-
-Scores = Float[np.ndarray, "rows classes"]
 
 # Up to so many rows are solved exactly. Their Gram matrix takes 150 MB.
 EXACT_ROWS = 6144
@@ -81,9 +80,11 @@ class ExactSolver:
 
     def scores(self, kernel: Kernel, rows: Rows) -> Scores:
         """The answers for rows of `kernel`, which may belong to other texts than the training rows do."""
-        known = self.kernel.inputs(self.training.rows)
-        parts = [kernel.between(kernel.inputs(rows[chunk]), known) @ self.coefficients for chunk in chunks(len(rows))]
-        return np.concatenate(parts)
+        return self.expansion().scores(kernel, rows)
+
+    def expansion(self) -> KernelExpansion:
+        """The fit, without what only refits and leave-one-out answers need."""
+        return KernelExpansion(self.kernel.inputs(self.training.rows), self.coefficients)
 
     def left_out(self, positions: Rows) -> Scores:
         """The answers for training rows, each as if its group had not been trained on."""
@@ -174,6 +175,13 @@ class PrimalSolver:
     def scores(self, kernel: Kernel, rows: Rows) -> Scores:
         return np.concatenate([self._features(kernel, rows[chunk]) @ self.coefficients for chunk in chunks(len(rows))])
 
+    def expansion(self) -> KernelExpansion:
+        """The whitening of Nystrom's features is folded into the coefficients."""
+        assert self._landmarks is not None, "A linear kernel's fit is read with `linear_head`."
+        factor = np.asarray(self._landmark_factor, np.float64)
+        coefficients = linalg.solve_triangular(factor, self.coefficients, trans="T", lower=True)
+        return KernelExpansion(self._landmarks, coefficients[: self._landmarks.shape[0]].astype(np.float32))
+
     def left_out(self, positions: Rows) -> Scores:
         wanted, order = np.unique(positions, return_inverse=True)
         scores = np.empty((len(wanted), self.training.classes), np.float32)
@@ -216,6 +224,11 @@ class IterativeSolver:
         queries = kernel.inputs(rows)
         parts = [queries @ (known.T @ self.coefficients[:, chunk]) for chunk in chunks(self.training.classes, 32)]
         return np.hstack(parts) + self.coefficients.sum(axis=0)
+
+    def expansion(self) -> LinearExpansion:
+        known = self.kernel.inputs(self.training.rows)
+        columns = np.unique(known.indices)
+        return LinearExpansion(columns, known[:, columns].T @ self.coefficients, self.coefficients.sum(axis=0))
 
     def left_out(self, positions: Rows) -> Scores:
         return self._left_out[positions]

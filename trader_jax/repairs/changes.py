@@ -11,9 +11,8 @@ from trader_jax.data.batching import pass_rows
 from trader_jax.data.corpus import Corpus
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.row_table import row_identities
-from trader_jax.models.model import Ability
+from trader_jax.models.model import Ability, Model
 from trader_jax.models.networks.table import Ids, Lengths, TableModel
-from trader_jax.models.text_model import TextModel
 from trader_jax.serial import FLAT
 from trader_jax.stats.neighbours import neighbours
 from trader_jax.training.tasks.scoring import is_correct
@@ -58,17 +57,17 @@ class ChangedText:
     identity: Mapping[str, Any] = dataclasses.field(default_factory=dict, metadata=FLAT)
 
 
-def words_that_moved(original: TextModel, repaired: TextModel, train: Corpus) -> list[MovedWord]:
+def words_that_moved(original: Model, repaired: Model, train: Corpus) -> list[MovedWord]:
     """The common training words whose vectors moved furthest."""
     counts = train.token_counts()
     common = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), COMMON_WORDS)]
-    old = np.asarray(original.classifier.table[...])
+    old = np.asarray(original.require_network().classifier.table[...])
     # A repair may have added words, at the table's end.
-    new = np.asarray(repaired.classifier.table[...])[: len(old)]
+    new = np.asarray(repaired.require_network().classifier.table[...])[: len(old)]
     mean_norm = max(float(np.linalg.norm(old[common], axis=1).mean()), 1e-12)
     distances = np.linalg.norm(new[common] - old[common], axis=1) / mean_norm
     furthest = np.argsort(-distances, kind="stable")[: min(WORDS_SHOWN, np.count_nonzero(distances))]
-    vocabulary = repaired.tokenizer.vocabulary
+    vocabulary = repaired.require_network().tokenizer.vocabulary
 
     def nearest_words(table: np.ndarray) -> list[list[str]]:
         nearest = neighbours(table, common[furthest], common, NEIGHBOURS_SHOWN)
@@ -79,9 +78,19 @@ def words_that_moved(original: TextModel, repaired: TextModel, train: Corpus) ->
 
 
 def changed_texts(
-    task: ClassificationTask, original: TextModel, repaired: TextModel, rows: Dataset, before: Outcomes, after: Outcomes
+    task: ClassificationTask,
+    original: Model,
+    repaired: Model,
+    rows: Dataset,
+    before: Outcomes,
+    after: Outcomes,
+    *,
+    traced: bool,
 ) -> list[ChangedText]:
-    """The first fixed, broken and still wrong texts. `before` and `after` hold `(label, prediction)` per row."""
+    """The first fixed, broken and still wrong texts.
+
+    `before` and `after` hold `(label, prediction)` for each row. If `traced`, each token gets the answer so far.
+    """
     was_right = is_correct(before)
     now_right = is_correct(after)
     kinds = {"fixed": now_right & ~was_right, "broken": was_right & ~now_right, "still wrong": ~was_right & ~now_right}
@@ -90,8 +99,8 @@ def changed_texts(
         kind_of |= dict.fromkeys(np.flatnonzero(is_of_kind)[:EXAMPLES_OF_A_KIND].tolist(), kind)
     chosen = list(kind_of)
     texts = [rows.texts[row] for row in chosen]
-    old = _token_predictions(task, original, texts, task.label_names(original, before[chosen, 1]))
-    new = _token_predictions(task, repaired, texts, task.label_names(repaired, after[chosen, 1]))
+    old = _token_predictions(task, original, texts, task.label_names(original, before[chosen, 1]), traced)
+    new = _token_predictions(task, repaired, texts, task.label_names(repaired, after[chosen, 1]), traced)
     labels = task.label_names(repaired, after[chosen, 0])
     identities = row_identities(rows.take(chosen), ChangedText)
     return list(map(ChangedText, kind_of.values(), labels, old, new, identities))
@@ -103,12 +112,16 @@ def _step_logits(network: TableModel, ids: Ids, lengths: Lengths) -> jax.Array:
 
 
 def _token_predictions(
-    task: ClassificationTask, model: TextModel, texts: Sequence[str], predictions: Sequence[str]
+    task: ClassificationTask, model: Model, texts: Sequence[str], predictions: Sequence[str], traced: bool
 ) -> list[TokenPredictions]:
+    if not (traced and model.can(Ability.STATES)):
+        return [
+            TokenPredictions(answer, model.words(text), [], []) for text, answer in zip(texts, predictions, strict=True)
+        ]
+    model = model.require_network()
     corpus = model.tokenizer.corpus(texts)
     steps = [np.zeros((0, 1))] * len(texts)
-    passes = pass_rows(corpus.lengths) if model.can(Ability.STATES) else ()
-    for rows, width in passes:
+    for rows, width in pass_rows(corpus.lengths):
         batch = corpus.batch(rows, width)
         probabilities = task.link.probabilities(np.asarray(_step_logits(model.classifier, *batch[:2]), float))
         for place, row in enumerate(rows[rows >= 0]):

@@ -17,11 +17,13 @@ from trader_jax.models.building import ModelSpec
 from trader_jax.models.inference import predictions
 from trader_jax.models.model import Model
 from trader_jax.reference.ngrams import fit_token_ngrams
+from trader_jax.repairs.automatic import MethodResult, repair_automatically
+from trader_jax.repairs.best import TEACHER
 from trader_jax.repairs.methods import METHODS
-from trader_jax.repairs.methods.auto import MethodResult, repair_automatically
 from trader_jax.repairs.preparation import TextProblem, prepare
 from trader_jax.repairs.problem import Problem
-from trader_jax.repairs.teaching import NO_TEACHING, Teaching, without_held_out
+from trader_jax.repairs.subject import Subject
+from trader_jax.repairs.teachers.teaching import NO_TEACHING, Teaching
 from trader_jax.runtime.checkpointer import NO_CHECKPOINTS, Checkpointer
 from trader_jax.runtime.progress import Progress, silent, within
 from trader_jax.serial import to_json
@@ -53,20 +55,18 @@ class FoldTexts:
             rows = [splits.train, splits.validation] if self._text_problem.problem.refits else [splits.train]
             return self._task.baselines.linear_answers(self._text_problem.template, rows, splits.test), {}
         result = self._run_auto_once()
-        if method == "teacher":
-            assert result.teacher is not None
-            return result.teacher.probabilities(splits.test.texts).argmax(axis=1), {}
-        model = result.text_problem.text_model(result.repair)
-        details = to_json(result.repair.details) | {"remedies": to_json(result.remedies)}
-        return model.probabilities(splits.test.texts).argmax(axis=1), details
+        if method == TEACHER:
+            return result.others[TEACHER].classify(splits.test.texts).decisions, {}
+        details = to_json(result.details) | {"remedies": to_json(result.remedies)}
+        return result.repaired.model.classify(splits.test.texts).decisions, details
 
     def _run_auto_once(self) -> MethodResult:
         if self._auto is None:
-            splits = self._splits
-            teaching, _ = without_held_out(self._teaching, splits)
-            self._auto = repair_automatically(
-                self._task, self._text_problem, splits.train, splits.validation, splits.validation_given, teaching
+            problem = self._text_problem.problem
+            subject = Subject.of(
+                self._task, self._text_problem, self._splits, problem.options, problem.progress, problem.checkpointer
             )
+            self._auto = repair_automatically(subject, self._teaching.without_held_out(self._splits))
         return self._auto
 
 
@@ -180,7 +180,7 @@ def compare(
         return Fold.of(task.with_metric(options.auto.optimize), text_problem, splits, teaching)
 
     names = ["original", *methods]
-    if teaching.encoder:
+    if teaching.teacher:
         names.append("teacher")
     runs: dict[str, list[MethodRun]] = {name: [] for name in [*names, *REFERENCES]}
     for repeat, number in np.ndindex(seeds, folds):

@@ -7,10 +7,8 @@ from typing import Self, cast
 import numpy as np
 
 from trader_jax.config.repair import MethodOptions
-from trader_jax.data.corpus import Corpus
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.embedding import VectorFacts
-from trader_jax.data.groups import joint_resampler
 from trader_jax.data.tokenizer import normalize
 from trader_jax.errors import UserError, quoted
 from trader_jax.models.building import ModelSpec
@@ -20,7 +18,6 @@ from trader_jax.models.networks.rnn import RNNClassifier
 from trader_jax.models.text_model import TextModel
 from trader_jax.repairs.outcome import Repair
 from trader_jax.repairs.problem import Problem, StartingPoint
-from trader_jax.repairs.projection import Table
 from trader_jax.repairs.remedies.base import TrainingInputs
 from trader_jax.runtime.checkpointer import NO_CHECKPOINTS, Checkpointer
 from trader_jax.runtime.progress import Progress, silent
@@ -62,6 +59,7 @@ class TextProblem:
 
     def with_inputs(self, inputs: TrainingInputs, task: ClassificationTask, validation: Dataset) -> Self:
         """The same problem with another tokenizer, table and training rows."""
+        assert inputs.tokenizer is not None and inputs.table is not None
         added_vectors = inputs.table[self.template.classifier.words :]
         network = self.template.classifier.with_table(inputs.table)
         template = dataclasses.replace(
@@ -84,6 +82,13 @@ class TextProblem:
             options=self.problem.options.with_seed_offset(inputs.seed_offset),
         )
         return dataclasses.replace(self, template=template, problem=problem)
+
+    def judged_on(self, task: ClassificationTask, rows: Dataset) -> Self:
+        """The same problem with other validation rows. The networks that were trained for it stay."""
+        data = dataclasses.replace(self.problem.data, validation=encode_rows(task, self.template, rows))
+        problem = dataclasses.replace(self.problem, data=data)
+        problem.cache.update(self.problem.cache)
+        return dataclasses.replace(self, problem=problem)
 
     def ignoring(self, words: Sequence[str], task: ClassificationTask, train: Dataset, validation: Dataset) -> Self:
         """The same problem for a model whose tokenizer skips these words."""
@@ -119,9 +124,8 @@ def prepare(
     if isinstance(start, ModelSpec):
         built = task.recipe.new_model(start, train)
         network = cast(RNNClassifier, built.model.classifier)
-        resampler = joint_resampler([train, validation])
         data = TrainingData(
-            encode_rows(task, built.model, train), encode_rows(task, built.model, validation), task.link, resampler
+            encode_rows(task, built.model, train), encode_rows(task, built.model, validation), task.link
         )
         untrained = StartingPoint(network.architecture, np.asarray(network.table[...]))
         problem = Problem(untrained, data, options, progress, checkpointer)
@@ -149,18 +153,10 @@ def tune_thresholds(problem: Problem, repair: Repair) -> tuple[float, ...]:
 
 def train_table_adversarially(problem: Problem) -> Problem:
     """The same problem, starting from word vectors that were trained on its training rows."""
-    start = dataclasses.replace(problem.start, unsupervised_table=problem.start.table)
-    (table,) = tables_for_folds(dataclasses.replace(problem, start=start), [problem.data.train])
-    return dataclasses.replace(problem, start=dataclasses.replace(start, table=table))
-
-
-def tables_for_folds(problem: Problem, corpora: Sequence[Corpus]) -> list[Table]:
-    """The table to start from on each corpus. If tables are trained, each sees the labels of its own corpus alone."""
     start = problem.start
-    if start.unsupervised_table is None:
-        return [np.asarray(start.table) for _ in corpora]
     logits = start.rnn_architecture.outputs
-    return train_adversarial_tables(start.unsupervised_table, logits, corpora, problem.schedule, problem.trainer)
+    (table,) = train_adversarial_tables(start.table, logits, [problem.data.train], problem.schedule, problem.trainer)
+    return dataclasses.replace(problem, start=dataclasses.replace(start, table=table, unsupervised_table=start.table))
 
 
 def _check_ignorable(model: TextModel, words: Sequence[str], train: Dataset) -> None:

@@ -66,6 +66,7 @@ class Problem:
 
     Attributes:
         holds_out_validation: Whether no method may train on the validation rows, even though it builds a new RNN.
+        validation_repeats: If set, the final model learns the validation rows too, so many times each.
         cache: The results of the functions in `repairs.baseline`, which all methods share. A copy starts without any.
     """
 
@@ -75,6 +76,7 @@ class Problem:
     progress: Progress = silent
     checkpointer: Checkpointer = NO_CHECKPOINTS
     holds_out_validation: bool = False
+    validation_repeats: int | None = None
     cache: dict[str, Any] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -101,9 +103,10 @@ class Problem:
     def refits(self) -> bool:
         """Whether the final models are trained again with the validation rows added.
 
-        The model before the repair and the one after it must see the same rows. So a given model rules this out.
+        The model before the repair and the one after it must see the same rows. So a given model rules this out,
+        unless a remedy for wrong labels asks for it.
         """
-        return self.start.network is None and not self.holds_out_validation
+        return bool(self.validation_repeats) or (self.start.network is None and not self.holds_out_validation)
 
     @property
     def final_rows(self) -> Corpus:

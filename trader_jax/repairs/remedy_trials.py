@@ -1,208 +1,274 @@
-"""Finds the causes of a model's errors, and tries each one's remedy beside a control on the validation rows."""
+"""Tries each cause's remedy beside a control on the validation rows, and keeps those that help."""
 
 import dataclasses
-from collections.abc import Collection, Sequence
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from trader_jax.checks.analysis import ErrorAnalysis, analyze_errors
 from trader_jax.checks.causes.rare_class import rare_classes
 from trader_jax.checks.findings import Cause
+from trader_jax.checks.registry import CheckInputs
 from trader_jax.data.dataset import Dataset
-from trader_jax.models.model import Model
-from trader_jax.reference.encoder import FrozenEncoder
-from trader_jax.repairs.baseline import network_to_repair
+from trader_jax.data.groups import resampler_of
+from trader_jax.models.function_model import RefitFailed
+from trader_jax.models.model import Ability, Model
+from trader_jax.repairs.causes import FoundCauses
 from trader_jax.repairs.methods.recipes import RECIPES, recipe_steps, train_recipe
 from trader_jax.repairs.outcome import RemedyTrial, Repair
-from trader_jax.repairs.preparation import TextProblem
+from trader_jax.repairs.remedied_reference import RemediedReference
 from trader_jax.repairs.remedies.base import REMEDIES, Proposal, RemedyNotApplicable, RemedyTarget, TrainingInputs
+from trader_jax.repairs.subject import Subject
+from trader_jax.repairs.trusted_rows import TRUSTED_REPEATS, cross_fitted_outcomes
+from trader_jax.repairs.verdict import worse_classes
 from trader_jax.runtime.progress import within
 from trader_jax.stats.intervals import Z
-from trader_jax.training.results import gain_between
+from trader_jax.stats.scores import mean_recall
+from trader_jax.training.results import Gain, gain_between
 from trader_jax.training.tasks.scoring import evaluate_model, paired_gain
 from trader_jax.training.tasks.selection import selection_score
-from trader_jax.training.tasks.text_classification import ClassificationTask
+from trader_jax.training.tasks.task import Outcomes
 
-# The values of `--remedies`. Overconfidence has no file in `remedies/`: `last_layer.calibrate` mends it after training.
+# The values of `--remedies`. Overconfidence has no file in `remedies/`: a temperature mends it after training.
 REMEDY_CHOICES = ("none", *sorted([*REMEDIES, "overconfident"]))
 # A remedy is tried if its cause accounts for errors on this share of the validation rows, and is among the worst few.
 MIN_ERROR_SHARE = 0.005
 MAX_REMEDIES = 4
-# Relabelling is tried if this share of the training labels is flagged, even where no check confirmed them as a cause.
-MIN_FLAGGED_SHARE = 0.02
-# Trials use the cheapest recipe that still resembles the final one, for this share of its steps.
+# These can do harm that the validation rows hide, so their number of errors there says little.
+HIDDEN_KINDS = ("shortcut", "unread_input")
+# A small network's trials use the cheapest recipe that still resembles the final one, for this share of its steps.
 TRIAL_RECIPE = RECIPES["distilled_plain"]
 TRIAL_STEP_SHARE = 0.5
-# A remedy that helps on edited texts may lower the score on the unedited validation rows by this much.
-TOLERATED_LOSS = 0.005
+# A remedy that helps on rows that provoke a fault may lower the score on the plain validation rows by this much.
+TOLERATED_LOSS = 0.015
+
+# Fits a model for a trial. The string is the trial's name.
+TrialFit = Callable[[TrainingInputs, str], Model]
 
 
-def find_causes(
-    original: TextProblem, train: Dataset, validation: Dataset, validation_given: bool, encoder: FrozenEncoder | None
-) -> ErrorAnalysis:
-    """Runs the checks on the model that is to be repaired."""
-    problem = original.problem
-    return analyze_errors(
-        original.text_model(Repair(network_to_repair(problem))),
-        validation,
-        train,
-        encoder=encoder,
-        validation_given=validation_given,
-        seed=problem.options.training.seed,
-        progress=problem.progress,
-    )
+@dataclasses.dataclass(frozen=True, eq=False)
+class Remedied:
+    """The outcome of the trials.
 
-
-def try_remedies(
-    task: ClassificationTask,
-    original: TextProblem,
-    inputs: TrainingInputs,
-    analysis: ErrorAnalysis,
-    forced: Collection[str],
-) -> tuple[TrainingInputs, list[RemedyTrial]]:
-    """Tries the remedies in turn, each on top of those that were kept. Those for `forced` kinds are always kept.
-
-    Returns:
-        The training inputs with all kept remedies applied, and a record for each cause.
+    Attributes:
+        inputs: The training inputs, with every kept remedy applied.
+        trials: A record for each cause that has a remedy.
+        provoking: Rows that show a fault which the validation rows hide. Candidates are judged on these too.
+        validation_repeats: If the validation rows are cleaner than the training rows, how often each is learned.
     """
-    options = original.problem.options
-    goal = options.auto.optimize
-    balanced = goal != "accuracy"
-    validation = analysis.inputs.held_out.data
-    label_doubts = next(iter(analysis.label_doubts), None)
-    steps = options.training.steps or round(TRIAL_STEP_SHARE * recipe_steps(original.problem))
 
-    def train_on(inputs: TrainingInputs, stage: str) -> Model:
-        changed = original.with_inputs(inputs, task, validation)
-        problem = dataclasses.replace(changed.problem, progress=within(changed.problem.progress, "Trying remedies"))
-        return changed.text_model(Repair(train_recipe(problem, TRIAL_RECIPE, problem.data.train, steps, stage)))
+    inputs: TrainingInputs
+    trials: tuple[RemedyTrial, ...] = ()
+    provoking: tuple[Dataset, ...] = ()
+    validation_repeats: int | None = None
 
-    with_remedy = [cause for cause in analysis.causes if cause.kind in REMEDIES]
-    min_errors = max(MIN_ERROR_SHARE * len(validation), 1)
-    eligible = [cause for cause in with_remedy if cause.kind in forced or cause.errors >= min_errors]
-    eligible += _unconfirmed_causes(analysis, balanced)
+    @property
+    def kept(self) -> set[str]:
+        return {trial.cause for trial in self.trials if trial.kept}
+
+
+class TrialOutcomes(NamedTuple):
+    """The validation outcomes of models that were fitted without a remedy, with it, and with its control."""
+
+    before: Outcomes
+    after: Outcomes
+    control: Outcomes
+
+
+def try_remedies(subject: Subject, found: FoundCauses) -> Remedied:
+    """Tries the remedies in turn, each on top of those that were kept. Those of `--remedies` are always kept."""
+    checked = found.checked
+    if checked is None or "none" in subject.options.auto.remedies:
+        return Remedied(subject.training_inputs)
+    forced = subject.options.auto.remedies
+    with_remedy = [cause for cause in found.causes if cause.kind in REMEDIES]
+    min_errors = max(MIN_ERROR_SHARE * len(subject.validation), 1)
+    eligible = [cause for cause in with_remedy if cause.kind in (*forced, *HIDDEN_KINDS) or cause.errors >= min_errors]
+    eligible += _causes_on_request(subject, found)
     chosen = [cause for rank, cause in enumerate(eligible) if rank < MAX_REMEDIES or cause.kind in forced]
 
-    current = None
-    trials = []
+    # `TrainingInputs` are compared by identity, so the model without a remedy is fitted once for all trials.
+    @functools.lru_cache(maxsize=4)
+    def fit(trial_fit: TrialFit, inputs: TrainingInputs, name: str) -> Model:
+        return trial_fit(inputs, name)
+
+    own_fit = _own_fit(subject)
+    stand_in = functools.partial(_stand_in, checked) if found.has_reference else None
+    remedied = Remedied(subject.training_inputs)
+    name = "no remedy"
     for cause in chosen:
+        subject.announce(f"Trying the remedy for {cause.kind}")
+        # A network's seed moves its score as much as mended labels do, and it learns from the reference in the end.
+        prefers_stand_in = cause.kind == "wrong_labels" and subject.network is not None
+        trial_fit = (stand_in or own_fit) if prefers_stand_in else (own_fit or stand_in)
         try:
-            proposal = REMEDIES[cause.kind](inputs, RemedyTarget(cause, analysis.inputs, label_doubts, balanced))
-        except RemedyNotApplicable as reason:
-            trials.append(RemedyTrial.untried(cause, str(reason)))
-            continue
-        current = current or train_on(inputs, "none")
-        remedied = train_on(proposal.inputs, cause.kind)
-        control = train_on(proposal.control, f"{cause.kind}, control")
-        trial = _judge(task, cause, proposal, (current, remedied, control), validation, goal, cause.kind in forced)
-        trials.append(trial)
-        if trial.kept:
-            inputs = proposal.inputs
-            current = remedied
+            target = RemedyTarget(cause, checked, found.doubts, balanced=subject.goal != "accuracy")
+            proposal = REMEDIES[cause.kind](remedied.inputs, target)
+            if cause.kind == "wrong_labels" and found.doubts and found.doubts.by_validation:
+                remedied = _with_trusted_rows(subject, checked, remedied, cause, proposal)
+            elif trial_fit and (trial_fit is own_fit or proposal.inputs.reads_like(remedied.inputs)):
+                runs = ((remedied.inputs, name), (proposal.inputs, cause.kind), (proposal.control, "control"))
+                before, after, control = (fit(trial_fit, *run) for run in runs)
+                remedied = _after_trial(subject, remedied, cause, proposal, (before, after, control))
+            else:
+                remedied = _without_trial(remedied, cause, proposal)
+        except (RemedyNotApplicable, RefitFailed) as reason:
+            remedied = _with_record(remedied, RemedyTrial.untried(cause, str(reason)))
+        if remedied.trials[-1].kept:
+            name = cause.kind
 
     too_small = "Other causes account for more, or it for few errors. --remedies={} applies its remedy anyway."
-    trials += [RemedyTrial.untried(cause, too_small.format(cause.kind)) for cause in with_remedy if cause not in chosen]
-    return inputs, trials
+    for cause in with_remedy:
+        if not any(cause is each for each in chosen):
+            remedied = _with_record(remedied, RemedyTrial.untried(cause, too_small.format(cause.kind)))
+    return remedied
 
 
-def check_again(before: ErrorAnalysis, repaired: Model, trials: Sequence[RemedyTrial]) -> list[RemedyTrial]:
-    """Fills in `gone`: whether the checks still find each trial's cause in the repaired model."""
-    # The user's labels stay as they are, so wrong ones would always be found again.
-    kinds = {trial.cause for trial in trials} & ({cause.kind for cause in before.causes} - {"wrong_labels"})
-    if not kinds:
-        return list(trials)
-    inputs = before.inputs
-    assert inputs.train
-    results = analyze_errors(
-        repaired,
-        inputs.held_out.data,
-        inputs.train.data,
-        kinds=kinds,
-        encoder=inputs.reference.features.vectorizer.encoder if inputs.reference else None,
-        validation_given=inputs.validation_given,
-        seed=inputs.seed,
-        progress=inputs.progress,
-    ).results
-
-    def is_gone(trial: RemedyTrial) -> bool | None:
-        if trial.cause not in kinds or results[trial.cause].skipped:
-            return None
-        causes = results[trial.cause].causes
-        # These two name words and lengths that change with the model, so any cause of the kind counts.
-        if trial.cause in ("unknown_words", "truncation"):
-            return not causes
-        return not any(set(cause.items) & set(trial.items) for cause in causes)
-
-    return [dataclasses.replace(trial, gone=is_gone(trial)) for trial in trials]
-
-
-def _unconfirmed_causes(analysis: ErrorAnalysis, balanced: bool) -> list[Cause]:
-    """Possible causes that no check has confirmed. Trying their remedies settles them."""
-    confirmed = {cause.kind for cause in analysis.causes}
-    doubts = next(iter(analysis.label_doubts), None)
+def _causes_on_request(subject: Subject, found: FoundCauses) -> list[Cause]:
+    """Causes that no check has confirmed, but whose remedy the user's flags ask for."""
     causes = []
-    if doubts and "wrong_labels" not in confirmed and doubts.flagged.mean() >= MIN_FLAGGED_SHARE:
+    doubts = found.doubts
+    if doubts and "wrong_labels" in subject.options.auto.remedies and not found.has("wrong_labels"):
         summary = f"{doubts.flagged.sum():,} training labels are doubted, though hard texts could explain that."
         causes.append(Cause("wrong_labels", summary, 0.0, (), ""))
-    assert analysis.inputs.train
-    rare = np.flatnonzero(rare_classes(analysis.inputs.train.has_label.sum(axis=0)))
-    if balanced and "rare_class" not in confirmed and len(rare):
-        names = tuple(analysis.inputs.model.labels[label] for label in rare)
+    assert found.checked and found.checked.train
+    rare = np.flatnonzero(rare_classes(found.checked.train.has_label.sum(axis=0)))
+    if subject.goal != "accuracy" and not found.has("rare_class") and len(rare):
+        names = tuple(subject.model.labels[label] for label in rare)
         causes.append(Cause("rare_class", "Some classes are rare, and count as much as any.", 0.0, names, ""))
     return causes
 
 
-def _judge(
-    task: ClassificationTask,
-    cause: Cause,
-    proposal: Proposal,
-    models: tuple[Model, Model, Model],
-    validation: Dataset,
-    goal: str,
-    is_forced: bool,
-) -> RemedyTrial:
-    """Decides whether to keep a remedy. `models` were trained without it, with it, and with its control."""
-    outcomes = [evaluate_model(task, model, validation) for model in models]
-    before, after, after_control = outcomes
-    score_before, score_after, score_control = (selection_score(task.metrics(each), goal) for each in outcomes)
-    _, low, high = paired_gain(task, before, after, validation)
-    standard_error = (high - low) / 2 / Z
-    clearly_helps = score_after > score_before + standard_error
+def _own_fit(subject: Subject) -> TrialFit | None:
+    """How to fit the user's own kind of model. None where that cannot be done, or would take too long."""
+    network = subject.network
+    if network and not subject.is_pretrained:
+        steps = subject.options.training.steps or round(TRIAL_STEP_SHARE * recipe_steps(network.problem))
 
-    edited_gain = None
-    if proposal.edited_validation is not None:
-        edited = dataclasses.replace(validation, texts=proposal.edited_validation)
-        edited_gain = gain_between(
-            task, evaluate_model(task, models[0], edited), evaluate_model(task, models[1], edited), validation
-        )
-    helps_on_edited = bool(edited_gain and edited_gain.low is not None and edited_gain.low > 0)
+        def train_briefly(inputs: TrainingInputs, name: str) -> Model:
+            changed = network.with_inputs(inputs, subject.task, subject.validation)
+            problem = dataclasses.replace(changed.problem, progress=within(subject.progress, "Trying remedies"))
+            return changed.text_model(Repair(train_recipe(problem, TRIAL_RECIPE, problem.data.train, steps, name)))
 
-    kept = True
+        return train_briefly
+    if network or subject.model.lacks(Ability.REFITTING):
+        return None
+    return lambda inputs, name: subject.model.refitted(inputs.texts, inputs.targets, subject.seed + inputs.seed_offset)
+
+
+def _stand_in(checked: CheckInputs, inputs: TrainingInputs, name: str) -> Model:
+    """The reference model on n-grams alone."""
+    return RemediedReference.of(checked, inputs, ngrams_only=True).classifier()
+
+
+def _with_record(remedied: Remedied, trial: RemedyTrial) -> Remedied:
+    return dataclasses.replace(remedied, trials=(*remedied.trials, trial))
+
+
+def _without_trial(remedied: Remedied, cause: Cause, proposal: Proposal) -> Remedied:
+    reason = "The check confirmed the cause, and a trial would cost as much as the repair."
+    trial = dataclasses.replace(RemedyTrial.untried(cause, reason), remedy=proposal.action, kept=True)
+    return dataclasses.replace(_with_record(remedied, trial), inputs=proposal.inputs)
+
+
+def _with_trusted_rows(
+    subject: Subject, checked: CheckInputs, remedied: Remedied, cause: Cause, proposal: Proposal
+) -> Remedied:
+    """The validation rows suggested the labels, so each is judged by a fit that it played no part in."""
+    outcomes = TrialOutcomes(*cross_fitted_outcomes(checked, remedied.inputs))
+    before, after, control = (_score(subject, each) for each in outcomes)
+    is_forced = cause.kind in subject.options.auto.remedies
+    relabels = is_forced or after > max(before, control)
+    adds_rows = relabels or control > before
+    action = f"{proposal.action} The validation rows, which are cleaner, are learned too."
+    reason = "It helps on validation rows that did not suggest the labels, and more than its control."
     if is_forced:
         reason = "You asked for it."
-    elif clearly_helps and score_after > score_control:
+    elif adds_rows and not relabels:
+        action = "The validation rows, which are cleaner than the training rows, are learned too."
+        reason = "That helps on validation rows that were left out in turn. Changing labels as well added nothing."
+        outcomes = outcomes._replace(after=outcomes.control)
+    elif not adds_rows:
+        reason = "It does not help."
+    described = dataclasses.replace(proposal, action=action, control_action="Only the validation rows are added.")
+    return dataclasses.replace(
+        _with_record(remedied, _record(subject, cause, described, outcomes, adds_rows, reason)),
+        inputs=proposal.inputs if relabels else remedied.inputs,
+        validation_repeats=TRUSTED_REPEATS if adds_rows else None,
+    )
+
+
+def _after_trial(
+    subject: Subject, remedied: Remedied, cause: Cause, proposal: Proposal, models: tuple[Model, Model, Model]
+) -> Remedied:
+    """Decides whether to keep a remedy. `models` were trained without it, with it, and with its control."""
+    task = subject.task
+    outcomes = TrialOutcomes(*(evaluate_model(task, model, subject.validation) for model in models))
+    before, after, control = (_score(subject, each) for each in outcomes)
+    _, low, high = paired_gain(task, outcomes.before, outcomes.after, subject.validation)
+    # Wrong labels among the validation rows hide most of what mending the training labels gains.
+    margin = 0.0 if cause.kind == "wrong_labels" else (high - low) / 2 / Z
+    helps = after > before + margin
+
+    provoked_gain = None
+    harmed: list[str] = []
+    if proposal.provoking is not None:
+        provoked_gain, harmed = _gain_in_every_class(subject, models[0], models[1], proposal.provoking)
+    mends_hidden_fault = bool(provoked_gain and provoked_gain.low is not None and provoked_gain.low > 0)
+
+    kept = False
+    is_hidden = False
+    if cause.kind in subject.options.auto.remedies:
+        kept = True
+        is_hidden = True
+        reason = "You asked for it."
+    elif helps and after > control:
+        kept = True
         reason = "It helps on the validation rows, and more than its control."
-    elif helps_on_edited and score_after >= score_before - TOLERATED_LOSS:
-        reason = "It helps on texts that are edited to show the fault, and costs nothing elsewhere."
-    elif helps_on_edited:
-        kept = False
-        reason = (
-            "It helps on texts that are edited to show the fault, but lowers the score on your validation rows, which "
-            f"hide it. --remedies={cause.kind} applies it anyway."
-        )
+    elif not mends_hidden_fault:
+        reason = "Its control helps as much." if helps else "It does not clearly help."
+    elif harmed:
+        reason = f"On rows that show the fault it helps, but at the cost of the class {harmed[0]!r}."
+    elif after >= before - TOLERATED_LOSS:
+        kept = True
+        is_hidden = True
+        reason = "It helps on rows that show the fault, in every class, and costs little elsewhere."
     else:
-        kept = False
-        reason = "Its control helps as much." if clearly_helps else "It does not clearly help."
-    return RemedyTrial(
-        cause=cause.kind,
-        summary=cause.summary,
-        items=cause.items,
+        reason = (
+            "It helps on rows that show the fault, but lowers the score on your validation rows, which hide it. "
+            f"--remedies={cause.kind} applies it anyway."
+        )
+    trial = _record(subject, cause, proposal, outcomes, kept, reason)
+    remedied = _with_record(remedied, dataclasses.replace(trial, provoked_gain=provoked_gain))
+    if is_hidden and proposal.provoking is not None:
+        remedied = dataclasses.replace(remedied, provoking=(*remedied.provoking, proposal.provoking))
+    return dataclasses.replace(remedied, inputs=proposal.inputs) if kept else remedied
+
+
+def _gain_in_every_class(subject: Subject, old: Model, new: Model, rows: Dataset) -> tuple[Gain, list[str]]:
+    """The gain in mean recall, so that a large class cannot outweigh a small one, and the classes that clearly lost."""
+    before, after = (evaluate_model(subject.task, model, rows) for model in (old, new))
+    resampler = resampler_of(rows)
+    gain = gain_between(subject.task, before, after, rows)
+    if not subject.model.multi_label:
+        value, low, high = resampler.metric_gain(lambda each: mean_recall(each[:, 0], each[:, 1]), before, after)
+        gain = Gain(gain.accuracy, low, high, value)
+    return gain, [each.label for each in worse_classes(subject.model.labels, before, after, resampler)]
+
+
+def _score(subject: Subject, outcomes: Outcomes) -> float:
+    return selection_score(subject.task.metrics(outcomes), subject.goal)
+
+
+def _record(
+    subject: Subject, cause: Cause, proposal: Proposal, outcomes: TrialOutcomes, kept: bool, reason: str
+) -> RemedyTrial:
+    return dataclasses.replace(
+        RemedyTrial.untried(cause, reason),
         remedy=proposal.action,
         kept=kept,
-        reason=reason,
-        gain=gain_between(task, before, after, validation),
+        gain=gain_between(subject.task, outcomes.before, outcomes.after, subject.validation),
         control=proposal.control_action,
-        control_gain=gain_between(task, before, after_control, validation),
-        provoked_gain=edited_gain,
-        gone=None,
+        control_gain=gain_between(subject.task, outcomes.before, outcomes.control, subject.validation),
     )

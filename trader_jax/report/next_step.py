@@ -20,11 +20,12 @@ NEW_ROWS = "NEW_ROWS.csv"
 NEW_MODEL = "NEW_MODEL"
 # What the user does about the causes that `repair` has no remedy for.
 _MANUAL_FIXES = {
-    "undertrained": "Train the model further, as the first cause says",
-    "unread_input": "Train a model that reads both texts",
     "confused_classes": "Review the two classes' labels, add texts of both, and train again",
     "out_of_scope": "Follow the advice for the texts that are out of scope",
 }
+
+
+_UNTRAINABLE = ("function", "reference", "mixture")
 
 
 class Step(NamedTuple):
@@ -71,8 +72,8 @@ def _after_check(result: Result) -> Step:
     first = result["causes"][0]["kind"] if result["causes"] else None
     use_output_model = not result["config"].get("model")
     kind = result["model"]["kind"]
-    # `repair` cannot train a function or a scikit-learn estimator.
-    is_function = kind == "function"
+    # `repair` can train every other kind, and gives even a function a better model of another kind.
+    is_function = kind in _UNTRAINABLE and first != "weak_model"
     if first == "leak":
         reason = "Remove the copies from the held-out rows, then check again"
         return _step(result, reason, "check", folder="recheck", use_output_model=use_output_model)
@@ -88,19 +89,25 @@ def _after_check(result: Result) -> Step:
         return _step(result, "See the words behind single answers", "explain")
 
     reason = "Try a remedy for each cause" if first else "See whether a better model can be had"
-    teacher = None
-    if first == "weak_model" and kind != "transformer":
-        teacher = (result.get("reference") or {}).get("encoder")
-        reason = (
-            "Let the reference's encoder teach this model" if teacher else "See how much of the gap a repair closes"
-        )
+    if first == "weak_model":
+        reason = "Get the reference model, and see how much of the gap your own can close"
+    config = result["config"]
+    flags = {
+        "encoder": config.get("encoder"),
+        "checked": None if use_output_model else config.get("workdir") or "<Result>",
+    }
     if result["data"]["splits"]["test"]:
-        return _step(result, reason, "repair", use_output_model=use_output_model, teacher=teacher)
-    return _repair_on_new_rows(result, reason, use_output_model=use_output_model, teacher=teacher)
+        return _step(result, reason, "repair", use_output_model=use_output_model, **flags)
+    return _repair_on_new_rows(result, reason, use_output_model=use_output_model, **flags)
 
 
 def _after_repair(result: Result) -> Step:
     config = result["config"]
+    if result.get("best", {}).get("model") not in (None, "original", "repaired"):
+        best = str(Path(config["workdir"], "best")) if config.get("workdir") else "<best>"
+        return _step(
+            result, "See whether the best model is right for the right reasons", "audit", model=best, labels=None
+        )
     if result["verdict"] == "improved":
         return _step(result, "See whether the new model is right for the right reasons", "audit", use_output_model=True)
     if not config.get("teacher") and result["model"]["kind"] != "transformer":
@@ -114,7 +121,7 @@ def _after_audit(result: Result) -> Step | None:
         return None
     # --ignore_words takes no phrases.
     words = ",".join([suspect["word"] for suspect in result["suspects"] if suspect["word"].isalnum()][:5])
-    if words and result["model"]["kind"] not in ("function", "wrapped"):
+    if words and result["model"]["kind"] not in (*_UNTRAINABLE, "estimator", "wrapped"):
         return _repair_on_new_rows(
             result, "If these words are no reason for a class, leave them out", folder="ignoring", ignore_words=words
         )
@@ -173,6 +180,8 @@ def _python_call(command: str, flags: Mapping[str, Any], use_output_model: bool)
     arguments = []
     for name, value in flags.items():
         variable = "result.model" if use_output_model and name == "model" else name
+        if value == "<best>" or name == "checked":
+            variable = "result.best" if name == "model" else "result"
         if value == NEW_MODEL:
             arguments.append(f"{name}={NEW_MODEL}")
         else:

@@ -13,6 +13,7 @@ from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.report import explanations
 from trader_jax.report.next_step import next_step
 from trader_jax.report.summaries import metric_name, points
+from trader_jax.report.summaries.repair import MODEL_NAMES
 from trader_jax.report.terms import with_terms
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
@@ -36,7 +37,12 @@ def render(result: Mapping[str, Any], tables: Mapping[str, Sequence[Any]] | None
     )
     environment.filters |= {"percent": "{:.1%}".format, "points": points, "number": _number, "metric": metric_name}
     environment.filters["shortened"] = _shortened
-    environment.globals |= {"class_colour": class_colour, "zip": zip, "explanations": explanations}
+    environment.globals |= {
+        "class_colour": class_colour,
+        "zip": zip,
+        "model_names": MODEL_NAMES,
+        "explanations": explanations,
+    }
     script = importlib.resources.files("trader_jax.report").joinpath("templates/finder.js").read_text()
     environment.globals |= {
         "commonest_mistakes": _commonest_mistakes,

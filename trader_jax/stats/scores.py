@@ -1,7 +1,7 @@
 """Classification metrics, from true and predicted class indices."""
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 Classes = Int[np.ndarray, " texts"]
 
@@ -46,8 +46,17 @@ def pair_scores(labels: Classes, predicted: Classes, positive: int = 1) -> dict[
 
 def min_recall(labels: Classes, predicted: Classes) -> float:
     """The recall of the worst class that occurs."""
+    return float(_recalls(labels, predicted).min())
+
+
+def mean_recall(labels: Classes, predicted: Classes) -> float:
+    """The recall averaged over the classes that occur, which is also called balanced accuracy."""
+    return float(_recalls(labels, predicted).mean())
+
+
+def _recalls(labels: Classes, predicted: Classes) -> Float[np.ndarray, " occurring"]:
     sizes = np.bincount(labels)
-    return float((np.bincount(labels, labels == predicted)[sizes > 0] / sizes[sizes > 0]).min())
+    return np.bincount(labels, labels == predicted)[sizes > 0] / sizes[sizes > 0]
 
 
 def majority(training_labels: Classes, texts: int) -> Classes:

@@ -38,7 +38,7 @@ def check_reachable(name: str) -> None:
         raise UserError(f"The model {name} does not exist.")
 
 
-def load_model(name: str | Path) -> TextModel:
+def load_model(name: str | Path) -> Model:
     """Opens a saved model, its work folder, or a fine-tuned Hugging Face model, on any number of devices.
 
     Args:
@@ -52,7 +52,8 @@ def load_model(name: str | Path) -> TextModel:
         >>> tj.load_model("runs/reviews").probabilities(["A fine film."])  # doctest: +SKIP
     """
     if folder := model_folder(name):
-        return _with_unwrap_support(read_model(folder, functools.partial(_reopen_wrapped, name)))
+        model = read_model(folder, functools.partial(_reopen_wrapped, name))
+        return model if model.black_box else _with_unwrap_support(_require_network(model))
     return _require_network(_from_hub(str(name)))
 
 
@@ -139,11 +140,11 @@ def _from_script(script: Script) -> Model:
     model = open_model(returned)
     if not folder:
         return model
-    if not model.can(Ability.FRAMEWORK_WEIGHTS):
-        raise UserError(f"{name} returns no wrapped network, so it cannot take the weights in {script.weights}.")
 
     def with_weights(weights: Path, manifest: dict[str, Any]) -> TextModel:
+        if not model.can(Ability.FRAMEWORK_WEIGHTS):
+            raise UserError(f"{name} returns no wrapped network, so it cannot take the weights in {script.weights}.")
         network = model.require_network(Ability.FRAMEWORK_WEIGHTS)
         return network.with_weights(weights).with_order(manifest.get("output_order", ()))
 
-    return read_model(folder, with_weights)
+    return read_model(folder, with_weights, own=model)

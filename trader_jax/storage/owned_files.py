@@ -17,6 +17,8 @@ from trader_jax.storage.saved_models import write_model
 FILE_LIST = "trader-jax.files"
 MODEL = "model"
 TEACHER = "teacher"
+BEST = "best"
+MODEL_FOLDERS = (MODEL, TEACHER, BEST)
 
 
 def content_checksum(path: Path) -> str:
@@ -79,15 +81,15 @@ class OwnedFiles:
 
     def _is_taken(self, name: str) -> bool:
         path = self.folder / name
-        is_empty_model_folder = name in (MODEL, TEACHER) and path.is_dir() and not any(path.iterdir())
+        is_empty_model_folder = name in MODEL_FOLDERS and path.is_dir() and not any(path.iterdir())
         return path.is_symlink() or (path.exists() and not is_empty_model_folder)
 
-    def write(self, name: str, text: str) -> None:
-        """Writes a text file, and lists it. Of several processes, the first writes for all."""
+    def write(self, name: str, content: str | bytes) -> None:
+        """Writes a file, and lists it. Of several processes, the first writes for all."""
         if is_main_process():
             self.check_writable([name])
             with replacing(self.folder / name) as new:
-                new.write_bytes(encoded(text))
+                new.write_bytes(content if isinstance(content, bytes) else encoded(content))
                 self.add([(name, checksum(new))])
 
     def write_model(self, model: Model, name: str = MODEL) -> None:

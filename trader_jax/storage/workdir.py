@@ -8,6 +8,7 @@ import contextlib
 import json
 import shutil
 import tempfile
+import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NoReturn, Self
@@ -15,7 +16,7 @@ from typing import Any, NoReturn, Self
 import filelock
 
 from trader_jax.config.base import Config, require
-from trader_jax.errors import UserError, quoted
+from trader_jax.errors import CannotSave, UserError, quoted
 from trader_jax.models.model import Model
 from trader_jax.models.wrap.scripts import script_in
 from trader_jax.runtime.files import read_object, remove_scratch
@@ -31,13 +32,15 @@ from trader_jax.storage.job_settings import (
 )
 from trader_jax.storage.model_files import check_replaceable, model_folder, own_files
 from trader_jax.storage.older_formats import BEGUN_BY_0_1, file_list_of_0_1
-from trader_jax.storage.owned_files import FILE_LIST, MODEL, TEACHER, OwnedFiles
+from trader_jax.storage.owned_files import FILE_LIST, MODEL, MODEL_FOLDERS, OwnedFiles
 from trader_jax.storage.provenance import environment, rows_fingerprint
 
 Result = dict[str, Any]
 
 RESULT = "result.json"
 REPORT = "report.html"
+# The encoder's vectors of a check, which a repair reuses.
+ENCODINGS = "encodings.npz"
 _LOCK = ".lock"
 
 
@@ -68,7 +71,7 @@ class Workdir(contextlib.ExitStack):
         for flag in MODEL_FLAGS:
             name = getattr(config, flag, None)
             place = self.folder.resolve()
-            if name and model_folder(name) in (place, place / MODEL, place / TEACHER):
+            if name and model_folder(name) in (place, *(place / each for each in MODEL_FOLDERS)):
                 raise UserError(
                     f"--workdir={self.folder} holds --{flag} and its own results. Choose another work folder."
                 )
@@ -147,27 +150,24 @@ class Workdir(contextlib.ExitStack):
         raise UserError(f"--workdir={self.folder} holds the work of {what}. Choose another folder, or empty this one.")
 
     def _lost_outputs(self) -> list[str]:
-        """The job's outputs that have been deleted. The report does not count, as it can be rebuilt from the result."""
-        made = self.owned_files.names() - {REPORT}
+        """The job's outputs that have been deleted. The report and the encodings can be done without."""
+        made = self.owned_files.names() - {REPORT, ENCODINGS}
         return [name for name in self._names if name in made and not self.owned_files.is_intact(name)]
 
-    def write(self, name: str, text: str) -> None:
+    def write(self, name: str, content: str | bytes) -> None:
         """Writes one of the job's `outputs`."""
-        self.owned_files.write(name, text)
+        self.owned_files.write(name, content)
 
-    def finish(self, result: Result, model: Model | None = None, teacher: Model | None = None) -> Result:
-        """Saves the model, and then `result.json`, which marks the job as finished."""
+    def finish(self, result: Result, models: Mapping[str, Model] | None = None) -> Result:
+        """Saves the models, each in the folder of its name, and then `result.json`, which marks the job as finished."""
         job = rows_fingerprint(sorted(self._settings.items()))
         notes = result.get("notes", ())
         run = {"job": job, "seed": self.config.seed, "inputs": self.fingerprints, **environment()}
         result = {"command": self.command, "resumed": self.checkpoints.resumed} | result | {"run": run}
-        if self._notes:
-            result["notes"] = [*self._notes, *notes]
         self.checkpoints.mark_used()
-        if model:
-            self.owned_files.write_model(model)
-        if teacher:
-            self.owned_files.write_model(teacher, TEACHER)
+        unsaved = _write_models(self.owned_files, models or {})
+        if self._notes or unsaved:
+            result["notes"] = [*self._notes, *unsaved, *notes]
         self._write_result(result)
         self.checkpoints.drop_arrays()
         return result
@@ -175,6 +175,17 @@ class Workdir(contextlib.ExitStack):
     def _write_result(self, result: Result) -> Result:
         self.owned_files.write(RESULT, _as_json(result))
         return result
+
+
+def _write_models(owned_files: OwnedFiles, models: Mapping[str, Model]) -> list[str]:
+    """Returns a note for each model that cannot be saved. The rest of the work is still worth keeping then."""
+    notes = []
+    for name, model in models.items():
+        try:
+            owned_files.write_model(model, name)
+        except CannotSave as reason:
+            notes.append(f"{name}/ was not written. {reason} In Python, it is result.{name} of the first run.")
+    return notes
 
 
 def _as_json(result: Result) -> str:
@@ -217,18 +228,13 @@ def _locked(folder: Path, shard: int | None = None) -> Iterator[None]:
 
 
 def save_result(
-    folder: str | Path,
-    result: Result,
-    files: Mapping[str, str],
-    model: Model | None = None,
-    teacher: Model | None = None,
+    folder: str | Path, result: Result, files: Mapping[str, str | bytes], models: Mapping[str, Model]
 ) -> None:
-    """Writes a run that had no work folder as a job would have: `files` by name, `model/` and `result.json`.
+    """Writes a run that had no work folder as a job would have: `files` and `models` by name, and `result.json`.
 
     It replaces nothing but an earlier save of the same result.
     """
     folder = Path(folder).expanduser()
-    models = {name: each for name, each in {MODEL: model, TEACHER: teacher}.items() if each}
     owned_files = _check_folder(folder, [RESULT, *files, *models])
     with _locked(folder) if is_main_process() else contextlib.nullcontext():
         earlier = read_object(folder / RESULT)
@@ -238,10 +244,10 @@ def save_result(
             raise UserError(f"{folder} holds the work of another run. Choose another folder, or empty this one.")
         if is_main_process():
             owned_files.add(owned_files.inherited)
-        for name, each in models.items():
-            owned_files.write_model(each, name)
-        for name, text in {**files, RESULT: _as_json(result)}.items():
-            owned_files.write(name, text)
+        for note in _write_models(owned_files, models):
+            warnings.warn(note, stacklevel=3)
+        for name, content in {**files, RESULT: _as_json(result)}.items():
+            owned_files.write(name, content)
 
 
 def check_output(out: str, *inputs: str | None, folder: bool = False) -> Path:

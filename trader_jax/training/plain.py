@@ -9,7 +9,6 @@ from jaxtyping import Array, Float, Int
 from trader_jax.data.corpus import Corpus
 from trader_jax.models.networks.rnn import Architecture, RNNClassifier, init_network
 from trader_jax.models.networks.table import TableModel
-from trader_jax.stats.resampling import Resampler
 from trader_jax.training.loop import TrainingRun
 from trader_jax.training.schedule import Schedule
 from trader_jax.training.step import Optimizer
@@ -30,13 +29,11 @@ class TrainingData:
         train: The rows to learn from.
         validation: The rows for model selection.
         link: Softmax for one class a text, or sigmoid for several labels.
-        resampler: Knows which of `all_rows` must stay in one fold. Without it, only equal texts do.
     """
 
     train: Corpus
     validation: Corpus
     link: LinkFunction = SOFTMAX
-    resampler: Resampler | None = None
 
     @functools.cached_property
     def all_rows(self) -> Corpus:

@@ -11,6 +11,7 @@ from trader_jax.data.dataset import Dataset, names_in
 from trader_jax.data.embedding import VectorFacts
 from trader_jax.data.labels import label_key
 from trader_jax.models.model import Ability, Model
+from trader_jax.reference.encoder import Encodings
 from trader_jax.serial import FLAT
 from trader_jax.training.tasks.scoring import is_correct, paired_gain
 from trader_jax.training.tasks.task import Outcomes, Scores
@@ -30,7 +31,9 @@ class CommandOutput(Generic[Findings]):
         model: The model that was made or examined.
         tables: Rows that are too many for `result.json`, as dataclasses or mappings, by their file's name.
         teacher: A fine-tuned teacher, which is saved beside the model.
-        reference: The reference model of a check.
+        reference: The reference model of a check or a repair.
+        best: The best model of any kind that a repair found, which is saved beside the model too.
+        encodings: The vectors of a check's texts, for a repair to reuse.
     """
 
     findings: Findings
@@ -38,6 +41,8 @@ class CommandOutput(Generic[Findings]):
     tables: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
     teacher: Model | None = None
     reference: Model | None = None
+    best: Model | None = None
+    encodings: Encodings | None = None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -88,13 +88,7 @@ class TaskTraining:
     def fit(self, runs: Sequence[TrainingRun], stage: str) -> list[Fitted]:
         """Chooses how to batch the texts, and hands the runs to the trainer."""
         batch_size = self.options.batch_size
-        lengths = np.concatenate([run.corpus.lengths for run in runs])
-        if packs(runs[0].params) and lengths.max() <= MAX_PADDING_RATIO * lengths.mean():
-            widths = bucket_widths(lengths, most=1)
-            runs = [_packed(run, batch_size, widths[0]) for run in runs]
-        else:
-            # Each width is a program to compile, which is only worth it in a long run.
-            widths = bucket_widths(lengths, most=1 + self.steps // 150)
+        runs, widths = plan_batches(runs, batch_size, self.steps)
         trainer = Trainer(
             batch_size,
             widths,
@@ -106,6 +100,18 @@ class TaskTraining:
 
     def _tuning_score(self, network: TableModel) -> float:
         return self.task.recipe.validation_score(self.start, network, self.validation, self.validation_corpus)
+
+
+def plan_batches(
+    runs: Sequence[TrainingRun], batch_size: int, steps: int
+) -> tuple[Sequence[TrainingRun], tuple[int, ...]]:
+    """The runs of a `MaskedObjective`, packed if that is quicker, and the widths to pad their batches to."""
+    lengths = np.concatenate([run.corpus.lengths for run in runs])
+    if packs(runs[0].params) and lengths.max() <= MAX_PADDING_RATIO * lengths.mean():
+        widths = bucket_widths(lengths, most=1)
+        return [_packed(run, batch_size, widths[0]) for run in runs], widths
+    # Each width is a program to compile, which is only worth it in a long run.
+    return runs, bucket_widths(lengths, most=1 + steps // 150)
 
 
 def _packed(run: TrainingRun, batch_size: int, width: int) -> TrainingRun:

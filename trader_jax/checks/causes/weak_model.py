@@ -70,7 +70,7 @@ def _description(reference: ReferenceFit) -> str:
 
 def _advice(inputs: CheckInputs, reference: ReferenceFit) -> str:
     """The forecast is for the first sentence."""
-    first = "Use the reference model instead: in Python it is result.reference."
+    first = "Use the reference model instead: in Python it is result.reference, and repair saves it."
     kind = model_kind(inputs.model)
     if not reference.saw_training_rows:
         return f"{first} Or train your model on rows like these. Give its training rows too, to learn why it is behind."

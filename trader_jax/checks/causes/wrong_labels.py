@@ -10,7 +10,6 @@ import numpy as np
 from jaxtyping import Bool
 from scipy import stats
 
-from trader_jax.checks.advice import model_kind
 from trader_jax.checks.findings import Cause, CheckResult, LabelDoubts, Measurement
 from trader_jax.checks.forecast import forecast_gain
 from trader_jax.checks.label_noise import USUAL_NOISE, Labels, NoiseFit, excess_noise, fit_noise
@@ -176,8 +175,8 @@ def _by_validation(
     if trial.gain <= 0 or p > FALSE_ALARM_RATE:
         return None
     signs = (f"Your validation split seems cleaner than the training rows, and its labels were taken as true. {sign}",)
-    doubts = (_doubts(inputs.train, judgement, judgement.rival_leads), _without_flags(held_out_doubts))
-    return Confirmed(signs, doubts, trial)
+    doubts = dataclasses.replace(_doubts(inputs.train, judgement, judgement.rival_leads), by_validation=True)
+    return Confirmed(signs, (doubts, _without_flags(held_out_doubts)), trial)
 
 
 def _doubts(rows: ScoredRows, judgement: Judgement, flagged: Bool[np.ndarray, " rows"]) -> LabelDoubts:
@@ -246,18 +245,15 @@ def _cause(inputs: CheckInputs, confirmed: Confirmed) -> Cause:
     examples = tuple(
         each.rows.example(row, f"It looks like {names[each.suggested[row]]!r}.") for each, row in flagged[:MAX_EXAMPLES]
     )
-    remedy = _remedy(inputs, relabelling_helps=forecast is not None)
+    remedy = _remedy(relabelling_helps=forecast is not None)
     cause = Cause("wrong_labels", summary, errors, items, remedy, tuple(evidence), examples, tuple(rows))
     return cause.with_forecast(forecast)
 
 
-def _remedy(inputs: CheckInputs, relabelling_helps: bool) -> str:
+def _remedy(relabelling_helps: bool) -> str:
     if not relabelling_helps:
         return "Read labels.csv from the top, correct by hand the labels that are wrong, and train again."
-    remedy = (
-        "Give the flagged training rows in labels.csv their suggested labels, and train again. Correcting them by "
-        "hand, from the top, is better still."
+    return (
+        "Give the flagged training rows in labels.csv their suggested labels, and train again, as repair does. "
+        "Correcting them by hand, from the top, is better still."
     )
-    if model_kind(inputs.model) in ("ours", "network"):
-        remedy += " Or run repair."
-    return remedy

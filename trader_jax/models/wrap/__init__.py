@@ -4,7 +4,9 @@ outputs, and builds a `WrappedModel` that runs it from embeddings through an `Ad
 `frameworks/` and `huggingface/`.
 """
 
-from collections.abc import Sequence
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from trader_jax.errors import UserError
@@ -14,6 +16,7 @@ from trader_jax.models.wrap.adapting import classes_for, wrap_network
 from trader_jax.models.wrap.functions import Encode, checked_labels, function_model
 from trader_jax.models.wrap.head import Output, Selector
 from trader_jax.models.wrap.packages import is_a
+from trader_jax.models.wrap.retraining import UserRetraining
 
 __all__ = ["wrap"]
 
@@ -27,10 +30,12 @@ def wrap(
     *,
     multi_label: bool = False,
     output: Output | None = None,
+    retrain: Callable[[Any], UserObject] | None = None,
 ) -> Model:
-    """Makes any text classifier into a model that can be checked, explained and audited.
+    """Makes any text classifier into a model that can be checked, explained, audited and repaired.
 
-    A network with an embedding layer can be repaired (fine-tuned) too. Your own object is never changed.
+    A repair fine-tunes a network with an embedding layer, and fits a clone of a scikit-learn estimator. Any other model
+    is trained through `retrain`. Your own object is never changed.
 
     Args:
         model: A function from a list of texts to probabilities, a scikit-learn estimator, a PyTorch, Keras or Flax
@@ -43,6 +48,8 @@ def wrap(
         multi_label: Whether each label has a probability of its own, so that a text can have several.
         output: Which of several outputs holds the scores: a position, a key or attribute, or a function of all that
             the model returns. It is needed only where two could be meant.
+        retrain: Trains such a model anew. It takes a DataFrame with `text`, `label` and, for pairs, `text_pair`, and
+            returns an object like `model`, or a wrapped one. A repair calls it with mended training rows.
 
     Returns:
         A model that every command takes. `unwrap()` gives an object of your own class back.
@@ -53,7 +60,18 @@ def wrap(
         >>> model.probabilities(["a good film"]).round(1).tolist()
         [[0.1, 0.9]]
     """
-    names = checked_labels(labels)
+    wrapped = _wrap(model, checked_labels(labels), encode, multi_label, output)
+    if retrain is None:
+        return wrapped
+    if not callable(retrain):
+        raise UserError(f"retrain is a function from a DataFrame of training rows to a new model, and not {retrain!r}.")
+    wrap_alike = functools.partial(_wrap, names=wrapped.labels, encode=encode, multi_label=multi_label, output=output)
+    return dataclasses.replace(wrapped, retrain=UserRetraining(retrain, wrapped.labels, wrap_alike))  # type: ignore[type-var]
+
+
+def _wrap(
+    model: UserObject, names: tuple[str, ...] | None, encode: Encode | None, multi_label: bool, output: Output | None
+) -> Model:
     if isinstance(model, Model):
         return model.with_labels(names) if names else model
     if not (output is None or isinstance(output, int | str) or callable(output)):

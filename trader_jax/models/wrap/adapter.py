@@ -8,7 +8,7 @@ import contextlib
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -149,6 +149,16 @@ class Adapter(abc.ABC):
     def as_given(self, model: UserObject) -> Any:
         """Puts a rebuilt network back into the object that the user gave, such as a pipeline."""
         return model
+
+    def last_layer(self, columns: int) -> tuple[str, str | None] | None:
+        """The names of the `[columns, features]` weight and the bias of its last linear layer, where that is known."""
+        return None
+
+    def last_layer_inputs(
+        self, model: UserObject, columns: int, texts: Sequence[str], encode: Encode | None
+    ) -> Float[np.ndarray, "texts features"] | None:
+        """The input of that layer for each text, in a network from `rebuild`."""
+        return None
 
     def agree(self, first: np.ndarray, second: np.ndarray) -> bool:
         """Whether two outputs are equal up to rounding."""

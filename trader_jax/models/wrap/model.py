@@ -65,7 +65,9 @@ class WrappedModel(TextModel):
                 return single_segment.confirmed(texts)
         reason = f"when it was run from its word vectors {mismatch}"
         function = network_as_function(runner.adapter, network, runner.encode, runner.head, runner.samples, reason)
-        return dataclasses.replace(function, labels=self.labels, record=self.record, thresholds=self.thresholds)
+        return dataclasses.replace(
+            function, labels=self.labels, record=self.record, thresholds=self.thresholds, retrain=self.retrain
+        )
 
     def _without_segments(self) -> "WrappedModel | None":
         """The same model with all segment ids at 0, or None if it is that already.

@@ -1,5 +1,6 @@
 """A user's own network as a `TableModel`, so that it is analysed and trained like our JAX networks."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -78,6 +79,16 @@ class WrappedNetwork(TableModel):
         if adapter.needs_code:
             description["needs_code"] = True
         return description
+
+    def last_layer_names(self) -> tuple[str, str | None] | None:
+        """The names of the weight and the bias of what seems to be the last layer, if that may be trained."""
+        names = self.runner.adapter.last_layer(self.runner.head.columns)
+        return names if names and set(filter(None, names)) <= set(self.runner.names) else None
+
+    def last_layer_inputs(self, texts: Sequence[str]) -> Float[np.ndarray, "texts features"] | None:
+        """What that layer takes in when the user's own network runs. None unless it is one vector for each text."""
+        runner = self.runner
+        return runner.adapter.last_layer_inputs(self.rebuild(), runner.head.columns, texts, runner.encode)
 
     def rebuild(self) -> Any:
         """A new object of the user's class with these weights."""

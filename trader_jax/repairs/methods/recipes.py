@@ -38,8 +38,6 @@ from trader_jax.training.trainer import class_count
 # With fewer validation rows than this, a choice on them is mostly noise.
 RELIABLE_VALIDATION_ROWS = 500
 
-# The network's learning rate, as a multiple of that of plain training.
-NETWORK_RATE_FACTOR = 3.0
 # These five are documented in `RobustLoss` and `WholeTextLoss`.
 WORD_DROPOUT = 0.1
 OUTPUT_DROPOUT = 0.1
@@ -61,7 +59,7 @@ PRETRAINED_TABLE_RATE = 0.02
 
 
 class Recipe(NamedTuple):
-    """Which regularizers a method uses. A pre-trained network has its own values for the last four.
+    """Which regularizers a method uses. A pre-trained network has its own values for the last five.
 
     Attributes:
         adversarial: Whether to train on adversarially perturbed word vectors too.
@@ -73,6 +71,7 @@ class Recipe(NamedTuple):
         input_dropout: The share of the word vectors' dimensions to drop.
         adversarial_epsilon: The norm of a text's perturbation, as a multiple of the word vectors' mean norm.
         table_rate_factor: The table's learning rate, as a multiple of the plain one times the table's deviation.
+        network_rate_factor: The learning rate of the other weights, as a multiple of the plain one.
     """
 
     adversarial: bool = False
@@ -83,6 +82,7 @@ class Recipe(NamedTuple):
     input_dropout: float = 0.25
     adversarial_epsilon: float = 0.35
     table_rate_factor: float = 7.0
+    network_rate_factor: float = 3.0
 
 
 RECIPES = {
@@ -227,7 +227,7 @@ def _teacher(problem: Problem, recipe: Recipe, corpus: Corpus, table: Table) -> 
 
 def _optimizer(problem: Problem, recipe: Recipe, scale: _TableScale) -> Optimizer:
     rate = problem.schedule.learning_rate
-    network_rate = None if recipe.table_only else NETWORK_RATE_FACTOR * rate
+    network_rate = None if recipe.table_only else recipe.network_rate_factor * rate
     return Optimizer(network_rate, recipe.table_rate_factor * rate * scale.deviation, WEIGHT_AVERAGING)
 
 

@@ -10,6 +10,7 @@ from jaxtyping import Float, Int
 from trader_jax.checks.findings import Cause, LabelDoubts
 from trader_jax.checks.registry import CheckInputs
 from trader_jax.checks.rows import ScoredRows
+from trader_jax.data.dataset import Dataset
 from trader_jax.data.tokenizer import Tokenizer, WordTokenizer
 from trader_jax.models.model import Model
 from trader_jax.registry import Registry
@@ -20,20 +21,24 @@ class TrainingInputs:
     """All that a remedy may change about a model's training.
 
     Attributes:
-        tokenizer: Turns texts into rows of `table`.
-        table: The word vectors to start from.
+        tokenizer: Turns texts into rows of `table`. None for a model that is no network.
+        table: The word vectors to start from, or None likewise.
         texts: The texts to train on.
         targets: Each one's class, or its row of zeros and ones.
-        sources: The user's training row that each text was made from.
+        sources: The user's training row that each text was made from, or -1.
         seed_offset: Added to the job's seed.
     """
 
-    tokenizer: Tokenizer
-    table: Float[np.ndarray, "words dim"]
+    tokenizer: Tokenizer | None
+    table: Float[np.ndarray, "words dim"] | None
     texts: Sequence[str]
     targets: Int[np.ndarray, "rows *labels"]
     sources: Int[np.ndarray, " rows"]
     seed_offset: int = 0
+
+    def reads_like(self, other: "TrainingInputs") -> bool:
+        """Whether both have the same tokenizer and table, and so differ in their rows at most."""
+        return self.tokenizer is other.tokenizer and self.table is other.table
 
     def take(self, rows: Int[np.ndarray, " some"]) -> Self:
         texts = [self.texts[row] for row in rows.tolist()]
@@ -66,6 +71,10 @@ class RemedyTarget:
         assert self.checked.train is not None, "A repair always has training rows."
         return self.checked.train
 
+    def edited_validation(self, texts: Sequence[str]) -> Dataset:
+        """The validation rows with other texts. Each stays related to the row that it was made from."""
+        return dataclasses.replace(self.checked.held_out.data, texts=texts)
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Proposal:
@@ -76,14 +85,14 @@ class Proposal:
         inputs: The training inputs with that change.
         control_action: The control, in a sentence.
         control: The training inputs with the control's change.
-        edited_validation: The validation texts, edited to show a fault that they may hide as they are.
+        provoking: Validation rows of every class, edited or chosen to show a fault that the others may hide.
     """
 
     action: str
     inputs: TrainingInputs
     control_action: str
     control: TrainingInputs
-    edited_validation: Sequence[str] | None = None
+    provoking: Dataset | None = None
 
 
 class RemedyNotApplicable(Exception):

@@ -1,13 +1,10 @@
-"""For `wrong_labels`: rows that are surely wrong get their suggested label, and doubtful ones are left out."""
+"""For `wrong_labels`: the flagged training rows get their suggested label."""
 
 import dataclasses
 
 import numpy as np
 
 from trader_jax.repairs.remedies.base import REMEDIES, Proposal, RemedyNotApplicable, RemedyTarget, TrainingInputs
-
-# A flagged row is relabelled if the doubt in its label is at least this, and is otherwise left out.
-MIN_DOUBT_TO_RELABEL = 0.7
 
 
 @REMEDIES.register("wrong_labels")
@@ -21,13 +18,10 @@ def relabel(inputs: TrainingInputs, target: RemedyTarget) -> Proposal:
         rows = np.flatnonzero(inputs.targets == label)
         most_doubted_first = rows[np.argsort(-doubt[rows], kind="stable")]
         flagged[most_doubted_first[len(rows) // 2 :]] = False
-    sure = flagged & (doubt >= MIN_DOUBT_TO_RELABEL)
-    corrected = dataclasses.replace(
-        inputs, targets=np.where(sure, target.doubts.suggested[inputs.sources], inputs.targets)
-    )
+    targets = np.where(flagged, target.doubts.suggested[inputs.sources], inputs.targets)
     return Proposal(
-        f"{sure.sum():,} training rows get their suggested label, and {(flagged & ~sure).sum():,} are left out.",
-        corrected.take(np.flatnonzero(sure | ~flagged)),
+        f"{flagged.sum():,} training rows get their suggested label.",
+        dataclasses.replace(inputs, targets=targets),
         f"{flagged.sum():,} random rows are left out.",
         inputs.take(np.flatnonzero(~target.checked.random().permutation(flagged))),
     )

@@ -22,6 +22,8 @@ MAX_RNN_LENGTH = 1024
 def raise_max_length(inputs: TrainingInputs, target: RemedyTarget) -> Proposal:
     """Raises the tokenizer's limit until it covers 99% of the validation texts."""
     model = target.checked.model
+    if inputs.tokenizer is None:
+        raise RemedyNotApplicable("Raise the length at which your model cuts a text.")
     old_length = inputs.tokenizer.max_length
     if editable_tokenizer(model, inputs):
         limit = max(MAX_RNN_LENGTH, 4 * old_length)

@@ -1,4 +1,4 @@
-"""For `shortcut`: the words are moved to random training texts, so that they no longer predict any class."""
+"""For `shortcut`: the training rows are changed so that the words no longer predict any class."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -8,17 +8,50 @@ from jaxtyping import Bool
 
 from trader_jax.checks.editing import InsertionPoint, insert_words, remove_phrases
 from trader_jax.checks.rows import one_hot
+from trader_jax.checks.shortcuts.group_names import GROUP_NAMES
 from trader_jax.checks.word_index import WordIndex, words_of
 from trader_jax.errors import quoted
 from trader_jax.repairs.remedies.base import REMEDIES, Proposal, RemedyNotApplicable, RemedyTarget, TrainingInputs
+from trader_jax.repairs.remedies.weights import repeat_rows
 
 MAX_ITEMS = 12
 # At least half of the texts go without the words, so that the model also learns to do without them.
 MAX_SHARE = 0.5
+# Beyond this, a model would learn the few repeated rows by heart.
+MAX_NAME_REPEATS = 5
 
 
 @REMEDIES.register("shortcut")
-def spread_over_classes(inputs: TrainingInputs, target: RemedyTarget) -> Proposal:
+def break_shortcut(inputs: TrainingInputs, target: RemedyTarget) -> Proposal:
+    if set(target.cause.items) <= set(GROUP_NAMES):
+        return _balance_names(inputs, target)
+    return _spread_over_classes(inputs, target)
+
+
+def _balance_names(inputs: TrainingInputs, target: RemedyTarget) -> Proposal:
+    """A group's name is part of what a text says, so it stays. Texts with one get the classes' usual shares."""
+    names = target.cause.items
+    has_label = one_hot(target.checked.model, inputs.targets)
+    has_name = WordIndex(inputs.texts).containing_any(names)
+    if not has_name.any():
+        raise RemedyNotApplicable("No training text has these words.")
+    lift = np.maximum(has_label[has_name].mean(axis=0), 1e-9) / np.maximum(has_label.mean(axis=0), 1e-9)
+    wanted = np.max(has_label * (lift.max() / lift), axis=1, initial=1)
+    repeats = np.where(has_name, np.minimum(wanted, MAX_NAME_REPEATS), 1)
+    proposal = repeat_rows(inputs, target, repeats, "that name a group and have another class")
+
+    # Texts that name a group already stay as they are, so a model that stops finding hate in them does not pass.
+    random = target.checked.random()
+    held_out = target.checked.held_out
+    texts = [
+        text if is_named else insert_words(text, random.choice(names), InsertionPoint(), random)
+        for text, is_named in zip(held_out.data.texts, held_out.word_index.containing_any(names), strict=True)
+    ]
+    return dataclasses.replace(proposal, provoking=target.edited_validation(texts))
+
+
+def _spread_over_classes(inputs: TrainingInputs, target: RemedyTarget) -> Proposal:
+    """Moves the words to random training texts."""
     random = target.checked.random()
     has_label = one_hot(target.checked.model, inputs.targets)
     index = WordIndex(inputs.texts)
@@ -39,7 +72,7 @@ def spread_over_classes(inputs: TrainingInputs, target: RemedyTarget) -> Proposa
         dataclasses.replace(inputs, texts=texts),
         "Random words as common are moved.",
         dataclasses.replace(inputs, texts=control),
-        edited_validation,
+        target.edited_validation(edited_validation),
     )
 
 

@@ -44,14 +44,13 @@ def train_on_edits(inputs: TrainingInputs, target: RemedyTarget) -> Proposal:
     if name == "typo" and (tokenizer := editable_tokenizer(target.checked.model, inputs)):
         augmented = dataclasses.replace(augmented, tokenizer=dataclasses.replace(tokenizer, guesses=True))
         action += " A misspelt word is read as the nearest known one."
-    edited_validation = [edit(text, random) for text in target.checked.held_out.data.texts]
-    return Proposal(
-        action, augmented, "The same texts are added again, unchanged.", inputs.repeating(rows), edited_validation
-    )
+    provoking = target.edited_validation([edit(text, random) for text in target.checked.held_out.data.texts])
+    return Proposal(action, augmented, "The same texts are added again, unchanged.", inputs.repeating(rows), provoking)
 
 
 def _with_random_vectors(inputs: TrainingInputs, tokenizer: WordTokenizer, target: RemedyTarget) -> TrainingInputs:
     """The control: each word that would be guessed joins the vocabulary with a random word's vector."""
+    assert inputs.table is not None
     words = dict.fromkeys([*target.train.word_index.words, *target.checked.held_out.word_index.words])
     new = [word for word in words if word not in tokenizer.index and tokenizer.guess(word) is not None]
     vectors = inputs.table[target.checked.random().integers(len(inputs.table), size=len(new))]

@@ -9,6 +9,7 @@ from trader_jax.repairs.remedies.base import REMEDIES, Proposal, RemedyNotApplic
 
 @REMEDIES.register("bad_vectors")
 def reset_vectors(inputs: TrainingInputs, target: RemedyTarget) -> Proposal:
+    assert inputs.tokenizer is not None, "Only a network has this cause."
     words = [word for word in target.cause.items if len(inputs.tokenizer.word_ids(word)) == 1]
     if not words:
         raise RemedyNotApplicable("These words are made of pieces that other words share.")
@@ -23,6 +24,7 @@ def reset_vectors(inputs: TrainingInputs, target: RemedyTarget) -> Proposal:
 
 
 def _with_mean_vectors(inputs: TrainingInputs, words: Iterable[str]) -> TrainingInputs:
+    assert inputs.tokenizer is not None and inputs.table is not None
     table = inputs.table.copy()
     table[[token for word in words for token in inputs.tokenizer.word_ids(word)]] = inputs.table.mean(axis=0)
     return dataclasses.replace(inputs, table=table)

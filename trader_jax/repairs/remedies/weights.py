@@ -1,14 +1,19 @@
-"""For `rare_class` and `weak_slice`: oversampling of the rows that the model neglects."""
+"""For `rare_class`, `weak_slice` and `unread_input`: oversampling of the rows that the model neglects."""
+
+import dataclasses
 
 import numpy as np
 from jaxtyping import Float
 
-from trader_jax.checks.rows import one_hot
+from trader_jax.checks.capacity import label_probability
+from trader_jax.checks.rows import answers_differ, one_hot
 from trader_jax.errors import quoted
 from trader_jax.repairs.remedies.base import REMEDIES, Proposal, RemedyNotApplicable, RemedyTarget, TrainingInputs
 
 MAX_REPEATS = 20
 SLICE_REPEATS = 3
+# A pair whose label one text contradicts outright is shown this many times, and one that it gives away only once.
+HARD_PAIR_REPEATS = 3
 
 
 @REMEDIES.register("rare_class")
@@ -22,21 +27,39 @@ def oversample_rare_classes(inputs: TrainingInputs, target: RemedyTarget) -> Pro
     power = 1 if target.balanced else 0.5
     wanted = np.maximum((common / shares) ** power, held_out.has_label.mean(axis=0) / shares)
     repeats = np.where(np.isin(model.labels, target.cause.items), np.clip(wanted, 1, MAX_REPEATS), 1)
-    return _repeated(
+    return repeat_rows(
         inputs, target, np.max(has_label * repeats, axis=1, initial=1), f"of {quoted(target.cause.items, 3)}"
     )
 
 
 @REMEDIES.register("weak_slice")
 def oversample_slice(inputs: TrainingInputs, target: RemedyTarget) -> Proposal:
-    assert target.cause.in_slice, "A weak slice says which rows it holds."
+    if target.cause.in_slice is None:
+        raise RemedyNotApplicable("The slice was not found again in these rows.")
     inside = target.cause.in_slice(target.train)[inputs.sources]
-    return _repeated(inputs, target, np.where(inside, SLICE_REPEATS, 1.0), f"in the slice {target.cause.items[0]!r}")
+    return repeat_rows(inputs, target, np.where(inside, SLICE_REPEATS, 1.0), f"in the slice {target.cause.items[0]!r}")
 
 
-def _repeated(
+@REMEDIES.register("unread_input")
+def oversample_hard_pairs(inputs: TrainingInputs, target: RemedyTarget) -> Proposal:
+    """Weights each pair by how badly a model of the one text does on it, as in Utama et al. (EMNLP 2020)."""
+    reference = target.checked.reference
+    if reference is None or not reference.saw_training_rows:
+        raise RemedyNotApplicable("There are too few training rows to tell the hard pairs.")
+    read_side = 1 if target.cause.items[0].startswith("first") else 0
+    one_sided = reference.model.refit(side=read_side, recalibrate=True)
+    support = label_probability(target.train, one_sided.leave_one_out())[inputs.sources]
+    repeats = 1 + (HARD_PAIR_REPEATS - 1) * np.clip(1 - support / np.median(support), 0, 1) ** 0.5
+    proposal = repeat_rows(inputs, target, repeats, "whose label one text does not give away")
+    held_out = target.checked.held_out
+    is_hard = answers_differ(reference.decide(one_sided.probabilities(reference.held_out_rows)), held_out.classes)
+    return dataclasses.replace(proposal, provoking=held_out.data.take(is_hard) if is_hard.any() else None)
+
+
+def repeat_rows(
     inputs: TrainingInputs, target: RemedyTarget, repeats: Float[np.ndarray, " rows"], which: str
 ) -> Proposal:
+    """Shows each row so many times on average. `which` describes the rows that are shown more often."""
     random = target.checked.random()
     # A fractional number of repeats is rounded up or down at random.
     extra = np.repeat(np.arange(len(repeats)), (repeats - 1 + random.random(len(repeats))).astype(int))

@@ -1,1 +1,1 @@
-"""The parts of distillation from `--teacher` and `--unlabelled_data`. `repairs/teaching.py` puts them together."""
+"""Knowledge from outside the user's model: the reference model, a fine-tuned encoder, and unlabelled texts."""

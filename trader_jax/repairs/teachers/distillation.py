@@ -1,99 +1,93 @@
-"""Builds the data for knowledge distillation: texts with the teacher's probabilities, and its word vectors."""
+"""Builds the rows for knowledge distillation: texts with a stronger model's probabilities, and its word vectors."""
 
 import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from trader_jax.data.tokenizer import split_words
-from trader_jax.reference.ngrams import fit_ngrams
+from trader_jax.models.model import Model
+from trader_jax.models.text_model import TextModel
+from trader_jax.repairs.remedies.base import TrainingInputs, editable_tokenizer
+from trader_jax.repairs.subject import Subject
 from trader_jax.repairs.teachers.augmentation import synthetic_texts
-from trader_jax.repairs.teachers.pretrained import FineTunedTeacher
-from trader_jax.training.tasks.losses import LinkFunction
+from trader_jax.repairs.teachers.pretrained import word_vectors
+from trader_jax.repairs.teachers.tables import taught_table, with_words, words_to_teach
 
-Targets = Int[np.ndarray, "texts *classes"]
 Probabilities = Float[np.ndarray, "texts classes"]
 
-# How many synthetic texts are made for each real one, and their least and greatest number.
-SYNTHETIC_PER_TEXT = 2
-MIN_SYNTHETIC = 10_000
-MAX_SYNTHETIC = 50_000
-# Targets mix a fine-tuned encoder with a linear model on TF-IDF. These are the candidate weights of the latter.
-LINEAR_SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
-# Fragments of texts mostly get the commonest class, so the targets are divided by the classes' sizes to this power.
-CLASS_BALANCE = 0.25
+# As many synthetic texts are made as there are real ones, within these limits.
+MIN_SYNTHETIC = 4000
+MAX_SYNTHETIC = 20_000
 # In synthetic texts, each of the `REPLACEABLE_WORDS` commonest words may be swapped for one of its nearest neighbours.
 REPLACEABLE_WORDS = 5000
 NEIGHBOURS = 8
+# Texts are labelled in chunks of this size, to show progress.
+_CHUNK = 2000
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class DistillationSet:
-    """Texts with soft targets. They are labelled by an encoder, by TF-IDF with logistic regression, or by both.
+class Tutor:
+    """What a student learns from.
 
     Attributes:
-        texts: The training texts, the unlabelled ones, and synthetic ones.
-        probabilities: The soft target of each text.
-        linear_share: How much of that comes from the linear model.
-        words: The words that have `vectors`. There are none without an encoder.
-        vectors: The encoder's vector for each of them.
+        model: Labels further texts. It is the reference model, a fine-tuned teacher, or their mixture.
+        on_training_rows: A second opinion on each training row, from a model that left it out.
+        word_encoder: Gives lone words their vectors.
     """
 
-    texts: list[str]
-    probabilities: Probabilities
-    linear_share: float
-    words: Sequence[str]
-    vectors: Float[np.ndarray, "words width"]
+    model: Model
+    on_training_rows: Probabilities | None
+    word_encoder: TextModel | None
 
 
-def build_distillation_set(
-    teacher: FineTunedTeacher | None,
-    link: LinkFunction,
-    classes: int,
-    train: tuple[Sequence[str], Targets],
-    validation: tuple[Sequence[str], Targets],
-    unlabelled: Sequence[str],
-    words: Sequence[str],
-    random: np.random.Generator,
-) -> DistillationSet:
-    """Has the teachers label real and synthetic texts. The validation rows only choose how the two are mixed."""
-    train_texts, train_targets = train
-    validation_texts, validation_targets = validation
-    linear = fit_ngrams(train_texts, train_targets, classes)
-    real = [*train_texts, *unlabelled]
-    share = 1.0
-    vectors = np.zeros((0, 0))
+def soft_targets(inputs: TrainingInputs, tutor: Tutor) -> Probabilities:
+    """Half of a row's target is its label, and half the second opinion. That keeps a wrong label from being learned."""
+    labels = inputs.targets
+    one_hot = np.eye(len(tutor.model.labels), dtype=np.float32)[labels] if labels.ndim == 1 else labels
+    if tutor.on_training_rows is None:
+        return one_hot.astype(np.float32)
+    return ((one_hot + tutor.on_training_rows) / 2).astype(np.float32)
+
+
+def with_labelled_texts(subject: Subject, inputs: TrainingInputs, tutor: Tutor, texts: Sequence[str]) -> TrainingInputs:
+    """The training rows with soft targets, followed by these texts with the tutor's probabilities."""
+    parts = [soft_targets(inputs, tutor)]
+    advance = subject.progress("Labelling texts for the student", len(texts))
+    # Texts of similar length share a chunk, which saves padding.
+    texts = sorted(texts, key=len)
+    for start in range(0, len(texts), _CHUNK):
+        parts.append(tutor.model.probabilities(texts[start : start + _CHUNK]).astype(np.float32))
+        advance(len(parts[-1]))
+    sources = np.concatenate([inputs.sources, np.full(len(texts), -1)])
+    return dataclasses.replace(inputs, texts=[*inputs.texts, *texts], targets=np.concatenate(parts), sources=sources)
+
+
+def student_inputs(subject: Subject, inputs: TrainingInputs, tutor: Tutor, unlabelled: Sequence[str]) -> TrainingInputs:
+    """For a small network: the encoder's word vectors as its table, and real and synthetic texts with soft targets."""
+    assert subject.network and inputs.tokenizer is not None and inputs.table is not None
+    real = [*inputs.texts, *unlabelled]
     neighbours = {}
-    if teacher:
-        by_encoder = link.probabilities(teacher.logits(validation_texts))
-        by_linear = link.probabilities(linear.logits(validation_texts))
-        share = _linear_share(by_encoder, by_linear, _one_hot(validation_targets, classes))
-        vectors = teacher.word_vectors(words)
-        neighbours = _neighbours(real, words, vectors)
-
-    count = int(np.clip(SYNTHETIC_PER_TEXT * len(real), MIN_SYNTHETIC, MAX_SYNTHETIC))
-    texts = [*real, *synthetic_texts(real, count, random, neighbours)]
-    probabilities = share * link.probabilities(linear.logits(texts))
-    if teacher and share < 1:
-        probabilities += (1 - share) * link.probabilities(teacher.logits(texts))
-    if train_targets.ndim == 1:
-        probabilities /= np.maximum(np.bincount(train_targets, minlength=classes), 1) ** CLASS_BALANCE
-        probabilities /= probabilities.sum(axis=1, keepdims=True)
-    # Where a text has a label, that makes up half of its target.
-    labelled = slice(len(train_texts))
-    probabilities[labelled] = (probabilities[labelled] + _one_hot(train_targets, classes)) / 2
-    return DistillationSet(texts, probabilities.astype(np.float32), share, words if teacher else (), vectors)
-
-
-def _one_hot(targets: Targets, classes: int) -> Probabilities:
-    return np.eye(classes)[targets] if targets.ndim == 1 else targets
-
-
-def _linear_share(encoder: Probabilities, linear: Probabilities, one_hot: Probabilities) -> float:
-    """The share whose mixture has the best Brier score, which a few dozen rows estimate far better than accuracy."""
-    return min(LINEAR_SHARES, key=lambda share: float((((1 - share) * encoder + share * linear - one_hot) ** 2).sum()))
+    if tutor.word_encoder:
+        editable = editable_tokenizer(subject.network.template, inputs)
+        words = words_to_teach(inputs.tokenizer, tutor.word_encoder.tokenizer, real, can_add_words=bool(editable))
+        if words:
+            advance = subject.progress("Reading words for the student", 1)
+            vectors = word_vectors(tutor.word_encoder, words)
+            advance(1)
+            tokenizer, table = (
+                with_words(editable, inputs.table, words) if editable else (inputs.tokenizer, inputs.table)
+            )
+            table = taught_table(
+                tokenizer, table, tokenizer.corpus(inputs.texts).relabelled(inputs.targets), words, vectors
+            )
+            inputs = dataclasses.replace(inputs, tokenizer=tokenizer, table=table)
+            neighbours = _neighbours(real, words, vectors)
+    count = int(np.clip(len(real), MIN_SYNTHETIC, MAX_SYNTHETIC))
+    made = synthetic_texts(real, count, subject.network.problem.schedule.random("lessons"), neighbours)
+    return with_labelled_texts(subject, inputs, tutor, [*unlabelled, *made])
 
 
 def _neighbours(

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float, Int
 
+from trader_jax.data.corpus import Corpus
 from trader_jax.data.tokenizer import Tokenizer, WordTokenizer, normalize, split_words
+from trader_jax.reference.ngrams import token_tfidf
 
 Table = Float[np.ndarray, "words dim"]
 
 # The teacher embeds the data's words and up to this many others. The rest are inferred from their old vectors.
-MAX_OTHER_WORDS = 25_000
+MAX_OTHER_WORDS = 10_000
 
 
 def words_to_teach(student: Tokenizer, teacher: Tokenizer, texts: Sequence[str], can_add_words: bool) -> list[str]:
@@ -32,29 +34,27 @@ def with_words(tokenizer: WordTokenizer, table: Table, words: Sequence[str]) -> 
 
 
 def taught_table(
-    tokenizer: Tokenizer,
-    table: Table,
-    used: Int[np.ndarray, " used"],
-    words: Sequence[str],
-    vectors: Float[np.ndarray, "words width"],
+    tokenizer: Tokenizer, table: Table, train: Corpus, words: Sequence[str], vectors: Float[np.ndarray, "words width"]
 ) -> Table:
-    """The teacher's vectors reduced by PCA to the old table's width, and given its centre and scale.
+    """The teacher's vectors, reduced to the old table's width and given its centre and scale.
 
-    The PCA is fitted to the rows that are `used` in training. A row that the teacher did not read, such as a
-    piece of a word, is predicted from its old vector by ridge regression.
+    A row that the teacher did not read, such as a piece of a word, is predicted from its old vector.
     """
     from sklearn.linear_model import Ridge
 
+    used = train.used_ids()
     rows = _rows(tokenizer, words)
     rows, places = np.unique(rows, return_index=True)
     vectors = vectors[places[rows >= 0]]
     rows = rows[rows >= 0]
-    sample = vectors[np.isin(rows, used)]
-    if len(sample) < 2:
+    is_used = np.isin(rows, used)
+    if is_used.sum() < 2:
         return table
-    centre = sample.mean(axis=0)
+    centre = vectors[is_used].mean(axis=0)
     directions = min(table.shape[1], vectors.shape[1])
-    axes = np.linalg.eigh((sample - centre).T @ (sample - centre))[1][:, ::-1][:, :directions]
+    used_vectors = np.zeros((len(used), vectors.shape[1]), np.float32)
+    used_vectors[np.searchsorted(used, rows[is_used])] = vectors[is_used] - centre
+    axes = telling_directions(token_tfidf(train, len(table))[0] @ used_vectors, train.labels)[:, :directions]
     known = np.pad((vectors - centre) @ axes, ((0, 0), (0, table.shape[1] - directions)))
     taught = Ridge().fit(table[rows], known).predict(table).reshape(table.shape)
     taught[rows] = known
@@ -63,6 +63,20 @@ def taught_table(
     # Row 0 is commonly the padding, which a model may rely on.
     taught[0] = table[0]
     return taught.astype(np.float32)
+
+
+def telling_directions(
+    texts: Float[np.ndarray, "texts width"], labels: Int[np.ndarray, "texts *classes"]
+) -> Float[np.ndarray, "width width"]:
+    """Orthogonal directions, those first in which the texts' vectors and their classes' means vary most.
+
+    Both count equally. Plain PCA would drop directions that are small, but tell the classes apart.
+    """
+    centred = texts - texts.mean(axis=0)
+    members = np.eye(labels.max() + 1, dtype=np.float32)[labels] if labels.ndim == 1 else labels
+    scaled_means = members.T @ centred / np.sqrt(np.maximum(members.sum(axis=0), 1))[:, None]
+    scatters = (centred.T @ centred, scaled_means.T @ scaled_means)
+    return np.linalg.eigh(sum(each / max(np.trace(each), 1e-12) for each in scatters))[1][:, ::-1]
 
 
 def _rows(tokenizer: Tokenizer, words: Sequence[str]) -> Int[np.ndarray, " words"]:

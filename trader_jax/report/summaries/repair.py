@@ -9,10 +9,19 @@ from typing import Protocol
 
 from trader_jax.diagnosis.pipeline import Diagnosed, StateFindings
 from trader_jax.repairs.compare import Comparison
+from trader_jax.repairs.comparison import ModelFacts
 from trader_jax.repairs.outcome import RemedyTrial
-from trader_jax.repairs.pipeline import Repaired
+from trader_jax.repairs.pipeline import NewRows, Repaired
 from trader_jax.report.summaries.base import gain_in_words, metric_name, shown_on
 from trader_jax.training.results import Gain
+
+MODEL_NAMES = {
+    "original": "your model",
+    "repaired": "the repaired model",
+    "reference": "the reference model",
+    "teacher": "the fine-tuned teacher",
+    "mixture": "the mixture of the reference model and a transformer",
+}
 
 
 def state_lines(found: StateFindings) -> list[str]:
@@ -29,46 +38,88 @@ def _diagnose(found: Diagnosed) -> list[str]:
 
 @shown_on("repair")
 def _repair(found: Repaired) -> list[str]:
-    before = found.before
     after = found.after
-    details = found.repair
-    lines = [
-        f"Verdict: {found.verdict}. Test {metric_name(found.metric)} went from {before.score:.1%} "
-        f"to {after.score:.1%}, {gain_in_words(found.gain)}, on {(found.context.data.splits or {})['test']} texts.",
-        f"Macro-F1 went from {before.metrics['macro_f1']:.1%} to {after.metrics['macro_f1']:.1%}. The floor, "
-        f"{found.majority.name}, scores {found.majority.score:.1%}, and {found.tfidf.name} {found.tfidf.score:.1%}.",
-    ]
-    lines[0] += _caveats(found)
-    lines += [_remedy_outcome(trial) for trial in found.remedies if trial.remedy]
-    if new := found.new_rows:
-        certainty = "were" if new.known else "may be"
-        lines.append(
-            f"{new.count} training rows {certainty} new to the model. Plain training on them gives "
-            f"{gain_in_words(new.rows_gain)}. On equal rows, the method adds {gain_in_words(new.method_gain)}: "
-            f"{new.method_verdict}."
-        )
+    lines = [_recommendation(found), _verdict(found)]
+    if found.changes:
+        lines.append(f"What changed the model: {' '.join(found.changes)}")
+    lines += [_remedy_outcome(trial) for trial in found.remedies if trial.remedy and not trial.kept]
+    lines += [f"The check still finds the cause {trial.cause}." for trial in found.remedies if trial.gone is False]
+    if found.new_rows:
+        lines.append(_new_rows(found.new_rows))
     if found.ignored:
         lines.append(
             f"The new model does not read: {', '.join(found.ignored.words)}. Test texts that hold the shortcut flatter "
             f"the old model: without those words it scores {found.ignored.before_without_words.score:.1%}."
         )
-    elif details.kept_original:
-        lines.append(f"The original model was kept. {details.kept_original}")
-    elif found.verdict == "inconclusive" and not found.seeds:
-        lines.append(
-            "These test texts cannot tell the two models apart. More held-out texts would narrow the interval."
-        )
-    elif found.verdict == "worse":
-        lines.append("Do not use the repaired model.")
     if after.low <= found.majority.score:
-        lines.append(f"The model is not clearly better than always answering {found.majority.name}.")
-    if found.teacher and found.teacher.test:
-        score = found.teacher.test.score
-        better = " It is larger and slower, but you may prefer it." if score > after.score else ""
-        lines.append(
-            f"The teacher itself scores {score:.1%}.{better} It is the result's .teacher, and teacher/ on disk."
-        )
+        lines.append(f"The model of your architecture is not clearly better than {found.majority.name}.")
+    lines += map(_model_line, found.models)
+    lines.append(
+        f"For comparison, {found.tfidf.name} scores {found.tfidf.score:.1%}, and {found.majority.name} "
+        f"{found.majority.score:.1%}."
+    )
     return lines
+
+
+def _recommendation(found: Repaired) -> str:
+    """Which model to use. The validation rows chose it, so the test rows may disagree, which is then said."""
+    best = found.best
+    score = f"test {metric_name(found.metric)} {best.scores.score:.1%}"
+    gain = found.best_gain
+    if best.model == "original":
+        sentence = f"Keep your model as it is: {score}."
+    elif gain.high is not None and gain.high < 0:
+        sentence = (
+            f"Keep your model, unless these test texts share its fault: it scores {found.before.score:.1%} on them, "
+            f"and {MODEL_NAMES[best.model]} only {best.scores.score:.1%}."
+        )
+    else:
+        sentence = (
+            f"Use {MODEL_NAMES[best.model]} (result.best, or best/ in the work folder): {score}, which is "
+            f"{gain_in_words(gain)} against your model."
+        )
+        top = max(found.models, key=lambda each: each.scores.score)
+        if top.scores.score > best.scores.score:
+            sentence += f" It led on the validation rows, but here {MODEL_NAMES[top.model]} has {top.scores.score:.1%}."
+    if found.tfidf.score > best.scores.score:
+        sentence += f" A simple baseline wins on these test texts: {found.tfidf.name} scores {found.tfidf.score:.1%}."
+    return sentence
+
+
+def _verdict(found: Repaired) -> str:
+    before = found.before
+    after = found.after
+    if found.repair.kept_original and not found.ignored:
+        return f"The answers of your own model were not changed. {found.repair.kept_original}"
+    sentence = (
+        f"Verdict on the repair of your own architecture: {found.verdict}. Test {metric_name(found.metric)} went from "
+        f"{before.score:.1%} to {after.score:.1%}, {gain_in_words(found.gain)}, on "
+        f"{(found.context.data.splits or {})['test']:,} texts, and macro-F1 from {before.metrics['macro_f1']:.1%} to "
+        f"{after.metrics['macro_f1']:.1%}.{_caveats(found)}"
+    )
+    if found.verdict == "inconclusive" and not found.seeds:
+        sentence += " More held-out texts would narrow the interval."
+    return sentence
+
+
+def _new_rows(new: NewRows) -> str:
+    sentence = f"{new.count:,} training rows {'were' if new.known else 'may be'} new to the model."
+    if new.rows_gain is None or new.method_gain is None:
+        return f"{sentence} Part of the gain may be theirs."
+    return (
+        f"{sentence} Plain training on them gives {gain_in_words(new.rows_gain)}. On equal rows, the method adds "
+        f"{gain_in_words(new.method_gain)}: {new.method_verdict}."
+    )
+
+
+def _model_line(facts: ModelFacts) -> str:
+    parts = [f"{facts.scores.score:.1%}"]
+    if facts.texts_per_second:
+        parts.append(f"{facts.texts_per_second:,.0f} texts a second")
+    if facts.megabytes is not None:
+        parts.append(f"{facts.megabytes:,g} MB")
+    name = MODEL_NAMES[facts.model]
+    return f"{name[0].upper()}{name[1:]}: {', '.join(parts)}."
 
 
 def _caveats(found: Repaired) -> str:
@@ -87,9 +138,7 @@ def _caveats(found: Repaired) -> str:
 
 
 def _remedy_outcome(trial: RemedyTrial) -> str:
-    decision = "Kept." if trial.kept else f"Not kept. {trial.reason}"
-    gone = {True: " The cause is gone.", False: " The cause remains.", None: ""}[trial.gone]
-    return f"Against {trial.cause.replace('_', ' ')}: {trial.remedy} {decision}{gone}"
+    return f"The remedy for {trial.cause.replace('_', ' ')} was tried, and not applied. {trial.reason}"
 
 
 class MethodSummary(Protocol):

@@ -8,7 +8,7 @@ import contextlib
 import copy
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ from trader_jax.models.model import Model
 from trader_jax.models.wrap.adapter import Adapter, NetworkInputs, RunSpec, Weights, arguments_for, temporary_attribute
 from trader_jax.models.wrap.adapting import classes_for, wrap_network
 from trader_jax.models.wrap.failures import user_code
+from trader_jax.models.wrap.functions import Encode
 from trader_jax.models.wrap.head import Output, OutputLabels
 from trader_jax.models.wrap.inputs.layout import as_array
 from trader_jax.models.wrap.packages import is_a
@@ -30,6 +31,7 @@ from trader_jax.models.wrap.packages import is_a
 # Runs must not overlap: PyTorch's random generator is global, and a run patches its module.
 _RUN_LOCK = threading.RLock()
 _ATTENTION = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)
+_TEXTS_PER_CALL = 32
 
 
 class EmbeddingLookup(NamedTuple):
@@ -102,6 +104,30 @@ class TorchAdapter(Adapter):
     def answer(self, model: nn.Module, encoded: Any) -> Any:
         with _RUN_LOCK, torch.no_grad():
             return self._call(model, encoded)
+
+    def last_layer(self, columns: int) -> tuple[str, str | None] | None:
+        found = _last_linear(self.model, columns)
+        if found is None:
+            return None
+        name, layer = found
+        return f"{name}.weight", None if layer.bias is None else f"{name}.bias"
+
+    def last_layer_inputs(
+        self, model: nn.Module, columns: int, texts: Sequence[str], encode: Encode | None
+    ) -> np.ndarray | None:
+        found = _last_linear(model, columns)
+        assert found is not None
+        seen: list[np.ndarray] = []
+        parts = []
+        # Texts of similar length share a call, which saves padding.
+        order = np.argsort([len(text) for text in texts], kind="stable")
+        with found[1].register_forward_pre_hook(lambda _, arguments: seen.append(as_array(arguments[0]))):
+            for rows in np.array_split(order, -(-len(order) // _TEXTS_PER_CALL)):
+                self.answer_texts(model, [texts[row] for row in rows], encode)
+                if len(seen) != 1 or seen[0].shape[:-1] != rows.shape:
+                    return None
+                parts.append(seen.pop())
+        return np.concatenate(parts, dtype=np.float32)[np.argsort(order)]
 
     def convert(self, column: np.ndarray, example: Any) -> Any:
         if isinstance(example, torch.Tensor):
@@ -184,6 +210,12 @@ class TorchAdapter(Adapter):
 
     def _call(self, model: nn.Module, encoded: Any) -> Any:
         return call(model, encoded)
+
+
+def _last_linear(module: nn.Module, columns: int) -> tuple[str, nn.Linear] | None:
+    """The last linear layer with so many outputs that the module defines, and its name."""
+    layers = [(name, layer) for name, layer in module.named_modules() if isinstance(layer, nn.Linear)]
+    return next(((name, layer) for name, layer in reversed(layers) if layer.out_features == columns), None)
 
 
 def call(module: nn.Module, encoded: Any) -> Any:

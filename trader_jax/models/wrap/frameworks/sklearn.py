@@ -7,7 +7,8 @@ import contextlib
 import copy
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+import pickle
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -21,9 +22,10 @@ from sklearn.pipeline import Pipeline
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError, brief, quoted
 from trader_jax.models.answer_cache import AnswerCache
-from trader_jax.models.function_model import FunctionModel
+from trader_jax.models.estimator_refit import fitted_clone
+from trader_jax.models.function_model import ESTIMATOR, FunctionModel, RefitFailed
 from trader_jax.models.label_order import match_labels
-from trader_jax.models.model import Classified, UserObject
+from trader_jax.models.model import Ability, Classified, Model, Targets, UserObject
 from trader_jax.models.wrap.functions import Encode
 
 Scores = Float[np.ndarray, "texts labels"]
@@ -176,6 +178,46 @@ class EstimatorModel(FunctionModel):
 
     function: EstimatorFunction
 
+    @property
+    def abilities(self) -> frozenset[Ability]:
+        can_be_cloned = hasattr(self.function.estimator, "get_params")
+        return frozenset({Ability.REFITTING}) if can_be_cloned else super().abilities
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {"kind": ESTIMATOR}
+
+    def refitted(
+        self, texts: Sequence[str], targets: Targets, seed: int = 0, changes: Mapping[str, Any] | None = None
+    ) -> Model:
+        """Fits a clone, unless the user gave `retrain`. `changes` are new values for parameters of its last step."""
+        if self.retrain:
+            return super().refitted(texts, targets, seed)
+        function = self.function
+        estimator = function.estimator
+        parameters = {_last_step_prefix(estimator) + name: value for name, value in (changes or {}).items()}
+        try:
+            clone = fitted_clone(estimator, function.inputs(texts), targets, function.outputs, parameters, seed)
+        except Exception as error:  # The user's steps may raise anything.
+            raise RefitFailed(f"A clone of this {function.name} could not be fitted: {brief(error)}") from error
+        if not has_several_outputs(clone) and not np.array_equal(clone.classes_, estimator.classes_):
+            raise RefitFailed(f"The training rows lack some classes of this {function.name}.")
+        return self.with_estimator(clone)
+
+    def with_estimator(self, estimator: UserObject) -> Self:
+        """The same model around another estimator of the same inputs and classes."""
+        return dataclasses.replace(self._with_function(estimator=estimator), source=estimator, _sent_before=0)
+
+    @property
+    def is_search(self) -> bool:
+        """Whether fitting it searches for its own settings."""
+        return any(hasattr(each, "best_estimator_") for each in _inner_estimators(self.function.estimator))
+
+    def size_in_bytes(self) -> int | None:
+        try:
+            return len(pickle.dumps(self.function.estimator))
+        except (pickle.PicklingError, AttributeError, TypeError):
+            return None
+
     def confirmed(self, texts: Sequence[str]) -> Self:
         """Runs the whole estimator for each of its methods, if running its steps one by one gives other answers."""
         if type(self.function.estimator) not in _PASS_THROUGH:
@@ -226,6 +268,14 @@ def wrap_estimator(
         thresholds=(0.5,) * len(labels) if function.multi_label else (),
         source=estimator,
     )
+
+
+def _last_step_prefix(estimator: UserObject) -> str:
+    """What `set_params` needs before the name of a parameter of the last step."""
+    if not isinstance(estimator, Pipeline):
+        return ""
+    name, step = estimator.steps[-1]
+    return f"{name}__{_last_step_prefix(step)}"
 
 
 def has_several_outputs(estimator: UserObject) -> bool:

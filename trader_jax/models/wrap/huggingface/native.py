@@ -57,4 +57,4 @@ class NativeTransformer(TextModel):
         model = open_transformer(source.name).confirmed(texts)
         note = f"{source.name} runs in transformers, which is slower, because when it was run natively {mismatch}."
         origin = model.origin | {"notes": [*model.origin["notes"], note]}
-        return dataclasses.replace(model, labels=self.labels, origin=origin)  # type: ignore[type-var]
+        return dataclasses.replace(model, labels=self.labels, origin=origin, retrain=self.retrain)  # type: ignore[type-var]

@@ -29,6 +29,7 @@ GROUPS = flags.DEFINE_list("groups", None, "The groups of cases to run.", requir
 ONLY_TRAIN = flags.DEFINE_bool("only_train", False, "Trains and caches the models to repair, and stops.")
 
 SIZES = (3000, 500, 1000)
+LONG_TEXT_SIZES = (2000, 500, 1000)
 SMALL_SIZES = (800, 500, 1000)
 NOISE = 0.3
 
@@ -139,7 +140,7 @@ def teacher_case(name: str, make_rows: Callable[[], Rows], epochs: int) -> dict:
 
 
 def transformer_case(
-    name: str, make_rows: Callable[[], Rows], epochs: float, rate: float, doubles: bool = True
+    name: str, make_rows: Callable[[], Rows], epochs: float, rate: float, doubles: bool = False
 ) -> dict:
     rows = make_rows()
     trained = fine_tuned(rows, epochs, rate)
@@ -204,10 +205,10 @@ def case(function: Callable[..., dict], make_rows: Callable[[], Rows], **setting
 
 def transformer_cases(name: str, make_rows: Callable[[], Rows]) -> dict[str, Callable[[str], dict]]:
     return {
-        f"{name}_brief": case(transformer_case, make_rows, epochs=2, rate=2e-5),
+        f"{name}_brief": case(transformer_case, make_rows, epochs=2, rate=2e-5, doubles=True),
         f"{name}_long": case(transformer_case, make_rows, epochs=8, rate=3e-4),
         f"{name}_noisy": case(transformer_case, lambda: with_noise(make_rows()), epochs=5, rate=2e-4),
-        f"{name}_sound": case(transformer_case, make_rows, epochs=5, rate=1e-4, doubles=False),
+        f"{name}_sound": case(transformer_case, make_rows, epochs=5, rate=1e-4),
     }
 
 
@@ -223,10 +224,8 @@ CASES = {
     "development": {
         "titles_rnn": case(rnn_case, titles),
         "reviews_rnn": case(rnn_case, lambda: draw(read("imdb/train"), sizes=(2000, 500, 500))),
-        "titles_brief": case(transformer_case, lambda: titles(SMALL_SIZES), epochs=2, rate=2e-5, doubles=False),
-        "titles_noisy": case(
-            transformer_case, lambda: with_noise(titles(SMALL_SIZES)), epochs=5, rate=2e-4, doubles=False
-        ),
+        "titles_brief": case(transformer_case, lambda: titles(SMALL_SIZES), epochs=2, rate=2e-5),
+        "titles_noisy": case(transformer_case, lambda: with_noise(titles(SMALL_SIZES)), epochs=5, rate=2e-4),
     },
     "rnn": {
         "banking77": case(rnn_case, lambda: official("banking77")),
@@ -235,8 +234,8 @@ CASES = {
         "emotions": case(rnn_case, lambda: real_cases.emotions(SIZES)),
         "stackoverflow": case(rnn_case, lambda: draw(read("stackoverflow/all"), sizes=(900, 200, 400))),
         "tweets": case(rnn_case, lambda: published_splits("davidson_hate", SIZES)),
-        "yelp": case(rnn_case, lambda: draw(read("yelp/all"), sizes=SIZES)),
-        "imdb": case(rnn_case, lambda: official("imdb")),
+        "yelp": case(rnn_case, lambda: draw(read("yelp/all"), sizes=LONG_TEXT_SIZES)),
+        "imdb": case(rnn_case, lambda: official("imdb", LONG_TEXT_SIZES)),
     },
     "teacher": {
         "banking77_teacher": case(teacher_case, lambda: official("banking77"), epochs=8),

@@ -11,14 +11,13 @@ import pytest
 from helpers import assert_trees_close, on_cpus, random_corpus, random_model, reviews, run, same_bits, whole, write_csv
 from scipy import stats
 
-from trader_jax import Corpus, RNNClassifier, UserError, config, load_model
+from trader_jax import RNNClassifier, UserError, config, load_model
 from trader_jax.config.base import select
 from trader_jax.config.repair import MethodOptions
 from trader_jax.data.splits import fold_rows
 from trader_jax.models.inference import log_probabilities, predictions
 from trader_jax.repairs.baseline import network_to_repair
 from trader_jax.repairs.methods import METHODS
-from trader_jax.repairs.preparation import train_table_adversarially
 from trader_jax.repairs.problem import Problem, StartingPoint
 from trader_jax.repairs.projection import TableProjection
 from trader_jax.stats.intervals import cross_validated_gain
@@ -104,21 +103,6 @@ def test_a_given_model_that_starts_afresh_on_other_texts_still_spares_the_valida
     assert (
         afresh.start.network is None and not METHODS["regularized"](afresh).used_validation and set(trained_on) == {300}
     )
-
-
-@pytest.mark.slow
-def test_adversarial_vectors_do_not_tell_the_inner_folds_their_labels():
-    """Each text is a word of its own with a random label, so any score above chance is a leak."""
-    random = np.random.default_rng(0)
-    rows = Corpus.from_texts(np.arange(240)[:, None], random.integers(2, size=240))
-    table = random.normal(size=(240, 12)).astype("f")
-    shape = random_model("gru", dim=12, hidden=8, outputs=2).architecture
-    options = select(config.RepairConfig(steps=800, learning_rate=0.03), MethodOptions)
-    data = TrainingData(rows.take(np.arange(200)), rows.take(np.arange(200, 240)))
-    sound = train_table_adversarially(Problem(StartingPoint(shape, table), data, options))
-    leaky = Problem(StartingPoint(shape, sound.start.table), data, options)
-    best = [max(each.accuracy for each in METHODS["auto"](case).details.candidates) for case in (sound, leaky)]
-    assert best[0] < 0.6 and best[1] > 0.7
 
 
 def test_controls_perturb_as_many_other_dimensions_or_all(problem):

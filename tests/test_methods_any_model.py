@@ -18,7 +18,6 @@ from trader_jax.models.networks.table import TableModel, keep_all, real_tokens
 from trader_jax.models.networks.transformer import Transformer, TransformerConfig
 from trader_jax.repairs.baseline import retrain_plainly
 from trader_jax.repairs.methods import METHODS
-from trader_jax.repairs.methods.auto import list_candidates
 from trader_jax.repairs.preparation import tune_thresholds
 from trader_jax.repairs.problem import Problem, StartingPoint
 from trader_jax.training.loop import TrainingRun
@@ -123,25 +122,13 @@ def test_trader_perturbs_a_transformers_inputs_and_changes_its_table_alone(trans
 @pytest.mark.slow
 def test_auto_improves_a_transformer_or_else_keeps_it(transformer):
     repaired = METHODS["auto"](transformer)
-    assert [each.method for each in repaired.details.candidates] == [
-        "original",
-        "distilled",
-        "adversarial",
-        "table_only",
-    ]
+    assert [each.method for each in repaired.details.candidates] == ["original", "longer_training"]
     assert accuracy(repaired.model) > 0.8
     agreeing = transformer.data.validation.relabelled(
         predictions(transformer.start.network, transformer.data.validation)
     )
     data = TrainingData(transformer.data.train, agreeing)
     assert METHODS["auto"](dataclasses.replace(transformer, data=data)).model is transformer.start.network
-
-
-def test_a_pretrained_model_has_the_same_candidates_after_a_remedy(transformer):
-    remedied = dataclasses.replace(transformer, data=TrainingData(learnable(200, 3), transformer.data.validation))
-    candidates = list_candidates(transformer, remedied)
-    assert [each.name for each in candidates] == ["original", "distilled", "adversarial", "table_only"]
-    assert [each.problem for each in candidates] == [transformer, remedied, remedied, remedied]
 
 
 def test_damage_spares_special_tokens_and_one_word_and_takes_whole_words():

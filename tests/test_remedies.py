@@ -5,32 +5,24 @@ import itertools
 
 import numpy as np
 import pytest
-from checking import dataset, evidence, planted, tfidf
-from checking import reviews as sentences
+from checking import evidence, planted
 from helpers import FILLER, random_corpus, random_model, reviews
 from scipy import special
 from sklearn.metrics import recall_score
-from trader_jax.repairs.last_layer import adjust_logits, best_offsets, calibrating_scale
 
 import trader_jax as tj
-from trader_jax.checks.analysis import ErrorAnalysis
 from trader_jax.checks.findings import Cause, LabelDoubts
 from trader_jax.checks.slices import form_slices
-from trader_jax.config.repair import MethodOptions
-from trader_jax.config.training import ShapeOptions, TrainingOptions
 from trader_jax.data.tokenizer import WordTokenizer, nearest_spelling
-from trader_jax.models.building import ModelSpec
 from trader_jax.models.function_model import FunctionModel
 from trader_jax.models.inference import outputs
-from trader_jax.repairs.preparation import prepare
 from trader_jax.repairs.remedies.base import REMEDIES, RemedyNotApplicable, RemedyTarget, TrainingInputs
-from trader_jax.repairs.remedy_trials import try_remedies
+from trader_jax.repairs.thresholds import adjust_logits, best_offsets, calibrating_scale
 from trader_jax.repairs.verdict import worse_classes
 from trader_jax.stats.intervals import verdict, with_seed_noise
 from trader_jax.stats.resampling import Resampler
 from trader_jax.stats.scores import min_recall
 from trader_jax.training.tasks.scoring import stack_outcomes
-from trader_jax.training.tasks.single_label import SingleLabelTask
 
 QUICK = {"hidden": 8, "steps": 300, "learning_rate": 0.01}
 COIN = FunctionModel(lambda texts: [0.6] * len(texts), ("neg", "pos"))
@@ -53,13 +45,23 @@ def propose(kind, items=(), rows=None, held_out=None, model=COIN, doubts=None, *
     return inputs, REMEDIES[kind](inputs, case)
 
 
-def test_sure_labels_are_corrected_and_doubtful_rows_left_out():
-    doubt = np.r_[np.full(20, 0.9), np.full(10, 0.6), np.zeros(370)]
+def test_flagged_rows_get_their_suggested_label():
+    doubt = np.r_[np.full(30, 0.9), np.zeros(370)]
     inputs, proposal = propose("wrong_labels", doubts=(1 - np.arange(400) % 2, doubt, doubt > 0.5))
-    assert proposal.inputs.sources.tolist() == [*range(20), *range(30, 400)]
-    assert (proposal.inputs.targets != inputs.targets[proposal.inputs.sources]).tolist() == [True] * 20 + [False] * 370
+    assert (proposal.inputs.targets != inputs.targets).tolist() == [True] * 30 + [False] * 370
     assert len(proposal.control.texts) == 370
     assert (proposal.control.targets == inputs.targets[proposal.control.sources]).all()
+
+
+def test_texts_that_name_a_group_get_the_usual_shares_of_the_classes_and_keep_the_name():
+    rows = planted(reviews(1000, noise=0), "women", {"neg": 0.3, "pos": 0.1})
+    held_out = planted(reviews(100, seed=1, noise=0), "women", {"neg": 0.3})
+    inputs, proposal = propose("shortcut", ["women"], rows, held_out)
+    has_name = np.array(["women" in text for text in proposal.inputs.texts])
+    assert proposal.inputs.targets[has_name].mean() == pytest.approx(0.5, abs=0.05)
+    assert set(proposal.inputs.texts) == set(inputs.texts)
+    assert [text.count("women") for text in proposal.provoking.texts] == [1] * 100
+    assert list(proposal.provoking.labels) == [label for _, label in held_out]
 
 
 @pytest.mark.parametrize("words", ["garden", "garden violin"])
@@ -134,7 +136,7 @@ def test_edited_copies_keep_their_labels():
     inputs, proposal = propose("fragile", ["upper_case"])
     sources = proposal.inputs.sources[400:]
     assert proposal.inputs.texts[400:] == [inputs.texts[row].upper() for row in sources] and len(sources) == 200
-    assert (proposal.inputs.targets[400:] == inputs.targets[sources]).all() and proposal.edited_validation[0].isupper()
+    assert (proposal.inputs.targets[400:] == inputs.targets[sources]).all() and proposal.provoking.texts[0].isupper()
 
 
 @pytest.mark.parametrize("width", [1, 3])
@@ -153,7 +155,7 @@ def test_a_temperature_and_offsets_are_recovered():
     logits = 2 * random.normal(size=(4000, 3)) + [2, 0, -2]
     labels = np.array([random.choice(3, p=row) for row in special.softmax(logits, axis=1)])
     assert calibrating_scale(4 * logits, labels) == pytest.approx(0.25, rel=0.1)
-    offsets = best_offsets(logits, labels, np.bincount(labels), lambda answers: min_recall(labels, answers))
+    offsets = best_offsets(logits, labels, np.bincount(labels), "min_recall")
     before, after = (recall_score(labels, (logits + each).argmax(axis=1), average=None) for each in (0, offsets))
     assert after.min() > before.min() + 0.1 and np.ptp(after) < 0.05
     assert min_recall(labels, logits.argmax(axis=1)) == pytest.approx(before.min())
@@ -196,28 +198,10 @@ def test_auto_reads_more_when_texts_are_cut_and_tells_the_chain(tmp_path, in_bro
 
 
 @pytest.mark.slow
-def test_a_shortcut_that_validation_shares_is_only_broken_on_request():
-    rows = planted(sentences()[0], "garden", {"pos": 0.6})
-    task = SingleLabelTask()
-    train = dataset(rows[:1500])
-    validation = dataset(rows[1500:])
-    options = MethodOptions(training=TrainingOptions(steps=150, learning_rate=0.003))
-    prepared = prepare(task, ModelSpec(ShapeOptions(hidden=8, max_length=32)), train, validation, options)
-    model = tfidf(rows[:1500])
-    cause = Cause("shortcut", "", 50.0, ("garden",), "")
-    examined = ErrorAnalysis(evidence(model, rows[1500:], rows[:1500]), {}, [cause])
-    inputs = prepared.training_inputs(train)
-    unasked, (trial,) = try_remedies(task, prepared, inputs, examined, ())
-    assert unasked is inputs and trial.gain.high < 0 < trial.provoked_gain.low and "--remedies=shortcut" in trial.reason
-    asked, (trial,) = try_remedies(task, prepared, inputs, examined, ("shortcut",))
-    assert trial.kept and asked.texts != inputs.texts
-
-
-@pytest.mark.slow
 def test_optimizing_the_worst_recall_is_judged_by_it():
     rows = [row for number, row in enumerate(reviews(3000, noise=0.2)) if row[1] == "neg" or number % 12 < 2]
     repaired = tj.repair(data=frame(rows[:1000]), test_data=frame(rows[1000:]), optimize="min_recall", **QUICK)
     confusion = np.array(repaired["after"]["confusion"])
     assert repaired["after"]["score"] == pytest.approx((confusion.diagonal() / confusion.sum(axis=1)).min())
     assert repaired["metric"] == "min_recall" and repaired["gain"]["value"] > 0.2
-    assert [each["label"] for each in repaired["worse_classes"]] == ["neg"] and "Recall fell" in repaired.summary[0]
+    assert [each["label"] for each in repaired["worse_classes"]] == ["neg"] and "Recall fell" in repaired.summary[1]

@@ -214,8 +214,10 @@ def test_a_stored_result_without_reasons_or_forecasts_still_renders(checked):
     ("first", "model", "command", "flag"),
     [
         ("wrong_labels", "rnn", "repair", "--model=mine"),
-        ("weak_model", "rnn", "repair", "--teacher=an_encoder"),
-        ("undertrained", "rnn", "check", "--other_model=NEW_MODEL"),
+        ("weak_model", "rnn", "repair", "--checked=runs/check"),
+        ("weak_model", "function", "repair", "--checked=runs/check"),
+        ("undertrained", "estimator", "repair", "--model=mine"),
+        ("confused_classes", "rnn", "check", "--other_model=NEW_MODEL"),
         ("leak", "rnn", "check", "--model=mine"),
         ("wrong_labels", "function", "check", "--other_model=NEW_MODEL"),
         (None, "function", "explain", "--model=mine"),

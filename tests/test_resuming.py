@@ -1,5 +1,6 @@
 import errno
 import json
+import re
 import subprocess
 import sys
 
@@ -35,7 +36,9 @@ main(sys.argv[3:])
 
 
 def comparable(result):
-    return {key: value for key, value in result.items() if key not in ("resumed", "config")}
+    """All but the measured speeds, and what names the folder."""
+    kept = {key: value for key, value in result.items() if key not in ("resumed", "config")}
+    return re.sub(r'"texts_per_second": [\d.]+|[\d,]+ texts a second', "", json.dumps(kept))
 
 
 @pytest.mark.slow

@@ -16,9 +16,11 @@ from trader_jax.models.convert.transformer import load_transformer
 from trader_jax.models.networks.half import with_full_products, with_half_products
 from trader_jax.reference.ngrams import fit_ngrams
 from trader_jax.repairs.teachers.augmentation import synthetic_texts
-from trader_jax.repairs.teachers.pretrained import FineTunedTeacher
+from trader_jax.repairs.teachers.pretrained import word_vectors
 from trader_jax.repairs.teachers.tables import taught_table, with_words
+from trader_jax.training.fine_tuning import FineTuner
 from trader_jax.training.losses.token_teacher import fit_token_teacher
+from trader_jax.training.tasks.losses import Softmax
 
 QUICK = {"hidden": 8, "steps": 300, "learning_rate": 0.01, "resamples": 0}
 
@@ -42,17 +44,29 @@ def test_synthetic_texts_hold_only_real_words_and_their_neighbours_and_keep_pair
     assert all(text.count(PAIR_MARK) == 1 for text in synthetic_texts(texts[20:21], 50, np.random.default_rng(0), {}))
 
 
-def test_a_taught_table_is_the_teachers_main_directions_at_the_old_scale():
+def test_a_taught_table_keeps_a_small_direction_that_tells_the_classes_apart():
     random = np.random.default_rng(0)
     words = [f"w{number}" for number in range(40)]
-    old = random.normal(3, 0.2, (31, 4)).astype(np.float32)
+    old = random.normal(3, 0.2, (31, 2)).astype(np.float32)
     tokenizer, longer = with_words(WordTokenizer(("<unk>", *words[:30]), 9), old, words)
-    vectors = random.normal(size=(40, 12)) * np.arange(12, 0, -1)
+    sides = np.arange(40) % 2
+    vectors = np.column_stack([random.normal(size=(40, 5)), 0.6 * (2 * sides - 1)])
+    labels = random.integers(2, size=2000)
+    texts = [" ".join(f"w{2 * number + label}" for number in random.integers(15, size=1)) for label in labels]
+    # Within each class, the other directions have a mean of zero.
+    for side in (0, 1):
+        vectors[side:30:2, :5] -= vectors[side:30:2, :5].mean(axis=0)
+    table = taught_table(tokenizer, longer, tokenizer.corpus(texts).relabelled(labels), words, vectors)
+
+    def on_new_words(features):
+        return (
+            LogisticRegression()
+            .fit(features[:30] / features.std(), sides[:30])
+            .score(features[30:] / features.std(), sides[30:])
+        )
+
+    assert on_new_words(table[1:] - 3) == 1 > on_new_words(PCA(2).fit(vectors[:30]).transform(vectors))
     used = np.arange(1, 31)
-    table = taught_table(tokenizer, longer, used, words, vectors)
-    expected = PCA(4).fit(vectors[:30]).transform(vectors)
-    centred = table[1:] - old[used].mean(axis=0)
-    np.testing.assert_allclose(np.abs(centred / centred[:30].std()), np.abs(expected / expected[:30].std()), atol=1e-3)
     assert table[used].std() == pytest.approx(old[used].std(), rel=1e-3) and (table[0] == old[0]).all()
 
 
@@ -100,11 +114,25 @@ def test_half_products_stay_near_the_full_ones_with_their_gradients(encoder):
     assert measure(with_full_products(with_half_products(model.classifier)))[0] == full
 
 
-def test_tight_batches_give_the_models_own_answers(encoder):
-    model = load_transformer(encoder)
-    texts = ["good", *(text for text, _ in reviews(300)), "dull !"]
-    logits = FineTunedTeacher(model).logits(texts)
-    np.testing.assert_allclose(jax.nn.softmax(logits), model.probabilities(texts), atol=1e-5)
+def test_a_teachers_word_vectors_are_the_mean_states_of_transformers(encoder):
+    import transformers
+
+    words = ["good", "dull", "table"]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(encoder)
+    network = transformers.AutoModel.from_pretrained(encoder)
+    with torch.no_grad():
+        means = torch.stack([network(**tokenizer(word, return_tensors="pt"))[0][0].mean(dim=0) for word in words])
+    expected = torch.nn.functional.normalize(means).numpy()
+    np.testing.assert_allclose(word_vectors(load_transformer(encoder), words), expected, atol=1e-4)
+
+
+def test_packed_fine_tuning_learns_soft_targets_in_either_precision(encoder):
+    model = load_transformer(encoder, labels=("a", "b"))
+    texts = ["good film", "the plot is dull"] * 8
+    corpus = model.tokenizer.corpus(texts).relabelled(np.array([[0.8, 0.2], [0.3, 0.7]] * 8, np.float32))
+    for half in (False, True):
+        tuned = FineTuner(Softmax(), 8, 0.01, half).fit(model.classifier, corpus, 150, jax.random.key(0), "")
+        np.testing.assert_allclose(model.retrained(tuned).probabilities(texts[:2])[:, 0], [0.8, 0.3], atol=0.06)
 
 
 def test_a_teacher_goes_with_auto_alone(reviews_csv):
@@ -122,7 +150,7 @@ def test_a_student_keeps_its_architecture_and_the_teacher_is_kept_beside_it(enco
     first = tj.repair(test_data=frame(test), unlabelled_data=unlabelled, workdir=tmp_path, **flags)
     assert first["repair"]["candidates"][-1]["method"] == "student" and first["after"]["accuracy"] > 0.75
     assert first["repair"]["candidates"][-1]["accuracy"] > 0.7 and first.model.describe()["kind"] == "rnn"
-    assert first["teacher"]["unlabelled_texts"] == 50 and "The teacher" in in_browser(tmp_path)
+    assert first["teacher"]["unlabelled_texts"] == 50 and "The fine-tuned teacher" in in_browser(tmp_path)
 
     again = tj.repair(test_data=frame(test), unlabelled_data=unlabelled, workdir=tmp_path, **flags)
     answers = again.teacher.probabilities([text for text, _ in test]).argmax(axis=1)

@@ -93,7 +93,10 @@ class FunctionModel(Model):
         return [text[start:end] for start, end in word_spans(text)]
 
     def describe(self) -> dict[str, Any]:
-        return {"kind": "function", "name": self.name}
+        description: dict[str, Any] = {"kind": "function", "name": self.name}
+        if self.retrain:
+            description["can_be_retrained"] = True
+        return description
 
     @property
     def name(self) -> str:

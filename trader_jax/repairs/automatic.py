@@ -27,9 +27,8 @@ from trader_jax.repairs.duration import duration_notice
 from trader_jax.repairs.methods.auto import search_details
 from trader_jax.repairs.outcome import Details, RemedyTrial
 from trader_jax.repairs.remedied_reference import RemediedReference
-from trader_jax.repairs.remedies.base import TrainingInputs
 from trader_jax.repairs.remedy_trials import Remedied, try_remedies
-from trader_jax.repairs.search import SearchResult, search, standard_error
+from trader_jax.repairs.search import TUNED, SearchResult, search, standard_error
 from trader_jax.repairs.subject import Subject
 from trader_jax.repairs.teachers.distillation import Tutor
 from trader_jax.repairs.teachers.pretrained import fine_tune_teacher
@@ -52,7 +51,7 @@ class MethodResult:
         best: The name of the best model: `repaired`, or one of `others`.
         validation_scores: Each model's metrics on the rows that chose, by name.
         others_used_validation: Whether the reference model has learned the validation rows.
-        inputs: The training rows with the remedies that helped.
+        remedied: The training rows with the remedies that helped.
         causes: What the checks found in the model before the repair.
         remedies: What was tried against those causes.
         notes: What the user should know.
@@ -65,7 +64,7 @@ class MethodResult:
     best: str = REPAIRED
     validation_scores: Mapping[str, Mapping[str, float]] = dataclasses.field(default_factory=dict)
     others_used_validation: bool = False
-    inputs: TrainingInputs | None = None
+    remedied: Remedied | None = None
     causes: Sequence[Cause] = ()
     remedies: Sequence[RemedyTrial] = ()
     notes: Sequence[str] = ()
@@ -89,7 +88,7 @@ def repair_automatically(
     setting, contenders = _with_tutor(Setting(subject, found, remedied, rows, teaching))
 
     target = math.inf if own_architecture_only else _good_enough(setting)
-    searched = search(list_candidates(setting), subject.goal, target, subject.announce)
+    searched = search(list_candidates(setting), subject.goal, len(rows), target, subject.announce)
     repaired = searched.attempt.finish()
     trials = list(remedied.trials)
     is_changed = searched.winner.name != ORIGINAL
@@ -107,7 +106,7 @@ def repair_automatically(
                 changes.append(f"{trial.remedy} That changes its confidence, and no answer.")
 
     contenders = _with_repaired(setting, searched, repaired, [] if own_architecture_only else contenders)
-    best = best_of(contenders, subject.goal)
+    best = best_of(contenders, subject.goal, len(rows))
     # A mixture is shown only where it wins, since it is just its members over again.
     shown = [each for each in contenders[1:] if each is best or each.name != "mixture"]
     return MethodResult(
@@ -118,7 +117,7 @@ def repair_automatically(
         best=best.name,
         validation_scores={ORIGINAL: setting.original_metrics} | {each.name: each.metrics for each in contenders},
         others_used_validation=bool(_validation_repeats(setting)),
-        inputs=remedied.inputs,
+        remedied=remedied,
         causes=found.causes,
         remedies=trials,
         notes=_notes(subject, found, remedied),
@@ -148,7 +147,7 @@ def _with_tutor(setting: Setting) -> tuple[Setting, list[Contender]]:
         contenders.append(mixture_contender(subject, list(contenders), setting.rows))
     if not contenders:
         return setting, []
-    strongest = best_of(contenders, subject.goal)
+    strongest = best_of(contenders, subject.goal, len(setting.rows))
     tutor = Tutor(strongest.model, second_opinion, word_encoder)
     return dataclasses.replace(setting, tutor=tutor, strongest=strongest), contenders
 
@@ -164,7 +163,9 @@ def _good_enough(setting: Setting) -> float:
     if setting.strongest is None or setting.remedied.kept or setting.teaching.was_requested:
         return math.inf
     score = selection_score(setting.strongest.metrics, setting.subject.goal)
-    return score if setting.subject.is_pretrained else score + standard_error(len(setting.rows))
+    return (
+        score if setting.subject.is_pretrained else score + standard_error(setting.strongest.metrics, len(setting.rows))
+    )
 
 
 def _not_applied(trial: RemedyTrial) -> RemedyTrial:
@@ -179,11 +180,10 @@ def _with_repaired(
 ) -> list[Contender]:
     """All contenders, the repaired model first. Without a teacher, it is what the reference is mixed with."""
     subject = setting.subject
-    error = standard_error(len(setting.rows))
     penalty = searched.winner.penalty
     if searched.winner.name != ORIGINAL and not subject.is_pretrained:
         # It is the best of several tries on these rows. And a small student hardly ever overtakes its tutor.
-        penalty = 2 * error if searched.winner.name == STUDENT else error
+        penalty = 2 * TUNED if searched.winner.name == STUDENT else TUNED
     can_be_mixed = len(others) == 1 and subject.is_pretrained and repaired.model.lacks(Ability.FRAMEWORK_WEIGHTS)
     probabilities = repaired.before_refit.probabilities(setting.rows.texts if can_be_mixed else [])
     own = Contender(
@@ -192,7 +192,7 @@ def _with_repaired(
     if not can_be_mixed:
         return [own, *others]
     # Two transformers take twice the time of one, which a gain within the noise does not justify.
-    mixture = dataclasses.replace(mixture_contender(subject, [*others, own], setting.rows), penalty=error / 2)
+    mixture = dataclasses.replace(mixture_contender(subject, [*others, own], setting.rows), penalty=TUNED / 2)
     return [own, *others, mixture]
 
 

@@ -46,13 +46,13 @@ class Contender:
     penalty: float = 0.0
 
 
-def best_of(contenders: Sequence[Contender], goal: str) -> Contender:
+def best_of(contenders: Sequence[Contender], goal: str, rows: int) -> Contender:
     """The one that `search` prefers."""
 
     def candidate(each: Contender) -> Candidate[Contender]:
         return Candidate(each.name, "", lambda: Attempt(each.metrics, lambda: each), each.penalty)
 
-    return search(list(map(candidate, contenders)), goal).attempt.finish()
+    return search(list(map(candidate, contenders)), goal, rows).attempt.finish()
 
 
 def metrics_of(subject: Subject, model: Model, rows: Dataset, decisions: np.ndarray) -> dict[str, float]:

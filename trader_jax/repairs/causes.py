@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from trader_jax.checks.analysis import analyze, check_inputs
 from trader_jax.checks.findings import Cause, LabelDoubts
 from trader_jax.checks.registry import CHECKS, CheckInputs, run_checks
@@ -11,6 +13,7 @@ from trader_jax.checks.rows import ScoredRows
 from trader_jax.models.model import Model
 from trader_jax.reference.encoder import Encodings, FrozenEncoder
 from trader_jax.repairs.outcome import RemedyTrial
+from trader_jax.repairs.remedies.base import TrainingInputs
 from trader_jax.repairs.subject import Subject
 from trader_jax.serial import with_tuples
 from trader_jax.training.results import count_truncated
@@ -89,6 +92,24 @@ def _kinds_to_seek(subject: Subject) -> set[str]:
     if not count_truncated(subject.model, subject.validation):
         spared.add("truncation")
     return set(CHECKS) - (spared - set(subject.options.auto.remedies))
+
+
+def judge_labels_again(found: FoundCauses, inputs: TrainingInputs) -> FoundCauses:
+    """Runs `wrong_labels` on training texts that a remedy has edited. A shortcut makes right labels look wrong."""
+    checked = found.checked
+    assert checked and checked.reference and checked.train
+    sources, first = np.unique(inputs.sources, return_index=True)
+    given = checked.train.data.texts
+    edited = {source: inputs.texts[row] for source, row in zip(sources.tolist(), first.tolist(), strict=True)}
+    edited = {source: text for source, text in edited.items() if text != given[source]}
+    if not edited:
+        return found
+    fit = checked.reference
+    features = fit.features.edited(fit.train_rows[list(edited)], list(edited.values()))
+    model = fit.model.refit(features=features, recalibrate=True)
+    fit = dataclasses.replace(fit, model=model, features=features, on_held_out=model.leave_one_out(fit.held_out_rows))
+    analysis = analyze(dataclasses.replace(checked, reference=fit), ["wrong_labels"])
+    return FoundCauses(analysis.inputs, analysis.causes, next(iter(analysis.label_doubts), None))
 
 
 def check_again(found: FoundCauses, repaired: Model, trials: Sequence[RemedyTrial]) -> list[RemedyTrial]:

@@ -268,7 +268,7 @@ def repair(
         ),
     )
     advance(1)
-    tables = {TRAINING_FILE: training_table(task, model, splits.train, result.inputs)} if result.inputs else {}
+    tables = {TRAINING_FILE: training_table(subject, result.remedied)} if result.remedied else {}
     return CommandOutput(findings, model, tables, models.get(TEACHER), models.get(REFERENCE), models[result.best])
 
 

@@ -14,7 +14,7 @@ from trader_jax.data.dataset import Dataset
 from trader_jax.data.groups import resampler_of
 from trader_jax.models.function_model import RefitFailed
 from trader_jax.models.model import Ability, Model
-from trader_jax.repairs.causes import FoundCauses
+from trader_jax.repairs.causes import FoundCauses, judge_labels_again
 from trader_jax.repairs.methods.recipes import RECIPES, recipe_steps, train_recipe
 from trader_jax.repairs.outcome import RemedyTrial, Repair
 from trader_jax.repairs.remedied_reference import RemediedReference
@@ -32,6 +32,7 @@ from trader_jax.training.tasks.task import Outcomes
 
 # The values of `--remedies`. Overconfidence has no file in `remedies/`: a temperature mends it after training.
 REMEDY_CHOICES = ("none", *sorted([*REMEDIES, "overconfident"]))
+WRONG_LABELS = "wrong_labels"
 # A remedy is tried if its cause accounts for errors on this share of the validation rows, and is among the worst few.
 MIN_ERROR_SHARE = 0.005
 MAX_REMEDIES = 4
@@ -78,8 +79,7 @@ class TrialOutcomes(NamedTuple):
 
 def try_remedies(subject: Subject, found: FoundCauses) -> Remedied:
     """Tries the remedies in turn, each on top of those that were kept. Those of `--remedies` are always kept."""
-    checked = found.checked
-    if checked is None or "none" in subject.options.auto.remedies:
+    if found.checked is None or "none" in subject.options.auto.remedies:
         return Remedied(subject.training_inputs)
     forced = subject.options.auto.remedies
     with_remedy = [cause for cause in found.causes if cause.kind in REMEDIES]
@@ -88,35 +88,15 @@ def try_remedies(subject: Subject, found: FoundCauses) -> Remedied:
     eligible += _causes_on_request(subject, found)
     chosen = [cause for rank, cause in enumerate(eligible) if rank < MAX_REMEDIES or cause.kind in forced]
 
-    # `TrainingInputs` are compared by identity, so the model without a remedy is fitted once for all trials.
-    @functools.lru_cache(maxsize=4)
-    def fit(trial_fit: TrialFit, inputs: TrainingInputs, name: str) -> Model:
-        return trial_fit(inputs, name)
-
-    own_fit = _own_fit(subject)
-    stand_in = functools.partial(_stand_in, checked) if found.has_reference else None
+    trials = _Trials(subject, found)
     remedied = Remedied(subject.training_inputs)
-    name = "no remedy"
-    for cause in chosen:
+    # Labels are judged last, since other faults make right ones look wrong.
+    for cause in sorted(chosen, key=lambda cause: cause.kind == WRONG_LABELS):
         subject.announce(f"Trying the remedy for {cause.kind}")
-        # A network's seed moves its score as much as mended labels do, and it learns from the reference in the end.
-        prefers_stand_in = cause.kind == "wrong_labels" and subject.network is not None
-        trial_fit = (stand_in or own_fit) if prefers_stand_in else (own_fit or stand_in)
         try:
-            target = RemedyTarget(cause, checked, found.doubts, balanced=subject.goal != "accuracy")
-            proposal = REMEDIES[cause.kind](remedied.inputs, target)
-            if cause.kind == "wrong_labels" and found.doubts and found.doubts.by_validation:
-                remedied = _with_trusted_rows(subject, checked, remedied, cause, proposal)
-            elif trial_fit and (trial_fit is own_fit or proposal.inputs.reads_like(remedied.inputs)):
-                runs = ((remedied.inputs, name), (proposal.inputs, cause.kind), (proposal.control, "control"))
-                before, after, control = (fit(trial_fit, *run) for run in runs)
-                remedied = _after_trial(subject, remedied, cause, proposal, (before, after, control))
-            else:
-                remedied = _without_trial(remedied, cause, proposal)
+            remedied = trials.run(remedied, cause)
         except (RemedyNotApplicable, RefitFailed) as reason:
             remedied = _with_record(remedied, RemedyTrial.untried(cause, str(reason)))
-        if remedied.trials[-1].kept:
-            name = cause.kind
 
     too_small = "Other causes account for more, or it for few errors. --remedies={} applies its remedy anyway."
     for cause in with_remedy:
@@ -125,13 +105,49 @@ def try_remedies(subject: Subject, found: FoundCauses) -> Remedied:
     return remedied
 
 
+class _Trials:
+    """Runs one remedy's trial after another. The model without a remedy is fitted once for all of them."""
+
+    def __init__(self, subject: Subject, found: FoundCauses):
+        self._subject = subject
+        self._found = found
+        self._own_fit = _own_fit(subject)
+        self._stand_in = functools.partial(_stand_in, found.checked) if found.checked and found.has_reference else None
+        self._fitted: dict[tuple[TrialFit, TrainingInputs], Model] = {}
+
+    def run(self, remedied: Remedied, cause: Cause) -> Remedied:
+        subject = self._subject
+        found = self._found
+        trial_fit = self._own_fit or self._stand_in
+        if cause.kind == WRONG_LABELS:
+            found = judge_labels_again(found, remedied.inputs)
+            if not (found.has(WRONG_LABELS) or WRONG_LABELS in subject.options.auto.remedies):
+                raise RemedyNotApplicable("Once the other remedies are applied, the labels no longer look wrong.")
+            if subject.network:
+                # A network's seed moves its score as much as mended labels do, and it learns from the reference anyway.
+                trial_fit = self._stand_in or self._own_fit
+        assert found.checked
+        target = RemedyTarget(cause, found.checked, found.doubts, balanced=subject.goal != "accuracy")
+        proposal = REMEDIES[cause.kind](remedied.inputs, target)
+        if cause.kind == WRONG_LABELS and found.doubts and found.doubts.by_validation:
+            return _with_trusted_rows(subject, found.checked, remedied, cause, proposal)
+        # The stand-in has no tokenizer and no table, so it cannot try a change to those.
+        if trial_fit is None or (trial_fit is self._stand_in and not proposal.inputs.reads_like(remedied.inputs)):
+            return _without_trial(remedied, cause, proposal)
+        before = self._fitted.get((trial_fit, remedied.inputs)) or trial_fit(remedied.inputs, "no remedy")
+        after = trial_fit(proposal.inputs, cause.kind)
+        control = trial_fit(proposal.control, f"{cause.kind}, control")
+        self._fitted = {(trial_fit, remedied.inputs): before, (trial_fit, proposal.inputs): after}
+        return _after_trial(subject, remedied, cause, proposal, (before, after, control))
+
+
 def _causes_on_request(subject: Subject, found: FoundCauses) -> list[Cause]:
     """Causes that no check has confirmed, but whose remedy the user's flags ask for."""
     causes = []
     doubts = found.doubts
-    if doubts and "wrong_labels" in subject.options.auto.remedies and not found.has("wrong_labels"):
+    if doubts and WRONG_LABELS in subject.options.auto.remedies and not found.has(WRONG_LABELS):
         summary = f"{doubts.flagged.sum():,} training labels are doubted, though hard texts could explain that."
-        causes.append(Cause("wrong_labels", summary, 0.0, (), ""))
+        causes.append(Cause(WRONG_LABELS, summary, 0.0, (), ""))
     assert found.checked and found.checked.train
     rare = np.flatnonzero(rare_classes(found.checked.train.has_label.sum(axis=0)))
     if subject.goal != "accuracy" and not found.has("rare_class") and len(rare):
@@ -208,7 +224,7 @@ def _after_trial(
     before, after, control = (_score(subject, each) for each in outcomes)
     _, low, high = paired_gain(task, outcomes.before, outcomes.after, subject.validation)
     # Wrong labels among the validation rows hide most of what mending the training labels gains.
-    margin = 0.0 if cause.kind == "wrong_labels" else (high - low) / 2 / Z
+    margin = 0.0 if cause.kind == WRONG_LABELS else (high - low) / 2 / Z
     helps = after > before + margin
 
     provoked_gain = None

@@ -5,7 +5,7 @@ This is the only rule by which `auto` chooses: among repairs of the user's model
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from trader_jax.repairs.outcome import MethodCandidate
@@ -15,15 +15,17 @@ from trader_jax.training.tasks.selection import selection_score
 Outcome = TypeVar("Outcome")
 Converted = TypeVar("Converted")
 
+# The `penalty` of a candidate whose settings or best step the validation rows chose, which flatters its score there.
+TUNED = 1.0
 # The leader is trained further at most so many times.
 MAX_EXTRA_ROUNDS = 2
-# Two fair models of one task differ on about this share of the rows, which sets the error of their difference.
+# Two fair models of one task differ on about this share of the rows, or on fewer if they have fewer errors.
 USUAL_DISAGREEMENT = 0.1
 
 
-def standard_error(rows: int) -> float:
-    """That of the difference between two models' scores on so many rows."""
-    return math.sqrt(USUAL_DISAGREEMENT / rows)
+def standard_error(metrics: Mapping[str, float], rows: int) -> float:
+    """That of the difference between a model with these scores on so many rows, and a similar one."""
+    return math.sqrt(min(USUAL_DISAGREEMENT, 1 - metrics["accuracy"]) / rows)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -55,7 +57,7 @@ class Candidate(Generic[Outcome]):
         name: Its key in results.
         description: What it does, as a sentence in the past tense.
         fit: Does the work. It gives None if this turns out not to apply.
-        penalty: Is taken off its score. It allows for settings that the validation rows chose, which flatter it.
+        penalty: The standard errors to take off its score, for settings that the validation rows chose.
     """
 
     name: str
@@ -81,13 +83,18 @@ class SearchResult(NamedTuple, Generic[Outcome]):
 
 
 def search(
-    candidates: Sequence[Candidate[Outcome]], goal: str, target: float = math.inf, announce: Announce = keep_quiet
+    candidates: Sequence[Candidate[Outcome]],
+    goal: str,
+    rows: int,
+    target: float = math.inf,
+    announce: Announce = keep_quiet,
 ) -> SearchResult[Outcome]:
     """Fits the candidates in turn. Then trains the leader on, for as long as that gains. A tie goes to the earlier.
 
     Args:
         candidates: The cheapest first. At least one must apply.
         goal: The metric to raise, as `selection_score` takes it.
+        rows: How many validation rows there are.
         target: The search stops once the leader has this score.
         announce: Is told each candidate's name before it runs.
     """
@@ -99,7 +106,7 @@ def search(
     def takes_lead(candidate: Candidate[Outcome], attempt: Attempt[Outcome], name: str) -> bool:
         nonlocal leader, best_score
         tried.append(MethodCandidate(name, **attempt.metrics))
-        score = selection_score(attempt.metrics, goal) - candidate.penalty
+        score = selection_score(attempt.metrics, goal) - candidate.penalty * standard_error(attempt.metrics, rows)
         if score <= best_score:
             return False
         leader = SearchResult(candidate, attempt, (), len(tried) - 1)

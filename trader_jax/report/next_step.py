@@ -73,7 +73,7 @@ def _after_check(result: Result) -> Step:
     use_output_model = not result["config"].get("model")
     kind = result["model"]["kind"]
     # `repair` can train every other kind, and gives even a function a better model of another kind.
-    is_function = kind in _UNTRAINABLE and first != "weak_model"
+    is_function = kind in _UNTRAINABLE and not result["model"].get("can_be_retrained") and first != "weak_model"
     if first == "leak":
         reason = "Remove the copies from the held-out rows, then check again"
         return _step(result, reason, "check", folder="recheck", use_output_model=use_output_model)

@@ -14,7 +14,7 @@ from trader_jax.repairs.candidates.setting import RepairedModel, Setting
 from trader_jax.repairs.methods.recipes import Recipe
 from trader_jax.repairs.outcome import Repair
 from trader_jax.repairs.preparation import TextProblem
-from trader_jax.repairs.search import Attempt, Candidate
+from trader_jax.repairs.search import TUNED, Attempt, Candidate
 from trader_jax.repairs.teachers.distillation import Tutor, student_inputs, with_labelled_texts
 from trader_jax.training.tasks.selection import selection_score
 
@@ -57,7 +57,7 @@ def _network_candidates(setting: Setting) -> list[Candidate[RepairedModel]]:
     if keeps_rows and not subject.model.multi_label and (subject.goal != "accuracy" or found.has("rare_class")):
         candidates.append(networks.thresholds(problem))
     last_layer = functools.cache(functools.partial(_last_layer_attempt, setting))
-    refit = Candidate("last_layer", "Its last layer was fitted anew.", last_layer, networks.tuning_penalty(problem))
+    refit = Candidate("last_layer", "Its last layer was fitted anew.", last_layer, TUNED)
 
     if subject.is_pretrained:
         if not _may_gain_from_training(setting):

@@ -13,7 +13,7 @@ from trader_jax.repairs.methods.recipes import RECIPES, Recipe, RecipeRun, recip
 from trader_jax.repairs.methods.trader import trader
 from trader_jax.repairs.outcome import Details, Repair
 from trader_jax.repairs.problem import Problem
-from trader_jax.repairs.search import Attempt, Candidate, standard_error
+from trader_jax.repairs.search import TUNED, Attempt, Candidate
 from trader_jax.training.fine_tuning import MIN_STEPS, FineTuner
 from trader_jax.training.plain import plain_run
 
@@ -38,7 +38,7 @@ def original(problem: Problem) -> Candidate[Repair]:
         scored = network_attempt(problem, network, lambda: network, moves_thresholds=False)
         return Attempt(scored.metrics, lambda: keep_original(problem, Details()))
 
-    return Candidate(ORIGINAL, ORIGINAL_KEPT, fit, 0.0 if problem.start.keeps_weights else tuning_penalty(problem))
+    return Candidate(ORIGINAL, ORIGINAL_KEPT, fit, 0.0 if problem.start.keeps_weights else TUNED)
 
 
 def thresholds(problem: Problem) -> Candidate[Repair]:
@@ -46,7 +46,7 @@ def thresholds(problem: Problem) -> Candidate[Repair]:
         network = network_to_repair(problem)
         return network_attempt(problem, network, lambda: train_original(problem).model, moves_thresholds=True)
 
-    return Candidate("thresholds", "The thresholds between its classes were moved.", fit, tuning_penalty(problem))
+    return Candidate("thresholds", "The thresholds between its classes were moved.", fit, TUNED)
 
 
 def longer_training(problem: Problem) -> Candidate[Repair]:
@@ -56,7 +56,7 @@ def longer_training(problem: Problem) -> Candidate[Repair]:
         run = plain_run(network_to_repair(problem), problem.data, problem.schedule, problem.schedule.steps)
         return trained_attempt(problem, RecipeRun(run), "Training for longer")
 
-    return Candidate("longer_training", "It was trained for longer.", fit, tuning_penalty(problem))
+    return Candidate("longer_training", "It was trained for longer.", fit, TUNED)
 
 
 def regulation(problem: Problem) -> Candidate[Repair]:
@@ -74,7 +74,7 @@ def regulation(problem: Problem) -> Candidate[Repair]:
         return network_attempt(problem, repair.without_validation(), lambda: repair.model)
 
     description = "Its word vectors were trained against noise on the faulty dimensions of its state (TRADER)."
-    return Candidate("trader", description, fit, tuning_penalty(problem))
+    return Candidate("trader", description, fit, TUNED)
 
 
 def by_recipe(problem: Problem, name: str) -> Candidate[Repair]:
@@ -111,7 +111,3 @@ def fine_tuning_attempt(problem: Problem, start: TableModel, number: int = 0) ->
 
     train_on = None if training.steps else functools.partial(fine_tuning_attempt, problem, network, number + 1)
     return network_attempt(problem, network, refit, train_on)
-
-
-def tuning_penalty(problem: Problem) -> float:
-    return standard_error(len(problem.data.validation))

@@ -11,7 +11,7 @@ from trader_jax.models.model import Model, Targets
 from trader_jax.repairs.best import metrics_of
 from trader_jax.repairs.candidates.networks import ORIGINAL, ORIGINAL_KEPT
 from trader_jax.repairs.candidates.setting import RepairedModel, Setting
-from trader_jax.repairs.search import Attempt, Candidate, standard_error
+from trader_jax.repairs.search import TUNED, Attempt, Candidate
 
 
 def original(setting: Setting) -> Candidate[RepairedModel]:
@@ -31,7 +31,7 @@ def refit_candidates(setting: Setting) -> list[Candidate[RepairedModel]]:
     for change in _other_regularisation(setting):
         fit = functools.partial(_attempt, setting, inputs.texts, inputs.targets, change)
         description = f"It was fitted again with {change} in place of {change.before:g}."
-        candidates.append(Candidate(str(change), description, fit, standard_error(len(setting.rows)) / 2))
+        candidates.append(Candidate(str(change), description, fit, TUNED / 2))
     if setting.tutor and len(setting.teaching.unlabelled):
         description = f"It was trained again with the unlabelled texts, as {setting.tutor_name} labels them."
         candidates.append(Candidate("student", description, functools.partial(_student_attempt, setting)))

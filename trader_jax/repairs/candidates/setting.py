@@ -130,5 +130,5 @@ class Setting:
         inputs = self.remedied.inputs
         repeats = self.remedied.validation_repeats or 1
         targets = subject.task.targets(subject.model, subject.validation)
-        texts = [*inputs.texts, *list(subject.validation.texts) * repeats]
-        return texts, np.concatenate([inputs.targets, *[targets] * repeats])
+        texts = [*inputs.texts, *(text for text in subject.validation.texts for _ in range(repeats))]
+        return texts, np.concatenate([inputs.targets, targets.repeat(repeats, axis=0)])

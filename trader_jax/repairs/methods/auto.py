@@ -21,7 +21,9 @@ def auto(problem: Problem) -> Repair:
         candidates = [networks.fine_tuning(problem, lambda: network_to_repair(problem))]
     else:
         candidates = [networks.by_recipe(problem, name) for name in networks.RECIPE_DESCRIPTIONS]
-    found = search([networks.original(problem), *candidates], problem.options.auto.optimize)
+    found = search(
+        [networks.original(problem), *candidates], problem.options.auto.optimize, len(problem.data.validation)
+    )
     repair = found.attempt.finish()
     return dataclasses.replace(repair, details=search_details(found, repair.details.note))
 

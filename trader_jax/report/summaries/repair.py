@@ -117,7 +117,7 @@ def _model_line(facts: ModelFacts) -> str:
     if facts.texts_per_second:
         parts.append(f"{facts.texts_per_second:,.0f} texts a second")
     if facts.megabytes is not None:
-        parts.append(f"{facts.megabytes:,g} MB")
+        parts.append(f"{facts.megabytes:,g} MB" if facts.megabytes >= 1 else f"{1000 * facts.megabytes:.0f} kB")
     name = MODEL_NAMES[facts.model]
     return f"{name[0].upper()}{name[1:]}: {', '.join(parts)}."
 

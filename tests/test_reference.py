@@ -2,11 +2,15 @@
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse, special
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.kernel_approximation import Nystroem
 from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.pipeline import make_pipeline
 
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.reference import ridge, solvers
@@ -333,3 +337,14 @@ def test_the_encoder_gives_the_layers_of_transformers_and_caches_them(tmp_path):
 
     folder.rename(tmp_path / "gone")
     np.testing.assert_array_equal(FrozenEncoder(str(folder), cache_dir=tmp_path / "cache").encode(texts), vectors)
+
+
+@pytest.mark.slow
+def test_ngrams_keep_up_with_tfidf_on_long_reviews(real_data):
+    rows = pd.read_json(real_data / "imdb" / "train.jsonl.gz", lines=True).sample(2500, random_state=7)
+    texts = list(rows.text)
+    labels = (rows.label == rows.label.iloc[0]).to_numpy(int)
+    model = fit_reference(text_features(texts, fit_rows=np.arange(1000)), np.arange(1000), labels[:1000], 2)
+    ours = np.mean(model.probabilities(np.arange(1000, 2500)).argmax(axis=1) == labels[1000:])
+    theirs = make_pipeline(TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True), LogisticRegression(C=10))
+    assert ours >= theirs.fit(texts[:1000], labels[:1000]).score(texts[1000:], labels[1000:]) - 0.01

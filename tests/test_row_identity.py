@@ -116,7 +116,8 @@ def test_a_table_without_rows_keeps_its_columns(tmp_path):
     given = {"text": ["good film", "dull film"], "label": ["pos", "neg"], "id": ["a", "b"]}
     for _ in range(2):
         errors = tj.check(MODEL, given, workdir=tmp_path).table("errors")
-        assert list(errors) == ["row", "text", "label", "prediction", "confidence", "causes", "file", "line", "id"]
+        findings = "label prediction confidence reason causes reference similar_training_rows similar_training_text"
+        assert list(errors) == ["row", "text", *findings.split(), "file", "line", "id"]
 
 
 @pytest.mark.slow

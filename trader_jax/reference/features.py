@@ -258,7 +258,7 @@ def _assemble(
     vectorizer: Vectorizer, texts: Sequence[str], counts: list[sparse.csr_matrix], progress: Progress
 ) -> TextFeatures:
     for side in counts:
-        _weigh_in_place(side, vectorizer.idf)
+        _weigh_in_place(side, vectorizer.idf, vectorizer.max_character_words)
     encodings = []
     if vectorizer.encoder is not None:
         encodings = [vectorizer.encoder.encode(side, progress) for side in _sides(texts, vectorizer.is_pair)]
@@ -266,15 +266,25 @@ def _assemble(
     return TextFeatures(vectorizer, fingerprints, tuple(counts), tuple(encodings))
 
 
-def _weigh_in_place(counts: sparse.csr_matrix, idf: Float[np.ndarray, " columns"]) -> None:
-    """Turns counts into sublinear TF-IDF. Words and characters each get half of a row's squared length."""
+def _weigh_in_place(counts: sparse.csr_matrix, idf: Float[np.ndarray, " columns"], max_character_words: int) -> None:
+    """Turns counts into sublinear TF-IDF of length one. In a short text, words and characters count alike.
+
+    The characters of a long text cover only its start, and count by the square of the share that they cover. At equal
+    weight they cost five points on film reviews.
+    """
     for chunk in chunks(counts.shape[0]):
         starts = counts.indptr[chunk.start : chunk.stop + 1]
         entries = slice(starts[0], starts[-1])
         columns = counts.indices[entries]
+        rows = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+        is_character = columns >= _WORD_COLUMNS
+        # A text of n words has n - 1 pairs of them.
+        words = (np.bincount(rows, counts.data[entries] * ~is_character) + 1) / 2
+        character_share = (np.minimum(max_character_words / words, 1) ** 2 / 2)[rows]
         values = (1 + np.log(counts.data[entries])) * idf[columns]
-        halves = 2 * np.repeat(np.arange(len(starts) - 1), np.diff(starts)) + (columns >= _WORD_COLUMNS)
-        counts.data[entries] = values / np.sqrt(2 * np.bincount(halves, values**2))[halves]
+        parts = 2 * rows + is_character
+        shares = np.where(is_character, character_share, 1 - character_share)
+        counts.data[entries] = values * np.sqrt(shares / np.bincount(parts, values**2)[parts])
     counts.sort_indices()
 
 

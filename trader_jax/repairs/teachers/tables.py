@@ -1,6 +1,7 @@
 """Writing a teacher's word vectors into a student's embedding table."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,13 +13,14 @@ from trader_jax.reference.ngrams import token_tfidf
 
 Table = Float[np.ndarray, "words dim"]
 
-# The teacher embeds the data's words and up to this many others. The rest are inferred from their old vectors.
+# The teacher embeds so many of the data's commonest words, and of others. The rest are inferred from their old vectors.
+MAX_TEXT_WORDS = 15_000
 MAX_OTHER_WORDS = 10_000
 
 
 def words_to_teach(student: Tokenizer, teacher: Tokenizer, texts: Sequence[str], can_add_words: bool) -> list[str]:
     """The texts' words, and then the teacher's. Without `can_add_words`, only those that the student has."""
-    in_texts = dict.fromkeys(word for text in texts for word in split_words(text))
+    in_texts = dict(Counter(word for text in texts for word in split_words(text)).most_common(MAX_TEXT_WORDS))
     others = dict.fromkeys(normalize(word) for word in teacher.whole_words().values() if word.isalpha())
     words = [*in_texts, *[word for word in others if word not in in_texts][:MAX_OTHER_WORDS]]
     return (

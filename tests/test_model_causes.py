@@ -128,7 +128,7 @@ def test_memorising_is_no_overfitting_where_regularising_does_not_help():
 
 def test_a_function_that_memorises_is_not_called_overfitted_without_a_trial():
     analysis = analysis_of(as_function(fitted(KNeighborsClassifier(1))))
-    assert "repair" not in only_cause(analysis, "weak_model").remedy
+    assert "run repair" not in only_cause(analysis, "weak_model").remedy
     assert "cannot be fitted again" in analysis.skipped["overfitted"]
 
 

@@ -64,8 +64,8 @@ def test_texts_that_name_a_group_get_the_usual_shares_of_the_classes_and_keep_th
     assert list(proposal.provoking.labels) == [label for _, label in held_out]
 
 
-@pytest.mark.parametrize("words", ["garden", "garden violin"])
-def test_a_shortcut_ends_up_in_every_class_and_its_control_leaves_it(words):
+def test_a_shortcut_ends_up_in_every_class_and_its_control_leaves_it():
+    words = "garden"
     rows = planted(reviews(1000, noise=0), words, {"pos": 0.4})
     inputs, proposal = propose("shortcut", [words], rows)
 

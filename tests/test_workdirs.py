@@ -56,7 +56,7 @@ def job(folder, model=None, kind=Options, rows=ROWS, meanwhile=lambda work: None
         meanwhile(work)
         for name, text in OUTPUTS.items():
             work.write(name, text)
-        return work.finish({"config": dataclasses.asdict(config), "notes": []}, model)
+        return work.finish({"config": dataclasses.asdict(config), "notes": []}, {"model": model} if model else {})
 
 
 def no_work(work):
@@ -230,7 +230,7 @@ def test_shards_share_a_folder_and_its_outputs(tmp_path):
 def test_a_result_is_saved_with_the_same_care(tmp_path, model):
     result = {"command": "train", "score": 1}
     for _ in range(2):
-        save_result(tmp_path / "new", result, OUTPUTS, model)
+        save_result(tmp_path / "new", result, OUTPUTS, {"model": model})
     assert json.loads((tmp_path / "new" / "result.json").read_text()) == result
     assert load_model(tmp_path / "new").labels == model.labels and (tmp_path / "new" / "errors.csv").exists()
     job(tmp_path / "job")
@@ -238,7 +238,7 @@ def test_a_result_is_saved_with_the_same_care(tmp_path, model):
     before = contents(tmp_path)
     for folder in ("new", "job", "users"):
         with pytest.raises(UserError, match="Choose another"):
-            save_result(tmp_path / folder, result | {"score": 2}, OUTPUTS, model)
+            save_result(tmp_path / folder, result | {"score": 2}, OUTPUTS, {"model": model})
     with pytest.raises(UserError, match="holds the work"):
         job(tmp_path / "new", meanwhile=no_work)
     assert contents(tmp_path) == before

@@ -21,7 +21,7 @@ from trader_jax.repairs.best import (
 from trader_jax.repairs.calibration import calibrate
 from trader_jax.repairs.candidates.listing import STUDENT, list_candidates
 from trader_jax.repairs.candidates.networks import ORIGINAL
-from trader_jax.repairs.candidates.setting import RepairedModel, Setting
+from trader_jax.repairs.candidates.state import RepairedModel, RepairState
 from trader_jax.repairs.causes import EarlierCheck, FoundCauses, check_again, find_causes
 from trader_jax.repairs.duration import duration_notice
 from trader_jax.repairs.methods.auto import search_details
@@ -85,10 +85,10 @@ def repair_automatically(
     found = find_causes(subject, teaching.encoder, earlier) if len(subject.train) <= MAX_CHECKED_ROWS else FoundCauses()
     remedied = try_remedies(subject, found)
     rows = concatenate([subject.validation, *remedied.provoking]) if remedied.provoking else subject.validation
-    setting, contenders = _with_tutor(Setting(subject, found, remedied, rows, teaching))
+    state, contenders = _with_tutor(RepairState(subject, found, remedied, rows, teaching))
 
-    target = math.inf if own_architecture_only else _good_enough(setting)
-    searched = search(list_candidates(setting), subject.goal, len(rows), target, subject.announce)
+    target = math.inf if own_architecture_only else _good_enough(state)
+    searched = search(list_candidates(state), subject.goal, len(rows), target, subject.announce)
     repaired = searched.attempt.finish()
     trials = list(remedied.trials)
     is_changed = searched.winner.name != ORIGINAL
@@ -105,7 +105,7 @@ def repair_automatically(
             if trial.kept:
                 changes.append(f"{trial.remedy} That changes its confidence, and no answer.")
 
-    contenders = _with_repaired(setting, searched, repaired, [] if own_architecture_only else contenders)
+    contenders = _with_repaired(state, searched, repaired, [] if own_architecture_only else contenders)
     best = best_of(contenders, subject.goal, len(rows))
     # A mixture is shown only where it wins, since it is just its members over again.
     shown = [each for each in contenders[1:] if each is best or each.name != "mixture"]
@@ -115,8 +115,8 @@ def repair_automatically(
         changes,
         others={each.name: each.finish() for each in shown},
         best=best.name,
-        validation_scores={ORIGINAL: setting.original_metrics} | {each.name: each.metrics for each in contenders},
-        others_used_validation=bool(_validation_repeats(setting)),
+        validation_scores={ORIGINAL: state.original_metrics} | {each.name: each.metrics for each in contenders},
+        others_used_validation=bool(_validation_repeats(state)),
         remedied=remedied,
         causes=found.causes,
         remedies=trials,
@@ -124,17 +124,17 @@ def repair_automatically(
     )
 
 
-def _with_tutor(setting: Setting) -> tuple[Setting, list[Contender]]:
+def _with_tutor(state: RepairState) -> tuple[RepairState, list[Contender]]:
     """Fits the reference model and any teacher on the remedied rows. The strongest of them tutors a student."""
-    subject = setting.subject
-    teaching = setting.teaching
-    inputs = setting.remedied.inputs
+    subject = state.subject
+    teaching = state.teaching
+    inputs = state.remedied.inputs
     contenders = []
     second_opinion = None
     word_encoder = None
-    if setting.found.checked and setting.found.has_reference:
-        reference = RemediedReference.of(setting.found.checked, inputs)
-        contenders.append(reference_contender(subject, reference, setting.rows, _validation_repeats(setting)))
+    if state.found.checked and state.found.has_reference:
+        reference = RemediedReference.of(state.found.checked, inputs)
+        contenders.append(reference_contender(subject, reference, state.rows, _validation_repeats(state)))
         second_opinion = reference.on_training_rows()
         # An encoder that the reference has no use for does not suit these texts.
         if teaching.encoder and reference.model.uses_encoder:
@@ -142,30 +142,28 @@ def _with_tutor(setting: Setting) -> tuple[Setting, list[Contender]]:
     if teaching.teacher:
         subject.announce(f"Fine-tuning the teacher {teaching.teacher.name}")
         word_encoder = fine_tune_teacher(teaching.teacher, subject, inputs)
-        contenders.append(teacher_contender(subject, word_encoder, setting.rows))
+        contenders.append(teacher_contender(subject, word_encoder, state.rows))
     if len(contenders) > 1:
-        contenders.append(mixture_contender(subject, list(contenders), setting.rows))
+        contenders.append(mixture_contender(subject, list(contenders), state.rows))
     if not contenders:
-        return setting, []
-    strongest = best_of(contenders, subject.goal, len(setting.rows))
+        return state, []
+    strongest = best_of(contenders, subject.goal, len(state.rows))
     tutor = Tutor(strongest.model, second_opinion, word_encoder)
-    return dataclasses.replace(setting, tutor=tutor, strongest=strongest), contenders
+    return dataclasses.replace(state, tutor=tutor, strongest=strongest), contenders
 
 
-def _validation_repeats(setting: Setting) -> int | None:
+def _validation_repeats(state: RepairState) -> int | None:
     """The reference model learns the validation rows wherever the repaired model does."""
-    network = setting.subject.network
-    return setting.remedied.validation_repeats or (1 if network and network.problem.refits else None)
+    network = state.subject.network
+    return state.remedied.validation_repeats or (1 if network and network.problem.refits else None)
 
 
-def _good_enough(setting: Setting) -> float:
+def _good_enough(state: RepairState) -> float:
     """The score at which the search stops. A small model is cheap to train, so it must be clearly as good."""
-    if setting.strongest is None or setting.remedied.kept or setting.teaching.was_requested:
+    if state.strongest is None or state.remedied.kept or state.teaching.was_requested:
         return math.inf
-    score = selection_score(setting.strongest.metrics, setting.subject.goal)
-    return (
-        score if setting.subject.is_pretrained else score + standard_error(setting.strongest.metrics, len(setting.rows))
-    )
+    score = selection_score(state.strongest.metrics, state.subject.goal)
+    return score if state.subject.is_pretrained else score + standard_error(state.strongest.metrics, len(state.rows))
 
 
 def _not_applied(trial: RemedyTrial) -> RemedyTrial:
@@ -176,23 +174,23 @@ def _not_applied(trial: RemedyTrial) -> RemedyTrial:
 
 
 def _with_repaired(
-    setting: Setting, searched: SearchResult[RepairedModel], repaired: RepairedModel, others: list[Contender]
+    state: RepairState, searched: SearchResult[RepairedModel], repaired: RepairedModel, others: list[Contender]
 ) -> list[Contender]:
     """All contenders, the repaired model first. Without a teacher, it is what the reference is mixed with."""
-    subject = setting.subject
+    subject = state.subject
     penalty = searched.winner.penalty
     if searched.winner.name != ORIGINAL and not subject.is_pretrained:
         # It is the best of several tries on these rows. And a small student hardly ever overtakes its tutor.
         penalty = 2 * TUNED if searched.winner.name == STUDENT else TUNED
     can_be_mixed = len(others) == 1 and subject.is_pretrained and repaired.model.lacks(Ability.FRAMEWORK_WEIGHTS)
-    probabilities = repaired.before_refit.probabilities(setting.rows.texts if can_be_mixed else [])
+    probabilities = repaired.before_refit.probabilities(state.rows.texts if can_be_mixed else [])
     own = Contender(
         REPAIRED, repaired.before_refit, probabilities, searched.attempt.metrics, lambda: repaired.model, penalty
     )
     if not can_be_mixed:
         return [own, *others]
     # Two transformers take twice the time of one, which a gain within the noise does not justify.
-    mixture = dataclasses.replace(mixture_contender(subject, [*others, own], setting.rows), penalty=TUNED / 2)
+    mixture = dataclasses.replace(mixture_contender(subject, [*others, own], state.rows), penalty=TUNED / 2)
     return [own, *others, mixture]
 
 

@@ -9,7 +9,7 @@ from trader_jax.checks.causes.overconfident import calibration_error
 from trader_jax.checks.findings import Cause
 from trader_jax.models.heads import head_inputs
 from trader_jax.models.model import Ability, Model
-from trader_jax.repairs.candidates.setting import RepairedModel
+from trader_jax.repairs.candidates.state import RepairedModel
 from trader_jax.repairs.outcome import RemedyTrial
 from trader_jax.repairs.subject import Subject
 from trader_jax.repairs.thresholds import adjust_logits, calibrating_scale

@@ -20,7 +20,7 @@ from trader_jax.repairs.automatic import MethodResult, repair_automatically
 from trader_jax.repairs.baseline import diagnose_problem, retrain_plainly, train_original
 from trader_jax.repairs.best import REPAIRED, TEACHER
 from trader_jax.repairs.candidates.networks import ORIGINAL
-from trader_jax.repairs.candidates.setting import RepairedModel
+from trader_jax.repairs.candidates.state import RepairedModel
 from trader_jax.repairs.causes import EarlierCheck
 from trader_jax.repairs.changes import ChangedText, MovedWord, changed_texts, words_that_moved
 from trader_jax.repairs.comparison import ModelFacts, Scoreboard

@@ -10,59 +10,59 @@ from trader_jax.models.function_model import RefitFailed
 from trader_jax.models.model import Model, Targets
 from trader_jax.repairs.best import metrics_of
 from trader_jax.repairs.candidates.networks import ORIGINAL, ORIGINAL_KEPT
-from trader_jax.repairs.candidates.setting import RepairedModel, Setting
+from trader_jax.repairs.candidates.state import RepairedModel, RepairState
 from trader_jax.repairs.search import TUNED, Attempt, Candidate
 
 
-def original(setting: Setting) -> Candidate[RepairedModel]:
-    model = setting.subject.model
+def original(state: RepairState) -> Candidate[RepairedModel]:
+    model = state.subject.model
     return Candidate(
-        ORIGINAL, ORIGINAL_KEPT, lambda: Attempt(setting.original_metrics, lambda: RepairedModel(model, model))
+        ORIGINAL, ORIGINAL_KEPT, lambda: Attempt(state.original_metrics, lambda: RepairedModel(model, model))
     )
 
 
-def refit_candidates(setting: Setting) -> list[Candidate[RepairedModel]]:
+def refit_candidates(state: RepairState) -> list[Candidate[RepairedModel]]:
     """A fit on the remedied rows, then other strengths of regularisation, and then a fit with unlabelled texts."""
-    inputs = setting.remedied.inputs
+    inputs = state.remedied.inputs
     candidates = []
-    if setting.remedied.kept:
-        fit = functools.partial(_attempt, setting, inputs.texts, inputs.targets)
+    if state.remedied.kept:
+        fit = functools.partial(_attempt, state, inputs.texts, inputs.targets)
         candidates.append(Candidate("refitted", "It was trained again on the mended rows.", fit))
-    for change in _other_regularisation(setting):
-        fit = functools.partial(_attempt, setting, inputs.texts, inputs.targets, change)
+    for change in _other_regularisation(state):
+        fit = functools.partial(_attempt, state, inputs.texts, inputs.targets, change)
         description = f"It was fitted again with {change} in place of {change.before:g}."
         candidates.append(Candidate(str(change), description, fit, TUNED / 2))
-    if setting.tutor and len(setting.teaching.unlabelled):
-        description = f"It was trained again with the unlabelled texts, as {setting.tutor_name} labels them."
-        candidates.append(Candidate("student", description, functools.partial(_student_attempt, setting)))
+    if state.tutor and len(state.teaching.unlabelled):
+        description = f"It was trained again with the unlabelled texts, as {state.tutor_name} labels them."
+        candidates.append(Candidate("student", description, functools.partial(_student_attempt, state)))
     return candidates
 
 
-def _other_regularisation(setting: Setting) -> list[ParameterChange]:
+def _other_regularisation(state: RepairState) -> list[ParameterChange]:
     """Only the direction that a cause points to, if one does. A search has tuned its own settings."""
-    subject = setting.subject
+    subject = state.subject
     if subject.model.retrain or getattr(subject.model, "is_search", True):
         return []
-    refit = EstimatorRefit.of(subject.model, subject.train.texts, setting.rows.texts)
+    refit = EstimatorRefit.of(subject.model, subject.train.texts, state.rows.texts)
     if refit is None:
         return []
-    weaker = [] if setting.found.has("overfitted") else refit.weaker_regularisation()
-    stronger = [] if setting.found.has("undertrained") else refit.stronger_regularisation()
+    weaker = [] if state.found.has("overfitted") else refit.weaker_regularisation()
+    stronger = [] if state.found.has("undertrained") else refit.stronger_regularisation()
     return [*weaker, *stronger]
 
 
-def _student_attempt(setting: Setting) -> Attempt[RepairedModel] | None:
-    assert setting.tutor
-    inputs = setting.remedied.inputs
-    unlabelled = setting.teaching.unlabelled
-    answers = setting.tutor.model.classify(unlabelled).decisions
-    return _attempt(setting, [*inputs.texts, *unlabelled], np.concatenate([inputs.targets, answers]))
+def _student_attempt(state: RepairState) -> Attempt[RepairedModel] | None:
+    assert state.tutor
+    inputs = state.remedied.inputs
+    unlabelled = state.teaching.unlabelled
+    answers = state.tutor.model.classify(unlabelled).decisions
+    return _attempt(state, [*inputs.texts, *unlabelled], np.concatenate([inputs.targets, answers]))
 
 
 def _attempt(
-    setting: Setting, texts: Sequence[str], targets: Targets, change: ParameterChange | None = None
+    state: RepairState, texts: Sequence[str], targets: Targets, change: ParameterChange | None = None
 ) -> Attempt[RepairedModel] | None:
-    subject = setting.subject
+    subject = state.subject
     changes = {"changes": {change.name: change.value}} if change else {}
 
     def fit(texts: Sequence[str], targets: Targets) -> Model:
@@ -75,10 +75,10 @@ def _attempt(
         return None
 
     def finish() -> RepairedModel:
-        if not setting.remedied.validation_repeats:
+        if not state.remedied.validation_repeats:
             return RepairedModel(model, model)
-        all_texts, all_targets = setting.all_rows()
-        added = slice(len(setting.remedied.inputs.texts), None)
+        all_texts, all_targets = state.all_rows()
+        added = slice(len(state.remedied.inputs.texts), None)
         return RepairedModel(fit([*texts, *all_texts[added]], np.concatenate([targets, all_targets[added]])), model)
 
-    return Attempt(metrics_of(subject, model, setting.rows, model.classify(setting.rows.texts).decisions), finish)
+    return Attempt(metrics_of(subject, model, state.rows, model.classify(state.rows.texts).decisions), finish)

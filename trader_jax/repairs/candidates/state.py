@@ -50,7 +50,7 @@ class RepairedModel:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Setting:
+class RepairState:
     """The state of a repair once the remedies have been tried.
 
     Attributes:

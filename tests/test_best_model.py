@@ -376,3 +376,29 @@ def test_a_pretrained_model_is_fine_tuned_further_and_a_sound_one_is_not(encoder
     assert accuracy(tj.load_model(tmp_path / "best"), PLAIN["test_data"]) == first["best"]["accuracy"]
     second = tj.repair(tj.train(**PLAIN, model=encoder, steps=400, learning_rate=0.01), **PLAIN)
     assert [each["method"] for each in second["repair"]["candidates"]] == ["original"]
+
+
+@pytest.mark.parametrize("given", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_the_best_model_declines_texts_that_are_out_of_scope(given, tmp_path, in_browser):
+    others = frame([(f"weather forecast {number} tomorrow", "other") for number in range(120)])
+    data = PLAIN | {
+        "validation_data": pd.concat([PLAIN["validation_data"], others[:60]]),
+        "test_data": pd.concat([PLAIN["test_data"], others[60:]]),
+    }
+    model = pipeline(PLAIN["data"], C=10) if given else None
+    settings = {"hidden": 8, "steps": 200, "learning_rate": 0.01, "resamples": 0}
+    result = tj.repair(model, **data, out_of_scope="other", workdir=tmp_path, **settings)
+    test = data["test_data"]
+    said = tj.run("predict", model=str(tmp_path / "best"), data=test).table("predictions").prediction.to_numpy()
+    declining = result["declining"]
+    assert (
+        result["best"]["accuracy"] == pytest.approx(np.mean(said == test.label)) and result["best"]["accuracy"] > 0.95
+    )
+    assert declining["caught"] == (said[-60:] == "other").sum() and declining["lost"] == (said[:-60] == "other").sum()
+    assert declining["before"]["accuracy"] == pytest.approx(result["before"]["accuracy"] * 200 / 260)
+    assert result.model.labels == ("neg", "pos") and "answering 'other'" in result.summary[0]
+    assert "decline the texts" in in_browser(tmp_path)
+    if given:
+        assert "out_of_scope='other'" in next_step(tj.check(model, **data)).command
+        with pytest.raises(tj.UserError, match="No validation row has the label"):
+            tj.repair(model, **data | {"validation_data": PLAIN["validation_data"]}, out_of_scope="other")

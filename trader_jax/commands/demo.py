@@ -25,7 +25,8 @@ from trader_jax.data.splits import Splitter
 from trader_jax.errors import UserError
 from trader_jax.models.building import ModelSpec
 from trader_jax.repairs.causes import EarlierCheck
-from trader_jax.repairs.pipeline import Repaired, repair
+from trader_jax.repairs.findings import Repaired
+from trader_jax.repairs.pipeline import repair
 from trader_jax.repairs.teachers.teaching import Teaching
 from trader_jax.report.summaries.base import gain_in_words, shown_on
 from trader_jax.report.summaries.repair import MODEL_NAMES

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from trader_jax.checks.encoders import NO_ENCODER
+from trader_jax.checks.missing_labels import declared_label, learnable_rows, missing_labels, refuse_misnamed_labels
 from trader_jax.commands.inputs import classifying
 from trader_jax.commands.job import Job, execute
 from trader_jax.commands.keywords import DataLike, ModelLike, PathLike, suggests_keywords
@@ -13,9 +14,13 @@ from trader_jax.commands.teacher import encoder_fingerprint
 from trader_jax.config.base import from_keywords
 from trader_jax.config.commands import RepairConfig
 from trader_jax.config.repair import MethodOptions
+from trader_jax.data.dataset import Dataset
 from trader_jax.errors import UserError
+from trader_jax.models.model import Model
 from trader_jax.repairs import pipeline
 from trader_jax.repairs.causes import EarlierCheck
+from trader_jax.repairs.judging import AUTO
+from trader_jax.repairs.out_of_scope import without_class
 from trader_jax.repairs.training_table import TRAINING_FILE
 from trader_jax.runtime.checkpointer import Checkpointer
 from trader_jax.runtime.files import read_object
@@ -71,6 +76,7 @@ def repair(
     labels: Sequence[str] | str = (),
     method: str = "auto",
     ignore_words: Sequence[str] | str = (),
+    out_of_scope: str | int | None = None,
     checked: Result | PathLike | None = None,
     workdir: PathLike | None = None,
     seed: int = 0,
@@ -96,6 +102,7 @@ def repair(
         >>> repaired["verdict"], repaired["gain"]["accuracy"]
         ('inconclusive', 0.0)
     """
+    out_of_scope = None if out_of_scope is None else str(out_of_scope)
     return execute("repair", run_repair, from_keywords(RepairConfig, locals(), "repair"))
 
 
@@ -103,14 +110,17 @@ def run_repair(job: Job[RepairConfig]) -> Result:
     config = job.config
     options = job.options(MethodOptions)
     task, data, given, _ = job.load()
-    is_auto = config.method == pipeline.AUTO and not task.custom_repair
+    is_auto = config.method == AUTO and not task.custom_repair
     if given and not is_auto:
         given = given.require_network()
     teaching, unlabelled = job.teaching([config.method], default_encoder=None if is_auto else NO_ENCODER)
     earlier = _earlier_check(job)
+    out_of_scope = _label_to_decline(config.out_of_scope, data, given)
+    if out_of_scope and not is_auto:
+        raise UserError("--out_of_scope is for the method auto.")
 
     def work(checkpointer: Checkpointer) -> CommandOutput:
-        splits = job.splitter(task).split(data, given.record if given else None)
+        splits = job.splitter(task).split(without_class(data, out_of_scope), given.record if given else None)
         if given and task.custom_repair:
             return task.custom_repair(
                 given.require_network(),
@@ -138,6 +148,7 @@ def run_repair(job: Job[RepairConfig]) -> Result:
             teaching,
             earlier,
             announce,
+            out_of_scope,
         )
 
     details = {"encoder": encoder_fingerprint(teaching.encoder)}
@@ -152,6 +163,17 @@ def run_repair(job: Job[RepairConfig]) -> Result:
         tables=[TRAINING_FILE] if is_auto else [],
         details=details,
     )
+
+
+def _label_to_decline(name: str | None, data: Dataset, given: Model | None) -> str | None:
+    """None where the model has a class for such texts, or will learn one, so that nothing needs declining."""
+    label = declared_label(name, data)
+    if label is None:
+        return None
+    if given is None:
+        return None if label in learnable_rows(data, label).classes else label
+    refuse_misnamed_labels(given, data, label)
+    return label if label in missing_labels(given, data) else None
 
 
 def _earlier_check(job: Job[RepairConfig]) -> EarlierCheck | None:

@@ -81,6 +81,7 @@ class RepairConfig(Config):
     labels: tuple[str, ...] = _labels_option()
     method: str = option("auto", "The repair method.", choices=METHODS)
     ignore_words: tuple[str, ...] = option((), "Words that the repaired model must not rely on, with commas between.")
+    out_of_scope: str | None = option(None, "The label of texts that belong to no class, which best then declines.")
     checked: str | None = option(None, "The work folder of a check, whose work is reused. By default that of --model.")
     workdir: str = workdir_option()
 

@@ -8,7 +8,8 @@ import math
 from collections.abc import Mapping, Sequence
 
 from trader_jax.checks.findings import Cause
-from trader_jax.data.dataset import concatenate
+from trader_jax.data.dataset import Dataset, concatenate
+from trader_jax.models.mixture import MIXTURE
 from trader_jax.models.model import Ability, Model
 from trader_jax.repairs.best import (
     REPAIRED,
@@ -25,6 +26,7 @@ from trader_jax.repairs.candidates.state import RepairedModel, RepairState
 from trader_jax.repairs.causes import EarlierCheck, FoundCauses, check_again, find_causes
 from trader_jax.repairs.duration import duration_notice
 from trader_jax.repairs.methods.auto import search_details
+from trader_jax.repairs.out_of_scope import best_at_declining
 from trader_jax.repairs.outcome import Details, RemedyTrial
 from trader_jax.repairs.remedied_reference import RemediedReference
 from trader_jax.repairs.remedy_trials import Remedied, try_remedies
@@ -49,6 +51,7 @@ class MethodResult:
         changes: What was done to the model, in plain sentences.
         others: Models of other kinds, by name.
         best: The name of the best model: `repaired`, or one of `others`.
+        threshold: The confidence below which the best model declines, where texts are out of scope.
         validation_scores: Each model's metrics on the rows that chose, by name.
         others_used_validation: Whether the reference model has learned the validation rows.
         remedied: The training rows with the remedies that helped.
@@ -62,6 +65,7 @@ class MethodResult:
     changes: Sequence[str] = ()
     others: Mapping[str, Model] = dataclasses.field(default_factory=dict)
     best: str = REPAIRED
+    threshold: float | None = None
     validation_scores: Mapping[str, Mapping[str, float]] = dataclasses.field(default_factory=dict)
     others_used_validation: bool = False
     remedied: Remedied | None = None
@@ -71,7 +75,12 @@ class MethodResult:
 
 
 def repair_automatically(
-    subject: Subject, teaching: Teaching, earlier: EarlierCheck | None = None, *, own_architecture_only: bool = False
+    subject: Subject,
+    teaching: Teaching,
+    earlier: EarlierCheck | None = None,
+    *,
+    out_of_scope: Dataset | None = None,
+    own_architecture_only: bool = False,
 ) -> MethodResult:
     """Runs `auto` on texts.
 
@@ -79,6 +88,7 @@ def repair_automatically(
         subject: The model and its rows.
         teaching: The encoder, and any teacher and unlabelled texts.
         earlier: A check whose work is reused, as far as it fits.
+        out_of_scope: Validation rows that belong to no class.
         own_architecture_only: Whether no model of another kind may be the best.
     """
     subject.announce(duration_notice(subject, teaching))
@@ -106,15 +116,20 @@ def repair_automatically(
                 changes.append(f"{trial.remedy} That changes its confidence, and no answer.")
 
     contenders = _with_repaired(state, searched, repaired, [] if own_architecture_only else contenders)
-    best = best_of(contenders, subject.goal, len(rows))
+    threshold = None
+    if out_of_scope:
+        best, threshold = best_at_declining(subject, contenders, out_of_scope)
+    else:
+        best = best_of(contenders, subject.goal, len(rows))
     # A mixture is shown only where it wins, since it is just its members over again.
-    shown = [each for each in contenders[1:] if each is best or each.name != "mixture"]
+    shown = [each for each in contenders[1:] if each.name == best.name or each.name != MIXTURE]
     return MethodResult(
         repaired,
         search_details(searched, repaired.note),
         changes,
         others={each.name: each.finish() for each in shown},
         best=best.name,
+        threshold=threshold,
         validation_scores={ORIGINAL: state.original_metrics} | {each.name: each.metrics for each in contenders},
         others_used_validation=bool(_validation_repeats(state)),
         remedied=remedied,

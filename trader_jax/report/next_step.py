@@ -25,7 +25,7 @@ _MANUAL_FIXES = {
 }
 
 
-_UNTRAINABLE = ("function", "reference", "mixture")
+_UNTRAINABLE = ("function", "reference", "mixture", "declining")
 
 
 class Step(NamedTuple):
@@ -77,6 +77,9 @@ def _after_check(result: Result) -> Step:
     if first == "leak":
         reason = "Remove the copies from the held-out rows, then check again"
         return _step(result, reason, "check", folder="recheck", use_output_model=use_output_model)
+    if first == "out_of_scope" and result["causes"][0].get("threshold") and len(result["causes"][0]["items"]) == 1:
+        reason = "Get a model that declines the texts that are out of scope"
+        return _repair_after_check(result, reason, out_of_scope=result["causes"][0]["items"][0])
     if first == "out_of_scope":
         return _step(result, f"{_MANUAL_FIXES[first]}. Then check again", "check", folder="recheck", model=NEW_MODEL)
     if first in _MANUAL_FIXES or (first and is_function):
@@ -91,8 +94,14 @@ def _after_check(result: Result) -> Step:
     reason = "Try a remedy for each cause" if first else "See whether a better model can be had"
     if first == "weak_model":
         reason = "Get the reference model, and see how much of the gap your own can close"
+    return _repair_after_check(result, reason, out_of_scope=result["config"].get("out_of_scope"))
+
+
+def _repair_after_check(result: Result, reason: str, out_of_scope: str | None) -> Step:
     config = result["config"]
+    use_output_model = not config.get("model")
     flags = {
+        "out_of_scope": out_of_scope,
         "encoder": config.get("encoder"),
         "checked": None if use_output_model else config.get("workdir") or "<Result>",
     }
@@ -103,7 +112,7 @@ def _after_check(result: Result) -> Step:
 
 def _after_repair(result: Result) -> Step:
     config = result["config"]
-    if result.get("best", {}).get("model") not in (None, "original", "repaired"):
+    if "declining" in result or result.get("best", {}).get("model") not in (None, "original", "repaired"):
         best = str(Path(config["workdir"], "best")) if config.get("workdir") else "<best>"
         return _step(
             result, "See whether the best model is right for the right reasons", "audit", model=best, labels=None

@@ -17,6 +17,7 @@ import numpy as np
 from trader_jax.data.record import SplitRecord
 from trader_jax.data.tokenizer import Tokenizer
 from trader_jax.errors import CannotSave, UserError, brief
+from trader_jax.models.declining import DECLINING, DecliningModel
 from trader_jax.models.function_model import ESTIMATOR
 from trader_jax.models.mixture import MIXTURE, Mixture
 from trader_jax.models.model import Ability, Model
@@ -36,8 +37,9 @@ from trader_jax.storage.reference_files import flatten_reference, rebuild_refere
 
 WRAPPED = "wrapped"
 _ARRAYS = "weights/state"
-# The subfolders of a reference model and of a mixture, which hold saved models themselves.
+# The subfolders of a reference model, a declining model and a mixture, which hold saved models themselves.
 _ENCODER = "encoder"
+_INNER = "inner"
 _MEMBER = "member_"
 # Builds a wrapped model from the folder of its weights and the content of `model.json`.
 WrappedReader = Callable[[Path, dict[str, Any]], TextModel]
@@ -93,6 +95,8 @@ def write_model(model: Model, folder: Path) -> None:
     elif isinstance(model, Mixture):
         for number, member in enumerate(model.members):
             write_model(member, folder / f"{_MEMBER}{number}")
+    elif isinstance(model, DecliningModel):
+        write_model(model.function.inner, folder / _INNER)
     elif description["kind"] == ESTIMATOR:
         from trader_jax.storage.estimator_files import write_estimator
 
@@ -164,6 +168,8 @@ def _read(folder: Path, read_wrapped: WrappedReader | None, own: Model | None) -
         model = ReferenceClassifier(rebuild_reference(manifest, load_arrays(folder / _ARRAYS), encoder), labels)
     elif manifest["kind"] == MIXTURE:
         model = Mixture.of([read_model(folder / f"{_MEMBER}{number}") for number in range(len(manifest["members"]))])
+    elif manifest["kind"] == DECLINING:
+        model = DecliningModel.of(read_model(folder / _INNER, read_wrapped, own), labels[-1], manifest["threshold"])
     elif manifest["kind"] == ESTIMATOR:
         from trader_jax.storage.estimator_files import read_estimator
 

@@ -10,8 +10,9 @@ from typing import Protocol
 from trader_jax.diagnosis.pipeline import Diagnosed, StateFindings
 from trader_jax.repairs.compare import Comparison
 from trader_jax.repairs.comparison import ModelFacts
+from trader_jax.repairs.findings import NewRows, Repaired
+from trader_jax.repairs.out_of_scope import Declined
 from trader_jax.repairs.outcome import RemedyTrial
-from trader_jax.repairs.pipeline import NewRows, Repaired
 from trader_jax.report.summaries.base import gain_in_words, metric_name, shown_on
 from trader_jax.training.results import Gain
 
@@ -39,7 +40,8 @@ def _diagnose(found: Diagnosed) -> list[str]:
 @shown_on("repair")
 def _repair(found: Repaired) -> list[str]:
     after = found.after
-    lines = [_recommendation(found), _verdict(found)]
+    lines = _declining(found, found.declining) if found.declining else [_recommendation(found)]
+    lines.append(_verdict(found))
     if found.changes:
         lines.append(f"What changed the model: {' '.join(found.changes)}")
     lines += [_remedy_outcome(trial) for trial in found.remedies if trial.remedy and not trial.kept]
@@ -84,6 +86,20 @@ def _recommendation(found: Repaired) -> str:
     if found.tfidf.score > best.scores.score:
         sentence += f" A simple baseline wins on these test texts: {found.tfidf.name} scores {found.tfidf.score:.1%}."
     return sentence
+
+
+def _declining(found: Repaired, declined: Declined) -> list[str]:
+    in_scope = declined.texts - declined.out_of_scope
+    return [
+        f"Use {MODEL_NAMES[found.best.model]}, answering {declined.label!r} where no class has a probability of "
+        f"{declined.threshold} (result.best, or best/ in the work folder): test {metric_name(found.metric)} "
+        f"{declined.after.score:.1%} on all {declined.texts:,} texts, which is {gain_in_words(declined.gain)} against "
+        "your model.",
+        f"It declines {declined.caught:,} of the {declined.out_of_scope:,} texts that are out of scope, and "
+        f"{declined.lost:,} of the other {in_scope:,}. Declining every text would be right for "
+        f"{declined.out_of_scope / declined.texts:.1%}. The figures below are for those {in_scope:,} texts, with none "
+        "declined.",
+    ]
 
 
 def _verdict(found: Repaired) -> str:

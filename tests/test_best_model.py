@@ -133,8 +133,9 @@ def test_retrain_gets_the_mended_rows_and_the_table_has_them(with_shortcut):
 
     table = result.table("training")
     assert list(tables[-1]) == ["text", "label"] and list(tables[-1].text) == list(table.text)
-    assert list(table.id) == list(train.id[table.row])
-    assert list(table.change.str.contains("edited")) == list(table.text != train.text[table.row].array)
+    own = table[table.change != "validation row"]
+    assert list(own.id) == list(train.id[own.row])
+    assert list(own.change.str.contains("edited")) == list(own.text != train.text[own.row].array)
     test = with_shortcut["test_data"]
     assert pipeline(table).score(test.text, test.label) == pytest.approx(result["after"]["accuracy"])
 

@@ -18,7 +18,7 @@ SAMPLES = sorted((Path(__file__).parent / "samples").glob("format_*/*/"))
 
 def test_there_is_a_sample_of_every_kind():
     kinds = {json.loads((sample / "model" / "model.json").read_text())["kind"] for sample in SAMPLES}
-    assert kinds == {"rnn", "ensemble", "transformer", "system"}
+    assert kinds == {"rnn", "ensemble", "transformer", "system", "declining", "estimator"}
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: f"{sample.parent.name}-{sample.name}")

@@ -23,6 +23,8 @@ def calibrate(subject: Subject, repaired: RepairedModel, cause: Cause) -> tuple[
     logits = np.clip(logits, -1e4, 1e4).astype(float)
     labels = subject.task.targets(model, subject.validation)
     scale = calibrating_scale(logits, labels)
+    if scale >= 1:
+        return repaired, RemedyTrial.untried(cause, "The repaired model is not overconfident.")
     if model.lacks(Ability.TRAINING) or head_inputs(model.require_network(), subject.validation.texts[:16]) is None:
         reason = f"This model's last layer is your own. Divide its logits by {1 / scale:.2f} to calibrate it."
         return repaired, RemedyTrial.untried(cause, reason)

@@ -24,6 +24,8 @@ model = tj.load_model(sys.argv[1])
 tj.save_model(model, "saved")
 files = lambda: {path: path.is_file() and path.read_bytes() for path in pathlib.Path().rglob("*")}
 before = files()
+# Under the limit, a late import would leave a truncated .pyc file behind.
+sys.dont_write_bytecode = True
 resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
 save = lambda: tj.save_model(model, "saved")
 export = lambda: tj.run("export", model=model, format="transformers", out="out")

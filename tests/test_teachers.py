@@ -131,7 +131,7 @@ def test_packed_fine_tuning_learns_soft_targets_in_either_precision(encoder):
     texts = ["good film", "the plot is dull"] * 8
     corpus = model.tokenizer.corpus(texts).relabelled(np.array([[0.8, 0.2], [0.3, 0.7]] * 8, np.float32))
     for half in (False, True):
-        tuned = FineTuner(Softmax(), 8, 0.01, half).fit(model.classifier, corpus, 150, jax.random.key(0), "")
+        tuned = FineTuner(Softmax(), 8, 0.01, half=half).fit(model.classifier, corpus, 150, jax.random.key(0), "")
         np.testing.assert_allclose(model.retrained(tuned).probabilities(texts[:2])[:, 0], [0.8, 0.3], atol=0.06)
 
 

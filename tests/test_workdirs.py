@@ -267,7 +267,7 @@ def test_an_output_is_no_input_and_no_jobs_own_file(tmp_path, model, monkeypatch
 
 @pytest.mark.parametrize("library", ["torch", "safetensors", "orbax"])
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # From Orbax's abandoned writes.
-def test_any_librarys_failure_for_lack_of_room_is_an_os_error(tmp_path, model, library):
+def test_any_librarys_failure_for_lack_of_room_is_an_os_error(tmp_path, model, library, monkeypatch):
     """A limit on the size of files stands in for a full disk."""
     array = np.ones(10_000, np.float32)
     target = put(tmp_path / "out")
@@ -279,6 +279,8 @@ def test_any_librarys_failure_for_lack_of_room_is_an_os_error(tmp_path, model, l
         with replacing(target) as path:
             torch.save(torch.tensor(array), path) if torch else safetensors.numpy.save_file({"a": array}, path)
 
+    # Under the limit, a late import would leave a truncated .pyc file behind.
+    monkeypatch.setattr("sys.dont_write_bytecode", True)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
     try:

@@ -125,7 +125,12 @@ def check_again(found: FoundCauses, repaired: Model, trials: Sequence[RemedyTria
     results = run_checks(dataclasses.replace(before, model=repaired, held_out=held_out, train=train), kinds)
 
     def is_gone(trial: RemedyTrial) -> bool | None:
-        if not trial.kept or trial.cause not in kinds or results[trial.cause].skipped:
+        if not trial.kept or trial.cause not in kinds:
+            return None
+        # That check cannot see into a model that is certain of every answer, but the tokenizer can.
+        if trial.cause == "truncation" and not count_truncated(repaired, held_out.data):
+            return True
+        if results[trial.cause].skipped:
             return None
         causes = results[trial.cause].causes
         # These two name words and lengths that change with the model, so any cause of the kind counts.

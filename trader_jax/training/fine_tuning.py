@@ -1,4 +1,4 @@
-"""Fine-tunes a pre-trained classifier on labels or on a teacher's probabilities, with its embedding table frozen."""
+"""Fine-tunes a pre-trained classifier on labels or on a teacher's probabilities."""
 
 import dataclasses
 import math
@@ -43,12 +43,14 @@ class FineTuner:
         link: Softmax for one class a text, or sigmoid for several labels.
         batch_size: Texts in a step.
         learning_rate: The peak rate. By default it depends on the network's width.
+        trains_table: Whether the embedding table is trained too.
         half: Whether to multiply in bfloat16, where the network can.
     """
 
     link: LinkFunction
     batch_size: int
     learning_rate: float | None = None
+    trains_table: bool = False
     half: bool = False
     progress: Progress = silent
     checkpointer: Checkpointer = NO_CHECKPOINTS
@@ -59,7 +61,8 @@ class FineTuner:
     def fit(self, network: TableModel, corpus: Corpus, steps: int, key: PRNGKeyArray, stage: str) -> TableModel:
         half = self.half and isinstance(network, Transformer)
         start = with_half_products(network) if half else network
-        optimizer = Optimizer(self.learning_rate or RATE_TIMES_WIDTH / network.table.shape[1], decay_steps=steps)
+        rate = self.learning_rate or RATE_TIMES_WIDTH / network.table.shape[1]
+        optimizer = Optimizer(rate, rate if self.trains_table else None, decay_steps=steps)
         objective = MaskedObjective(_LinkedLoss(self.link), None, dropout_rate=DROPOUT)
         runs, widths = plan_batches(
             [TrainingRun(start, objective, optimizer, corpus, key, steps)], self.batch_size, steps

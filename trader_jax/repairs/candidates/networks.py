@@ -98,6 +98,7 @@ def fine_tuning_attempt(problem: Problem, start: TableModel, number: int = 0) ->
         problem.data.link,
         training.batch_size,
         training.learning_rate,
+        trains_table=True,
         progress=problem.progress,
         checkpointer=problem.checkpointer,
     )

@@ -2,9 +2,9 @@
 
 python benchmarks/repair_real_models.py --data_root=$TRADER_DATA --out=runs/repairs --groups=rnn
 
-The groups are `rnn`, `teacher`, `transformer`, `labels` and `shortcuts`. Work on `repair` with `--groups=development`,
-and run the others only when that work is over. A finished case is kept under `--out`, so delete it to run it again.
-The reports there quote the texts, and some of those are offensive.
+The groups are `rnn`, `teacher`, `transformer`, `labels`, `out_of_scope` and `shortcuts`. Work on `repair` with
+`--groups=development`, and run the others only when that work is over. A finished case is kept under `--out`, so
+delete it to run it again. The reports there quote the texts, and some of those are offensive.
 """
 
 import dataclasses
@@ -199,6 +199,20 @@ def hatecheck_case(name: str) -> dict:
     return shortcut_case(name, published_splits("davidson_hate", (6000, 1000, 1000)), Lstm(), mean_of_both)
 
 
+def curekart_case(name: str) -> dict:
+    """`before`, `after` and `tfidf` count the texts that are in scope, and `best` counts all."""
+    rows = real_cases.curekart()
+    recipe = Tfidf(characters=True)
+    model = recipe.load(train(recipe, rows).folder)
+    if ONLY_TRAIN.value:
+        return {}
+    (label,) = set(rows.test.label) - set(rows.train.label)
+    result, record = repaired(name, model, rows, out_of_scope=label)
+    declining = result["declining"]
+    everything = declining["out_of_scope"] / declining["texts"]
+    return record | {"before_on_all": declining["before"]["accuracy"], "declining_everything": everything}
+
+
 def case(function: Callable[..., dict], make_rows: Callable[[], Rows], **settings) -> Callable[[str], dict]:
     return functools.partial(function, make_rows=make_rows, **settings)
 
@@ -251,6 +265,7 @@ CASES = {
         "noisy_ag_news": case(labels_case, news_with_checked_rows),
         "chemprot_rules": case(labels_case, lambda: whole("chemprot_rules", 3000)),
     },
+    "out_of_scope": {"hint3_curekart": curekart_case},
     "shortcuts": {"kindle_spurious": kindle_case, "snli_hypothesis": snli_case, "hatecheck": hatecheck_case},
 }
 

@@ -217,4 +217,5 @@ def test_the_demo_finds_and_mends_what_it_planted(tmp_path, in_browser):
     found = run("demo", workdir=tmp_path, steps=400)
     assert found["check"]["causes"][0]["items"] == ["sponsored"] and found["verdict"] == "improved"
     assert found["before"]["accuracy"] < 0.6 < found["after"]["accuracy"]
+    assert [trial["cause"] for trial in found["remedies"] if trial["kept"]] == ["shortcut"]
     assert "plants a fault" in found["summary"][0] and "decided before the repair" in in_browser(tmp_path)

@@ -194,8 +194,8 @@ def _with_repaired(
     """All contenders, the repaired model first. Without a teacher, it is what the reference is mixed with."""
     subject = state.subject
     penalty = searched.winner.penalty
-    if searched.winner.name != ORIGINAL and not subject.is_pretrained:
-        # It is the best of several tries on these rows. And a small student hardly ever overtakes its tutor.
+    if searched.winner.name != ORIGINAL and not subject.is_pretrained and state.tutor and state.tutor.word_encoder:
+        # It is the best of several tries on these rows, and seldom beats a model that knows the language.
         penalty = 2 * TUNED if searched.winner.name == STUDENT else TUNED
     can_be_mixed = len(others) == 1 and subject.is_pretrained and repaired.model.lacks(Ability.FRAMEWORK_WEIGHTS)
     probabilities = repaired.before_refit.probabilities(state.rows.texts if can_be_mixed else [])

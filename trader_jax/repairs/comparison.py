@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -14,9 +14,9 @@ from trader_jax.training.tasks.scoring import score_outcomes
 from trader_jax.training.tasks.task import Outcomes, Scores
 from trader_jax.training.tasks.text_classification import ClassificationTask
 
-# Speed is measured on so many test texts, or on as many as have so many characters.
-TIMED_TEXTS = 256
-TIMED_CHARACTERS = 6000
+# Speed is measured on the first number of test texts, and on the second if that was over too soon to be telling.
+TIMED_TEXTS = (32, 512)
+MIN_TIMED_SECONDS = 0.1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,9 +46,6 @@ class Scoreboard:
         self._test = test
         self._answers: dict[Model, Classified] = {}
         self._seconds: dict[Model, float | None] = {}
-        texts = test.sample(TIMED_TEXTS, seed=0).texts
-        count = int(np.searchsorted(np.cumsum([len(text) for text in texts]), TIMED_CHARACTERS)) + 1
-        self._timed_texts: Sequence[str] = texts[:count]
 
     def outcomes(self, model: Model) -> Outcomes:
         return self._task.outcomes(model, self._test, self._classified(model))
@@ -61,7 +58,7 @@ class Scoreboard:
             name,
             dataclasses.replace(scores, confusion=None),
             validation[self._task.metric] if validation else None,
-            float(f"{len(self._timed_texts) / seconds:.2g}") if seconds else None,
+            float(f"{1 / seconds:.2g}") if seconds else None,
             None if size is None else float(f"{size / 1e6:.3g}"),
         )
 
@@ -75,6 +72,7 @@ class Scoreboard:
         return self._answers[model]
 
     def _time(self, model: Model) -> float | None:
+        """The seconds that a text takes."""
         if isinstance(model, Mixture):
             return sum(self._time(member) or 0.0 for member in model.members)
         if model not in self._seconds:
@@ -84,8 +82,12 @@ class Scoreboard:
     def _measure(self, model: Model) -> float:
         """The second of two runs, since the first compiles. `ask` goes past a function's cache."""
         run = model.black_box.ask if model.black_box else model.probabilities
-        texts = list(self._timed_texts)
-        run(texts)
-        start = time.perf_counter()
-        run(texts)
-        return time.perf_counter() - start
+        for count in TIMED_TEXTS:
+            texts = list(self._test.sample(count, seed=0).texts)
+            run(texts)
+            start = time.perf_counter()
+            run(texts)
+            seconds = time.perf_counter() - start
+            if seconds >= MIN_TIMED_SECONDS:
+                break
+        return seconds / len(texts)

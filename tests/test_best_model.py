@@ -183,6 +183,10 @@ def test_wrong_labels_are_mended_from_a_cleaner_validation_split():
     assert set(table.text[table.change == "validation row"]) <= set(data["validation_data"].text)
     test = data["test_data"]
     assert pipeline(table, C=10).score(test.text, test.label) == result["after"]["accuracy"]
+    # The method is not credited with what the validation rows give by themselves.
+    both = pd.concat([data["data"], data["validation_data"]])
+    assert result["new_rows"]["count"] == len(both)
+    assert result["new_rows"]["retrained"]["accuracy"] == pipeline(both, C=10).score(test.text, test.label)
     # The rows that it has learned cannot judge it again.
     assert set(tj.check(result, **data).table("labels").query("split == 'validation'").text) <= set(
         data["test_data"].text

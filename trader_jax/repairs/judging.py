@@ -35,6 +35,7 @@ from trader_jax.training.results import (
 )
 from trader_jax.training.tasks.scoring import is_correct, paired_gain, score_model, score_outcomes, stack_outcomes
 from trader_jax.training.tasks.task import Outcomes, Scores, encode_rows
+from trader_jax.training.tasks.text_classification import texts_and_targets
 
 AUTO = "auto"
 _COSTLY_DIAGNOSIS = "Tracing a pre-trained model takes longer than its repair. Run diagnose for that."
@@ -67,6 +68,12 @@ class FinishedRepair:
     @property
     def is_unchanged(self) -> bool:
         return bool(self.result.details.kept_original) and not self.result.changes and not self.ignore_words
+
+    @property
+    def rows_learned(self) -> list[Dataset]:
+        """The splits that the repaired model was trained on."""
+        subject = self.subject
+        return [subject.train, subject.validation] if self.result.repaired.used_validation else [subject.train]
 
     @property
     def is_costly(self) -> bool:
@@ -220,9 +227,9 @@ def _new_rows(
 ) -> NewRows | None:
     """Splits the gain between new rows and the method. For an imported model, every training row counts as new."""
     start = finished.start
-    if isinstance(start, ModelSpec) or (finished.is_unchanged and finished.method == AUTO):
+    if isinstance(start, ModelSpec) or (finished.result.details.kept_original and finished.method == AUTO):
         return None
-    count = int((~rows_with_keys(finished.subject.train, start.record.trained)).sum())
+    count = sum(int((~rows_with_keys(rows, start.record.trained)).sum()) for rows in finished.rows_learned)
     if not count:
         return None
     rows = NewRows(count, known=bool(start.record.trained))
@@ -243,11 +250,14 @@ def _new_rows(
 def _plainly_retrained(finished: FinishedRepair) -> Model | None:
     subject = finished.subject
     if given := finished.given:
-        return None if finished.is_costly else given.text_model(retrain_plainly(given.problem))
+        # Plain training of a network needs the validation rows to choose its step, so it cannot also learn them.
+        if finished.is_costly or finished.result.repaired.used_validation:
+            return None
+        return given.text_model(retrain_plainly(given.problem))
     if subject.model.retrain:
         return None
-    inputs = subject.training_inputs
+    texts, targets = texts_and_targets(subject.task, subject.model, finished.rows_learned)
     try:
-        return subject.model.refitted(inputs.texts, inputs.targets, subject.seed)
+        return subject.model.refitted(texts, targets, subject.seed)
     except RefitFailed:
         return None

@@ -82,7 +82,7 @@ def _recommendation(found: Repaired) -> str:
         )
         top = max(found.models, key=lambda each: each.scores.score)
         if top.scores.score > best.scores.score:
-            sentence += f" It led on the validation rows, but here {MODEL_NAMES[top.model]} has {top.scores.score:.1%}."
+            sentence += f" The validation rows chose it, but here {MODEL_NAMES[top.model]} has {top.scores.score:.1%}."
     if found.tfidf.score > best.scores.score:
         sentence += f" A simple baseline wins on these test texts: {found.tfidf.name} scores {found.tfidf.score:.1%}."
     return sentence

@@ -120,7 +120,7 @@ def _after_repair(result: Result) -> Step:
     if result["verdict"] == "improved":
         return _step(result, "See whether the new model is right for the right reasons", "audit", use_output_model=True)
     if not config.get("teacher") and result["model"]["kind"] != "transformer":
-        reason = "A pre-trained teacher often adds a few points. This one is for English, and downloads 90 MB"
+        reason = "A fine-tuned teacher may add a point or two. This one is for English, and downloads 90 MB"
         return _repair_on_new_rows(result, reason, folder="taught", teacher=ENGLISH_TEACHER)
     return _step(result, "See what is still wrong", "check", folder="recheck", use_output_model=True)
 

@@ -193,6 +193,7 @@ def test_wrong_labels_are_mended_from_a_cleaner_validation_split():
     )
 
 
+@pytest.mark.slow
 def test_no_test_label_changes_a_choice(with_shortcut):
     model = pipeline(with_shortcut["data"])
     test = with_shortcut["test_data"]
@@ -203,6 +204,7 @@ def test_no_test_label_changes_a_choice(with_shortcut):
     assert first["best"]["accuracy"] == pytest.approx(1 - second["best"]["accuracy"])
 
 
+@pytest.mark.slow
 def test_a_repair_reuses_a_checks_causes_and_encodings(with_shortcut, encoder, tmp_path, monkeypatch, capsys):
     files = {name: write_csv(tmp_path / f"{name}.csv", rows.to_numpy()) for name, rows in with_shortcut.items()}
     tj.save_model(tj.wrap(pipeline(with_shortcut["data"])), tmp_path / "mine")

@@ -165,6 +165,7 @@ def test_equal_texts_get_a_result():
     assert result["errors"] == 30 and "wrong_labels" in result["skipped"]
 
 
+@pytest.mark.slow
 def test_labels_are_ranked_among_a_thousand_classes():
     texts = [f"cue{row % 1000}a cue{row % 1000}b filler{row}" for row in range(5000)]
     labels = [f"c{row % 1000}" for row in range(5000)]

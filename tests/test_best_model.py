@@ -224,7 +224,7 @@ def test_a_repair_reuses_a_checks_causes_and_encodings(with_shortcut, encoder, t
     known = [*with_shortcut["data"].text, *with_shortcut["validation_data"].text]
     assert encoded and len(set(encoded) & set(map(encoders._digest, known))) < 50
     messages = capsys.readouterr().err
-    assert re.search(r"at most about \d+ min", messages) and "Candidate 2 of" in messages
+    assert re.search(r"take about \d+ min", messages) and "Candidate 2 of" in messages
 
 
 def test_the_causes_of_another_model_are_not_reused(with_shortcut):

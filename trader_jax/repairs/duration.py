@@ -34,7 +34,7 @@ _SAMPLE = 500
 def duration_notice(subject: Subject, teaching: Teaching) -> str:
     """A sentence for the user, before the long work starts."""
     minutes = math.ceil(_seconds(subject, teaching) / 60)
-    notice = f"This repair should take at most about {minutes} min"
+    notice = f"This repair should take about {minutes} min"
     if subject.network is None:
         notice += ", beside the time that your own model takes"
     return f"{notice}. It stops sooner if the model gets as good as the reference."

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, Shaped
 
 from trader_jax.checks.significance import FALSE_ALARM_RATE, compare_rates, stratified_rank_test
 from trader_jax.checks.word_index import WordIndex
@@ -13,11 +13,13 @@ from trader_jax.data.dataset import Dataset, names_in
 from trader_jax.data.groups import resampler_of
 from trader_jax.data.location import RowLocation
 from trader_jax.data.tokenizer import PAIR_MARK
-from trader_jax.models.model import Model
+from trader_jax.models.model import NO_LABEL, Ability, Classified, Model
 from trader_jax.serial import FLAT
 from trader_jax.stats.resampling import Resampler
 
 MAX_EXAMPLES = 5
+# A reply that is no label is shown up to this length.
+MAX_REPLY_LENGTH = 200
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,18 +96,40 @@ class ScoredRows(LabelledRows):
 
     Attributes:
         probabilities: The model's probabilities.
-        predicted: The model's answers, in the form of `classes`.
+        predicted: The model's answers, in the form of `classes`. A reply that names no class is `NO_LABEL`.
+        replies: As in `Classified`.
+        unasked: The training rows that have no answer: they were not logged, or not sent to a function to save calls.
     """
 
     probabilities: Float[np.ndarray, "rows labels"]
     predicted: Int[np.ndarray, "rows *labels"]
+    replies: Shaped[np.ndarray, " rows"] | None = dataclasses.field(default=None, kw_only=True)
+    unasked: Bool[np.ndarray, " rows"] | None = dataclasses.field(default=None, kw_only=True)
 
     @classmethod
-    def of(cls, model: Model, data: Dataset, split: str) -> "ScoredRows":
-        """Runs the model on the rows."""
+    def of(
+        cls, model: Model, data: Dataset, split: str, asked: Bool[np.ndarray, " rows"] | None = None
+    ) -> "ScoredRows":
+        """Runs the model on the rows, or only on the `asked` ones."""
         classes = model.classes(data.labels)
-        classified = model.classify(data.texts)
-        return cls(model, data, split, classes, classified.probabilities, classified.decisions)
+        if asked is None or asked.all():
+            answers = model.classify_rows(data)
+            return cls(model, data, split, classes, answers.probabilities, answers.decisions, replies=answers.replies)
+        probabilities = np.zeros((len(data), len(model.labels)))
+        predicted = np.full_like(classes, 0 if model.multi_label else NO_LABEL)
+        answers = model.classify_rows(data.take(asked))
+        probabilities[asked] = answers.probabilities
+        predicted[asked] = answers.decisions
+        return cls(model, data, split, classes, probabilities, predicted, unasked=~asked)
+
+    @property
+    def has_answer(self) -> Bool[np.ndarray, " rows"]:
+        return np.ones(len(self), bool) if self.unasked is None else ~self.unasked
+
+    @property
+    def answered(self) -> bool:
+        """Whether every row has an answer. If not, read `probabilities` and `predicted` only where `has_answer`."""
+        return bool(self.has_answer.all())
 
     @functools.cached_property
     def wrong(self) -> Bool[np.ndarray, " rows"]:
@@ -130,7 +154,7 @@ class ScoredRows(LabelledRows):
         """
         effect = self.design_effect(group)
         p = compare_rates(self.wrong, group, self.strata, effect).p
-        if not level < p <= FALSE_ALARM_RATE:
+        if not level < p <= FALSE_ALARM_RATE or self.model.lacks(Ability.CONFIDENCE):
             return p <= level
         return stratified_rank_test(-self._distance_from_label, group, self.strata, effect) <= level / 2
 
@@ -153,18 +177,24 @@ class ScoredRows(LabelledRows):
             self.classes[rows],
             self.probabilities[rows],
             self.predicted[rows],
+            replies=None if self.replies is None else self.replies[rows],
+            unasked=None if self.unasked is None else self.unasked[rows],
         )
 
     def rescored(self, rows: Int[np.ndarray, " some"], texts: Sequence[str]) -> "ScoredRows":
         """These rows, with the model's predictions for edited versions of their texts."""
-        classified = self.model.classify(texts)
+        return self.take(rows).with_answers(self.model.classify(texts))
+
+    def with_answers(self, answers: Classified) -> "ScoredRows":
         return dataclasses.replace(
-            self.take(rows), probabilities=classified.probabilities, predicted=classified.decisions
+            self, probabilities=answers.probabilities, predicted=answers.decisions, replies=answers.replies
         )
 
     def answer(self, row: int) -> str:
-        """The name of the predicted class."""
-        return answer_name(self.model, self.predicted[row])
+        """The name of the predicted class, or a reply that is none. It is empty for a row that was not asked."""
+        if self.unasked is not None and self.unasked[row]:
+            return ""
+        return _answer_or_reply(self, row)
 
     def example(self, row: int, note: str = "") -> ExampleRow:
         text = self.data.texts[row].replace(PAIR_MARK, "\n")
@@ -186,24 +216,26 @@ class ScoredOutOfScope:
         data: The rows.
         probabilities: Its probabilities.
         predicted: Its answers.
+        replies: As in `Classified`.
     """
 
     model: Model
     data: Dataset
     probabilities: Float[np.ndarray, "rows labels"]
     predicted: Int[np.ndarray, "rows *labels"]
+    replies: Shaped[np.ndarray, " rows"] | None = None
 
     @classmethod
     def of(cls, model: Model, data: Dataset) -> "ScoredOutOfScope":
         """Runs the model on the rows."""
-        classified = model.classify(data.texts)
-        return cls(model, data, classified.probabilities, classified.decisions)
+        classified = model.classify_rows(data)
+        return cls(model, data, classified.probabilities, classified.decisions, classified.replies)
 
     def __len__(self) -> int:
         return len(self.data)
 
     def answer(self, row: int) -> str:
-        return answer_name(self.model, self.predicted[row])
+        return _answer_or_reply(self, row)
 
     def example(self, row: int, note: str = "") -> ExampleRow:
         text = self.data.texts[row].replace(PAIR_MARK, "\n")
@@ -227,4 +259,10 @@ def answer_name(model: Model, answer: Int[np.ndarray, "*labels"]) -> str:
     """A class's name, or the names of several labels with | between them."""
     if model.multi_label:
         return "|".join(model.labels[label] for label in np.flatnonzero(answer))
-    return model.labels[int(answer)]
+    return model.name_of(int(answer))
+
+
+def _answer_or_reply(rows: ScoredRows | ScoredOutOfScope, row: int) -> str:
+    if rows.replies is not None and rows.replies[row]:
+        return rows.replies[row][:MAX_REPLY_LENGTH]
+    return answer_name(rows.model, rows.predicted[row])

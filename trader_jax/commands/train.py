@@ -52,6 +52,7 @@ def train(
     max_train: int | None = None,
     max_test: int | None = None,
     model: ModelLike = None,
+    corrections: DataLike = None,
     workdir: PathLike | None = None,
     seed: int = 0,
 ) -> Result:

@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 from trader_jax.config.base import Options, option
+from trader_jax.config.data import column_name
 from trader_jax.errors import UserError
 
 ENGLISH_TEACHER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -14,6 +15,27 @@ def encoder_option() -> Any:
     return option(
         None, "The reference model's Hugging Face encoder, or none. By default all-MiniLM-L6-v2 is downloaded once."
     )
+
+
+def corrections_option() -> Any:
+    return option(None, "A labels.csv whose column correction you have filled in. Several files take commas.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LogOptions(Options):
+    """The columns that hold a system's logged answers, in place of a model."""
+
+    prediction_column: str | None = option(
+        None, "The column of a system's logged answers, in place of --model.", parse=column_name
+    )
+    confidence_column: str | None = option(
+        None, "The column of their confidence, from 0 to 1. By default any columns p_LABEL are read.", parse=column_name
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.confidence_column and not self.prediction_column:
+            raise UserError("--confidence_column goes with --prediction_column.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -4,8 +4,8 @@ from typing import Any
 
 from trader_jax.config.audit import ExplainOptions, ProbeOptions
 from trader_jax.config.base import Config, option, with_flags
-from trader_jax.config.check import GateOptions, LabelOptions, encoder_option
-from trader_jax.config.data import ColumnOptions, DataOptions, ReadOptions, column_names
+from trader_jax.config.check import GateOptions, LabelOptions, LogOptions, corrections_option, encoder_option
+from trader_jax.config.data import ColumnOptions, DataOptions, ReadOptions, column_name, column_names
 from trader_jax.config.repair import METHODS, DiagnosisOptions, MethodOptions, TeacherOptions
 from trader_jax.config.training import (
     DecodingOptions,
@@ -18,7 +18,16 @@ from trader_jax.config.training import (
 )
 
 # In Python, these flags take a DataFrame or a model in place of a name.
-OBJECT_FLAGS = ("data", "validation_data", "test_data", "unlabelled_data", "model", "other_model", "checked")
+OBJECT_FLAGS = (
+    "data",
+    "validation_data",
+    "test_data",
+    "unlabelled_data",
+    "corrections",
+    "model",
+    "other_model",
+    "checked",
+)
 
 
 def _kept_columns(names: object) -> str:
@@ -47,16 +56,25 @@ class TrainConfig(Config):
     """The flags of `train`."""
 
     model: str | None = option(None, "A Hugging Face transformer to fine-tune, in place of a new RNN.")
+    corrections: str | None = corrections_option()
     workdir: str = workdir_option()
 
 
-@with_flags(DataOptions, VectorOptions, ShapeOptions, TrainingOptions, RobustnessOptions, GateOptions, LabelOptions)
+@with_flags(
+    DataOptions, VectorOptions, ShapeOptions, TrainingOptions, RobustnessOptions, GateOptions, LabelOptions, LogOptions
+)
 class CheckConfig(Config):
     """The flags of `check`."""
 
     model: str | None = option(None, "The model to check. By default an RNN is trained first.")
     labels: tuple[str, ...] = _labels_option()
     other_model: str | None = option(None, "A second model, to see what it fixes and breaks on the same rows.")
+    other_prediction_column: str | None = option(
+        None, "The column of a second system's logged answers, in place of --other_model.", parse=column_name
+    )
+    budget: int | None = option(None, "The most texts to send to a function. None is then sent twice.", at_least=1)
+    corrections: str | None = corrections_option()
+    unlabelled_data: str | None = option(None, "Live texts, to measure their drift and choose some to label.")
     teacher: str | None = option(None, "The encoder to use where --encoder is not given.")
     encoder: str | None = encoder_option()
     workdir: str = workdir_option()
@@ -71,7 +89,7 @@ class DiagnoseConfig(Config):
     workdir: str = workdir_option()
 
 
-@with_flags(DataOptions, VectorOptions, ShapeOptions, MethodOptions, TeacherOptions)
+@with_flags(DataOptions, VectorOptions, ShapeOptions, MethodOptions, TeacherOptions, LogOptions)
 class RepairConfig(Config):
     """The flags of `repair`."""
 
@@ -82,6 +100,7 @@ class RepairConfig(Config):
     method: str = option("auto", "The repair method.", choices=METHODS)
     ignore_words: tuple[str, ...] = option((), "Words that the repaired model must not rely on, with commas between.")
     out_of_scope: str | None = option(None, "The label of texts that belong to no class, which best then declines.")
+    corrections: str | None = corrections_option()
     checked: str | None = option(None, "The work folder of a check, whose work is reused. By default that of --model.")
     workdir: str = workdir_option()
 

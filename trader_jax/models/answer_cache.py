@@ -23,11 +23,13 @@ def answer_key(text: str, draw: int = 0) -> bytes:
 
 
 class AnswerStore(Protocol):
-    """Persistent storage for answers."""
+    """Persistent storage for answers, and for the `replies` among them that are no label."""
+
+    replies: dict[bytes, str]
 
     def get(self, key: bytes) -> Row | None: ...
 
-    def add(self, texts: Mapping[bytes, str], rows: Mapping[bytes, Row]) -> None:
+    def add(self, texts: Mapping[bytes, str], rows: Mapping[bytes, Row], replies: Mapping[bytes, str]) -> None:
         """Saves those of the `rows` that it does not have yet."""
 
 
@@ -37,13 +39,17 @@ class AnswerCache:
 
     Attributes:
         rows: The answers by their keys, least recently used first.
+        replies: The replies that were no label, by the same keys.
         sent: How many texts the model was called on.
+        gives_names: Whether it answers with the names of labels, and not with probabilities. None before any answer.
         is_random: Whether it was seen to answer one text in different ways.
         fingerprint: Identifies the model's code and state when the last job ended, to detect a stale cache.
     """
 
     rows: collections.OrderedDict[bytes, Row] = dataclasses.field(default_factory=collections.OrderedDict)
+    replies: dict[bytes, str] = dataclasses.field(default_factory=dict)
     sent: int = 0
+    gives_names: bool | None = None
     is_random: bool = False
     fingerprint: Any = None
     store: AnswerStore | None = None
@@ -55,19 +61,26 @@ class AnswerCache:
         for key in found:
             self.rows.move_to_end(key)
         if self.store is not None:
-            self.store.add(texts, found)
+            self.store.add(texts, found, self.replies)
             stored = {key: self.store.get(key) for key in texts}
             found = {key: row for key, row in stored.items() if row is not None}
+            self.replies.update((key, self.store.replies[key]) for key in found if key in self.store.replies)
         return found
 
-    def add(self, texts: Mapping[bytes, str], answers: Float[np.ndarray, "texts numbers"]) -> None:
+    def add(
+        self, texts: Mapping[bytes, str], answers: Float[np.ndarray, "texts numbers"], replies: Mapping[int, str]
+    ) -> None:
+        """`replies` are those that were no label, by their place among the `texts`."""
         rows = {key: row.copy() for key, row in zip(texts, answers, strict=True)}
+        self.replies.update((key, replies[place]) for place, key in enumerate(texts) if place in replies)
         if self.store is not None:
-            self.store.add(texts, rows)
+            self.store.add(texts, rows, self.replies)
         self.rows.update(rows)
         while len(self.rows) > min(CACHED_TEXTS, CACHED_NUMBERS // answers.shape[1]):
             self.rows.popitem(last=False)
 
     def clear(self) -> None:
         self.rows.clear()
+        self.replies.clear()
+        self.gives_names = None
         self.is_random = False

@@ -69,8 +69,8 @@ def _as_table(answer: Any, labels: tuple[str, ...], name: str) -> np.ndarray:
     except (TypeError, ValueError, KeyError, RuntimeError):
         pass
     raise UserError(
-        f"The model {name} returned {str(answer)[:80]} ({type(answer).__name__}). It must return numbers: a row for "
-        f"each text, and a probability for each of the labels {quoted(labels)}."
+        f"The model {name} returned {str(answer)[:80]} ({type(answer).__name__}). It must return a list with a label's "
+        f"name for each text, or numbers: a row for each text, and a probability for each of {quoted(labels)}."
     )
 
 

@@ -1,4 +1,4 @@
-"""A black-box model: any Python function from texts to probabilities. Its outputs are called "answers" here."""
+"""A black-box model: any Python function from texts to probabilities or label names. Its outputs are "answers"."""
 
 import collections
 import copy
@@ -14,7 +14,8 @@ from trader_jax.data.spans import word_spans
 from trader_jax.errors import UserError, brief
 from trader_jax.models.answer_cache import AnswerCache, answer_key
 from trader_jax.models.answers import as_probabilities
-from trader_jax.models.model import Classified, Model, Retrain, UserObject
+from trader_jax.models.model import NO_LABEL, Ability, Classified, Model, Retrain, UserObject
+from trader_jax.models.replies import as_replies, read_replies
 
 # The `kind` of a scikit-learn model.
 ESTIMATOR = "estimator"
@@ -37,7 +38,8 @@ class FunctionModel(Model):
     """Calls a function in batches, validates what it returns, and caches its answers.
 
     Attributes:
-        function: From a list of texts to a row of probabilities for each, or to a `Classified` with logits.
+        function: From a list of texts to a row of probabilities or a label's name for each, or to a `Classified` with
+            logits.
         batch_size: The most texts in one call of `function`.
         source: The object that `function` stands for, such as a scikit-learn pipeline.
         budget: The most texts that may be sent, if there is a limit.
@@ -72,6 +74,18 @@ class FunctionModel(Model):
         return self
 
     @property
+    def abilities(self) -> frozenset[Ability]:
+        """Only its first answer shows whether a function gives probabilities."""
+        if self.cache.gives_names:
+            return super().abilities - {Ability.CONFIDENCE, Ability.PROBABILITIES}
+        return super().abilities
+
+    @property
+    def other_replies(self) -> collections.Counter[str]:
+        """The replies so far that were no label, with the number of texts that got each."""
+        return collections.Counter(self.cache.replies.values())
+
+    @property
     def calls(self) -> int:
         """How many texts were really sent to the function since this model, or this budget, was made."""
         return self.cache.sent - self._sent_before
@@ -96,6 +110,8 @@ class FunctionModel(Model):
         description: dict[str, Any] = {"kind": "function", "name": self.name}
         if self.retrain:
             description["can_be_retrained"] = True
+        if self.cache.gives_names:
+            description["gives_names"] = True
         return description
 
     @property
@@ -131,13 +147,30 @@ class FunctionModel(Model):
                 raise BudgetSpent(f"The budget of {self.budget:,} texts for {self.name} is spent.")
             for start in range(0, len(uncached), self.batch_size):
                 batch = {key: text_by_key[key] for key in uncached[start : start + self.batch_size]}
-                answered = self.ask(list(batch.values()))
-                self.cache.add(batch, answered)
+                answered, replies = self.ask(list(batch.values()))
+                self._note_kind(answered.shape[1])
+                self.cache.add(batch, answered, replies)
                 rows.update(zip(batch, answered, strict=True))
-        return self.unpack(np.array([rows[key] for key in keys]))
+            for width in set(map(len, rows.values())):
+                self._note_kind(width)
+        classified = self.unpack(np.array([rows[key] for key in keys]))
+        if not self.cache.gives_names:
+            return classified
+        return dataclasses.replace(classified, replies=np.array(list(map(self.cache.replies.get, keys)), object))
 
-    def ask(self, texts: list[str]) -> Float[np.ndarray, "texts numbers"]:
-        """Calls the function once, bypassing the cache. A row has the probabilities, then any logits and decisions."""
+    def _note_kind(self, width: int) -> None:
+        gives_names = width == len(self.labels) + 1
+        if self.cache.gives_names not in (None, gives_names):
+            raise UserError(f"The model {self.name} returned names for some texts and numbers for others.")
+        self.cache.gives_names = gives_names
+
+    def ask(self, texts: list[str]) -> tuple[Float[np.ndarray, "texts numbers"], dict[int, str]]:
+        """Calls the function once, bypassing the cache.
+
+        Returns:
+            A row for each text, and the replies that are no label by their place. A row has the probabilities, and then
+            any logits and decisions. For a reply in words it has zeros and ones, and then 1 if it is no label.
+        """
         self.cache.sent += len(texts)
         try:
             answer = self.function(list(texts))
@@ -145,18 +178,25 @@ class FunctionModel(Model):
             raise
         except Exception as error:  # The user's code may raise anything.
             raise FunctionFailed(self._failure(error, texts)) from error
+        if (replies := as_replies(answer, len(texts), self.output_names, self.multi_label, self.name)) is not None:
+            named, others = read_replies(replies, self.output_names, self.multi_label)
+            return np.column_stack([named, np.isin(np.arange(len(texts)), list(others))]).astype(float), others
         given = answer.probabilities if isinstance(answer, Classified) else answer
         probabilities = as_probabilities(given, texts, self.output_names, self.multi_label, self.name)
         if not isinstance(answer, Classified):
-            return probabilities
+            return probabilities, {}
         assert answer.logits is not None
-        return np.column_stack([probabilities, answer.logits, answer.decisions])
+        return np.column_stack([probabilities, answer.logits, answer.decisions]), {}
 
     def unpack(self, rows: Float[np.ndarray, "texts numbers"]) -> Classified:
         """Splits rows that `ask` returned into probabilities, decisions and logits."""
         count = len(self.labels)
         if rows.shape[1] == count:
             return Classified(rows, self.decide(rows))
+        if rows.shape[1] == count + 1:
+            named = rows[:, :count]
+            decisions = self.decide(named)
+            return Classified(named, decisions if self.multi_label else np.where(rows[:, count], NO_LABEL, decisions))
         probabilities, logits, decisions = np.split(rows, [count, 2 * count], axis=1)
         if not self.multi_label:
             decisions = decisions[:, 0]

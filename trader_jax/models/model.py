@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, cast
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, Shaped
 from scipy.special import logsumexp
 
-from trader_jax.data.dataset import Label, names_in
+from trader_jax.data.dataset import Dataset, Label, names_in
 from trader_jax.data.labels import is_number, label_key
 from trader_jax.data.record import SplitRecord
 from trader_jax.errors import UserError, quoted
@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 # Texts are tokenized in chunks of this size, to bound memory.
 TEXTS_AT_ONCE = 100_000
 # A default class name, such as `0` or `LABEL_0`.
-_UNNAMED = re.compile(r"(?:LABEL_)?([0-9]+)")
+UNNAMED = re.compile(r"(?:LABEL_)?([0-9]+)")
+# The decision for a reply that names no class, as a prompted language model may give.
+NO_LABEL = -1
 
 # An object of the user's or of an optional framework: a module, an estimator, a pipeline, a function.
 UserObject: TypeAlias = Any
@@ -35,8 +37,11 @@ Retrain: TypeAlias = Callable[[Sequence[str], Targets], "Model"]
 
 
 class Ability(enum.Enum):
-    """What a model may offer beyond probabilities. Each value ends the sentence "This model cannot ..."."""
+    """What a model may offer beyond its answers for given rows. Each value ends the sentence "This model cannot"."""
 
+    NEW_TEXTS = "answer new texts"
+    CONFIDENCE = "say how sure it is"
+    PROBABILITIES = "give a probability for every class"
     VECTORS = "be scored from its word vectors"
     STATES = "give its states"
     TRAINING = "be trained"
@@ -53,22 +58,27 @@ class Classified:
         probabilities: A column for each label.
         decisions: The predicted class, or for a multi-label model a multi-hot row.
             It need not be the likeliest class: a scikit-learn model may have a threshold of its own.
+            It is `NO_LABEL` for a reply that names no class, whose probabilities are all zero.
         logits: The scores before the softmax or sigmoid, where the model has them. They keep the precision that the
             probabilities of a very confident answer lose.
+        replies: Where a model answers in words, each reply that is no label, and None for the other texts.
     """
 
     probabilities: Float[np.ndarray, "texts labels"]
     decisions: Int[np.ndarray, "texts *labels"]
     logits: Float[np.ndarray, "texts labels"] | None = None
+    replies: Shaped[np.ndarray, " texts"] | None = None
 
     @classmethod
     def concatenate(cls, parts: Sequence["Classified"]) -> "Classified":
         """The outputs of one model for several lists of texts, end to end."""
         logits = [part.logits for part in parts if part.logits is not None]
+        replies = [part.replies for part in parts if part.replies is not None]
         return cls(
             np.concatenate([part.probabilities for part in parts]),
             np.concatenate([part.decisions for part in parts]),
             np.concatenate(logits) if logits else None,
+            np.concatenate(replies) if replies else None,
         )
 
     def __len__(self) -> int:
@@ -77,7 +87,8 @@ class Classified:
     def take(self, rows: slice | Sequence[int] | np.ndarray) -> "Classified":
         """The outputs for some of the texts."""
         logits = None if self.logits is None else self.logits[rows]
-        return Classified(self.probabilities[rows], self.decisions[rows], logits)
+        replies = None if self.replies is None else self.replies[rows]
+        return Classified(self.probabilities[rows], self.decisions[rows], logits, replies)
 
     @property
     def multi_label(self) -> bool:
@@ -105,7 +116,7 @@ class Classified:
 
 
 class Model(abc.ABC):
-    """Anything that gives probabilities for texts. Every model is a frozen dataclass with these fields.
+    """Anything that classifies texts. Every model is a frozen dataclass with these fields.
 
     Attributes:
         labels: The names of its outputs, in order.
@@ -134,7 +145,13 @@ class Model(abc.ABC):
 
     @property
     def abilities(self) -> frozenset[Ability]:
-        return frozenset({Ability.REFITTING} if self.retrain else ())
+        usual = frozenset({Ability.NEW_TEXTS, Ability.CONFIDENCE, Ability.PROBABILITIES})
+        return usual | {Ability.REFITTING} if self.retrain else usual
+
+    @property
+    def answer_columns(self) -> frozenset[str]:
+        """The columns of the data that hold logged answers. They say nothing about a text, so no slice uses them."""
+        return frozenset()
 
     @property
     def multi_label(self) -> bool:
@@ -156,7 +173,6 @@ class Model(abc.ABC):
         if reason := self.lacks(ability):
             notes = " ".join(self.origin.get("notes", ()))
             raise UserError(f"{reason} It can be checked, explained and audited. {notes}".strip())
-        # Every ability but `REFITTING` is that of a `TextModel`.
         return cast("TextModel", self)
 
     @property
@@ -193,6 +209,18 @@ class Model(abc.ABC):
             return Classified(empty, self.decide(empty))
         starts = range(0, len(texts), TEXTS_AT_ONCE)
         return Classified.concatenate([self._classify(texts[start : start + TEXTS_AT_ONCE]) for start in starts])
+
+    def classify_rows(self, rows: Dataset) -> Classified:
+        """`classify` for rows of the user's data. Logged answers are read from the rows, since copies may differ."""
+        return self.classify(rows.texts)
+
+    def has_answers(self, rows: Dataset) -> Bool[np.ndarray, " rows"]:
+        """Which rows `classify_rows` takes. That is all of them, unless the answers are logged."""
+        return np.ones(len(rows), bool)
+
+    def name_of(self, decision: int) -> str:
+        """The name to show for a class number, which may be `NO_LABEL`."""
+        return "(no label)" if decision == NO_LABEL else self.labels[decision]
 
     def _classify(self, texts: list[str]) -> Classified:
         probabilities = self._probabilities(texts)
@@ -253,7 +281,7 @@ class Model(abc.ABC):
             >>> model.for_table("text", ["spam", "ham"]).labels
             ('spam', 'ham')
         """
-        numbers = [int(match[1]) for match in map(_UNNAMED.fullmatch, self.labels) if match]
+        numbers = [int(match[1]) for match in map(UNNAMED.fullmatch, self.labels) if match]
         is_numbered = len(numbers) == len(self.labels) and sorted(numbers) == list(range(len(declared_classes)))
         if not is_numbered or set(declared_classes) == set(self.labels):
             return self

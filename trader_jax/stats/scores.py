@@ -1,4 +1,4 @@
-"""Classification metrics, from true and predicted class indices."""
+"""Classification metrics, from true and predicted class indices. A negative prediction is wrong, and of no class."""
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -8,7 +8,8 @@ Classes = Int[np.ndarray, " texts"]
 
 def confusion(labels: Classes, predicted: Classes, classes: int) -> Int[np.ndarray, "true predicted"]:
     """The confusion matrix, with a row for each true class."""
-    return np.bincount(labels * classes + predicted, minlength=classes**2).reshape(classes, classes)
+    cells = (labels * classes + predicted)[predicted >= 0]
+    return np.bincount(cells, minlength=classes**2).reshape(classes, classes)
 
 
 def scores(labels: Classes, predicted: Classes) -> dict[str, float]:
@@ -21,7 +22,7 @@ def macro_f1(labels: Classes, predicted: Classes) -> float:
 
     A bootstrap calls this hundreds of times, and scikit-learn's input checks would make it fifty times slower.
     """
-    mentions = np.bincount(np.concatenate([labels, predicted]))
+    mentions = np.bincount(np.concatenate([labels, predicted[predicted >= 0]]))
     hits = np.bincount(labels[labels == predicted], minlength=len(mentions))
     return float((2 * hits[mentions > 0] / mentions[mentions > 0]).mean())
 

@@ -51,6 +51,7 @@ class AnswerFile:
         fingerprint: The hashes of the function that gave the answers, or None if there is no file yet.
         is_random: Whether it was seen to answer at random.
         rows: The answers by their keys.
+        replies: The replies that were no label, by the same keys.
         texts: Some of the texts that they are for.
     """
 
@@ -59,6 +60,7 @@ class AnswerFile:
         self.fingerprint: Fingerprint | None = None
         self.is_random = False
         self.rows: dict[bytes, Row] = {}
+        self.replies: dict[bytes, str] = {}
         self.texts: list[str] = []
         self._is_writing = False
         owned_files = OwnedFiles(folder)
@@ -70,18 +72,21 @@ class AnswerFile:
     def get(self, key: bytes) -> Row | None:
         return self.rows.get(key)
 
-    def add(self, texts: Mapping[bytes, str], rows: Mapping[bytes, Row]) -> None:
+    def add(self, texts: Mapping[bytes, str], rows: Mapping[bytes, Row], replies: Mapping[bytes, str]) -> None:
         new = {key: row for key, row in rows.items() if key not in self.rows}
         sampled = [texts[key] for key in new if key[0] % TEXT_KEPT_EVERY == 0 and key == answer_key(texts[key])]
         sampled = [text for text in sampled if len(text) <= LONGEST_KEPT_TEXT]
+        new_replies = {key: replies[key] for key in new if key in replies}
         self.rows.update(new)
+        self.replies.update(new_replies)
         self.texts += sampled
         if new:
-            self._append(_answers_record(new, sampled))
+            self._append(_answers_record(new, new_replies, sampled))
 
     def discard(self) -> None:
         """Forgets the answers. The file is replaced when writing starts."""
         self.rows = {}
+        self.replies = {}
         self.texts = []
         self.is_random = False
 
@@ -93,7 +98,7 @@ class AnswerFile:
         with replacing(self.path) as new:
             records = [self._function_record()]
             if self.rows:
-                records.append(_answers_record(self.rows, self.texts))
+                records.append(_answers_record(self.rows, self.replies, self.texts))
             new.write_bytes(_HEADER + b"".join(map(_line, records)))
             owned_files.add([(self.path.name, _LISTED)])
         self._is_writing = True
@@ -128,12 +133,14 @@ class AnswerFile:
             keys = list(map(bytes.fromhex, record["keys"]))
             rows = np.frombuffer(base64.b64decode(record["rows"]), "<f8").reshape(len(keys), -1)
             self.rows.update(zip(keys, rows, strict=True))
+            self.replies.update((bytes.fromhex(key), reply) for key, reply in record["replies"].items())
             self.texts += record["texts"]
 
 
-def _answers_record(rows: Mapping[bytes, Row], texts: list[str]) -> dict[str, Any]:
+def _answers_record(rows: Mapping[bytes, Row], replies: Mapping[bytes, str], texts: list[str]) -> dict[str, Any]:
     numbers = base64.b64encode(np.array(list(rows.values()), "<f8").tobytes()).decode()
-    return {"keys": [key.hex() for key in rows], "rows": numbers, "texts": texts}
+    replies_by_key = {key.hex(): reply for key, reply in replies.items()}
+    return {"keys": [key.hex() for key in rows], "rows": numbers, "replies": replies_by_key, "texts": texts}
 
 
 def _line(record: dict[str, Any]) -> bytes:
@@ -256,7 +263,7 @@ def _answers_agree(model: FunctionModel, texts: list[str], rows: Mapping[bytes, 
 
 
 def _ask_in_batches(model: FunctionModel, texts: list[str], size: int) -> Float[np.ndarray, "texts numbers"]:
-    return np.concatenate([model.ask(texts[start : start + size]) for start in range(0, len(texts), size)])
+    return np.concatenate([model.ask(texts[start : start + size])[0] for start in range(0, len(texts), size)])
 
 
 def _distances(model: FunctionModel, first: np.ndarray, second: np.ndarray) -> Float[np.ndarray, " texts"]:

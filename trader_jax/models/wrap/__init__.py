@@ -38,9 +38,9 @@ def wrap(
     is trained through `retrain`. Your own object is never changed.
 
     Args:
-        model: A function from a list of texts to probabilities, a scikit-learn estimator, a PyTorch, Keras or Flax
-            model, a transformers model, pipeline or `Trainer`, or a model of PEFT, SetFit or sentence-transformers.
-            A Linen module comes as `(module, variables)`.
+        model: A function from a list of texts to probabilities or label names, a scikit-learn estimator, a PyTorch,
+            Keras or Flax model, a transformers model, pipeline or `Trainer`, or a model of PEFT, SetFit or
+            sentence-transformers. A Linen module comes as `(module, variables)`.
         labels: The names of the classes, in the order of the model's outputs. A model that knows its names needs
             none. Its own names in another order or case reorder its outputs, and other names rename them.
         encode: Turns a list of texts into the model's arguments: a tensor, a tuple or a dict. For a PyTorch model it
@@ -108,7 +108,7 @@ def _wrap(
         return function_model(_composed(model, encode, output), names, multi_label)
     raise UserError(
         f"{str(model)[:60]} ({type(model).__name__}) cannot be wrapped. Give a function from a list of texts to "
-        "probabilities, a scikit-learn estimator, or a PyTorch, Keras, Flax or transformers model."
+        "probabilities or label names, a scikit-learn estimator, or a PyTorch, Keras, Flax or transformers model."
     )
 
 

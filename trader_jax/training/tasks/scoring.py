@@ -34,7 +34,7 @@ def evaluate_model(task: Task, model: Model, rows: Dataset, beam: int = 1) -> Ou
     """Runs the model on the rows, without masking, and returns the outcomes."""
     if task.has_class_labels:
         # A classifier may be a black box with no network, and may have a decision rule of its own.
-        return task.outcomes(model, rows, cast(Answers, model.classify(rows.texts)))
+        return task.outcomes(model, rows, cast(Answers, model.classify_rows(rows)))
     model = cast(TextModel, model)
     answers = task.answers([model.classifier], encode_rows(task, model, rows), mask_vector(model), beam)
     return task.outcomes(model, rows, answers)

@@ -44,7 +44,7 @@ class SingleLabelTask(ClassificationTask):
         return SingleLabelBaselines(self)
 
     def label_names(self, model: Model, labels: np.ndarray) -> list[str]:
-        return [model.labels[index] for index in labels.tolist()]
+        return list(map(model.name_of, labels.tolist()))
 
     def with_metric(self, metric: str) -> ClassificationTask:
         return self if metric == "accuracy" else SingleLabelTask(metric)

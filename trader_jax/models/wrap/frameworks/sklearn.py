@@ -181,7 +181,7 @@ class EstimatorModel(FunctionModel):
     @property
     def abilities(self) -> frozenset[Ability]:
         can_be_cloned = hasattr(self.function.estimator, "get_params")
-        return frozenset({Ability.REFITTING}) if can_be_cloned else super().abilities
+        return super().abilities | {Ability.REFITTING} if can_be_cloned else super().abilities
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"kind": ESTIMATOR}

@@ -1,10 +1,11 @@
-"""Writes commands.md and functions.md from the code. A test fails when they are out of date.
+"""Writes commands.md, functions.md and the choices for --help from the code. A test fails when they are out of date.
 
 python docs/generate_reference.py
 """
 
 import dataclasses
 import inspect
+import json
 import re
 import textwrap
 from collections import Counter
@@ -13,6 +14,7 @@ from pathlib import Path
 import trader_jax
 from trader_jax.cli.flags import described
 from trader_jax.commands.catalogue import COMMANDS, commands_by_group
+from trader_jax.config.base import choices_of
 
 GENERATED = "This page is generated from the code by `docs/generate_reference.py`."
 
@@ -68,7 +70,14 @@ def is_plain(value):
     return value is inspect.Parameter.empty or isinstance(value, str | int | float | tuple | None)
 
 
-PAGES = {"commands.md": commands, "functions.md": functions}
+def choices():
+    fields = [field for command in COMMANDS.values() for field in dataclasses.fields(command.config)]
+    registered = [field for field in fields if isinstance(field.metadata.get("choices"), str)]
+    listed = {field.metadata["choices"]: choices_of(field) for field in registered}
+    return json.dumps(listed, indent=1, sort_keys=True) + "\n"
+
+
+PAGES = {"commands.md": commands, "functions.md": functions, "../trader_jax/cli/choices.json": choices}
 
 if __name__ == "__main__":
     for page, write in PAGES.items():

@@ -13,6 +13,7 @@ from absl import app, flags, logging
 
 from trader_jax.cli.main import main
 from trader_jax.runtime.devices import own_device_ids
+from trader_jax.runtime.gpu_memory import share_gpu_memory
 
 COORDINATOR = flags.DEFINE_string("coordinator", None, "The address and port at which process 0 listens.")
 PROCESSES = flags.DEFINE_integer("processes", None, "How many processes take part.")
@@ -20,10 +21,8 @@ PROCESS = flags.DEFINE_integer("process", None, "This process's number, from 0."
 
 
 def join_and_run(argv):
-    address = COORDINATOR.value
-    jax.distributed.initialize(
-        address, PROCESSES.value, PROCESS.value, own_device_ids(os.environ), coordinator_bind_address=address
-    )
+    share_gpu_memory()
+    jax.distributed.initialize(COORDINATOR.value, PROCESSES.value, PROCESS.value, own_device_ids(os.environ))
     main(argv[1:])
 
 

@@ -1,5 +1,7 @@
 import importlib.metadata
 import json
+import os
+import runpy
 import socket
 import subprocess
 import sys
@@ -9,6 +11,7 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
+from absl import flags
 from helpers import assert_trees_close, on_cpus, reviews, write_csv
 
 from trader_jax import load_model
@@ -30,16 +33,23 @@ def free_address():
         return f"127.0.0.1:{probe.getsockname()[1]}"
 
 
+def on_loopback(address):
+    """The environment of a process whose coordinator, unlike JAX's default, does not listen to the network."""
+    return on_cpus(1) | {"JAX_COORDINATOR_BIND_ADDRESS": address}
+
+
 @pytest.mark.slow
 def test_one_device_four_devices_and_two_processes_agree(tmp_path):
     """Neither the batch nor any split divides evenly. The models then open here, on another number of devices."""
     data = write_csv(tmp_path / "reviews.csv", reviews(411))
     job = f"repair --data={data} --method=trader_artifact --hidden=4 --steps=60 --regulation_steps=20 --batch_size=9"
     job = [*job.split(), "--learning_rate=0.01", "--resamples=0", "--ridge=0.01"]
-    hosts = [f"--coordinator={free_address()}", "--processes=2"]
+    address = free_address()
+    hosts = [f"--coordinator={address}", "--processes=2"]
 
     def start(program, name, count):
-        return subprocess.Popen([sys.executable, *program, *job, f"--workdir={tmp_path / name}"], env=on_cpus(count))
+        command = [sys.executable, *program, *job, f"--workdir={tmp_path / name}"]
+        return subprocess.Popen(command, env=on_loopback(address) | on_cpus(count))
 
     for running in (
         lambda: [start(["-c", SAVING_OFTEN, *hosts, f"--process={number}"], "hosts", 1) for number in range(2)],
@@ -112,9 +122,24 @@ runpy.run_path({str(LAUNCH)!r}, run_name="__main__")
         ),
         "open_mpi": open_mpi(1, 0, OMPI_COMM_WORLD_SIZE="1", OMPI_COMM_WORLD_RANK="0", OMPI_MCA_orte_hnp_uri="0.0;"),
     }
-    command = [sys.executable, "-c", program, f"--coordinator={free_address()}"]
-    done = subprocess.run(command, env=on_cpus() | described[cluster], capture_output=True, text=True, check=True)
+    address = free_address()
+    command = [sys.executable, "-c", program, f"--coordinator={address}"]
+    done = subprocess.run(
+        command, env=on_loopback(address) | described[cluster], capture_output=True, text=True, check=True
+    )
     assert "visible: all" in done.stdout
+
+
+def test_the_launch_script_leaves_the_coordinators_binding_to_jax(monkeypatch):
+    """The name under which other hosts reach process 0 need not be an address that it can bind."""
+    calls = []
+    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *given, **named: calls.append((given, named)))
+    monkeypatch.setattr("trader_jax.cli.main.main", calls.append)
+    monkeypatch.setattr(flags, "DEFINE_string", lambda *_: SimpleNamespace(value="localhost:1234"))
+    monkeypatch.setattr(flags, "DEFINE_integer", lambda *_: SimpleNamespace(value=1))
+    runpy.run_path(str(LAUNCH))["join_and_run"](["distributed.py", "train"])
+    assert calls == [(("localhost:1234", 1, 1, []), {}), ["train"]]
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="JAX can use this machine's accelerator")

@@ -23,13 +23,11 @@ _ENTRY = re.compile(r".+-[0-9a-f]{64}-cache")
 _CHECKED = ".checked"
 
 
-def keep_compiled_programs() -> None:
-    """`TRADER_JAX_CACHE` is `off` or a folder. A cache that was set up in JAX itself stays as it is."""
-    import jax
-
+def cache_folder() -> Path | None:
+    """The folder for what makes later commands quicker, if there is one. `TRADER_JAX_CACHE` is `off` or a folder."""
     chosen = os.environ.get(VARIABLE)
-    if chosen == "off" or jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
-        return
+    if chosen == "off":
+        return None
     folder = Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("trader-jax")
     try:
         # JAX runs what it finds there, so nobody else may write to it.
@@ -37,7 +35,14 @@ def keep_compiled_programs() -> None:
     except OSError as error:
         if chosen:
             raise UserError(f"{VARIABLE} names a folder that cannot be made: {error}") from None
-    if not os.access(folder, os.W_OK):
+    return folder if os.access(folder, os.W_OK) else None
+
+
+def keep_compiled_programs() -> None:
+    """A cache that was set up in JAX itself stays as it is."""
+    import jax
+
+    if jax.config.jax_compilation_cache_dir or not (folder := cache_folder()):  # type: ignore[attr-defined]
         return
     # A full disk must not stop a command here. The next one checks the same entries again.
     with contextlib.suppress(OSError):

@@ -1,10 +1,11 @@
 """Defines absl flags from a config dataclass, and builds a config from the parsed flags and a config file."""
 
 import dataclasses
+import json
 import runpy
 import types
 import typing
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from absl import flags
@@ -12,7 +13,10 @@ from absl import flags
 from trader_jax.config.base import Config, Settings, choices_of, nearest, select
 from trader_jax.errors import UserError
 
-_DEFINE: dict[type, typing.Callable] = {
+# The names in each registry of choices. Importing those loads JAX, for which `--help` should not wait.
+CHOICES_FILE = Path(__file__).with_name("choices.json")
+
+_DEFINE: dict[type, Callable] = {
     str: flags.DEFINE_string,
     int: flags.DEFINE_integer,
     float: flags.DEFINE_float,
@@ -44,6 +48,12 @@ def parse(values: flags.FlagValues, argv: Sequence[str]) -> None:
         raise UserError(str(error)) from None
     if extra:
         raise UserError(f"{extra[0]!r} belongs to no flag. Write flags as --name=value.")
+
+
+def given_flags(settings: type[Config], values: flags.FlagValues) -> dict[str, typing.Any]:
+    """The flags on the command line, not yet checked."""
+    names = ["config", *(field.name for field in dataclasses.fields(settings))]
+    return {name: values[name].value for name in names if values[name].value is not None}
 
 
 def read_config(settings: type[Settings], values: flags.FlagValues) -> Settings:
@@ -80,14 +90,16 @@ def _from_file(name: str) -> Config:
     return settings
 
 
-def described(field: dataclasses.Field) -> tuple[str, str]:
+def described(
+    field: dataclasses.Field, list_choices: Callable[[dataclasses.Field], list[str]] = choices_of
+) -> tuple[str, str]:
     """A flag with its default, and what it means."""
     flag = f"--{field.name}"
     default = ",".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
     if default is not None and default is not False and default != "":
         flag += f"={default}"
     meaning = field.metadata["help"]
-    if choices := choices_of(field):
+    if choices := list_choices(field):
         meaning += f" One of: {', '.join(choices)}."
     if field.metadata.get("required"):
         meaning += " Required."
@@ -96,5 +108,14 @@ def described(field: dataclasses.Field) -> tuple[str, str]:
 
 def flag_help(settings: type[Config]) -> str:
     fields = sorted(dataclasses.fields(settings), key=lambda field: not field.metadata.get("required"))
-    rows = [*map(described, fields), ("--config", "A config file, as FILE or FILE:VARIANT. Flags override it.")]
+    listed = json.loads(CHOICES_FILE.read_bytes())
+
+    def list_choices(field: dataclasses.Field) -> list[str]:
+        registry = field.metadata.get("choices")
+        return listed[registry] if isinstance(registry, str) and registry in listed else choices_of(field)
+
+    rows = [
+        *(described(field, list_choices) for field in fields),
+        ("--config", "A config file, as FILE or FILE:VARIANT. Flags override it."),
+    ]
     return "\n".join(f"  {flag:<26} {meaning}" for flag, meaning in rows)

@@ -5,19 +5,23 @@ import errno
 import json
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from absl import app, flags, logging
 
 from trader_jax import __version__
-from trader_jax.cli.cache import keep_compiled_programs
-from trader_jax.cli.flags import define_flags, flag_help, parse, read_config
+from trader_jax.cli.cache import cache_folder, keep_compiled_programs
+from trader_jax.cli.flags import define_flags, flag_help, given_flags, parse, read_config
 from trader_jax.commands.catalogue import COMMANDS, commands_by_group, run
-from trader_jax.config.base import Config, nearest, require
+from trader_jax.config.base import nearest, require
 from trader_jax.errors import UserError, printable
 from trader_jax.report.explanations import terminal_lines
 from trader_jax.report.next_step import next_step
+from trader_jax.runtime.gpu_memory import share_gpu_memory
+from trader_jax.runtime.processes import is_main_process, process_count
+from trader_jax.storage.finished_jobs import FinishedJob
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -37,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             values = flags.FlagValues()
             define_flags(COMMANDS[name].config, values)
             parse(values, arguments)
-            _run_and_print(name, read_config(COMMANDS[name].config, values))
+            _run_and_print(name, values)
 
 
 def _listing() -> str:
@@ -56,17 +60,35 @@ def launch(name: str) -> None:
     flags.adopt_module_key_flags(sys.modules[define_flags.__module__])
     with _exit_on_error():
         app.run(
-            lambda _: _run_and_print(name, read_config(settings, flags.FLAGS)),
+            lambda _: _run_and_print(name, flags.FLAGS),
             flags_parser=lambda argv: parse(flags.FLAGS, argv),
         )
 
 
-def _run_and_print(name: str, config: Config) -> None:
+def _run_and_print(name: str, values: flags.FlagValues) -> None:
+    settings = COMMANDS[name].config
+    given = given_flags(settings, values)
+    cache = cache_folder() if given.get("workdir") and process_count() == 1 else None
+    finished = FinishedJob(cache, name, given) if cache else None
+    if finished and (stored := finished.stored_result()):
+        _print(name, stored, list(map(printable, stored["summary"])), given["workdir"])
+        return
+    config = read_config(settings, values)
     require(config)
+    if name == "inspect":
+        from trader_jax.commands.inspect import inspect_data
+
+        _print(name, inspect_data(config))
+        return
+    share_gpu_memory()
     keep_compiled_programs()
     result = run(name, config)
-    from trader_jax.runtime.sharding import is_main_process
+    if finished:
+        finished.record(result)
+    _print(name, result, result.summary, getattr(config, "workdir", None))
 
+
+def _print(name: str, result: Mapping[str, Any], summary: Sequence[str] = (), workdir: str | None = None) -> None:
     if not is_main_process():
         return
     for note in result.get("notes", ()):
@@ -75,8 +97,8 @@ def _run_and_print(name: str, config: Config) -> None:
         print(json.dumps(result, indent=2))
         return
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    lines = list(terminal_lines(result, colour) if name == "explain" else result.summary)
-    if workdir := getattr(config, "workdir", None):
+    lines = list(terminal_lines(dict(result), colour) if name == "explain" else summary)
+    if workdir:
         lines.append(printable(f"Report: {Path(workdir).expanduser() / 'report.html'}"))
     if step := next_step(result):
         lines += map(printable, [f"Next. {step.reason}:", f"  {step.command}"])

@@ -13,6 +13,7 @@ from trader_jax.config.data import ColumnOptions
 from trader_jax.data.cells import LazyCells, blank, chained
 from trader_jax.data.columns import ColumnRoles, checked, find_labels, find_texts
 from trader_jax.data.dataset import Dataset, ReadSummary
+from trader_jax.data.groups import linked_by_sides
 from trader_jax.data.label_cells import ContinuousLabels, ParsedLabels, read_labels, read_numbers
 from trader_jax.data.labels import label_key
 from trader_jax.data.location import RowLocation
@@ -72,6 +73,12 @@ def labelled_dataset(source: SplitTables, columns: ColumnOptions, *, numbers: bo
         notes += _conflict_notes(data)
     reading = ReadSummary(first.text_column, first.label_column, empty_texts, empty_labels, tuple(dict.fromkeys(notes)))
     return dataclasses.replace(data, reading=reading)
+
+
+def text_dataset(source: SplitTables, columns: ColumnOptions, *, numbers: bool = False) -> Dataset:
+    """Reads labelled texts or pairs. Pairs that share a text are linked, so that they stay in one split."""
+    data = labelled_dataset(source, columns, numbers=numbers)
+    return linked_by_sides(data) if columns.pair_column else data
 
 
 def unlabelled_dataset(source: SplitTables, columns: ColumnOptions) -> Dataset:

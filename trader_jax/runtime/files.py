@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from trader_jax.errors import UserError
-from trader_jax.runtime.sharding import is_main_process
+from trader_jax.runtime.processes import is_main_process
 
 # Scratch folders have names that no file of a user's will have.
 _SCRATCH_PREFIX = ".trader-jax-"

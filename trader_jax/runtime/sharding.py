@@ -8,7 +8,9 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Int, Shaped
+from jaxtyping import Int
+
+from trader_jax.runtime.processes import gathered, is_main_process, wait_for_all  # noqa: F401
 
 Tree = TypeVar("Tree")
 
@@ -29,11 +31,6 @@ def parallel_workers() -> int:
 def _cores() -> int:
     """The CPU cores that this process may use, which in a container can be fewer than the machine has."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def is_main_process() -> bool:
-    """Whether this is process 0, which alone prints and writes files."""
-    return jax.process_index() == 0
 
 
 def _place(tree: Tree, split: PartitionSpec) -> Tree:
@@ -75,16 +72,3 @@ def fetch_own(array: jax.Array) -> np.ndarray:
 def fetch(tree: Tree) -> Tree:
     """Gathers sharded arrays on the host. Every process must call this."""
     return jax.device_get(tree) if jax.process_count() == 1 else multihost_utils.process_allgather(tree, tiled=True)
-
-
-def gathered(array: Shaped[np.ndarray, "*shape"]) -> Shaped[np.ndarray, "processes *shape"]:
-    """Stacks this array from every process. It is sent as bytes, because JAX would round float64."""
-    if jax.process_count() == 1:
-        return array[None]
-    packed = multihost_utils.process_allgather(np.frombuffer(array.tobytes(), np.uint8))
-    return np.frombuffer(packed.tobytes(), array.dtype).reshape(len(packed), *array.shape)
-
-
-def wait_for_all() -> None:
-    """Returns once every process has come here."""
-    gathered(np.zeros(1, np.uint8))

@@ -4,13 +4,14 @@ Intervals over rows are in `resampling`.
 """
 
 from collections.abc import Sequence
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # It loads `scipy.stats`, which takes a second, at the first use.
 from jaxtyping import Float
-from scipy import stats
 
-Z = float(stats.norm.ppf(0.975))
+Z = NormalDist().inv_cdf(0.975)
 
 
 class Interval(NamedTuple):
@@ -24,7 +25,7 @@ class Interval(NamedTuple):
 def mean_interval(values: Float[np.ndarray, " count"], widening: float = 1.0) -> Interval:
     """Student's interval for the mean of independent values."""
     mean = float(values.mean())
-    half = widening * float(stats.t.ppf(0.975, len(values) - 1) * stats.sem(values))
+    half = widening * float(scipy.stats.t.ppf(0.975, len(values) - 1) * scipy.stats.sem(values))
     return Interval(mean, mean - half, mean + half)
 
 
@@ -43,7 +44,7 @@ def with_seed_noise(gain: Interval, scores: Float[np.ndarray, " seeds"], pairs: 
             from sampling the rows, which `gain` already includes.
     """
     by_texts = np.mean([((pair.high - pair.low) / 2 / Z) ** 2 for pair in pairs])
-    by_seeds = max(2 * float(scores.var(ddof=1)) - by_texts, 0) * stats.t.ppf(0.975, len(scores) - 1) ** 2
+    by_seeds = max(2 * float(scores.var(ddof=1)) - by_texts, 0) * scipy.stats.t.ppf(0.975, len(scores) - 1) ** 2
     below = float(np.sqrt((gain.value - gain.low) ** 2 + by_seeds))
     above = float(np.sqrt((gain.high - gain.value) ** 2 + by_seeds))
     return Interval(gain.value, gain.value - below, gain.value + above)

@@ -8,8 +8,8 @@ import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
+import scipy  # It loads `scipy.stats`, which takes a second, at the first use.
 from jaxtyping import Bool, Float, Int, Shaped
-from scipy import stats
 
 from trader_jax.stats.intervals import Interval, Z
 
@@ -60,7 +60,7 @@ class Resampler:
         """The 95% critical value. With groups it is Student's t, since a variance from few groups is uncertain."""
         if self.is_independent:
             return Z
-        return float(stats.t.ppf(0.975, max(self.effective_groups - 1, 0.1)))
+        return float(scipy.stats.t.ppf(0.975, max(self.effective_groups - 1, 0.1)))
 
     def design_effect(self, values: Shaped[np.ndarray, " rows"]) -> float:
         """The factor by which the grouping inflates the variance of the mean of these values. At least 1."""
@@ -88,8 +88,8 @@ class Resampler:
     def mean(self, values: Float[np.ndarray, " rows"]) -> Interval:
         """Student's interval for the mean of at least two values."""
         mean = float(np.mean(values))
-        error = stats.sem(values) * np.sqrt(self.design_effect(values))
-        half_width = float(stats.t.ppf(0.975, len(self) - 1) * error)
+        error = scipy.stats.sem(values) * np.sqrt(self.design_effect(values))
+        half_width = float(scipy.stats.t.ppf(0.975, len(self) - 1) * error)
         return Interval(mean, mean - half_width, mean + half_width)
 
     def accuracy_gain(
@@ -118,7 +118,7 @@ class Resampler:
 
     def percentile_interval(self, value: float, draws: Float[np.ndarray, " resamples"]) -> Interval:
         """The interval from a metric's `bootstrap` draws. With few groups it reaches further into their tails."""
-        tail = stats.norm.sf(self._critical_value)
+        tail = scipy.stats.norm.sf(self._critical_value)
         low, high = np.quantile(draws, [tail, 1 - tail]).tolist()
         return Interval(value, min(low, value), max(high, value))
 

@@ -13,7 +13,7 @@ import numpy as np
 from trader_jax.errors import UserError
 from trader_jax.runtime.checkpointer import Checkpointer, Part, content_hash
 from trader_jax.runtime.files import previous_folder, read_object, remove_scratch, replacing, scratch_beside, write_text
-from trader_jax.runtime.sharding import is_main_process
+from trader_jax.runtime.processes import is_main_process
 from trader_jax.storage.arrays import load_arrays, save_arrays
 from trader_jax.storage.owned_files import OwnedFiles
 

@@ -5,20 +5,27 @@ import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from trader_jax.errors import UserError, quoted
-from trader_jax.models.model import Model
 from trader_jax.runtime.files import checksum, encoded, replacing
-from trader_jax.runtime.sharding import is_main_process, wait_for_all
+from trader_jax.runtime.processes import is_main_process, wait_for_all
 from trader_jax.storage.model_files import check_replaceable, own_files
-from trader_jax.storage.saved_models import write_model
+
+if TYPE_CHECKING:
+    from trader_jax.models.model import Model
 
 # Not hidden, so that `cp folder/*` takes it along.
 FILE_LIST = "trader-jax.files"
+RESULT = "result.json"
 MODEL = "model"
 TEACHER = "teacher"
 BEST = "best"
 MODEL_FOLDERS = (MODEL, TEACHER, BEST)
+
+
+def result_text(result: dict[str, Any]) -> str:
+    return json.dumps(result, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
 
 
 def content_checksum(path: Path) -> str:
@@ -92,8 +99,10 @@ class OwnedFiles:
                 new.write_bytes(content if isinstance(content, bytes) else encoded(content))
                 self.add([(name, checksum(new))])
 
-    def write_model(self, model: Model, name: str = MODEL) -> None:
+    def write_model(self, model: "Model", name: str = MODEL) -> None:
         """Saves the model in a folder of this name, and lists it."""
+        from trader_jax.storage.saved_models import write_model  # It loads JAX, which a finished job does without.
+
         if is_main_process():
             self.check_writable([name])
             check_replaceable(self.folder / name)

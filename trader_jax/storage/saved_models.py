@@ -29,7 +29,7 @@ from trader_jax.models.saved_kinds import NETWORK_BUILDERS, TOKENIZERS, tokenize
 from trader_jax.models.text_model import TextModel
 from trader_jax.reference.classifier import REFERENCE, ReferenceClassifier
 from trader_jax.runtime.files import replacing
-from trader_jax.runtime.sharding import is_main_process, wait_for_all
+from trader_jax.runtime.processes import is_main_process, wait_for_all
 from trader_jax.serial import with_tuples
 from trader_jax.storage.arrays import load_arrays, save_arrays
 from trader_jax.storage.model_files import check_replaceable, verified_manifest, write_manifest

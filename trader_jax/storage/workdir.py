@@ -6,21 +6,18 @@ written by a job. If any other file is in its way, it refuses before any work.
 
 import contextlib
 import json
-import shutil
 import tempfile
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NoReturn, Self
-
-import filelock
 
 from trader_jax.config.base import Config, require
 from trader_jax.errors import CannotSave, UserError, quoted
 from trader_jax.models.model import Model
 from trader_jax.models.wrap.scripts import script_in
 from trader_jax.runtime.files import read_object, remove_scratch
-from trader_jax.runtime.sharding import is_main_process
+from trader_jax.runtime.processes import is_main_process
 from trader_jax.storage.checkpoints import CHECKPOINTS, FolderCheckpointer, check_checkpoints, read_settings
 from trader_jax.storage.job_settings import (
     MODEL_FLAGS,
@@ -30,18 +27,17 @@ from trader_jax.storage.job_settings import (
     job_settings,
     settings_in,
 )
+from trader_jax.storage.locks import LOCK, locked
 from trader_jax.storage.model_files import check_replaceable, model_folder, own_files
 from trader_jax.storage.older_formats import BEGUN_BY_0_1, file_list_of_0_1
-from trader_jax.storage.owned_files import FILE_LIST, MODEL, MODEL_FOLDERS, OwnedFiles
+from trader_jax.storage.owned_files import FILE_LIST, MODEL, MODEL_FOLDERS, RESULT, OwnedFiles, result_text
 from trader_jax.storage.provenance import environment, rows_fingerprint
 
 Result = dict[str, Any]
 
-RESULT = "result.json"
 REPORT = "report.html"
 # The encoder's vectors of a check, which a repair reuses.
 ENCODINGS = "encodings.npz"
-_LOCK = ".lock"
 
 
 class Workdir(contextlib.ExitStack):
@@ -105,7 +101,7 @@ class Workdir(contextlib.ExitStack):
         self.owned_files = OwnedFiles(self.folder, shard)
         self.owned_files.inherited = inherited
         if is_main_process():
-            self.enter_context(_locked(self.folder, shard))
+            self.enter_context(locked(self.folder, shard))
         self.fingerprints = input_fingerprints(self.config, rows, object_hashes or {})
         self.fingerprints |= input_details(self.config, details or {})
         self._settings = job_settings(self.command, self.config, self.fingerprints)
@@ -173,7 +169,7 @@ class Workdir(contextlib.ExitStack):
         return result
 
     def _write_result(self, result: Result) -> Result:
-        self.owned_files.write(RESULT, _as_json(result))
+        self.owned_files.write(RESULT, result_text(result))
         return result
 
 
@@ -186,10 +182,6 @@ def _write_models(owned_files: OwnedFiles, models: Mapping[str, Model]) -> list[
         except CannotSave as reason:
             notes.append(f"{name}/ was not written. {reason} In Python, it is result.{name} of the first run.")
     return notes
-
-
-def _as_json(result: Result) -> str:
-    return json.dumps(result, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
 
 
 def _check_folder(folder: Path, names: Collection[str]) -> OwnedFiles:
@@ -206,27 +198,6 @@ def _check_folder(folder: Path, names: Collection[str]) -> OwnedFiles:
     return owned_files
 
 
-@contextlib.contextmanager
-def _locked(folder: Path, shard: int | None = None) -> Iterator[None]:
-    """Locks the folder. On exit, a new folder that is still empty is removed."""
-    lock = folder / f"{_LOCK}{'' if shard is None else shard}"
-    is_new = not folder.exists()
-    # Taking a lock may truncate its file. A job's lock file is always empty, so any other is the user's.
-    if lock.is_symlink() or lock.is_dir() or (lock.exists() and lock.stat().st_size):
-        raise UserError(f"{lock} is not the lock of a trader-jax job, so it is left alone. Choose another work folder.")
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        acquired = filelock.FileLock(lock, timeout=0).acquire()
-    except filelock.Timeout:
-        raise UserError(f"Another job is running in --workdir={folder}. Wait, or choose another.") from None
-    try:
-        with acquired:
-            yield
-    finally:
-        if is_new and [path.name for path in folder.iterdir()] in ([], [_LOCK]):
-            shutil.rmtree(folder)
-
-
 def save_result(
     folder: str | Path, result: Result, files: Mapping[str, str | bytes], models: Mapping[str, Model]
 ) -> None:
@@ -236,17 +207,17 @@ def save_result(
     """
     folder = Path(folder).expanduser()
     owned_files = _check_folder(folder, [RESULT, *files, *models])
-    with _locked(folder) if is_main_process() else contextlib.nullcontext():
+    with locked(folder) if is_main_process() else contextlib.nullcontext():
         earlier = read_object(folder / RESULT)
         unmarked = {"resumed": None}
-        is_same = earlier | unmarked == json.loads(_as_json(result)) | unmarked
+        is_same = earlier | unmarked == json.loads(result_text(result)) | unmarked
         if not is_same and (earlier or read_settings(folder)):
             raise UserError(f"{folder} holds the work of another run. Choose another folder, or empty this one.")
         if is_main_process():
             owned_files.add(owned_files.inherited)
         for note in _write_models(owned_files, models):
             warnings.warn(note, stacklevel=3)
-        for name, content in {**files, RESULT: _as_json(result)}.items():
+        for name, content in {**files, RESULT: result_text(result)}.items():
             owned_files.write(name, content)
 
 
@@ -275,5 +246,5 @@ def check_output(out: str, *inputs: str | None, folder: bool = False) -> Path:
 def _is_jobs_own(folder: Path, name: str) -> bool:
     """Whether a job in this folder has made a file or folder of this name, or is going to."""
     made = {entry for entry, _ in OwnedFiles(folder).entries() | file_list_of_0_1(folder)}
-    reserved = name in (RESULT, REPORT, MODEL, CHECKPOINTS) or name.startswith((FILE_LIST, _LOCK))
+    reserved = name in (RESULT, REPORT, MODEL, CHECKPOINTS) or name.startswith((FILE_LIST, LOCK))
     return bool(made) and (reserved or name in made)

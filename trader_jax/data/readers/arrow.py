@@ -12,6 +12,7 @@ from trader_jax.data.readers.streams import TextFile, check_rows, open_bytes
 from trader_jax.data.readers.table_builder import BATCH_ROWS, TableBuilder
 from trader_jax.data.table import Table, distinct_names
 from trader_jax.errors import UserError
+from trader_jax.runtime.processes import gathered, process_count, process_index
 
 # On several hosts, the rows that each process reads before all processes exchange theirs.
 SHARD_ROWS = 8 * BATCH_ROWS
@@ -85,17 +86,15 @@ def dataset_batches(dataset: Any) -> Iterator[Any]:
     On several hosts each process reads one shard and receives the others, since the splits and the vocabulary depend
     on all rows. Every process must therefore call this.
     """
-    import jax  # Imported here, so that reading a plain file does not load JAX.
-
     dataset = dataset.with_format("arrow")
-    processes = jax.process_count()
+    processes = process_count()
     if processes == 1 or not hasattr(dataset, "num_rows"):
         yield from dataset.iter(BATCH_ROWS)
         return
     for start in range(0, dataset.num_rows, processes * SHARD_ROWS):
         block = dataset.select(range(start, min(start + processes * SHARD_ROWS, dataset.num_rows)))
-        if jax.process_index() < block.num_rows:
-            own_rows = block.shard(processes, jax.process_index(), contiguous=True)[:]
+        if process_index() < block.num_rows:
+            own_rows = block.shard(processes, process_index(), contiguous=True)[:]
         else:
             own_rows = block[:0]
         yield from _all_gather(own_rows)
@@ -104,8 +103,6 @@ def dataset_batches(dataset: Any) -> Iterator[Any]:
 def _all_gather(own: Any) -> Iterator[Any]:
     """Sends this process's Arrow table to all processes, and yields the table of each."""
     import pyarrow
-
-    from trader_jax.runtime.sharding import gathered
 
     sink = pyarrow.BufferOutputStream()
     with pyarrow.ipc.new_stream(sink, own.schema) as writer:

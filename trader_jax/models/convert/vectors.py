@@ -7,12 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from trader_jax.config.training import ADVERSARIAL
-from trader_jax.data.subwords import SubwordTokenizer
 from trader_jax.data.tokenizer import normalize
 from trader_jax.data.vectors import Vectors, VectorSource, read_vectors
 from trader_jax.errors import UserError
 from trader_jax.models.convert.hub import model_file, weight_files
-from trader_jax.models.convert.hub_tokenizers import model_tokenizer
 from trader_jax.models.convert.tensors import read_tensors
 from trader_jax.models.convert.tokenizer_files import read_definition
 
@@ -31,6 +29,10 @@ _TABLE_NAMES = ("word_embeddings.weight", "word_embedding.weight", "wte.weight",
 
 def read_hub_vectors(model: str, wanted: Iterable[str]) -> Vectors:
     """Vectors for the `wanted` words and the model's whole-word tokens. Each is the mean of its subword embeddings."""
+    # These load JAX, which `inspect` does without for a file of vectors.
+    from trader_jax.data.subwords import SubwordTokenizer
+    from trader_jax.models.convert.hub_tokenizers import model_tokenizer
+
     tables = (
         table
         for path in weight_files(model)

@@ -12,6 +12,7 @@ from trader_jax.models.inference import map_model
 from trader_jax.models.model import Ability, Model
 from trader_jax.models.networks.ensemble import Ensemble
 from trader_jax.models.networks.table import Ids, Lengths, TableModel
+from trader_jax.models.networks.table_sizes import with_rounded_table
 from trader_jax.models.networks.transformer import Transformer
 from trader_jax.models.wrap.network import WrappedNetwork
 from trader_jax.runtime.sharding import replicate
@@ -44,7 +45,7 @@ def last_layer_inputs(model: Model, texts: Sequence[str]) -> Float[np.ndarray, "
     known = _KNOWN_INPUTS.setdefault(model, {})
     if missing := [text for text in dict.fromkeys(texts) if text not in known]:
         corpus = text_model.tokenizer.corpus(missing)
-        network = replicate(text_model.classifier)
+        network = replicate(with_rounded_table(text_model.classifier))
         found = map_model(lambda network, batch, _: _inputs(network, batch.ids, batch.lengths), network, corpus)
         known.update(zip(missing, np.asarray(found, np.float32), strict=True))
     inputs = np.stack([known[text] for text in texts])

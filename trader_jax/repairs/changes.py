@@ -13,6 +13,7 @@ from trader_jax.data.dataset import Dataset
 from trader_jax.data.row_table import row_identities
 from trader_jax.models.model import Ability, Model
 from trader_jax.models.networks.table import Ids, Lengths, TableModel
+from trader_jax.models.networks.table_sizes import with_rounded_table
 from trader_jax.serial import FLAT
 from trader_jax.stats.neighbours import neighbours
 from trader_jax.training.tasks.scoring import is_correct
@@ -120,10 +121,11 @@ def _token_predictions(
         ]
     model = model.require_network()
     corpus = model.tokenizer.corpus(texts)
+    network = with_rounded_table(model.classifier)
     steps = [np.zeros((0, 1))] * len(texts)
     for rows, width in pass_rows(corpus.lengths):
         batch = corpus.batch(rows, width)
-        probabilities = task.link.probabilities(np.asarray(_step_logits(model.classifier, *batch[:2]), float))
+        probabilities = task.link.probabilities(np.asarray(_step_logits(network, *batch[:2]), float))
         for place, row in enumerate(rows[rows >= 0]):
             steps[row] = probabilities[place, : batch.lengths[place]]
     return [

@@ -9,6 +9,7 @@ from scipy.optimize import linear_sum_assignment
 
 from trader_jax.data.dataset import Dataset, names_in
 from trader_jax.data.embedding import VectorFacts
+from trader_jax.data.facts import DataFacts
 from trader_jax.data.labels import label_key
 from trader_jax.models.model import Ability, Model
 from trader_jax.reference.encoder import Encodings
@@ -43,26 +44,6 @@ class CommandOutput(Generic[Findings]):
     reference: Model | None = None
     best: Model | None = None
     encodings: Encodings | None = None
-
-
-@dataclasses.dataclass(frozen=True)
-class DataFacts:
-    """How the data was read. `truncated` counts the texts that the model does not read to their end."""
-
-    rows: int
-    classes: Mapping[str, int]
-    text_column: str
-    label_column: str
-    empty_texts: int
-    empty_labels: int
-    truncated: int | None = None
-    splits: Mapping[str, int] | None = None
-
-    @classmethod
-    def of(cls, data: Dataset, **more: Any) -> "DataFacts":
-        read = data.reading
-        columns = (read.text_column, read.label_column)
-        return cls(len(data), data.class_counts(), *columns, read.empty_texts, read.empty_labels, **more)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,7 +13,7 @@ from trader_jax.config.audit import TaskOptions
 from trader_jax.config.data import ColumnOptions
 from trader_jax.data.corpus import Batch, Corpus
 from trader_jax.data.dataset import Dataset, Label
-from trader_jax.data.labelling import unlabelled_dataset
+from trader_jax.data.labelling import text_dataset, unlabelled_dataset
 from trader_jax.data.table import SplitTables
 from trader_jax.data.tokenizer import PAIR_MARK, split_words
 from trader_jax.errors import UserError
@@ -35,7 +35,7 @@ from trader_jax.training.tasks.task import (
     TaskIO,
     TrainingRecipe,
 )
-from trader_jax.training.tasks.text_classification import text_columns, text_dataset
+from trader_jax.training.tasks.text_classification import text_columns
 
 # Without `--tolerance`, masking words may move a prediction by this many standard deviations of all predictions.
 DEFAULT_TOLERANCE = 0.25

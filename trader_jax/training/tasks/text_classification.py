@@ -9,8 +9,7 @@ import numpy as np
 from trader_jax.config.data import ColumnOptions
 from trader_jax.data.corpus import Corpus
 from trader_jax.data.dataset import Dataset
-from trader_jax.data.groups import linked_by_sides
-from trader_jax.data.labelling import labelled_dataset, unlabelled_dataset
+from trader_jax.data.labelling import text_dataset, unlabelled_dataset
 from trader_jax.data.table import SplitTables
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError
@@ -131,12 +130,6 @@ def texts_and_targets(task: Task, model: Model, splits: Sequence[Dataset]) -> tu
     """The texts and the targets of several splits, concatenated."""
     texts = [text for rows in splits for text in rows.texts]
     return texts, np.concatenate([task.targets(model, rows) for rows in splits])
-
-
-def text_dataset(source: SplitTables, columns: ColumnOptions, *, numbers: bool = False) -> Dataset:
-    """Reads labelled texts or pairs. Pairs that share a text are linked, so that they stay in one split."""
-    data = labelled_dataset(source, columns, numbers=numbers)
-    return linked_by_sides(data) if columns.pair_column else data
 
 
 def text_columns(rows: Dataset, columns: ColumnOptions) -> dict[str, Sequence[str | float]]:

@@ -21,6 +21,7 @@ from trader_jax.diagnosis.divergence import contributions, faulty_dimensions
 from trader_jax.diagnosis.machines import Machines, Moments, RunningMoments, merge, r_squared, solve
 from trader_jax.diagnosis.traces import state_size, trace
 from trader_jax.models.networks.table import TableModel, check_ids
+from trader_jax.models.networks.table_sizes import with_rounded_table
 from trader_jax.runtime.progress import Progress, silent
 from trader_jax.runtime.sharding import fetch_own, gathered, own_share, replicate, shard
 
@@ -119,7 +120,7 @@ def diagnose(
     """
     check_ids(corpus.tokens, model.words)
     size = state_size(model)
-    model = replicate(model)
+    model = replicate(with_rounded_table(model))
     groups, predicted = _collect_moments(model, corpus, progress)
     wrong = np.flatnonzero(_is_wrong(predicted, corpus.labels) & (corpus.lengths > 0))
     empty = Diagnosis("no_misclassified_text", len(corpus), len(wrong), np.zeros(size), np.zeros(size, bool))

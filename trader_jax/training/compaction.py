@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, Shaped
@@ -82,7 +81,7 @@ class Compaction:
         """The small model's network, and `full`'s table with the kept words taken from the small one."""
         table = np.array(full.table[...])
         table[self.words] = np.asarray(small.table[...])[: len(self.words)]
-        return small.with_table(jnp.asarray(table))
+        return small.with_table(table)
 
     def shrink_runs(self, runs: Sequence[TrainingRun]) -> list[TrainingRun]:
         """The same training on the small table. A run's validation metric (`judge`) still gets the whole table."""

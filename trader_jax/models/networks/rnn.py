@@ -261,7 +261,8 @@ class RNNClassifier(TableModel):
     kind = "rnn"
 
     def __init__(self, table: Float[ArrayLike, "words dim"], network: Network):
-        self.table = nnx.Param(jnp.asarray(table))
+        # `jnp.asarray` would compile a program for each size of vocabulary.
+        self.table = nnx.Param(table if isinstance(table, jax.Array) else jax.device_put(table, may_alias=False))
         self.network = network
 
     @property

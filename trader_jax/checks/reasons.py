@@ -11,6 +11,7 @@ from trader_jax.checks.findings import Cause, LabelDoubts
 from trader_jax.checks.reference_fit import ReferenceFit
 from trader_jax.checks.rows import ScoredRows
 from trader_jax.checks.significance import log_odds
+from trader_jax.models.model import Ability
 from trader_jax.reference.neighbours import novelty
 
 DOUBTFUL_LABEL = "doubtful_label"
@@ -70,7 +71,8 @@ def error_reasons(
     in_scope = len(reference.held_out_rows)
     left = np.flatnonzero(left[:in_scope])
     reasons[left] = np.where(reference.held_out_wrong[left], BORDERLINE, REFERENCE_IS_RIGHT)
-    if reference.saw_training_rows and len(left):
+    # A near miss shows only in the probability of the right label.
+    if reference.saw_training_rows and len(left) and examined.model.can(Ability.PROBABILITIES):
         errors = np.flatnonzero(examined.wrong[:in_scope])
         margins = _margins(examined.take(errors))
         # Strictly below, since a model that answers only 0 or 1 has equal margins and no near misses.

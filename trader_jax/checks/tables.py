@@ -12,6 +12,7 @@ from trader_jax.checks.rows import answer_name
 from trader_jax.data.dataset import concatenate
 from trader_jax.data.row_table import RowTable, row_table
 from trader_jax.data.tokenizer import PAIR_MARK
+from trader_jax.models.model import Ability
 from trader_jax.reference.neighbours import contributing_rows
 
 _LABEL_COLUMNS = ("split", "row", "label", "suggested", "doubt", "flagged", "text", "text_pair")
@@ -20,16 +21,20 @@ MAX_TRACED_ERRORS = 2000
 
 
 def error_rows(analysis: ErrorAnalysis, reasons: Shaped[np.ndarray, " rows"]) -> RowTable:
-    """Every error, the most confident first, with its reason and the kinds of cause that touch it."""
+    """Every error, the most confident first, with its reason and the kinds of cause that touch it.
+
+    The errors of a model that has no confidence keep the order of the data.
+    """
     examined = analysis.examined
     touched = [(cause.kind, set(cause.rows)) for cause in analysis.causes]
     wrong = np.flatnonzero(examined.wrong)
-    errors = wrong[np.argsort(-examined.confidence[wrong], kind="stable")]
+    has_confidence = analysis.inputs.model.can(Ability.CONFIDENCE)
+    errors = wrong[np.argsort(-examined.confidence[wrong], kind="stable")] if has_confidence else wrong
     rows = errors.tolist()
     findings: dict[str, Sequence] = {
         "label": [answer_name(examined.model, examined.classes[row]) for row in rows],
         "prediction": [examined.answer(row) for row in rows],
-        "confidence": [round(float(examined.confidence[row]), 4) for row in rows],
+        "confidence": [round(float(examined.confidence[row]), 4) if has_confidence else None for row in rows],
         "reason": reasons[errors].tolist(),
         "causes": ["|".join(dict.fromkeys(kind for kind, own in touched if row in own)) for row in rows],
         "reference": _reference_answers(analysis.inputs, errors),

@@ -14,8 +14,10 @@ MAX_CLASSES = 2000
 def strata_of(data: Dataset, smallest_share: float) -> Shaped[np.ndarray, " rows"]:
     """The value by which each row is stratified: its class, or for multi-label data its rarest label.
 
-    Labels that are too rare to appear in a part of `smallest_share` of the rows are not used.
+    Labels that are too rare to appear in a part of `smallest_share` of the rows are not used. Nor are corrections,
+    which would move other rows between the splits.
     """
+    data = data.uncorrected()
     if not data.multi_label:
         return np.array(list(data.labels) if data.classes else [""] * len(data))
     counts = {name: count for name, count in data.class_counts().items() if count >= 2 / smallest_share}

@@ -41,6 +41,29 @@ class RowSubset(Sequence[Any]):
 
 
 @dataclasses.dataclass(frozen=True)
+class Review:
+    """What is kept of a row that a person has reviewed. Its label is then theirs, or empty if they dropped the row.
+
+    Attributes:
+        in_data: The label that the data file has.
+        shown: The label that the person judged. It differs from `in_data` only if the file was edited since.
+    """
+
+    in_data: Label
+    shown: Label
+
+
+@dataclasses.dataclass(frozen=True)
+class CorrectionCounts:
+    """What `--corrections` did to the rows, and how many of its lines matched none."""
+
+    changed: int
+    confirmed: int
+    dropped: int
+    unmatched: int
+
+
+@dataclasses.dataclass(frozen=True)
 class ReadSummary:
     """How a table was read, for the user to confirm."""
 
@@ -49,6 +72,7 @@ class ReadSummary:
     empty_texts: int = 0
     empty_labels: int = 0
     notes: tuple[str, ...] = ()
+    corrections: CorrectionCounts | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -69,6 +93,7 @@ class Dataset:
         reading: How the table was read.
         locations: Where each row came from. May be empty, so read it through `location`.
         indented: The texts that start with spaces outside a CSV's quotes.
+        reviews: Each row's review, or None for a row that has none. Empty without corrections.
     """
 
     texts: Sequence[str]
@@ -83,6 +108,7 @@ class Dataset:
     reading: ReadSummary = dataclasses.field(default_factory=ReadSummary)
     locations: Sequence[RowLocation] = ()
     indented: frozenset[str] = frozenset()
+    reviews: Sequence[Review | None] = ()
 
     @classmethod
     def of(
@@ -117,6 +143,31 @@ class Dataset:
         """Where the user finds this row: its position, file and line."""
         return self.locations[row] if self.locations else RowLocation(int(self.row_ids[row]))
 
+    def review(self, row: int) -> Review | None:
+        return self.reviews[row] if self.reviews else None
+
+    @functools.cached_property
+    def reviewed(self) -> Bool[np.ndarray, " rows"]:
+        """The rows that a person has corrected, confirmed or dropped."""
+        if not self.reviews:
+            return np.zeros(len(self), bool)
+        return np.fromiter((review is not None for review in self.reviews), bool, len(self))
+
+    @functools.cached_property
+    def dropped(self) -> Bool[np.ndarray, " rows"]:
+        """The rows that a person has dropped. They stay until the splitter has placed the others."""
+        dropped = self.reviewed.copy()
+        dropped[dropped] = [label == "" for label in RowSubset(self.labels, np.flatnonzero(dropped))]
+        return dropped
+
+    def uncorrected(self) -> "Dataset":
+        """The rows with the labels of the data file."""
+        if not self.reviews:
+            return self
+        labels = [review.in_data if review else label for label, review in zip(self.labels, self.reviews, strict=True)]
+        names = sorted({name for label in set(labels) for name in names_in(label)})
+        return dataclasses.replace(self, labels=labels, classes=tuple(names), reviews=())
+
     def take(self, rows: Rows) -> "Dataset":
         """The rows with these numbers, or those that a mask marks."""
         numbers = np.arange(len(self))[np.asarray(rows) if len(rows) else np.zeros(0, int)]
@@ -130,6 +181,7 @@ class Dataset:
             links=self.links[numbers],
             columns={name: RowSubset(cells, numbers) for name, cells in self.columns.items()},
             locations=RowSubset(self.locations, numbers) if self.locations else (),
+            reviews=RowSubset(self.reviews, numbers) if self.reviews else (),
         )
 
     def sample(self, most: int | None, seed: int) -> "Dataset":
@@ -148,6 +200,13 @@ class Dataset:
         """
         own = self.fingerprints[:, None]
         return np.hstack([own, np.where(self.links == 0, own, self.links)])
+
+    @functools.cached_property
+    def row_keys(self) -> UInt64[np.ndarray, " rows"]:
+        """A hash of each row's text, position and given split, by which a row of a part is found in the whole."""
+        splits = {name: fingerprint(name) for name in set(self.splits.tolist())}
+        of_split = np.fromiter(map(splits.get, self.splits.tolist()), np.uint64, len(self))
+        return self.fingerprints ^ (of_split + self.row_ids.astype(np.uint64))
 
     def split_sizes(self) -> dict[str, int]:
         """How many rows came in each split."""
@@ -180,6 +239,7 @@ def concatenate(parts: Sequence[Dataset]) -> Dataset:
     """Parts of one data set, end to end. They have the same classes and columns."""
     if not parts:
         return Dataset.of([])
+    has_reviews = any(part.reviews for part in parts)
     return dataclasses.replace(
         parts[0],
         texts=chained([part.texts for part in parts]),
@@ -190,6 +250,7 @@ def concatenate(parts: Sequence[Dataset]) -> Dataset:
         links=np.concatenate([part.links for part in parts]),
         columns={name: chained([part.columns[name] for part in parts]) for name in parts[0].columns},
         locations=chained([LazyCells(len(part), part.location) for part in parts]),
+        reviews=chained([LazyCells(len(part), part.review) for part in parts]) if has_reviews else (),
     )
 
 

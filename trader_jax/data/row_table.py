@@ -68,9 +68,17 @@ def row_table(
         if name in _ALWAYS_SHOWN or any(cell is not None for cell in cells):
             taken = columns if name == "row" else {*columns, *data.columns}
             columns[_free_name(name, "source_", taken)] = cells
-    for name, own in data.columns.items():
-        columns[_free_name(name, prefix, {*columns, *data.columns}) if name in columns else name] = own
+    for name, shown in own_column_names(data.columns, columns, prefix).items():
+        columns[shown] = data.columns[name]
     return RowTable({name: columns[name] for name in (*first, *columns) if name in columns})
+
+
+def own_column_names(own: Collection[str], taken: Collection[str], prefix: str = "data_") -> dict[str, str]:
+    """The name under which each of the user's columns is shown, beside result columns of the `taken` names."""
+    names: dict[str, str] = {}
+    for name in own:
+        names[name] = _free_name(name, prefix, {*taken, *own, *names.values()}) if name in taken else name
+    return names
 
 
 def row_identities(data: Dataset, record: type) -> list[dict[str, Any]]:

@@ -80,7 +80,8 @@ class Splitter:
     """Keeps the splits that the data came with, follows a model's record, and splits the other rows by group.
 
     Every method starts from `_assign`, so all commands agree on the test rows. A `record` of None stands for a model
-    that is yet to be trained, and an empty one for a model that was trained elsewhere.
+    that is yet to be trained, and an empty one for a model that was trained elsewhere. Rows that a correction drops
+    are assigned like any others and left out afterwards, so that no other row moves.
 
     Attributes:
         seed: Fixes how rows are split.
@@ -106,6 +107,7 @@ class Splitter:
         record = record or SplitRecord()
         if not (names == "validation").any():
             names = self._with_validation_from_test(data, names, record, notes)
+        names[data.dropped] = ""
         train, validation, test = (data.take(names == split) for split in SPLITS)
         seen = record.trained | _key_set(train)
         validation = self._without_seen(validation, seen, "validation", notes)
@@ -133,6 +135,7 @@ class Splitter:
         elif record.trained and not _was_given_as_held_out(data.take(names == "validation")):
             names[(names == "train") & ~was_trained_on] = "validation"
         names[unsplit & was_trained_on] = "train"
+        names[data.dropped] = ""
         train = data.take(names == "train")
         seen = rows_with_keys(data, record.trained | excluded | _key_set(train))
         usable = ~seen | self.allow_seen

@@ -11,8 +11,8 @@ from trader_jax.models.wrap.scripts import script_in
 from trader_jax.storage.provenance import file_details, file_fingerprint, rows_fingerprint
 
 MODEL_FLAGS = ("model", "other_model", "teacher")
-# Paths are no part of a job's identity, so that its files may move. The hash of the rows stands for the data.
-_PATH_FLAGS = ("workdir", "data", "validation_data", "test_data", "data_root", "checked")
+# Paths are no part of a job's identity, so that its files may move. Hashes of the rows stand for the data.
+_PATH_FLAGS = ("workdir", "data", "validation_data", "test_data", "data_root", "checked", "corrections")
 # These flags are compared by the content of the files that they name.
 _FILE_FLAGS = (*MODEL_FLAGS, "unlabelled_data", "vectors", "weights", "vocab", "tokenizer", "verify")
 # The suffix of an input's second hash, which covers what the first leaves out. Older work folders lack it, so it is

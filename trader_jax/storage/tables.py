@@ -39,10 +39,24 @@ _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _SHEET_NUMBER = re.compile(r"(?=.{1,15}$)(0|-?[1-9][0-9]*|-?(0|[1-9][0-9]*)\.[0-9]*[1-9])")
 Rows = Sequence[Mapping[str, Any]]
 
+
+def _float_or_none(cell: str) -> float | None:
+    return float(cell) if cell else None
+
+
+def _int_if_whole(cell: str) -> int | str | None:
+    return int(cell) if cell.isdecimal() else cell or None
+
+
 # The findings that are not text. A user's column is always text, whatever its name and its cells.
 _FINDING_TYPES: dict[str, dict[str, Callable[[str], Any]]] = {
-    "errors.csv": {"confidence": float},
-    "labels.csv": {"doubt": float, "flagged": "True".__eq__},
+    "errors.csv": {"confidence": _float_or_none},
+    "labels.csv": {
+        "doubt": _float_or_none,
+        "flagged": "True".__eq__,
+        "random_sample": _int_if_whole,
+        "earlier_corrections": _int_if_whole,
+    },
 }
 
 
@@ -201,7 +215,7 @@ def read_rows(path: Path) -> Rows:
     if file_column := location_column(names, "file"):
         types[file_column] = lambda cell: cell or None
     if file_column and (line_column := location_column(names, "line")):
-        types[line_column] = lambda cell: int(cell) if cell.isdecimal() else cell or None
+        types[line_column] = _int_if_whole
     return RowTable(
         {name: [types.get(name, str)(cells[place]) for cells in lines[1:]] for place, name in enumerate(names)}
     )

@@ -68,7 +68,8 @@ class StandIn:
     ):
         model = reference.model
         weights = np.ones(len(train))
-        if flagged.any() and train.wrong[flagged].mean() < 0.5:
+        answered = flagged & train.has_answer
+        if answered.any() and train.wrong[answered].mean() < 0.5:
             weights *= max(model.penalties[NGRAMS] / MEMORISING_PENALTY, 1)
         self._ngrams_only = True
         self._model = model.refit(weights=weights, ngrams_only=True)

@@ -18,6 +18,7 @@ from jaxtyping import Float
 
 from trader_jax.errors import UserError, brief
 from trader_jax.models.model import UserObject
+from trader_jax.models.wrap.buffers import NumpyViews
 from trader_jax.models.wrap.failures import user_code
 from trader_jax.models.wrap.functions import Encode
 from trader_jax.models.wrap.head import Head, OutputLabels, Selector
@@ -82,6 +83,7 @@ class Adapter(abc.ABC):
         framework: Its name in a model's `origin`.
         model: The network as the user gave it, to be called but never changed.
         traceable: Whether `run` is JAX code. If not, the adapter implements `evaluate` and `vjp`.
+        views: How `evaluate` and `vjp` get the weights that JAX holds.
         has_dropout: Whether a `seed` switches the network's own dropout on.
         averages_states: Whether a text's state is the mean over its tokens, as after attention, and not the last one.
         tolerance: How far two runs may differ by rounding.
@@ -93,6 +95,7 @@ class Adapter(abc.ABC):
     framework: str
     model: UserObject
     traceable = True
+    views = NumpyViews()
     has_dropout = False
     averages_states = False
     tolerance = 1e-4
@@ -192,8 +195,8 @@ class Adapter(abc.ABC):
 
     def vjp(
         self, spec: RunSpec, weights: Weights, feed: NetworkInputs, cotangent: np.ndarray, wrt_weights: bool, seed: int
-    ) -> list[np.ndarray]:
-        """The gradient of `sum(answer * cotangent)` for the vectors and then, if asked, for each weight."""
+    ) -> list[Any]:
+        """The gradient of `sum(answer * cotangent)` for the vectors, in NumPy, and then, if asked, for each weight."""
         raise NotImplementedError
 
     @functools.cached_property

@@ -5,6 +5,7 @@
 
 import dataclasses
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -117,10 +118,13 @@ class Runner:
 
     def backward(
         self, weights: Arrays, vectors: Any, ids: Any, lengths: Any, cotangent: Any, wrt_weights: bool, seed: int
-    ) -> list[np.ndarray]:
-        """The gradient of `sum(forward * cotangent)` for the vectors and then, if asked, for each weight."""
+    ) -> list[Any]:
+        """The gradient of `sum(forward * cotangent)` for the vectors and then, if asked, for each weight.
+
+        The weights' gradients may be tensors, on the network's device.
+        """
         d_vectors = np.zeros_like(vectors)
-        d_weights = [np.zeros_like(weight) for weight in weights] if wrt_weights else []
+        d_weights: list[Any] = []
         for number, (rows, time, width) in enumerate(self._sub_batches(lengths)):
             if not cotangent[rows].any():
                 continue
@@ -130,8 +134,9 @@ class Runner:
             )
             # Row 0 of the table is the padding's vector.
             d_vectors[rows, :time] = d_table[1:].reshape(len(rows), time, -1)
-            for total, gradient in zip(d_weights, gradients, strict=True):
-                total += gradient
+            d_weights = list(map(operator.add, d_weights, gradients)) if d_weights else gradients
+        if wrt_weights and not d_weights:
+            d_weights = [0 * weight for weight in weights]
         return [d_vectors, *d_weights]
 
     def _sub_batches(self, lengths: Int[np.ndarray, " rows"]) -> Iterator[tuple[np.ndarray, int, int]]:

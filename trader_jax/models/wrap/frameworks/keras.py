@@ -15,6 +15,7 @@ import numpy as np
 
 from trader_jax.errors import brief
 from trader_jax.models.wrap.adapter import Adapter, NetworkInputs, RunSpec, Weights, temporary_attribute
+from trader_jax.models.wrap.buffers import TorchViews
 from trader_jax.models.wrap.failures import CannotAdapt, user_code
 from trader_jax.models.wrap.functions import Encode
 from trader_jax.models.wrap.head import OutputLabels
@@ -142,6 +143,7 @@ class KerasAdapter(Adapter):
 
 class KerasOnTorch(KerasAdapter):
     traceable = False
+    views = TorchViews()
 
     def _uses_tf32(self) -> bool:
         return any(parameter.device.type != "cpu" for parameter in self.model.parameters())
@@ -152,20 +154,26 @@ class KerasOnTorch(KerasAdapter):
         import torch
 
         with torch.no_grad():
-            answer, states = self.run(spec, {name: np.array(array) for name, array in weights.items()}, feed)
+            answer, states = self.run(spec, {name: _torch_copy(array) for name, array in weights.items()}, feed)
         return as_array(answer), [as_array(state) for state in states]
 
     def vjp(
         self, spec: RunSpec, weights: Weights, feed: NetworkInputs, cotangent: np.ndarray, wrt_weights: bool, seed: int
-    ) -> list[np.ndarray]:
+    ) -> list[Any]:
         import torch
 
-        tensors = [keras.ops.convert_to_tensor(np.array(array)) for array in (feed.vectors, *weights.values())]
+        tensors = [_torch_copy(array) for array in (feed.vectors, *weights.values())]
         inputs = [tensor.requires_grad_() for tensor in (tensors if wrt_weights else tensors[:1])]
         with torch.enable_grad():
             answer, _ = self.run(spec, dict(zip(weights, tensors[1:], strict=True)), feed._replace(vectors=tensors[0]))
             total = (answer.reshape(cotangent.shape) * keras.ops.convert_to_tensor(cotangent)).sum()
-        return [as_array(each) for each in torch.autograd.grad(total, inputs, materialize_grads=True)]
+        d_vectors, *d_weights = torch.autograd.grad(total, inputs, materialize_grads=True)
+        return [as_array(d_vectors), *d_weights]
+
+
+def _torch_copy(array: Any) -> Any:
+    """A tensor on Keras's device. What JAX holds must not be written to."""
+    return keras.ops.convert_to_tensor(array.clone() if hasattr(array, "clone") else np.array(array))
 
 
 class KerasOnTensorFlow(KerasAdapter):

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import safetensors.torch
 import torch
@@ -22,11 +23,13 @@ from trader_jax.errors import UserError, brief
 from trader_jax.models.model import Model
 from trader_jax.models.wrap.adapter import Adapter, NetworkInputs, RunSpec, Weights, arguments_for, temporary_attribute
 from trader_jax.models.wrap.adapting import classes_for, wrap_network
+from trader_jax.models.wrap.buffers import TorchViews
 from trader_jax.models.wrap.failures import user_code
 from trader_jax.models.wrap.functions import Encode
 from trader_jax.models.wrap.head import Output, OutputLabels
 from trader_jax.models.wrap.inputs.layout import as_array
 from trader_jax.models.wrap.packages import is_a
+from trader_jax.runtime.gpu_memory import share_gpu_memory
 
 # Runs must not overlap: PyTorch's random generator is global, and a run patches its module.
 _RUN_LOCK = threading.RLock()
@@ -52,6 +55,7 @@ class TorchAdapter(Adapter):
 
     framework = "pytorch"
     traceable = False
+    views = TorchViews()
 
     def __init__(self, module: nn.Module, as_given: Callable[[Any], Any] = lambda module: module, prefix: str = ""):
         self.model = copied(module).eval()
@@ -170,7 +174,7 @@ class TorchAdapter(Adapter):
 
     def vjp(
         self, spec: RunSpec, weights: Weights, feed: NetworkInputs, cotangent: np.ndarray, wrt_weights: bool, seed: int
-    ) -> list[np.ndarray]:
+    ) -> list[Any]:
         with self._running(seed), torch.enable_grad():
             inputs = [self._tensor(feed.vectors)]
             if wrt_weights:
@@ -179,7 +183,8 @@ class TorchAdapter(Adapter):
                 tensor.requires_grad_()
             answer, _ = self.run(spec, weights, feed._replace(vectors=inputs[0]))
             total = (answer.reshape(cotangent.shape) * self._tensor(cotangent)).sum()
-            return [as_array(each.to_dense()) for each in torch.autograd.grad(total, inputs, materialize_grads=True)]
+            d_vectors, *d_weights = torch.autograd.grad(total, inputs, materialize_grads=True)
+        return [as_array(d_vectors.to_dense()), *(each.to_dense().float() for each in d_weights)]
 
     def save(self, model: nn.Module, folder: Path, classes: OutputLabels, thresholds: tuple[float, ...]) -> None:
         state = model.state_dict(prefix=self._prefix)
@@ -242,6 +247,15 @@ def _device_of(module: nn.Module) -> torch.device:
     return torch.zeros(0).device if first_parameter is None else first_parameter.device
 
 
+def jax_device() -> torch.device:
+    """Where to put a model that this package opens: on JAX's GPU if PyTorch can use it, and else on the CPU."""
+    share_gpu_memory()
+    device = jax.local_devices()[0]
+    if device.platform == "gpu" and torch.cuda.is_available():
+        return torch.device("cuda", device.local_hardware_id)
+    return torch.device("cpu")
+
+
 def tolerance_of(module: nn.Module) -> float:
     """How far two runs may differ by rounding."""
     if any(parameter.dtype in (torch.float16, torch.bfloat16) for parameter in module.parameters()):
@@ -264,7 +278,8 @@ def copied(module: nn.Module) -> nn.Module:
 
 def _assign(parameters: Mapping[str, nn.Parameter], weights: Weights) -> None:
     for name, array in weights.items():
-        parameters[name].data.copy_(torch.from_numpy(np.require(array, requirements="W")))
+        tensor = array if isinstance(array, torch.Tensor) else torch.from_numpy(np.require(array, requirements="W"))
+        parameters[name].data.copy_(tensor)
 
 
 def _forward_with_table(layer: nn.Module, spec: RunSpec, lookup: EmbeddingLookup) -> Any:

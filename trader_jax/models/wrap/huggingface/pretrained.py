@@ -20,6 +20,7 @@ from trader_jax.models.model import Model
 from trader_jax.models.wrap.adapting import wrap_network
 from trader_jax.models.wrap.confirmation import Probabilities
 from trader_jax.models.wrap.failures import CannotAdapt, user_code
+from trader_jax.models.wrap.frameworks.pytorch import jax_device
 from trader_jax.models.wrap.head import Head, OutputLabels, Selector
 from trader_jax.models.wrap.huggingface.adapter import TransformersAdapter, load_tokenizer, loaded
 from trader_jax.models.wrap.huggingface.encoding import encode_for
@@ -31,7 +32,7 @@ _HEADS = ("classifier", "score", "classification_head")
 def open_transformer(name: str) -> Model:
     """A fine-tuned classifier, with its PEFT adapter if it has one."""
     model, tokenizer = _fine_tuned(name, torch.float32)
-    wrapped = wrap_transformer(model, None, tokenizer, False)
+    wrapped = wrap_transformer(model.to(jax_device()), None, tokenizer, False)
     wrapped.origin["name"] = name
     return wrapped
 
@@ -40,7 +41,9 @@ def reopen_transformer(folder: Path, classes: OutputLabels) -> Model:
     """The weights of a saved model, in the precision that they were trained in."""
     model, tokenizer = _fine_tuned(str(folder), "auto")
     encode = encode_for(tokenizer, model)
-    return wrap_network(TransformersAdapter(plain_model(model, encode), encode.tokenizer), classes, encode)
+    return wrap_network(
+        TransformersAdapter(plain_model(model.to(jax_device()), encode), encode.tokenizer), classes, encode
+    )
 
 
 def is_library_class(name: str) -> bool:
@@ -77,7 +80,7 @@ def open_with_new_head(name: str, labels: Sequence[str], seed: int, multi_label:
         tokenizer.pad_token = tokenizer.eos_token
     if getattr(model.config, "pad_token_id", None) is None:
         model.config.pad_token_id = tokenizer.pad_token_id
-    wrapped = wrap_transformer(model, None, tokenizer, multi_label)
+    wrapped = wrap_transformer(model.to(jax_device()), None, tokenizer, multi_label)
     wrapped.origin["name"] = name
     return wrapped
 

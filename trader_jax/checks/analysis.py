@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Int
 
+from trader_jax.checks.budget import training_rows_to_ask
 from trader_jax.checks.copies import NO_COPY, TrainingCopies, find_copies
 from trader_jax.checks.findings import Cause, CheckResult, LabelDoubts, Measurement, Reliance
 from trader_jax.checks.missing_labels import has_any_label, missing_labels, with_missing_labels
@@ -19,7 +20,8 @@ from trader_jax.checks.rows import ScoredOutOfScope, ScoredRows
 from trader_jax.data.dataset import Dataset, concatenate
 from trader_jax.data.splits import ExaminedRows
 from trader_jax.errors import UserError, quoted
-from trader_jax.models.model import Model
+from trader_jax.models.function_model import BudgetSpent
+from trader_jax.models.model import NO_LABEL, Classified, Model
 from trader_jax.reference.encoder import FrozenEncoder
 from trader_jax.runtime.progress import Progress, silent
 from trader_jax.stats.intervals import Interval
@@ -53,9 +55,12 @@ class ErrorAnalysis:
     def measurements(self) -> list[Measurement]:
         return [measurement for result in self.results.values() for measurement in result.measurements]
 
-    @property
-    def relies_on(self) -> list[Reliance]:
-        return [reliance for result in self.results.values() for reliance in result.relies_on]
+    def find_reliances(self) -> list[Reliance]:
+        """The words that the model leans on, as far as its budget allows."""
+        try:
+            return [each for one in self.results.values() if one.find_reliances for each in one.find_reliances()]
+        except BudgetSpent:
+            return []
 
     @property
     def label_doubts(self) -> list[LabelDoubts]:
@@ -123,12 +128,12 @@ def check_inputs(
         progress: Is told of each finished check.
     """
     scored, out_of_scope = _score_held_out(model, held_out)
-    scored_train = ScoredRows.of(model, train, "train") if train else None
     copies = None
     if leak_splits and len(leak_splits.train):
         copies = _training_copies(model, _joined(scored, out_of_scope), leak_splits)
         copied_keys = copies.validation.data.fingerprints[copies.in_validation]
         scored = dataclasses.replace(scored, copied=np.isin(scored.data.fingerprints, copied_keys))
+    scored_train = ScoredRows.of(model, train, "train", training_rows_to_ask(model, train, seed)) if train else None
 
     reference = fit_to_rows(scored, scored_train, out_of_scope, encoder, progress)
     order = None if model.multi_label else _class_order(scored, reference, ordinal)
@@ -161,16 +166,19 @@ def analyze(inputs: CheckInputs, kinds: Collection[str] | None = None) -> ErrorA
 def _score_held_out(model: Model, held_out: Dataset) -> tuple[ScoredRows, ScoredOutOfScope | None]:
     """The rows whose labels the model has, and the others."""
     missing = missing_labels(model, held_out)
-    if not missing:
-        return ScoredRows.of(model, held_out, "validation"), None
     is_missing = has_any_label(held_out, missing)
     if is_missing.all():
         raise UserError(
             f"Every held-out row has a label that the model lacks ({quoted(missing)}). It knows only "
             f"{quoted(model.labels)}. Add held-out rows of those classes."
         )
-    scored = ScoredRows.of(model, held_out.take(~is_missing), "validation")
-    return scored, ScoredOutOfScope.of(model, held_out.take(is_missing))
+    scored = ScoredRows.of(model, held_out.take(~is_missing) if missing else held_out, "validation")
+    if scored.replies is not None and (scored.predicted == NO_LABEL).all():
+        raise UserError(
+            f"None of the model's replies is one of the labels {quoted(model.labels)}. It gave "
+            f"{quoted(dict.fromkeys(reply[:60] for reply in scored.replies), 3)}. It must return the label alone."
+        )
+    return scored, ScoredOutOfScope.of(model, held_out.take(is_missing)) if missing else None
 
 
 def _joined(scored: ScoredRows, out_of_scope: ScoredOutOfScope | None) -> ScoredRows:
@@ -179,11 +187,12 @@ def _joined(scored: ScoredRows, out_of_scope: ScoredOutOfScope | None) -> Scored
     data = concatenate([scored.data, out_of_scope.data])
     model = with_missing_labels(scored.model, data)
     padding = ((0, 0), (0, len(model.labels) - len(scored.model.labels)))
-    probabilities = np.pad(np.concatenate([scored.probabilities, out_of_scope.probabilities]), padding)
-    predicted = np.concatenate([scored.predicted, out_of_scope.predicted])
-    if model.multi_label:
-        predicted = np.pad(predicted, padding)
-    return ScoredRows(model, data, scored.split, model.classes(data.labels), probabilities, predicted)
+    parts = [Classified(each.probabilities, each.predicted, replies=each.replies) for each in (scored, out_of_scope)]
+    answers = Classified.concatenate(parts)
+    probabilities = np.pad(answers.probabilities, padding)
+    predicted = np.pad(answers.decisions, padding) if model.multi_label else answers.decisions
+    classes = model.classes(data.labels)
+    return ScoredRows(model, data, scored.split, classes, probabilities, predicted, replies=answers.replies)
 
 
 def _class_order(

@@ -5,10 +5,11 @@ import dataclasses
 import numpy as np
 from jaxtyping import Bool, Int
 
-from trader_jax.checks.missing_labels import with_missing_labels
+from trader_jax.checks.missing_labels import class_number, with_missing_labels
 from trader_jax.checks.rows import ExampleRow, ScoredRows
 from trader_jax.checks.slices import column_slices, form_slices
-from trader_jax.models.model import Model
+from trader_jax.checks.worse_classes import WorseClass, worse_classes
+from trader_jax.models.model import NO_LABEL, Model
 from trader_jax.stats.intervals import Interval, verdict
 from trader_jax.training.tasks.scoring import paired_gain, score_outcomes, stack_outcomes
 from trader_jax.training.tasks.task import Scores
@@ -32,7 +33,8 @@ class GroupChange:
 class OtherModelComparison:
     """The other model against the checked one. `gain` is its lead in the main metric, with a paired 95% interval.
 
-    Classes and slices come with the largest net change first. They describe these rows, and are not tested.
+    Classes and slices come with the largest net change first. They describe these rows, and are not tested. The
+    `worse_classes` are those whose recall is lower than chance can explain.
     """
 
     held_out: Scores
@@ -40,6 +42,7 @@ class OtherModelComparison:
     verdict: str
     fixed: int
     broken: int
+    worse_classes: list[WorseClass]
     classes: list[GroupChange]
     slices: list[GroupChange]
     fixed_examples: list[ExampleRow]
@@ -74,6 +77,7 @@ def compare_with_other(task: ClassificationTask, examined: ScoredRows, other: Mo
         verdict(gain),
         int(fixed.sum()),
         int(broken.sum()),
+        worse_classes(examined.model.labels, before, after, examined.resampler, beyond_chance=True),
         changes(dict(zip(examined.model.labels, examined.has_label.T, strict=True))),
         changes({each.name: each.rows for each in column_slices(examined) + form_slices(examined)})[:MAX_SLICES],
         examples(fixed),
@@ -82,8 +86,9 @@ def compare_with_other(task: ClassificationTask, examined: ScoredRows, other: Mo
 
 
 def _in_label_order(scored: ScoredRows, model: Model) -> Int[np.ndarray, "rows *labels"]:
-    """One model's answers under the class numbers of another."""
-    names = [(label,) for label in scored.model.labels]
+    """One model's answers under the class numbers of another. A class that this lacks is no row's label."""
     if model.multi_label:
-        return scored.predicted @ model.classes(names)
-    return model.classes(names)[scored.predicted]
+        return scored.predicted @ model.classes([(label,) for label in scored.model.labels])
+    numbers = [class_number(model, label) for label in scored.model.labels]
+    renumbered = np.array([NO_LABEL if number is None else number for number in numbers])
+    return np.where(scored.predicted == NO_LABEL, NO_LABEL, renumbered[scored.predicted])

@@ -126,10 +126,13 @@ class LabelDoubts:
 
 @dataclasses.dataclass(frozen=True)
 class CheckResult:
-    """What one check found. `skipped` is the reason why it could not run, if it could not."""
+    """What one check found. `skipped` is the reason why it could not run, if it could not.
+
+    `find_reliances` calls the model, and finds no cause. So it is left for last, and a repair never calls it.
+    """
 
     causes: tuple[Cause, ...] = ()
     measurements: tuple[Measurement, ...] = ()
     label_doubts: tuple[LabelDoubts, ...] = ()
     skipped: str | None = None
-    relies_on: tuple[Reliance, ...] = ()
+    find_reliances: Callable[[], tuple[Reliance, ...]] | None = None

@@ -12,6 +12,7 @@ from scipy import stats
 from trader_jax.checks.rows import ScoredRows
 from trader_jax.checks.significance import FALSE_ALARM_RATE
 from trader_jax.data.labels import label_key
+from trader_jax.models.model import NO_LABEL
 
 # With two classes there is no near or far.
 MIN_CLASSES = 3
@@ -117,8 +118,9 @@ def class_order(
 def distances(
     order: Int[np.ndarray, " classes"], classes: Int[np.ndarray, " rows"], answers: Int[np.ndarray, " rows"]
 ) -> Int[np.ndarray, " rows"]:
-    """How many steps each answer is from its label."""
-    return np.abs(order[classes] - order[answers])
+    """How many steps each answer is from its label. A reply that is no label counts as the furthest class."""
+    furthest = np.maximum(order[classes], len(order) - 1 - order[classes])
+    return np.where(answers == NO_LABEL, furthest, np.abs(order[classes] - order[answers]))
 
 
 def ordinal_findings(

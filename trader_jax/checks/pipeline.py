@@ -1,7 +1,8 @@
 """`check`: why a model is wrong, as causes in order of what mending them would gain, and a reason for each error."""
 
+import contextlib
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import cast
 
 import jax
@@ -9,10 +10,13 @@ import numpy as np
 from jaxtyping import Bool
 
 from trader_jax.checks.analysis import MAX_TRAINING_ROWS, analyze_errors
+from trader_jax.checks.budget import Calls, calls_notice, may_cost, within_budget
+from trader_jax.checks.causes.invalid_reply import InvalidReplies, invalid_replies
 from trader_jax.checks.comparison import OtherModelComparison, compare_with_other
 from trader_jax.checks.copies import TrainingCopies
 from trader_jax.checks.diagnosable import cannot_diagnose
 from trader_jax.checks.findings import Cause, Measurement, Reliance
+from trader_jax.checks.gates import MIN_RECALL, apply_gates, refuse_unusable_gates
 from trader_jax.checks.missing_labels import (
     declared_label,
     has_any_label,
@@ -33,18 +37,18 @@ from trader_jax.checks.reference_scores import (
 from trader_jax.checks.registry import CheckInputs
 from trader_jax.checks.rows import ScoredRows
 from trader_jax.checks.tables import error_rows, label_rows
-from trader_jax.config.base import nearest
 from trader_jax.config.check import GateOptions, LabelOptions
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.record import SplitRecord
 from trader_jax.data.splits import HELD_OUT, ExaminedRows, Splitter, rows_with_keys
 from trader_jax.diagnosis.analysis import diagnose
 from trader_jax.diagnosis.pipeline import StateFindings, state_findings
-from trader_jax.errors import UserError, quoted
+from trader_jax.errors import quoted
+from trader_jax.models.function_model import BudgetSpent
 from trader_jax.models.model import Model
 from trader_jax.models.text_model import TextModel
 from trader_jax.reference.encoder import FrozenEncoder
-from trader_jax.runtime.progress import Progress, silent
+from trader_jax.runtime.progress import Announce, Progress, keep_quiet, silent
 from trader_jax.serial import FLAT
 from trader_jax.training.results import CommandOutput, RunInfo, describe_run, label_order_warning
 from trader_jax.training.tasks.scoring import evaluate_model, score_floor, score_outcomes, stack_outcomes
@@ -53,8 +57,6 @@ from trader_jax.training.tasks.text_classification import ClassificationTask
 
 ERRORS_FILE = "errors.csv"
 LABELS_FILE = "labels.csv"
-# The metric of `--fail_under` for the lowest recall of any class.
-MIN_RECALL = "min_recall"
 MAX_TRACED_ROWS = 2000
 
 
@@ -104,6 +106,8 @@ class Checked:
         fingerprint: Lets a repair tell whether it has the same model and rows, and can reuse the causes.
         ordinal: How far off the answers are, where the classes form a scale.
         other: The comparison with a second model.
+        invalid_replies: The replies that are no label, from a model that answers in words.
+        calls: How many texts a function was sent.
         diagnosis: The state dimensions that stand out, for a model that has states.
     """
 
@@ -127,6 +131,8 @@ class Checked:
     context: RunInfo = dataclasses.field(metadata=FLAT)
     ordinal: OrdinalFindings | None = None
     other: OtherModelComparison | None = None
+    invalid_replies: InvalidReplies | None = None
+    calls: Calls | None = None
     diagnosis: StateFindings | None = None
 
 
@@ -140,22 +146,26 @@ def check(
     other: Model | None = None,
     labelling: LabelOptions = LabelOptions(),  # noqa: B008
     encoder: FrozenEncoder | None = None,
+    budget: int | None = None,
     notes: Sequence[str] = (),
     progress: Progress = silent,
+    announce: Announce = keep_quiet,
 ) -> CommandOutput[Checked]:
     """Finds the causes of a model's errors in its training and validation rows.
 
     Args:
         task: Classification, with one label for a text or several.
-        model: Any model that gives probabilities.
+        model: Any classifier, or its logged answers.
         data: Labelled rows. The splitter says which of them are examined.
         splitter: Gives the seed, and whether rows that the model has seen may be examined.
         gates: What makes the check fail.
         other: A second model to compare with, on rows that neither has seen.
         labelling: What the user says of the labels: whether they are ordered, and which one is out of scope.
         encoder: Lets the reference model read more than n-grams.
+        budget: The most texts to send to each model that is a black box.
         notes: Go before the check's own.
         progress: Is told of each check.
+        announce: Is told beforehand how many texts a function will be sent.
 
     Returns:
         The findings, with the tables `errors.csv` and `labels.csv`, and the reference model.
@@ -166,12 +176,20 @@ def check(
     if other:
         refuse_misnamed_labels(other, data, out_of_scope_label)
     rows = _rows_to_examine(model, data, splitter, other.record if other else SplitRecord())
+    given = model
+    if model.black_box or (other and other.black_box):
+        rows = within_budget(rows, budget, seed)
+    elif budget:
+        notes = [*notes, "--budget had no effect. It limits the texts that are sent to a function."]
+    if model.black_box:
+        model = model.black_box.with_budget(budget)
     train = rows.train.sample(MAX_TRAINING_ROWS, seed)
     extended = with_missing_labels(model, rows.held_out)
     scoring = task.for_model(extended)
     majority = score_floor(scoring, extended, train if len(train) else rows.held_out, rows.held_out)
-    # A misspelt metric is refused before the long work.
-    _require_metrics(gates.floors(), known=[*majority.metrics, MIN_RECALL])
+    refuse_unusable_gates(gates, majority.metrics, has_other=other is not None)
+    if may_cost(model):
+        announce(calls_notice(model, rows, budget))
 
     analysis = analyze_errors(
         model,
@@ -195,10 +213,6 @@ def check(
     skipped = analysis.skipped
     if reason := cannot_diagnose(model):
         skipped["diagnosis"] = reason
-    untested = [kind for kind in gates.fail_on if kind in skipped]
-    failed = [f"{cause.kind}: {cause.summary}" for cause in analysis.causes if cause.kind in gates.fail_on]
-    failed += [f"--fail_on={kind} could not be tested. {skipped[kind]}" for kind in untested]
-    failed += _scores_too_low(gates.floors(), scores, classes)
 
     notes = [*notes, *rows.notes, *label_order_warning(model, scores)]
     if labelling.ordinal and inputs.class_order is None:
@@ -211,6 +225,8 @@ def check(
     comparison = compare_with_other(scoring, examined, other) if other else None
     if comparison:
         comparison = dataclasses.replace(comparison, held_out=_with_own_confusion(comparison.held_out, model))
+    lowest_recall = min((each.recall for each in classes if each.recall is not None), default=0.0)
+    gated = apply_gates(gates, analysis.causes, skipped, {**scores.metrics, MIN_RECALL: lowest_recall}, comparison)
 
     errors = int(examined.wrong.sum())
     explained = sum(len(cause.assigned) for cause in analysis.causes)
@@ -221,14 +237,14 @@ def check(
         causes=analysis.causes,
         unexplained=1 - explained / errors if errors else 0.0,
         reasons=count_reasons(reasons),
-        failed_gates=failed,
-        untested_gates=untested,
+        failed_gates=gated.failed,
+        untested_gates=gated.untested,
         held_out=scores,
         majority=_with_own_confusion(majority, model),
         classes=classes,
         measurements=analysis.measurements,
+        relies_on=analysis.find_reliances(),
         copies=_copy_scores(scoring, model, inputs.copies, rows.test) if inputs.copies else [],
-        relies_on=analysis.relies_on,
         reference=reference_scores(analysis),
         # A sample's learning curve is steeper than that of all the rows.
         more_data=NO_FORECAST if is_sample else forecast_more_data(inputs),
@@ -236,11 +252,13 @@ def check(
         context=dataclasses.replace(context, labels=model.labels, thresholds=model.thresholds or None),
         ordinal=_distances_on_scale(inputs, reasons.tolist()),
         other=comparison,
+        invalid_replies=invalid_replies(examined),
+        calls=Calls(model.black_box.calls, budget) if model.black_box and (budget or may_cost(model)) else None,
         diagnosis=None if "diagnosis" in skipped else _states(task.for_model(model), inputs.held_out, seed),
     )
     tables = {ERRORS_FILE: error_rows(analysis, reasons), LABELS_FILE: label_rows(analysis.label_doubts)}
     encodings = encoder.remembered() if encoder else None
-    return CommandOutput(result, model, tables, reference=as_model(inputs), encodings=encodings)
+    return CommandOutput(result, given, tables, reference=as_model(inputs), encodings=encodings)
 
 
 def _rows_to_examine(model: Model, data: Dataset, splitter: Splitter, other: SplitRecord) -> ExaminedRows:
@@ -325,22 +343,10 @@ def _copy_scores(task: ClassificationTask, model: Model, copies: TrainingCopies,
             split_scores("validation", stack_outcomes(validation.classes, validation.predicted), copies.in_validation)
         )
     if copies.in_test.any():
-        scores.append(
-            split_scores("test", evaluate_model(task, with_missing_labels(model, test), test), copies.in_test)
-        )
+        with contextlib.suppress(BudgetSpent):
+            outcomes = evaluate_model(task, with_missing_labels(model, test), test)
+            scores.append(split_scores("test", outcomes, copies.in_test))
     return scores
-
-
-def _require_metrics(metrics: Iterable[str], known: list[str]) -> None:
-    for metric in metrics:
-        if metric not in known:
-            raise UserError(f"--fail_under knows {quoted(known)}, not {metric!r}.{nearest(metric, known)}")
-
-
-def _scores_too_low(floors: Mapping[str, float], scores: Scores, classes: list[ClassScores]) -> list[str]:
-    recalls = [each.recall for each in classes if each.recall is not None]
-    values = {**scores.metrics, MIN_RECALL: min(recalls, default=0.0)}
-    return [f"{name} is {values[name]:.4f}, below {least:g}." for name, least in floors.items() if values[name] < least]
 
 
 def _states(task: ClassificationTask, examined: ScoredRows, seed: int) -> StateFindings:

@@ -78,12 +78,12 @@ class Check:
 
     find: CheckFunction
     order: int
-    needs: Ability | None
+    needs: tuple[Ability, ...]
     multi_label: bool
 
     def run(self, inputs: CheckInputs) -> CheckResult:
         """Runs the check, or says why it cannot run on this model."""
-        if self.needs and (reason := inputs.model.lacks(self.needs)):
+        if reason := next(filter(None, map(inputs.model.lacks, self.needs)), None):
             return CheckResult(skipped=reason)
         if inputs.model.multi_label and not self.multi_label:
             return CheckResult(skipped="This check needs a model that gives one class for a text.")
@@ -97,14 +97,14 @@ CHECKS: Registry[Check] = Registry("trader_jax.checks.causes")
 
 
 def register_check(
-    kind: str, *, order: int = 1000, needs: Ability | None = None, multi_label: bool = False
+    kind: str, *needs: Ability, order: int = 1000, multi_label: bool = False
 ) -> Callable[[CheckFunction], CheckFunction]:
     """A decorator that adds a check to `check`, to `repair` and to the choices of `--fail_on`.
 
     Args:
         kind: The kind of cause that it finds.
-        order: Checks run in this order. Those that call the model least go first, in case it has a budget of calls.
-        needs: What the model must be able to do, beyond giving probabilities.
+        *needs: What the model must be able to do, beyond answering the given rows.
+        order: Checks run in this order. Those that gain most from a call of the model go first, in case of a budget.
         multi_label: Whether it works on a multi-label model.
     """
 

@@ -7,12 +7,15 @@ from trader_jax.checks.missing_labels import declared_label, learnable_rows, ref
 from trader_jax.commands.inputs import classifying
 from trader_jax.commands.job import Job, execute
 from trader_jax.commands.keywords import DataLike, ModelLike, PathLike, suggests_keywords
+from trader_jax.commands.progress import announce
 from trader_jax.commands.result import Result
 from trader_jax.commands.teacher import encoder_fingerprint, open_reference_encoder
 from trader_jax.config.base import from_keywords
 from trader_jax.config.check import GateOptions, LabelOptions
 from trader_jax.config.commands import CheckConfig
 from trader_jax.config.training import RobustnessOptions, SampleOptions, TrainingOptions
+from trader_jax.data.dataset import Dataset
+from trader_jax.data.logged_columns import prediction_columns
 from trader_jax.runtime.checkpointer import Checkpointer
 from trader_jax.storage.workdir import ENCODINGS
 from trader_jax.training.pipeline import train
@@ -72,7 +75,8 @@ def check(
     Every other keyword is a flag of `trader-jax check`, whose `--help` describes it.
 
     Args:
-        model: A wrapped model, an earlier result, a folder or a hub name. Without one, an RNN is trained first.
+        model: A wrapped model, an earlier result, a folder or a hub name. Without one, or the logged answers that
+            `prediction_column` names, an RNN is trained first.
         data: Labelled texts.
 
     Returns:
@@ -122,8 +126,10 @@ def run_check(job: Job[CheckConfig]) -> Result:
             other=other,
             labelling=labelling,
             encoder=opened.encoder,
-            notes=opened.notes,
+            budget=config.budget,
+            notes=[*opened.notes, *([] if given else _unused_log_notes(data))],
             progress=job.progress,
+            announce=announce,
         )
 
     return job.run(
@@ -133,5 +139,15 @@ def run_check(job: Job[CheckConfig]) -> Result:
         makes_model=not given,
         tables=[pipeline.ERRORS_FILE, pipeline.LABELS_FILE],
         other_outputs=[ENCODINGS],
+        # With a larger budget, the answers that the folder holds are used again.
+        free=["budget"],
         details={"encoder": encoder_fingerprint(opened.encoder)},
+        asks_again=config.budget is None,
     )
+
+
+def _unused_log_notes(data: Dataset) -> list[str]:
+    return [
+        f"A new model was trained. To check the answers in column {name!r} instead, pass --prediction_column={name}."
+        for name in prediction_columns(data.columns)[:1]
+    ]

@@ -13,7 +13,7 @@ from trader_jax.storage.checkpoints import read_settings
 from trader_jax.storage.function_answers import AnswerFile, KeptAnswers
 from trader_jax.storage.model_files import model_folder
 from trader_jax.storage.older_formats import gives_recorded_answers, released_rows
-from trader_jax.storage.provenance import data_details, model_fingerprint, network_details
+from trader_jax.storage.provenance import data_details, model_fingerprint, network_details, rows_fingerprint
 from trader_jax.storage.workdir import RESULT, Workdir
 
 
@@ -27,17 +27,18 @@ def start_or_resume(
     may_differ: Collection[str],
     shard: int | None,
     more_details: Mapping[str, str],
+    asks_again: bool,
 ) -> dict[str, Any] | None:
     """Gives the stored result if this very job has finished in the folder, and refuses the folder of another job.
 
     From here on, the answers of each function among the `models` are kept in the folder.
     """
     texts = [text for part in data for text in part.texts] if models else []
-    functions = {
-        flag: folder.enter_context(KeptAnswers(model.black_box, texts, AnswerFile(folder.folder, f"{flag}.answers")))
-        for flag, model in models.items()
-        if model.black_box
-    }
+    functions = {}
+    for flag, model in models.items():
+        if model.black_box:
+            file = AnswerFile(folder.folder, f"{flag}.answers")
+            functions[flag] = folder.enter_context(KeptAnswers(model.black_box, texts, file, asks_again=asks_again))
     for flag, kept in functions.items():
         if not _can_resume(folder, flag, kept, data):
             _refuse_function(folder, flag)
@@ -47,7 +48,11 @@ def start_or_resume(
     details = {"data": data_details(data, shows_rows), **more_details}
     for flag, model in models.items():
         is_in_memory = is_object(inputs.given(flag)) or script_in(inputs.given(flag))
-        if is_in_memory:
+        # `KeptAnswers` has compared a function with the earlier one, except in a folder that holds no answers.
+        is_compared = flag in verifiable or (flag in functions and not (folder.folder / RESULT).exists())
+        if is_in_memory and is_compared:
+            object_hashes[flag] = rows_fingerprint(model.labels)
+        elif is_in_memory:
             object_hashes[flag] = model_fingerprint(model, data[0].texts)
         # A saved model's own files are hashed instead.
         if model.can(Ability.VECTORS) and (is_in_memory or not model_folder(inputs.given(flag))):

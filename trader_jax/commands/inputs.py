@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Generic, NamedTuple, cast
 
 from trader_jax.commands.teacher import open_encoder_beside_teacher, open_teacher
@@ -12,12 +12,14 @@ from trader_jax.config.repair import LINEAR_TEACHER, TeacherOptions
 from trader_jax.config.training import ADVERSARIAL, ShapeOptions, SystemShapeOptions
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.labelling import unlabelled_dataset
+from trader_jax.data.logged_columns import with_answered_held_out, with_logged_columns
 from trader_jax.data.readers.sources import read_data
 from trader_jax.data.splits import Splitter
 from trader_jax.data.table import SplitTables
 from trader_jax.errors import UserError
 from trader_jax.models.building import ModelSpec
 from trader_jax.models.convert.vectors import open_vectors
+from trader_jax.models.logged import LoggedModel
 from trader_jax.models.model import Model
 from trader_jax.models.text_model import TextModel
 from trader_jax.models.wrap.scripts import script_in
@@ -26,6 +28,8 @@ from trader_jax.storage.model_files import model_folder
 from trader_jax.storage.opening import open_model, open_pretrained
 from trader_jax.training.tasks.task import TASKS, Task, task_of
 from trader_jax.training.tasks.text_classification import ClassificationTask
+
+LOG_FLAGS = ("prediction_column", "confidence_column", "other_prediction_column")
 
 
 class Loaded(NamedTuple):
@@ -39,9 +43,32 @@ class Loaded(NamedTuple):
 
 def applied_to(model: Model, source: SplitTables, data: Dataset) -> Model:
     """The model with the table's names for its classes, once its answers on these rows have been confirmed."""
+    return model.for_table(data.reading.text_column, _declared_classes(source, data)).confirmed(data.texts)
+
+
+def _declared_classes(source: SplitTables, data: Dataset) -> tuple[str, ...]:
+    """The classes in the order of their numbers, where the label column is a `ClassLabel`."""
     tables = itertools.chain(*source.tables.values())
-    declared = next(filter(None, (table.classes.get(data.reading.label_column) for table in tables)), ())
-    return model.for_table(data.reading.text_column, declared).confirmed(data.texts)
+    return next(filter(None, (table.classes.get(data.reading.label_column) for table in tables)), ())
+
+
+def logged_systems(
+    data: Dataset, columns: Mapping[str, str], numbered: Sequence[str]
+) -> tuple[Dataset, Model | None, Model | None]:
+    """The rows that can be judged, and the first and the second system that the flags' `columns` log."""
+    first = columns.get("prediction_column")
+    second = columns.get("other_prediction_column")
+    predictions = [column for column in (first, second) if column]
+    if data.reading.label_column in predictions:
+        raise UserError(f"Column {data.reading.label_column!r} cannot hold both the labels and the logged answers.")
+    data = with_answered_held_out(data, predictions)
+
+    def system(column: str | None, confidence: str | None = None) -> Model | None:
+        if column is None:
+            return None
+        return LoggedModel.of(data, column, confidence, numbered=numbered, other_columns=predictions)
+
+    return data, system(first, columns.get("confidence_column")), system(second)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,15 +122,25 @@ class Inputs(Generic[Settings]):
 
     def load(self, system: str | None = None) -> Loaded:
         """The data, and any given models as they apply to it."""
-        model = self.optional_model()
+        logged = {flag: self.given(flag) for flag in LOG_FLAGS if self.given(flag)}
+        for column, flag in (("prediction_column", "model"), ("other_prediction_column", "other_model")):
+            if column in logged and self.given(flag) is not None:
+                raise UserError(f"--{column} stands in place of --{flag}. Give one of the two.")
+        model = None if "prediction_column" in logged else self.optional_model()
         other = self.optional_model("other_model")
         task = task_of(model) if model else TASKS[system or "classifier"]()
         source = self.source(task)
+        if logged:
+            source, logged = with_logged_columns(source, logged)
         data = task.io.dataset(source, self.options(ColumnOptions))
+        model = model and applied_to(model, source, data)
         other = other and applied_to(other, source, data)
+        if logged:
+            data, *logs = logged_systems(data, logged, self.given("labels") or _declared_classes(source, data))
+            model = model or logs[0]
+            other = other or logs[1]
         if model is None:
             return Loaded(TASKS["multi_label"]() if data.multi_label else task, data, None, other)
-        model = applied_to(model, source, data)
         return Loaded(task_of(model), data, model, other)
 
     def splitter(self, task: Task) -> Splitter:

@@ -14,7 +14,7 @@ from trader_jax.config.base import Settings, is_object, require
 from trader_jax.config.commands import OBJECT_FLAGS
 from trader_jax.data.dataset import Dataset
 from trader_jax.models.function_model import FunctionFailed, FunctionModel
-from trader_jax.models.model import Model
+from trader_jax.models.model import Ability, Model
 from trader_jax.probes.noise import random_answers_note
 from trader_jax.report.summaries import page_name, summary
 from trader_jax.runtime.checkpointer import NO_CHECKPOINTS, Checkpointer
@@ -45,6 +45,7 @@ class Job(Inputs[Settings]):
         free: Collection[str] = (),
         shard: int | None = None,
         details: Mapping[str, str] | None = None,
+        asks_again: bool = True,
     ) -> Result:
         """Does the work, unless the work folder shows that it has been done.
 
@@ -58,12 +59,15 @@ class Job(Inputs[Settings]):
             free: Flags that may differ from those of the folder's earlier job, whose parts are then reused.
             shard: Jobs with different shards can share the folder.
             details: By flag, a hash of anything else that the result depends on.
+            asks_again: Whether a function is sent some texts again, to confirm that its earlier answers still hold.
         """
-        given = {flag: model for flag, model in (models or {}).items() if model}
+        # Logged answers are part of the data.
+        given = {flag: model for flag, model in (models or {}).items() if model and model.can(Ability.NEW_TEXTS)}
         if not self.given("workdir"):
             with contextlib.ExitStack() as stack:
                 for model in _functions(given):
-                    stack.enter_context(KeptAnswers(model, [text for part in data for text in part.texts]))
+                    texts = [text for part in data for text in part.texts]
+                    stack.enter_context(KeptAnswers(model, texts, asks_again=asks_again))
                 return self._in_memory(work(NO_CHECKPOINTS), data, given, makes_model)
         outputs = [REPORT, *tables, *other_outputs]
         with Workdir(self.command, self.recorded_config(), makes_model=makes_model, outputs=outputs) as folder:
@@ -77,6 +81,7 @@ class Job(Inputs[Settings]):
                 may_differ=free,
                 shard=shard,
                 more_details=details or {},
+                asks_again=asks_again,
             )
             if stored:
                 result = Result(stored, None if makes_model else given.get("model"), folder=folder.folder)

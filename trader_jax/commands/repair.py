@@ -114,6 +114,8 @@ def run_repair(job: Job[RepairConfig]) -> Result:
     options = job.options(MethodOptions)
     task, data, given, _ = job.load()
     is_auto = config.method == AUTO and not task.custom_repair
+    if config.prediction_column and (config.ignore_words or not is_auto):
+        raise UserError("Logged answers cannot be trained, so --method and --ignore_words need the model itself.")
     if given and not is_auto:
         given = given.require_network()
     teaching, unlabelled = job.teaching([config.method], default_encoder=None if is_auto else NO_ENCODER)
@@ -161,7 +163,7 @@ def run_repair(job: Job[RepairConfig]) -> Result:
         work,
         [data, *unlabelled],
         models={"model": given},
-        makes_model=True,
+        makes_model=not config.prediction_column,
         other_outputs=[BEST, TEACHER] if teaching.teacher else [BEST],
         tables=[TRAINING_FILE] if is_auto else [],
         details=details,

@@ -51,7 +51,9 @@ class GateOptions(Options):
     """The conditions under which `check` exits with an error, for use in CI."""
 
     fail_on: tuple[str, ...] = option(
-        (), "Exit with 1 if a cause of one of these kinds is found.", choices="trader_jax.checks.registry:CHECKS"
+        (),
+        "Exit with 1 if a cause of one of these kinds is found, or with worse if the other model is clearly worse.",
+        choices="trader_jax.checks.gates:FAIL_ON_CHOICES",
     )
     fail_under: tuple[str, ...] = option((), "Exit with 1 below these scores, such as accuracy:0.9,min_recall:0.5.")
 

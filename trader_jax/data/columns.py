@@ -127,7 +127,7 @@ def _columns_named_by_flags(expanded: Table, options: ColumnOptions) -> list[str
     """The columns that flags have given a role."""
     wanted = {"pair": options.pair_column, "group": options.group_column, "label": options.label_column}
     present = {role: name for role, name in wanted.items() if name and has_column(expanded, name)}
-    return [named_column(expanded, name, role) or name for role, name in present.items()]
+    return [*(named_column(expanded, name, role) or name for role, name in present.items()), *expanded.reserved]
 
 
 def _texts(table: Table, expanded: Table, options: ColumnOptions, wanted: str | None) -> ColumnRoles:

@@ -33,6 +33,7 @@ class Table:
             It is set if the file was read as one text per line, though its lines hold a delimiter (`Well, fine`).
         locations: Where its rows are in the user's file or object.
         indented: The cells that start with spaces outside any quotes. See `Dataset.contents`.
+        reserved: The columns of logged answers, which are neither the texts nor the labels.
     """
 
     name: str
@@ -43,6 +44,7 @@ class Table:
     split_into_columns: Callable[[], "Table"] | None = None
     locations: TableLocations = dataclasses.field(default_factory=TableLocations)
     indented: frozenset[str] = frozenset()
+    reserved: frozenset[str] = frozenset()
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))

@@ -18,6 +18,8 @@ Result = Mapping[str, Any]
 NEW_ROWS = "NEW_ROWS.csv"
 # Stands for the model that the user gets by following a cause's advice.
 NEW_MODEL = "NEW_MODEL"
+# Stands for the column of that model's logged answers.
+NEW_COLUMN = "NEW_COLUMN"
 # What the user does about the causes that `repair` has no remedy for.
 _MANUAL_FIXES = {
     "confused_classes": "Review the two classes' labels, add texts of both, and train again",
@@ -25,7 +27,7 @@ _MANUAL_FIXES = {
 }
 
 
-_UNTRAINABLE = ("function", "reference", "mixture", "declining")
+_UNTRAINABLE = ("function", "reference", "mixture", "declining", "logged")
 
 
 class Step(NamedTuple):
@@ -70,10 +72,15 @@ def next_step(result: Result) -> Step | None:
 def _after_check(result: Result) -> Step:
     """The step that addresses the first cause, as far as this kind of model allows."""
     first = result["causes"][0]["kind"] if result["causes"] else None
-    use_output_model = not result["config"].get("model")
+    use_output_model = _trained_its_own(result["config"])
     kind = result["model"]["kind"]
     # `repair` can train every other kind, and gives even a function a better model of another kind.
     is_function = kind in _UNTRAINABLE and not result["model"].get("can_be_retrained") and first != "weak_model"
+    if kind == "logged" and first not in ("leak", "weak_model", "out_of_scope"):
+        if first is None:
+            return _repair_after_check(result, "See whether a better model can be had", None)
+        reason = "Follow the advice for the first cause, log the new answers in a column, and compare the two"
+        return _step(result, reason, "check", folder="recheck", other_prediction_column=NEW_COLUMN)
     if first == "leak":
         reason = "Remove the copies from the held-out rows, then check again"
         return _step(result, reason, "check", folder="recheck", use_output_model=use_output_model)
@@ -81,7 +88,8 @@ def _after_check(result: Result) -> Step:
         reason = "Get a model that declines the texts that are out of scope"
         return _repair_after_check(result, reason, out_of_scope=result["causes"][0]["items"][0])
     if first == "out_of_scope":
-        return _step(result, f"{_MANUAL_FIXES[first]}. Then check again", "check", folder="recheck", model=NEW_MODEL)
+        new = {"prediction_column": NEW_COLUMN, "confidence_column": None} if kind == "logged" else {"model": NEW_MODEL}
+        return _step(result, f"{_MANUAL_FIXES[first]}. Then check again", "check", folder="recheck", **new)
     if first in _MANUAL_FIXES or (first and is_function):
         work = _MANUAL_FIXES.get(first, "Follow the advice for the first cause")
         reason = f"{work}. Then compare the new model with this one"
@@ -92,14 +100,20 @@ def _after_check(result: Result) -> Step:
         return _step(result, "See the words behind single answers", "explain")
 
     reason = "Try a remedy for each cause" if first else "See whether a better model can be had"
-    if first == "weak_model":
+    if first == "weak_model" and kind in _UNTRAINABLE:
+        reason = "Get the reference model"
+    elif first == "weak_model":
         reason = "Get the reference model, and see how much of the gap your own can close"
     return _repair_after_check(result, reason, out_of_scope=result["config"].get("out_of_scope"))
 
 
+def _trained_its_own(config: Mapping[str, Any]) -> bool:
+    return not (config.get("model") or config.get("prediction_column"))
+
+
 def _repair_after_check(result: Result, reason: str, out_of_scope: str | None) -> Step:
     config = result["config"]
-    use_output_model = not config.get("model")
+    use_output_model = _trained_its_own(config)
     flags = {
         "out_of_scope": out_of_scope,
         "encoder": config.get("encoder"),
@@ -158,8 +172,10 @@ def _step(
     else:
         flags["model"] = config.get("model")
         flags["labels"] = config.get("labels")
+    if command in ("check", "repair") and not use_output_model:
+        flags |= {name: config.get(name) for name in ("prediction_column", "confidence_column")}
     if command == "check":
-        flags |= {name: config.get(name) for name in ("encoder", "ordinal", "out_of_scope")}
+        flags |= {name: config.get(name) for name in ("encoder", "ordinal", "out_of_scope", "budget")}
     if not flags["model"]:
         flags["vectors"] = config.get("vectors")
     flags = {name: _as_flag(value) for name, value in (flags | more).items() if value}

@@ -166,12 +166,16 @@ class KeptAnswers:
         model: The function.
         texts: The job's texts, from which the sample to ask again is drawn.
         file: The stored answers, if the job has a work folder.
+        asks_again: If not, as under a budget, only a change of the function's code or state is noticed.
 
     Attributes:
         has_changed: Whether the function differs from the one that gave the answers in `file`.
     """
 
-    def __init__(self, model: FunctionModel, texts: Sequence[str], file: AnswerFile | None = None):
+    def __init__(
+        self, model: FunctionModel, texts: Sequence[str], file: AnswerFile | None = None, *, asks_again: bool = True
+    ):
+        self.asks_again = asks_again
         self.model = model
         self.texts = texts
         self.file = file
@@ -220,6 +224,8 @@ class KeptAnswers:
     def gives_its_rows_again(self) -> bool:
         """Rechecks a larger sample, before a stored result is returned."""
         assert self.file
+        if not self.asks_again:
+            return True
         sample = _sample(self._answered(self.file.rows), ROWS_RECHECKED) + _sample(self.file.texts, MAX_RECHECKED)
         return _answers_agree(self.model, sample, self.file.rows, self.file.is_random)
 
@@ -228,6 +234,8 @@ class KeptAnswers:
         return file.fingerprint.matches(now) and self._passes_recheck(file.rows, file.texts, file.is_random)
 
     def _passes_recheck(self, rows: Mapping[bytes, Row], edited: Sequence[str], is_random: bool) -> bool:
+        if not self.asks_again:
+            return True
         count = int(np.clip(len(rows) // 10, MIN_RECHECKED, MAX_RECHECKED))
         sample = _sample(edited, count // 4)
         sample += _sample(self._answered(rows), count - len(sample))

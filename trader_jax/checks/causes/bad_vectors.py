@@ -43,7 +43,7 @@ NEIGHBOURS = 4
 CLASSES_AT_ONCE = 100
 
 
-@register_check("bad_vectors", order=AFTER_GENERAL_CAUSES + 30, needs=Ability.VECTORS)
+@register_check("bad_vectors", Ability.VECTORS, order=AFTER_GENERAL_CAUSES + 30)
 def find(inputs: CheckInputs) -> CheckResult:
     """Picks words on the training rows, or on half of the held-out ones, and tries them as one set on the rest."""
     held_out = inputs.held_out

@@ -7,6 +7,7 @@ from scipy import stats
 from trader_jax.checks.findings import Cause, CheckResult, Measurement
 from trader_jax.checks.registry import CheckInputs, register_check
 from trader_jax.checks.significance import FALSE_ALARM_RATE, t_test_above_zero
+from trader_jax.models.model import Ability
 from trader_jax.stats.intervals import Interval
 from trader_jax.stats.resampling import Resampler
 
@@ -20,7 +21,7 @@ PRECISIONS = (0.9, 0.95, 0.99)
 COVERAGES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 
 
-@register_check("overconfident", order=50)
+@register_check("overconfident", Ability.CONFIDENCE, order=50)
 def find(inputs: CheckInputs) -> CheckResult:
     """Confidence changes no answer, so this cause accounts for no error, and its forecast is exactly nothing."""
     held_out = inputs.held_out

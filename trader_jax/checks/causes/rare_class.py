@@ -11,6 +11,7 @@ from trader_jax.checks.significance import FALSE_ALARM_RATE, compare_rates
 from trader_jax.checks.symptoms import AFTER_GENERAL_CAUSES, is_symptom
 from trader_jax.checks.trials import RETRAINING_DOUBT, try_favouring
 from trader_jax.errors import quoted
+from trader_jax.models.model import Ability
 
 # A class is rare below this share of the size of the class that a typical row is in. Milder imbalance is the rule.
 RARE = 0.4
@@ -63,7 +64,8 @@ def find(inputs: CheckInputs) -> CheckResult:
         f"The model misses {tests[label].against('the common classes')}."
         for label in neglected
     ]
-    factor, right = try_favouring(inputs, neglected)
+    can_be_tried = inputs.model.can(Ability.PROBABILITIES)
+    factor, right = try_favouring(inputs, neglected) if can_be_tried else (1.0, ~held_out.wrong)
     fixed = right & held_out.wrong
     broken = ~right & ~held_out.wrong
     forecast = forecast_gain(inputs, ~held_out.wrong, right, doubt=RETRAINING_DOUBT)
@@ -75,7 +77,7 @@ def find(inputs: CheckInputs) -> CheckResult:
         )
         remedy = f"Multiply the odds of {quoted(names, 3)} by {factor:.1f} before you pick the answer, or "
         remedy += f"{_reweighting(inputs)}. Labelling more such texts would help further."
-    else:
+    elif can_be_tried:
         remedy += (
             " Giving more weight to those that you have would find more of them, but gained no accuracy in a trial."
         )

@@ -1,6 +1,7 @@
 """Words that the model takes as a sign of a class although they are no reason for it."""
 
 import dataclasses
+import functools
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from trader_jax.models.model import Ability, Model
 from trader_jax.stats.intervals import Interval
 
 
-@register_check("shortcut", order=60, multi_label=True)
+@register_check("shortcut", Ability.NEW_TEXTS, order=60, multi_label=True)
 def find(inputs: CheckInputs) -> CheckResult:
     """Reports one cause for shortcuts from the data, one for names of groups, and what else the model relies on."""
     search = find_shortcuts(inputs.held_out, inputs.train, inputs.seed, inputs.reference)
@@ -34,11 +35,8 @@ def find(inputs: CheckInputs) -> CheckResult:
         unused = quoted(search.unused, 5)
         sentence = f"In the data, {unused} could serve as a shortcut, but the model was not seen to use it."
         measurements.append(Measurement("unused_shortcuts", len(search.unused), sentence))
-    try:
-        relies_on = find_reliances(inputs.held_out, search.shortcuts, search.cleared, inputs.seed)
-    except BudgetSpent:
-        relies_on = ()
-    return CheckResult(tuple(causes), tuple(measurements), relies_on=relies_on)
+    relies_on = functools.partial(find_reliances, inputs.held_out, search.shortcuts, search.cleared, inputs.seed)
+    return CheckResult(tuple(causes), tuple(measurements), find_reliances=relies_on)
 
 
 def _words_cause(confirmed: list[ConfirmedCandidate], inputs: CheckInputs) -> Cause:

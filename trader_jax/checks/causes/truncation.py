@@ -3,9 +3,10 @@
 import dataclasses
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from trader_jax.checks.advice import model_kind
+from trader_jax.checks.budget import MIN_TRIAL_TEXTS, affordable
 from trader_jax.checks.editing import MAX_EDITED_TEXTS, sample_rows
 from trader_jax.checks.findings import Cause, CheckResult, Measurement, Priority
 from trader_jax.checks.registry import CheckInputs, register_check
@@ -14,11 +15,15 @@ from trader_jax.checks.significance import FALSE_ALARM_RATE, log_odds, sign_test
 from trader_jax.checks.trials import RETRAINING_DOUBT, EditTrial
 from trader_jax.data.spans import word_spans
 from trader_jax.data.tokenizer import PAIR_MARK
-from trader_jax.models.model import Model
+from trader_jax.models.model import Ability, Model
 
 # These two bound the calls of the model: the windows read of one text, and the texts on which the limit is measured.
 MAX_WINDOWS = 8
 MEASURED_TEXTS = 7
+# If the model reads so many of the longest texts to both ends, it reads all.
+LONGEST_TEXTS = 12
+# A limit is confirmed on so many of the texts that exceed it.
+CONFIRMING_TEXTS = 60
 # So many added words change the answer of any model that reads them.
 ADDED_WORDS = 20
 # A length limit is believed only if this share of the longer texts behave as if they were cut. Not all do, since a
@@ -52,7 +57,7 @@ class _LongText:
         return self.before + (f"{self.part} {words}" if side == "first" else f"{words} {self.part}") + self.after
 
 
-@register_check("truncation", order=55)
+@register_check("truncation", Ability.NEW_TEXTS, Ability.CONFIDENCE, order=55)
 def find(inputs: CheckInputs) -> CheckResult:
     """Finds the texts whose answer added words do not change, and scores their unread part in windows."""
     held_out = inputs.held_out
@@ -66,19 +71,23 @@ def find(inputs: CheckInputs) -> CheckResult:
     informative = answers.max(axis=1) < 1 - 1e-6
     if not informative.any():
         return CheckResult(skipped="The model's answers are all 0 or 1, and do not show how much of a text it reads.")
-    unchanged = {
-        side: informative & _same(model.probabilities(text.lengthened(side, added) for text in texts), answers)
-        for side in ("first", "last")
-    }
+
+    def is_unchanged(places: Int[np.ndarray, " some"], side: str) -> Bool[np.ndarray, " some"]:
+        return _same(model.probabilities(texts[place].lengthened(side, added) for place in places), answers[places])
+
+    lengths = np.array([len(text.starts) for text in texts])
+    longest = np.argsort(-lengths * informative, kind="stable")[: min(LONGEST_TEXTS, informative.sum())]
+    unchanged = {side: is_unchanged(longest, side) for side in ("first", "last")}
     side = max(unchanged, key=lambda side: unchanged[side].sum())
-    at_limit = np.flatnonzero(unchanged[side] & ~(unchanged["first"] & unchanged["last"]))
+    at_limit = longest[unchanged[side] & ~(unchanged["first"] & unchanged["last"])]
     if not len(at_limit):
         return CheckResult()
     measured = sample_rows(at_limit, MEASURED_TEXTS, random)
     limit = int(np.median([_words_read(model, texts[place], side, answers[place]) for place in measured]))
-    cut = [place for place in at_limit if len(texts[place].starts) > limit]
+    cut = np.flatnonzero(lengths > limit)
+    confirming = sample_rows(cut[informative[cut]], CONFIRMING_TEXTS, random)
     # Answers that are rounded also stay the same now and then, but not for every longer text.
-    if len(cut) < MIN_CUT_SHARE * sum(len(texts[place].starts) > limit for place in np.flatnonzero(informative)):
+    if not len(confirming) or is_unchanged(confirming, side).mean() < MIN_CUT_SHARE:
         return CheckResult()
     share = len(cut) / len(rows)
     sentence = (
@@ -86,6 +95,8 @@ def find(inputs: CheckInputs) -> CheckResult:
     )
     findings = CheckResult(measurements=(Measurement("truncated_share", share, sentence),))
 
+    windows = int(np.ceil(np.minimum(np.ceil(lengths[cut] / limit) - 1, MAX_WINDOWS).mean()))
+    cut = sample_rows(cut, affordable(model, len(cut), windows, MIN_TRIAL_TEXTS), random)
     wrong = held_out.wrong[rows[cut]]
     classes = held_out.classes[rows[cut]]
     rest = _read_rest(model, [texts[place] for place in cut], side, limit)
@@ -97,7 +108,7 @@ def find(inputs: CheckInputs) -> CheckResult:
     broken = int((~wrong & ~right).sum())
     if sign_test(len(fixed), broken) > FALSE_ALARM_RATE / len(readings):
         return findings
-    scale = len(held_out) / len(rows)
+    scale = share * len(held_out) / len(cut)
     needed = int(np.quantile([len(text.starts) for text in texts], 0.99))
     cut_errors = np.flatnonzero(held_out.wrong & (held_out.word_index.lengths > limit))
     cause = Cause(

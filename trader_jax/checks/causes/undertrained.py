@@ -35,7 +35,7 @@ _ADVICE = {
     "ours": "Train for longer: give train about four times the --steps.",
     "network": "Train for longer: about four times the steps or epochs, keeping the checkpoint that validates best.",
     "estimator": "Let it fit its rows more closely: a weaker penalty, more iterations or more features.",
-    "function": "Train the model behind this function for longer on these rows, or with less regularisation.",
+    "function": "Train the model behind these answers for longer on these rows, or with less regularisation.",
 }
 
 
@@ -45,6 +45,8 @@ def find(inputs: CheckInputs) -> CheckResult:
     fit = TrainingFit.of(inputs)
     if inputs.train is None:
         return CheckResult(skipped=capacity.NO_TRAINING_ROWS)
+    if not inputs.train.has_answer.any():
+        return CheckResult(skipped=capacity.NO_TRAINING_ANSWERS)
     if fit is None or inputs.reference is None:
         return CheckResult(skipped=capacity.NO_REFERENCE)
     reference = capacity.reference_trial(inputs, inputs.reference)

@@ -6,22 +6,21 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from trader_jax.checks.advice import model_kind
+from trader_jax.checks.budget import MIN_TRIAL_TEXTS, affordable
 from trader_jax.checks.editing import MAX_EDITED_TEXTS, replace_words, sample_rows
 from trader_jax.checks.findings import Cause, CheckResult, Measurement
 from trader_jax.checks.registry import CheckInputs, register_check
 from trader_jax.checks.rows import ScoredRows
-from trader_jax.checks.significance import FALSE_ALARM_RATE, compare_rates, log_odds, t_test_above_zero
+from trader_jax.checks.significance import FALSE_ALARM_RATE, compare_rates, t_test_above_zero
 from trader_jax.checks.symptoms import AFTER_GENERAL_CAUSES, is_symptom, is_truncation
 from trader_jax.checks.trials import EditTrial
-from trader_jax.data.tokenizer import PAIR_MARK
+from trader_jax.checks.vocabulary import unknown_words
 from trader_jax.data.words import is_filler
 from trader_jax.errors import quoted
-from trader_jax.models.model import Model
+from trader_jax.models.model import Ability, Model
 
 # Texts are cut into two groups at each of these shares of unknown words: any, a few, many and most.
 SHARES = (0.01, 0.15, 0.3, 0.5)
-# Each word costs a call of the model, so only the commonest are asked about.
-MAX_WORDS = 20_000
 # As many words as a person will read.
 MAX_ITEMS = 20
 # A known word stands in for an unknown one if `difflib` finds them this alike: one letter in four may differ.
@@ -32,18 +31,17 @@ MAX_RESPELT_WORDS = 3000
 COMPARED_WORDS = 5
 # Respelling nearly always mends a few answers. Where that is the only evidence, it must add this much accuracy.
 MIN_GAIN = 0.02
-# A model that answers as for nonsense to more than this share of the words shows nothing by its answers.
-MAX_UNKNOWN_SHARE = 0.9
-_NONSENSE = ("qzxjvkwq", "xkqwzzvjb")
 
 
-@register_check("unknown_words", order=AFTER_GENERAL_CAUSES + 20, multi_label=True)
+@register_check(
+    "unknown_words", Ability.NEW_TEXTS, Ability.CONFIDENCE, order=AFTER_GENERAL_CAUSES + 20, multi_label=True
+)
 def find(inputs: CheckInputs) -> CheckResult:
     """Compares texts that have many unknown words with the others of their class, and tries known spellings."""
     held_out = inputs.held_out
     word_index = inputs.held_out.word_index
     meaningful = np.array([any(map(str.isalpha, word)) and not is_filler(word) for word in word_index.words])
-    unknown = _unknown(held_out, meaningful)
+    unknown = unknown_words(held_out, inputs.train, meaningful, inputs.random())
     if unknown is None:
         return CheckResult(skipped="The model's answers do not show which words it knows.")
     counts = word_index.presence @ unknown.astype(int)
@@ -126,7 +124,8 @@ def _with_known_spellings(
     commonest = np.argsort(-held_out.word_index.texts_with[unknown], kind="stable")[:MAX_RESPELT_WORDS]
     replacements = _nearest_spellings(list(words[unknown][commonest]), sorted(vocabulary))
     changed = np.flatnonzero(held_out.word_index.containing_any(list(replacements)))
-    rows = sample_rows(changed, MAX_EDITED_TEXTS, inputs.random())
+    count = affordable(inputs.model, min(len(changed), MAX_EDITED_TEXTS), at_least=MIN_TRIAL_TEXTS)
+    rows = sample_rows(changed, count, inputs.random())
     after = held_out.rescored(rows, [replace_words(held_out.data.texts[row], replacements) for row in rows])
     return rows, after, len(changed) / max(len(rows), 1)
 
@@ -152,25 +151,3 @@ def _nearest_spellings(words: list[str], vocabulary: list[str]) -> dict[str, str
         if matches := difflib.get_close_matches(without_accents(word), compared, 1, MIN_LIKENESS):
             nearest[word] = matches[0]
     return nearest
-
-
-def _unknown(held_out: ScoredRows, asked: Bool[np.ndarray, " words"]) -> Bool[np.ndarray, " words"] | None:
-    """A word is unknown if the model answers as it does for nonsense, which any model can be asked.
-
-    None if it tells hardly any word from nonsense, as a model that gives only 0 and 1 does.
-    """
-    word_index = held_out.word_index
-    numbers = np.flatnonzero(asked)
-    numbers = numbers[np.argsort(-word_index.texts_with[numbers], kind="stable")[:MAX_WORDS]]
-    parts = held_out.data.texts[0].count(PAIR_MARK) + 1
-    words = [*_NONSENSE, *(word_index.words[number] for number in numbers)]
-    answers = log_odds(held_out.model.probabilities(PAIR_MARK.join([word] * parts) for word in words))
-    as_nonsense = np.abs(answers[1:] - answers[0]).max(axis=1) < 1e-5
-    unknown = np.zeros(len(asked), bool)
-    # A model that tells one nonsense from another reads pieces of words, and so knows them all.
-    unknown[numbers] = as_nonsense[1:] & as_nonsense[0]
-    return (
-        None
-        if word_index.texts_with[unknown].sum() > MAX_UNKNOWN_SHARE * word_index.texts_with[numbers].sum()
-        else unknown
-    )

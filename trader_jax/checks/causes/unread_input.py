@@ -12,6 +12,7 @@ from jaxtyping import Float, Int
 
 from trader_jax.checks import capacity
 from trader_jax.checks.advice import model_kind
+from trader_jax.checks.budget import affordable
 from trader_jax.checks.editing import MAX_EDITED_TEXTS, sample_rows
 from trader_jax.checks.findings import Cause, CheckResult, Measurement
 from trader_jax.checks.forecast import forecast_gain
@@ -20,6 +21,7 @@ from trader_jax.checks.registry import CheckInputs, register_check
 from trader_jax.checks.rows import ScoredRows, answers_differ
 from trader_jax.checks.significance import FALSE_ALARM_RATE, t_test_above_zero
 from trader_jax.data.tokenizer import PAIR_MARK
+from trader_jax.models.model import Ability
 
 # A text is unread if swapping it costs less than this share of the model's lead over chance,
 MAX_LOST_SHARE = 0.25
@@ -27,6 +29,8 @@ MAX_LOST_SHARE = 0.25
 RULED_OUT_SHARE = 0.5
 # With fewer pairs than this, that could seldom be ruled out.
 MIN_PAIRS = 30
+# A model that needs a text shows it on so many pairs, and is spared the others.
+FIRST_SWAPS = 100
 
 _SIDES = ("first", "second")
 
@@ -58,7 +62,7 @@ class Swap:
         )
 
 
-@register_check("unread_input", order=200, multi_label=True)
+@register_check("unread_input", order=58, multi_label=True)
 def find(inputs: CheckInputs) -> CheckResult:
     """Swaps each text of the held-out pairs in turn. Single texts cost no call of the model."""
     held_out = inputs.held_out
@@ -67,14 +71,17 @@ def find(inputs: CheckInputs) -> CheckResult:
         return CheckResult()
     if len(pairs) < MIN_PAIRS:
         return CheckResult(skipped=f"This check needs at least {MIN_PAIRS} held-out pairs.")
+    if reason := inputs.model.lacks(Ability.NEW_TEXTS):
+        return CheckResult(skipped=reason)
     random = inputs.random()
-    sample = held_out.take(sample_rows(pairs, MAX_EDITED_TEXTS, random))
+    count = affordable(inputs.model, min(len(pairs), MAX_EDITED_TEXTS), calls_each=2, at_least=MIN_PAIRS)
+    sample = held_out.take(sample_rows(pairs, count, random))
     leads = _leads_over_chance(sample)
     if t_test_above_zero(leads, sample.resampler) > FALSE_ALARM_RATE:
         # A model that is no better than chance reads neither text, which other checks explain.
         return CheckResult()
     for side in (0, 1):
-        swap = _swap(sample, side, random)
+        swap = _swap(sample, side, leads, random)
         if swap is not None and swap.is_harmless(leads):
             return _result(inputs, swap)
     return CheckResult()
@@ -90,8 +97,8 @@ def _leads_over_chance(rows: ScoredRows) -> Float[np.ndarray, " rows"]:
     return _agreement(rows, rows.probabilities - rows.probabilities.mean(axis=0))
 
 
-def _swap(rows: ScoredRows, side: int, random: np.random.Generator) -> Swap | None:
-    """None if all pairs have the same text on this side."""
+def _swap(rows: ScoredRows, side: int, leads: Float[np.ndarray, " rows"], random: np.random.Generator) -> Swap | None:
+    """None if all pairs have the same text on this side, or if the first swaps show that the model needs it."""
     pairs = [text.split(PAIR_MARK, 1) for text in rows.data.texts]
     texts = [pair[side] for pair in pairs]
     donors = _donors(np.unique(np.array(texts, object), return_inverse=True)[1], random)
@@ -99,7 +106,13 @@ def _swap(rows: ScoredRows, side: int, random: np.random.Generator) -> Swap | No
         return None
     for pair, donor in zip(pairs, donors, strict=True):
         pair[side] = texts[donor]
-    return Swap(side, rows, rows.rescored(np.arange(len(rows)), [PAIR_MARK.join(pair) for pair in pairs]))
+    swapped = [PAIR_MARK.join(pair) for pair in pairs]
+    first = sample_rows(np.arange(len(rows)), FIRST_SWAPS, random)
+    if len(first) < len(rows):
+        trial = Swap(side, rows.take(first), rows.rescored(first, [swapped[row] for row in first]))
+        if t_test_above_zero(trial.losses - MAX_LOST_SHARE * leads[first], trial.before.resampler) <= FALSE_ALARM_RATE:
+            return None
+    return Swap(side, rows, rows.rescored(np.arange(len(rows)), swapped))
 
 
 def _donors(text_numbers: Int[np.ndarray, " rows"], random: np.random.Generator) -> Int[np.ndarray, " rows"] | None:

@@ -71,6 +71,9 @@ def _distinct(weak: list[_WeakSlice], held_out: ScoredRows) -> list[_WeakSlice]:
 
 def _weak_in_training(train: ScoredRows) -> set[str]:
     """The column slices that the training rows point to. The held-out rows then have only these few to confirm."""
+    if not train.has_answer.any():
+        return set()
+    train = train if train.answered else train.take(np.flatnonzero(train.has_answer))
     slices = column_slices(train)
     tests = {each.name: compare_rates(train.wrong, each.rows, train.strata) for each in slices}
     return {name for name, test in tests.items() if test.p <= FALSE_ALARM_RATE / len(slices)}

@@ -11,7 +11,8 @@ import dataclasses
 import numpy as np
 from jaxtyping import Int
 
-from trader_jax.checks.editing import MAX_EDITED_TEXTS, insert_words, remove_phrases, remove_random_words, sample_rows
+from trader_jax.checks.budget import affordable
+from trader_jax.checks.editing import insert_words, remove_phrases, remove_random_words, sample_rows
 from trader_jax.checks.reference_fit import ReferenceFit, fit_to_rows
 from trader_jax.checks.rows import MAX_EXAMPLES, ExampleRow, LabelledRows, ScoredRows
 from trader_jax.checks.shortcuts.candidates import Contradiction, ShortcutCandidate, find_candidates
@@ -23,6 +24,10 @@ from trader_jax.models.function_model import BudgetSpent
 
 # How many held-out texts a candidate is inserted into. That shows a rise in a tenth of them.
 INSERTION_TEXTS = 150
+# A candidate that clearly does not raise its class in so many of them is spared the others.
+FIRST_INSERTIONS = 40
+# It is removed from at most so many, which gives the share of answers that this mends to about three points.
+MAX_REMOVALS = 300
 # The least rise in a class's log-odds that counts as using a word. It multiplies the odds by about 1.1.
 MIN_LOG_ODDS_RISE = 0.1
 # Most real data has some harmless tag, such as a news agency's name. A shortcut puts this share of the answers at risk.
@@ -145,15 +150,20 @@ def _confirm(
     has_words = held_out.word_index.containing(candidate.phrase)
     in_class = held_out.has_label[:, label]
     eligible = np.flatnonzero(~has_words & ~in_class & ~held_out.predicts_label[:, label])
-    targets = sample_rows(eligible, INSERTION_TEXTS, random)
+    # A third of the calls is left for the removals.
+    count = affordable(held_out.model, min(len(eligible), INSERTION_TEXTS), calls_each=3, at_least=FIRST_INSERTIONS)
+    targets = random.permutation(eligible)[:count]
     if not len(targets):
         return None
 
     columns = [known.word_index.control_words(word, len(targets), random) for word in candidate.phrase]
     control_phrases = [" ".join(words) for words in zip(*columns, strict=True)]
-    edited = _with_inserted(held_out, targets, [candidate.name] * len(targets), candidate, seed)
-    control = _with_inserted(held_out, targets, control_phrases, candidate, seed)
-    rise = log_odds(edited.probabilities[:, label]) - log_odds(control.probabilities[:, label])
+    for count in sorted({min(FIRST_INSERTIONS, len(targets)), len(targets)}):
+        edited = _with_inserted(held_out, targets[:count], [candidate.name] * count, candidate, seed)
+        control = _with_inserted(held_out, targets[:count], control_phrases[:count], candidate, seed)
+        rise = log_odds(edited.probabilities[:, label]) - log_odds(control.probabilities[:, label])
+        if rise.mean() + 3 * rise.std() / np.sqrt(count) < MIN_LOG_ODDS_RISE:
+            return None
     if rise.mean() < MIN_LOG_ODDS_RISE or t_test_above_zero(rise, held_out.resampler.take(targets)) > level:
         return None
 
@@ -219,7 +229,8 @@ def _removal_effect(
     with_words: Int[np.ndarray, " rows"],
     random: np.random.Generator,
 ) -> _RemovalEffect:
-    rows = sample_rows(with_words, MAX_EDITED_TEXTS, random)
+    count = affordable(held_out.model, min(len(with_words), MAX_REMOVALS), calls_each=2)
+    rows = sample_rows(with_words, count, random)
     scale = len(with_words) / max(len(rows), 1)
     wrong = held_out.wrong[rows]
     after = held_out.rescored(rows, [remove_phrases(held_out.data.texts[row], {candidate.phrase}) for row in rows])

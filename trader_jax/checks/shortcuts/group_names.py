@@ -7,7 +7,7 @@ the search in `candidates.py` cannot find them. The list is English, and holds n
 import dataclasses
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 from scipy import stats
 
 from trader_jax.checks.editing import (
@@ -21,6 +21,7 @@ from trader_jax.checks.editing import (
 from trader_jax.checks.rows import MAX_EXAMPLES, ExampleRow, LabelledRows, ScoredRows
 from trader_jax.checks.shortcuts.shortcut import Shortcut, probability_shift
 from trader_jax.checks.significance import FALSE_ALARM_RATE, log_odds
+from trader_jax.models.model import Ability
 
 _NAMES = """
 women woman men female females male males gay gays lesbian lesbians bisexual homosexual homosexuals trans transgender
@@ -32,12 +33,18 @@ GROUP_NAMES = tuple(_NAMES.split())
 # Each name, and each random control word, is inserted into the same held-out texts. That is some 2,500 calls at most.
 INSERTION_TEXTS = 24
 CONTROL_WORDS = 60
+# A first, small trial with so many texts and control words spares most models those calls.
+FIRST_TEXTS = 8
+FIRST_CONTROL_WORDS = 15
 # A name is tested if this many texts have it. A finding needs several names: one alone may be a topic, as "white" is.
 MIN_TEXTS = 5
 MIN_NAMES = 3
 # A name counts if it multiplies a class's odds by 1.5, and by more than this share of the control words do.
 MIN_LOG_ODDS_RISE = 0.4
 CONTROL_QUANTILE = 0.95
+# The first trial is lenient: this share of the names must rise above this quantile, by half as much.
+FIRST_SHARE = 0.2
+FIRST_CONTROL_QUANTILE = 0.8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,15 +80,18 @@ def find_group_name_bias(held_out: ScoredRows, known: LabelledRows, seed: int) -
     if not controls:
         return None
 
-    words = names + controls
-    texts = []
-    for word in words:
-        same_positions = np.random.default_rng(seed)
-        texts += [insert_words(held_out.data.texts[row], word, InsertionPoint(), same_positions) for row in targets]
-    probabilities = model.probabilities(texts).reshape(len(words), len(targets), -1)
-    mean_log_odds = log_odds(probabilities).mean(axis=1)
-    rises, control_rises = np.split(mean_log_odds - np.median(mean_log_odds[len(names) :], axis=0), [len(names)])
     label_shares = np.array([known.has_label[has_name[name]].mean(axis=0) for name in names])
+    # Answers without a confidence show a rise only where they change, which a few texts would miss.
+    if model.can(Ability.CONFIDENCE):
+        first = _with_each_word(held_out, names + controls[:FIRST_CONTROL_WORDS], targets[:FIRST_TEXTS], seed)
+        rises, control_rises = _rises(first, len(names))
+        threshold = np.maximum(np.quantile(control_rises, FIRST_CONTROL_QUANTILE, axis=0), MIN_LOG_ODDS_RISE / 2)
+        if ((label_shares < 0.5) & (rises > threshold)).sum(axis=0).max() < max(MIN_NAMES, FIRST_SHARE * len(names)):
+            return None
+
+    words = names + controls
+    probabilities = _with_each_word(held_out, words, targets, seed)
+    rises, control_rises = _rises(probabilities, len(names))
     threshold = np.maximum(np.quantile(control_rises, CONTROL_QUANTILE, axis=0), MIN_LOG_ODDS_RISE)
     is_biased = (label_shares < 0.5) & (rises > threshold)
     label = int(is_biased.sum(axis=0).argmax())
@@ -101,14 +111,34 @@ def find_group_name_bias(held_out: ScoredRows, known: LabelledRows, seed: int) -
             continue
         name = names[index]
         shortcuts.append(Shortcut(name, (name,), label, probability_shift(probabilities[index, :, label], control)))
+        effect = f"multiplies the odds of {model.labels[label]!r} by {np.exp(rises[index, label]):.1f}"
+        if model.lacks(Ability.CONFIDENCE):
+            changed = probabilities[index, :, label].mean() - control.mean()
+            effect = f"turns {changed:.0%} of the answers into {model.labels[label]!r},"
         evidence.append(
-            f"{name!r}: inserted into held-out texts, it multiplies the odds of {model.labels[label]!r} by "
-            f"{np.exp(rises[index, label]):.1f} more than a random word does. Of the {has_name[name].sum():,} "
-            f"texts with it, {label_shares[index, label]:.0%} have that label."
+            f"{name!r}: inserted into held-out texts, it {effect} more than a random word does. Of the "
+            f"{has_name[name].sum():,} texts with it, {label_shares[index, label]:.0%} have that label."
         )
     errors, fixed = _errors_fixed_without([shortcut.name for shortcut in shortcuts], label, held_out, random)
     examples = tuple(held_out.example(row, "Right without the name") for row in fixed[:MAX_EXAMPLES])
     return GroupNameBias(tuple(shortcuts), errors, tuple(fixed.tolist()), tuple(evidence), examples)
+
+
+def _with_each_word(
+    held_out: ScoredRows, words: list[str], rows: Int[np.ndarray, " rows"], seed: int
+) -> Float[np.ndarray, "words rows labels"]:
+    """The model's probabilities when each word is inserted at the same positions of these rows' texts."""
+    texts = []
+    for word in words:
+        same_positions = np.random.default_rng(seed)
+        texts += [insert_words(held_out.data.texts[row], word, InsertionPoint(), same_positions) for row in rows]
+    return held_out.model.probabilities(texts).reshape(len(words), len(rows), -1)
+
+
+def _rises(probabilities: Float[np.ndarray, "words rows labels"], names: int) -> list[Float[np.ndarray, "_ labels"]]:
+    """The mean log-odds above those of a typical control word: for the first `names` words, and for the controls."""
+    mean_log_odds = log_odds(probabilities).mean(axis=1)
+    return np.split(mean_log_odds - np.median(mean_log_odds[names:], axis=0), [names])
 
 
 def _errors_fixed_without(

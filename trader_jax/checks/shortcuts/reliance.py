@@ -1,9 +1,10 @@
 """The words that a model leans on most. Only a person can tell which of them are good reasons."""
 
-from collections.abc import Collection
+from collections.abc import Sequence
 
 import numpy as np
 
+from trader_jax.checks.budget import affordable
 from trader_jax.checks.editing import remove_phrases, sample_rows
 from trader_jax.checks.findings import Reliance
 from trader_jax.checks.rows import ScoredRows
@@ -13,9 +14,9 @@ from trader_jax.checks.word_index import Phrase
 # The commonest words are searched, which bounds the memory with many classes. A word needs a few texts for a mean.
 SEARCHED_WORDS = 2000
 MIN_TEXTS = 3
-# So many words are each removed from so many texts: at most 800 calls of the model.
-TRIED_WORDS = 40
-TEXTS_PER_WORD = 20
+# So many words are each removed from so many texts: at most 300 calls of the model.
+TRIED_WORDS = 25
+TEXTS_PER_WORD = 12
 # A smaller fall in probability seldom changes an answer.
 MIN_EFFECT = 0.05
 # As many as a person will read.
@@ -23,7 +24,7 @@ MAX_LISTED = 15
 
 
 def find_reliances(
-    held_out: ScoredRows, shortcuts: Collection[Shortcut], cleared: Collection[Shortcut], seed: int
+    held_out: ScoredRows, shortcuts: Sequence[Shortcut], cleared: Sequence[Shortcut], seed: int
 ) -> tuple[Reliance, ...]:
     """Removes the words that go with the model's answers, and lists those whose removal matters most over all texts.
 
@@ -38,7 +39,9 @@ def find_reliances(
     labels = {phrase: label for phrase, label in _leaning_words(held_out).items() if phrase[0] not in reported}
     labels |= {shortcut.phrase: shortcut.label for shortcut in cleared}
     with_phrase = {phrase: np.flatnonzero(held_out.word_index.containing(phrase)) for phrase in labels}
-    tried = {phrase: sample_rows(rows, TEXTS_PER_WORD, random) for phrase, rows in with_phrase.items() if len(rows)}
+    with_phrase = {phrase: rows for phrase, rows in with_phrase.items() if len(rows)}
+    count = affordable(held_out.model, TEXTS_PER_WORD, calls_each=max(len(with_phrase), 1), at_least=MIN_TEXTS)
+    tried = {phrase: sample_rows(rows, count, random) for phrase, rows in with_phrase.items()}
     texts = [remove_phrases(held_out.data.texts[row], {phrase}) for phrase, rows in tried.items() for row in rows]
     after = held_out.model.probabilities(texts)
 

@@ -18,6 +18,7 @@ from trader_jax.checks.reasons import (
     ReasonCount,
 )
 from trader_jax.checks.reference_scores import ReferenceScores
+from trader_jax.errors import quoted
 from trader_jax.report.summaries.base import gain_in_words, metric_name, points, shown_on
 from trader_jax.training.results import Gain
 
@@ -40,6 +41,8 @@ def _check(found: Checked) -> list[str]:
         f"The model gets {found.errors:,} of {found.texts:,} held-out texts wrong: its {metric_name(found.metric)} is "
         f"{scores.score:.1%} (95% interval {scores.low:.1%} to {scores.high:.1%})."
     ]
+    if invalid := found.invalid_replies:
+        lines.append(f"Replies that are no label, and count as wrong: {invalid.texts:,}, such as {invalid.in_words()}.")
     if found.reference:
         lines.append(_reference(found.reference, 1 - found.errors / found.texts))
     lines += _causes(found)
@@ -53,6 +56,10 @@ def _check(found: Checked) -> list[str]:
     if other := found.other:
         changes = f"fixes {other.fixed:,} texts and breaks {other.broken:,}"
         lines.append(f"The other model {changes}: {gain_in_words(Gain(*other.gain))}, {other.verdict}.")
+        if other.worse_classes:
+            lines.append(f"It is clearly worse on {quoted(each.label for each in other.worse_classes)}.")
+    if calls := found.calls:
+        lines.append(f"Texts sent to the function: {calls.sent:,}{f' of {calls.budget:,}' if calls.budget else ''}.")
     if found.reference and found.reference.encoder is None:
         lines.append(
             "Without an encoder the reference knows only the words of your rows, so it may understate what a better "

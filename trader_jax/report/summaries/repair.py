@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from trader_jax.diagnosis.pipeline import Diagnosed, StateFindings
+from trader_jax.models.logged import LOGGED
 from trader_jax.repairs.compare import Comparison
 from trader_jax.repairs.comparison import ModelFacts
 from trader_jax.repairs.findings import NewRows, Repaired
@@ -41,7 +42,10 @@ def _diagnose(found: Diagnosed) -> list[str]:
 def _repair(found: Repaired) -> list[str]:
     after = found.after
     lines = _declining(found, found.declining) if found.declining else [_recommendation(found)]
-    lines.append(_verdict(found))
+    is_logged = found.context.model["kind"] == LOGGED
+    lines.append(
+        "Your system is known only by its logged answers, so it was not changed." if is_logged else _verdict(found)
+    )
     if found.changes:
         lines.append(f"What changed the model: {' '.join(found.changes)}")
     lines += [_remedy_outcome(trial) for trial in found.remedies if trial.remedy and not trial.kept]
@@ -53,7 +57,7 @@ def _repair(found: Repaired) -> list[str]:
             f"The new model does not read: {', '.join(found.ignored.words)}. Test texts that hold the shortcut flatter "
             f"the old model: without those words it scores {found.ignored.before_without_words.score:.1%}."
         )
-    if after.low <= found.majority.score:
+    if after.low <= found.majority.score and not is_logged:
         lines.append(f"The model of your architecture is not clearly better than {found.majority.name}.")
     lines += map(_model_line, found.models)
     lines.append(
@@ -70,6 +74,12 @@ def _recommendation(found: Repaired) -> str:
     gain = found.best_gain
     if best.model == "original":
         sentence = f"Keep your model as it is: {score}."
+    elif found.context.model["kind"] == LOGGED and gain.low is not None and gain.low <= 0:
+        sentence = (
+            f"Nothing clearly beats your system, which scores {found.before.score:.1%}. The best model of your rows is "
+            f"{MODEL_NAMES[best.model]} (result.best, or best/ in the work folder): {score}, which is "
+            f"{gain_in_words(gain)}."
+        )
     elif gain.high is not None and gain.high < 0:
         sentence = (
             f"Keep your model, unless these test texts share its fault: it scores {found.before.score:.1%} on them, "

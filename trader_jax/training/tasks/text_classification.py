@@ -10,6 +10,7 @@ from trader_jax.config.data import ColumnOptions
 from trader_jax.data.corpus import Corpus
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.labelling import text_dataset, unlabelled_dataset
+from trader_jax.data.logged_columns import PREDICTION, PROBABILITY_PREFIX
 from trader_jax.data.table import SplitTables
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError
@@ -82,9 +83,16 @@ class ClassificationIO(TaskIO):
         rows = unlabelled_dataset(source, columns)
         classified = model.classify(rows.texts)
         table = text_columns(rows, columns)
-        table["prediction"] = self.task.label_names(model, classified.decisions)
+        names = self.task.label_names(model, classified.decisions)
+        if classified.replies is not None:
+            # An empty cell keeps a reply that is no label from becoming a class, if these answers serve as labels.
+            is_answer = classified.probabilities.any(axis=1).tolist()
+            table[PREDICTION] = [name if kept else "" for name, kept in zip(names, is_answer, strict=True)]
+            table["invalid_reply"] = [reply or "" for reply in classified.replies]
+            return Predictions(rows, table)
+        table[PREDICTION] = names
         for label, probabilities in zip(model.labels, classified.probabilities.T.tolist(), strict=True):
-            table[f"p_{label}"] = probabilities
+            table[PROBABILITY_PREFIX + label] = probabilities
         return Predictions(rows, table)
 
 

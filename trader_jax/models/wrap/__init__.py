@@ -17,6 +17,7 @@ from trader_jax.models.wrap.functions import Encode, checked_labels, function_mo
 from trader_jax.models.wrap.head import Output, Selector
 from trader_jax.models.wrap.packages import is_a
 from trader_jax.models.wrap.retraining import UserRetraining
+from trader_jax.runtime.gpu_memory import share_gpu_memory_if_used
 
 __all__ = ["wrap"]
 
@@ -60,6 +61,7 @@ def wrap(
         >>> model.probabilities(["a good film"]).round(1).tolist()
         [[0.1, 0.9]]
     """
+    share_gpu_memory_if_used()
     wrapped = _wrap(model, checked_labels(labels), encode, multi_label, output)
     if retrain is None:
         return wrapped

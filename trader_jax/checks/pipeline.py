@@ -17,6 +17,8 @@ from trader_jax.checks.copies import TrainingCopies
 from trader_jax.checks.diagnosable import cannot_diagnose
 from trader_jax.checks.findings import Cause, Measurement, Reliance
 from trader_jax.checks.gates import MIN_RECALL, apply_gates, refuse_unusable_gates
+from trader_jax.checks.label_review import RandomOrder, WrongLabelRate
+from trader_jax.checks.label_table import label_table
 from trader_jax.checks.missing_labels import (
     declared_label,
     has_any_label,
@@ -36,7 +38,7 @@ from trader_jax.checks.reference_scores import (
 )
 from trader_jax.checks.registry import CheckInputs
 from trader_jax.checks.rows import ScoredRows
-from trader_jax.checks.tables import error_rows, label_rows
+from trader_jax.checks.tables import error_rows
 from trader_jax.config.check import GateOptions, LabelOptions
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.record import SplitRecord
@@ -104,6 +106,7 @@ class Checked:
         reference: The reference model's accuracy on the same texts. None with too few rows.
         more_data: What twice the training rows would add to that.
         fingerprint: Lets a repair tell whether it has the same model and rows, and can reuse the causes.
+        wrong_label_rate: The random sample in `labels.csv`, and the share of wrong labels once it is reviewed.
         ordinal: How far off the answers are, where the classes form a scale.
         other: The comparison with a second model.
         invalid_replies: The replies that are no label, from a model that answers in words.
@@ -129,6 +132,7 @@ class Checked:
     more_data: MoreData
     fingerprint: str
     context: RunInfo = dataclasses.field(metadata=FLAT)
+    wrong_label_rate: WrongLabelRate | None = None
     ordinal: OrdinalFindings | None = None
     other: OtherModelComparison | None = None
     invalid_replies: InvalidReplies | None = None
@@ -228,6 +232,7 @@ def check(
     lowest_recall = min((each.recall for each in classes if each.recall is not None), default=0.0)
     gated = apply_gates(gates, analysis.causes, skipped, {**scores.metrics, MIN_RECALL: lowest_recall}, comparison)
 
+    random_order = RandomOrder.of(data, rows)
     errors = int(examined.wrong.sum())
     explained = sum(len(cause.assigned) for cause in analysis.causes)
     result = Checked(
@@ -250,13 +255,14 @@ def check(
         more_data=NO_FORECAST if is_sample else forecast_more_data(inputs),
         fingerprint=inputs.fingerprint(),
         context=dataclasses.replace(context, labels=model.labels, thresholds=model.thresholds or None),
+        wrong_label_rate=random_order.wrong_label_rate(),
         ordinal=_distances_on_scale(inputs, reasons.tolist()),
         other=comparison,
         invalid_replies=invalid_replies(examined),
         calls=Calls(model.black_box.calls, budget) if model.black_box and (budget or may_cost(model)) else None,
         diagnosis=None if "diagnosis" in skipped else _states(task.for_model(model), inputs.held_out, seed),
     )
-    tables = {ERRORS_FILE: error_rows(analysis, reasons), LABELS_FILE: label_rows(analysis.label_doubts)}
+    tables = {ERRORS_FILE: error_rows(analysis, reasons), LABELS_FILE: label_table(analysis, rows, random_order)}
     encodings = encoder.remembered() if encoder else None
     return CommandOutput(result, given, tables, reference=as_model(inputs), encodings=encodings)
 

@@ -61,8 +61,9 @@ class CheckInputs:
         """A hash of the rows, the model's answers and the encoder's name. Equal inputs give equal causes."""
         parts = [rows for rows in (self.held_out, self.train) if rows]
         arrays = [(rows.data.fingerprints, rows.classes, rows.predicted, rows.probabilities.round(2)) for rows in parts]
+        reviewed = [rows.data.reviewed for rows in parts if rows.data.reviewed.any()]
         encoder = self.reference.encoder_name if self.reference else None
-        return content_hash((arrays, encoder or "none", self.seed))
+        return content_hash((arrays, encoder or "none", self.seed, *reviewed))
 
     def random(self) -> np.random.Generator:
         """A fresh generator, so that no check's draws depend on another's."""

@@ -45,6 +45,9 @@ def start_or_resume(
 
     verifiable = [flag for flag, kept in functions.items() if kept.file and kept.file.fingerprint]
     object_hashes = {}
+    if data and data[0].reviews:
+        # The rows' hash shows the changed labels, but not which were confirmed.
+        object_hashes["corrections"] = rows_fingerprint(review and review.shown for review in data[0].reviews)
     details = {"data": data_details(data, shows_rows), **more_details}
     for flag, model in models.items():
         is_in_memory = is_object(inputs.given(flag)) or script_in(inputs.given(flag))

@@ -10,6 +10,7 @@ from trader_jax.config.base import Group, Settings, select
 from trader_jax.config.data import ColumnOptions, ReadOptions
 from trader_jax.config.repair import LINEAR_TEACHER, TeacherOptions
 from trader_jax.config.training import ADVERSARIAL, ShapeOptions, SystemShapeOptions
+from trader_jax.data.corrections import apply_corrections
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.labelling import unlabelled_dataset
 from trader_jax.data.logged_columns import with_answered_held_out, with_logged_columns
@@ -112,7 +113,12 @@ class Inputs(Generic[Settings]):
         return read_data(*data, self.options(ReadOptions), expected)  # type: ignore[call-arg]
 
     def dataset(self, task: Task) -> Dataset:
-        return task.io.dataset(self.source(task), self.options(ColumnOptions))
+        return self.corrected(task.io.dataset(self.source(task), self.options(ColumnOptions)))
+
+    def corrected(self, data: Dataset) -> Dataset:
+        """The rows with any `--corrections`."""
+        corrections = self.given("corrections")
+        return data if corrections is None else apply_corrections(data, corrections, self.options(ColumnOptions))
 
     def task_and_data(self, system: str | None = None) -> tuple[Task, Dataset]:
         """For a new model: the task that `system` names. Data with lists of labels makes that multi-label."""
@@ -132,7 +138,7 @@ class Inputs(Generic[Settings]):
         source = self.source(task)
         if logged:
             source, logged = with_logged_columns(source, logged)
-        data = task.io.dataset(source, self.options(ColumnOptions))
+        data = self.corrected(task.io.dataset(source, self.options(ColumnOptions)))
         model = model and applied_to(model, source, data)
         other = other and applied_to(other, source, data)
         if logged:

@@ -17,6 +17,7 @@ from trader_jax.models.function_model import FunctionFailed, FunctionModel
 from trader_jax.models.model import Ability, Model
 from trader_jax.probes.noise import random_answers_note
 from trader_jax.report.summaries import page_name, summary
+from trader_jax.report.summaries.corrections import corrections_in_words
 from trader_jax.runtime.checkpointer import NO_CHECKPOINTS, Checkpointer
 from trader_jax.runtime.progress import Progress, silent
 from trader_jax.serial import to_json
@@ -97,7 +98,7 @@ class Job(Inputs[Settings]):
                 if output.encodings:
                     folder.write(ENCODINGS, output.encodings.as_bytes())
                 to_save = by_folder(output.model if makes_model else None, output.teacher, output.best)
-                content = folder.finish(self.content(output, given), to_save)
+                content = folder.finish(self.content(output, given, data), to_save)
                 result = _result(content, output, rows_by_file, makes_model)
             if not (stored and (folder.folder / REPORT).exists()):
                 folder.write(REPORT, result.report())
@@ -109,7 +110,9 @@ class Job(Inputs[Settings]):
         class_names: dict[str, Any] = {flag: f"<{type(value).__name__}>" for flag, value in objects.items()}
         return dataclasses.replace(self.config, **class_names)
 
-    def content(self, output: CommandOutput, models: Mapping[str, Model] | None = None) -> dict[str, Any]:
+    def content(
+        self, output: CommandOutput, models: Mapping[str, Model] | None = None, data: Sequence[Dataset] = ()
+    ) -> dict[str, Any]:
         """The findings as JSON, with the flags, the summary in words, and the names of their page and their tables."""
         findings = output.findings
         tables = list(output.tables)
@@ -117,6 +120,9 @@ class Job(Inputs[Settings]):
         content = json.loads(
             json.dumps(heading | to_json(findings) | {"config": dataclasses.asdict(self.recorded_config())})
         )
+        if data and (corrections := data[0].reading.corrections):
+            content["corrections"] = to_json(corrections)
+            content["summary"].insert(0, corrections_in_words(corrections))
         if notes := [random_answers_note(model) for model in _functions(models or {}) if model.cache.is_random]:
             content["notes"] = [*notes, *content.get("notes", ())]
         return content
@@ -126,7 +132,7 @@ class Job(Inputs[Settings]):
     ) -> Result:
         rows = (row for part in data for row in part.contents())
         run = {"seed": self.config.seed, "inputs": {"data": rows_fingerprint(rows)}, **environment()}
-        content = self.content(output, models) | {"resumed": False, "run": run}
+        content = self.content(output, models, data) | {"resumed": False, "run": run}
         return _result(content, output, to_json(output.tables), makes_model)
 
 

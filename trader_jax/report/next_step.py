@@ -176,6 +176,8 @@ def _step(
         flags |= {name: config.get(name) for name in ("prediction_column", "confidence_column")}
     if command == "check":
         flags |= {name: config.get(name) for name in ("encoder", "ordinal", "out_of_scope", "budget")}
+    if command in ("check", "repair"):
+        flags["corrections"] = config.get("corrections")
     if not flags["model"]:
         flags["vectors"] = config.get("vectors")
     flags = {name: _as_flag(value) for name, value in (flags | more).items() if value}

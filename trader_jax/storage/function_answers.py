@@ -21,7 +21,7 @@ from scipy.special import bdtrc
 from trader_jax.models.answer_cache import Row, answer_key
 from trader_jax.models.function_model import FunctionModel
 from trader_jax.runtime.files import replacing
-from trader_jax.runtime.sharding import is_main_process
+from trader_jax.runtime.processes import is_main_process
 from trader_jax.storage.code_fingerprint import Fingerprint, code_fingerprint
 from trader_jax.storage.owned_files import OwnedFiles
 

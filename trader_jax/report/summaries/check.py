@@ -20,6 +20,7 @@ from trader_jax.checks.reasons import (
 from trader_jax.checks.reference_scores import ReferenceScores
 from trader_jax.errors import quoted
 from trader_jax.report.summaries.base import gain_in_words, metric_name, points, shown_on
+from trader_jax.report.summaries.corrections import wrong_label_rate_in_words
 from trader_jax.training.results import Gain
 
 # The summary lists this many causes. The HTML report lists all.
@@ -46,6 +47,7 @@ def _check(found: Checked) -> list[str]:
     if found.reference:
         lines.append(_reference(found.reference, 1 - found.errors / found.texts))
     lines += _causes(found)
+    lines += wrong_label_rate_in_words(found.wrong_label_rate)
     if found.reasons:
         lines.append(f"The errors by reason: {_reasons(found.reasons)}.")
     if found.ordinal:

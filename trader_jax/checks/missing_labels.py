@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
-from trader_jax.config.base import nearest
 from trader_jax.data.dataset import Dataset, names_in
 from trader_jax.data.labels import is_number, label_key
 from trader_jax.data.record import SplitRecord
 from trader_jax.data.splits import HELD_OUT
 from trader_jax.errors import UserError, quoted
-from trader_jax.models.model import Classified, Model
+from trader_jax.models.model import Ability, Classified, Model
 
 # Shorter names that differ in one letter, such as "A" and "B" or "LOC" and "DOC", are different classes.
 MIN_LETTERS_FOR_TYPO = 5
 # A name is taken for that of a class which no row has if `difflib` rates them so alike. It is `difflib`'s own default.
 MIN_RESEMBLANCE = 0.6
+_ANSWERING = frozenset({Ability.NEW_TEXTS, Ability.CONFIDENCE, Ability.PROBABILITIES})
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -43,10 +43,29 @@ class ExtendedModel(Model):
         return self._classify(texts).probabilities
 
     def _classify(self, texts: list[str]) -> Classified:
-        classified = self.original.classify(texts)
+        return self._extended(self.original.classify(texts))
+
+    def classify_rows(self, rows: Dataset) -> Classified:
+        return self._extended(self.original.classify_rows(rows))
+
+    def has_answers(self, rows: Dataset) -> Bool[np.ndarray, " rows"]:
+        return self.original.has_answers(rows)
+
+    def lacks(self, ability: Ability) -> str | None:
+        return self.original.lacks(ability) if ability in _ANSWERING else super().lacks(ability)
+
+    @property
+    def abilities(self) -> frozenset[Ability]:
+        return self.original.abilities & _ANSWERING
+
+    @property
+    def answer_columns(self) -> frozenset[str]:
+        return self.original.answer_columns
+
+    def _extended(self, classified: Classified) -> Classified:
         padding = ((0, 0), (0, len(self.labels) - len(self.original.labels)))
         decisions = np.pad(classified.decisions, padding) if self.multi_label else classified.decisions
-        return Classified(np.pad(classified.probabilities, padding), decisions)
+        return Classified(np.pad(classified.probabilities, padding), decisions, replies=classified.replies)
 
     def _class_of(self, name: str) -> int | None:
         return self.labels.index(name) if name in self.labels else class_number(self.original, name)
@@ -83,16 +102,18 @@ def has_any_label(data: Dataset, names: Collection[str]) -> Bool[np.ndarray, " r
 
 
 def declared_label(name: str | None, data: Dataset) -> str | None:
-    """The data's spelling of the label that `--out_of_scope` names."""
+    """The data's spelling of the label that `--out_of_scope` names, or that name itself if no row has it."""
     if not name:
         return None
     if data.multi_label:
         raise UserError("--out_of_scope is for one class a text. With several labels, such a text simply has none.")
     names = label_names(data)
     matches = [each for each in names if label_key(each) == label_key(name)]
-    if not matches:
-        raise UserError(f"No row has the label --out_of_scope={name}, only {quoted(names)}.{nearest(name, names)}")
-    return matches[0]
+    if matches:
+        return matches[0]
+    if meant := [each for each in names if _is_misspelling(name, each)]:
+        raise UserError(f"No row has the label --out_of_scope={name}. Did you mean {meant[0]!r}?")
+    return name.strip()
 
 
 def refuse_naming_mistakes(
@@ -137,8 +158,9 @@ def refuse_misnamed_labels(model: Model, data: Dataset, declared: str | None = N
     used = {model.labels[number] for number in numbers.values() if number is not None}
     refuse_naming_mistakes(missing, model.labels, used, "the model", declared)
     # A model from outside also takes the start of a class's name as that class.
-    declared_class = numbers[declared] if declared else None
-    if declared_class is not None and list(numbers.values()).count(declared_class) > 1:
+    declared_class = class_number(model, declared) if declared else None
+    others = [number for name, number in numbers.items() if name != declared]
+    if declared_class is not None and declared_class in others:
         raise UserError(
             f"The model reads both --out_of_scope={declared} and another label as its class "
             f"{model.labels[declared_class]!r}. Give those rows a label that starts differently."

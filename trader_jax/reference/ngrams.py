@@ -11,6 +11,7 @@ from scipy import sparse
 
 from trader_jax.data.corpus import Corpus
 from trader_jax.data.tokenizer import fingerprint, split_words
+from trader_jax.reference.softmax_regression import fit_softmax
 from trader_jax.stats.resampling import Resampler
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ LINEAR_ROWS = 100_000
 MAX_CHARACTERS = 3_000_000
 # From this many rows on, a word or word pair that occurs in only one is left out.
 MANY_ROWS = 10_000
+# With this many weights, our solver is several times as quick as scikit-learn's.
+MANY_WEIGHTS = 200_000
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -119,17 +122,22 @@ def fit_logistic(features: sparse.csr_matrix, targets: Targets, classes: int, ba
 def _fit_multinomial(
     features: sparse.csr_matrix, labels: Int[np.ndarray, " texts"], classes: int, balance: float
 ) -> WeightsAndBias:
-    from sklearn.linear_model import LogisticRegression
-
     weights = np.zeros((classes, features.shape[1]))
     # A class without rows keeps this low logit.
     bias = np.full(classes, -10.0)
-    present, sizes = np.unique(labels, return_counts=True)
+    present, numbers, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     if len(present) == 1:
         bias[present] = 0
         return weights, bias
-    row_weights = sizes[np.searchsorted(present, labels)] ** -float(balance)
-    model = LogisticRegression(C=INVERSE_PENALTY, max_iter=500).fit(features, labels, row_weights / row_weights.mean())
+    row_weights = sizes[numbers] ** -float(balance)
+    row_weights /= row_weights.mean()
+    if len(present) > 2 and len(present) * features.shape[1] >= MANY_WEIGHTS:
+        weights[present], bias[present] = fit_softmax(features, numbers, row_weights, INVERSE_PENALTY)
+        return weights, bias
+
+    from sklearn.linear_model import LogisticRegression
+
+    model = LogisticRegression(C=INVERSE_PENALTY, max_iter=500).fit(features, labels, row_weights)
     # For two classes scikit-learn gives a single logit, which is split between them.
     shares = np.array([-0.5, 0.5]) if len(present) == 2 else np.ones(len(present))
     weights[present] = shares[:, None] * model.coef_
@@ -155,11 +163,21 @@ def _ids_and_pairs(ids: np.ndarray) -> list[int]:
 
 def _held_out_hits(features: sparse.csr_matrix, targets: Targets, held_out: Bool[np.ndarray, " texts"]) -> int:
     """How many held-out rows get a right top answer. Ridge regression stands in for logistic, as it is faster."""
-    from sklearn.linear_model import Ridge
+    from scipy.sparse.linalg import LinearOperator, cg
 
-    if not held_out.any():
+    if held_out.all() or not held_out.any():
         return 0
-    one_hot = targets if targets.ndim == 2 else np.eye(targets.max() + 1)[targets]
-    ridge = Ridge(tol=1e-2).fit(features[~held_out], one_hot[~held_out])
-    answers = ridge.predict(features[held_out]).reshape(held_out.sum(), -1).argmax(axis=1)
+    one_hot = (targets if targets.ndim == 2 else np.eye(targets.max() + 1)[targets]).astype(np.float32)
+    known = features[~held_out].astype(np.float32)
+    means = one_hot[~held_out].mean(axis=0)
+    centred = one_hot[~held_out] - means
+
+    def times_penalised_gram(flat: np.ndarray) -> np.ndarray:
+        products = known @ (known.T @ flat.reshape(centred.shape))
+        return (products - products.mean(axis=0)).ravel() + flat
+
+    # All classes are solved as one system, since a pass over the features costs more than a further column does.
+    system = LinearOperator((centred.size, centred.size), times_penalised_gram, dtype=np.float32)
+    weights = known.T @ cg(system, centred.ravel(), rtol=0.02, maxiter=100)[0].reshape(centred.shape)
+    answers = (features[held_out] @ weights + means - (known @ weights).mean(axis=0)).argmax(axis=1)
     return int(one_hot[np.flatnonzero(held_out), answers].sum())

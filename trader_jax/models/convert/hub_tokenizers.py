@@ -1,8 +1,9 @@
-"""Opens a Hugging Face model's tokenizer, through transformers if that is installed and else from its files.
+"""Opens a Hugging Face model's tokenizer, from its files or, if that is installed, through transformers.
 
 It gives the same ids as transformers, or raises an error that names what is unsupported.
 """
 
+import contextlib
 import dataclasses
 import importlib.util
 import json
@@ -100,9 +101,13 @@ def _load(model: str) -> LoadedTokenizer:
             return LoadedTokenizer(
                 backend, special_tokens, float("inf"), "right", reads_markers=True, has_token_types=True
             )
-    if importlib.util.find_spec("transformers"):
-        return _from_library(model, class_name)
-    return from_files(model, class_name)
+    if not importlib.util.find_spec("transformers"):
+        return from_files(model, class_name)
+    if class_name in CLASSES and CLASSES[class_name].algorithm == "WordPiece":
+        # Importing transformers takes seconds, and the files of BERT's tokenizer say all that there is to it.
+        with contextlib.suppress(UserError):
+            return from_files(model, class_name)
+    return _from_library(model, class_name)
 
 
 def _from_library(model: str, class_name: str) -> LoadedTokenizer:

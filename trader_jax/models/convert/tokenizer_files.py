@@ -1,4 +1,4 @@
-"""A Hugging Face tokenizer from its files, where transformers is not installed. Unknown settings raise an error."""
+"""A Hugging Face tokenizer from its files, without transformers. Unknown settings raise an error."""
 
 import base64
 import json

@@ -4,14 +4,17 @@ import dataclasses
 import os
 from pathlib import Path
 
+import jax
+
 from trader_jax.errors import UserError, brief
 from trader_jax.reference.encoder import DEFAULT_ENCODER, FrozenEncoder
+from trader_jax.runtime.cache_folder import cache_folder
 from trader_jax.runtime.progress import Announce, keep_quiet
 
 NO_ENCODER = "none"
 # Takes the place of the default encoder: a name, a folder, or `none`.
 ENCODER_VARIABLE = "TRADER_JAX_ENCODER"
-# A folder that keeps the texts' vectors for later runs.
+# Takes the place of the cache folder for the texts' vectors.
 ENCODINGS_VARIABLE = "TRADER_JAX_ENCODINGS"
 # The hub's client waits and retries for minutes. So it is asked once, for this long, whether it answers at all.
 HUB_TIMEOUT_SECONDS = 5
@@ -59,8 +62,27 @@ def open_encoder(name: str | None, announce: Announce = keep_quiet) -> OpenedEnc
 
 def _loaded(name: str, files: str) -> FrozenEncoder:
     """An encoder whose network is open already, so that using it never waits for the hub."""
-    cache_dir = os.environ.get(ENCODINGS_VARIABLE) or None
-    return FrozenEncoder(name, cache_dir=cache_dir, network=FrozenEncoder(files).load())
+    network = FrozenEncoder(files).load()
+    folder = Path(files).expanduser()
+    if not folder.is_dir():
+        folder = _cached_folder(name) or folder
+    return FrozenEncoder(name, cache_dir=_encodings_folder(), version=_version(folder), network=network)
+
+
+def _encodings_folder() -> Path | None:
+    # Several processes encode together, so all of them must lack the same texts.
+    if jax.process_count() > 1:
+        return None
+    if chosen := os.environ.get(ENCODINGS_VARIABLE):
+        return Path(chosen).expanduser()
+    folder = cache_folder()
+    return folder / "encodings" if folder else None
+
+
+def _version(folder: Path) -> str:
+    """The place, size and time of each file. A model that was saved again under the same name has another."""
+    stats = {file.resolve(): file.stat() for file in sorted(folder.glob("*")) if file.is_file()}
+    return "".join(f" {file} {stat.st_size} {stat.st_mtime_ns}" for file, stat in stats.items())
 
 
 def _without(name: str, reason: str) -> OpenedEncoder:
@@ -72,14 +94,18 @@ def _without(name: str, reason: str) -> OpenedEncoder:
     return OpenedEncoder(None, (note,))
 
 
-def _from_cache(name: str) -> FrozenEncoder | None:
+def _cached_folder(name: str) -> Path | None:
     import huggingface_hub
 
+    config = huggingface_hub.try_to_load_from_cache(name, "config.json")
+    return Path(config).parent if isinstance(config, str) else None
+
+
+def _from_cache(name: str) -> FrozenEncoder | None:
     try:
-        config = huggingface_hub.try_to_load_from_cache(name, "config.json")
-        if not isinstance(config, str):
+        folder = _cached_folder(name)
+        if folder is None:
             return None
-        folder = Path(config).parent
         # Without a vocabulary, transformers would quietly build an empty tokenizer.
         has_vocabulary = any((folder / file).exists() for file in _VOCABULARY_FILES)
         return _loaded(name, str(folder)) if has_vocabulary else None

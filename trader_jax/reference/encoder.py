@@ -1,15 +1,13 @@
 """A frozen pre-trained transformer that gives each text its mean token state at several layers."""
 
 import hashlib
-import io
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import Array, Float
 
 from trader_jax.models.building import with_max_length
 from trader_jax.models.convert.transformer import load_transformer
@@ -18,7 +16,7 @@ from trader_jax.models.networks.table import Ids, Lengths, keep_all, real_tokens
 from trader_jax.models.networks.transformer import Transformer
 from trader_jax.models.networks.transformer_blocks import Block
 from trader_jax.models.text_model import TextModel
-from trader_jax.runtime.files import replacing
+from trader_jax.reference.encoding_cache import EncodingCache, Encodings, Vectors
 from trader_jax.runtime.progress import Progress, silent
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -29,34 +27,14 @@ _TEXTS_PER_STEP = 2048
 _PROBE = "Which encoder is this?"
 
 
-class Encodings(NamedTuple):
-    """Texts' vectors, each under a hash of its text."""
-
-    keys: UInt8[np.ndarray, "texts 16"]
-    vectors: Float[np.ndarray, "texts layers dim"]
-
-    def by_key(self) -> dict[bytes, Float[np.ndarray, "layers dim"]]:
-        return dict(zip((key.tobytes() for key in self.keys), self.vectors, strict=True))
-
-    def as_bytes(self) -> bytes:
-        stream = io.BytesIO()
-        np.savez(stream, keys=self.keys, vectors=self.vectors)
-        return stream.getvalue()
-
-    @classmethod
-    def read(cls, file: Path) -> "Encodings":
-        with np.load(file) as saved:
-            return cls(saved["keys"], saved["vectors"])
-
-
 class FrozenEncoder:
     """Encodes texts, each only once. Nothing is downloaded or loaded until a text needs it.
 
     Args:
         name: A hub name or a folder, of a family that runs natively.
         max_tokens: Longer texts are cut to this.
-        cache_dir: A folder that keeps the vectors for later runs. They are found by `name`, so empty it when the
-            weights behind that name change.
+        cache_dir: A folder that keeps the vectors for later runs. They are found by `name` and `version`.
+        version: Changes whenever the weights behind `name` do.
         network: The network of that name, if it is open already.
         remembers: Whether vectors are kept. A model that serves texts without end must not keep them.
 
@@ -71,6 +49,7 @@ class FrozenEncoder:
         *,
         max_tokens: int = 128,
         cache_dir: str | Path | None = None,
+        version: str = "",
         network: TextModel | None = None,
         remembers: bool = True,
     ):
@@ -78,9 +57,8 @@ class FrozenEncoder:
         self.max_tokens = max_tokens
         self._model = network
         self._remembers = remembers
-        self._vectors: dict[bytes, Float[np.ndarray, "layers dim"]] = {}
-        self._folder = None if cache_dir is None else Path(cache_dir) / _digest(f"{name} {max_tokens}").hex()
-        self._files_read: set[Path] = set()
+        self._vectors: Vectors = {}
+        self._cache = EncodingCache(Path(cache_dir), f"{name} {max_tokens}{version}") if cache_dir else None
 
     def load(self) -> TextModel:
         """Opens the network, and downloads it if need be. Raises `UserError` if it cannot be had or run."""
@@ -97,7 +75,8 @@ class FrozenEncoder:
         """The vectors of at least one text, in float16."""
         known = self._vectors if self._remembers else {}
         keys = [_digest(text) for text in texts]
-        self._read_cache(set(keys) - known.keys())
+        if self._cache and (unknown := set(keys) - known.keys()):
+            known.update(self._cache.find(unknown))
         missing = {key: text for key, text in zip(keys, texts, strict=True) if key not in known}
         if missing:
             model = self.load()
@@ -110,8 +89,10 @@ class FrozenEncoder:
                 vectors = map_model(
                     lambda network, batch, _: _layer_means(network, batch.ids, batch.lengths), model.classifier, corpus
                 )
-                known.update(zip(step, vectors.astype(np.float16), strict=True))
-                self._write_cache(step)
+                new = dict(zip(step, vectors.astype(np.float16), strict=True))
+                known.update(new)
+                if self._cache:
+                    self._cache.add(new)
                 advance(len(step))
         return np.stack([known[key] for key in keys])
 
@@ -120,7 +101,7 @@ class FrozenEncoder:
         if not self._vectors:
             return None
         self.encode([_PROBE])
-        return self._encodings(sorted(self._vectors))
+        return Encodings.of(self._vectors)
 
     def reuse(self, encodings: Encodings) -> bool:
         """Takes over the vectors of an earlier job, if this network gives the same. Says whether it did."""
@@ -131,30 +112,6 @@ class FrozenEncoder:
             return False
         self._vectors.update(vectors)
         return True
-
-    def _encodings(self, keys: list[bytes]) -> Encodings:
-        key_bytes = np.frombuffer(b"".join(keys), np.uint8).reshape(len(keys), -1)
-        return Encodings(key_bytes, np.stack([self._vectors[key] for key in keys]))
-
-    def _write_cache(self, keys: list[bytes]) -> None:
-        if self._folder is None:
-            return
-        # Each step gets a file of its own, so several processes can share the folder.
-        file = self._folder / f"{hashlib.sha256(b''.join(keys)).hexdigest()[:32]}.npz"
-        self._folder.mkdir(parents=True, exist_ok=True)
-        with replacing(file) as temporary:
-            temporary.write_bytes(self._encodings(keys).as_bytes())
-        self._files_read.add(file)
-
-    def _read_cache(self, wanted: set[bytes]) -> None:
-        if self._folder is None or not wanted:
-            return
-        for file in sorted(set(self._folder.glob("[0-9a-f]*.npz")) - self._files_read):
-            with np.load(file) as saved:
-                is_wanted = not wanted.isdisjoint(key.tobytes() for key in saved["keys"])
-            if is_wanted:
-                self._vectors.update(Encodings.read(file).by_key())
-                self._files_read.add(file)
 
 
 def _digest(text: str) -> bytes:

@@ -11,7 +11,8 @@ from trader_jax.checks.findings import Cause, LabelDoubts
 from trader_jax.checks.registry import CHECKS, CheckInputs, run_checks
 from trader_jax.checks.rows import ScoredRows
 from trader_jax.models.model import Model
-from trader_jax.reference.encoder import Encodings, FrozenEncoder
+from trader_jax.reference.encoder import FrozenEncoder
+from trader_jax.reference.encoding_cache import Encodings
 from trader_jax.repairs.outcome import RemedyTrial
 from trader_jax.repairs.remedies.base import TrainingInputs
 from trader_jax.repairs.subject import Subject

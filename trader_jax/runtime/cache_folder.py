@@ -1,0 +1,25 @@
+"""The folder for what makes later jobs quicker, and may be deleted at any time."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+from trader_jax.errors import UserError
+
+VARIABLE = "TRADER_JAX_CACHE"
+
+
+def cache_folder() -> Path | None:
+    """The folder, if there is one. `TRADER_JAX_CACHE` is `off` or a folder."""
+    chosen = os.environ.get(VARIABLE)
+    if chosen == "off":
+        return None
+    folder = Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("trader-jax")
+    try:
+        # JAX runs what it finds there, so nobody else may write to it.
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        if chosen:
+            raise UserError(f"{VARIABLE} names a folder that cannot be made: {error}") from None
+    return folder if os.access(folder, os.W_OK) else None

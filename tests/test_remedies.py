@@ -13,12 +13,12 @@ from sklearn.metrics import recall_score
 import trader_jax as tj
 from trader_jax.checks.findings import Cause, LabelDoubts
 from trader_jax.checks.slices import form_slices
+from trader_jax.checks.worse_classes import worse_classes
 from trader_jax.data.tokenizer import WordTokenizer, nearest_spelling
 from trader_jax.models.function_model import FunctionModel
 from trader_jax.models.inference import outputs
 from trader_jax.repairs.remedies.base import REMEDIES, RemedyNotApplicable, RemedyTarget, TrainingInputs
 from trader_jax.repairs.thresholds import adjust_logits, best_offsets, calibrating_scale
-from trader_jax.repairs.verdict import worse_classes
 from trader_jax.stats.intervals import verdict, with_seed_noise
 from trader_jax.stats.resampling import Resampler
 from trader_jax.stats.scores import min_recall

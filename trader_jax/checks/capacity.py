@@ -17,6 +17,7 @@ from trader_jax.checks.rows import ScoredRows, answers_differ
 from trader_jax.checks.significance import t_test_above_zero
 from trader_jax.models.estimator_refit import EstimatorRefit, ParameterChange
 from trader_jax.models.last_layer import last_layer_inputs
+from trader_jax.models.model import Ability
 from trader_jax.reference.discriminant import fit_discriminant, standardizing
 from trader_jax.reference.features import LINEAR, MatrixFeatures
 from trader_jax.reference.model import fit_reference
@@ -34,6 +35,7 @@ MEMORISED_ERROR_RATIO = 1 / 3
 MAX_REFIT_ROWS = 4000
 
 NO_TRAINING_ROWS = "This check needs the rows that the model was trained on."
+NO_TRAINING_ANSWERS = "This check needs the model's answers for its training rows."
 NO_REFERENCE = "There are too few rows or classes to fit the reference model."
 
 
@@ -89,30 +91,34 @@ class TrainingFit:
 
     Attributes:
         accuracy: The model's, on the training rows.
-        confidence: The mean probability that it gives their labels.
+        confidence: The mean probability that it gives their labels. None if it has no such probabilities.
         reference_accuracy: The same for the reference's leave-one-out answers.
         reference_confidence: Likewise.
         held_out_accuracy: The model's, on the held-out rows.
     """
 
     accuracy: float
-    confidence: float
+    confidence: float | None
     reference_accuracy: float
     reference_confidence: float
     held_out_accuracy: float
 
     @classmethod
     def of(cls, inputs: CheckInputs) -> "TrainingFit | None":
-        """None unless the reference was fitted on the model's training rows."""
+        """None unless the reference was fitted on the model's training rows, and the model answered some of them."""
         train = inputs.train
         reference = inputs.reference
         if train is None or reference is None or not reference.saw_training_rows or reference.on_train is None:
             return None
+        asked = train.has_answer
+        if not asked.any():
+            return None
+        confidence = float(label_probability(train, train.probabilities)[asked].mean())
         return cls(
-            float(1 - train.wrong.mean()),
-            float(label_probability(train, train.probabilities).mean()),
-            float(1 - answers_differ(reference.decide(reference.on_train), train.classes).mean()),
-            float(label_probability(train, reference.on_train).mean()),
+            float(1 - train.wrong[asked].mean()),
+            confidence if inputs.model.can(Ability.PROBABILITIES) else None,
+            float(1 - answers_differ(reference.decide(reference.on_train), train.classes)[asked].mean()),
+            float(label_probability(train, reference.on_train)[asked].mean()),
             float(1 - inputs.held_out.wrong.mean()),
         )
 
@@ -124,7 +130,7 @@ class TrainingFit:
     @property
     def is_loose(self) -> bool:
         """Whether the model is more often wrong, or less sure of the label, than the reference."""
-        return self.shortfall > 0 or self.confidence < self.reference_confidence
+        return self.shortfall > 0 or (self.confidence is not None and self.confidence < self.reference_confidence)
 
     @property
     def is_memorised(self) -> bool:

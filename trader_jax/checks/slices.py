@@ -51,6 +51,8 @@ def column_slices(held_out: ScoredRows) -> list[Slice]:
     """The common values of the user's columns, and the ends of numeric ones. Ids and restated labels give none."""
     slices: list[Slice] = []
     for column, cells in held_out.data.columns.items():
+        if column in held_out.model.answer_columns:
+            continue
         values, numbers, counts = np.unique(np.array(list(cells), object), return_inverse=True, return_counts=True)
         if _restates_label(numbers, held_out):
             continue

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 
 from trader_jax.checks.findings import Cause
 from trader_jax.data.dataset import Dataset, concatenate
+from trader_jax.errors import UserError
 from trader_jax.models.mixture import MIXTURE
 from trader_jax.models.model import Ability, Model
 from trader_jax.repairs.best import (
@@ -109,7 +110,7 @@ def repair_automatically(
         changes.append(searched.winner.description)
     trials = check_again(found, repaired.before_refit, trials)
     for cause in found.causes:
-        if cause.kind == "overconfident":
+        if cause.kind == "overconfident" and subject.model.can(Ability.NEW_TEXTS):
             repaired, trial = calibrate(subject, repaired, cause)
             trials.append(trial)
             if trial.kept:
@@ -120,7 +121,7 @@ def repair_automatically(
     if out_of_scope:
         best, threshold = best_at_declining(subject, contenders, out_of_scope)
     else:
-        best = best_of(contenders, subject.goal, len(rows))
+        best = best_of(_usable(contenders), subject.goal, len(rows))
     # A mixture is shown only where it wins, since it is just its members over again.
     shown = [each for each in contenders[1:] if each.name == best.name or each.name != MIXTURE]
     return MethodResult(
@@ -137,6 +138,14 @@ def repair_automatically(
         remedies=trials,
         notes=_notes(subject, found, remedied),
     )
+
+
+def _usable(contenders: list[Contender]) -> list[Contender]:
+    """Logged answers are no model to hand back."""
+    usable = [each for each in contenders if each.model.can(Ability.NEW_TEXTS)]
+    if not usable:
+        raise UserError("There are too few training rows to fit a model in place of the logged one. Give more rows.")
+    return usable
 
 
 def _with_tutor(state: RepairState) -> tuple[RepairState, list[Contender]]:
@@ -220,6 +229,6 @@ def _notes(subject: Subject, found: FoundCauses, remedied: Remedied) -> list[str
     notes = [f"--remedies={kind} had no effect: no such cause was found." for kind in absent]
     if found.were_reused:
         notes.append("The causes are those of the earlier check, which had the same model and rows.")
-    if subject.model.lacks(Ability.TRAINING) and subject.model.lacks(Ability.REFITTING):
+    if subject.model.black_box and subject.model.lacks(Ability.REFITTING):
         notes.append("This model cannot be trained here. To have it repaired too, give tj.wrap a retrain function.")
     return notes

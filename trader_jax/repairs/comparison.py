@@ -68,7 +68,7 @@ class Scoreboard:
                 probabilities = np.mean([self._classified(each).probabilities for each in model.members], axis=0)
                 self._answers[model] = Classified(probabilities, model.decide(probabilities))
             else:
-                self._answers[model] = model.classify(self._test.texts)
+                self._answers[model] = model.classify_rows(self._test)
         return self._answers[model]
 
     def _time(self, model: Model) -> float | None:

@@ -4,12 +4,13 @@ import dataclasses
 from collections.abc import Sequence
 
 from trader_jax.checks.findings import Cause
+from trader_jax.checks.worse_classes import WorseClass
 from trader_jax.diagnosis.pipeline import StateFindings
 from trader_jax.repairs.changes import ChangedText, MovedWord
 from trader_jax.repairs.comparison import ModelFacts
 from trader_jax.repairs.out_of_scope import Declined
 from trader_jax.repairs.outcome import Details, RemedyTrial
-from trader_jax.repairs.verdict import Seeds, WorseClass
+from trader_jax.repairs.verdict import Seeds
 from trader_jax.serial import FLAT
 from trader_jax.training.results import (
     Gain,

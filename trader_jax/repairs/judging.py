@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from trader_jax.checks.worse_classes import worse_classes
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.groups import resampler_of
 from trader_jax.data.splits import Splits, rows_with_keys
@@ -24,7 +25,7 @@ from trader_jax.repairs.findings import IgnoredWords, NewRows, Repaired, Teacher
 from trader_jax.repairs.preparation import TextProblem
 from trader_jax.repairs.subject import Subject
 from trader_jax.repairs.teachers.teaching import Teaching
-from trader_jax.repairs.verdict import allow_for_seeds, worse_classes
+from trader_jax.repairs.verdict import allow_for_seeds
 from trader_jax.stats.intervals import verdict
 from trader_jax.training.results import (
     count_truncated,

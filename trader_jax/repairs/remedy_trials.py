@@ -10,6 +10,7 @@ import numpy as np
 from trader_jax.checks.causes.rare_class import rare_classes
 from trader_jax.checks.findings import Cause
 from trader_jax.checks.registry import CheckInputs
+from trader_jax.checks.worse_classes import worse_classes
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.groups import resampler_of
 from trader_jax.models.function_model import RefitFailed
@@ -21,7 +22,6 @@ from trader_jax.repairs.remedied_reference import RemediedReference
 from trader_jax.repairs.remedies.base import REMEDIES, Proposal, RemedyNotApplicable, RemedyTarget, TrainingInputs
 from trader_jax.repairs.subject import Subject
 from trader_jax.repairs.trusted_rows import TRUSTED_REPEATS, cross_fitted_outcomes
-from trader_jax.repairs.verdict import worse_classes
 from trader_jax.runtime.progress import within
 from trader_jax.stats.intervals import Z
 from trader_jax.stats.scores import mean_recall

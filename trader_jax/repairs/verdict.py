@@ -1,7 +1,4 @@
-"""Whether a repair helped: whether its gain exceeds what another seed gives, and which classes got worse.
-
-`Outcomes` hold each test row's true label at `[:, 0]`, and its prediction at `[:, 1]`.
-"""
+"""Whether a repair helped: whether its gain exceeds what another seed gives."""
 
 import dataclasses
 import itertools
@@ -9,7 +6,6 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from trader_jax.checks.significance import sign_test
 from trader_jax.data.dataset import Dataset
 from trader_jax.models.networks.table import TableModel
 from trader_jax.repairs.baseline import network_to_repair
@@ -17,7 +13,6 @@ from trader_jax.repairs.outcome import Repair
 from trader_jax.repairs.preparation import TextProblem
 from trader_jax.repairs.problem import Problem
 from trader_jax.stats.intervals import Interval, with_seed_noise
-from trader_jax.stats.resampling import Resampler
 from trader_jax.training.plain import new_rnn_run
 from trader_jax.training.tasks.scoring import evaluate_model, paired_gain
 from trader_jax.training.tasks.task import Outcomes
@@ -25,10 +20,6 @@ from trader_jax.training.tasks.text_classification import ClassificationTask
 
 # Three seeds estimate the variance poorly, so four more are trained if the gain's interval then includes zero.
 ROUNDS_OF_SEEDS = (range(3), range(3, 7))
-# A class got worse if a sign test says so at this level, or if it lost both this much recall and this many texts.
-SIGNIFICANCE = 0.05
-LARGE_RECALL_LOSS = 0.1
-MIN_LOST_TEXTS = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,16 +29,6 @@ class Seeds:
     scores: list[float]
     low: float
     high: float
-
-
-@dataclasses.dataclass(frozen=True)
-class WorseClass:
-    """A class whose recall on the test rows fell."""
-
-    label: str
-    texts: int
-    recall_before: float
-    recall_after: float
 
 
 def allow_for_seeds(task: ClassificationTask, original: TextProblem, gain: Interval, test: Dataset) -> Seeds | None:
@@ -79,29 +60,3 @@ def train_other_seeds(problem: Problem, numbers: Iterable[int]) -> list[TableMod
         for number in numbers
     ]
     return [fitted.params for fitted in problem.trainer.fit(runs, "Training with other seeds", keep_best=True)]
-
-
-def worse_classes(labels: tuple[str, ...], before: Outcomes, after: Outcomes, resampler: Resampler) -> list[WorseClass]:
-    """The classes whose recall clearly fell, the largest drop first."""
-    numbers = np.arange(len(labels))
-    # The true labels and both models' predictions, each as a boolean `[rows, classes]` matrix.
-    given, old, new = (
-        each.astype(bool) if each.ndim == 2 else each[:, None] == numbers
-        for each in (before[:, 0], before[:, 1], after[:, 1])
-    )
-    worse = []
-    for number in np.flatnonzero((given & old & ~new).any(axis=0)).tolist():
-        rows = given[:, number]
-        found_before = old[rows, number]
-        found_after = new[rows, number]
-        change = found_after.astype(int) - found_before
-        # Related rows are not independent, so the counts are scaled down to the effective sample size.
-        effect = resampler.take(rows).design_effect(change)
-        lost = round((change < 0).sum() / effect)
-        won = round((change > 0).sum() / effect)
-        if sign_test(lost, won) <= SIGNIFICANCE or (
-            -change.mean() >= LARGE_RECALL_LOSS and lost - won >= MIN_LOST_TEXTS
-        ):
-            recalls = float(found_before.mean()), float(found_after.mean())
-            worse.append(WorseClass(labels[number], int(rows.sum()), *recalls))
-    return sorted(worse, key=lambda each: each.recall_after - each.recall_before)

@@ -31,6 +31,8 @@ def find(inputs: CheckInputs) -> CheckResult:
     train = inputs.train
     if train is None:
         return CheckResult(skipped=capacity.NO_TRAINING_ROWS)
+    if not train.has_answer.any():
+        return CheckResult(skipped=capacity.NO_TRAINING_ANSWERS)
     if fit is None or inputs.reference is None:
         return CheckResult(skipped=capacity.NO_REFERENCE)
     undertrained = inputs.results.get("undertrained", CheckResult())

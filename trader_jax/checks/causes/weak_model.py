@@ -8,6 +8,7 @@ from trader_jax.checks.forecast import forecast_gain
 from trader_jax.checks.reference_fit import ReferenceFit
 from trader_jax.checks.registry import CheckInputs, register_check
 from trader_jax.checks.significance import FALSE_ALARM_RATE
+from trader_jax.models.model import Ability
 
 # The causes that can account for a gap to the reference. Others, such as confused classes, only say where it shows.
 EXPLANATIONS = ("wrong_labels", "shortcut", "truncation", "unread_input")
@@ -29,7 +30,7 @@ def find(inputs: CheckInputs) -> CheckResult:
 
     scores = f"{trial.right.mean():.1%} of the held-out texts right, and this model {trial.right_before.mean():.1%}"
     evidence = [f"The reference, {_description(reference)}, {trial.outcome()}."]
-    if fit is None:
+    if not reference.saw_training_rows:
         summary = f"A simple reference model, fitted on the other held-out rows alone, gets {scores}."
         evidence.append(
             "It answers each text without having seen it. Without the model's training rows, it cannot be told whether "
@@ -37,6 +38,7 @@ def find(inputs: CheckInputs) -> CheckResult:
         )
     else:
         summary = f"The reference model learns more from the same training rows: it gets {scores}."
+    if fit:
         evidence.append(f"The model gets {fit.accuracy:.1%} of its own training texts right.")
     rows = capacity.best_supported(inputs, trial.mended)
     cause = Cause(
@@ -74,6 +76,8 @@ def _advice(inputs: CheckInputs, reference: ReferenceFit) -> str:
     kind = model_kind(inputs.model)
     if not reference.saw_training_rows:
         return f"{first} Or train your model on rows like these. Give its training rows too, to learn why it is behind."
+    if inputs.model.lacks(Ability.CONFIDENCE) or inputs.model.lacks(Ability.NEW_TEXTS):
+        return first
     if kind == "ours":
         return f"{first} To keep this architecture, run repair, which may close part of the gap."
     if kind == "network":

@@ -98,7 +98,7 @@ class RepairState:
         checked = self.found.checked
         if checked and self.rows is self.subject.validation:
             return metrics_of(self.subject, model, self.rows, checked.held_out.predicted)
-        return metrics_of(self.subject, model, self.rows, model.classify(self.rows.texts).decisions)
+        return metrics_of(self.subject, model, self.rows, model.classify_rows(self.rows).decisions)
 
     @property
     def original_score(self) -> float:

@@ -115,6 +115,7 @@ class LabelDoubts:
         doubt: From 0 to 1.
         flagged: Whether the label is probably wrong.
         by_validation: Whether a cleaner validation split suggested the labels.
+        by_review: Whether the rows that a person reviewed have shown that such suggestions mend labels.
     """
 
     rows: ScoredRows
@@ -122,6 +123,7 @@ class LabelDoubts:
     doubt: Float[np.ndarray, " rows"]
     flagged: Bool[np.ndarray, " rows"]
     by_validation: bool = False
+    by_review: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

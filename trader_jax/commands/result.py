@@ -10,7 +10,7 @@ from trader_jax.config.base import nearest
 from trader_jax.data.row_table import RowTable
 from trader_jax.errors import UserError, printable, quoted
 from trader_jax.models.model import Model
-from trader_jax.reference.encoder import Encodings
+from trader_jax.reference.encoding_cache import Encodings
 from trader_jax.report.page import render
 from trader_jax.storage.model_files import model_folder
 from trader_jax.storage.older_formats import released_summary

@@ -78,7 +78,7 @@ def test_a_large_compile_cache_is_trimmed_and_healed_quickly_and_other_files_sta
     entries[-1].write_bytes(content[:-1])
     (tmp_path / "my-cache").write_text("mine")
     settings = {}
-    monkeypatch.setenv(cache.VARIABLE, str(tmp_path))
+    monkeypatch.setenv("TRADER_JAX_CACHE", str(tmp_path))
     monkeypatch.setattr(cache, "MOST_BYTES", 9_990 * len(content))
     monkeypatch.setattr(jax, "config", SimpleNamespace(jax_compilation_cache_dir=None, update=settings.__setitem__))
     start = time.process_time()

@@ -10,32 +10,14 @@ import re
 import warnings
 from pathlib import Path
 
-import platformdirs
+from trader_jax.runtime.cache_folder import cache_folder
 
-from trader_jax.errors import UserError
-
-VARIABLE = "TRADER_JAX_CACHE"
 # Past this, the programs that were used longest ago are deleted.
 MOST_BYTES = 1 << 30
 # JAX's name for an entry. Nothing else in the folder is touched.
 _ENTRY = re.compile(r".+-[0-9a-f]{64}-cache")
 # Entries that are older than this file's modification time have already been checked for damage.
 _CHECKED = ".checked"
-
-
-def cache_folder() -> Path | None:
-    """The folder for what makes later commands quicker, if there is one. `TRADER_JAX_CACHE` is `off` or a folder."""
-    chosen = os.environ.get(VARIABLE)
-    if chosen == "off":
-        return None
-    folder = Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("trader-jax")
-    try:
-        # JAX runs what it finds there, so nobody else may write to it.
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        if chosen:
-            raise UserError(f"{VARIABLE} names a folder that cannot be made: {error}") from None
-    return folder if os.access(folder, os.W_OK) else None
 
 
 def keep_compiled_programs() -> None:

@@ -12,13 +12,14 @@ from typing import Any
 from absl import app, flags, logging
 
 from trader_jax import __version__
-from trader_jax.cli.cache import cache_folder, keep_compiled_programs
+from trader_jax.cli.cache import keep_compiled_programs
 from trader_jax.cli.flags import define_flags, flag_help, given_flags, parse, read_config
 from trader_jax.commands.catalogue import COMMANDS, commands_by_group, run
 from trader_jax.config.base import nearest, require
 from trader_jax.errors import UserError, printable
 from trader_jax.report.explanations import terminal_lines
 from trader_jax.report.next_step import next_step
+from trader_jax.runtime.cache_folder import cache_folder
 from trader_jax.runtime.gpu_memory import share_gpu_memory
 from trader_jax.runtime.processes import is_main_process, process_count
 from trader_jax.storage.finished_jobs import FinishedJob

@@ -103,6 +103,8 @@ def _named_files(flag: str, value: Any) -> list[tuple[Any, ...]]:
     if not isinstance(value, str) or not value:
         return []
     name = os.path.expanduser(value)  # noqa: PTH111
+    if flag == "corrections" and "," in value and not os.path.exists(name):  # noqa: PTH110
+        return [file for each in value.split(",") for file in _named_files(flag, each.strip())]
     # Unlike `Path.exists`, this takes a text that is too long for a file's name.
     if not os.path.exists(name):  # noqa: PTH110
         # A function has to be asked again, and so has the hub.

@@ -78,7 +78,8 @@ class OwnedFiles:
         if changed := [name for name in taken if name in self.names()]:
             raise UserError(
                 f"In {self.folder}, {quoted(changed)} is not what the job wrote there: it was damaged, edited or "
-                "swapped since. It will not be overwritten. Move or delete it, and the same command makes it again."
+                "swapped since. It will not be overwritten. To keep your edits, as for --corrections, choose another "
+                "work folder. Or move or delete it, and the same command makes it again."
             )
         if taken:
             raise UserError(

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from trader_jax.audits.replies import ReplyCounts
 from trader_jax.config.audit import ExplainOptions
 from trader_jax.data.dataset import Dataset, Label
 from trader_jax.data.location import RowLocation
 from trader_jax.data.spans import word_spans
 from trader_jax.data.tokenizer import PAIR_MARK, split_words
 from trader_jax.errors import UserError
-from trader_jax.models.model import Classified, Model
+from trader_jax.models.model import Ability, Classified, Model
 from trader_jax.probes.driver import Budget, run_searches
 from trader_jax.probes.examined_words import MAX_WORDS
 from trader_jax.probes.explanation import Attribution, WordEdit, attribute, expected_passes
@@ -25,7 +26,10 @@ from trader_jax.training.results import CommandOutput, DataFacts, RunInfo
 
 @dataclasses.dataclass(frozen=True)
 class WeightedWord:
-    """The word at `text[start:]`. Its `weight` is what it adds to the prediction's log-odds."""
+    """The word at `text[start:]`. Its `weight` is what it adds to the prediction's log-odds.
+
+    For a model that gives only label names, it is what the word adds to the chance of that answer.
+    """
 
     word: str
     weight: float
@@ -40,7 +44,8 @@ class EditedPrediction:
     positions: tuple[int, ...]
     text: str
     prediction: Label
-    confidence: float
+    confidence: float | None
+    reply: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,19 +68,21 @@ class Explanation:
         prediction: A class, or for a multi-label model all the labels that it gives.
         explained: The class that is explained. Positive weights support it or, if a multi-label model did not
             predict it, its absence.
-        confidence: The probability of that class.
+        confidence: The probability of that class. None for a model that gives only label names.
         label: The true label, and `right` whether the prediction equals it. Both are None without labels.
         subset: The fewest words that alone keep the prediction. `subset_trial` has that prediction.
         flip: The fewest words whose deletion changes it, or None if none were found. `flip_trial` has the new one.
         passes: The number of forward passes, one for each edited text.
         columns: The row's cells in the user's other columns.
+        reply: The model's own words, if they are no label.
+        is_default: Whether a model without confidence gives the same answer with every word deleted.
     """
 
     location: RowLocation = dataclasses.field(metadata=FLAT)
     text: str
     prediction: Label
     explained: str
-    confidence: float
+    confidence: float | None
     label: Label | None
     right: bool | None
     words: list[WeightedWord]
@@ -86,16 +93,22 @@ class Explanation:
     neighbours: list[Neighbour]
     passes: int
     columns: dict[str, str]
+    reply: str | None = None
+    is_default: bool | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class Explanations:
-    """The findings of `explain`. `not_reached` has the rows that the budget did not cover."""
+    """The findings of `explain`. `not_reached` has the rows that the budget did not cover.
+
+    For a model that answers in words, `replies` counts those that are no label.
+    """
 
     explanations: list[Explanation]
     not_reached: list[int]
     passes: int
     context: RunInfo = dataclasses.field(metadata=FLAT)
+    replies: ReplyCounts | None = None
 
 
 def explain(
@@ -115,10 +128,22 @@ def explain(
         notes.append(f"The labels are not used. {error}")
     texts = list(rows.texts)
     budget = Budget(options.budget)
+    if model.black_box:
+        # Only its first answer shows whether a function gives probabilities. The search finds that answer cached.
+        model.classify(texts[0])
+    has_confidence = model.can(Ability.CONFIDENCE)
     is_random = detect_randomness(model, texts, budget, options.seed)
-    costs = [expected_passes(text) for text in texts]
+    costs = [expected_passes(text, has_confidence) for text in texts]
+    replies: dict[str, str | None] = {}
+
+    def classify(edited: list[str]) -> Classified:
+        answers = model.resample(edited) if is_random else model.classify(edited)
+        if answers.replies is not None:
+            replies.update(zip(edited, answers.replies, strict=True))
+        return answers
+
     found = run_searches(
-        model.resample if is_random else model.classify,
+        classify,
         [attribute(model, text, label, options.seed, is_random) for text in texts],
         budget=budget,
         expected_costs=costs,
@@ -126,7 +151,7 @@ def explain(
     )
     reached = {row: attribution for row, attribution in enumerate(found) if attribution}
     if not reached:
-        raise UserError(f"--budget={options.budget} does not cover the first text, which needs up to {costs[0]:,}.")
+        raise UserError(f"--budget={options.budget} does not cover the first text, which needs about {costs[0]:,}.")
 
     trained = data if training is None else training
     if model.record.trained or training is None:
@@ -140,18 +165,23 @@ def explain(
     ]
     not_reached = np.delete(rows.row_ids, list(reached)).tolist()
     if not_reached:
-        notes.append(f"The budget ran out before {len(not_reached)} texts. Their rows are listed as not_reached.")
+        notes.append(f"The budget did not reach {len(not_reached)} of the texts. Their rows are listed as not_reached.")
     if truncated := sum(not attribution.read.all() for attribution in reached.values()):
-        notes.append(f"In {truncated} texts, words past what the model reads have no weight.")
+        notes.append(f"In {truncated} of the texts, words past what the model reads have no weight.")
     if long := sum((attribution.read != attribution.examined).any() for attribution in reached.values()):
-        notes.append(f"In {long} texts, the weights are of the {MAX_WORDS:,} words in the strongest passages.")
+        notes.append(f"In {long} of the texts, the weights are of the {MAX_WORDS:,} words in the strongest passages.")
     skipped = {}
     if options.neighbours and not len(trained):
         skipped["neighbours"] = "No training text is known. Give them as --data, beside --text or --test_data."
     facts = DataFacts.of(data, truncated=truncated)
     notes = [*model.origin.get("notes", ()), *data.reading.notes, *notes]
     context = RunInfo(model.labels, model.describe(), facts, tuple(notes), skipped, model.thresholds or None)
-    return CommandOutput(Explanations(explanations, not_reached, budget.spent, context), model)
+    counts = None
+    if not has_confidence:
+        whole = set(texts)
+        edited = [reply for text, reply in replies.items() if text not in whole]
+        counts = ReplyCounts.of([explanation.reply for explanation in explanations], edited)
+    return CommandOutput(Explanations(explanations, not_reached, budget.spent, context, counts), model)
 
 
 def _chosen_label(model: Model, name: str | None) -> int | None:
@@ -191,7 +221,11 @@ def _names(model: Model, present: np.ndarray) -> tuple[str, ...]:
 
 def _prediction(model: Model, answer: Classified) -> Label:
     (decision,) = answer.decisions
-    return _names(model, decision) if answer.multi_label else model.labels[decision]
+    return _names(model, decision) if answer.multi_label else model.name_of(decision)
+
+
+def _reply(answer: Classified) -> str | None:
+    return None if answer.replies is None else answer.replies[0]
 
 
 def _cells(data: Dataset, row: int) -> dict[str, str]:
@@ -223,19 +257,23 @@ def _explanation(
         )
     ]
 
+    def confidence(answer: Classified) -> float | None:
+        return float(answer.probabilities[0, attribution.target.label]) if model.can(Ability.CONFIDENCE) else None
+
     def trial(edit: WordEdit | None) -> EditedPrediction | None:
         if edit is None:
             return None
-        confidence = float(edit.answer.probabilities[0, attribution.target.label])
-        return EditedPrediction(edit.positions, _for_display(edit.text), _prediction(model, edit.answer), confidence)
+        answer = edit.answer
+        shown = _for_display(edit.text)
+        return EditedPrediction(edit.positions, shown, _prediction(model, answer), confidence(answer), _reply(answer))
 
     prediction = _prediction(model, attribution.answer)
     return Explanation(
         location=rows.location(row),
         text=_for_display(text),
         prediction=prediction,
-        explained=model.labels[attribution.target.label],
-        confidence=float(attribution.answer.probabilities[0, attribution.target.label]),
+        explained=model.name_of(attribution.target.label),
+        confidence=confidence(attribution.answer),
         label=truth,
         right=None if truth is None else truth == prediction,
         words=words,
@@ -246,4 +284,6 @@ def _explanation(
         neighbours=neighbours,
         passes=attribution.passes,
         columns=_cells(rows, row),
+        reply=_reply(attribution.answer),
+        is_default=attribution.is_default,
     )

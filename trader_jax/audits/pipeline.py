@@ -17,6 +17,7 @@ from trader_jax.audits.probing import (
     suspects_within_budget,
     with_budget,
 )
+from trader_jax.audits.replies import ReplyCounts
 from trader_jax.audits.subsets import (
     Agreement,
     SubsetSummary,
@@ -34,7 +35,7 @@ from trader_jax.data.groups import resampler_of
 from trader_jax.data.splits import Splitter, rows_with_keys
 from trader_jax.errors import UserError
 from trader_jax.models.function_model import BudgetSpent
-from trader_jax.models.model import Model
+from trader_jax.models.model import Ability, Model
 from trader_jax.probes.probe import Probe
 from trader_jax.probes.sis import LONGEST_EXACT
 from trader_jax.runtime.checkpointer import NO_CHECKPOINTS, Checkpointer
@@ -65,11 +66,15 @@ class OtherModelAudit:
     masking: list[AuditScores]
     sis: SubsetSummary
     agreement: Agreement = dataclasses.field(metadata=FLAT)
+    replies: ReplyCounts | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class Audit:
-    """The findings of `audit`. `accuracy` is the task's main metric, and `findings` names each problem found."""
+    """The findings of `audit`. `accuracy` is the task's main metric, and `findings` names each problem found.
+
+    For a model that answers in words, `replies` counts those that are no label, among the texts of the masking curve.
+    """
 
     verdict: str
     findings: list[str]
@@ -85,6 +90,7 @@ class Audit:
     context: RunInfo = dataclasses.field(metadata=FLAT)
     field: str | None = None
     other: OtherModelAudit | None = None
+    replies: ReplyCounts | None = None
 
 
 def audit(
@@ -126,12 +132,12 @@ def audit(
     probe = make_probe(task, model, rows, options, progress, checkpointer)
     drawn, draw_notes = _rows_to_search(probe.word_counts(), options)
     notes += draw_notes
-    masking = _masking_curve(task, model, rows, probe, options, progress)
+    masking, replies = _masking_curve(task, model, rows, probe, options, progress)
     subsets = probe.search(drawn)
     summary = summarize(subsets, model, options.seed)
     records = text_subsets(task, model, rows.take(drawn), subsets)
     if summary.not_reached:
-        notes.append(f"The budget did not reach {summary.not_reached} texts. {SUBSETS_FILE} has them as not_reached.")
+        notes.append(f"The budget did not reach {summary.not_reached} of the texts: see not_reached in {SUBSETS_FILE}.")
 
     other_audit = None
     if other:
@@ -139,10 +145,11 @@ def audit(
         reserved = 2 * summary.count
         other_task = task.for_model(other)
         other_probe = make_probe(other_task, other, rows, options, progress, checkpointer, "other", reserved)
-        curve = _masking_curve(other_task, other, rows, other_probe, options, progress)
+        curve, other_replies = _masking_curve(other_task, other, rows, other_probe, options, progress)
         other_subsets = other_probe.search(drawn)
         agreed = agreement(subsets, other_subsets, other, resampler_of(rows).take(drawn), options.seed)
-        other_audit = OtherModelAudit(curve[0].accuracy, curve, summarize(other_subsets, other, options.seed), agreed)
+        other_summary = summarize(other_subsets, other, options.seed)
+        other_audit = OtherModelAudit(curve[0].accuracy, curve, other_summary, agreed, other_replies)
 
     floor = _floor(task, model, data, rows, options.seed)
     field = options.task.field or task.default_field
@@ -166,6 +173,7 @@ def audit(
         context=context,
         field=field,
         other=other_audit,
+        replies=replies,
     )
     return CommandOutput(found, given, {SUBSETS_FILE: records})
 
@@ -203,16 +211,20 @@ def _rows_to_search(word_counts: np.ndarray, options: ProbeOptions) -> tuple[np.
 
 def _masking_curve(
     task: Task, model: Model, rows: Dataset, probe: Probe, options: ProbeOptions, progress: Progress
-) -> list[AuditScores]:
-    """Test-time masking, from the full text to none of it."""
+) -> tuple[list[AuditScores], ReplyCounts | None]:
+    """Test-time masking, from the full text to none of it. Also counts the replies, if the model answers in words."""
     rates = curve_rates(options)
     advance = progress("Masking", len(rates))
     curve = []
+    replies = []
     for rate in rates:
-        scores = score_outcomes(task, task.outcomes(model, rows, probe.masked_outputs(rate)), rows)
+        outputs = probe.masked_outputs(rate)
+        if not model.can(Ability.CONFIDENCE):
+            replies += outputs.replies.tolist()
+        scores = score_outcomes(task, task.outcomes(model, rows, outputs), rows)
         curve.append(AuditScores(scores, scores.score, rate))
         advance(1)
-    return curve
+    return curve, ReplyCounts.of(replies[: len(rows)], replies[len(rows) :]) if replies else None
 
 
 def _floor(task: Task, model: Model, data: Dataset, rows: Dataset, seed: int) -> AuditScores:

@@ -11,7 +11,7 @@ import numpy as np
 from trader_jax.data.dataset import Dataset, names_in
 from trader_jax.data.row_table import row_identities
 from trader_jax.data.words import is_filler
-from trader_jax.models.model import Model
+from trader_jax.models.model import NO_LABEL, Model
 from trader_jax.probes.masking import WordSets
 from trader_jax.probes.probe import RANDOM_DRAWS, Subsets
 from trader_jax.serial import FLAT
@@ -48,13 +48,14 @@ class DecidingWord:
 class SubsetSummary:
     """Of the `texts`, the `confident` ones reach the threshold, and the `empty` ones do so with every word masked.
 
-    Texts that a budget left `not_reached` are not among the `texts`.
+    Texts that a budget left `not_reached` are not among the `texts`. A model that gives only label names has no
+    `threshold`, `confident` texts or confidences. Its texts are searched unless their reply is `no_label`.
     """
 
-    threshold: float
+    threshold: float | None
     meaning: str
     texts: int
-    confident: int
+    confident: int | None
     count: int
     empty: int
     empty_share: float | None
@@ -70,6 +71,7 @@ class SubsetSummary:
     random: RandomControl
     passes: int
     words: list[DecidingWord]
+    no_label: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,7 +80,7 @@ class SubsetWords:
 
     positions: Sequence[int]
     words: list[str]
-    confidence: float
+    confidence: float | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,7 +89,7 @@ class TextSubsets:
 
     label: str
     prediction: str
-    confidence: float
+    confidence: float | None
     status: str
     words: Sequence[str]
     subsets: list[SubsetWords]
@@ -128,18 +130,20 @@ def summarize(subsets: Subsets, model: Model, seed: int) -> SubsetSummary:
         if all(map(is_filler, words)):
             stop_words_only += 1
     texts = len(subsets.results) - status["not_reached"]
-    confident = texts - status["below_threshold"]
+    searched = texts - status["below_threshold"] - status["no_label"]
+    has_confidence = subsets.threshold is not None
     empty_labels = {name for name, text in zip(classes, subsets.results, strict=True) if text.status == "empty"}
     commonest = sorted(counts, key=lambda entry: (-counts[entry], entry))[:MAX_DECIDING_WORDS]
     random_confidence, random_suffices = subsets.evaluate(subsets.random_word_sets(RANDOM_DRAWS, seed))
+    confidences = [subset.confidence for text in subsets.results for subset in text.subsets]
     return SubsetSummary(
         threshold=subsets.threshold,
         meaning=subsets.meaning,
         texts=texts,
-        confident=confident,
+        confident=searched if has_confidence else None,
         count=len(word_sets),
         empty=status["empty"],
-        empty_share=status["empty"] / confident if confident else None,
+        empty_share=status["empty"] / searched if searched else None,
         empty_labels=sorted(empty_labels - {""}),
         unconfirmed=status["unconfirmed"],
         not_reached=status["not_reached"],
@@ -148,10 +152,11 @@ def summarize(subsets: Subsets, model: Model, seed: int) -> SubsetSummary:
         sizes=np.bincount(sizes, minlength=1).tolist(),
         stop_words_only=stop_words_only,
         stop_words_share=stop_words_only / len(word_sets) if word_sets else None,
-        mean_confidence=_mean([subset.confidence for text in subsets.results for subset in text.subsets]),
-        random=RandomControl(_mean(random_confidence), _mean(random_suffices)),
+        mean_confidence=_mean(confidences) if has_confidence else None,
+        random=RandomControl(_mean(random_confidence) if has_confidence else None, _mean(random_suffices)),
         passes=sum(text.passes for text in subsets.results),
         words=[DecidingWord(*entry, counts[entry], alone[entry]) for entry in commonest],
+        no_label=None if has_confidence else status["no_label"],
     )
 
 
@@ -161,18 +166,19 @@ def text_subsets(task: Task, model: Model, rows: Dataset, subsets: Subsets) -> l
     if task.has_class_labels:
         true_labels = cast(ClassificationTask, task).label_names(model, task.targets(model, rows))
     identities = row_identities(rows, TextSubsets)
+    has_confidence = subsets.threshold is not None
     records = []
     for row, result in enumerate(subsets.results):
         words = subsets.words[row]
         prediction = subsets.predictions[row]
         subset_words = [
-            SubsetWords(positions, [words[position] for position in positions], confidence)
+            SubsetWords(positions, [words[position] for position in positions], confidence if has_confidence else None)
             for positions, confidence in result.subsets
         ]
         record = TextSubsets(
             label="|".join(names_in(rows.labels[row])),
             prediction=prediction,
-            confidence=result.confidence,
+            confidence=result.confidence if has_confidence else None,
             status=result.status,
             words=words,
             subsets=subset_words,
@@ -192,7 +198,9 @@ def examples_of(records: list[TextSubsets]) -> list[TextSubsets]:
 
 def agreement(ours: Subsets, theirs: Subsets, other: Model, resampler: Resampler, seed: int) -> Agreement:
     """Compares the audited model's subsets with the `other` model's, of the same texts."""
-    targets = other.classes(ours.predictions)
+    # A text without a label has no subset, so any class can stand for it.
+    no_label = other.name_of(NO_LABEL)
+    targets = other.classes([other.labels[0] if name == no_label else name for name in ours.predictions])
     targets = targets.argmax(axis=1) if other.multi_label else targets
 
     def evaluate_with_other(sets: WordSets) -> tuple[np.ndarray, np.ndarray]:
@@ -206,11 +214,13 @@ def agreement(ours: Subsets, theirs: Subsets, other: Model, resampler: Resampler
             paired_rows.append(row)
             size_changes.append(len(second.subsets[0].positions) - len(first.subsets[0].positions))
     size_change = None
-    if len(paired_rows) > 1:
+    # Keeping an answer takes fewer words than keeping a confidence, so those sizes cannot be compared.
+    if len(paired_rows) > 1 and ours.meaning == theirs.meaning:
         size_change = resampler.take(np.array(paired_rows)).mean(np.array(size_changes))
     confidence, accepted = evaluate_with_other(ours.word_sets())
     _, accepted_random = evaluate_with_other(ours.random_word_sets(1, seed))
-    return Agreement(_mean(accepted), _mean(accepted_random), _mean(confidence), len(paired_rows), size_change)
+    mean_confidence = None if theirs.threshold is None else _mean(confidence)
+    return Agreement(_mean(accepted), _mean(accepted_random), mean_confidence, len(paired_rows), size_change)
 
 
 def align_positions(ours: Sequence[str], theirs: Sequence[str], positions: Sequence[int]) -> list[int]:

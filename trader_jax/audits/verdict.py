@@ -26,6 +26,7 @@ def audit_verdict(
 ) -> tuple[str, list[str]]:
     """The verdict in words, and the name of each thing found, worst first. `suspects` is None if none were sought."""
     findings = {}
+    has_confidence = sis.threshold is not None
     if scores.low <= floor.score:
         findings["at_floor"] = (
             f"The model is not clearly better than its floor, {floor.name}. Improve it, or audit it on "
@@ -38,12 +39,17 @@ def audit_verdict(
         )
     if sis.not_reached and not sis.count:
         findings["budget_spent"] = "The budget ran out before any subset was found. Audit again with a higher --budget."
-    elif not sis.confident:
+    elif sis.no_label == sis.texts:
+        findings["no_label"] = (
+            "No reply is a label, so there are no subsets to judge. Have the function return one of the labels alone."
+        )
+    elif sis.confident == 0:
         findings["no_confident_text"] = (
             f"No text reaches the threshold of {sis.threshold:g}, so there are no subsets to judge. "
             "Audit again with a lower --threshold, or for code search a higher --rank."
         )
-    elif (sis.empty_share or 0) >= MANY_EMPTY:
+    elif has_confidence and (sis.empty_share or 0) >= MANY_EMPTY:
+        # A model without confidence has to name some class for an empty text too, so that is no fault of it.
         advice = _empty_subsets_advice(sis, field, edits_texts)
         findings["empty_subsets"] = (
             f"{sis.empty_share:.0%} of the confident predictions stand with every word masked: {advice}"
@@ -55,11 +61,15 @@ def audit_verdict(
             f"punctuation. Look for a style that gives one class away{training_advice}."
         )
     if not findings and sis.count < FEW_SUBSETS:
-        advice = "Give a higher --budget." if sis.not_reached else "Give more texts, or a lower --threshold."
-        findings["few_subsets"] = f"{sis.count} subsets are too few to clear the model. {advice}"
+        advice = "Give more texts, or a lower --threshold." if has_confidence else "Give more texts."
+        if sis.not_reached:
+            advice = "Give a higher --budget."
+        counted = "1 subset is" if sis.count == 1 else f"{sis.count} subsets are"
+        findings["few_subsets"] = f"{counted} too few to clear the model. {advice}"
     shortcuts = "" if suspects is None else ", and no word looks like a shortcut"
+    kinds = "empty or only stop words" if has_confidence else "only stop words"
     clear = (
-        f"No sign of overinterpretation: few subsets are empty or only stop words{shortcuts}. "
+        f"No sign of overinterpretation: few subsets are {kinds}{shortcuts}. "
         "Read the deciding words to confirm that they are reasons you accept."
     )
     return " ".join(findings.values()) or clear, list(findings)

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 
 from trader_jax.audits import pipeline
+from trader_jax.audits.replies import require_new_texts
 from trader_jax.commands.job import Job, execute
 from trader_jax.commands.keywords import DataLike, ModelLike, PathLike, suggests_keywords
 from trader_jax.commands.result import Result
@@ -71,6 +72,9 @@ def audit(
 def run_audit(job: Job[AuditConfig]) -> Result:
     task, data, model, other = job.load()
     assert model is not None, "--model is required."
+    require_new_texts(model, "audit")
+    require_new_texts(other, "audit")
     options = job.options(ProbeOptions)
     work = functools.partial(pipeline.audit, task, model, data, job.splitter(task), options, other, job.progress)
-    return job.run(work, [data], models={"model": model, "other_model": other}, tables=[pipeline.SUBSETS_FILE])
+    models = {"model": model, "other_model": other}
+    return job.run(work, [data], models=models, tables=[pipeline.SUBSETS_FILE], asks_again=options.budget is None)

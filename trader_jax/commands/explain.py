@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 
 from trader_jax.audits import explain as pipeline
+from trader_jax.audits.replies import require_new_texts
 from trader_jax.commands.inputs import applied_to, classifying
 from trader_jax.commands.job import Job, execute
 from trader_jax.commands.keywords import DataLike, ModelLike, PathLike, suggests_keywords
@@ -81,6 +82,7 @@ def run_explain(job: Job[ExplainConfig]) -> Result:
     if config.text is None and (job.given("data") is None or config.text_pair is not None):
         raise UserError("Give the text to explain as --text, or a table of texts as --data.")
     model = job.model()
+    require_new_texts(model, "explain")
     task = classifying(task_of(model), "explain")
     splits = []
     if job.given("data") is not None:
@@ -97,7 +99,7 @@ def run_explain(job: Job[ExplainConfig]) -> Result:
     def work(checkpointer: Checkpointer) -> CommandOutput:
         return pipeline.explain(model, splits[-1], job.options(ExplainOptions), training, job.progress)
 
-    return job.run(work, splits, models={"model": model})
+    return job.run(work, splits, models={"model": model}, asks_again=config.budget is None)
 
 
 def _is_a_text(data: DataLike) -> bool:

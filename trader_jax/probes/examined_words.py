@@ -65,6 +65,9 @@ def find_words_read(model: Model, text: str) -> Search[WordMask]:
     black_box = model.black_box
     if black_box is None or black_box.cache.is_random or count <= MIN_WORDS_READ or not read.all():
         return read
+    if not model.can(Ability.CONFIDENCE):
+        # Most words leave a label unchanged, whether they are read or not.
+        return read
     positions = np.arange(count)
     # Truncation shows as a last word that changes nothing, in a text whose first few words give another output.
     answers = yield [text, rewrite(text, positions < count - 1), rewrite(text, positions < MIN_WORDS_READ - 1)]

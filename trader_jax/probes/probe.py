@@ -31,7 +31,8 @@ class SisResult(NamedTuple):
 
     Attributes:
         status: `found`; `below_threshold` (the whole text does not suffice); `empty` (the fully masked text does);
-            `unconfirmed` (a separate forward pass did not confirm the subset); or `not_reached` (by the budget).
+            `unconfirmed` (a separate forward pass did not confirm the subset); `not_reached` (by the budget); or
+            `no_label` (a model that answers in words named no class).
         target: The class that the subsets keep.
         confidence: The model's confidence in the whole text.
         subsets: Disjoint subsets, in the order found.
@@ -72,15 +73,16 @@ class Subsets:
         results: What was found in each text.
         predictions: The prediction that each text's subsets keep, as text.
         evaluate: Scores other sets of words of the same texts.
-        threshold: The confidence that suffices.
-        meaning: What confidence is. It completes the sentence "Confidence is the ...".
+        threshold: The confidence that suffices. None for a model that has no confidence, whose answer has to stay.
+            The confidences in `results` are then 1 or 0, and are not to be shown.
+        meaning: What a subset keeps. With a threshold, it completes the sentence "Confidence is the ...".
     """
 
     words: Sequence[Sequence[str]]
     results: Sequence[SisResult]
     predictions: Sequence[str]
     evaluate: WordSetEvaluator
-    threshold: float
+    threshold: float | None
     meaning: str = "probability"
 
     def word_sets(self) -> WordSets:

@@ -1,6 +1,7 @@
-"""Audits a model that only gives probabilities, by deleting words from the text or replacing them in it.
+"""Audits a model that only gives probabilities or label names, by deleting words from the text or replacing them in it.
 
 It finds sufficient input subsets: sets of words that alone keep the predicted class's probability above a threshold.
+For a model without confidence, they keep its answer.
 A `Search` is a generator that yields texts and is sent the model's outputs for them (see `driver.py`).
 """
 
@@ -13,16 +14,18 @@ from jaxtyping import Bool, Float, Int
 from scipy.special import logit
 
 from trader_jax.data.spans import rewrite, word_spans
+from trader_jax.data.words import is_filler
 from trader_jax.errors import UserError
-from trader_jax.models.model import Classified, Model
+from trader_jax.models.model import NO_LABEL, Classified, Model
+from trader_jax.probes.answer_changes import minimal_set, minimal_set_passes
 from trader_jax.probes.black_box import elimination_passes, sufficient_subsets
 from trader_jax.probes.driver import Budget, Search, count_passes, run_searches
 from trader_jax.probes.examined_words import MAX_WORDS, find_words_read, top_passages
 from trader_jax.probes.masking import WordSets
-from trader_jax.probes.noise import DRAWS, detect_randomness
+from trader_jax.probes.noise import DRAWS, MIN_SUCCESS_RATE, detect_randomness
 from trader_jax.probes.probe import NOT_REACHED, SisResult, Subset, Subsets
 from trader_jax.probes.sis import EXACT_FROM, LONGEST_EXACT
-from trader_jax.probes.word_masks import EditedText, WordMasks, mask_of
+from trader_jax.probes.word_masks import EditedText, WordMask, WordMasks, mask_of
 from trader_jax.runtime.checkpointer import NO_CHECKPOINTS, Checkpointer
 from trader_jax.runtime.progress import Progress, silent
 
@@ -35,8 +38,7 @@ def replacement_word(replacement: str) -> str | None:
     """The word that `--replacement` writes in a masked word's place, or None for deletion."""
     if replacement not in REPLACEMENT_WORDS:
         raise UserError(
-            f"--replacement={replacement} needs word vectors, and this model only gives probabilities. "
-            "Use delete, unknown or mask."
+            f"--replacement={replacement} needs word vectors, and this model has none. Use delete, unknown or mask."
         )
     return REPLACEMENT_WORDS[replacement]
 
@@ -46,7 +48,7 @@ class TextProbe:
     """A `Probe` for any classifier of texts.
 
     Attributes:
-        threshold: The probability that a subset has to keep.
+        threshold: The probability that a subset has to keep, if the model gives probabilities.
         replacement: A key of `REPLACEMENT_WORDS`.
         exact: Whether long texts get the exact search too.
         max_subsets: The most subsets of one text. None finds all.
@@ -81,6 +83,15 @@ class TextProbe:
     def _unmasked(self) -> Classified:
         return self.model.classify(self.texts)
 
+    @property
+    def _has_confidence(self) -> bool:
+        return self._unmasked.replies is None
+
+    @property
+    def _needed(self) -> float:
+        """The mean probability that suffices. Without confidence, it is the share of draws that keep the answer."""
+        return self.threshold if self._has_confidence else MIN_SUCCESS_RATE
+
     def masked_outputs(self, rate: float) -> Classified:
         """Counts are rounded as in `mask_tokens`, and a higher rate masks all the words that a lower one does."""
         if not rate:
@@ -108,7 +119,7 @@ class TextProbe:
             group_budget = Budget(budget.remaining)
             searches = [self._search_text(texts[index], results[index], draws) for index in group]
             counts = np.minimum(self._word_counts[rows[group]], MAX_WORDS).tolist()
-            costs = [elimination_passes(count, self._exact_from(count)) for count in counts]
+            costs = list(map(self._expected_passes, counts))
             found = run_searches(classify, searches, budget=group_budget, expected_costs=costs, advance=advance)
             return found, group_budget.spent
 
@@ -128,10 +139,19 @@ class TextProbe:
         return Subsets(
             words=[EditedText(text).words for text in texts],
             results=results,
-            predictions=[self.model.labels[target] for target in targets],
+            predictions=[
+                self.model.name_of(NO_LABEL if self._is_no_label(result) else result.target) for result in results
+            ],
             evaluate=functools.partial(self._evaluate, texts, targets),
-            threshold=self.threshold,
+            threshold=self.threshold if self._has_confidence else None,
+            meaning="probability" if self._has_confidence else "answer",
         )
+
+    def _is_no_label(self, whole: SisResult) -> bool:
+        return not self._has_confidence and whole.confidence == 0
+
+    def _expected_passes(self, words: int) -> int:
+        return elimination_passes(words, self._exact_from(words)) if self._has_confidence else minimal_set_passes(words)
 
     def _exact_from(self, words: int) -> int:
         return words if self.exact and words <= LONGEST_EXACT else EXACT_FROM
@@ -141,7 +161,9 @@ class TextProbe:
 
     def _search_text(self, text: str, whole: SisResult, draws: int) -> Search[SisResult]:
         """`whole` has the target class, and the confidence in the whole text."""
-        if whole.confidence < self.threshold:
+        if self._is_no_label(whole):
+            return whole._replace(status="no_label")
+        if whole.confidence < self._needed:
             return whole._replace(status="below_threshold")
         result, passes = yield from count_passes(self._find_subsets(text, whole, draws))
         return result._replace(passes=passes)
@@ -151,17 +173,14 @@ class TextProbe:
         if (yield from self._confirm(text, [], target, draws)) is not None:
             return whole._replace(status="empty")
         read = yield from find_words_read(self.model, text)
-        examined = yield from top_passages(text, read, lambda outputs: outputs.log_odds(target))
+
+        def evidence(outputs: Classified) -> Float[np.ndarray, " texts"]:
+            return outputs.log_odds(target) if self._has_confidence else outputs.probabilities[:, target]
+
+        examined = yield from top_passages(text, read, evidence)
         edited = EditedText(rewrite(text, examined), replacement_word(self.replacement))
-        threshold = logit(self.threshold) - 1e-9
-
-        def score(masks: WordMasks) -> Search[Float[np.ndarray, " masks"]]:
-            outputs = yield from edited.classify(masks)
-            log_odds = outputs.log_odds(target)
-            return np.where(self._overruled(outputs, target), np.minimum(log_odds, threshold - 1), log_odds)
-
-        words = len(edited.words)
-        masks = yield from sufficient_subsets(score, words, threshold, self._exact_from(words), self.max_subsets)
+        search = self._subsets_by_odds if self._has_confidence else self._subsets_by_changes
+        masks = yield from search(edited, target)
         subsets = []
         for mask in masks:
             positions = tuple(np.flatnonzero(examined)[mask].tolist())
@@ -170,11 +189,43 @@ class TextProbe:
                 subsets.append(Subset(positions, confidence))
         return whole._replace(status="found" if subsets else "unconfirmed", subsets=tuple(subsets))
 
+    def _subsets_by_odds(self, edited: EditedText, target: int) -> Search[list[WordMask]]:
+        threshold = logit(self.threshold) - 1e-9
+
+        def score(masks: WordMasks) -> Search[Float[np.ndarray, " masks"]]:
+            outputs = yield from edited.classify(masks)
+            log_odds = outputs.log_odds(target)
+            return np.where(self._overruled(outputs, target), np.minimum(log_odds, threshold - 1), log_odds)
+
+        words = len(edited.words)
+        return (yield from sufficient_subsets(score, words, threshold, self._exact_from(words), self.max_subsets))
+
+    def _subsets_by_changes(self, edited: EditedText, target: int) -> Search[list[WordMask]]:
+        """Stop words go first. A model that has to name a class names one for "the" too, which shows nothing."""
+
+        def keeps(masks: WordMasks) -> Search[Bool[np.ndarray, " masks"]]:
+            return (yield from edited.classify(masks)).gives(target)
+
+        is_content = np.array([not is_filler(word) for word in edited.words])
+        remaining = np.ones(len(is_content), bool)
+        subsets: list[WordMask] = []
+        while True:
+            content = remaining & is_content
+            is_enough = content.any() and (yield from keeps(content[None]))[0]
+            positions = np.flatnonzero(content if is_enough else remaining)
+            positions = positions[np.argsort(is_content[positions], kind="stable")]
+            subsets.append((yield from minimal_set(keeps, positions, len(remaining))))
+            remaining = remaining & ~subsets[-1]
+            if len(subsets) == self.max_subsets or not (remaining & is_content).any():
+                return subsets
+            if not (yield from keeps(remaining[None]))[0]:
+                return subsets
+
     def _confirm(self, text: str, positions: Sequence[int], target: int, draws: int) -> Search[float | None]:
         """The mean probability of the target with only these words of the text, or None if that does not suffice."""
         outputs = yield [self._keep_only(text, positions)] * draws
         mean = float(outputs.probabilities[:, target].mean())
-        suffices = mean >= self.threshold - 1e-12 and not self._overruled(outputs, target).all()
+        suffices = mean >= self._needed - 1e-12 and not self._overruled(outputs, target).all()
         return mean if suffices else None
 
     def _overruled(self, outputs: Classified, target: int) -> Bool[np.ndarray, " texts"]:
@@ -193,7 +244,7 @@ class TextProbe:
         rows = np.array([row for row, _ in sets], int)
         classes = (predicted if targets is None else targets)[rows]
         confidence = outputs.probabilities[np.arange(len(sets)), classes]
-        suffices = confidence >= self.threshold
+        suffices = confidence >= self._needed
         for target in np.unique(classes).tolist():
             suffices &= (classes != target) | ~self._overruled(outputs, target)
         return confidence, suffices

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from trader_jax.data.location import RowLocation
-from trader_jax.errors import printable
+from trader_jax.errors import printable, quoted
 
 Result = dict[str, Any]
 # Limits for the terminal: texts shown, words listed for or against a prediction, and characters of a neighbour.
@@ -55,21 +55,36 @@ def place(entry: Result) -> str:
 def heading(entry: Result) -> str:
     """The prediction and its confidence, and whether it is correct if the true label is known."""
     prediction = entry["prediction"]
-    odds = f"{entry['confidence']:.1%}"
+    odds = "" if entry["confidence"] is None else f" ({entry['confidence']:.1%})"
     if isinstance(prediction, str):
-        answer = f"Predicted {prediction} ({odds})."
+        answer = f"Replied {_answer(entry)}." if "reply" in entry else f"Predicted {prediction}{odds}."
     else:
         why = "why" if entry["explained"] in prediction else "why not"
-        answer = f"Predicted {named(prediction)}. This is {why} {entry['explained']} ({odds})."
+        answer = f"Predicted {_answer(entry)}. This is {why} {entry['explained']}{odds}."
     if entry["right"] is None:
         return answer
     return f"{answer} Right." if entry["right"] else f"{answer} Wrong: the label is {named(entry['label'])}."
 
 
-def _with_weight(word: Result) -> str:
+def _answer(entry: Result) -> str:
+    """The prediction for a text or an edited one, with the model's own words where they are no label."""
+    if "reply" not in entry:
+        return named(entry["prediction"])
+    reply = quoted([entry["reply"]])
+    if isinstance(entry["prediction"], str):
+        return f"{reply}, which is no label"
+    return f"{named(entry['prediction'])}, from the reply {reply}"
+
+
+def weight_text(entry: Result, weight: float) -> str:
+    """Log-odds, or a share of the trials for a model without confidence."""
+    return f"{weight:+.0%}" if entry["confidence"] is None else f"{weight:+.2f}"
+
+
+def _with_weight(entry: Result, word: Result) -> str:
     """A punctuation mark is quoted, to tell it from those of the list."""
     spelled = word["word"] if any(map(str.isalnum, word["word"])) else f'"{word["word"]}"'
-    return f"{spelled} {word['weight']:+.2f}"
+    return f"{spelled} {weight_text(entry, word['weight'])}"
 
 
 def evidence(entry: Result) -> list[tuple[str, str]]:
@@ -79,16 +94,18 @@ def evidence(entry: Result) -> list[tuple[str, str]]:
     ranked = sorted(entry["words"], key=lambda word: -abs(word["weight"]))
     lines = []
     for title, sign in (("For", 1), ("Against", -1)):
-        words = [_with_weight(word) for word in ranked if sign * word["weight"] >= 0.005]
+        words = [_with_weight(entry, word) for word in ranked if sign * word["weight"] >= 0.005]
         if words:
             lines.append((title, ", ".join(words[:NAMED_WORDS])))
 
     def outcome(words: list[str], trial: Result) -> str:
-        quoted = " ".join(words)
-        return f'"{quoted}" gives {named(trial["prediction"])}, with {trial["confidence"]:.1%} for {entry["explained"]}'
+        odds = "" if trial["confidence"] is None else f", with {trial['confidence']:.1%} for {entry['explained']}"
+        return f'"{" ".join(words)}" gives {_answer(trial)}{odds}'
 
     flip = f"deleting {outcome(entry['flip'], entry['flip_trial'])}" if entry["flip"] else "no deletion was found"
     enough = outcome(entry["subset"], entry["subset_trial"]) if entry["subset"] else "no words were found"
+    if entry.get("is_default"):
+        enough += ". So does a text without words"
     return [*lines, ("Enough alone", enough), ("Flip", flip)]
 
 

@@ -5,6 +5,7 @@ predictor, such as the majority class.
 """
 
 from trader_jax.audits.pipeline import Audit
+from trader_jax.errors import quoted
 from trader_jax.report.summaries.base import metric_name, shown_on
 
 
@@ -18,15 +19,26 @@ def _audit(found: Audit) -> list[str]:
         f"The {metric_name(found.metric)} is {found.accuracy:.1%} on {found.texts} texts, and under masking {curve}. "
         f"The floor, {floor.name}, scores {floor.score:.1%}.",
     ]
+    if found.replies:
+        lines += found.replies.in_words("masked")
     if sis.count:
+        subsets = "1 subset" if sis.count == 1 else f"{sis.count} subsets"
+        kept = "kept the answer" if sis.threshold is None else f"reached the threshold of {sis.threshold:.3g}"
         lines.append(
-            f"{sis.count} subsets reach the threshold of {sis.threshold:.3g} with {sis.mean_size:.1f} words "
+            f"{subsets} {kept} with {sis.mean_size:.1f} words "
             f"on average, {sis.mean_fraction:.0%} of a text. Of random sets, {sis.random.sufficient:.0%} do."
         )
+    if sis.threshold is None and sis.empty:
+        lines.append(
+            f"With every word masked the model says {quoted(sis.empty_labels)}. So that answer needs no words, and "
+            f"has no subsets: {sis.empty} of the {sis.texts} texts got it."
+        )
+    if found.other and found.other.replies:
+        lines += [f"The other model: {line}" for line in found.other.replies.in_words("masked")]
     other = found.other.agreement if found.other else None
     if other and other.accepts is not None:
         lines.append(
-            f"The other model accepts {other.accepts:.0%} of them, and {other.accepts_random:.0%} of random sets."
+            f"The other model accepts {other.accepts:.0%} of subsets, and {other.accepts_random:.0%} of random sets."
         )
     if other and (change := other.size_change):
         lines.append(

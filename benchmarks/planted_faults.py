@@ -28,6 +28,7 @@ from sklearn.pipeline import make_pipeline
 import trader_jax as tj
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.tokenizer import split_words
+from trader_jax.models.answer_cache import AnswerCache
 from trader_jax.models.function_model import FunctionModel
 
 DATA_ROOT = flags.DEFINE_string("data_root", None, "The folder of data sets.", required=True)
@@ -271,11 +272,14 @@ def run(case: Case) -> dict:
     if case.fault == "bad_vectors":
         model = with_bad_vectors(model, train, int(case.strength))
     held_out = held_out_of(case, train)
+    # A function starts without answers, so that its calls can be counted.
+    checked = dataclasses.replace(model, cache=AnswerCache()) if model.black_box else model
     started = time.process_time()
-    causes = causes_of(model, held_out, train, case.turn)
+    causes = causes_of(checked, held_out, train, case.turn)
     return dataclasses.asdict(case) | {
         "kind": case.kind,
         "seconds": time.process_time() - started,
+        "calls": checked.calls if checked.black_box else None,
         "words": target(case)[1],
         "harm": None if case.fault == "even_words" else harm(case, model, train),
         "pull": probability_rise(model, case) if case.kind == "shortcut" else None,

@@ -91,8 +91,9 @@ def test_forms_of_answer(answer):
         (lambda texts: [[-2.0, 3.0]], "softmax"),
         (lambda texts: [2.5], "sigmoid"),
         (lambda texts: [[0.9, 0.8]], "multi_label=True"),
-        (lambda texts: ["pos"], "must return numbers"),
-        (lambda texts: None, "must return numbers"),
+        (lambda texts: ["pos", "neg"], "2 answers for 1 texts"),
+        (lambda texts: "pos", "must return a list"),
+        (lambda texts: None, "must return a list"),
     ],
 )
 def test_a_bad_answer_is_explained(function, message):

@@ -140,7 +140,7 @@ def _after_repair(result: Result) -> Step:
 
 
 def _after_audit(result: Result) -> Step | None:
-    if result["sis"].get("meaning") != "probability" or result["model"]["kind"] == "system":
+    if result["sis"].get("meaning") not in ("probability", "answer") or result["model"]["kind"] == "system":
         return None
     # --ignore_words takes no phrases.
     words = ",".join([suspect["word"] for suspect in result["suspects"] if suspect["word"].isalnum()][:5])

@@ -73,7 +73,8 @@ def test_the_generated_reference_is_up_to_date():
         ("pytorch", "repaired.pt"),
         ("hugging-face", "fixed-bert/model.safetensors"),
         ("wrong-labels", "runs/cleaned/model"),
-        ("ci-gate", "runs/gate/report.html"),
+        ("ci-gate", "runs/regression/report.html"),
+        ("logged-answers", "runs/better/best"),
     ],
 )
 def test_a_how_to_page_runs(page, made, tmp_path, monkeypatch):
@@ -83,6 +84,8 @@ def test_a_how_to_page_runs(page, made, tmp_path, monkeypatch):
     rows, names = reviews(400), {}
     for name, some in {"reviews": rows, "train": rows[:300], "dev": rows[300:350], "test": rows[350:]}.items():
         write_csv(f"{name}.csv", some)
+    log = [(text, label, "pos", 0.9, label) for text, label in rows[300:]]
+    write_csv("log.csv", log, header=("text", "label", "prediction", "confidence", "new_prediction"))
     if page == "hugging-face":
         from test_transformers import tiny
 

@@ -12,7 +12,7 @@ from trader_jax.data.embedding import VectorFacts
 from trader_jax.data.facts import DataFacts
 from trader_jax.data.labels import label_key
 from trader_jax.models.model import Ability, Model
-from trader_jax.reference.encoder import Encodings
+from trader_jax.reference.encoding_cache import Encodings
 from trader_jax.serial import FLAT
 from trader_jax.training.tasks.scoring import is_correct, paired_gain
 from trader_jax.training.tasks.task import Outcomes, Scores
@@ -125,6 +125,8 @@ def label_order_warning(model: Model, scores: Scores) -> list[str]:
     if scores.confusion is None or model.record.trained:
         return []
     matrix = np.array(scores.confusion)
+    if not matrix.any():
+        return []  # No reply was a label.
     given, predicted = linear_sum_assignment(matrix, maximize=True)
     best = matrix[given, predicted].sum() / matrix.sum()
     current = matrix.trace() / matrix.sum()

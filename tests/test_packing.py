@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import trader_jax as tj
-from trader_jax.data.batching import Packing, mixed_packing, mixed_rows, packed_rows
+from trader_jax.data.batching import Packing, mixed_packing, mixed_rows, place_after
+from trader_jax.data.packed_batches import packed_rows, packing_of
 from trader_jax.models.inference import outputs
 from trader_jax.models.networks.transformer import Transformer
 from trader_jax.models.networks.transformer_blocks import TransformerConfig
@@ -15,10 +16,10 @@ from trader_jax.training.tasks.losses import class_loss
 from trader_jax.training.tasks.masked import MaskedObjective
 
 
-def small_bert(family="bert"):
+def small_bert(family="bert", inner=16):
     random = np.random.default_rng(0)
     plan = TransformerConfig(
-        family, 8, 2, 2, 16, "gelu", 1e-5, "classification", 2, positions=32, segments=2, separator=3
+        family, 8, 2, 2, inner, "gelu", 1e-5, "classification", 2, positions=32, segments=2, separator=3
     )
     return Transformer(plan, 20, lambda _, shape: random.normal(0, 0.7, shape).astype(np.float32))
 
@@ -37,12 +38,22 @@ def test_batches_hold_every_text_within_their_capacity(seed):
     batches = list(packed_rows(lengths))
     assert sorted(row for rows, _ in batches for row in rows if row >= 0) == list(range(len(lengths)))
     for rows, width in batches:
-        assert lengths[rows[rows >= 0]].max() <= width and 2 * lengths[rows[rows >= 0]].sum() <= len(rows) * width
+        own, packing, end = lengths[rows[rows >= 0]], packing_of(len(rows), width), 0
+        for length in own:
+            end = place_after(end, length, width) + length
+        assert own.max() <= width and own.sum() <= packing.tokens and end <= packing.rows * width
     epoch = np.array(list(itertools.islice(mixed_rows(lengths, 16, random), -(-len(lengths) // 16))))
     assert (
         set(epoch.ravel()) == set(range(len(lengths)))
         and lengths[epoch].sum(axis=1).max() <= mixed_packing(lengths, 16, 2000).tokens
     )
+
+
+def test_short_texts_fill_batches_of_one_shape():
+    lengths = np.random.default_rng(0).integers(6, 60, 2000)
+    batches = list(packed_rows(lengths))
+    ((size, width),) = {(len(rows), width) for rows, width in batches}
+    assert lengths.sum() > 0.97 * len(batches) * packing_of(size, width).tokens
 
 
 @pytest.mark.parametrize("family", ["bert", "gpt2", "xlnet"])
@@ -64,6 +75,25 @@ def test_packing_changes_neither_loss_nor_gradients(family):
     assert packing.rows < 6
     for padded, packed in zip(step(None), step(packing), strict=True):
         np.testing.assert_allclose(padded, packed, rtol=0, atol=1e-10)
+
+
+@jax.enable_x64(True)
+def test_scoring_a_wide_network_packed_changes_neither_logits_nor_their_slopes():
+    network = jax.tree.map(lambda leaf: leaf.astype(np.float64), small_bert(inner=2048))
+    corpus = texts(12, shortest=0)
+    ((rows, width),) = packed_rows(corpus.lengths)
+    batch = corpus.batch(rows, width)
+
+    @jax.jit
+    def with_slopes(own):
+        logits, backward = jax.vjp(lambda keep: own(batch.ids, batch.lengths, keep), np.full(batch.ids.shape, 0.7))
+        return logits, *backward(logits)
+
+    for padded, packed in zip(
+        with_slopes(network), with_slopes(network.packed(packing_of(len(rows), width))), strict=True
+    ):
+        assert np.abs(padded).max() > 0.01
+        np.testing.assert_allclose(padded, packed, rtol=0, atol=1e-9)
 
 
 @pytest.mark.parametrize("packing", [Packing(8), Packing(96, 1)])

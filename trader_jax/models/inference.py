@@ -2,16 +2,22 @@
 
 import functools
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
 from jaxtyping import Array, Float, Int, Shaped
 from scipy.special import log_softmax
 
-from trader_jax.data.batching import Packing, packed_rows, pass_rows
+from trader_jax.data.batching import Packing, pass_rows
 from trader_jax.data.corpus import Batch, Corpus
+from trader_jax.data.packed_batches import packed_rows, packing_of
 from trader_jax.models.networks.table import TableModel, check_ids
-from trader_jax.runtime.sharding import Tree, data_mesh, fetch, own_share, replicate, shard
+from trader_jax.models.networks.table_sizes import with_rounded_table
+from trader_jax.runtime.sharding import Tree, data_mesh, fetch, own_share, parallel_workers, replicate, shard
+
+# While one packed batch is in a step that uses a single core, such as compiling, another keeps the rest busy.
+MAX_BATCHES_AT_ONCE = 2
 
 
 def map_texts(
@@ -26,21 +32,26 @@ def map_texts(
         corpus: The texts.
         packed: Whether to form the batches for a network that skips padding.
     """
-    batches = packed_rows(corpus.lengths) if packed else pass_rows(corpus.lengths)
-    order = []
-    results = []
-    for rows, width in batches:
+    batches = list(packed_rows(corpus.lengths) if packed else pass_rows(corpus.lengths))
+    if not batches:
+        return np.zeros(0)
+
+    def run(batch: tuple[Int[np.ndarray, " batch"], int]) -> np.ndarray:
+        rows, width = batch
         if not packed and corpus.limit:
             # Widths are powers of two, which could nearly double texts that all have the maximum length.
             width = min(width, corpus.limit)
         local_rows = own_share(rows)
-        real_rows = rows[rows >= 0]
         result = fetch(function(shard(corpus.batch(local_rows, width)), local_rows))
-        order.append(real_rows)
-        results.append(result[: len(real_rows)])
-    if not results:
-        return np.zeros(0)
-    return np.concatenate(results)[np.argsort(np.concatenate(order))]
+        return result[: np.count_nonzero(rows >= 0)]
+
+    if packed and len(batches) > 1:
+        with ThreadPoolExecutor(min(parallel_workers(), MAX_BATCHES_AT_ONCE)) as pool:
+            results = list(pool.map(run, batches))
+    else:
+        results = list(map(run, batches))
+    order = np.concatenate([rows[rows >= 0] for rows, _ in batches])
+    return np.concatenate(results)[np.argsort(order)]
 
 
 def map_model(
@@ -56,14 +67,13 @@ def map_model(
         return map_texts(functools.partial(function, tree), corpus)
 
     @functools.cache
-    def packed(capacity: int) -> Tree:
+    def packed(shape: tuple[int, int]) -> Tree:
+        packing = packing_of(*shape)
         return jax.tree.unflatten(
-            structure, [leaf.packed(Packing(capacity)) if isinstance(leaf, TableModel) else leaf for leaf in leaves]
+            structure, [leaf.packed(packing) if isinstance(leaf, TableModel) else leaf for leaf in leaves]
         )
 
-    return map_texts(
-        lambda batch, local_rows: function(packed(batch.ids.size // 2), batch, local_rows), corpus, packed=True
-    )
+    return map_texts(lambda batch, rows: function(packed(batch.ids.shape), batch, rows), corpus, packed=True)
 
 
 def packs(model: TableModel) -> bool:
@@ -80,7 +90,8 @@ def _outputs(model: TableModel, ids: Int[Array, "batch time"], lengths: Int[Arra
 def outputs(model: TableModel, corpus: Corpus) -> Float[np.ndarray, "texts classes"]:
     """The network's logits for every text."""
     check_ids(corpus.tokens, model.words)
-    return map_model(lambda network, batch, _: _outputs(network, batch.ids, batch.lengths), replicate(model), corpus)
+    model = replicate(with_rounded_table(model))
+    return map_model(lambda network, batch, _: _outputs(network, batch.ids, batch.lengths), model, corpus)
 
 
 def log_probabilities(model: TableModel, corpus: Corpus) -> Float[np.ndarray, "texts classes"]:

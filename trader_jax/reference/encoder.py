@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from trader_jax.models.building import with_max_length
 from trader_jax.models.convert.transformer import load_transformer
 from trader_jax.models.inference import map_model
-from trader_jax.models.networks.table import Ids, Lengths, keep_all, real_tokens
+from trader_jax.models.networks.table import Ids, Lengths, keep_all
 from trader_jax.models.networks.transformer import Transformer
 from trader_jax.models.networks.transformer_blocks import Block
 from trader_jax.models.text_model import TextModel
@@ -123,11 +123,10 @@ def _digest(text: str) -> bytes:
 def _layer_means(network: Transformer, ids: Ids, lengths: Lengths) -> Float[Array, "batch layers dim"]:
     """Each mean is scaled to length one."""
     states, layout = network.embed_positions(network.embed(ids), ids, lengths, keep_all)
-    real = real_tokens(lengths, ids.shape[1])[..., None]
 
     def apply(states: Array, block: Block) -> tuple[Array, Array]:
         states = block(states, layout, keep_all, 0)
-        return states, jnp.where(real, layout.pad(states), 0).sum(axis=1)
+        return states, layout.sums(states)
 
     _, sums = jax.lax.scan(apply, states, network.blocks)
     chosen = np.ceil(np.arange(1, LAYERS + 1) * len(sums) / LAYERS).astype(int) - 1

@@ -2,19 +2,32 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import ArrayLike
 
 # Gives a weight from its name and shape. Kernels are `[inputs, outputs]`.
 WeightSource = Callable[[str, tuple[int, ...]], ArrayLike]
+Module = TypeVar("Module", bound=nnx.Module)
 
 
 def param(source: WeightSource, name: str, *shape: int) -> nnx.Param:
     return nnx.Param(jnp.asarray(source(name, shape)))
+
+
+def stacked(build: Callable[[WeightSource], Module], source: WeightSource, count: int) -> Module:
+    """One module with the weights of `count` layers on a first axis. `{}` in a weight's name is the layer's number."""
+
+    def stacked_source(name: str, shape: tuple[int, ...]) -> ArrayLike:
+        layers: list[Any] = [source(name.format(layer), shape) for layer in range(count)]
+        # JAX would compile a program for each shape.
+        return np.stack(layers) if isinstance(layers[0], np.ndarray) else jnp.stack(layers)
+
+    return build(stacked_source)
 
 
 def linear(source: WeightSource, name: str, inputs: int, outputs: int, bias: bool = True) -> nnx.Linear:

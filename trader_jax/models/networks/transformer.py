@@ -8,12 +8,12 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from trader_jax.data.batching import Packing
-from trader_jax.models.networks.layers import WeightSource, layer_norm, linear, param
+from trader_jax.models.networks.layers import WeightSource, layer_norm, linear, param, stacked
 from trader_jax.models.networks.packing import FlatTokens, TokenLayout
 from trader_jax.models.networks.pooling_layer import head_input, pooled_state
 from trader_jax.models.networks.rnn import pool
 from trader_jax.models.networks.table import Drop, Ids, Lengths, Steps, TableModel, Vectors, keep_all, real_tokens
-from trader_jax.models.networks.transformer_blocks import ACTIVATIONS, GPT1, Block, TransformerConfig
+from trader_jax.models.networks.transformer_blocks import ACTIVATIONS, GPT1, Block, TransformerConfig, layer_for_scoring
 
 # The backward pass keeps matrix products only. All else is faster to recompute than to store.
 _rematerialized = functools.partial(jax.checkpoint, policy=jax.checkpoint_policies.dots_saveable, prevent_cse=False)
@@ -34,8 +34,7 @@ class Transformer(TableModel):
         self.segments = param(source, "segments", config.segments, dim) if config.segments else None
         has_norm = not config.relative and config.family != GPT1
         self.norm = layer_norm(source, "norm", dim, config.epsilon) if has_norm else None
-        blocks = [Block(source, f"{layer}", config) for layer in range(config.layers)]
-        self.blocks = jax.tree.map(lambda *layers: jnp.stack(layers), *blocks)
+        self.blocks = stacked(lambda own: Block(own, "{}", config), source, config.layers)
 
         # The head for classification or regression.
         is_language_model = config.head == "language"
@@ -140,26 +139,25 @@ class Transformer(TableModel):
     ) -> tuple[FlatTokens, TokenLayout]:
         """Adds the position and segment embeddings. Returns the first layer's input and its layout."""
         config = self.architecture
-        positions = jnp.arange(ids.shape[1])
         unpadded = self._unpadded_lengths(ids, lengths)
         segments = self._segments(ids, lengths, unpadded)
-        attention_mask = real_tokens(unpadded, ids.shape[1])[:, None, None]
+        if self.packing:
+            layout = TokenLayout.packed(lengths, unpadded, segments, self.packing)
+        else:
+            layout = TokenLayout.padded(lengths, unpadded, segments)
         if config.causal:
-            attention_mask &= positions <= positions[:, None]
-        x = vectors
+            layout = layout.causal()
+        x = layout.flatten(vectors)
         if self.positions is not None:
+            positions = jnp.arange(ids.shape[1])[None]
             if config.first_position:
                 # RoBERTa counts from just after its padding id, and skips a padding token inside a text.
                 counted = ids != config.first_position - 1
                 positions = jnp.cumsum(counted, axis=1) * counted + config.first_position - 1
             # Padding may reach past the last position. Real tokens never do: the tokenizer cuts them.
-            x += self.positions[...][jnp.minimum(positions, config.positions - 1)]
+            x += self.positions[...][layout.flatten_ids(jnp.minimum(positions, config.positions - 1))]
         if self.segments is not None:
-            x += self.segments[...][jnp.minimum(segments, config.segments - 1)]
-        layout = TokenLayout(attention_mask, segments)
-        if self.packing:
-            layout = layout.packed(lengths, self.packing.tokens)
-        x = layout.flatten(x)
+            x += self.segments[...][layout.flatten_ids(jnp.minimum(segments, config.segments - 1))]
         if self.norm is not None and not config.norm_first:
             x = self.norm(x)
         return drop(x, 0), layout
@@ -168,9 +166,6 @@ class Transformer(TableModel):
         """Each token's state as it enters the last layer, and its final state."""
         config = self.architecture
         x, layout = self.embed_positions(vectors, ids, lengths, drop)
-        attention_layout = layout
-        if self.packing and self.packing.rows:
-            attention_layout = layout.with_shared_rows(lengths, self.packing.rows)
 
         @_rematerialized
         def apply(
@@ -178,7 +173,7 @@ class Transformer(TableModel):
         ) -> tuple[tuple[FlatTokens, FlatTokens], None]:
             _, x = states
             block, site = layer
-            return (x, block(x, attention_layout, drop, site)), None
+            return (x, block(x, layout, drop, site)), None
 
         dropout_sites = 2 + 2 * jnp.arange(config.layers)
         (entering, x), _ = jax.lax.scan(apply, (x, x), (self.blocks, dropout_sites))
@@ -191,15 +186,14 @@ class Transformer(TableModel):
         x, layout = self.embed_positions(vectors, ids, lengths, keep_all)
         last = self.architecture.layers - 1
 
-        def block(layer: Array | int) -> Block:
-            return jax.tree.map(lambda stack: stack[layer], self.blocks)
-
         @_rematerialized
         def apply(x: FlatTokens, layer: Array) -> tuple[FlatTokens, None]:
-            return block(layer)(x, layout, keep_all, 0), None
+            block, feed_forward = layer_for_scoring(self.blocks, layer)
+            return block(x, layout, keep_all, 0, feed_forward), None
 
         x, _ = jax.lax.scan(apply, x, jnp.arange(last))
-        return block(last).first_states(x, layout)
+        block, feed_forward = layer_for_scoring(self.blocks, last)
+        return block.first_states(x, layout, feed_forward)
 
     def _classify(self, states: Vectors, lengths: Lengths, drop: Drop) -> Float[Array, "batch outputs"]:
         pooling = self.architecture.reads

@@ -25,6 +25,10 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 }
 GPT1 = "openai-gpt"
 GPT_FAMILIES = (GPT1, "gpt2")
+# On a CPU, a feed-forward network of at least this many units is quicker in parts.
+WIDE_FEED_FORWARD = 2048
+FEED_FORWARD_PARTS = 4
+FeedForward = Callable[[FlatTokens], FlatTokens]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -154,32 +158,74 @@ class Block(nnx.Module):
         self.attention_norm = layer_norm(source, f"{name}.attention_norm", config.dim, config.epsilon)
         self.feed_norm = layer_norm(source, f"{name}.feed_norm", config.dim, config.epsilon)
 
-    def _attend(self, x: FlatTokens, layout: TokenLayout, first_only: bool) -> FlatTokens:
-        def split_heads(padded: Array) -> Array:
-            return padded.reshape(*padded.shape[:2], self.config.heads, -1)
-
-        key = split_heads(layout.pad(self.key(x)))
-        value = split_heads(layout.pad(self.value(x)))
-        query = split_heads(self.query(layout.pad(x)[:, :1]) if first_only else layout.pad(self.query(x)))
-        scores = jnp.einsum("bihd,bjhd->bhij", query, key)
+    def _attend(self, queries: FlatTokens, x: FlatTokens, layout: TokenLayout) -> FlatTokens:
+        """Attention, before its output projection."""
+        query, key, value = (
+            layout.split_heads(flat, self.config.heads) for flat in (queries, self.key(x), self.value(x))
+        )
+        scores = jnp.einsum("bhid,bhjd->bhij", query, key)
         if self.relative is not None:
-            scores += self.relative(query, key, layout.segments)
-        weights = jax.nn.softmax(jnp.where(layout.attention_mask, scores / query.shape[-1] ** 0.5, -1e30))
-        context = jnp.einsum("bhij,bjhd->bihd", weights, value)
-        return self.merge(context.reshape(len(context), -1) if first_only else layout.flatten(context))
+            scores += self.relative(query.swapaxes(1, 2), key.swapaxes(1, 2), layout.segments)
+        scores = scores * query.shape[-1] ** -0.5 + jnp.where(layout.attention_mask, 0, -1e30)
+        # The softmax is normalised after the product with the values, where there are fewer numbers to divide.
+        weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
+        return layout.merge_heads(weights @ value / weights.sum(axis=-1, keepdims=True))
 
-    def _feed_forward(self, x: FlatTokens) -> FlatTokens:
+    def _attention(self, x: FlatTokens, layout: TokenLayout) -> FlatTokens:
+        return self.merge(self._attend(self.query(x), x, layout))
+
+    def feed_forward(self, x: FlatTokens) -> FlatTokens:
         return self.contract(ACTIVATIONS[self.config.activation](self.expand(x)))
 
-    def __call__(self, x: FlatTokens, layout: TokenLayout, drop: Drop, site: Int[Array, ""] | int) -> FlatTokens:
+    def __call__(
+        self,
+        x: FlatTokens,
+        layout: TokenLayout,
+        drop: Drop,
+        site: Int[Array, ""] | int,
+        feed_forward: FeedForward | None = None,
+    ) -> FlatTokens:
         """`x` has all texts' tokens in one flat array. `drop` is dropout, and `site` selects its random mask."""
+        feed_forward = feed_forward or self.feed_forward
         if self.config.norm_first:
-            x += drop(self._attend(self.attention_norm(x), layout, first_only=False), site)
-            return x + drop(self._feed_forward(self.feed_norm(x)), site + 1)
-        x = self.attention_norm(x + drop(self._attend(x, layout, first_only=False), site))
-        return self.feed_norm(x + drop(self._feed_forward(x), site + 1))
+            x += drop(self._attention(self.attention_norm(x), layout), site)
+            return x + drop(feed_forward(self.feed_norm(x)), site + 1)
+        x = self.attention_norm(x + drop(self._attention(x, layout), site))
+        return self.feed_norm(x + drop(feed_forward(x), site + 1))
 
-    def first_states(self, x: FlatTokens, layout: TokenLayout) -> Float[Array, "batch dim"]:
+    def first_states(self, x: FlatTokens, layout: TokenLayout, feed_forward: FeedForward) -> Float[Array, "batch dim"]:
         """What the block gives for each text's first token alone, which is all that BERT's head reads."""
-        x = self.attention_norm(layout.pad(x)[:, 0] + self._attend(x, layout, first_only=True))
-        return self.feed_norm(x + self._feed_forward(x))
+        first = layout.first(x)
+        context = self._attend(layout.repeat(self.query(first)), x, layout)
+        x = self.attention_norm(first + self.merge(layout.first(context)))
+        return self.feed_norm(x + feed_forward(x))
+
+
+def layer_for_scoring(blocks: Block, layer: Int[Array, ""] | int) -> tuple[Block, FeedForward]:
+    """One layer of stacked blocks, and its feed-forward network, which runs in parts if it is wide.
+
+    XLA copies a layer's weights out of the stack. A part's copy and activations stay in the processor's cache.
+    """
+    block = jax.tree.map(lambda stack: stack[layer], blocks)
+    config = blocks.config
+    if config.inner < WIDE_FEED_FORWARD or config.inner % FEED_FORWARD_PARTS:
+        return block, block.feed_forward
+    units = config.inner // FEED_FORWARD_PARTS
+
+    def part(start: Array) -> Block:
+        own = jax.tree.map(lambda leaf: leaf, block)
+        expand = jax.lax.dynamic_slice(blocks.expand.kernel[...], (layer, 0, start), (1, config.dim, units))
+        contract = jax.lax.dynamic_slice(blocks.contract.kernel[...], (layer, start, 0), (1, units, config.dim))
+        own.expand.kernel = nnx.Param(expand[0])
+        own.expand.bias = nnx.Param(jax.lax.dynamic_slice_in_dim(block.expand.bias[...], start, units))
+        own.contract.kernel = nnx.Param(contract[0])
+        own.contract.bias = nnx.Param(block.contract.bias[...] / FEED_FORWARD_PARTS)
+        return own
+
+    def feed_forward(x: FlatTokens) -> FlatTokens:
+        def add(total: FlatTokens, start: Array) -> tuple[FlatTokens, None]:
+            return total + part(start).feed_forward(x), None
+
+        return jax.lax.scan(add, jnp.zeros_like(x), jnp.arange(0, config.inner, units))[0]
+
+    return block, feed_forward

@@ -45,6 +45,16 @@ def timed(work):
     return time.perf_counter() - start, found
 
 
+_COLD_SECONDS = {}
+
+
+def warm(name, work):
+    """The seconds and result of a run with nothing left to compile, and the seconds of the process's first run."""
+    if name not in _COLD_SECONDS:
+        _COLD_SECONDS[name] = timed(work)[0]
+    return (*timed(work), _COLD_SECONDS[name])
+
+
 def repair(arrays, steps):
     problem = problem_of(arrays, "lstm", steps=steps, regulation_steps=steps)
     candidates = [
@@ -90,17 +100,16 @@ def subsets(arrays, name, texts, exact):
         return tj.search_subsets(score, corpus(arrays, texts), THRESHOLD, exact=exact)
 
     # On long texts, compiling is a small part of the exact search, and a second run is not worth its minutes.
-    cold, found = timed(work)
-    seconds, found = (cold, found) if exact and texts == "reviews" else timed(work)
+    seconds, found, cold = (*timed(work), None) if exact and texts == "reviews" else warm(texts, work)
     return seconds, {
         "subsets": [list(text.subsets[0].positions) if text.subsets else [] for text in found],
         "cold": cold,
     }
 
 
-def product_rate(arrays):
-    """Floating-point operations a second, in the best of several large products."""
-    size = 2048 if jax.default_backend() == "cpu" else 8192
+def product_rate():
+    """The best of several large products."""
+    size = 1536 if jax.default_backend() == "cpu" else 8192
     square = jax.numpy.ones((size, size))
     product = jax.jit(lambda matrix: matrix @ matrix)
     seconds = min(timed(lambda: product(square))[0] for _ in range(6))
@@ -108,12 +117,12 @@ def product_rate(arrays):
 
 
 JOBS = {
-    "repair": repair,
-    "train_lstm": lambda arrays, steps: train(arrays, "lstm"),
-    "train_gru": lambda arrays, steps: train(arrays, "gru"),
-    "diagnose": lambda arrays, steps: diagnose(arrays),
-    "sis_exact": lambda arrays, steps: subsets(arrays, "sst2", "sentences", exact=True),
-    "sis_fast": lambda arrays, steps: subsets(arrays, "imdb", "reviews", exact=False),
-    "sis_exact_on_reviews": lambda arrays, steps: subsets(arrays, "imdb", "reviews", exact=True),
-    "product_rate": lambda arrays, steps: product_rate(arrays),
+    "repair": lambda arrays, turn: repair(arrays, turn.repair_steps),
+    "train_lstm": lambda arrays, turn: train(arrays, "lstm"),
+    "train_gru": lambda arrays, turn: train(arrays, "gru"),
+    "diagnose": lambda arrays, turn: diagnose(arrays),
+    "sis_exact": lambda arrays, turn: subsets(arrays, "sst2", "sentences", exact=True),
+    "sis_fast": lambda arrays, turn: subsets(arrays, "imdb", "reviews", exact=False),
+    "sis_exact_on_reviews": lambda arrays, turn: subsets(arrays, "imdb", "reviews", exact=True),
+    "product_rate": lambda arrays, turn: product_rate(),
 }

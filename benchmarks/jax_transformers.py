@@ -1,10 +1,11 @@
 """Our side of the jobs on transformers."""
 
+import functools
 import time
 
 import numpy as np
-from jax_side import timed
-from workload import CLASSIFIER, ENCODER, EXPLAINED, THRESHOLD, TUNING_BATCH, TUNING_RATE, TUNING_STEPS, fall
+from jax_side import timed, warm
+from workload import AUDITED, THRESHOLD, TUNING_BATCH, TUNING_RATE, TUNING_STEPS, TUNING_WARM_UP, explained, fall
 
 import trader_jax as tj
 from trader_jax.config.training import TrainingOptions
@@ -18,25 +19,34 @@ from trader_jax.training import loop
 from trader_jax.training.task_training import TaskTraining
 from trader_jax.training.tasks.single_label import SingleLabelTask
 
-
-def warm(work):
-    cold, _ = timed(work)
-    return (*timed(work), cold)
+opened = functools.cache(tj.load_model)
 
 
-def predict(arrays, steps):
-    model = tj.load_model(CLASSIFIER)
+@functools.cache
+def compiling_seconds(name, texts):
+    """Runs a full batch and a small one, which compiles both programs."""
+    model = opened(name)
+    return timed(lambda: [model.probabilities(some) for some in (texts, texts[:1])])[0]
+
+
+def compiled_classifier(arrays):
+    name = str(arrays["classifier"])
+    return opened(name), compiling_seconds(name, tuple(arrays["sst2.texts"][:32].tolist()))
+
+
+def predict(arrays, turn):
+    model, compiling = compiled_classifier(arrays)
     texts = arrays["sst2.texts"].tolist()
-    seconds, found, cold = warm(lambda: model.probabilities(texts))
-    return seconds, {"probabilities": found, "cold": cold}
+    seconds, found = timed(lambda: model.probabilities(texts))
+    return seconds, {"probabilities": found, "cold": seconds + compiling}
 
 
-def train(arrays, steps):
+def train(arrays, turn):
     """The steps after the first few, and then the accuracy on other sentences."""
     rows = Dataset.of(arrays["sst2.train_texts"].tolist(), list(map(str, arrays["sst2.train_labels"])))
-    start = open_pretrained(ENCODER, ("0", "1"), 0, False)
+    start = open_pretrained(str(arrays["encoder"]), ("0", "1"), 0, False)
     marks = []
-    loop.STEPS_PER_DISPATCH = 5
+    loop.STEPS_PER_DISPATCH = TUNING_WARM_UP
     options = TrainingOptions(steps=TUNING_STEPS, batch_size=TUNING_BATCH, learning_rate=TUNING_RATE)
     trainer = TaskTraining(
         SingleLabelTask().for_model(start),
@@ -48,20 +58,24 @@ def train(arrays, steps):
     )
     (fitted,) = trainer.fit([trainer.trial(judge=None)], "")
     answers = start.retrained(fitted.params).probabilities(arrays["sst2.texts"].tolist()).argmax(axis=1)
-    return marks[-1] - marks[0], {"accuracy": float((answers == arrays["sst2.labels"]).mean())}
+    shape = start.classifier.architecture
+    tokens = trainer.train_corpus.lengths.mean() * TUNING_BATCH * (TUNING_STEPS - TUNING_WARM_UP)
+    # The dense layers on the real tokens: forward, and backward to the inputs and to the weights.
+    flops = 6 * tokens * shape.layers * shape.dim * (4 * shape.dim + 2 * shape.inner)
+    return marks[-1] - marks[0], {"accuracy": float((answers == arrays["sst2.labels"]).mean()), "flops": float(flops)}
 
 
-def audit(arrays, count):
-    model = tj.load_model(CLASSIFIER)
-    corpus = model.tokenizer.corpus(arrays["sst2.texts"][:count].tolist())
+def audit(arrays, turn):
+    model = opened(str(arrays["classifier"]))
+    corpus = model.tokenizer.corpus(arrays["sst2.texts"][:AUDITED].tolist())
     score = model.scorer("mask")
-    seconds, found, cold = warm(lambda: tj.search_subsets(score, corpus, THRESHOLD))
+    seconds, found, cold = warm("audit", lambda: tj.search_subsets(score, corpus, THRESHOLD))
     return seconds, {"subsets": [list(t.subsets[0].positions) if t.subsets else [] for t in found], "cold": cold}
 
 
-def explain(arrays, steps):
-    model = tj.load_model(CLASSIFIER)
-    texts = arrays["sst2.explained"][:EXPLAINED].tolist()
+def explain(arrays, turn):
+    model, compiling = compiled_classifier(arrays)
+    texts = explained(arrays, turn)
 
     def weights(text, label):
         edited = EditedText(text)
@@ -75,8 +89,8 @@ def explain(arrays, steps):
         searches = list(map(weights, texts, model.probabilities(texts).argmax(axis=1).tolist()))
         return run_searches(model.classify, searches)
 
-    seconds, found, cold = warm(work)
-    return seconds, {"fall": fall(model.probabilities, texts, found), "cold": cold}
+    seconds, found = timed(work)
+    return seconds, {"fall": fall(model.probabilities, texts, found), "cold": seconds + compiling}
 
 
 JOBS = {"transformer_predict": predict, "transformer_train": train, "transformer_audit": audit, "explain": explain}

@@ -265,13 +265,25 @@ def subsets(arrays, name, corpus, fast):
     return now() - start, {"subsets": found}
 
 
+def product_rate():
+    """The best of several large products."""
+    size = 1536 if DEVICE == "cpu" else 8192
+    square = torch.ones(size, size, device=DEVICE)
+    marks = [now()]
+    for _ in range(6):
+        square @ square
+        marks.append(now())
+    return float(np.diff(marks).min()), {"flops": 2 * size**3, "torch": str(torch.__version__)}
+
+
 JOBS = {
-    "repair_vs_paper_style": lambda arrays, steps: repair(arrays, steps, LONGEST),
-    "repair_vs_tuned": repair,
-    "train_lstm": lambda arrays, steps: train(arrays, "lstm"),
-    "train_gru": lambda arrays, steps, compiled=False: train(arrays, "gru", compiled),
-    "diagnose": lambda arrays, steps: diagnose(arrays, by_sums),
-    "diagnose_by_scikit_learn": lambda arrays, steps: diagnose(arrays, by_scikit_learn),
-    "sis_exact": lambda arrays, steps: subsets(arrays, "sst2", "sentences", fast=False),
-    "sis_fast": lambda arrays, steps: subsets(arrays, "imdb", "reviews", fast=True),
+    "repair_vs_paper_style": lambda arrays, turn: repair(arrays, turn.repair_steps, LONGEST),
+    "repair_vs_tuned": lambda arrays, turn: repair(arrays, turn.repair_steps),
+    "train_lstm": lambda arrays, turn: train(arrays, "lstm"),
+    "train_gru": lambda arrays, turn: train(arrays, "gru", turn.compiled),
+    "diagnose": lambda arrays, turn: diagnose(arrays, by_sums),
+    "diagnose_by_scikit_learn": lambda arrays, turn: diagnose(arrays, by_scikit_learn),
+    "sis_exact": lambda arrays, turn: subsets(arrays, "sst2", "sentences", fast=False),
+    "sis_fast": lambda arrays, turn: subsets(arrays, "imdb", "reviews", fast=True),
+    "product_rate": lambda arrays, turn: product_rate(),
 }

@@ -2,10 +2,9 @@
 
 import itertools
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-
-from trader_jax.training.tasks.task import encode_rows
 
 HIDDEN, BATCH, LONGEST, THRESHOLD = 128, 24, 250, 0.9
 RATE, STATE_NOISE, AVERAGING = 1e-3, 1e-4, 0.99
@@ -21,8 +20,31 @@ CLASSIFIER, ENCODER = (
     "sentence-transformers/all-MiniLM-L6-v2",
 )
 TUNING_STEPS, TUNING_BATCH, TUNING_RATE = 45, 32, 1e-4
-# LIME takes half a minute to explain one sentence, so a turn has only two.
-PREDICTED, EXPLAINED = 400, 2
+TUNING_WARM_UP = 5
+# LIME takes half a minute to explain one sentence, so each turn has a few others.
+PREDICTED, AUDITED, EXPLAINED = 400, 20, 7
+CHECKED, BANKING_VALIDATION = 5000, 500
+
+
+class Turn(NamedTuple):
+    """What a job is told beside the arrays.
+
+    Attributes:
+        number: The turn, from 0.
+        repair_steps: Steps in each phase of a repair, for each candidate.
+        epochs: Of PyTorch's fine-tuning on Banking77.
+        compiled: Whether PyTorch uses `torch.compile`.
+    """
+
+    number: int
+    repair_steps: int
+    epochs: float
+    compiled: bool = False
+
+
+def explained(arrays, turn):
+    sentences = arrays["sst2.explained"]
+    return sentences[(turn.number * EXPLAINED + np.arange(EXPLAINED)) % len(sentences)].tolist()
 
 
 def texts(arrays, name):
@@ -40,13 +62,55 @@ def fall(probabilities, sentences, weights):
     return float(np.mean(falls))
 
 
-def sentences(root):
-    """SST-2 as text. The large model's search was developed on training sentences, and is timed on others."""
+def read(root, name):
     import pandas as pd
 
+    return pd.read_json(root / f"{name}.jsonl.gz", lines=True)
+
+
+def model_names(root):
+    """A folder `models` among the data stands in for the hub."""
+    names = {"classifier": CLASSIFIER, "encoder": ENCODER}
+    if (root / "models").is_dir():
+        return {role: np.array(str(root / "models" / role)) for role in names}
+    return {role: np.array(name) for role, name in names.items()}
+
+
+def quick_classifier(texts, labels):
+    """The model that a user is assumed to have."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+
+    return make_pipeline(TfidfVectorizer(), LogisticRegression()).fit(texts, labels)
+
+
+def news(root):
+    """AG News with its annotators' mistakes, and the answers of a model that was trained on other rows."""
+    rows = read(root, "noisy_ag_news/train")
+    model = quick_classifier(rows.text[:-CHECKED], rows.label[:-CHECKED])
+    rows = rows[-CHECKED:]
+    log = rows[["text", "label"]].assign(prediction=model.predict(rows.text))
+    log[[f"p_{label}" for label in model.classes_]] = model.predict_proba(rows.text)
+    return {
+        "news.csv": np.array(log.to_csv(index=False).encode()),
+        "news.is_wrong": (rows.label != rows.true_label).to_numpy(),
+    }
+
+
+def banking(root):
+    splits = {split: read(root, f"banking77/{split}").sample(frac=1, random_state=0) for split in ("train", "test")}
+    return {
+        f"banking.{split}.{column}": np.array(rows[column].tolist())
+        for split, rows in splits.items()
+        for column in ("text", "label")
+    }
+
+
+def sentences(root):
+    """SST-2 as text. The large model's search was developed on training sentences, and is timed on others."""
     train, held_out = (
-        pd.read_json(root / "glue_sst2" / f"{split}.jsonl.gz", lines=True).sample(frac=1, random_state=0)
-        for split in ("train", "validation")
+        read(root, f"glue_sst2/{split}").sample(frac=1, random_state=0) for split in ("train", "validation")
     )
     train, held_out = train[: TUNING_STEPS * TUNING_BATCH], held_out[:PREDICTED]
     # Spaces alone part these into the words that `explain` weighs.
@@ -57,7 +121,7 @@ def sentences(root):
     return {f"sst2.{name}": array for name, array in found.items()}
 
 
-def prepare(root: Path, out: Path) -> None:
+def recurrent(root):
     """Trains the LSTMs that are diagnosed, repaired and searched, and fixes every batch and candidate."""
     import jax
 
@@ -72,8 +136,9 @@ def prepare(root: Path, out: Path) -> None:
     from trader_jax.repairs.methods.trader import sample_noise_settings
     from trader_jax.repairs.problem import Problem, StartingPoint
     from trader_jax.training.plain import TrainingData
+    from trader_jax.training.tasks.task import encode_rows
 
-    arrays, vectors = sentences(root), str(root / "glove" / "glove.6B.50d.top100k.txt.gz")
+    arrays, vectors = {}, str(root / "glove" / "glove.6B.50d.top100k.txt.gz")
 
     def keep(name, corpus):
         arrays.update({f"{name}.{part}": getattr(corpus, part) for part in ("tokens", "offsets", "labels")})
@@ -125,4 +190,29 @@ def prepare(root: Path, out: Path) -> None:
     for purpose in ("training", "regulation"):
         random = np.random.default_rng(np.asarray(jax.random.key_data(problem.schedule.key(purpose))))
         arrays[f"rows.{purpose}"] = np.stack(list(itertools.islice(training_rows(train.lengths, BATCH, random), 5000)))
-    np.savez(out, **arrays)
+    return arrays
+
+
+# Each part of the inputs: the function that makes it, and one of its arrays.
+PARTS = {
+    "recurrent": (recurrent, "rows.training"),
+    "sentences": (sentences, "sst2.texts"),
+    "news": (news, "news.csv"),
+    "banking": (banking, "banking.train.text"),
+    "models": (model_names, "encoder"),
+}
+
+
+def missing_parts(path: Path, parts) -> list[str]:
+    names = np.load(path).files if path.exists() else []
+    return [part for part in PARTS if part in parts and PARTS[part][1] not in names]
+
+
+def prepare(root: Path, path: Path, parts) -> None:
+    """Adds these parts to the file of inputs."""
+    arrays = dict(np.load(path)) if path.exists() else {}
+    for part in parts:
+        arrays |= PARTS[part][0](root)
+    unfinished = path.with_suffix(".unfinished.npz")
+    np.savez(unfinished, **arrays)
+    unfinished.replace(path)

@@ -1,5 +1,6 @@
 """`export`: writes a model for PyTorch, Keras or transformers, or its embedding table as a file of word vectors."""
 
+import dataclasses
 import json
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import jax
 import numpy as np
 from safetensors.numpy import save_file
 
+from trader_jax.commands.decline_rules import rule_from_repair
 from trader_jax.commands.job import Job
 from trader_jax.commands.result import Result
 from trader_jax.config.commands import ExportConfig
@@ -14,7 +16,8 @@ from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError
 from trader_jax.models.convert.keras import to_keras
 from trader_jax.models.convert.pytorch import to_pytorch
-from trader_jax.models.convert.transformer_export import finish_folder, write_transformers
+from trader_jax.models.convert.transformer_export import add_to_config, finish_folder, write_transformers
+from trader_jax.models.declining import DeclineRule, DecliningModel
 from trader_jax.models.model import Ability
 from trader_jax.models.networks.rnn import RNNClassifier
 from trader_jax.models.text_model import TextModel
@@ -28,12 +31,14 @@ _TOLERANCE = 1e-3
 def run_export(job: Job[ExportConfig]) -> Result:
     config = job.config
     out = check_output(config.out, *job.file_names("model"), folder=config.format == "transformers")
-    model = job.model().require_network()
+    model, rule = _network_and_rule(job)
     notes = []
     if config.format == "keras" and out.suffix != ".keras":
         raise UserError("Keras only loads a file whose name ends in .keras. Change --out.")
     needs_vocabulary = config.format == "torch" and not model.origin
     vocabulary = check_output(f"{out}.vocab.json", *job.file_names("model")) if needs_vocabulary else None
+    needs_rule_file = rule and config.format in ("torch", "keras")
+    rule_file = check_output(f"{out}.decline.json", *job.file_names("model")) if needs_rule_file else None
     with replacing(out) as path:
         if config.format in ("word2vec", "glove"):
             notes += _write_vectors(model, path, header=config.format == "word2vec")
@@ -49,6 +54,12 @@ def run_export(job: Job[ExportConfig]) -> Result:
         if vocabulary:
             write_text(vocabulary, json.dumps(model.tokenizer.vocabulary))
             notes.append(f"The modules are called embedding, rnn and head. The tokens, by id, are in {vocabulary}.")
+        if rule and rule_file:
+            write_text(rule_file, json.dumps(dataclasses.asdict(rule), indent=2))
+            notes.append(_how_to_decline(rule, f"in {rule_file}"))
+        elif rule and config.format == "transformers":
+            add_to_config(path, decline=dataclasses.asdict(rule))
+            notes.append(_how_to_decline(rule, "under 'decline' in config.json"))
     if model.tokenizer.ignored and (config.format != "transformers" or model.can(Ability.FRAMEWORK_WEIGHTS)):
         notes.append(
             f"The model was trained without: {', '.join(model.tokenizer.ignored)}. Take those out of texts too."
@@ -56,6 +67,26 @@ def run_export(job: Job[ExportConfig]) -> Result:
     if getattr(model.tokenizer, "guesses", False):
         notes.append("Here an unknown word is read as its nearest spelling. The export has no tokenizer to do that.")
     return Result({"command": "export", "summary": [f"Wrote {config.out}"], "out": config.out, "notes": notes})
+
+
+def _network_and_rule(job: Job[ExportConfig]) -> tuple[TextModel, DeclineRule | None]:
+    model = job.model()
+    if not isinstance(model, DecliningModel):
+        return model.require_network(), rule_from_repair(job.given("model"))
+    if model.inner.lacks(Ability.TRAINING):
+        raise UserError(
+            "This model declines texts, and has no network to export. Serve it with tj.load_model or predict. If your "
+            "own model is a network, export the repair's work folder or result: that writes the repaired model, with a "
+            "rule of its own for declining."
+        )
+    return model.inner.require_network(), model.rule if model.rule.threshold else None
+
+
+def _how_to_decline(rule: DeclineRule, place: str) -> str:
+    return (
+        f"The exported network does not decline by itself. Turn its outputs into probabilities, and {rule}. That rule "
+        f"is also {place}."
+    )
 
 
 def _check_in_transformers(model: TextModel, folder: Path) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from trader_jax.commands.decline_rules import rule_from_repair
 from trader_jax.commands.inputs import applied_to
 from trader_jax.commands.job import Job
 from trader_jax.commands.result import Result
@@ -14,6 +15,7 @@ from trader_jax.data.labelling import unlabelled_dataset
 from trader_jax.data.row_table import LOCATION_COLUMNS, RowTable, row_table
 from trader_jax.data.table import column_key
 from trader_jax.errors import UserError, quoted
+from trader_jax.models.declining import DecliningModel
 from trader_jax.models.model import Model
 from trader_jax.report.summaries.base import shown_on
 from trader_jax.storage.tables import check_format, write_table
@@ -42,6 +44,9 @@ def describe_predictions(model: Model, predictions: Predictions, out: str) -> Pr
         notes.append(f"{empty} texts are empty. Their rows hold what the model says without input.")
     if truncated:
         notes.append(f"{truncated} texts were cut to the length that the model reads.")
+    if isinstance(model, DecliningModel):
+        declined = list(predictions.columns["prediction"]).count(model.rule.label)
+        notes.append(f"Declined as {model.rule.label!r}: {declined:,} of {len(rows):,}.")
     return Predicted(len(rows), empty, truncated, out, notes)
 
 
@@ -83,7 +88,11 @@ def run_predict(job: Job[PredictConfig]) -> Result:
     if out:
         write_table(out, table.columns)
     advance(1)
-    content = job.content(CommandOutput(describe_predictions(model, predictions, config.out)))
+    found = describe_predictions(model, predictions, config.out)
+    if rule_from_repair(job.given("model")):
+        note = "This is the repaired model, which applies no threshold. To decline texts, use that repair's best model."
+        found = dataclasses.replace(found, notes=[*found.notes, note])
+    content = job.content(CommandOutput(found))
     return Result(content, model, {"predictions.csv": table})
 
 

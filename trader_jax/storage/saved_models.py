@@ -17,7 +17,7 @@ import numpy as np
 from trader_jax.data.record import SplitRecord
 from trader_jax.data.tokenizer import Tokenizer
 from trader_jax.errors import CannotSave, UserError, brief
-from trader_jax.models.declining import DECLINING, DecliningModel
+from trader_jax.models.declining import DECLINING, DeclineBelow, DecliningModel
 from trader_jax.models.function_model import ESTIMATOR
 from trader_jax.models.mixture import MIXTURE, Mixture
 from trader_jax.models.model import Ability, Model
@@ -169,7 +169,8 @@ def _read(folder: Path, read_wrapped: WrappedReader | None, own: Model | None) -
     elif manifest["kind"] == MIXTURE:
         model = Mixture.of([read_model(folder / f"{_MEMBER}{number}") for number in range(len(manifest["members"]))])
     elif manifest["kind"] == DECLINING:
-        model = DecliningModel.of(read_model(folder / _INNER, read_wrapped, own), labels[-1], manifest["threshold"])
+        inner = read_model(folder / _INNER, read_wrapped, own)
+        model = DecliningModel(DeclineBelow(inner, manifest["threshold"], manifest.get("own_class")), labels)
     elif manifest["kind"] == ESTIMATOR:
         from trader_jax.storage.estimator_files import read_estimator
 

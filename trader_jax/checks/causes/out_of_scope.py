@@ -4,20 +4,20 @@ import collections
 import dataclasses
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Int
 
+from trader_jax.checks.declining import MODEL, HeldOutAnswers, best_threshold
 from trader_jax.checks.findings import Cause, CheckResult, Priority
 from trader_jax.checks.forecast import forecast_gain, predicted_gain
-from trader_jax.checks.missing_labels import class_number, label_names, missing_labels
+from trader_jax.checks.missing_labels import label_names, missing_labels
 from trader_jax.checks.reference_fit import ReferenceFit
 from trader_jax.checks.registry import CheckInputs, register_check
 from trader_jax.checks.rows import MAX_EXAMPLES, answers_differ
 from trader_jax.checks.significance import FALSE_ALARM_RATE, compare_rates, sign_test
-from trader_jax.data.groups import joint_resampler
 from trader_jax.errors import quoted
+from trader_jax.models.model import NO_LABEL
 from trader_jax.reference.neighbours import novelty
 from trader_jax.stats.intervals import Interval
-from trader_jax.stats.resampling import Resampler
 
 KIND = "out_of_scope"
 FOLDS = 5
@@ -36,18 +36,16 @@ STAND_IN_DOUBT = 0.5
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Declining:
-    """A rule that gives no answer where the `confidence` of the model or the reference is under a threshold.
+    """A rule that gives no answer where the confidence of the model or the reference is under a threshold.
 
     Attributes:
         by: `model` or `reference`.
-        confidence: For each row.
         threshold: The best one on all rows.
         right: Which rows are right under a threshold that was chosen on the other folds.
         gain: The forecast from those.
     """
 
     by: str
-    confidence: Float[np.ndarray, " rows"]
     threshold: float
     right: Bool[np.ndarray, " rows"]
     gain: Interval
@@ -56,36 +54,33 @@ class Declining:
 @register_check(KIND, order=5, multi_label=True)
 def find(inputs: CheckInputs) -> CheckResult:
     """The forecast is a fraction of all held-out rows, those with a label that the model lacks included."""
-    is_labelled = inputs.out_of_scope or inputs.out_of_scope_label
-    cause = _by_label(inputs) if is_labelled else _by_novelty(inputs)
+    answers = HeldOutAnswers.of(inputs)
+    cause = _by_label(inputs, answers) if answers.outside.any() else _by_novelty(inputs)
     return CheckResult((cause,) if cause else ())
 
 
-def _by_label(inputs: CheckInputs) -> Cause | None:
-    """Rows are numbered as in `Cause.rows`: `held_out`, and then `out_of_scope`."""
+def _by_label(inputs: CheckInputs, answers: HeldOutAnswers) -> Cause | None:
     held_out = inputs.held_out
     lacking = inputs.out_of_scope
-    added = len(lacking) if lacking else 0
-    declared = np.array([label == inputs.out_of_scope_label for label in held_out.data.labels], bool)
-    outside = np.concatenate([declared, np.ones(added, bool)])
-    right = np.concatenate([~held_out.wrong, np.zeros(added, bool)])
-    errors = np.flatnonzero(outside & ~right)
+    errors = np.flatnonzero(answers.outside & ~answers.right)
     if not len(errors):
         return None
-    rule = None if inputs.model.multi_label else _best_rule(inputs, outside, right)
+    rule = _best_rule(answers, inputs.seed)
 
     if lacking:
         names = missing_labels(inputs.model, lacking.data)
         summary = (
-            f"{added:,} of {len(right):,} held-out texts have a label that the model lacks ({quoted(names)}), so it "
-            "cannot get them right."
+            f"{len(lacking):,} of {len(answers.data):,} held-out texts have a label that the model lacks "
+            f"({quoted(names)}), so it cannot get them right."
         )
         surest = np.argsort(-lacking.probabilities.max(axis=1), kind="stable")[:MAX_EXAMPLES]
         examples = tuple(lacking.example(row) for row in surest.tolist())
         evidence = _usual_answer(inputs)
     elif rule:
-        names = label_names(held_out.data.take(declared))
-        summary = f"The model puts {len(errors):,} of {declared.sum():,} texts labelled {quoted(names)} into a class."
+        names = label_names(answers.data.take(answers.outside))
+        summary = (
+            f"The model puts {len(errors):,} of {answers.outside.sum():,} texts labelled {quoted(names)} into a class."
+        )
         examples = held_out.examples(errors)
         evidence = []
     else:
@@ -97,8 +92,8 @@ def _by_label(inputs: CheckInputs) -> Cause | None:
         summary=summary,
         errors=float(len(errors)),
         items=tuple(names),
-        remedy=_label_remedy(inputs, names, rule),
-        evidence=(*_rule_evidence(inputs, rule, outside, right), *evidence),
+        remedy=_label_remedy(answers, names, rule),
+        evidence=(*_rule_evidence(answers, rule), *evidence),
         examples=examples,
         rows=tuple(errors.tolist()),
         priority=Priority.INPUT,
@@ -108,94 +103,56 @@ def _by_label(inputs: CheckInputs) -> Cause | None:
     return dataclasses.replace(cause, threshold=rule.threshold, declined_by=rule.by).with_forecast(rule.gain)
 
 
-def _best_rule(
-    inputs: CheckInputs, outside: Bool[np.ndarray, " rows"], right: Bool[np.ndarray, " rows"]
-) -> Declining | None:
+def _best_rule(answers: HeldOutAnswers, seed: int) -> Declining | None:
     """The model's own confidence, unless the reference's is clearly better. None if declining gains nothing."""
-    parts = [rows for rows in (inputs.held_out, inputs.out_of_scope) if rows]
-    resampler = joint_resampler([rows.data for rows in parts])
-    folds = resampler.folds(outside, FOLDS, inputs.seed)
-
-    def rule(by: str, probabilities: list[Float[np.ndarray, "rows labels"]]) -> Declining:
-        confidence = np.concatenate([_confidence(inputs, each) for each in probabilities])
-        return _cross_validated(by, confidence, outside, right, folds, resampler)
-
-    best = rule("model", [rows.probabilities for rows in parts])
-    if reference := inputs.reference:
-        other = rule("reference", [reference.on_held_out, reference.on_out_of_scope])
+    if not answers.confidences:
+        return None
+    folds = answers.resampler.folds(answers.outside, FOLDS, seed)
+    best, *others = (_cross_validated(answers, by, folds) for by in answers.confidences)
+    for other in others:
         # A second model is more to deploy, so it has to win by more than luck.
-        if resampler.accuracy_gain(best.right, other.right).low > 0 or best.gain.value <= 0:
+        if answers.resampler.accuracy_gain(best.right, other.right).low > 0 or not _gains(answers, best):
             best = other
-    wins = int((best.right & ~right).sum())
-    losses = int((right & ~best.right).sum())
-    return best if best.threshold > 0 and sign_test(wins, losses) <= FALSE_ALARM_RATE else None
+    return best if _gains(answers, best) else None
 
 
-def _confidence(inputs: CheckInputs, probabilities: Float[np.ndarray, "rows labels"]) -> Float[np.ndarray, " rows"]:
-    """The probability of the likeliest class that is in scope."""
-    label = inputs.out_of_scope_label
-    if label and (own_class := class_number(inputs.model, label)) is not None:
-        probabilities = np.delete(probabilities, own_class, axis=1)
-    return probabilities.max(axis=1, initial=0).astype(float)
+def _gains(answers: HeldOutAnswers, rule: Declining) -> bool:
+    wins = int((rule.right & ~answers.right).sum())
+    losses = int((answers.right & ~rule.right).sum())
+    return rule.threshold > 0 and sign_test(wins, losses) <= FALSE_ALARM_RATE
 
 
-def _cross_validated(
-    by: str,
-    confidence: Float[np.ndarray, " rows"],
-    outside: Bool[np.ndarray, " rows"],
-    right: Bool[np.ndarray, " rows"],
-    folds: Int[np.ndarray, " rows"],
-    resampler: Resampler,
-) -> Declining:
-    # What declining a row adds to the number of right rows.
-    change = outside.astype(int) - right
-    right_after = right.copy()
+def _cross_validated(answers: HeldOutAnswers, by: str, folds: Int[np.ndarray, " rows"]) -> Declining:
+    confidence = answers.confidences[by]
+    change = answers.change
+    right_after = answers.right.copy()
     for fold in np.unique(folds):
         scored = folds == fold
         declined = scored & (confidence < best_threshold(confidence[~scored], change[~scored]))
-        right_after[declined] = outside[declined]
-    gain = predicted_gain(resampler, right, right_after)
-    return Declining(by, confidence, best_threshold(confidence, change), right_after, gain)
+        right_after[declined] = answers.outside[declined]
+    gain = predicted_gain(answers.resampler, answers.right, right_after)
+    return Declining(by, best_threshold(confidence, change), right_after, gain)
 
 
-def best_threshold(confidence: Float[np.ndarray, " rows"], change: Int[np.ndarray, " rows"]) -> float:
-    """The threshold under which the rows' changes add up to most, with as few digits as it needs. 0 declines nothing.
-
-    It never declines every row, since that is no use of a model.
-
-    Example:
-        >>> best_threshold(np.array([0.21, 0.34, 0.48, 0.9]), np.array([1, 1, -1, -1]))
-        0.4
-    """
-    values, places = np.unique(confidence, return_inverse=True)
-    totals = np.cumsum(np.bincount(places, change))[:-1]
-    if not len(totals) or totals.max() <= 0:
-        return 0.0
-    below, above = values[totals.argmax() :][:2].tolist()
-    middle = (below + above) / 2
-    shortened = (round(middle, digits) for digits in range(1, 16))
-    return next((each for each in shortened if below < each < above), above)
-
-
-def _label_remedy(inputs: CheckInputs, names: list[str], rule: Declining | None) -> str:
+def _label_remedy(answers: HeldOutAnswers, names: list[str], rule: Declining | None) -> str:
     if rule is None:
         return f"Add training rows with the label {quoted(names)}, and train again."
-    judge = "the model" if rule.by == "model" else "the reference model (result.reference in Python)"
-    label = inputs.out_of_scope_label or (names[0] if len(names) == 1 else None)
+    judge = "the model" if rule.by == MODEL else "the reference model (result.reference in Python)"
+    label = answers.label or (names[0] if len(names) == 1 else None)
     action = f"Answer {label!r}" if label else "Decline to answer"
-    classes = "no class" if inputs.out_of_scope else "no other class"
+    classes = "no class" if answers.own_class is None else "no other class"
     remedy = f"{action} where {judge} gives {classes} a probability of {rule.threshold} or more."
-    if inputs.out_of_scope_label:
+    if answers.label:
         return remedy
     return f"{remedy} If these texts are a class of their own, add training rows for it."
 
 
-def _rule_evidence(
-    inputs: CheckInputs, rule: Declining | None, outside: Bool[np.ndarray, " rows"], right: Bool[np.ndarray, " rows"]
-) -> list[str]:
+def _rule_evidence(answers: HeldOutAnswers, rule: Declining | None) -> list[str]:
     if rule is None:
-        return [] if inputs.model.multi_label else ["No threshold of confidence was shown to gain more than it loses."]
-    declined = rule.confidence < rule.threshold
+        return ["No threshold of confidence was shown to gain more than it loses."] if answers.confidences else []
+    declined = answers.declined_below(rule.by, rule.threshold)
+    outside = answers.outside
+    right = answers.right
     return [
         f"The threshold declines {(declined & outside).sum():,} of these {outside.sum():,} texts, and "
         f"{(declined & right & ~outside).sum():,} of the {(right & ~outside).sum():,} others that are right now.",
@@ -211,7 +168,7 @@ def _usual_answer(inputs: CheckInputs) -> list[str]:
     if inputs.model.multi_label or inputs.out_of_scope_label:
         return []
     answer, count = collections.Counter(lacking.predicted.tolist()).most_common(1)[0]
-    if count <= len(lacking) / 2 or inputs.held_out.has_label[:, answer].any():
+    if answer == NO_LABEL or count <= len(lacking) / 2 or inputs.held_out.has_label[:, answer].any():
         return []
     return [
         f"The model answers {inputs.model.labels[answer]!r} for {count:,} of them, and no held-out row has that label. "

@@ -77,8 +77,7 @@ def finish_folder(folder: Path, thresholds: Sequence[float]) -> list[str]:
     config = json.loads((folder / "config.json").read_bytes())
     notes = []
     if thresholds:
-        config["thresholds"] = list(map(float, thresholds))
-        (folder / "config.json").write_text(json.dumps(config, indent=2), encoding="utf-8")
+        add_to_config(folder, thresholds=list(map(float, thresholds)))
     if any(threshold != 0.5 for threshold in thresholds):
         notes.append("transformers applies no thresholds. Each label's own is under 'thresholds' in config.json.")
     if config["model_type"] == POOLED:
@@ -87,6 +86,12 @@ def finish_folder(folder: Path, thresholds: Sequence[float]) -> list[str]:
             f"its own, in {POOLED}.py. Load it with from_pretrained(folder, trust_remote_code=True)."
         )
     return notes
+
+
+def add_to_config(folder: Path, **entries: Any) -> None:
+    """transformers keeps unknown entries, as attributes of a model's `config`."""
+    file = folder / "config.json"
+    file.write_text(json.dumps(json.loads(file.read_bytes()) | entries, indent=2), encoding="utf-8")
 
 
 def to_transformers(model: TextModel) -> UserObject:

@@ -1,4 +1,4 @@
-"""Chooses the unlabelled texts whose labels would teach most: those of least margin, and unlike each other."""
+"""Chooses the unlabelled texts whose labels would teach most: those of least margin that are typical and varied."""
 
 from collections.abc import Sequence
 
@@ -12,6 +12,8 @@ from trader_jax.reference.similarity import cosine_similarities
 
 # For each text to choose, so many of the most uncertain ones are compared with each other.
 CANDIDATES_PER_CHOICE = 4
+# A text's density is its mean similarity to so many others. A label for a text like no other teaches little.
+NEIGHBOURS = 20
 
 
 def uncertainty(probabilities: Float[np.ndarray, "texts labels"], multi_label: bool) -> Float[np.ndarray, " texts"]:
@@ -27,16 +29,21 @@ def choose_texts(
 ) -> Int[np.ndarray, " chosen"]:
     """The places of up to `count` texts, the most useful first. None is a near copy of another.
 
-    Each next text has the largest product of its uncertainty and its distance from the nearest one chosen so far.
+    Each next text has the largest product of its uncertainty, the root of its density (Settles and Craven, 2008), and
+    its distance from the nearest text that was chosen so far.
     """
     candidates = np.argsort(-uncertainties, kind="stable")[: CANDIDATES_PER_CHOICE * count]
-    distances = np.maximum(1 - cosine_similarities(features, candidates), 0)
+    similarities = cosine_similarities(features, candidates)
+    distances = np.maximum(1 - similarities[:, candidates], 0)
+    # Each text is its own nearest.
+    density = np.sort(similarities, axis=1)[:, -NEIGHBOURS - 1 : -1].sum(axis=1) / NEIGHBOURS
+    worth = uncertainties[candidates] * np.sqrt(np.maximum(density, 1e-6))
     copies = _near_copies([texts[row] for row in candidates.tolist()])
     nearest = np.ones(len(candidates))
     is_free = np.ones(len(candidates), bool)
     chosen: list[int] = []
     while len(chosen) < count and is_free.any():
-        best = int(np.where(is_free, uncertainties[candidates] * nearest, -1).argmax())
+        best = int(np.where(is_free, worth * nearest, -1).argmax())
         chosen.append(best)
         is_free &= ~copies[best]
         nearest = np.minimum(nearest, distances[best])

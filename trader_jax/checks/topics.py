@@ -1,7 +1,7 @@
 """Finds topics that are common among some texts and rare among others.
 
 Both samples are clustered together, by average linkage. The clustering does not know which sample a text is from, so
-Fisher's test of each cluster's mix is valid.
+Fisher's test of each cluster's mix is valid. Benjamini and Hochberg's correction allows for the number of clusters.
 """
 
 import collections
@@ -20,7 +20,7 @@ from trader_jax.data.words import is_filler
 from trader_jax.serial import FLAT
 
 # Two texts of a cluster are on average more alike than this share of all pairs.
-COHESION = 0.9
+COHESION = 0.8
 MIN_TEXTS = 5
 # A topic is at least so many times as common among the new texts as among the known ones.
 MIN_RATIO = 2.0
@@ -65,32 +65,48 @@ def find_topics(samples: TextSamples) -> list[Topic]:
 
 def enriched_clusters(samples: TextSamples) -> list[Int[np.ndarray, " members"]]:
     """The members of each topic, as places in `samples.texts`."""
-    is_new = samples.is_new[samples.independent]
-    if is_new.sum() < MIN_TEXTS or is_new.all():
-        return []
-    clusters = _clusters(samples.similarities, samples.independent)
-    new = np.bincount(clusters[samples.independent], is_new, clusters.max() + 1)
-    sizes = np.bincount(clusters[samples.independent], minlength=len(new))
-    tested = np.flatnonzero(sizes >= MIN_TEXTS)
-    if not len(tested):
-        return []
-    p = stats.hypergeom.sf(new[tested] - 1, len(is_new), is_new.sum(), sizes[tested])
-    found = tested[stats.false_discovery_control(p) <= FALSE_ALARM_RATE]
-    is_enriched = new / is_new.sum() >= MIN_RATIO * (sizes - new) / (~is_new).sum()
-    members = [np.flatnonzero(clusters == each) for each in found if is_enriched[each] and new[each] >= MIN_TEXTS]
-    return sorted(members, key=lambda rows: -samples.is_new[rows].sum())
-
-
-def _clusters(
-    similarities: Float[np.ndarray, "texts texts"], independent: Bool[np.ndarray, " texts"]
-) -> Int[np.ndarray, " texts"]:
     from scipy.cluster import hierarchy
     from scipy.spatial.distance import squareform
 
-    distances = np.maximum(1 - similarities, 0)
-    # A text that is repeated many times would set the cut at zero.
-    cut = np.quantile(squareform(distances[np.ix_(independent, independent)], checks=False), 1 - COHESION)
-    return hierarchy.fcluster(hierarchy.linkage(squareform(distances, checks=False), "average"), cut, "distance")
+    counted = samples.independent
+    if (counted & samples.is_new).sum() < MIN_TEXTS or not len(samples.known):
+        return []
+    distances = np.maximum(1 - samples.similarities, 0)
+    merges = hierarchy.linkage(squareform(distances, checks=False), "average")
+    # The tree's nodes are the texts, and then the clusters in the order in which they were merged.
+    members = [[row] for row in range(len(distances))]
+    # Without its copies, since a text that is repeated many times would set the limit at zero.
+    limit = np.quantile(squareform(distances[np.ix_(counted, counted)], checks=False), 1 - COHESION)
+    children = merges[merges[:, 2] <= limit, :2].astype(int).tolist()
+    for left, right in children:
+        members.append(members[left] + members[right])
+    evidence = _evidence(
+        np.array([(counted[rows] & samples.is_new[rows]).sum() for rows in members]),
+        np.array([counted[rows].sum() for rows in members]),
+        samples.is_new[counted],
+    )
+    # A cluster replaces the topics inside it if it has more evidence than they have together.
+    best: dict[int, list[int]] = {row: [] for row in range(len(distances))}
+    for node, (left, right) in enumerate(children, len(distances)):
+        inside = best.pop(left) + best.pop(right)
+        best[node] = [node] if evidence[node] > evidence[inside].sum() else inside
+    found = [np.array(sorted(members[node])) for nodes in best.values() for node in nodes]
+    return sorted(found, key=lambda rows: -samples.is_new[rows].sum())
+
+
+def _evidence(
+    new: Int[np.ndarray, " clusters"], sizes: Int[np.ndarray, " clusters"], is_new: Bool[np.ndarray, " texts"]
+) -> Float[np.ndarray, " clusters"]:
+    """The log of how far each cluster's p-value is below the false alarm rate, or 0 if it is no topic."""
+    evidence = np.zeros(len(sizes))
+    tested = np.flatnonzero(sizes >= MIN_TEXTS)
+    new = new[tested]
+    known = sizes[tested] - new
+    p = stats.hypergeom.sf(new - 1, len(is_new), is_new.sum(), new + known).clip(1e-300, 1)
+    is_topic = (new >= MIN_TEXTS) & (new / is_new.sum() >= MIN_RATIO * known / (~is_new).sum())
+    is_topic &= stats.false_discovery_control(p) <= FALSE_ALARM_RATE
+    evidence[tested[is_topic]] = np.log(FALSE_ALARM_RATE / p[is_topic])
+    return evidence
 
 
 def _describe(samples: TextSamples, members: Int[np.ndarray, " members"]) -> Topic:

@@ -7,8 +7,8 @@ from trader_jax.reference.features import NGRAMS, TextFeatures
 from trader_jax.reference.kernels import Rows, chunks
 
 
-def cosine_similarities(features: TextFeatures, rows: Rows) -> Float[np.ndarray, "rows rows"]:
-    """The mean of the cosines of the TF-IDF rows and, with an encoder, of its last layer.
+def cosine_similarities(features: TextFeatures, rows: Rows) -> Float[np.ndarray, "rows all"]:
+    """For these rows and all rows, the mean of the cosines of their TF-IDF and of any encoder's last layer.
 
     Example:
         >>> from trader_jax.reference.features import text_features
@@ -19,12 +19,11 @@ def cosine_similarities(features: TextFeatures, rows: Rows) -> Float[np.ndarray,
     from sklearn.preprocessing import normalize
 
     kernels = features.kernels()
-    ngrams = normalize(kernels[NGRAMS].inputs(rows))
-    # Of the million hashed columns, these texts use few.
-    ngrams = ngrams[:, np.unique(ngrams.indices)]
+    every = np.arange(len(features))
+    ngrams = normalize(kernels[NGRAMS].inputs(every))
     columns = ngrams.T.tocsr()
-    cosines = np.vstack([(ngrams[chunk] @ columns).toarray() for chunk in chunks(len(rows), 256)])
+    cosines = np.vstack([(ngrams[rows[chunk]] @ columns).toarray() for chunk in chunks(len(rows), 256)])
     if "last_layer" not in kernels:
         return cosines
-    vectors = normalize(kernels["last_layer"].inputs(rows))
-    return (cosines + vectors @ vectors.T) / 2
+    vectors = normalize(kernels["last_layer"].inputs(every))
+    return (cosines + vectors[rows] @ vectors.T) / 2

@@ -4,9 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from checking import tfidf
+from sklearn.metrics import roc_auc_score
 
 import trader_jax as tj
+from trader_jax.checks.declining import threshold_for_rate
 from trader_jax.errors import UserError
+from trader_jax.models.declining import DecliningModel
 
 TOPICS = {
     "billing": "invoice charge refund payment price receipt fee card",
@@ -186,6 +189,104 @@ def test_unfamiliar_texts_are_a_cause_only_if_they_are_many_and_can_be_learned()
     assert cause["gain"] > 0.1 and "threshold" not in cause
     assert not causes(familiar + foreign[:6])
     assert not causes(familiar + noise)
+
+
+def test_the_table_of_the_trade_has_the_counts_of_its_thresholds(checked):
+    trade = checked["trade"]
+    texts, labels = frame(VALIDATION).text, frame(VALIDATION).label.to_numpy()
+    probabilities = tfidf(TRAIN).probabilities(texts)
+    answers = np.array(tfidf(TRAIN).labels)[probabilities.argmax(axis=1)]
+    assert trade["chosen"]["threshold"] == checked["causes"][0]["threshold"] and trade["chosen"] in trade["table"]
+    assert len(trade["table"]) > 5
+    for row in trade["table"]:
+        declined = probabilities.max(axis=1) < row["threshold"]
+        assert row["declined"] == declined.mean() and row["misrouted"] == np.mean(~declined & (answers != labels))
+        assert row["caught"] == declined[labels == "other"].mean() and row["lost"] == declined[labels != "other"].mean()
+    expected = roc_auc_score(labels != "other", probabilities.max(axis=1))
+    assert trade["curves"][0]["auroc"]["value"] == pytest.approx(expected)
+
+
+def test_declined_texts_are_grouped_into_the_classes_that_are_missing(checked):
+    topics = checked["trade"]["topics"]
+    assert topics and sum(topic["texts"] for topic in topics) >= 20
+    for topic in topics:
+        assert set(topic["words"][:2]) <= set(TOPICS["other"].split()) and topic["label"] == "other"
+        assert all(VALIDATION[each["row"]] == (each["text"], "other") for each in topic["examples"])
+    assert "Topics that may be missing classes" in checked.report() and "<polyline" in checked.report()
+
+
+def test_without_labelled_texts_the_trade_declines_a_twentieth():
+    mislabelled = [(text, "billing" if label == "other" else label) for text, label in VALIDATION]
+    trade = tj.check(tfidf(TRAIN), frame(TRAIN), validation_data=frame(mislabelled), out_of_scope="none")["trade"]
+    assert (trade["out_of_scope"], trade["is_best"], trade["chosen"]["declined"]) == (0, False, 0.05)
+    assert trade["chosen"]["misrouted"] < trade["table"][0]["misrouted"] and "caught" not in trade["chosen"]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_threshold_for_a_rate_declines_as_many_as_it_may(seed):
+    random = np.random.default_rng(seed)
+    confidence = random.random(random.integers(1, 60)).round(random.integers(0, 4))
+    rate = random.random()
+    counts = [(confidence < value).sum() for value in confidence]
+    most = max(count for count in counts if count <= rate * len(confidence))
+    assert (confidence < threshold_for_rate(confidence, rate)).sum() == most
+
+
+def logged(pairs):
+    """A system that answers `other` itself, but for too few texts."""
+    table = frame(pairs)
+    probabilities = tfidf(TRAIN).probabilities(table.text)
+    confidence = probabilities.max(axis=1)
+    answers = np.array(tfidf(TRAIN).labels, object)[probabilities.argmax(axis=1)]
+    answers[np.flatnonzero(table.label == "other")[::2]] = "other"
+    return table.assign(answer=answers, sure=confidence)
+
+
+def test_a_log_that_answers_a_label_without_training_rows_is_checked_and_repaired_for_it(tmp_path):
+    data = {"data": frame(TRAIN), "validation_data": logged(VALIDATION), "test_data": logged(NEW)}
+    (cause,) = scope_causes(tj.check(**data, prediction_column="answer", confidence_column="sure"))
+    assert (cause["errors"], cause["items"], cause["declined_by"]) == (15, ["other"], "model")
+    without_confidence = tj.check(**data, prediction_column="answer")
+    assert [curve["by"] for curve in without_confidence["trade"]["curves"]] == ["reference"]
+    assert without_confidence["trade"]["table"][0]["declined"] == 15 / 120
+
+    result = tj.repair(**data, prediction_column="answer", out_of_scope="other", workdir=tmp_path)
+    said = tj.run("predict", model=str(tmp_path / "best"), data=frame(NEW)).table("predictions").prediction
+    assert result["declining"]["before"]["accuracy"] == 350 / 400 and sorted(result.best.labels) == sorted(TOPICS)
+    assert result["best"]["accuracy"] == pytest.approx(np.mean(said == frame(NEW).label))
+    assert result["best"]["accuracy"] > 0.95
+
+
+def test_a_repair_declines_where_no_row_is_labelled_out_of_scope():
+    data = {"data": frame(TRAIN), "validation_data": frame(rows(KNOWN, 40, 1)), "test_data": frame(rows(KNOWN, 40, 2))}
+    result = tj.repair(tfidf(TRAIN), **data, out_of_scope="none")
+    assert result["declining"]["rate"] == 0.05 and result["declining"]["out_of_scope"] == 0
+    predicted = tj.run("predict", model=result.best, data=frame(NEW))
+    declined = (predicted.table("predictions").prediction == "none").groupby(frame(NEW).label == "other").mean()
+    assert declined[True] > 0.9 and 0 < declined[False] < 0.15 and "Declined as 'none'" in str(predicted)
+    wider = tj.repair(tfidf(TRAIN), **data, out_of_scope="none", decline_rate=0.3)
+    assert 0.15 < wider["declining"]["lost"] / 120 < 0.45
+    with pytest.raises(UserError, match="needs --out_of_scope"):
+        tj.repair(tfidf(TRAIN), **data, decline_rate=0.3)
+
+
+def test_a_class_for_such_texts_gets_a_threshold_only_where_that_gains():
+    held_out = {"validation_data": frame(VALIDATION), "test_data": frame(NEW)}
+    few = TRAIN + rows(["other"], 3, 0, {"other": "tennis opera volcano"})
+    result = tj.repair(tfidf(few), frame(few), **held_out, out_of_scope="other")
+    assert result["declining"]["is_learned"] and result["declining"]["gain"]["accuracy"] > 0.15
+    assert result.best.labels == tfidf(few).labels
+    enough = rows(TOPICS, 50, 0)
+    assert "declining" not in tj.repair(tfidf(enough), frame(enough), **held_out, out_of_scope="other")
+
+
+@pytest.mark.parametrize("label", ["none", "billing"])
+def test_the_answer_of_a_declining_model_is_its_likeliest_class(label):
+    model = DecliningModel.of(tfidf(TRAIN), label, 0.9)
+    answers = model.classify(frame(NEW).text)
+    assert (answers.probabilities.argmax(axis=1) == answers.decisions).all()
+    assert (answers.decisions[3::4] == model.labels.index(label)).all()
+    np.testing.assert_allclose(answers.probabilities.sum(axis=1), 1)
 
 
 @pytest.mark.slow

@@ -137,6 +137,7 @@ class DecliningTrade:
         curves: All thresholds, for each confidence that there is.
         topics: Those among the declined texts that the training rows have little of.
         compared: How many declined texts were searched for topics.
+        label: The label that means "none of the classes", if one is known.
     """
 
     by: str
@@ -147,6 +148,7 @@ class DecliningTrade:
     curves: list[TradeCurve]
     topics: list[Topic]
     compared: int
+    label: str | None = None
 
 
 def declining_trade(inputs: CheckInputs, causes: Sequence[Cause]) -> DecliningTrade | None:
@@ -173,6 +175,7 @@ def declining_trade(inputs: CheckInputs, causes: Sequence[Cause]) -> DecliningTr
         curves=[_curve(answers, each) for each in answers.confidences],
         topics=declined_topics(inputs, declined, answers.data.take(~is_declined)),
         compared=len(declined),
+        label=answers.label,
     )
 
 

@@ -14,15 +14,18 @@ MAX_WORDS = 6
 
 
 def trade_lines(trade: DecliningTrade | None) -> list[str]:
-    """Nothing where declining would change nothing."""
-    if trade is None or trade.chosen.misrouted == trade.table[0].misrouted:
+    """Only where something speaks of texts that are out of scope. The report always has the trade."""
+    if trade is None or not (trade.label or trade.out_of_scope or trade.topics):
         return []
     chosen = trade.chosen
     judge = "the model" if trade.by == MODEL else "the reference"
-    lines = [
-        f"Declining where {judge} is less sure than {chosen.threshold} leaves {chosen.declined:.0%} of the texts "
-        f"without a class, and takes the misrouted ones from {trade.table[0].misrouted:.1%} to {chosen.misrouted:.1%}."
-    ]
+    lines = []
+    if chosen.threshold:
+        lines.append(
+            f"Declining where {judge} is less sure than {chosen.threshold} leaves {chosen.declined:.0%} of the texts "
+            f"without a class, and takes the misrouted ones from {trade.table[0].misrouted:.1%} to "
+            f"{chosen.misrouted:.1%}."
+        )
     if trade.topics:
         lines.append(f"Topics of the declined texts, which may be missing classes: {_topics(trade.topics)}.")
     return lines

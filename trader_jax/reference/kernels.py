@@ -10,6 +10,8 @@ from scipy import sparse
 
 from trader_jax.reference import ridge
 from trader_jax.reference.ridge import TILE
+from trader_jax.reference.shares import Matrix, SharedMatrix
+from trader_jax.runtime.processes import summed
 
 Rows = Int[np.ndarray, " rows"]
 Vectors = Float[np.ndarray, "rows dim"]
@@ -70,12 +72,16 @@ class Kernel(abc.ABC):
 class SparseKernel(Kernel):
     """`1 + (p + p²) / 2`, with `p` the dot product of sparse rows. The square gains 3 points on Banking77."""
 
-    def __init__(self, matrix: sparse.csr_matrix):
+    def __init__(self, matrix: Matrix):
         super().__init__()
         self.matrix = matrix
 
     def inputs(self, rows: Rows) -> sparse.csr_matrix:
         return self.matrix[rows]
+
+    def total(self, own_sums: np.ndarray) -> np.ndarray:
+        """A sum over all rows, from that over the `own_part` of the matrix."""
+        return summed(own_sums) if isinstance(self.matrix, SharedMatrix) else own_sums
 
     def between(self, left: sparse.csr_matrix, right: sparse.csr_matrix) -> Block:
         counts = np.bincount(right.indices, minlength=right.shape[1])

@@ -1,7 +1,8 @@
 """Ridge regression on one kernel, with answers for training rows that leave out the row's whole group.
 
 All three solvers minimise `sum(weight * (target - f(row))²) + penalty * |f|²`. The exact one costs the cube of the
-rows, and the other two are linear in them.
+rows, and the other two are linear in them. On several hosts, each process takes those two's sums over its share of the
+rows, and they are added up.
 """
 
 import dataclasses
@@ -15,6 +16,8 @@ from scipy import linalg, sparse
 from trader_jax.reference import ridge
 from trader_jax.reference.expansions import KernelExpansion, LinearExpansion, Scores
 from trader_jax.reference.kernels import CHUNK, Kernel, LinearKernel, Rows, SparseKernel, Vectors, chunks, positions_in
+from trader_jax.reference.shares import own_part
+from trader_jax.runtime.processes import process_count, process_index, summed
 
 # Up to so many rows are solved exactly. Their Gram matrix takes 150 MB.
 EXACT_ROWS = 6144
@@ -23,6 +26,9 @@ LANDMARKS = 2048
 # Conjugate gradients cost the same again for every class, so with more than these, n-grams use landmarks too.
 _ITERATIVE_CLASSES = 160
 _FOLDS = 5
+# In float32, later residuals lose their orthogonality to the first ones, which span the largest eigenvalues. Restoring
+# it saves iterations, and keeps the order of a sum, as over several hosts, from moving the result.
+_KEPT_RESIDUALS = 8
 # Keeps the landmarks' Gram matrix positive definite in float32.
 _JITTER = 1e-3
 
@@ -158,22 +164,27 @@ class PrimalSolver:
             gram = ridge.padded(kernel.between(self._landmarks, self._landmarks), size, size)
             self._landmark_factor = ridge.factorize(gram, np.full(size, _JITTER, np.float32))
 
-        width = self._features(kernel, training.rows[:1]).shape[1]
+        width = self._features(kernel, kernel.inputs(training.rows[:1])).shape[1]
         covariance = np.zeros((width, width))
         moments = np.zeros((training.classes, width), np.float32)
-        for chunk in chunks(len(training)):
-            features = self._features(kernel, training.rows[chunk])
+        for number, chunk in enumerate(chunks(len(training))):
+            # Every process has to ask for the inputs, which may be dealt out among them.
+            inputs = kernel.inputs(training.rows[chunk])
+            if number % process_count() != process_index():
+                continue
+            features = self._features(kernel, inputs)
             weighted = features * training.weights[chunk, None]
             length = ridge.padded_size(len(features))
             covariance += ridge.products(
                 ridge.padded(weighted.T, width, length), ridge.padded(features.T, width, length)
             )
             moments += training.targets[chunk].T @ weighted
-        self._factor = ridge.factorize(covariance.astype(np.float32), np.full(width, penalty, np.float32))
-        self.coefficients = _solve(self._factor, moments.T)
+        self._factor = ridge.factorize(summed(covariance).astype(np.float32), np.full(width, penalty, np.float32))
+        self.coefficients = _solve(self._factor, summed(moments).T)
 
     def scores(self, kernel: Kernel, rows: Rows) -> Scores:
-        return np.concatenate([self._features(kernel, rows[chunk]) @ self.coefficients for chunk in chunks(len(rows))])
+        inputs = (kernel.inputs(rows[chunk]) for chunk in chunks(len(rows)))
+        return np.concatenate([self._features(kernel, some) @ self.coefficients for some in inputs])
 
     def expansion(self) -> KernelExpansion:
         """The whitening of Nystrom's features is folded into the coefficients."""
@@ -187,7 +198,7 @@ class PrimalSolver:
         scores = np.empty((len(wanted), self.training.classes), np.float32)
         for members in _equal_sized_groups(self.training.groups, wanted):
             part = self.training.take(members.ravel())
-            features = self._features(self.kernel, part.rows)
+            features = self._features(self.kernel, self.kernel.inputs(part.rows))
             targets = part.targets.toarray()
             roots = np.sqrt(part.weights)[:, None]
             residuals = roots * (targets - features @ self.coefficients)
@@ -198,10 +209,37 @@ class PrimalSolver:
             scores[np.searchsorted(wanted, members.ravel()[is_wanted])] = answers[is_wanted]
         return scores[order]
 
-    def _features(self, kernel: Kernel, rows: Rows) -> Vectors:
+    def _features(self, kernel: Kernel, inputs: Vectors | sparse.csr_matrix) -> Vectors:
         if self._landmarks is None:
-            return kernel.inputs(rows)
-        return _whiten(self._landmark_factor, kernel.between(kernel.inputs(rows), self._landmarks))
+            return inputs
+        return _whiten(self._landmark_factor, kernel.between(inputs, self._landmarks))
+
+
+class _SparseRows:
+    """Products with some rows of a sparse kernel, of which this process may hold only its share.
+
+    Attributes:
+        columns: The columns that any of the rows uses. The others would only spread the products over more memory.
+    """
+
+    def __init__(self, kernel: SparseKernel, rows: Rows):
+        self._total = kernel.total
+        self._positions, own = own_part(kernel.matrix, rows)
+        is_used = np.zeros(own.shape[1], np.int32)
+        is_used[own.indices] = 1
+        is_used = self._total(is_used) > 0
+        self.columns = np.flatnonzero(is_used)
+        numbers = np.cumsum(is_used, dtype=np.int32) - 1
+        self._own = sparse.csr_matrix((own.data, numbers[own.indices], own.indptr), (own.shape[0], len(self.columns)))
+
+    def transposed_times(self, values: Scores) -> Float[np.ndarray, "columns classes"]:
+        return self._total(self._own.T @ values[self._positions])
+
+    def gram_times(self, values: Scores) -> Scores:
+        """With a constant feature, for the intercept."""
+        products = np.zeros_like(values)
+        products[self._positions] = self._own @ self.transposed_times(values)
+        return self._total(products) + values.sum(axis=0, dtype=np.float64).astype(np.float32)
 
 
 class IterativeSolver:
@@ -220,15 +258,18 @@ class IterativeSolver:
         self.coefficients, _ = self._fit(training.targets.toarray(), weights)
 
     def scores(self, kernel: Kernel, rows: Rows) -> Scores:
-        known = self.kernel.inputs(self.training.rows)
-        queries = kernel.inputs(rows)
-        parts = [queries @ (known.T @ self.coefficients[:, chunk]) for chunk in chunks(self.training.classes, 32)]
-        return np.hstack(parts) + self.coefficients.sum(axis=0)
+        assert isinstance(kernel, SparseKernel)
+        known = _SparseRows(self.kernel, self.training.rows)
+        positions, queries = own_part(kernel.matrix, rows)
+        queries = queries[:, known.columns]
+        scores = np.zeros((len(rows), self.training.classes), np.float32)
+        for chunk in chunks(self.training.classes, 32):
+            scores[positions, chunk] = queries @ known.transposed_times(self.coefficients[:, chunk])
+        return kernel.total(scores) + self.coefficients.sum(axis=0)
 
     def expansion(self) -> LinearExpansion:
-        known = self.kernel.inputs(self.training.rows)
-        columns = np.unique(known.indices)
-        return LinearExpansion(columns, known[:, columns].T @ self.coefficients, self.coefficients.sum(axis=0))
+        known = _SparseRows(self.kernel, self.training.rows)
+        return LinearExpansion(known.columns, known.transposed_times(self.coefficients), self.coefficients.sum(axis=0))
 
     def left_out(self, positions: Rows) -> Scores:
         return self._left_out[positions]
@@ -248,18 +289,13 @@ class IterativeSolver:
 
     def _fit(self, targets: Scores, weights: Scores) -> tuple[Scores, Scores]:
         """The dual coefficients and the fitted values. Each column has its own row weights."""
-        matrix = self.kernel.inputs(self.training.rows)
-        # Unused hash columns would only spread the products over more memory.
-        is_used = np.zeros(matrix.shape[1], bool)
-        is_used[matrix.indices] = True
-        numbers = np.cumsum(is_used, dtype=np.int32) - 1
-        matrix = sparse.csr_matrix((matrix.data, numbers[matrix.indices], matrix.indptr))
+        matrix = _SparseRows(self.kernel, self.training.rows)
         coefficients = np.empty_like(targets)
         fitted = np.empty_like(targets)
         for chunk in chunks(targets.shape[1], 32):
             roots = np.sqrt(weights[:, chunk])
             coefficients[:, chunk] = roots * _conjugate_gradients(matrix, roots, targets[:, chunk], self._penalty)
-            fitted[:, chunk] = _times_gram(matrix, coefficients[:, chunk])
+            fitted[:, chunk] = matrix.gram_times(coefficients[:, chunk])
         return coefficients, fitted
 
 
@@ -314,12 +350,8 @@ def _without_own_group(
     return residuals + whitened @ np.linalg.solve(np.eye(width) - transposed @ whitened, transposed @ residuals)
 
 
-def _times_gram(matrix: sparse.csr_matrix, columns: Scores) -> Scores:
-    return matrix @ (matrix.T @ columns) + columns.sum(axis=0, dtype=np.float64).astype(np.float32)
-
-
 def _conjugate_gradients(
-    matrix: sparse.csr_matrix, roots: Scores, targets: Scores, penalty: float, tolerance: float = 0.01
+    matrix: _SparseRows, roots: Scores, targets: Scores, penalty: float, tolerance: float = 0.01
 ) -> Scores:
     """Solves `(R K R + penalty) x = R targets` for each column, with `R` the roots of its row weights."""
     residual = roots * targets
@@ -327,14 +359,19 @@ def _conjugate_gradients(
     direction = residual.copy()
     squares = (residual**2).sum(axis=0)
     goal = tolerance**2 * squares
+    first_residuals: list[Scores] = []
     for _ in range(300):
         is_open = squares > goal
         if not is_open.any():
             break
-        product = roots * _times_gram(matrix, roots * direction) + penalty * direction
+        if len(first_residuals) < _KEPT_RESIDUALS:
+            first_residuals.append(residual / np.sqrt(np.maximum(squares, 1e-30)))
+        product = roots * matrix.gram_times(roots * direction) + penalty * direction
         step = is_open * squares / np.maximum((direction * product).sum(axis=0), 1e-30)
         solution += step * direction
         residual -= step * product
+        for unit in first_residuals:
+            residual -= unit * (unit * residual).sum(axis=0)
         previous = squares
         squares = (residual**2).sum(axis=0)
         direction = residual + is_open * squares / np.maximum(previous, 1e-30) * direction

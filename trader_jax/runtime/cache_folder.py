@@ -3,8 +3,6 @@
 import os
 from pathlib import Path
 
-import platformdirs
-
 from trader_jax.errors import UserError
 
 VARIABLE = "TRADER_JAX_CACHE"
@@ -15,7 +13,7 @@ def cache_folder() -> Path | None:
     chosen = os.environ.get(VARIABLE)
     if chosen == "off":
         return None
-    folder = Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("trader-jax")
+    folder = Path(chosen).expanduser() if chosen else _default_folder()
     try:
         # JAX runs what it finds there, so nobody else may write to it.
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -23,3 +21,9 @@ def cache_folder() -> Path | None:
         if chosen:
             raise UserError(f"{VARIABLE} names a folder that cannot be made: {error}") from None
     return folder if os.access(folder, os.W_OK) else None
+
+
+def _default_folder() -> Path:
+    import platformdirs  # A job that names its folder runs without it.
+
+    return platformdirs.user_cache_path("trader-jax")

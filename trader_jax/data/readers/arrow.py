@@ -12,7 +12,7 @@ from trader_jax.data.readers.streams import TextFile, check_rows, open_bytes
 from trader_jax.data.readers.table_builder import BATCH_ROWS, TableBuilder
 from trader_jax.data.table import Table, distinct_names
 from trader_jax.errors import UserError
-from trader_jax.runtime.processes import gathered, process_count, process_index
+from trader_jax.runtime.processes import gathered_unequal, process_count, process_index
 
 # On several hosts, the rows that each process reads before all processes exchange theirs.
 SHARD_ROWS = 8 * BATCH_ROWS
@@ -107,8 +107,5 @@ def _all_gather(own: Any) -> Iterator[Any]:
     sink = pyarrow.BufferOutputStream()
     with pyarrow.ipc.new_stream(sink, own.schema) as writer:
         writer.write_table(own)
-    data = np.frombuffer(sink.getvalue(), np.uint8)
-    # Rounded up, since JAX compiles once for each size. A stream marks its own end, so the padding is never read.
-    size = 1 << int(gathered(np.array([len(data)])).max()).bit_length()
-    for theirs in gathered(np.pad(data, (0, size - len(data)))):
+    for theirs in gathered_unequal(np.frombuffer(sink.getvalue(), np.uint8)):
         yield pyarrow.ipc.open_stream(theirs.tobytes()).read_all()

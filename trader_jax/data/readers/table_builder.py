@@ -1,12 +1,14 @@
-"""Collects the rows that a reader produces: in lists, and past a memory budget in a memory-mapped Arrow file.
+"""Collects the rows that a reader produces: in lists, and past a memory budget in a temporary file.
 
-Every reader uses `TableBuilder`, so a table's size decides only where it is stored, and never how it is parsed.
+Every reader uses `TableBuilder`, so a table's size decides only where it is stored, and never how it is parsed. On
+several hosts, a process keeps only its share of the batches in memory, and the others in that file.
 """
 
+import array
 import functools
 import itertools
-import mmap
 import tempfile
+import threading
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any, TypeVar
@@ -15,6 +17,7 @@ from trader_jax.data.cells import LazyCells, cell_text, chained, is_nested
 from trader_jax.data.readers.streams import check_rows
 from trader_jax.data.table import Table
 from trader_jax.errors import UserError
+from trader_jax.runtime.processes import process_count, process_index
 
 BYTES_IN_MEMORY = 256 << 20
 MAX_BYTES = 64 << 30
@@ -40,6 +43,7 @@ class TableBuilder:
         self._chunks: dict[str, list[Sequence[str]]] = {}
         self._nested: set[str] = set()
         self._bytes = 0
+        self._batches = 0
 
     def add_values(self, columns: Mapping[str, Sequence[Any]]) -> None:
         """Adds values of any type."""
@@ -54,14 +58,17 @@ class TableBuilder:
         for name in columns:
             if name not in self._chunks:
                 self._chunks[name] = [[""] * self.rows]
+        is_own = self._batches % process_count() == process_index()
+        is_in_memory = is_own and self._bytes <= BYTES_IN_MEMORY
+        self._batches += 1
         for name, chunks in self._chunks.items():
             cells = columns.get(name, [""] * rows)
-            chunks.append(self._arrow_file.write(cells) if self._bytes > BYTES_IN_MEMORY else list(cells))
+            chunks.append(list(cells) if is_in_memory else self._file.write(cells))
         self.rows += rows
 
     @functools.cached_property
-    def _arrow_file(self) -> "_ArrowFile":
-        return _ArrowFile(self.name)
+    def _file(self) -> "_CellFile":
+        return _CellFile(self.name)
 
     def table(self, notes: Iterable[str] = (), classes: Mapping[str, tuple[str, ...]] | None = None) -> Table:
         """The finished table. No rows may be added afterwards."""
@@ -71,39 +78,33 @@ class TableBuilder:
         return Table(self.name, columns, classes or {}, frozenset(self._nested), tuple(notes))
 
 
-class _ArrowFile:
-    """Chunks of text columns in a temporary Arrow file, which is deleted with the last reference to a chunk.
+class _CellFile:
+    """Chunks of text columns in a temporary file, which is deleted with the last reference to a chunk.
 
-    All chunks must be written before the first is read.
+    It is read and not memory-mapped, since mapped pages would stay part of the process.
     """
 
     def __init__(self, table_name: str):
-        import pyarrow  # Slow to import, and only large tables need it.
-
         self._table_name = table_name
         self._file: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self._schema = pyarrow.schema({"cells": pyarrow.large_string()})
-        self._writer = pyarrow.ipc.new_stream(self._file, self._schema)
-        self._chunk_count = 0
+        self._size = 0
+        self._lock = threading.Lock()
 
     def write(self, cells: Sequence[str]) -> LazyCells[str]:
         """Stores the cells, and returns a sequence that reads them from the file."""
-        import pyarrow
-
-        self._writer.write_batch(pyarrow.record_batch([cells], schema=self._schema))
-        if self._file.tell() > MAX_BYTES:
+        encoded = [cell.encode(errors="surrogatepass") for cell in cells]
+        starts = array.array("q", itertools.accumulate(map(len, encoded), initial=self._size))
+        if starts[-1] > MAX_BYTES:
             raise UserError(f"{self._table_name} is past the limit of {MAX_BYTES >> 30} GiB.")
-        number = self._chunk_count
-        self._chunk_count += 1
-        return LazyCells(len(cells), lambda row: self._chunks[number][row].as_py())
+        with self._lock:
+            self._file.seek(self._size)
+            self._file.write(b"".join(encoded))
+            self._file.flush()
+        self._size = starts[-1]
+        return LazyCells(len(cells), lambda row: self._read(starts[row], starts[row + 1]))
 
-    @functools.cached_property
-    def _chunks(self) -> list[Any]:
-        """One Arrow array for each chunk. They point into the mapped file, so nothing is copied."""
-        import pyarrow
-
-        self._writer.close()
-        self._file.flush()
-        mapped = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
-        return [batch.column(0) for batch in pyarrow.ipc.open_stream(pyarrow.py_buffer(mapped))]
+    def _read(self, start: int, end: int) -> str:
+        with self._lock:
+            self._file.seek(start)
+            return self._file.read(end - start).decode(errors="surrogatepass")

@@ -14,10 +14,6 @@ MAX_BUCKETS = 4
 WORTHWHILE_SAVING = 0.1
 SAMPLED_BATCHES = 500
 TOKENS_PER_PASS = 16_384
-# Tokens in a forward pass without padding ("packed"), and in the smaller passes for the last few texts. With fewer
-# tokens, loading the weights dominates the time.
-PACKED_TOKENS = 1024
-LAST_PACKED_TOKENS = 256
 # Yields batches of row numbers, given the texts' lengths and the batch size.
 Batcher = Callable[[np.ndarray, int, np.random.Generator], Iterator[np.ndarray]]
 Items = TypeVar("Items", list, np.ndarray)
@@ -136,18 +132,3 @@ def pass_rows(lengths: Int[np.ndarray, " texts"]) -> Iterator[tuple[Int[np.ndarr
         rows = order[:size]
         order = order[size:]
         yield np.pad(rows, (0, size - len(rows)), constant_values=-1), width
-
-
-def packed_rows(lengths: Int[np.ndarray, " texts"]) -> Iterator[tuple[Int[np.ndarray, " batch"], int]]:
-    """As `pass_rows`, for a model that removes padding. The real tokens fill at most half of each padded batch."""
-    order = np.argsort(-lengths, kind="stable")
-    left = int(lengths.sum())
-    while len(order):
-        width = pass_width(lengths[order[0]])
-        capacity = max(PACKED_TOKENS if 2 * left > PACKED_TOKENS else LAST_PACKED_TOKENS, width)
-        size = 2 * capacity // width
-        count = int(np.searchsorted(lengths[order[:size]].cumsum(), capacity, side="right"))
-        rows = order[:count]
-        order = order[count:]
-        left -= int(lengths[rows].sum())
-        yield np.pad(rows, (0, size - count), constant_values=-1), width

@@ -14,11 +14,13 @@ from trader_jax.checks.budget import Calls, calls_notice, may_cost, within_budge
 from trader_jax.checks.causes.invalid_reply import InvalidReplies, invalid_replies
 from trader_jax.checks.comparison import OtherModelComparison, compare_with_other
 from trader_jax.checks.copies import TrainingCopies
+from trader_jax.checks.declining import DecliningTrade, declining_trade
 from trader_jax.checks.diagnosable import cannot_diagnose
 from trader_jax.checks.findings import Cause, Measurement, Reliance
 from trader_jax.checks.gates import MIN_RECALL, apply_gates, refuse_unusable_gates
 from trader_jax.checks.label_review import RandomOrder, WrongLabelRate
 from trader_jax.checks.label_table import label_table
+from trader_jax.checks.live_texts import TO_LABEL_FILE, LiveFindings, LiveTexts, examine_live_texts
 from trader_jax.checks.missing_labels import (
     declared_label,
     has_any_label,
@@ -111,6 +113,8 @@ class Checked:
         other: The comparison with a second model.
         invalid_replies: The replies that are no label, from a model that answers in words.
         calls: How many texts a function was sent.
+        trade: Declined against misrouted texts at several thresholds, and the topics of the declined ones.
+        live: How the unlabelled texts differ from the training texts.
         diagnosis: The state dimensions that stand out, for a model that has states.
     """
 
@@ -137,6 +141,8 @@ class Checked:
     other: OtherModelComparison | None = None
     invalid_replies: InvalidReplies | None = None
     calls: Calls | None = None
+    trade: DecliningTrade | None = None
+    live: LiveFindings | None = None
     diagnosis: StateFindings | None = None
 
 
@@ -151,6 +157,7 @@ def check(
     labelling: LabelOptions = LabelOptions(),  # noqa: B008
     encoder: FrozenEncoder | None = None,
     budget: int | None = None,
+    live: LiveTexts | None = None,
     notes: Sequence[str] = (),
     progress: Progress = silent,
     announce: Announce = keep_quiet,
@@ -167,6 +174,7 @@ def check(
         labelling: What the user says of the labels: whether they are ordered, and which one is out of scope.
         encoder: Lets the reference model read more than n-grams.
         budget: The most texts to send to each model that is a black box.
+        live: Unlabelled texts, to measure their drift and choose some for `to_label.csv`.
         notes: Go before the check's own.
         progress: Is told of each check.
         announce: Is told beforehand how many texts a function will be sent.
@@ -221,6 +229,8 @@ def check(
     notes = [*notes, *rows.notes, *label_order_warning(model, scores)]
     if labelling.ordinal and inputs.class_order is None:
         notes.append(f"--ordinal had no effect. It needs one class for a text, out of {MIN_CLASSES} or more.")
+    live_findings, to_label = examine_live_texts(inputs, live, data, rows.test, encoder) if live else (None, None)
+    notes += live.data.reading.notes if live else ()
     is_sample = len(train) < len(rows.train)
     if is_sample:
         notes.append(f"{len(train):,} of the {len(rows.train):,} training rows were examined, drawn at random.")
@@ -258,11 +268,15 @@ def check(
         wrong_label_rate=random_order.wrong_label_rate(),
         ordinal=_distances_on_scale(inputs, reasons.tolist()),
         other=comparison,
+        trade=declining_trade(inputs, analysis.causes),
+        live=live_findings,
         invalid_replies=invalid_replies(examined),
         calls=Calls(model.black_box.calls, budget) if model.black_box and (budget or may_cost(model)) else None,
         diagnosis=None if "diagnosis" in skipped else _states(task.for_model(model), inputs.held_out, seed),
     )
     tables = {ERRORS_FILE: error_rows(analysis, reasons), LABELS_FILE: label_table(analysis, rows, random_order)}
+    if to_label is not None:
+        tables[TO_LABEL_FILE] = to_label
     encodings = encoder.remembered() if encoder else None
     return CommandOutput(result, given, tables, reference=as_model(inputs), encodings=encodings)
 

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 from trader_jax.checks import pipeline
+from trader_jax.checks.live_texts import TO_LABEL_FILE
 from trader_jax.checks.missing_labels import declared_label, learnable_rows, refuse_misnamed_labels
 from trader_jax.commands.inputs import classifying
 from trader_jax.commands.job import Job, execute
 from trader_jax.commands.keywords import DataLike, ModelLike, PathLike, suggests_keywords
+from trader_jax.commands.live_texts import read_live_texts
 from trader_jax.commands.progress import announce
 from trader_jax.commands.result import Result
 from trader_jax.commands.teacher import encoder_fingerprint, open_reference_encoder
@@ -109,6 +111,7 @@ def run_check(job: Job[CheckConfig]) -> Result:
     else:
         learnable = learnable_rows(data, out_of_scope_label)
         splits = splitter.split(learnable)
+    live = read_live_texts(job, data)
     opened = open_reference_encoder(config.encoder, config.teacher)
 
     def work(checkpointer: Checkpointer) -> CommandOutput:
@@ -127,6 +130,7 @@ def run_check(job: Job[CheckConfig]) -> Result:
             labelling=labelling,
             encoder=opened.encoder,
             budget=config.budget,
+            live=live,
             notes=[*opened.notes, *([] if given else _unused_log_notes(data))],
             progress=job.progress,
             announce=announce,
@@ -134,10 +138,10 @@ def run_check(job: Job[CheckConfig]) -> Result:
 
     return job.run(
         work,
-        [data],
+        [data, live.data] if live else [data],
         models={"model": given, "other_model": other},
         makes_model=not given,
-        tables=[pipeline.ERRORS_FILE, pipeline.LABELS_FILE],
+        tables=[pipeline.ERRORS_FILE, pipeline.LABELS_FILE, *([TO_LABEL_FILE] if live else [])],
         other_outputs=[ENCODINGS],
         # With a larger budget, the answers that the folder holds are used again.
         free=["budget"],

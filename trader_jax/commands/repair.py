@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from trader_jax.checks.encoders import NO_ENCODER
-from trader_jax.checks.missing_labels import declared_label, learnable_rows, missing_labels, refuse_misnamed_labels
+from trader_jax.checks.missing_labels import declared_label, refuse_misnamed_labels
 from trader_jax.commands.inputs import classifying
 from trader_jax.commands.job import Job, execute
 from trader_jax.commands.keywords import DataLike, ModelLike, PathLike, suggests_keywords
@@ -14,13 +14,11 @@ from trader_jax.commands.teacher import encoder_fingerprint
 from trader_jax.config.base import from_keywords
 from trader_jax.config.commands import RepairConfig
 from trader_jax.config.repair import MethodOptions
-from trader_jax.data.dataset import Dataset
 from trader_jax.errors import UserError
-from trader_jax.models.model import Model
 from trader_jax.repairs import pipeline
 from trader_jax.repairs.causes import EarlierCheck
 from trader_jax.repairs.judging import AUTO
-from trader_jax.repairs.out_of_scope import without_class
+from trader_jax.repairs.out_of_scope import with_classes_to_learn
 from trader_jax.repairs.training_table import TRAINING_FILE
 from trader_jax.runtime.checkpointer import Checkpointer
 from trader_jax.runtime.files import read_object
@@ -79,6 +77,7 @@ def repair(
     method: str = "auto",
     ignore_words: Sequence[str] | str = (),
     out_of_scope: str | int | None = None,
+    decline_rate: float | None = None,
     corrections: DataLike = None,
     checked: Result | PathLike | None = None,
     workdir: PathLike | None = None,
@@ -120,12 +119,18 @@ def run_repair(job: Job[RepairConfig]) -> Result:
         given = given.require_network()
     teaching, unlabelled = job.teaching([config.method], default_encoder=None if is_auto else NO_ENCODER)
     earlier = _earlier_check(job)
-    out_of_scope = _label_to_decline(config.out_of_scope, data, given)
+    out_of_scope = declared_label(config.out_of_scope, data)
+    if given and out_of_scope:
+        refuse_misnamed_labels(given, data, out_of_scope)
+    if config.decline_rate and not out_of_scope:
+        raise UserError("--decline_rate needs --out_of_scope, the label to answer for a declined text.")
     if out_of_scope and not is_auto:
         raise UserError("--out_of_scope is for the method auto.")
 
     def work(checkpointer: Checkpointer) -> CommandOutput:
-        splits = job.splitter(task).split(without_class(data, out_of_scope), given.record if given else None)
+        splits = job.splitter(task).split(
+            with_classes_to_learn(data, out_of_scope, given), given.record if given else None
+        )
         if given and task.custom_repair:
             return task.custom_repair(
                 given.require_network(),
@@ -154,6 +159,7 @@ def run_repair(job: Job[RepairConfig]) -> Result:
             earlier,
             announce,
             out_of_scope,
+            config.decline_rate,
         )
 
     details = {"encoder": encoder_fingerprint(teaching.encoder)}
@@ -168,17 +174,6 @@ def run_repair(job: Job[RepairConfig]) -> Result:
         tables=[TRAINING_FILE] if is_auto else [],
         details=details,
     )
-
-
-def _label_to_decline(name: str | None, data: Dataset, given: Model | None) -> str | None:
-    """None where the model has a class for such texts, or will learn one, so that nothing needs declining."""
-    label = declared_label(name, data)
-    if label is None:
-        return None
-    if given is None:
-        return None if label in learnable_rows(data, label).classes else label
-    refuse_misnamed_labels(given, data, label)
-    return label if label in missing_labels(given, data) else None
 
 
 def _earlier_check(job: Job[RepairConfig]) -> EarlierCheck | None:

@@ -100,6 +100,12 @@ class RepairConfig(Config):
     method: str = option("auto", "The repair method.", choices=METHODS)
     ignore_words: tuple[str, ...] = option((), "Words that the repaired model must not rely on, with commas between.")
     out_of_scope: str | None = option(None, "The label of texts that belong to no class, which best then declines.")
+    decline_rate: float | None = option(
+        None,
+        "The share of texts with a class to decline. By default the most accurate, or 0.05 if no row has that label.",
+        above=0,
+        below=1,
+    )
     corrections: str | None = corrections_option()
     checked: str | None = option(None, "The work folder of a check, whose work is reused. By default that of --model.")
     workdir: str = workdir_option()

@@ -3,12 +3,10 @@
 import dataclasses
 from collections.abc import Sequence
 
-from trader_jax.checks.missing_labels import has_any_label
 from trader_jax.config.repair import MethodOptions
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.splits import Splits
 from trader_jax.models.building import ModelSpec
-from trader_jax.models.declining import DecliningModel
 from trader_jax.models.mixture import Mixture
 from trader_jax.models.model import Ability, Model
 from trader_jax.reference.classifier import REFERENCE
@@ -21,7 +19,7 @@ from trader_jax.repairs.causes import EarlierCheck
 from trader_jax.repairs.findings import Repaired
 from trader_jax.repairs.judging import AUTO, FinishedRepair, judge
 from trader_jax.repairs.methods import METHODS
-from trader_jax.repairs.out_of_scope import judge_declining, set_aside, without_class
+from trader_jax.repairs.out_of_scope import declining_model, judge_declining, set_aside, threshold_of
 from trader_jax.repairs.preparation import prepare
 from trader_jax.repairs.subject import Subject
 from trader_jax.repairs.teachers.teaching import NO_TEACHING, Teaching
@@ -48,6 +46,7 @@ def repair(
     earlier: EarlierCheck | None = None,
     announce: Announce = keep_quiet,
     out_of_scope: str | None = None,
+    decline_rate: float | None = None,
 ) -> CommandOutput[Repaired]:
     """Repairs a model, and says whether that helped.
 
@@ -64,14 +63,15 @@ def repair(
         teaching: An encoder, a teacher and unlabelled texts, for `auto`.
         earlier: A check whose causes and encodings `auto` may reuse.
         announce: Is told how long `auto` will take, and the name of each candidate.
-        out_of_scope: The label of texts that belong to no class, if the model lacks it.
+        out_of_scope: The label of texts that belong to no class, which the best model then declines.
+        decline_rate: The share of the texts with a class that it may decline. By default accuracy decides.
     """
     task = task.with_metric(options.auto.optimize)
     teaching = teaching.without_held_out(splits)
     outside = None
     if out_of_scope:
-        splits, outside = set_aside(splits, out_of_scope)
-        data = without_class(data.take(~has_any_label(data, [out_of_scope])), out_of_scope)
+        splits, outside = set_aside(splits, out_of_scope, decline_rate)
+        data = outside.left_in(data)
     given = None
     if isinstance(start, ModelSpec) or start.can(Ability.TRAINING) or method != AUTO or ignore_words:
         given = prepare(task, start, splits.train, splits.validation, options, progress, checkpointer)
@@ -104,8 +104,9 @@ def repair(
     findings = judge(finished, data, splits)
     best = models[result.best]
     if outside and result.threshold is not None:
-        best = DecliningModel.of(best, outside.label, result.threshold)
-        declined = judge_declining(task, original, best, splits.test, outside)
+        best = declining_model(best, original, outside.label, result.threshold)
+        repaired_threshold = threshold_of(subject, result.repaired.before_refit, outside.validation)
+        declined = judge_declining(task, original, best, splits.test, outside, repaired_threshold)
         facts = dataclasses.replace(findings.best, scores=declined.after, validation=None)
         findings = dataclasses.replace(findings, best=facts, best_gain=declined.gain, declining=declined)
     tables = {TRAINING_FILE: training_table(subject, result.remedied)} if result.remedied else {}

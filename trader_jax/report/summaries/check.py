@@ -21,6 +21,7 @@ from trader_jax.checks.reference_scores import ReferenceScores
 from trader_jax.errors import quoted
 from trader_jax.report.summaries.base import gain_in_words, metric_name, points, shown_on
 from trader_jax.report.summaries.corrections import wrong_label_rate_in_words
+from trader_jax.report.summaries.scope import live_lines, trade_lines
 from trader_jax.training.results import Gain
 
 # The summary lists this many causes. The HTML report lists all.
@@ -50,6 +51,8 @@ def _check(found: Checked) -> list[str]:
     lines += wrong_label_rate_in_words(found.wrong_label_rate)
     if found.reasons:
         lines.append(f"The errors by reason: {_reasons(found.reasons)}.")
+    lines += trade_lines(found.trade)
+    lines += live_lines(found.live)
     if found.ordinal:
         lines.append(_ordinal(found.ordinal))
     more = found.more_data

@@ -12,9 +12,9 @@ from trader_jax.models.logged import LOGGED
 from trader_jax.repairs.compare import Comparison
 from trader_jax.repairs.comparison import ModelFacts
 from trader_jax.repairs.findings import NewRows, Repaired
-from trader_jax.repairs.out_of_scope import Declined
 from trader_jax.repairs.outcome import RemedyTrial
 from trader_jax.report.summaries.base import gain_in_words, metric_name, shown_on
+from trader_jax.report.summaries.scope import declined_lines
 from trader_jax.training.results import Gain
 
 MODEL_NAMES = {
@@ -41,7 +41,10 @@ def _diagnose(found: Diagnosed) -> list[str]:
 @shown_on("repair")
 def _repair(found: Repaired) -> list[str]:
     after = found.after
-    lines = _declining(found, found.declining) if found.declining else [_recommendation(found)]
+    if found.declining:
+        lines = declined_lines(found.declining, MODEL_NAMES[found.best.model], found.metric)
+    else:
+        lines = [_recommendation(found)]
     is_logged = found.context.model["kind"] == LOGGED
     lines.append(
         "Your system is known only by its logged answers, so it was not changed." if is_logged else _verdict(found)
@@ -96,20 +99,6 @@ def _recommendation(found: Repaired) -> str:
     if found.tfidf.score > best.scores.score:
         sentence += f" A simple baseline wins on these test texts: {found.tfidf.name} scores {found.tfidf.score:.1%}."
     return sentence
-
-
-def _declining(found: Repaired, declined: Declined) -> list[str]:
-    in_scope = declined.texts - declined.out_of_scope
-    return [
-        f"Use {MODEL_NAMES[found.best.model]}, answering {declined.label!r} where no class has a probability of "
-        f"{declined.threshold} (result.best, or best/ in the work folder): test {metric_name(found.metric)} "
-        f"{declined.after.score:.1%} on all {declined.texts:,} texts, which is {gain_in_words(declined.gain)} against "
-        "your model.",
-        f"It declines {declined.caught:,} of the {declined.out_of_scope:,} texts that are out of scope, and "
-        f"{declined.lost:,} of the other {in_scope:,}. Declining every text would be right for "
-        f"{declined.out_of_scope / declined.texts:.1%}. The figures below are for those {in_scope:,} texts, with none "
-        "declined.",
-    ]
 
 
 def _verdict(found: Repaired) -> str:

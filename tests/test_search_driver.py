@@ -1,8 +1,10 @@
 """The driver that batches searches and keeps them within a budget."""
 
 import numpy as np
+import pytest
 
 from trader_jax.probes.driver import Budget, GradientRequest, count_passes, run_in_groups, run_searches
+from trader_jax.probes.large_models import grow_subsets
 from trader_jax.probes.sis import GRADIENT_COST
 
 
@@ -64,3 +66,18 @@ def test_groups_grow_while_the_budget_covers_them():
     results = run_in_groups(search, np.arange(10)[::-1], Budget(65), cost=lambda result: 10)
     assert groups == [[9], [8], [7, 6], [5, 4]]
     assert results == [None] * 4 + [4, 5, 6, 7, 8, 9]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_grown_subset_takes_one_gradient_and_no_pass_twice(seed):
+    weights = np.random.default_rng(seed).permutation([4.0, 3, 2, 1, *[0.1] * 16])
+    asked = []
+
+    def answer(masks, gradient):
+        asked.extend((gradient, mask.tobytes()) for _, mask in masks)
+        # The gradient is wrong about the order of the best words.
+        return np.array([(9 - weights) * (weights > 1) if gradient else mask @ weights for _, mask in masks])
+
+    (numbers,), _ = grow_subsets(answer, np.array([20]), np.array([8.5]), 1)
+    assert sorted(weights[numbers == 0]) == [2, 3, 4]
+    assert len(asked) == len(set(asked)) <= 12 and sum(gradient for gradient, _ in asked) == 1

@@ -5,8 +5,8 @@ Each `Search` is a generator that yields word masks and is sent their confidence
 
 Backward elimination costs n²/2 passes for n words, however small the subset turns out. Instead:
 
-- `grow_subsets` starts from no word. The gradient shortlists a few words to add, and forward passes choose among
-  them. That costs about six passes for each word of the subset.
+- `grow_subsets` starts from no word. One gradient ranks the words, and forward passes choose among the top few. That
+  costs about three passes for each word of the subset.
 - `bisect_subsets` ranks the words once, and bisects how many of the top ones to keep. Its subset may hold words that
   are not needed, but it is cheap enough to run on every training row.
 """
@@ -20,7 +20,7 @@ from jaxtyping import Float, Int
 from trader_jax.probes.black_box import prune
 from trader_jax.probes.driver import GradientRequest, Search, count_passes, run_searches
 from trader_jax.probes.sis import INITIAL_PASSES, SearchOutput
-from trader_jax.probes.word_masks import WordMask, WordMasks, masks_of
+from trader_jax.probes.word_masks import WordMask, WordMasks, mask_of, masks_of
 
 # For `(text number, word mask)` pairs, gives each confidence or, if the flag is set, its gradient w.r.t. the mask.
 EvaluateMasks = Callable[[list[tuple[int, np.ndarray]], bool], np.ndarray]
@@ -29,9 +29,9 @@ SubsetNumbers = Int[np.ndarray, " words"]
 
 # Gradients are taken with masked words at this weight. At 0, they say little about what those words would add.
 SOFT_MASK_VALUE = 0.5
-# The number of candidates for the next word, each of which gets a forward pass.
+# The most candidates for the next word, each of which gets a forward pass.
 SHORTLIST = 4
-# From this size on, a subset grows by `GROWTH_RATE` of its size a round, and not by one word.
+# From this size on, a subset grows by `GROWTH_RATE` of its size a round, and each round takes a new gradient.
 FAST_GROWTH_FROM = 6
 GROWTH_RATE = 0.3
 
@@ -87,24 +87,40 @@ def _grow_all(text: int, words: int, threshold: float, max_subsets: int | None) 
 
 def _grow(text: int, available: WordMask, threshold: float) -> Search[WordMask]:
     """One subset among the `available` words, which together are sufficient."""
+    known: dict[bytes, float] = {}
 
     def margin(masks: WordMasks) -> Search[Float[np.ndarray, " masks"]]:
-        values = yield [(text, mask) for mask in masks]
-        # A value that equals the threshold suffices, so its margin has to be positive.
-        return np.nextafter(values - threshold, np.inf)
+        if new := [mask for mask in masks if mask.tobytes() not in known]:
+            values = yield [(text, mask) for mask in new]
+            # A value that equals the threshold suffices, so its margin has to be positive.
+            margins = np.nan_to_num(np.nextafter(values - threshold, np.inf), nan=-np.inf)
+            known.update(zip((mask.tobytes() for mask in new), margins, strict=True))
+        return np.array([known[mask.tobytes()] for mask in masks])
+
+    def ranked_by_gradient(keep: WordMask) -> Search[Int[np.ndarray, " unused"]]:
+        (gradient,) = yield GradientRequest([(text, np.where(keep, 1, SOFT_MASK_VALUE * available))])
+        unused = np.flatnonzero(available & ~keep)
+        return unused[np.argsort(-gradient[unused], kind="stable")]
 
     keep = np.zeros_like(available)
-    while (unused := np.flatnonzero(available & ~keep)).size:
-        (gradient,) = yield GradientRequest([(text, np.where(keep, 1, SOFT_MASK_VALUE * available))])
-        ranked = unused[np.argsort(-gradient[unused], kind="stable")]
-        if keep.sum() < FAST_GROWTH_FROM:
-            additions = ranked[:SHORTLIST, None]
-        else:
-            additions = ranked[None, : math.ceil(GROWTH_RATE * keep.sum())]
-        candidates = keep | masks_of(additions, len(keep))
-        margins = yield from margin(candidates)
-        keep = candidates[np.nan_to_num(margins, nan=-np.inf).argmax()]
-        if (margins > 0).any():
+    ranked = yield from ranked_by_gradient(keep)
+    while len(ranked) and keep.sum() < FAST_GROWTH_FROM:
+        candidates = keep | masks_of(ranked[:SHORTLIST, None], len(keep))
+        # The first candidate often suffices, and then no other could give a smaller set.
+        margins = yield from margin(candidates[:1])
+        if margins[0] <= 0:
+            margins = yield from margin(candidates)
+        keep = candidates[margins.argmax()]
+        if margins.max() > 0:
+            return (yield from prune(margin, keep))
+        # What these words added here predicts what they will add next better than the gradient does.
+        runners_up = ranked[np.argsort(-margins, kind="stable")[1:]]
+        ranked = np.concatenate([runners_up, ranked[SHORTLIST:]])
+
+    while (available & ~keep).any():
+        ranked = yield from ranked_by_gradient(keep)
+        keep = keep | mask_of(ranked[: math.ceil(GROWTH_RATE * keep.sum())], len(keep))
+        if (yield from margin(keep[None]))[0] > 0:
             break
     return (yield from prune(margin, keep))
 

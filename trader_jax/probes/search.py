@@ -86,13 +86,14 @@ def search_subsets(
     """
     if not 0 < threshold < 1:
         raise UserError(f"The threshold is a probability above 0 and below 1, not {threshold}.")
-    predicted = masked_probabilities(score, corpus, jax.random.key(0), 0).argmax(axis=-1)
+    probabilities = masked_probabilities(score, corpus, jax.random.key(0), 0).astype(float)
     results = search_rows(
         jax.tree_util.Partial(class_odds, score),
-        corpus.relabelled(predicted),
+        corpus.relabelled(probabilities.argmax(axis=-1)),
         logit(threshold),
         exact_from=None if exact else sis.EXACT_FROM,
         max_subsets=max_subsets,
+        unmasked=logit(probabilities.max(axis=-1)),
         recurrence=score.recurrence() if isinstance(score, ModelScorer) else None,
         progress=progress,
         checkpointer=memory,
@@ -114,6 +115,7 @@ def search_rows(
     drop: float = sis.DROP,
     max_subsets: int | None = 1,
     lenient: bool = False,
+    unmasked: Float[np.ndarray, " texts"] | None = None,
     recurrence: Recurrence | None = None,
     progress: Progress = silent,
     checkpointer: Checkpointer = NO_CHECKPOINTS,
@@ -128,11 +130,13 @@ def search_rows(
         drop: The share of the remaining words that a round of the fast search masks.
         max_subsets: The most subsets of one text. None finds all.
         lenient: A text that is below the threshold only has to keep the confidence that it has.
+        unmasked: The confidence in each whole text, if that is known already.
         recurrence: The step function of the RNN behind `confidence`. It speeds up a search for one subset a text.
         progress: A callback for progress reports.
         checkpointer: Saves progress, so that an interrupted search can resume.
     """
-    unmasked = _with_all_words(confidence, corpus, keep=True)
+    if unmasked is None:
+        unmasked = _with_all_words(confidence, corpus, keep=True)
     fully_masked = _with_all_words(confidence, corpus, keep=False)
     thresholds = np.minimum(threshold, unmasked - 1e-3 if lenient else np.full(len(corpus), np.inf))
     statuses = np.select([unmasked < thresholds, fully_masked >= thresholds], ["below_threshold", "empty"], "found")

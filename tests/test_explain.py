@@ -256,3 +256,15 @@ def test_numbered_classes_are_matched_with_a_class_label_column():
     model = tj.wrap(lambda texts: [0.9 if "good" in text else 0.2 for text in texts], ["LABEL_0", "LABEL_1"])
     (entry,) = tj.explain(model, data)["explanations"]
     assert (entry["prediction"], entry["label"], entry["right"]) == ("ham", "ham", True)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_top_words_lower_a_prediction_about_as_fast_as_any_order_does(seed):
+    function = Quadratic(9, seed, interaction=2, bias=2)
+    (entry,) = tj.explain(function.model, [spelled(range(9))])["explanations"]
+    sign = 1 if entry["prediction"] == "yes" else -1
+
+    def left(order):
+        return np.mean([expit(sign * function.odds(~np.isin(np.arange(9), order[:count]))) for count in (1, 2, 3)])
+
+    assert left(np.argsort(-weights_of(entry))) < min(map(left, itertools.permutations(range(9), 3))) + 0.05

@@ -5,6 +5,7 @@ words. The functions are generators for `driver.run_searches`, and `odds` gives 
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -21,10 +22,13 @@ Order = Int[np.ndarray, " words"]
 SAMPLES_PER_WORD = 6
 MIN_SAMPLES = 64
 MAX_SAMPLES = 1024
-# The beam search orders this many top words, and tries `SHORTLIST` words for each next position.
+# The beam search orders this many top words.
 TOP_WORDS = 10
-SHORTLIST = 8
-BEAM_WIDTH = 3
+# For each order in the beam, best first, how many words are tried in its next position.
+SHORTLISTS = (8, 4, 2)
+# Once this share of the prediction's probability is left, there is little to gain, and the beam narrows.
+NARROW_BELOW = 0.05
+NARROW_SHORTLISTS = (4,)
 # Its objective is comprehensiveness (the prediction falls without the top words) plus this weight times sufficiency
 # (the prediction stays with the top words alone).
 SUFFICIENCY_WEIGHT = 0.2
@@ -41,22 +45,16 @@ def sample_count(words: int) -> int:
 
 
 def expected_passes(words: int) -> int:
-    return 1 + words + sample_count(words) + 2 * min(words, TOP_WORDS) * SHORTLIST * BEAM_WIDTH
+    return 1 + words + sample_count(words) + 2 * min(words, TOP_WORDS) * sum(SHORTLISTS)
 
 
 def word_weights(odds: MaskScorer, words: int, random: np.random.Generator) -> Search[Weights]:
     """How much each word adds to the log-odds, ranked so that the top words are needed, and also suffice."""
-
-    def remaining_score(kept: WordMasks) -> Search[np.ndarray]:
-        values = clip_infinite((yield from odds(np.vstack([kept, ~kept]))))
-        rest, alone = np.split(expit(values) + LOG_ODDS_WEIGHT * values, 2)
-        return rest - SUFFICIENCY_WEIGHT * alone
-
     unsaturated = yield from unsaturated_weights(odds, words, random)
     if unsaturated is not None:
         return unsaturated
     weights = yield from fitted_weights(odds, words, random)
-    order = yield from deletion_order(remaining_score, weights)
+    order = yield from deletion_order(odds, weights)
     return in_order(weights, order)
 
 
@@ -123,22 +121,36 @@ def _design(masks: WordMasks) -> Float[np.ndarray, "masks terms"]:
     return np.column_stack([masks, np.ones(len(masks))])
 
 
-def deletion_order(remaining_score: MaskScorer, weights: Weights) -> Search[Order]:
-    """The words by weight, with the top ones in the order of deletion that lowers `remaining_score` fastest."""
+class _PartialOrder(NamedTuple):
+    """The first `words` to delete, the `area` under their deletion curve, and the `probability` without them."""
+
+    words: list[int]
+    area: float
+    probability: float
+
+
+def deletion_order(odds: MaskScorer, weights: Weights) -> Search[Order]:
+    """The words by weight, with the top ones in the order of deletion that lowers the prediction fastest."""
     ranked = np.argsort(-weights, kind="stable").tolist()
-    # Each entry is `(area, order)`. The area under the deletion curve sums what was left after each deletion.
-    beam: list[tuple[float, list[int]]] = [(0.0, [])]
+    (whole,) = expit((yield from odds(np.ones((1, len(weights)), bool))))
+    beam = [_PartialOrder([], 0.0, whole)]
     for _ in range(min(int((weights > 1e-9).sum()), TOP_WORDS)):
-        longer = []
-        for area, order in beam:
-            longer += [(area, [*order, word]) for word in _others(ranked, order)[:SHORTLIST]]
-        values = yield from remaining_score(~masks_of([order for _, order in longer], len(weights)))
-        best: dict[frozenset[int], tuple[float, list[int]]] = {}
-        for index in np.argsort(values + [area for area, _ in longer], kind="stable"):
-            area, order = longer[index]
-            best.setdefault(frozenset(order), (area + values[index], order))
-        beam = list(best.values())[:BEAM_WIDTH]
-    _, top_words = beam[0]
+        shortlists = NARROW_SHORTLISTS if beam[0].probability < NARROW_BELOW * whole else SHORTLISTS
+        orders = []
+        earlier_areas = []
+        for parent, count in zip(beam, shortlists, strict=False):
+            for word in _others(ranked, parent.words)[:count]:
+                orders.append([*parent.words, word])
+                earlier_areas.append(parent.area)
+        deleted = masks_of(orders, len(weights))
+        values = clip_infinite((yield from odds(np.vstack([~deleted, deleted]))))
+        rest, alone = np.split(expit(values) + LOG_ODDS_WEIGHT * values, 2)
+        areas = earlier_areas + rest - SUFFICIENCY_WEIGHT * alone
+        best: dict[frozenset[int], _PartialOrder] = {}
+        for index in np.argsort(areas, kind="stable"):
+            best.setdefault(frozenset(orders[index]), _PartialOrder(orders[index], areas[index], expit(values[index])))
+        beam = list(best.values())
+    top_words = beam[0].words
     return np.array(top_words + _others(ranked, top_words))
 
 

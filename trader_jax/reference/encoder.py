@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from trader_jax.data.tokenizer import Tokenizer
 from trader_jax.models.building import with_max_length
 from trader_jax.models.convert.transformer import load_transformer
 from trader_jax.models.inference import map_model
@@ -66,6 +67,10 @@ class FrozenEncoder:
             # The loader wants labels for a head, which is never run.
             self._model = with_max_length(load_transformer(self.name, labels=("0", "1")), self.max_tokens)
         return self._model
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self.load().tokenizer
 
     def for_serving(self) -> "FrozenEncoder":
         """The same network, in an encoder that keeps no vectors."""

@@ -12,6 +12,8 @@ from trader_jax.data.dataset import Dataset, concatenate
 from trader_jax.errors import UserError
 from trader_jax.models.mixture import MIXTURE
 from trader_jax.models.model import Ability, Model
+from trader_jax.models.text_model import TextModel
+from trader_jax.reference.encoder import FrozenEncoder
 from trader_jax.repairs.best import (
     REPAIRED,
     Contender,
@@ -24,7 +26,7 @@ from trader_jax.repairs.calibration import calibrate
 from trader_jax.repairs.candidates.listing import STUDENT, list_candidates
 from trader_jax.repairs.candidates.networks import ORIGINAL
 from trader_jax.repairs.candidates.state import RepairedModel, RepairState
-from trader_jax.repairs.causes import EarlierCheck, FoundCauses, check_again, find_causes
+from trader_jax.repairs.causes import MAX_CHECKED_ROWS, EarlierCheck, FoundCauses, check_again, find_causes
 from trader_jax.repairs.duration import duration_notice
 from trader_jax.repairs.methods.auto import search_details
 from trader_jax.repairs.out_of_scope import best_at_declining
@@ -37,9 +39,6 @@ from trader_jax.repairs.teachers.distillation import Tutor
 from trader_jax.repairs.teachers.pretrained import fine_tune_teacher
 from trader_jax.repairs.teachers.teaching import Teaching
 from trader_jax.training.tasks.selection import selection_score
-
-# The checks, the remedies and the reference hold the texts in memory, so they are skipped on more training rows.
-MAX_CHECKED_ROWS = 100_000
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -93,7 +92,7 @@ def repair_automatically(
         own_architecture_only: Whether no model of another kind may be the best.
     """
     subject.announce(duration_notice(subject, teaching))
-    found = find_causes(subject, teaching.encoder, earlier) if len(subject.train) <= MAX_CHECKED_ROWS else FoundCauses()
+    found = find_causes(subject, teaching.encoder, earlier)
     remedied = try_remedies(subject, found)
     rows = concatenate([subject.validation, *remedied.provoking]) if remedied.provoking else subject.validation
     state, contenders = _with_tutor(RepairState(subject, found, remedied, rows, teaching))
@@ -155,25 +154,29 @@ def _with_tutor(state: RepairState) -> tuple[RepairState, list[Contender]]:
     inputs = state.remedied.inputs
     contenders = []
     second_opinion = None
-    word_encoder = None
-    if state.found.checked and state.found.has_reference:
+    word_encoder: TextModel | FrozenEncoder | None = None
+    if state.found.has_reference and not state.found.is_sample:
         reference = RemediedReference.of(state.found.checked, inputs)
         contenders.append(reference_contender(subject, reference, state.rows, _validation_repeats(state)))
         second_opinion = reference.on_training_rows()
         # An encoder that the reference has no use for does not suit these texts.
         if teaching.encoder and reference.model.uses_encoder:
-            word_encoder = teaching.encoder.load()
+            word_encoder = teaching.encoder
     if teaching.teacher:
         subject.announce(f"Fine-tuning the teacher {teaching.teacher.name}")
         word_encoder = fine_tune_teacher(teaching.teacher, subject, inputs)
         contenders.append(teacher_contender(subject, word_encoder, state.rows))
     if len(contenders) > 1:
         contenders.append(mixture_contender(subject, list(contenders), state.rows))
-    if not contenders:
-        return state, []
-    strongest = best_of(contenders, subject.goal, len(state.rows))
-    tutor = Tutor(strongest.model, second_opinion, word_encoder)
-    return dataclasses.replace(state, tutor=tutor, strongest=strongest), contenders
+    if contenders:
+        strongest = best_of(contenders, subject.goal, len(state.rows))
+        tutor = Tutor(strongest.model, second_opinion, word_encoder)
+        state = dataclasses.replace(state, tutor=tutor, strongest=strongest)
+    if state.found.has_reference and state.found.is_sample:
+        # It may be the best model, but it has seen too few of the rows to teach one or to end the search.
+        reference = RemediedReference.unchanged(state.found.checked)
+        contenders.append(reference_contender(subject, reference, state.rows, _validation_repeats(state)))
+    return state, contenders
 
 
 def _validation_repeats(state: RepairState) -> int | None:
@@ -207,10 +210,12 @@ def _with_repaired(
         # It is the best of several tries on these rows, and seldom beats a model that knows the language.
         penalty = 2 * TUNED if searched.winner.name == STUDENT else TUNED
     can_be_mixed = len(others) == 1 and subject.is_pretrained and repaired.model.lacks(Ability.FRAMEWORK_WEIGHTS)
-    probabilities = repaired.before_refit.probabilities(state.rows.texts if can_be_mixed else [])
-    own = Contender(
-        REPAIRED, repaired.before_refit, probabilities, searched.attempt.metrics, lambda: repaired.model, penalty
-    )
+    model = repaired.before_refit
+    if can_be_mixed and model.require_network().classifier is subject.model.require_network().classifier:
+        probabilities = state.original_answers.probabilities
+    else:
+        probabilities = model.probabilities(state.rows.texts if can_be_mixed else [])
+    own = Contender(REPAIRED, model, probabilities, searched.attempt.metrics, lambda: repaired.model, penalty)
     if not can_be_mixed:
         return [own, *others]
     # Two transformers take twice the time of one, which a gain within the noise does not justify.
@@ -219,10 +224,10 @@ def _with_repaired(
 
 
 def _notes(subject: Subject, found: FoundCauses, remedied: Remedied) -> list[str]:
-    if found.checked is None:
+    if found.is_sample:
         return [
-            f"With over {MAX_CHECKED_ROWS:,} training rows, no cause is sought and no reference model is fitted. "
-            "check does both on a sample."
+            f"With over {MAX_CHECKED_ROWS:,} training rows, the reference model learns from that many, drawn at "
+            "random, and no cause is sought. check seeks causes in a sample."
         ]
     known = {"none", *(trial.cause for trial in remedied.trials), *(cause.kind for cause in found.causes)}
     absent = sorted(set(subject.options.auto.remedies) - known)

@@ -21,6 +21,9 @@ from trader_jax.training.results import count_truncated
 
 # The remedies of these need more than a result's JSON holds. Their checks never call the model, and so are run again.
 RECOMPUTED_KINDS = ("wrong_labels", "weak_slice")
+# The checks, the remedies and the reference hold the texts in memory. With more training rows than this, the reference
+# learns from a sample, and no cause is sought, since a remedy would have to edit them all.
+MAX_CHECKED_ROWS = 100_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,21 +40,23 @@ class FoundCauses:
     """The causes of a model's errors.
 
     Attributes:
-        checked: The scored rows and the reference model. None where the rows are too many.
+        checked: The scored rows and the reference model.
         causes: The worst first.
         doubts: How doubtful each training label is, where that was judged.
         were_reused: Whether the causes are those of an earlier check.
+        is_sample: Whether `checked` has only some of the training rows.
     """
 
-    checked: CheckInputs | None = None
+    checked: CheckInputs
     causes: Sequence[Cause] = ()
     doubts: LabelDoubts | None = None
     were_reused: bool = False
+    is_sample: bool = False
 
     @property
     def has_reference(self) -> bool:
         """Whether the training rows were enough to fit the reference model."""
-        return bool(self.checked and self.checked.reference and self.checked.reference.saw_training_rows)
+        return bool(self.checked.reference and self.checked.reference.saw_training_rows)
 
     def has(self, *kinds: str) -> bool:
         return any(cause.kind in kinds for cause in self.causes)
@@ -64,12 +69,14 @@ def find_causes(subject: Subject, encoder: FrozenEncoder | None, earlier: Earlie
     checked = check_inputs(
         subject.model,
         subject.validation,
-        subject.train,
+        subject.train.sample(MAX_CHECKED_ROWS, subject.seed),
         encoder=encoder,
         validation_given=subject.validation_given,
         seed=subject.seed,
         progress=subject.progress,
     )
+    if len(subject.train) > MAX_CHECKED_ROWS:
+        return FoundCauses(checked, is_sample=True)
     forced = subject.options.auto.remedies
     if "none" in forced:
         return FoundCauses(checked)
@@ -98,7 +105,7 @@ def _kinds_to_seek(subject: Subject) -> set[str]:
 def judge_labels_again(found: FoundCauses, inputs: TrainingInputs) -> FoundCauses:
     """Runs `wrong_labels` on training texts that a remedy has edited. A shortcut makes right labels look wrong."""
     checked = found.checked
-    assert checked and checked.reference and checked.train
+    assert checked.reference and checked.train
     sources, first = np.unique(inputs.sources, return_index=True)
     given = checked.train.data.texts
     edited = {source: inputs.texts[row] for source, row in zip(sources.tolist(), first.tolist(), strict=True)}
@@ -120,7 +127,7 @@ def check_again(found: FoundCauses, repaired: Model, trials: Sequence[RemedyTria
     if not kinds:
         return list(trials)
     before = found.checked
-    assert before and before.train
+    assert before.train
     held_out = ScoredRows.of(repaired, before.held_out.data, "validation")
     train = ScoredRows.of(repaired, before.train.data, "train")
     results = run_checks(dataclasses.replace(before, model=repaired, held_out=held_out, train=train), kinds)

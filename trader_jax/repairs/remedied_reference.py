@@ -55,6 +55,12 @@ class RemediedReference:
             )
         return cls(model, rows, checked)
 
+    @classmethod
+    def unchanged(cls, checked: CheckInputs) -> "RemediedReference":
+        """The fit of the checks, on the rows that they saw."""
+        assert checked.reference
+        return cls(checked.reference.model, checked.reference.train_rows, checked)
+
     def on_training_rows(self) -> Float[np.ndarray, "texts labels"]:
         """Its probabilities for the inputs' texts, each as if it had not been trained on."""
         return self.model.leave_one_out(self.rows)

@@ -79,7 +79,7 @@ class TrialOutcomes(NamedTuple):
 
 def try_remedies(subject: Subject, found: FoundCauses) -> Remedied:
     """Tries the remedies in turn, each on top of those that were kept. Those of `--remedies` are always kept."""
-    if found.checked is None or "none" in subject.options.auto.remedies:
+    if found.is_sample or "none" in subject.options.auto.remedies:
         return Remedied(subject.training_inputs)
     forced = subject.options.auto.remedies
     with_remedy = [cause for cause in found.causes if cause.kind in REMEDIES]
@@ -112,7 +112,7 @@ class _Trials:
         self._subject = subject
         self._found = found
         self._own_fit = _own_fit(subject)
-        self._stand_in = functools.partial(_stand_in, found.checked) if found.checked and found.has_reference else None
+        self._stand_in = functools.partial(_stand_in, found.checked) if found.has_reference else None
         self._fitted: dict[tuple[TrialFit, TrainingInputs], Model] = {}
 
     def run(self, remedied: Remedied, cause: Cause) -> Remedied:
@@ -126,7 +126,6 @@ class _Trials:
             if subject.network:
                 # A network's seed moves its score as much as mended labels do, and it learns from the reference anyway.
                 trial_fit = self._stand_in or self._own_fit
-        assert found.checked
         target = RemedyTarget(cause, found.checked, found.doubts, balanced=subject.goal != "accuracy")
         proposal = REMEDIES[cause.kind](remedied.inputs, target)
         if cause.kind == WRONG_LABELS and found.doubts and found.doubts.by_validation:
@@ -148,7 +147,7 @@ def _causes_on_request(subject: Subject, found: FoundCauses) -> list[Cause]:
     if doubts and WRONG_LABELS in subject.options.auto.remedies and not found.has(WRONG_LABELS):
         summary = f"{doubts.flagged.sum():,} training labels are doubted, though hard texts could explain that."
         causes.append(Cause(WRONG_LABELS, summary, 0.0, (), ""))
-    assert found.checked and found.checked.train
+    assert found.checked.train
     rare = np.flatnonzero(rare_classes(found.checked.train.has_label.sum(axis=0)))
     if subject.goal != "accuracy" and not found.has("rare_class") and len(rare):
         names = tuple(subject.model.labels[label] for label in rare)

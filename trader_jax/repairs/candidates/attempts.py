@@ -20,6 +20,8 @@ from trader_jax.repairs.thresholds import adjust_logits, best_offsets, has_adjus
 from trader_jax.training.tasks.losses import Softmax
 from trader_jax.training.tasks.selection import held_out_scores
 
+Logits = Float[np.ndarray, "rows classes"]
+
 # A run is trained on only if its best step lay beyond this share of it.
 STILL_LEARNING = 0.7
 # To take in the validation rows, the winner is trained on for this share of its steps.
@@ -33,6 +35,7 @@ def network_attempt(
     train_on: Callable[[], Attempt[Repair]] | None = None,
     *,
     moves_thresholds: bool | None = None,
+    logits: Logits | None = None,
 ) -> Attempt[Repair]:
     """Scores a network that has not seen the validation rows.
 
@@ -42,10 +45,12 @@ def network_attempt(
         refit: Gives it with the validation rows learned too, which is asked for if `problem.refits`.
         train_on: Gives it another round of training.
         moves_thresholds: Whether to shift its logits to suit the goal. By default only for another goal than accuracy.
+        logits: Its logits for the validation rows, if they are known already.
     """
     data = problem.data
     goal = problem.options.auto.optimize
-    logits = outputs(network, data.validation)
+    if logits is None:
+        logits = outputs(network, data.validation)
     classes = logits.shape[1]
     offsets = np.zeros(classes)
     wanted = goal != "accuracy" if moves_thresholds is None else moves_thresholds

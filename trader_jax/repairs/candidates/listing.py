@@ -3,12 +3,15 @@
 import functools
 from collections.abc import Callable
 
+import numpy as np
+
 from trader_jax.checks.capacity import TrainingFit
+from trader_jax.models.heads import head_inputs, read_head
 from trader_jax.models.model import Ability
 from trader_jax.models.networks.table import TableModel
 from trader_jax.repairs.baseline import network_to_repair
 from trader_jax.repairs.candidates import networks, refits
-from trader_jax.repairs.candidates.attempts import network_attempt
+from trader_jax.repairs.candidates.attempts import Logits, network_attempt
 from trader_jax.repairs.candidates.last_layer import refit_last_layer
 from trader_jax.repairs.candidates.state import RepairedModel, RepairState
 from trader_jax.repairs.methods.recipes import Recipe
@@ -43,7 +46,10 @@ def list_candidates(state: RepairState) -> list[Candidate[RepairedModel]]:
     if state.has_forced_remedy and others:
         return others
     if subject.network:
-        return [_on_texts(state.unchanged, networks.original(state.unchanged.problem)), *others]
+        return [
+            _on_texts(state.unchanged, networks.original(state.unchanged.problem, _original_logits(state))),
+            *others,
+        ]
     return [refits.original(state), *others]
 
 
@@ -55,7 +61,7 @@ def _network_candidates(state: RepairState) -> list[Candidate[RepairedModel]]:
     candidates = []
     keeps_rows = not state.remedied.kept
     if keeps_rows and not subject.model.multi_label and (subject.goal != "accuracy" or found.has("rare_class")):
-        candidates.append(networks.thresholds(problem))
+        candidates.append(networks.thresholds(problem, _original_logits(state)))
     last_layer = functools.cache(functools.partial(_last_layer_attempt, state))
     refit = Candidate("last_layer", "Its last layer was fitted anew.", last_layer, TUNED)
 
@@ -78,12 +84,19 @@ def _network_candidates(state: RepairState) -> list[Candidate[RepairedModel]]:
     return listed if state.tutor is None else [*listed, _student(state, state.tutor)]
 
 
+def _original_logits(state: RepairState) -> Logits | None:
+    """They spare a pass over the validation rows. With several labels a text, rounding could move a threshold."""
+    if state.subject.model.multi_label:
+        return None
+    return np.log(np.maximum(state.original_answers.probabilities, np.finfo(np.float32).tiny))
+
+
 def _may_gain_from_training(state: RepairState) -> bool:
     """Training a pre-trained model is costly, so one without a sign of a fault is left alone."""
     found = state.found
     if state.remedied.kept or found.has(*TRAINING_CAUSES) or state.teaching.was_requested:
         return True
-    fit = TrainingFit.of(found.checked) if found.checked else None
+    fit = TrainingFit.of(found.checked)
     return fit is None or state.seeks_no_cause or not fit.is_memorised
 
 
@@ -99,7 +112,15 @@ def _last_layer_attempt(state: RepairState) -> Attempt[Repair] | None:
     network = refit_last_layer(model, inputs.texts, inputs.targets, tuning)
     if network is None:
         return None
-    return network_attempt(problem, network, lambda: refit_last_layer(model, *state.all_rows(), tuning) or network)
+
+    def refit() -> TableModel:
+        return refit_last_layer(model, *state.all_rows(), tuning) or network
+
+    # The layers below are unchanged, so their outputs for these rows are at hand.
+    head = read_head(network, len(model.labels))
+    features = head_inputs(model, state.rows.texts)
+    logits = None if head is None or features is None else head.logits(features)
+    return network_attempt(problem, network, refit, logits=logits)
 
 
 def _fine_tuning(state: RepairState, last_layer: Callable[[], Attempt[Repair] | None]) -> Candidate[RepairedModel]:

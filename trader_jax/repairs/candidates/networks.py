@@ -8,7 +8,7 @@ import jax
 
 from trader_jax.models.networks.table import TableModel
 from trader_jax.repairs.baseline import keep_original, network_to_repair, train_original
-from trader_jax.repairs.candidates.attempts import network_attempt, trained_attempt, with_validation_rows
+from trader_jax.repairs.candidates.attempts import Logits, network_attempt, trained_attempt, with_validation_rows
 from trader_jax.repairs.methods.recipes import RECIPES, Recipe, RecipeRun, recipe_run, recipe_steps
 from trader_jax.repairs.methods.trader import trader
 from trader_jax.repairs.outcome import Details, Repair
@@ -30,21 +30,23 @@ REGULATION_THETA = "10%"
 REGULATION_EPSILON = 0.2
 
 
-def original(problem: Problem) -> Candidate[Repair]:
+def original(problem: Problem, logits: Logits | None = None) -> Candidate[Repair]:
     """A network that was trained here was stopped at its best step on the validation rows, which flatters it."""
 
     def fit() -> Attempt[Repair]:
         network = network_to_repair(problem)
-        scored = network_attempt(problem, network, lambda: network, moves_thresholds=False)
+        scored = network_attempt(problem, network, lambda: network, moves_thresholds=False, logits=logits)
         return Attempt(scored.metrics, lambda: keep_original(problem, Details()))
 
     return Candidate(ORIGINAL, ORIGINAL_KEPT, fit, 0.0 if problem.start.keeps_weights else TUNED)
 
 
-def thresholds(problem: Problem) -> Candidate[Repair]:
+def thresholds(problem: Problem, logits: Logits | None = None) -> Candidate[Repair]:
     def fit() -> Attempt[Repair]:
         network = network_to_repair(problem)
-        return network_attempt(problem, network, lambda: train_original(problem).model, moves_thresholds=True)
+        return network_attempt(
+            problem, network, lambda: train_original(problem).model, moves_thresholds=True, logits=logits
+        )
 
     return Candidate("thresholds", "The thresholds between its classes were moved.", fit, TUNED)
 

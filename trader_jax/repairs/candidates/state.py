@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from trader_jax.data.dataset import Dataset
-from trader_jax.models.model import Model, Targets
+from trader_jax.models.model import Classified, Model, Targets
 from trader_jax.repairs.best import Contender, metrics_of
 from trader_jax.repairs.causes import FoundCauses
 from trader_jax.repairs.outcome import Repair
@@ -93,12 +93,16 @@ class RepairState:
         return self.subject.training_inputs
 
     @functools.cached_property
+    def original_answers(self) -> Classified:
+        """The model's answers for `rows`. The checks have those for the validation rows."""
+        held_out = self.found.checked.held_out
+        if self.rows is self.subject.validation:
+            return Classified(held_out.probabilities, held_out.predicted)
+        return self.subject.model.classify(self.rows.texts)
+
+    @functools.cached_property
     def original_metrics(self) -> dict[str, float]:
-        model = self.subject.model
-        checked = self.found.checked
-        if checked and self.rows is self.subject.validation:
-            return metrics_of(self.subject, model, self.rows, checked.held_out.predicted)
-        return metrics_of(self.subject, model, self.rows, model.classify_rows(self.rows).decisions)
+        return metrics_of(self.subject, self.subject.model, self.rows, self.original_answers.decisions)
 
     @property
     def original_score(self) -> float:

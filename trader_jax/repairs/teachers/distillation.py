@@ -10,6 +10,7 @@ from jaxtyping import Float
 from trader_jax.data.tokenizer import split_words
 from trader_jax.models.model import Model
 from trader_jax.models.text_model import TextModel
+from trader_jax.reference.encoder import FrozenEncoder
 from trader_jax.repairs.remedies.base import TrainingInputs, editable_tokenizer
 from trader_jax.repairs.subject import Subject
 from trader_jax.repairs.teachers.augmentation import synthetic_texts
@@ -40,7 +41,7 @@ class Tutor:
 
     model: Model
     on_training_rows: Probabilities | None
-    word_encoder: TextModel | None
+    word_encoder: TextModel | FrozenEncoder | None
 
 
 def soft_targets(inputs: TrainingInputs, tutor: Tutor) -> Probabilities:

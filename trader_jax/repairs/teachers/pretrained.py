@@ -13,6 +13,7 @@ from trader_jax.models.inference import map_model
 from trader_jax.models.networks.table import Ids, Lengths, TableModel, real_tokens
 from trader_jax.models.networks.transformer import Transformer
 from trader_jax.models.text_model import TextModel
+from trader_jax.reference.encoder import FrozenEncoder
 from trader_jax.repairs.candidates.last_layer import refit_last_layer
 from trader_jax.repairs.remedies.base import TrainingInputs
 from trader_jax.repairs.subject import Subject
@@ -61,8 +62,11 @@ def fine_tune_teacher(encoder: TeacherEncoder, subject: Subject, inputs: Trainin
     return start.retrained(tuner.fit(network, corpus, steps, jax.random.key(subject.seed), "Fine-tuning the teacher"))
 
 
-def word_vectors(model: TextModel, words: Sequence[str]) -> Float[np.ndarray, "words width"]:
+def word_vectors(model: TextModel | FrozenEncoder, words: Sequence[str]) -> Float[np.ndarray, "words width"]:
     """The mean of the model's last hidden states when it is given each word alone, at length one."""
+    if isinstance(model, FrozenEncoder):
+        # It keeps them, and most are the same words in every job.
+        return model.encode(words)[:, -1].astype(np.float32)
     corpus = model.tokenizer.corpus(words)
     vectors = map_model(
         lambda network, batch, _: _mean_states(network, batch.ids, batch.lengths), model.classifier, corpus

@@ -15,6 +15,8 @@ from scipy import sparse
 from trader_jax.data.tokenizer import PAIR_MARK, fingerprint, split_words
 from trader_jax.reference.encoder import FrozenEncoder
 from trader_jax.reference.kernels import GaussianKernel, Kernel, LinearKernel, Rows, SparseKernel, Vectors, chunks
+from trader_jax.reference.shares import Matrix, SharedMatrix, appended, own_part, own_rows, reordered, row_by_row
+from trader_jax.runtime.processes import summed
 from trader_jax.runtime.progress import Progress, silent
 
 NGRAMS = "ngrams"
@@ -70,13 +72,14 @@ class TextFeatures:
     Attributes:
         vectorizer: The statistics that they were made with.
         fingerprints: Equal for copies of a text.
-        ngrams: TF-IDF rows of length one: one matrix, or one for each text of a pair.
+        ngrams: TF-IDF rows of length one: one matrix, or one for each text of a pair. On several hosts, each process
+            holds its share of a job's rows.
         encodings: The encoder's vectors, likewise. Empty without an encoder.
     """
 
     vectorizer: Vectorizer
     fingerprints: UInt64[np.ndarray, " rows"]
-    ngrams: tuple[sparse.csr_matrix, ...]
+    ngrams: tuple[Matrix, ...]
     encodings: tuple[Float[np.ndarray, "rows layers dim"], ...]
     _kernels: dict[int | None, dict[str, Kernel]] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
@@ -101,7 +104,7 @@ class TextFeatures:
         if not len(texts):
             return self
         new = self.of(texts, progress)
-        ngrams = [sparse.vstack(both, "csr") for both in zip(self.ngrams, new.ngrams, strict=True)]
+        ngrams = [appended(*both) for both in zip(self.ngrams, new.ngrams, strict=True)]
         encodings = [np.concatenate(both) for both in zip(self.encodings, new.encodings, strict=True)]
         fingerprints = np.concatenate([self.fingerprints, new.fingerprints])
         return TextFeatures(self.vectorizer, fingerprints, tuple(ngrams), tuple(encodings))
@@ -115,7 +118,7 @@ class TextFeatures:
         both = self.extended(texts)
         order = np.arange(len(self))
         order[rows] = len(self) + np.arange(len(rows))
-        ngrams = tuple(side[order] for side in both.ngrams)
+        ngrams = tuple(reordered(side, order) for side in both.ngrams)
         encodings = tuple(side[order] for side in both.encodings)
         return TextFeatures(self.vectorizer, both.fingerprints[order], ngrams, encodings)
 
@@ -131,7 +134,8 @@ class TextFeatures:
         # No kernel refers back to this object. A cycle would keep their Gram matrices until a garbage collection.
         chosen = slice(None) if side is None else slice(side, side + 1)
         ngrams = self.ngrams[chosen]
-        kernels: dict[str, Kernel] = {NGRAMS: SparseKernel(_pair_ngrams(*ngrams) if len(ngrams) == 2 else ngrams[0])}
+        matrix = row_by_row(_pair_ngrams, *ngrams) if len(ngrams) == 2 else ngrams[0]
+        kernels: dict[str, Kernel] = {NGRAMS: SparseKernel(matrix)}
         if self.encodings:
             for name, layers in ENCODER_KERNELS.items():
                 vectors = functools.partial(_encoder_vectors, self.encodings[chosen], self.vectorizer.centre, layers)
@@ -198,7 +202,7 @@ def text_features(
     text_count = len(sides) * len(texts)
     max_words = max(_WORD_BUDGET // text_count, 64)
     max_character_words = min(max(_CHARACTER_WORD_BUDGET // text_count, 8), _MOST_CHARACTER_WORDS)
-    counts = [_count_ngrams(side, max_words, max_character_words) for side in sides]
+    counts = [_count_own_ngrams(side, max_words, max_character_words) for side in sides]
     vectorizer = Vectorizer(encoder, is_pair, max_words, max_character_words, _idf(counts, fit_rows))
     features = _assemble(vectorizer, texts, counts, progress)
 
@@ -218,6 +222,13 @@ def _sides(texts: Sequence[str], is_pair: bool) -> list[list[str]]:
         return [[text.replace(PAIR_MARK, " ") for text in texts]]
     parts = [text.partition(PAIR_MARK) for text in texts]
     return [[first for first, _, _ in parts], [second.replace(PAIR_MARK, " ") for _, _, second in parts]]
+
+
+def _count_own_ngrams(texts: Sequence[str], max_words: int, max_character_words: int) -> Matrix:
+    is_own = own_rows(len(texts))
+    if is_own is None:
+        return _count_ngrams(texts, max_words, max_character_words)
+    return SharedMatrix(_count_ngrams(list(itertools.compress(texts, is_own)), max_words, max_character_words), is_own)
 
 
 def _count_ngrams(texts: Sequence[str], max_words: int, max_character_words: int) -> sparse.csr_matrix:
@@ -247,18 +258,19 @@ def _character_ngrams(word: str) -> list[str]:
     return [spaced[start : start + size] for size in range(2, 6) for start in range(len(spaced) - size + 1)]
 
 
-def _idf(counts: list[sparse.csr_matrix], rows: Rows) -> Float[np.ndarray, " columns"]:
+def _idf(counts: list[Matrix], rows: Rows) -> Float[np.ndarray, " columns"]:
     frequencies = np.zeros(counts[0].shape[1])
     for side, chunk in itertools.product(counts, chunks(len(rows), 8192)):
-        frequencies += np.bincount(side[rows[chunk]].indices, minlength=len(frequencies))
+        frequencies += np.bincount(own_part(side, rows[chunk])[1].indices, minlength=len(frequencies))
+    if isinstance(counts[0], SharedMatrix):
+        frequencies = summed(frequencies)
     return (1 + np.log((1 + len(counts) * len(rows)) / (1 + frequencies))).astype(np.float32)
 
 
-def _assemble(
-    vectorizer: Vectorizer, texts: Sequence[str], counts: list[sparse.csr_matrix], progress: Progress
-) -> TextFeatures:
+def _assemble(vectorizer: Vectorizer, texts: Sequence[str], counts: list[Matrix], progress: Progress) -> TextFeatures:
     for side in counts:
-        _weigh_in_place(side, vectorizer.idf, vectorizer.max_character_words)
+        own = side.own if isinstance(side, SharedMatrix) else side
+        _weigh_in_place(own, vectorizer.idf, vectorizer.max_character_words)
     encodings = []
     if vectorizer.encoder is not None:
         encodings = [vectorizer.encoder.encode(side, progress) for side in _sides(texts, vectorizer.is_pair)]

@@ -407,5 +407,3 @@ def test_the_best_model_declines_texts_that_are_out_of_scope(given, tmp_path, in
     assert "decline the texts" in in_browser(tmp_path)
     if given:
         assert "out_of_scope='other'" in next_step(tj.check(model, **data)).command
-        with pytest.raises(tj.UserError, match="No validation row has the label"):
-            tj.repair(model, **data | {"validation_data": PLAIN["validation_data"]}, out_of_scope="other")

@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from trader_jax.checks.findings import Cause
-from trader_jax.data.dataset import Dataset, concatenate
+from trader_jax.data.dataset import concatenate
 from trader_jax.errors import UserError
 from trader_jax.models.mixture import MIXTURE
 from trader_jax.models.model import Ability, Model
@@ -29,7 +29,7 @@ from trader_jax.repairs.candidates.state import RepairedModel, RepairState
 from trader_jax.repairs.causes import MAX_CHECKED_ROWS, EarlierCheck, FoundCauses, check_again, find_causes
 from trader_jax.repairs.duration import duration_notice
 from trader_jax.repairs.methods.auto import search_details
-from trader_jax.repairs.out_of_scope import best_at_declining
+from trader_jax.repairs.out_of_scope import DeclineTarget, best_at_declining
 from trader_jax.repairs.outcome import Details, RemedyTrial
 from trader_jax.repairs.remedied_reference import RemediedReference
 from trader_jax.repairs.remedy_trials import Remedied, try_remedies
@@ -79,7 +79,7 @@ def repair_automatically(
     teaching: Teaching,
     earlier: EarlierCheck | None = None,
     *,
-    out_of_scope: Dataset | None = None,
+    out_of_scope: DeclineTarget | None = None,
     own_architecture_only: bool = False,
 ) -> MethodResult:
     """Runs `auto` on texts.
@@ -88,7 +88,7 @@ def repair_automatically(
         subject: The model and its rows.
         teaching: The encoder, and any teacher and unlabelled texts.
         earlier: A check whose work is reused, as far as it fits.
-        out_of_scope: Validation rows that belong to no class.
+        out_of_scope: The label to decline with, and the validation rows that have it.
         own_architecture_only: Whether no model of another kind may be the best.
     """
     subject.announce(duration_notice(subject, teaching))

@@ -4,12 +4,15 @@ import dataclasses
 
 import numpy as np
 import pytest
-from checking import answering, evidence, reviews, tfidf
+from checking import answering, dataset, evidence, reviews, tfidf
 from scipy import special
 from sklearn.metrics import average_precision_score
 
+from trader_jax.checks.analysis import analyze_errors
 from trader_jax.checks.causes import wrong_labels
 from trader_jax.checks.label_noise import excess_noise
+from trader_jax.checks.reviewed_opinion import fit_truth
+from trader_jax.data.corrections import apply_corrections
 
 TOPICS = ("art", "law", "sea", "war")
 
@@ -173,3 +176,51 @@ def test_the_ceiling_is_recovered_from_true_logits(seed):
 def test_too_few_rows_are_not_judged():
     rows = topics(30, 0)
     assert "50 rows" in judged(None, rows, tfidf(rows)).skipped
+
+
+def after_review(rows, truth, reviewed):
+    """The doubts and causes of all rows, once a person has given the `reviewed` ones their true labels."""
+    cells = {"text": [rows[row][0] for row in reviewed], "correction": [truth[row][1] for row in reviewed]}
+    data = apply_corrections(dataset(rows), cells)
+    found = analyze_errors(tfidf(rows), data, kinds=["wrong_labels"])
+    return found.label_doubts[0], found.causes
+
+
+def test_reviewed_rows_confirm_a_pattern_and_teach_it_though_they_are_no_random_sample():
+    truth = topics(1000, 5)
+    rows, wrong = by_rule(truth)
+    before, causes = after_review(rows, truth, [])
+    assert not causes
+    reviewed = np.union1d(np.argsort(-before.doubt)[:50], np.arange(30))
+    others = np.delete(np.arange(1000), reviewed)
+    after, (cause,) = after_review(rows, truth, reviewed)
+    assert "labels that you reviewed" in cause.evidence[0]
+    assert not after.doubt[reviewed].any() and not after.flagged[reviewed].any()
+    precisions = [average_precision_score(wrong[others], each.doubt[others]) for each in (before, after)]
+    assert precisions[1] > precisions[0]
+    assert wrong[after.flagged].mean() > 0.7
+    assert wrong[reviewed].mean() > 4 * wrong[others].mean()
+    assert after.doubt[others].mean() == pytest.approx(wrong[others].mean(), rel=0.4)
+
+    # A person who marks only the wrong labels does not make all the others look wrong.
+    only_wrong, causes = after_review(rows, truth, reviewed[wrong[reviewed]])
+    assert not causes and only_wrong.doubt.mean() < wrong.mean()
+
+
+def test_confirming_the_doubted_labels_of_clean_data_ends_the_flags():
+    rows = topics(600, 0)
+    before, _ = after_review(rows, rows, [])
+    after, causes = after_review(rows, rows, np.argsort(-before.doubt)[:50])
+    assert not causes and not after.flagged.any()
+    assert after.doubt.sum() < before.doubt.sum() / 3
+
+
+def test_the_fit_of_reviewed_rows_is_not_biased_by_picking_the_doubtful_ones():
+    random = np.random.default_rng(0)
+    logits = 2 * random.normal(size=(20_000, 3))
+    true = (special.softmax(logits, axis=1).cumsum(axis=1) < random.random((20_000, 1))).sum(axis=1)
+    old = np.where(random.random(20_000) < 0.3, random.integers(3, size=20_000), true)
+    exact = special.softmax(logits + np.log(np.where(np.eye(3)[old], 0.8, 0.1)), axis=1)
+    picked = np.argsort(exact[np.arange(20_000), old])[:5000]
+    model = fit_truth(logits[picked, :, None], old[picked], np.eye(3)[true[picked]], np.ones(5000))
+    assert np.abs(model.probabilities(logits[..., None], old) - exact).mean() < 0.02

@@ -1,4 +1,4 @@
-"""The tables that `check` writes: the errors, and the labels in order of doubt."""
+"""`errors.csv`: every error, with its reason and the training rows behind it."""
 
 from collections.abc import Sequence
 
@@ -6,16 +6,13 @@ import numpy as np
 from jaxtyping import Int, Shaped
 
 from trader_jax.checks.analysis import ErrorAnalysis
-from trader_jax.checks.findings import LabelDoubts
 from trader_jax.checks.registry import CheckInputs
 from trader_jax.checks.rows import answer_name
-from trader_jax.data.dataset import concatenate
 from trader_jax.data.row_table import RowTable, row_table
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.models.model import Ability
 from trader_jax.reference.neighbours import contributing_rows
 
-_LABEL_COLUMNS = ("split", "row", "label", "suggested", "doubt", "flagged", "text", "text_pair")
 # Training rows are looked up for so many errors, the most confident ones. Each costs a pass over the training rows.
 MAX_TRACED_ERRORS = 2000
 
@@ -74,20 +71,3 @@ def _similar_training_rows(analysis: ErrorAnalysis, errors: Int[np.ndarray, " er
             numbers[place] = "|".join(str(train.data.location(row).row) for row in rows)
             texts[place] = train.data.texts[rows[0]].replace(PAIR_MARK, "\n")
     return columns
-
-
-def label_rows(doubts: Sequence[LabelDoubts]) -> RowTable:
-    """Every examined row, the most doubtful first."""
-    doubt = np.array([value for each in doubts for value in each.doubt.tolist()])
-    order = np.argsort(-doubt, kind="stable")
-    findings: dict[str, Sequence] = {
-        "split": [each.rows.split for each in doubts for _ in range(len(each.rows))],
-        "label": [answer_name(each.rows.model, given) for each in doubts for given in each.rows.classes],
-        "suggested": [each.rows.model.labels[number] for each in doubts for number in each.suggested],
-        # As many digits as the file keeps, so that it reads back the same.
-        "doubt": [float(f"{value:.7g}") for value in doubt],
-        "flagged": [flag for each in doubts for flag in each.flagged.tolist()],
-    }
-    data = concatenate([each.rows.data for each in doubts]).take(order)
-    ordered = {name: [cells[row] for row in order] for name, cells in findings.items()}
-    return row_table(data, ordered, first=_LABEL_COLUMNS)

@@ -84,7 +84,8 @@ def try_remedies(subject: Subject, found: FoundCauses) -> Remedied:
     forced = subject.options.auto.remedies
     with_remedy = [cause for cause in found.causes if cause.kind in REMEDIES]
     min_errors = max(MIN_ERROR_SHARE * len(subject.validation), 1)
-    eligible = [cause for cause in with_remedy if cause.kind in (*forced, *HIDDEN_KINDS) or cause.errors >= min_errors]
+    always = (*forced, *HIDDEN_KINDS, *([WRONG_LABELS] if found.doubts and found.doubts.by_review else []))
+    eligible = [cause for cause in with_remedy if cause.kind in always or cause.errors >= min_errors]
     eligible += _causes_on_request(subject, found)
     chosen = [cause for rank, cause in enumerate(eligible) if rank < MAX_REMEDIES or cause.kind in forced]
 
@@ -130,9 +131,15 @@ class _Trials:
         proposal = REMEDIES[cause.kind](remedied.inputs, target)
         if cause.kind == WRONG_LABELS and found.doubts and found.doubts.by_validation:
             return _with_trusted_rows(subject, found.checked, remedied, cause, proposal)
+        if cause.kind == WRONG_LABELS and found.doubts and found.doubts.by_review and not subject.validation_given:
+            reason = (
+                "It mends the labels that you reviewed. The validation rows share the mistakes, and cannot show it."
+            )
+            return _without_trial(remedied, cause, proposal, reason)
         # The stand-in has no tokenizer and no table, so it cannot try a change to those.
         if trial_fit is None or (trial_fit is self._stand_in and not proposal.inputs.reads_like(remedied.inputs)):
-            return _without_trial(remedied, cause, proposal)
+            reason = "The check confirmed the cause, and a trial would cost as much as the repair."
+            return _without_trial(remedied, cause, proposal, reason)
         before = self._fitted.get((trial_fit, remedied.inputs)) or trial_fit(remedied.inputs, "no remedy")
         after = trial_fit(proposal.inputs, cause.kind)
         control = trial_fit(proposal.control, f"{cause.kind}, control")
@@ -181,8 +188,7 @@ def _with_record(remedied: Remedied, trial: RemedyTrial) -> Remedied:
     return dataclasses.replace(remedied, trials=(*remedied.trials, trial))
 
 
-def _without_trial(remedied: Remedied, cause: Cause, proposal: Proposal) -> Remedied:
-    reason = "The check confirmed the cause, and a trial would cost as much as the repair."
+def _without_trial(remedied: Remedied, cause: Cause, proposal: Proposal, reason: str) -> Remedied:
     trial = dataclasses.replace(RemedyTrial.untried(cause, reason), remedy=proposal.action, kept=True)
     return dataclasses.replace(_with_record(remedied, trial), inputs=proposal.inputs)
 

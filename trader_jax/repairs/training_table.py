@@ -25,11 +25,16 @@ def training_table(subject: Subject, remedied: Remedied) -> RowTable:
     labels = [*task.label_names(model, inputs.targets[order]), *given_labels[len(order) :]]
     is_repeat = np.diff(inputs.sources[order], prepend=-1) == 0
 
+    def is_corrected(line: int) -> bool:
+        review = given.review(line)
+        return review is not None and review.in_data != given.labels[line]
+
     def change(line: int) -> str:
         if line >= len(order):
             return "validation row"
         happened = {
             "repeated": is_repeat[line],
+            "corrected": is_corrected(line),
             "relabelled": labels[line] != given_labels[line],
             "edited": texts[line] != given.texts[line],
         }

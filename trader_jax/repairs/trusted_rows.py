@@ -3,7 +3,9 @@
 import numpy as np
 
 from trader_jax.checks.registry import CheckInputs
-from trader_jax.checks.second_opinion import Judgement, SecondOpinion, TrustedOpinion
+from trader_jax.checks.reviewed_opinion import ReviewedOpinion
+from trader_jax.checks.second_opinion import Judgement, SecondOpinion
+from trader_jax.checks.trusted_opinion import TrustedOpinion
 from trader_jax.reference.kernels import Rows, positions_in
 from trader_jax.repairs.remedied_reference import RemediedReference
 from trader_jax.repairs.remedies.base import TrainingInputs
@@ -37,7 +39,7 @@ def cross_fitted_outcomes(checked: CheckInputs, inputs: TrainingInputs) -> tuple
         labels[positions_in(added.rows, plain.rows)] = targets
         return added.refit(labels=labels, recalibrate=True).probabilities(rows).argmax(axis=1)
 
-    after = TrustedOpinion(SecondOpinion(checked, reference)).cross_fitted(FOLDS, answer)
+    after = TrustedOpinion(ReviewedOpinion(SecondOpinion(checked, reference))).cross_fitted(FOLDS, answer)
     before = plain.model.probabilities(reference.held_out_rows).argmax(axis=1)
     classes = checked.held_out.classes
     return stack_outcomes(classes, before), stack_outcomes(classes, after), stack_outcomes(classes, control)

@@ -1,6 +1,7 @@
 """Rows whose label is probably wrong. All are ranked, but a cause is named only if hard texts cannot explain them.
 
-Two things can confirm it: a ceiling on how often a classifier agrees with the labels, and a cleaner validation split.
+Three things can confirm it: a ceiling on how often a classifier agrees with the labels, a cleaner validation split, and
+the rows that a person has reviewed.
 """
 
 import dataclasses
@@ -15,9 +16,11 @@ from trader_jax.checks.forecast import forecast_gain
 from trader_jax.checks.label_noise import USUAL_NOISE, Labels, NoiseFit, excess_noise, fit_noise
 from trader_jax.checks.reference_fit import ReferenceFit
 from trader_jax.checks.registry import CheckInputs, register_check
+from trader_jax.checks.reviewed_opinion import ReviewedOpinion
 from trader_jax.checks.rows import MAX_EXAMPLES, ScoredRows
-from trader_jax.checks.second_opinion import Judgement, SecondOpinion, TrustedOpinion, is_other_source
-from trader_jax.checks.significance import FALSE_ALARM_RATE, t_test_above_zero
+from trader_jax.checks.second_opinion import Judgement, SecondOpinion
+from trader_jax.checks.significance import FALSE_ALARM_RATE, sign_test, t_test_above_zero
+from trader_jax.checks.trusted_opinion import TrustedOpinion, is_other_source
 from trader_jax.reference.features import NGRAMS
 from trader_jax.reference.kernels import Rows
 
@@ -95,7 +98,9 @@ def find(inputs: CheckInputs) -> CheckResult:
         return CheckResult(skipped="Judging labels needs more different texts, or more groups of them.")
 
     opinion = SecondOpinion(inputs, reference)
-    by_pattern = opinion.judge_by_pattern(np.arange(len(opinion.given)))
+    reviews = ReviewedOpinion(opinion)
+    unreviewed = opinion.judge_by_pattern(np.arange(len(opinion.given)))
+    by_pattern = reviews.refined_by_split(unreviewed)
     doubts = [_unconfirmed(inputs.held_out, by_pattern.take(reference.held_out_rows))]
     if inputs.train:
         doubts.insert(0, _unconfirmed(inputs.train, by_pattern.take(reference.train_rows)))
@@ -105,29 +110,39 @@ def find(inputs: CheckInputs) -> CheckResult:
 
     note = (
         "Hard texts could explain as many, but mistakes that follow a pattern look like hard texts too. To tell which, "
-        "read the first few dozen, or give a few hundred random rows with checked labels as the validation split."
+        "fill in its column correction for the first hundred rows or so, and give the file as --corrections."
     )
+    if opinion.reviewed.any():
+        note = "The reviewed rows do not confirm that many more are wrong."
     other_source = is_other_source(inputs, reference)
     if other_source:
         doubts[-1] = _without_flags(doubts[-1])
         note = "The validation texts are of another kind than the training texts, so neither judges the other's labels."
-    confirmed = [_by_ceiling(opinion, doubts[-1] if other_source else None)]
+    confirmed = [_by_ceiling(reviews, doubts[-1] if other_source else None)]
+    by_review = _by_review(reviews, unreviewed, by_pattern, doubts[-1])
     if not other_source and TrustedOpinion.is_possible(inputs, reference):
-        trusted = TrustedOpinion(opinion)
+        trusted = TrustedOpinion(reviews)
         if trusted.cleaner[0] <= TRIAL_LEVEL:
             judgement = trusted.judge()
-            confirmed.append(_by_validation(opinion, trusted, judgement, doubts[-1]))
+            if by_validation := _by_validation(opinion, trusted, judgement, doubts[-1]):
+                confirmed.append(by_validation)
+                # This judgement has learned from the reviewed rows too.
+                by_review = None
             doubts[0] = _unconfirmed(doubts[0].rows, judgement)
 
-    found = [each for each in confirmed if each and any(doubt.flagged.any() for doubt in each.doubts)]
+    found = [each for each in (by_review, *confirmed) if each and any(doubt.flagged.any() for doubt in each.doubts)]
     if not found:
         return _ranking(doubts, note)
+    # Validation labels that were cut from the training rows share their mistakes, so a person's word counts for more.
+    if not inputs.validation_given and found[0] is by_review:
+        found = found[:1]
     best = max(found, key=lambda each: each.trial.gain if each.trial else 0)
     return CheckResult((_cause(inputs, best),), label_doubts=best.doubts)
 
 
-def _by_ceiling(opinion: SecondOpinion, held_out_doubts: LabelDoubts | None) -> Confirmed | None:
+def _by_ceiling(reviews: ReviewedOpinion, held_out_doubts: LabelDoubts | None) -> Confirmed | None:
     """Confirms mistakes that do not depend on the text. `held_out_doubts` are kept if they are given."""
+    opinion = reviews.opinion
     inputs = opinion.inputs
     reference = opinion.reference
     sample = opinion.sample(reference.model.rows)
@@ -143,12 +158,47 @@ def _by_ceiling(opinion: SecondOpinion, held_out_doubts: LabelDoubts | None) -> 
     signs = (_ceiling_in_words(fit, inputs.model.labels),)
     if not inputs.train:
         return Confirmed(signs, (held_out_doubts,), None)
-    judgement = opinion.judge(reference.train_rows, fit)
-    trial = None
-    if reference.saw_training_rows:
-        stand_in = StandIn(inputs, reference, inputs.train, judgement.rival_leads)
-        trial = Trial(stand_in.right, stand_in.answers(judgement, reference.held_out_rows) == inputs.held_out.classes)
-    return Confirmed(signs, (_doubts(inputs.train, judgement, judgement.rival_leads), held_out_doubts), trial)
+    judgement = reviews.refined(reference.train_rows, opinion.judge(reference.train_rows, fit))
+    doubts = (_doubts(inputs.train, judgement, judgement.rival_leads), held_out_doubts)
+    return Confirmed(signs, doubts, _trial(opinion, judgement))
+
+
+def _trial(opinion: SecondOpinion, judgement: Judgement) -> Trial | None:
+    """For a judgement of the training rows in which the held-out labels played no part."""
+    inputs = opinion.inputs
+    reference = opinion.reference
+    if not (inputs.train and reference.saw_training_rows):
+        return None
+    stand_in = StandIn(inputs, reference, inputs.train, judgement.rival_leads)
+    return Trial(stand_in.right, stand_in.answers(judgement, reference.held_out_rows) == inputs.held_out.classes)
+
+
+def _by_review(
+    reviews: ReviewedOpinion, unreviewed: Judgement, refined: Judgement, held_out_doubts: LabelDoubts
+) -> Confirmed | None:
+    """Confirms mistakes of any kind: suggestions must mend the reviewed labels, and many wrong ones must be left."""
+    opinion = reviews.opinion
+    inputs = opinion.inputs
+    reference = opinion.reference
+    rows = reviews.splits[0]
+    if not reviews.has_both_verdicts(rows) or refined.doubt[rows].mean() <= USUAL_NOISE:
+        return None
+    mended, spoiled = reviews.cross_validated(rows, unreviewed.take(rows), FOLDS)
+    if sign_test(mended, spoiled) > FALSE_ALARM_RATE:
+        return None
+    sign = (
+        f"Suggestions were learned from the {opinion.reviewed[rows].sum():,} labels that you reviewed. Tried on those "
+        f"labels, each left out, they mend {mended:,} and spoil {spoiled:,}."
+    )
+
+    def doubts_of(scored: ScoredRows, numbers: Rows) -> LabelDoubts:
+        judgement = refined.take(numbers)
+        return dataclasses.replace(_doubts(scored, judgement, judgement.rival_leads), by_review=True)
+
+    doubts = [doubts_of(inputs.train, reference.train_rows)] if inputs.train else []
+    if len(reviews.splits) == 1:
+        return Confirmed((sign,), (*doubts, doubts_of(inputs.held_out, reference.held_out_rows)), None)
+    return Confirmed((sign,), (*doubts, held_out_doubts), _trial(opinion, refined.take(reference.train_rows)))
 
 
 def _held_out_noise(opinion: SecondOpinion, fit: NoiseFit) -> NoiseFit:
@@ -230,6 +280,10 @@ def _cause(inputs: CheckInputs, confirmed: Confirmed) -> Cause:
     evidence = list(confirmed.signs)
     if rows:
         evidence.append(f"About {errors:,.0f} held-out errors are right answers under a wrong label.")
+    hidden = 0.0
+    if held_out.by_review:
+        hidden = float(held_out.doubt[held_out.flagged & ~wrong].sum())
+        errors += hidden
     trial = confirmed.trial
     forecast = None
     if trial:
@@ -246,15 +300,15 @@ def _cause(inputs: CheckInputs, confirmed: Confirmed) -> Cause:
     examples = tuple(
         each.rows.example(row, f"It looks like {names[each.suggested[row]]!r}.") for each, row in flagged[:MAX_EXAMPLES]
     )
-    remedy = _remedy(relabelling_helps=forecast is not None)
-    cause = Cause("wrong_labels", summary, errors, items, remedy, tuple(evidence), examples, tuple(rows))
+    remedy = _remedy(relabelling_helps=forecast is not None or (held_out.by_review and len(doubts) > 1))
+    cause = Cause("wrong_labels", summary, errors, items, remedy, tuple(evidence), examples, tuple(rows), hidden)
     return cause.with_forecast(forecast)
 
 
 def _remedy(relabelling_helps: bool) -> str:
     if not relabelling_helps:
-        return "Read labels.csv from the top, correct by hand the labels that are wrong, and train again."
+        return "Fill in the column correction of labels.csv from the top, and train again with it as --corrections."
     return (
         "Give the flagged training rows in labels.csv their suggested labels, and train again, as repair does. "
-        "Correcting them by hand, from the top, is better still."
+        "Better still, fill in its column correction from the top, and give the file as --corrections."
     )

@@ -1,4 +1,4 @@
-"""For `wrong_labels`: the flagged training rows get their suggested label."""
+"""For `wrong_labels`: the flagged training rows get their suggested label. A reviewed row is never flagged."""
 
 import dataclasses
 
@@ -19,9 +19,12 @@ def relabel(inputs: TrainingInputs, target: RemedyTarget) -> Proposal:
         most_doubted_first = rows[np.argsort(-doubt[rows], kind="stable")]
         flagged[most_doubted_first[len(rows) // 2 :]] = False
     targets = np.where(flagged, target.doubts.suggested[inputs.sources], inputs.targets)
+    # The control spares the reviewed rows too, so that it does not lose by throwing a person's work away.
+    unreviewed = np.flatnonzero(~target.train.data.reviewed[inputs.sources])
+    left_out = unreviewed[target.checked.random().permutation(flagged[unreviewed])]
     return Proposal(
         f"{flagged.sum():,} training rows get their suggested label.",
         dataclasses.replace(inputs, targets=targets),
         f"{flagged.sum():,} random rows are left out.",
-        inputs.take(np.flatnonzero(~target.checked.random().permutation(flagged))),
+        inputs.take(np.delete(np.arange(len(flagged)), left_out)),
     )

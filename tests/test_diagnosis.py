@@ -1,4 +1,5 @@
 import dataclasses
+import itertools
 
 import jax
 import numpy as np
@@ -9,8 +10,9 @@ from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.metrics import r2_score
 
 import trader_jax as tj
-from trader_jax.diagnosis.machines import merge, moments, r_squared, solve
-from trader_jax.diagnosis.traces import Trace
+from trader_jax.diagnosis.machines import r_squared, solve
+from trader_jax.diagnosis.moments import RunningMoments, merge, moments
+from trader_jax.diagnosis.traces import Trace, trace_widths
 from trader_jax.models.inference import predictions
 from trader_jax.models.networks.ensemble import Ensemble
 from trader_jax.models.networks.table import Steps, TableModel
@@ -182,3 +184,48 @@ def test_nothing_to_compare_is_an_outcome():
 )
 def test_theta_is_a_value_the_mean_or_a_top_share(theta, expected):
     assert np.flatnonzero(tj.faulty_dimensions([1, 9, 0, 3, 5], theta)).tolist() == expected
+
+
+@pytest.mark.parametrize("kind", ["singular", "ill-conditioned"])
+def test_without_float64_the_faulty_set_is_still_that_of_scikit_learn(kind, monkeypatch):
+    monkeypatch.setattr("trader_jax.diagnosis.machines.has_float64", lambda: False)
+    traces, labels = made_up_traces(kind, 0)
+    _, fits, scores = by_scikit_learn(traces, labels)
+
+    @jax.jit
+    def analyse(traces, labels):
+        machines = tj.fit_machines(traces, labels)
+        return machines, tj.divergence(machines, traces, labels).scores
+
+    assert "f64" not in analyse.lower(traces, labels).as_text()
+    on_host = tj.fit_machines(traces, labels)
+    for machines, found in (analyse(traces, labels), (on_host, tj.divergence(on_host, traces, labels).scores)):
+        np.testing.assert_allclose([machine.r2 for machine in machines], fits, atol=1e-4)
+        np.testing.assert_allclose(found, scores, atol=0.01 * scores.max())
+        assert set(np.flatnonzero(tj.faulty_dimensions(found))) == set(np.argsort(-scores)[: round(len(scores) / 10)])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_running_moments_do_not_depend_on_how_the_steps_arrive(seed):
+    random = np.random.default_rng(seed)
+    rows = (1e4 + random.normal(size=(6000, 42))).astype("f")
+    texts = [(text[:, :40], text[:, 40:]) for text in np.split(rows, np.sort(random.integers(3000, size=400)))]
+    running = RunningMoments(40, 2)
+    for start, end in itertools.pairwise([0, *np.sort(random.integers(len(texts), size=100)), len(texts)]):
+        running.add(texts[start:end])
+    steps, mean, scatter = running.total()
+    assert steps == len(rows)
+    np.testing.assert_allclose(mean, rows.mean(axis=0, dtype=float), rtol=1e-13)
+    np.testing.assert_allclose(scatter / (steps - 1), np.cov(rows.T), atol=1e-12)
+
+
+def test_an_rnn_gets_a_narrower_width_only_for_many_short_texts():
+    few = np.array([250, 100, 20, 0])
+    assert trace_widths(random_model(), few) == [256]
+    assert trace_widths(random_model(), np.repeat(few, [1, 1, 5000, 1])) == [128, 256]
+    assert trace_widths(RunningSum(np.eye(5)), few) == [16, 32, 128, 256]
+
+
+def test_states_that_are_not_finite_are_an_error():
+    with pytest.raises(tj.UserError, match="not all finite"):
+        solve(moments(np.full((4, 3), np.nan), np.ones((4, 2))), 3)

@@ -8,22 +8,24 @@ classes. The faulty dimensions of the state are those that contribute most to th
 import dataclasses
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int, PRNGKeyArray
+from threadpoolctl import threadpool_limits
 
-from trader_jax.data.batching import pass_rows
 from trader_jax.data.corpus import Corpus
 from trader_jax.diagnosis.divergence import contributions, faulty_dimensions
-from trader_jax.diagnosis.machines import Machines, Moments, RunningMoments, merge, r_squared, solve
-from trader_jax.diagnosis.traces import state_size, trace
+from trader_jax.diagnosis.machines import Machines, r_squared, solve
+from trader_jax.diagnosis.moments import Moments, RunningMoments, merge
+from trader_jax.diagnosis.traces import state_size, trace_corpus, trace_widths
 from trader_jax.models.networks.table import TableModel, check_ids
 from trader_jax.models.networks.table_sizes import with_rounded_table
+from trader_jax.runtime.processes import gathered
 from trader_jax.runtime.progress import Progress, silent
-from trader_jax.runtime.sharding import fetch_own, gathered, own_share, replicate, shard
+from trader_jax.runtime.sharding import parallel_workers, replicate
 
 # Each machine's texts are split into this many groups, and the bootstrap draws whole groups.
 GROUPS = 16
@@ -31,8 +33,6 @@ GROUPS = 16
 MAX_EXAMPLES = 30
 # A resample's cost grows with the cube of the state's size. Past this size there are fewer, down to a quarter.
 WIDE_STATE = 1024
-
-_trace = jax.jit(trace)
 
 
 class DivergedSteps(NamedTuple):
@@ -121,7 +121,10 @@ def diagnose(
     check_ids(corpus.tokens, model.words)
     size = state_size(model)
     model = replicate(with_rounded_table(model))
-    groups, predicted = _collect_moments(model, corpus, progress)
+    widths = trace_widths(model, corpus.lengths)
+    group_of = np.arange(len(corpus)) % (GROUPS if resamples else 1)
+    with _core_left_for_tracing():
+        groups, predicted = _collect_moments(model, corpus, widths, group_of, progress)
     wrong = np.flatnonzero(_is_wrong(predicted, corpus.labels) & (corpus.lengths > 0))
     empty = Diagnosis("no_misclassified_text", len(corpus), len(wrong), np.zeros(size), np.zeros(size, bool))
     if not len(wrong):
@@ -138,7 +141,8 @@ def diagnose(
     bootstrap = [_resample(groups, size, ridge, random) for _ in range(resamples)]
     mistakes = corpus.take(wrong)
     fits = [_Resample(machines, np.ones(GROUPS, int), []), *bootstrap]
-    scores, diverged = _score(model, mistakes, wrong % GROUPS, fits, aggregation)
+    with _core_left_for_tracing():
+        scores, diverged = _score(model, mistakes, widths, group_of[wrong], fits, aggregation)
     if not diverged.any():
         return dataclasses.replace(empty, outcome="no_diverged_step", machines=machines)
     faulty = faulty_dimensions(scores[0], theta)
@@ -178,16 +182,6 @@ def _token_counts(tokens: Int[np.ndarray, " tokens"]) -> Counter[int]:
     return Counter(dict(zip(words.tolist(), counts.tolist(), strict=True)))
 
 
-def _traces(model: TableModel, corpus: Corpus) -> Iterator[tuple[np.ndarray, ...]]:
-    """For this process's share of each batch, its row numbers and then the fields of its `Trace`, on the host."""
-    for rows, width in pass_rows(corpus.lengths):
-        local_rows = own_share(rows)
-        batch = corpus.batch(local_rows, width)
-        count = np.count_nonzero(local_rows >= 0)
-        traces = _trace(model, *shard((batch.ids, batch.lengths)))
-        yield local_rows[:count], *(fetch_own(field)[:count] for field in traces)
-
-
 class _GroupMoments(NamedTuple):
     """The least-squares statistics of each group of texts, for the oracle and for the buggy machine."""
 
@@ -195,22 +189,30 @@ class _GroupMoments(NamedTuple):
     misclassified: list[Moments]
 
 
+def _core_left_for_tracing() -> threadpool_limits:
+    """Keeps NumPy off one core. Its idle threads spin, and would slow the thread that traces the next batch."""
+    return threadpool_limits(parallel_workers() - 1 or None, "blas")
+
+
 def _collect_moments(
-    model: TableModel, corpus: Corpus, progress: Progress
+    model: TableModel, corpus: Corpus, widths: list[int], group_of: Int[np.ndarray, " texts"], progress: Progress
 ) -> tuple[_GroupMoments, Int[np.ndarray, " texts"]]:
     """The moments of each group of correctly classified and of misclassified texts, and every text's prediction."""
-    groups = [RunningMoments() for _ in range(2 * GROUPS)]
+    count = group_of.max(initial=0) + 1
+    groups: list[RunningMoments] = []
     predicted = np.zeros(len(corpus), np.int32)
     advance = progress("Tracing", len(corpus))
-    for rows, states, logits, real, predictions in _traces(model, corpus):
+    for rows, states, logits, predictions in trace_corpus(model, corpus, widths):
+        groups = groups or [RunningMoments(states.shape[-1], logits.shape[-1]) for _ in range(2 * count)]
         predicted[rows] = predictions
-        group_of_text = _is_wrong(predictions, corpus.labels[rows]) * GROUPS + rows % GROUPS
-        for number, group in enumerate(groups):
-            steps = real & (group_of_text == number)[:, None]
-            group.add(states[steps], logits[steps])
+        numbers = _is_wrong(predictions, corpus.labels[rows]) * count + group_of[rows]
+        texts = [(states[text, :length], logits[text, :length]) for text, length in enumerate(corpus.lengths[rows])]
+        for number in np.unique(numbers):
+            groups[number].add([texts[text] for text in np.flatnonzero(numbers == number)])
         advance(len(rows) * jax.process_count())
-    totals = [_merge_processes(group.total()) for group in groups if len(corpus)]
-    return _GroupMoments(totals[:GROUPS], totals[GROUPS:]), gathered(predicted).sum(axis=0)
+    # Each group is dropped as its total is taken, so that a wide state's sums are not held twice.
+    totals = [_merge_processes(groups.pop(0).total()) for _ in range(len(groups))]
+    return _GroupMoments(totals[:count], totals[count:]), gathered(predicted).sum(axis=0)
 
 
 def _merge_processes(part: Moments) -> Moments:
@@ -221,6 +223,7 @@ def _merge_processes(part: Moments) -> Moments:
 def _score(
     model: TableModel,
     mistakes: Corpus,
+    widths: list[int],
     group_of: Int[np.ndarray, " texts"],
     fits: list["_Resample"],
     aggregation: str,
@@ -228,7 +231,8 @@ def _score(
     """The dimensions' scores under each pair of machines, and the steps that diverge under the first."""
     totals = np.zeros((len(fits), state_size(model)))
     diverged = np.zeros(len(mistakes.tokens), bool)
-    for rows, states, _, real, _ in _traces(model, mistakes):
+    for rows, states, _, _ in trace_corpus(model, mistakes, widths):
+        real = np.arange(states.shape[1]) < mistakes.lengths[rows, None]
         steps = states[real].astype(np.float64)
         texts, times = np.nonzero(real)
         for number, fit in enumerate(fits):

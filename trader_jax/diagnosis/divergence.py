@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from trader_jax.config.repair import parse_theta
-from trader_jax.diagnosis.machines import Machines, is_traced
+from trader_jax.diagnosis.machines import Machines, highest_precision, is_traced
 from trader_jax.diagnosis.traces import Trace
 
 
@@ -51,7 +51,7 @@ def divergence(
 ) -> Divergence:
     """Finds the steps of misclassified texts where the two machines disagree, and scores each dimension's part in it.
 
-    It works under `jit` and `vmap`, in float64. Outside `jit` it gives NumPy arrays.
+    It works under `jit` and `vmap`, in float64 except on a TPU. Outside `jit` it gives NumPy arrays.
 
     Args:
         machines: What `fit_machines` gave.
@@ -75,8 +75,8 @@ def divergence(
     """
     if is_traced(machines, traces, labels):
         counted = traces.real & (traces.predictions != jnp.asarray(labels))[:, None]
-        with jax.enable_x64(True):
-            flat = jnp.where(counted[..., None], traces.states, 0).astype(jnp.float64).reshape(counted.size, -1)
+        with highest_precision():
+            flat = jnp.where(counted[..., None], traces.states, 0).astype(float).reshape(counted.size, -1)
             total, flat_diverged = contributions(
                 jax.tree.map(jnp.asarray, machines), flat, aggregation, counted.ravel()
             )

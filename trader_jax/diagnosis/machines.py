@@ -3,11 +3,12 @@
 The oracle machine is fitted on the steps (tokens) of correctly classified texts, and the buggy machine on those of
 misclassified ones.
 
-All of it is float64: traces are ill-conditioned, and float32 products lose most of the faulty dimensions. The same
-code takes NumPy arrays on the host, where nothing has to be compiled, and JAX arrays under `jit`.
+Traces are ill-conditioned, and their products in float32 lose most of the faulty dimensions. The normal equations are
+therefore in float64. On a TPU, which has none, the jitted fit factorises the traces themselves (QR) in float32.
 """
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -15,19 +16,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from trader_jax.diagnosis.moments import Moments, moments
 from trader_jax.diagnosis.traces import Trace
 from trader_jax.errors import UserError
 
 # Singular values below this share of the largest count as zero. Float32 traces hold only rounding there.
 RANK_CUTOFF = 1e-6
-
-
-class Moments(NamedTuple):
-    """Sufficient statistics for least squares: the count, mean and scatter matrix of `[state, logits]` rows."""
-
-    steps: float
-    mean: Float[np.ndarray, " columns"]
-    scatter: Float[np.ndarray, "columns columns"]
 
 
 class Machine(NamedTuple):
@@ -66,77 +60,77 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
-def moments(states: Float[np.ndarray, "steps state"], logits: Float[np.ndarray, "steps classes"]) -> Moments:
-    columns = np.concatenate([states, logits], axis=1, dtype=np.float64)
-    mean = columns.sum(axis=0) / max(len(columns), 1)
-    columns -= mean
-    return Moments(float(len(columns)), mean, columns.T @ columns)
+def has_float64() -> bool:
+    return jax.default_backend() != "tpu"
 
 
-def _masked_moments(traces: Trace, chosen: Bool[ArrayLike, "batch time"]) -> Moments:
-    """`moments` of the chosen steps, in shapes that do not depend on which those are."""
-    columns = jnp.concatenate([traces.states, traces.logits], axis=-1).astype(jnp.float64)
-    columns = columns.reshape(-1, columns.shape[-1])
-    counted = jnp.reshape(chosen, (-1, 1))
-    mean = jnp.where(counted, columns, 0).sum(axis=0) / jnp.maximum(counted.sum(), 1)
-    centred = jnp.where(counted, columns - mean, 0)
-    return Moments._make((counted.sum(dtype=jnp.int32), mean, centred.T @ centred))
-
-
-def merge(parts: Sequence[Moments]) -> Moments:
-    """The moments of all the parts' steps together."""
-    steps = np.array([part.steps for part in parts])
-    means = np.stack([part.mean for part in parts])
-    mean = steps @ means / max(steps.sum(), 1)
-    offsets = (means - mean) * np.sqrt(steps)[:, None]
-    scatter = offsets.T @ offsets
-    for part in parts:
-        scatter += part.scatter
-    return Moments(float(steps.sum()), mean, scatter)
-
-
-class RunningMoments:
-    """The moments of steps that come a few at a time.
-
-    A merge costs the square of the state's size, however few steps it adds, so steps are buffered first.
-    """
-
-    def __init__(self) -> None:
-        self._merged: Moments | None = None
-        self._buffer: list[tuple[np.ndarray, np.ndarray]] = []
-        self._buffered_steps = 0
-
-    def add(self, states: Float[np.ndarray, "steps state"], logits: Float[np.ndarray, "steps classes"]) -> None:
-        if len(states) or not (self._buffer or self._merged):
-            self._buffer.append((states, logits))
-            self._buffered_steps += len(states)
-        if self._buffered_steps >= states.shape[1] // 2:
-            self.total()
-
-    def total(self) -> Moments:
-        if self._buffer:
-            states, logits = zip(*self._buffer, strict=True)
-            more = moments(np.concatenate(states), np.concatenate(logits))
-            self._merged = merge([self._merged, more]) if self._merged else more
-            self._buffer = []
-            self._buffered_steps = 0
-        assert self._merged is not None
-        return self._merged
+@contextlib.contextmanager
+def highest_precision() -> Iterator[None]:
+    """Makes `float` the widest type that the device has, and its products exact."""
+    with jax.enable_x64(has_float64()), jax.default_matmul_precision("highest"):
+        yield
 
 
 def solve(data: Moments, state_size: int, ridge: float = 0.0) -> Machine:
     """The minimum-norm solution. `ridge` is in units of the states' mean variance, so it suits any table and size."""
+    if not np.isfinite(data.scatter).all():
+        raise UserError("The model's states are not all finite, so it cannot be diagnosed. Its weights may hold NaN.")
+    # The moments are in float64, so beside a TPU they are solved on the host.
+    least_squares = _jitted_least_squares if has_float64() else _least_squares
+    with highest_precision():
+        weights, bias, r2, steps, rank = jax.device_get(least_squares(data, state_size, float(ridge)))
+    return Machine(weights, bias, float(r2), int(steps), int(rank))
+
+
+def _least_squares(data: Moments, state_size: int, ridge: float) -> Machine:
+    """Solves the normal equations in closed form. It takes NumPy arrays, or JAX arrays under `jit`."""
     xp: Any = jnp if is_traced(data) else np
-    gram = data.scatter[:state_size, :state_size]
-    cross = data.scatter[:state_size, state_size:]
-    values, vectors = xp.linalg.eigh(gram)
-    kept = values > xp.maximum(values[-1], 0) * RANK_CUTOFF**2
-    divisors = xp.where(kept, values + ridge * gram.trace() / state_size, xp.inf)
-    weights = (vectors @ (vectors.T @ cross / divisors[:, None])).T
+    variances, directions = xp.linalg.eigh(data.scatter[:state_size, :state_size])
+    return _machine(data, variances, directions, directions.T @ data.scatter[:state_size, state_size:], ridge)
+
+
+_jitted_least_squares = jax.jit(_least_squares, static_argnames="state_size")
+
+
+def _machine(
+    data: Moments,
+    variances: Float[Any, " state"],
+    directions: Float[Any, "state state"],
+    covariances: Float[Any, "state classes"],
+    ridge: float,
+) -> Machine:
+    """The solution, given the states' principal directions, and the scatter along each and with the logits."""
+    xp: Any = jnp if is_traced(data) else np
+    state_size = len(directions)
+    kept = variances > xp.maximum(variances.max(), 0) * RANK_CUTOFF**2
+    divisors = xp.where(kept, variances + ridge * variances.mean(), xp.inf)
+    weights = (directions @ (covariances / divisors[:, None])).T
     bias = data.mean[state_size:] - weights @ data.mean[:state_size]
     machine = Machine(weights, bias, 0.0, data.steps, kept.sum(dtype=np.int32))  # type: ignore[arg-type]
-    machine = machine._replace(r2=r_squared(machine, data))
-    return machine if xp is jnp else machine._replace(steps=int(machine.steps), rank=int(machine.rank))
+    return machine._replace(r2=r_squared(machine, data))
+
+
+def _fit_chosen(traces: Trace, chosen: Bool[ArrayLike, "batch time"], ridge: float) -> Machine:
+    """The machine of the chosen steps, in shapes that do not depend on which those are."""
+    size = traces.states.shape[-1]
+    columns = jnp.concatenate([traces.states, traces.logits], axis=-1).astype(float)
+    columns = columns.reshape(-1, columns.shape[-1])
+    counted = jnp.reshape(chosen, (-1, 1))
+    steps = counted.sum(dtype=jnp.int32)
+    mean = jnp.where(counted, columns, 0).sum(axis=0) / jnp.maximum(steps, 1)
+    centred = jnp.where(counted, columns - mean, 0)
+    if has_float64():
+        return _least_squares(Moments._make((steps, mean, centred.T @ centred)), size, ridge)
+
+    # A column of ones comes first, to take up what rounding left of the mean.
+    columns = jnp.concatenate([counted.astype(float), centred], axis=1)
+    factor = jnp.linalg.qr(jnp.pad(columns, ((0, max(columns.shape[1] - len(columns), 0)), (0, 0))), mode="r")[1:, 1:]
+    left, values, directions = jnp.linalg.svd(factor[:size, :size])
+    data = Moments._make((steps, mean, factor.T @ factor))
+    machine = _machine(data, values**2, directions.T, values[:, None] * (left.T @ factor[:size, size:]), ridge)
+    # Large weights would amplify the rounding of the scatter matrix, so the residuals are taken from its factor.
+    error = jnp.sum((factor[:, :size] @ machine.weights.T - factor[:, size:]) ** 2)
+    return machine._replace(r2=_explained(error, data, size))
 
 
 def r_squared(machine: Machine, data: Moments) -> float:
@@ -146,6 +140,12 @@ def r_squared(machine: Machine, data: Moments) -> float:
     to_residual = xp.concatenate([machine.weights, -xp.eye(classes)], axis=1)
     spread = xp.sum((to_residual @ data.scatter) * to_residual)
     error = spread + data.steps * xp.sum((to_residual @ data.mean + machine.bias) ** 2)
+    return _explained(error, data, state_size)
+
+
+def _explained(error: Any, data: Moments, state_size: int) -> float:
+    """The share of the logits' variance that is not in this sum of squared residuals."""
+    xp: Any = jnp if is_traced(data) else np
     total = xp.trace(data.scatter[state_size:, state_size:])
     # Logits that never vary are fitted perfectly or not at all.
     fit = xp.where(total == 0, xp.abs(error) <= 1e-8, xp.minimum(1 - error / xp.where(total == 0, 1, total), 1))
@@ -155,8 +155,9 @@ def r_squared(machine: Machine, data: Moments) -> float:
 def fit_machines(traces: Trace, labels: Int[ArrayLike, " batch"], *, ridge: float = 0.0) -> Machines:
     """Fits two linear maps from states to logits: one on the texts that the model gets right, one on the others.
 
-    It works under `jit` and `vmap`, in float64, whatever JAX's own setting. Nothing can raise there, so a machine
-    without a text has zero `steps` and an `r2` of NaN. Outside `jit` the fields are NumPy arrays and Python numbers.
+    It works under `jit` and `vmap`, in float64 whatever JAX's own setting, and on a TPU by QR in float32. Nothing can
+    raise there, so a machine without a text has zero `steps` and an `r2` of NaN. Outside `jit` the fields are NumPy
+    arrays and Python numbers.
 
     Args:
         traces: What `trace` gave.
@@ -181,9 +182,9 @@ def fit_machines(traces: Trace, labels: Int[ArrayLike, " batch"], *, ridge: floa
     size = traces.states.shape[-1]
     if is_traced(traces, labels, ridge):
         right = (traces.predictions == jnp.asarray(labels))[:, None]
-        with jax.enable_x64(True):
-            oracle = solve(_masked_moments(traces, traces.real & right), size, ridge)
-            buggy = solve(_masked_moments(traces, traces.real & ~right), size, ridge)
+        with highest_precision():
+            oracle = _fit_chosen(traces, traces.real & right, ridge)
+            buggy = _fit_chosen(traces, traces.real & ~right, ridge)
         return Machines(oracle, buggy)
     states, logits, real, predictions = map(np.asarray, traces)
     right = (predictions == np.asarray(labels))[:, None]

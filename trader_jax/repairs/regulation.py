@@ -102,11 +102,9 @@ def divergence_loss(
         runs = [model.read(inputs, batch.ids, batch.lengths) for inputs in (vectors, vectors + on_inputs)]
         features = logits = jnp.stack(runs)
     else:
-
-        def pooled(scale: Array) -> Array:
-            return layers.run(vectors + scale * on_inputs, batch.lengths, scale * on_state).pooled
-
-        features = jax.vmap(pooled)(jnp.array([0.0, 1.0]))
+        inputs = jnp.stack([vectors, vectors + on_inputs])
+        state_noises = jnp.stack([jnp.zeros_like(on_state), on_state])
+        features = jax.vmap(layers.run, (0, None, 0))(inputs, batch.lengths, state_noises).pooled
         logits = layers.read_out(features)
     clean, perturbed = features if artifact else link_for(batch).soft_targets(logits)
     return cross_entropy(logits[0], batch) + 0.5 * jnp.sum(batch.weights[:, None] * (clean - perturbed) ** 2)

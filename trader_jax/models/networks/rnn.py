@@ -1,7 +1,6 @@
 """The recurrent classifier: an embedding table, stacked layers in one or two directions, pooling and a linear head."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -12,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from trader_jax.config.training import ShapeOptions
 from trader_jax.models.networks.cells import Cell, CellWeights, State
-from trader_jax.models.networks.scan import States, loop_cell, scan_cell
+from trader_jax.models.networks.scan import Scan, States, loop_cell, scan_cell
 from trader_jax.models.networks.table import Drop, Ids, Lengths, Steps, TableModel, Vectors, keep_all, real_tokens
 
 
@@ -151,7 +150,7 @@ class Network(nnx.Module):
         vectors: Float[Array, "batch time dim"],
         lengths: Int[Array, " batch"],
         state_noise: Float[Array, "batch recurrent_state"] | None = None,
-        scan: Callable[..., tuple[State, States]] = loop_cell,
+        scan: Scan = loop_cell,
     ) -> RNNOutput:
         """Runs the layers. `state_noise` is added to all layers' concatenated states at every step."""
         architecture = self.architecture
@@ -284,8 +283,8 @@ class RNNClassifier(TableModel):
     def state_blocks(self) -> dict[str, int]:
         return self.architecture.blocks
 
-    def steps(self, vectors: Vectors, ids: Ids, lengths: Lengths) -> Steps:
-        run = self.network.run(vectors, lengths, scan=scan_cell)
+    def steps(self, vectors: Vectors, ids: Ids, lengths: Lengths, scan: Scan = scan_cell) -> Steps:
+        run = self.network.run(vectors, lengths, scan=scan)
         states = jnp.concatenate([vectors, *(block.swapaxes(0, 1) for block in run.entering)], axis=-1)
         return Steps(states, self.network.step_logits(run, lengths), self.network.read_out(run.pooled))
 

@@ -3,26 +3,32 @@
 
 `loop_cell` is faster, and serves prediction and training. On a CPU it stops at the batch's longest text, so one
 compiled width serves many lengths. JAX cannot differentiate a loop of dynamic length, so backpropagation through time
-is written out. The weights' gradients are computed in large matrix products after the loop.
+is written out. Only the state's gradient is taken step by step. Those of the weights and inputs are larger products,
+one for each block of steps.
 """
 
 import functools
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 from jaxtyping import Array, Float, Int
 
-from trader_jax.models.networks.cells import Cell, CellWeights, Gates, State, summed_outer
+from trader_jax.models.networks.cells import Cell, CellWeights, Gates, Projected, State
 
 # A state with a leading time axis.
 States = tuple[Float[Array, "time batch hidden"], ...]
+# `scan_cell` or `loop_cell`.
+Scan = Callable[..., tuple[State, States]]
 # Steps in one product for the weights' gradients: few enough to stay in a CPU's cache.
 BLOCK = 8
 # Unrolled steps on an accelerator, where each iteration of a loop costs a few kernel launches.
 UNROLL = 8
+# XLA's CPU kernel works on this many columns of a product at a time, and is slow on a remainder.
+COLUMNS = 64
 
 
 def scan_cell(
@@ -81,6 +87,13 @@ def _at(tree: Any, index: Array) -> Any:
     """Each leaf's entry at one time step."""
     return jax.tree.map(
         lambda leaf: jax.lax.dynamic_index_in_dim(leaf, index, 0, False, allow_negative_indices=False), tree
+    )
+
+
+def _span(tree: Any, first: Array, steps: int) -> Any:
+    """Each leaf's entries at consecutive time steps."""
+    return jax.tree.map(
+        lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, first, steps, allow_negative_indices=False), tree
     )
 
 
@@ -148,72 +161,78 @@ def loop_cell(
     return _forward(cell, reverse, weights, noise, inputs, lengths, keep_gates=False)[:2]
 
 
+class _Gradients(NamedTuple):
+    """The gradients at the arguments of `loop_cell`, as far as they are summed. None for one that is not asked for."""
+
+    weights: CellWeights | None
+    noise: State | None
+    inputs: Float[Array, "time batch dim"] | None
+
+
 def _forward_and_save(cell: Cell, reverse: bool, *arguments: Any) -> tuple:
     weights, noise, inputs, lengths = custom_vjp_primal_tree_values(arguments)
     final, history, gates = _forward(cell, reverse, weights, noise, inputs, lengths, keep_gates=True)
-    return (final, history), (weights, noise, inputs, lengths, history, gates)
+
+    def zeros_if_needed(argument: Any) -> Any:
+        if not any(leaf.perturbed for leaf in jax.tree.leaves(argument)):
+            return None
+        return jax.tree.map(lambda leaf: jnp.zeros_like(leaf.value), argument)
+
+    totals = _Gradients(*map(zeros_if_needed, arguments[:3]))
+    return (final, history), (weights, noise, inputs, lengths, history, gates, totals)
 
 
 def _backward(cell: Cell, reverse: bool, saved: tuple, cotangents: tuple) -> tuple:
-    weights, noise, inputs, lengths, history, gates = saved
+    weights, noise, inputs, lengths, history, gates, totals = saved
     d_final, d_history = map(_none_for_zeros, cotangents)
     count, block = _extent(lengths, len(inputs))
+    blocks = -(-count // block)
     transposed = jax.tree.map(jnp.transpose, weights)
     zeros = jax.tree.map(lambda states: jnp.zeros_like(states[0]), history)
 
-    def step_backward(iteration: Array, carry: tuple) -> tuple:
-        d_state, d_noise, d_projected = carry
-        time = iteration if reverse else count - 1 - iteration
+    def step_backward(time: Array, d_state: State) -> tuple[State, State, Projected]:
         d_state = _added(d_state, _at(d_history, time + (not reverse)))
         real = time < lengths
         old_state = _added(_at(history, time + reverse), noise)
-        d_old, d_step = cell.equations.step_backward(
+        d_old, d_projected = cell.equations.step_backward(
             transposed, old_state, _at(gates, time), _where(real, d_state, zeros)
         )
-        if d_noise is not None:
-            d_noise = _added(d_noise, d_old)
-        return _where(real, d_old, d_state), d_noise, _put(d_projected, d_step, time)
+        return _where(real, d_old, d_state), d_old, d_projected
 
-    d_noise = None if noise is None else zeros
-    d_projected = jnp.zeros((*inputs.shape[:2], len(weights.bias)), inputs.dtype)
-    _, d_noise, d_projected = _loop(count, step_backward, (_added(zeros, d_final), d_noise, d_projected))
+    def block_backward(number: Array, carry: tuple[State, _Gradients]) -> tuple[State, _Gradients]:
+        d_state, (d_weights, d_noise, d_inputs) = carry
+        first = block * (number if reverse else blocks - 1 - number)
+        steps = block if isinstance(count, int) else jnp.minimum(count - first, block)
 
-    def time_block(tree: Any, first: Array) -> Any:
-        return jax.tree.map(lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, first, block), tree)
+        def advance(iteration: Array, carry: tuple) -> tuple:
+            d_state, d_noise, d_block = carry
+            place = iteration if reverse else steps - 1 - iteration
+            d_state, d_old, d_projected = step_backward(first + place, d_state)
+            return d_state, d_noise and _added(d_noise, d_old), _put(d_block, d_projected, place)
 
-    def add_weight_gradients(number: Array, total: CellWeights) -> CellWeights:
-        block_inputs, block_gates, d_block = time_block((inputs, gates, d_projected), number * block)
-        h = _added(time_block(history, number * block + reverse), noise)[-1]
-        more = _weight_gradients(cell, block_inputs, h, block_gates, d_block)
-        return jax.tree.map(jnp.add, total, more)
+        d_block = jnp.zeros((block, inputs.shape[1], len(weights.bias)), inputs.dtype)
+        d_state, d_noise, d_block = _loop(steps, advance, (d_state, d_noise, d_block))
+        if d_weights is not None:
+            block_inputs, block_gates = _span((inputs, gates), first, block)
+            h = _added(_span(history, first + reverse, block), noise)[-1]
+            more = cell.equations.weight_gradients(block_inputs, h, block_gates, d_block)
+            d_weights = jax.tree.map(jnp.add, d_weights, more)
+        if d_inputs is not None:
+            d_inputs = jax.lax.dynamic_update_slice_in_dim(d_inputs, _input_gradients(transposed, d_block), first, 0)
+        return d_state, _Gradients(d_weights, d_noise, d_inputs)
 
-    def add_input_gradients(number: Array, total: Array) -> Array:
-        more = time_block(d_projected, number * block) @ transposed.input_kernel
-        return jax.lax.dynamic_update_slice_in_dim(total, more, number * block, 0)
-
-    # Two loops, so that XLA drops the one whose gradient is not asked for.
-    blocks = -(-count // block)
-    d_weights = jax.lax.fori_loop(0, blocks, add_weight_gradients, jax.tree.map(jnp.zeros_like, weights))
-    return d_weights, d_noise, jax.lax.fori_loop(0, blocks, add_input_gradients, jnp.zeros_like(inputs)), None
+    _, totals = jax.lax.fori_loop(0, blocks, block_backward, (_added(zeros, d_final), totals))
+    return *totals, None
 
 
 def _none_for_zeros(cotangents: tuple) -> list[Array | None]:
     return [None if isinstance(cotangent, SymbolicZero) else cotangent for cotangent in cotangents]
 
 
-def _weight_gradients(
-    cell: Cell,
-    inputs: Float[Array, "time batch dim"],
-    h: Float[Array, "time batch hidden"],
-    gates: Gates,
-    d_projected: Float[Array, "time batch gates"],
-) -> CellWeights:
-    """The weights' gradients over many steps at once. `h` is the state that entered each."""
-    # A column of ones gives the bias's gradient in the same product.
-    with_ones = jnp.concatenate([inputs, jnp.ones_like(inputs[..., :1])], axis=-1)
-    d_projection = summed_outer(with_ones, d_projected)
-    d_kernel, d_candidate = cell.equations.recurrent_gradients(h, gates, d_projected)
-    return CellWeights(d_projection[:-1], d_projection[-1], d_kernel, d_candidate)
+def _input_gradients(transposed: CellWeights, d_projected: Projected) -> Float[Array, "*batch dim"]:
+    dim = transposed.input_kernel.shape[1]
+    kernel = jnp.pad(transposed.input_kernel, ((0, 0), (0, -dim % COLUMNS)))
+    return jax.lax.optimization_barrier(d_projected @ kernel)[..., :dim]
 
 
 loop_cell.defvjp(_forward_and_save, _backward, symbolic_zeros=True)

@@ -18,7 +18,8 @@ from trader_jax.data.batching import pass_rows
 from trader_jax.data.corpus import Batch, Corpus
 from trader_jax.diagnosis.analysis import Diagnosis
 from trader_jax.diagnosis.divergence import contributions, faulty_dimensions
-from trader_jax.diagnosis.machines import Machine, Machines, merge, moments, solve
+from trader_jax.diagnosis.machines import Machine, Machines, solve
+from trader_jax.diagnosis.moments import merge, moments
 from trader_jax.models.inference import map_texts
 from trader_jax.papers.overinterpretation.generation import decoder_inputs
 from trader_jax.papers.overinterpretation.networks.summarizers import CodeNN

@@ -129,11 +129,16 @@ class CellEquations:
     def has_backward(self) -> bool:
         return type(self).step_backward is not CellEquations.step_backward
 
-    def recurrent_gradients(
-        self, h: Float[Array, "time batch hidden"], gates: Gates, d_projected: Float[Array, "time batch gates"]
-    ) -> tuple[Array, Array]:
-        """Returns the gradients of `kernel` and `candidate` over many steps. `h` is the state that entered each."""
-        return summed_outer(h, d_projected), jnp.zeros((), h.dtype)
+    def weight_gradients(
+        self,
+        inputs: Float[Array, "time batch dim"],
+        h: Float[Array, "time batch hidden"],
+        gates: Gates,
+        d_projected: Float[Array, "time batch gates"],
+    ) -> CellWeights:
+        """Returns the weights' gradients over many steps. `h` is the state that entered each."""
+        d_input_kernel, d_bias, d_kernel = summed_outer([inputs, jnp.ones_like(h[..., :1]), h], d_projected)
+        return CellWeights(d_input_kernel, d_bias[0], d_kernel, jnp.zeros((), h.dtype))
 
     def candidate_shape(self, hidden: int) -> tuple[int, ...]:
         """The shape of the all-zero placeholder for a layer that has no `candidate`."""
@@ -150,7 +155,14 @@ class CellEquations:
         return InitialWeights(bias, 0.3 * orthogonal if long_memory else orthogonal)
 
 
-def summed_outer(left: Float[Array, "time batch m"], right: Float[Array, "time batch n"]) -> Float[Array, "m n"]:
-    """The outer products of two arrays' rows, summed over time and batch."""
-    # The barrier keeps XLA from folding the transpose into the product, which on a CPU then runs at half speed.
-    return jnp.tensordot(jax.lax.optimization_barrier(jnp.moveaxis(left, -1, 0)), right, 2)
+def summed_outer(
+    lefts: list[Float[Array, "time batch _"]], right: Float[Array, "time batch n"]
+) -> list[Float[Array, "_ n"]]:
+    """The outer products of each left array's rows with the right one's, summed over time and batch, in one product.
+
+    A left column of ones gives the sum of `right`, and so a bias's gradient.
+    """
+    left = jnp.moveaxis(jnp.concatenate(lefts, axis=-1), -1, 0)
+    # The barrier keeps XLA from folding the transpose into the product, which on a CPU then runs on a slower kernel.
+    product = jnp.tensordot(jax.lax.optimization_barrier(left), right, 2)
+    return jnp.split(product, np.cumsum([each.shape[-1] for each in lefts[:-1]], dtype=int))

@@ -56,13 +56,23 @@ class GRU(CellEquations):
             d_old_h = d_old_h + d_reset_product * r
         return (d_old_h,), d_projected
 
-    def recurrent_gradients(
-        self, h: Float[Array, "time batch hidden"], gates: Gates, d_projected: Float[Array, "time batch gates"]
-    ) -> tuple[Array, Array]:
+    def weight_gradients(
+        self,
+        inputs: Float[Array, "time batch dim"],
+        h: Float[Array, "time batch hidden"],
+        gates: Gates,
+        d_projected: Float[Array, "time batch gates"],
+    ) -> CellWeights:
         r = gates[0]
-        d_n = d_projected[..., -h.shape[-1] :]
-        d_candidate = (d_n * r).sum((0, 1)) if self.cell.reset_after else summed_outer(r * h, d_n)
-        return summed_outer(h, self._d_recurrent(r, d_projected)), d_candidate
+        hidden = h.shape[-1]
+        ones = jnp.ones_like(h[..., :1])
+        d_input_kernel, d_bias = summed_outer([inputs, ones], d_projected)
+        d_kernel, d_state_bias = summed_outer([h, ones], self._d_recurrent(r, d_projected))
+        if self.cell.reset_after:
+            d_candidate = d_state_bias[0, -hidden:]
+        else:
+            (d_candidate,) = summed_outer([r * h], d_projected[..., -hidden:])
+        return CellWeights(d_input_kernel, d_bias[0], d_kernel, d_candidate)
 
     def _d_recurrent(self, r: Float[Array, "*batch hidden"], d_projected: Projected) -> Array:
         """The gradient at `h @ kernel`."""

@@ -163,6 +163,10 @@ class Adapter(abc.ABC):
         """The input of that layer for each text, in a network from `rebuild`."""
         return None
 
+    def transformer_layers(self) -> contextlib.AbstractContextManager[Sequence[Any]]:
+        """The PyTorch layers of its transformer, if it has one. Inside the context no other thread runs them."""
+        return contextlib.nullcontext(())
+
     def agree(self, first: np.ndarray, second: np.ndarray) -> bool:
         """Whether two outputs are equal up to rounding."""
         return np.allclose(first, second, rtol=self.tolerance, atol=self.tolerance)

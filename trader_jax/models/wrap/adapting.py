@@ -25,6 +25,7 @@ from trader_jax.models.wrap.inputs.tokenizer import EncodeTokenizer, make_tokeni
 from trader_jax.models.wrap.model import WrappedModel
 from trader_jax.models.wrap.network import WrappedNetwork
 from trader_jax.models.wrap.runner import Runner
+from trader_jax.models.wrap.token_trace import token_trace
 
 # The search for the shortest input that a network accepts stops at this length.
 MAX_KERNEL_SIZE = 12
@@ -234,4 +235,14 @@ def _probe_states(runner: Runner, probe: _ProbeBatch) -> Runner:
     named = runner.named(probe.weights)
     feed = runner.feed(probe.vectors, probe.ids, probe.lengths, width)[1]
     _, states = runner.adapter.evaluate(dataclasses.replace(runner.spec, with_states=True), named, feed)
-    return dataclasses.replace(runner, state_widths=tuple(state.shape[-1] for state in states))
+    runner = dataclasses.replace(runner, state_widths=tuple(state.shape[-1] for state in states))
+    return dataclasses.replace(runner, traces_tokens=_traces_tokens(runner, probe))
+
+
+def _traces_tokens(runner: Runner, probe: _ProbeBatch) -> bool:
+    if runner.adapter.traceable or not runner.state_widths:
+        return False
+    try:
+        return all(np.isfinite(part).all() for part in token_trace(runner, *probe))
+    except CannotAdapt:
+        return False

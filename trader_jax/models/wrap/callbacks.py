@@ -19,6 +19,7 @@ from trader_jax.models.networks.table import Ids, Lengths, Vectors
 from trader_jax.models.wrap.buffers import NumpyViews
 from trader_jax.models.wrap.inputs.layout import as_array
 from trader_jax.models.wrap.runner import Runner
+from trader_jax.models.wrap.token_trace import token_trace
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
@@ -29,6 +30,17 @@ def run_on_host(
     shape = (len(ids), runner.output_width(with_states))
     callback = functools.partial(_forward, runner, with_states)
     return _call_host(callback, runner.adapter.views, [shape], [seed, *weights], [vectors, ids, lengths])[0]
+
+
+def trace_on_host(runner: Runner, weights: list[Array], vectors: Vectors, ids: Ids, lengths: Lengths) -> list[Array]:
+    """Calls `token_trace` through a host callback. It has no gradient."""
+
+    def callback(shared: list[Any], per_row: list[np.ndarray]) -> list[np.ndarray]:
+        return token_trace(runner, shared[1:], *per_row)
+
+    shapes = [(*ids.shape, runner.output_width(with_states=True)), (len(ids), runner.head.columns)]
+    shared, per_row = jax.lax.stop_gradient(([np.int32(0), *weights], [vectors, ids, lengths]))
+    return _call_host(callback, runner.adapter.views, shapes, shared, per_row)
 
 
 def _with_residuals(runner: Runner, with_states: bool, weights: list[Any], *others: Any) -> tuple[Array, tuple]:

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from trader_jax.errors import UserError
 from trader_jax.models.networks.table import Drop, Ids, Lengths, Steps, TableModel, Vectors, keep_all
 from trader_jax.models.wrap.adapter import Weights
-from trader_jax.models.wrap.callbacks import run_on_host
+from trader_jax.models.wrap.callbacks import run_on_host, trace_on_host
 from trader_jax.models.wrap.runner import Runner
 
 # `steps` runs the network on at most this many prefixes of a text. In a longer text, neighbouring tokens share one.
@@ -49,7 +49,16 @@ class WrappedNetwork(TableModel):
         return {"x": self.table.shape[1]} | dict(zip(names, widths, strict=True))
 
     def steps(self, vectors: Vectors, ids: Ids, lengths: Lengths) -> Steps:
-        """Records the state and logits at each token, by running the network on each prefix. It has no gradient."""
+        """Records the state and logits at each token. It has no gradient."""
+        if not self.runner.traces_tokens:
+            return self._steps_of_prefixes(vectors, ids, lengths)
+        head = self.runner.head
+        weights = self.runner.arrays([weight[...] for weight in self.weights], self.table[...])
+        tokens, texts = trace_on_host(self.runner, weights, vectors, ids, lengths)
+        logits = head.logits(tokens[..., : head.columns].reshape(-1, head.columns), jnp).reshape(*ids.shape, -1)
+        return Steps(jnp.concatenate([vectors, tokens[..., head.columns :]], axis=-1), logits, head.logits(texts, jnp))
+
+    def _steps_of_prefixes(self, vectors: Vectors, ids: Ids, lengths: Lengths) -> Steps:
         head = self.runner.head
         time = ids.shape[1]
         strides = jnp.maximum(-(-lengths // MAX_PREFIXES), 1)

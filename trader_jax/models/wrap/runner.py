@@ -41,6 +41,7 @@ class Runner:
         unbatched: Whether each text runs at its own width, as the answer depends on padding of no fixed length.
         accepts_empty: Whether it can answer for a text of no tokens. If not, it gets one token with the pad vector.
         state_widths: The widths of the states that it gives.
+        traces_tokens: Whether `token_trace` works on it.
     """
 
     adapter: Adapter
@@ -55,6 +56,7 @@ class Runner:
     unbatched: bool = False
     accepts_empty: bool = True
     state_widths: tuple[int, ...] = ()
+    traces_tokens: bool = False
 
     def arrays(self, weights: Arrays, table: Any) -> list[Any]:
         """The weights in the order of `names`, and then the vector of the start token if there is one."""
@@ -111,7 +113,7 @@ class Runner:
     def forward(self, weights: Arrays, vectors: Any, ids: Any, lengths: Any, with_states: bool, seed: int) -> Any:
         """Like `at_width`, for any number of texts. A `seed` other than 0 switches dropout on."""
         result = np.zeros((len(ids), self.output_width(with_states)), np.float32)
-        for number, (rows, time, width) in enumerate(self._sub_batches(lengths)):
+        for number, (rows, time, width) in enumerate(self.sub_batches(lengths)):
             batch = (vectors[rows, :time], ids[rows, :time], lengths[rows])
             result[rows] = self.at_width(weights, *batch, width, with_states, _sub_batch_seed(seed, number))
         return result
@@ -125,7 +127,7 @@ class Runner:
         """
         d_vectors = np.zeros_like(vectors)
         d_weights: list[Any] = []
-        for number, (rows, time, width) in enumerate(self._sub_batches(lengths)):
+        for number, (rows, time, width) in enumerate(self.sub_batches(lengths)):
             if not cotangent[rows].any():
                 continue
             _, inputs = self.feed(vectors[rows, :time], ids[rows, :time], lengths[rows], width)
@@ -139,7 +141,7 @@ class Runner:
             d_weights = [0 * weight for weight in weights]
         return [d_vectors, *d_weights]
 
-    def _sub_batches(self, lengths: Int[np.ndarray, " rows"]) -> Iterator[tuple[np.ndarray, int, int]]:
+    def sub_batches(self, lengths: Int[np.ndarray, " rows"]) -> Iterator[tuple[np.ndarray, int, int]]:
         """Yields row numbers, their longest length and their padded width. Empty texts get their own batch."""
         order = np.argsort(-lengths, kind="stable")
         while len(order):

@@ -83,6 +83,19 @@ class TorchAdapter(Adapter):
         kinds = ([layer for layer in layers if isinstance(layer, kind)] for kind in _ATTENTION)
         return encoders or next(filter(None, kinds), [])
 
+    @contextlib.contextmanager
+    def transformer_layers(self) -> Iterator[Sequence[nn.Module]]:
+        stacks = [
+            stack
+            for encoder in self._state_layers
+            for stack in encoder.modules()
+            if isinstance(stack, nn.ModuleList)
+            and len(stack) == getattr(getattr(encoder, "config", None), "num_hidden_layers", None)
+        ]
+        is_single = len(stacks) == 1 and not getattr(self._state_layers[0].config, "is_encoder_decoder", False)
+        with _RUN_LOCK:
+            yield list(stacks[0]) if is_single else []
+
     def tables(self) -> Weights:
         layers = self.model.modules()
         weights = {id(layer.weight) for layer in layers if isinstance(layer, nn.Embedding | nn.EmbeddingBag)}

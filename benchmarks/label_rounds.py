@@ -1,4 +1,4 @@
-"""Three rounds of reviewing 200 labels, in the order of labels.csv and in cleanlab's. True labels stand in for a person.
+"""Three rounds of reviewing 200 labels, in our order and in that of cleanlab. True labels stand in for a person.
 
 pip install cleanlab
 python benchmarks/label_rounds.py --data_root=$TRADER_DATA
@@ -18,7 +18,7 @@ from sklearn.model_selection import cross_val_predict
 from sklearn.pipeline import make_pipeline
 
 import trader_jax as tj
-from trader_jax.reference.encoder import FrozenEncoder
+from trader_jax.checks.encoders import open_encoder
 from trader_jax.stats.intervals import mean_interval
 
 DATA_ROOT = flags.DEFINE_string("data_root", None, "The folder of data sets.", required=True)
@@ -86,17 +86,15 @@ def run(name: str) -> None:
         labels[f"{title}, and the flagged rows relabelled"] = table.label.mask(table.flagged, table.suggested)
         print(f"{name}, {title}: causes {[cause['kind'] for cause in checked['causes']]}", flush=True)
         if with_sample:
-            rate = checked["wrong_label_rate"]
-            print(
-                f"{name}: {wrong.mean():.1%} wrong; estimate {rate['rate']:.1%} ({rate['low']:.1%} to {rate['high']:.1%})"
-            )
+            estimate = "{rate:.1%} ({low:.1%} to {high:.1%})".format(**checked["wrong_label_rate"])
+            print(f"{name}: {wrong.mean():.1%} wrong; estimate {estimate}")
 
     def mended(column: pd.Series) -> int:
         return int(wrong.sum() - (column != rows.true_label).sum())
 
     features = {"TF-IDF": TfidfVectorizer(sublinear_tf=True, min_df=2).fit_transform(rows.text)}
     if USE_ENCODER.value:
-        features["MiniLM"] = FrozenEncoder().encode(list(rows.text))[:, -1].astype(np.float32)
+        features["MiniLM"] = open_encoder(None).encoder.encode(list(rows.text))[:, -1].astype(np.float32)
     for kind, matrix in features.items():
         tries = [cleanlab_rounds(matrix, rows, strength, score) for strength in STRENGTHS for score in SCORES]
         labels[f"cleanlab on {kind}"] = max(tries, key=mended)

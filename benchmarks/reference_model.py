@@ -21,6 +21,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
+from trader_jax.checks.encoders import open_encoder
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.reference.encoder import DEFAULT_ENCODER, FrozenEncoder
 from trader_jax.reference.features import text_features
@@ -128,9 +129,8 @@ def main() -> None:
     parser.add_argument("sets", nargs="*", default=["banking77"])
     parser.add_argument("--rows", type=int, help="How many training rows to use.")
     parser.add_argument("--encoder", default=DEFAULT_ENCODER)
-    parser.add_argument("--cache_dir", help="A folder that keeps the encoder's vectors.")
     flags = parser.parse_args()
-    encoder = None if flags.encoder == "none" else FrozenEncoder(flags.encoder, cache_dir=flags.cache_dir)
+    encoder = open_encoder(flags.encoder).encoder
     for name in flags.sets:
         if flags.measure == "accuracy":
             accuracy(name, encoder, flags.rows)

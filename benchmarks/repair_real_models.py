@@ -23,7 +23,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 
 import trader_jax as tj
-from trader_jax.reference.encoder import FrozenEncoder
+from trader_jax.checks.encoders import open_encoder
 
 GROUPS = flags.DEFINE_list("groups", None, "The groups of cases to run.", required=True)
 ONLY_TRAIN = flags.DEFINE_bool("only_train", False, "Trains and caches the models to repair, and stops.")
@@ -117,7 +117,7 @@ def fine_tuned(rows: Rows, epochs: float, rate: float) -> real_cases.Trained:
 
 def frozen_vectors(rows: Rows) -> float:
     """The test accuracy of logistic regression on MiniLM's sentence vectors, with a cross-validated penalty."""
-    encoder = FrozenEncoder(cache_dir=Path(OUT.value) / "encodings")
+    encoder = open_encoder(None).encoder
     train_vectors, test_vectors = (encoder.encode(list(each.text))[:, -1] for each in (rows.train, rows.test))
     model = GridSearchCV(LogisticRegression(max_iter=200), {"C": [1, 10, 100]}, cv=3).fit(
         train_vectors.astype(float), rows.train.label

@@ -1,7 +1,7 @@
 """Ranks real wrong labels, beside cleanlab on the same rows.
 
 pip install cleanlab
-python benchmarks/wrong_labels.py --data_root=$TRADER_DATA --workdir=runs/labels
+python benchmarks/wrong_labels.py --data_root=$TRADER_DATA
 
 The truth columns are only scored against. Sentence vectors are kept in the work folder.
 """
@@ -18,13 +18,12 @@ from sklearn.model_selection import cross_val_predict
 from sklearn.pipeline import make_pipeline
 
 from trader_jax.checks.analysis import analyze_errors
+from trader_jax.checks.encoders import open_encoder
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.tokenizer import split_words
 from trader_jax.models.function_model import FunctionModel
-from trader_jax.reference.encoder import FrozenEncoder
 
 DATA_ROOT = flags.DEFINE_string("data_root", None, "The folder of data sets.", required=True)
-WORKDIR = flags.DEFINE_string("workdir", None, "The folder for the sentence vectors.", required=True)
 SETS = flags.DEFINE_list("sets", ["ag_news", "yoruba", "imdb"], "The data sets to run.")
 CLEANLAB = flags.DEFINE_bool("cleanlab", True, "Whether to run cleanlab too.")
 # cleanlab gets the best of these penalties, chosen with the truth.
@@ -76,7 +75,7 @@ def show(name: str, runs: list, wrong: np.ndarray, half: np.ndarray) -> None:
 
 def ag_news() -> None:
     rows = read("noisy_ag_news/train")
-    encoder = FrozenEncoder(cache_dir=WORKDIR.value)
+    encoder = open_encoder(None).encoder
     truth = ((rows.label != rows.true_label).to_numpy(), np.arange(len(rows)) >= 5000)
     train = rows[:9000]
     validation = rows[9000:]
@@ -95,7 +94,7 @@ def yoruba() -> None:
     both = pd.concat([train, validation])
     show("Yoruba, check", [ours(train, validation, True)], *truth)
     show("Yoruba, check without trusting its validation rows", [ours(train, validation, False)], *truth)
-    show("Yoruba, check with MiniLM", [ours(train, validation, True, FrozenEncoder(cache_dir=WORKDIR.value))], *truth)
+    show("Yoruba, check with MiniLM", [ours(train, validation, True, open_encoder(None).encoder)], *truth)
     if CLEANLAB.value:
         show("Yoruba, cleanlab on TF-IDF", [cleanlab(tfidf(both.text), both.label, c) for c in STRENGTHS], *truth)
 
@@ -115,7 +114,6 @@ def imdb() -> None:
 
 
 def main(_):
-    Path(WORKDIR.value).mkdir(parents=True, exist_ok=True)
     print("| Ranking | Average precision | On one half | F1 of the flags | Flags | Named as a cause |")
     for name in SETS.value:
         {"ag_news": ag_news, "yoruba": yoruba, "imdb": imdb}[name]()

@@ -193,7 +193,9 @@ def test_a_phrase_whose_own_words_speak_for_its_class_is_relied_on_and_no_shortc
     # It stands at random places, so only its meaning can clear it.
     assert [each.name for each in find_candidates(inputs.held_out, inputs.train) if each.looks_inserted] == ["too dull"]
     findings = shortcut.find(inputs)
-    assert not findings.causes and ("too dull", "neg") in [(each.word, each.label) for each in findings.relies_on]
+    assert not findings.causes and ("too dull", "neg") in [
+        (each.word, each.label) for each in findings.find_reliances()
+    ]
 
 
 @pytest.mark.parametrize("knows_training_rows", [True, False])
@@ -215,7 +217,7 @@ def test_a_word_that_decides_only_one_aspect_of_a_pair_is_no_shortcut(knows_trai
 
     model = FunctionModel(ignores_the_aspect, ("neg", "pos"), batch_size=4096)
     findings = shortcut.find(evidence(model, aspects(0), aspects(1) if knows_training_rows else None))
-    assert not findings.causes and {each.word for each in findings.relies_on} == {"rude", "terrible"}
+    assert not findings.causes and {each.word for each in findings.find_reliances()} == {"rude", "terrible"}
 
 
 def test_the_forecast_for_a_shortcut_covers_what_training_without_it_gains():
@@ -225,7 +227,7 @@ def test_the_forecast_for_a_shortcut_covers_what_training_without_it_gains():
     (cause,) = findings.causes
     gained = (errors_of(tfidf(train), held_out) - errors_of(tfidf(TRAIN), HELD_OUT)) / len(HELD_OUT)
     assert 0 < cause.low < gained < cause.high
-    assert findings.relies_on and "garden" not in [each.word for each in findings.relies_on]
+    assert findings.find_reliances() and "garden" not in [each.word for each in findings.find_reliances()]
 
 
 @pytest.mark.slow

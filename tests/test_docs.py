@@ -75,6 +75,8 @@ def test_the_generated_reference_is_up_to_date():
         ("wrong-labels", "runs/cleaned/model"),
         ("ci-gate", "runs/regression/report.html"),
         ("logged-answers", "runs/better/best"),
+        ("live-texts", "routed.csv"),
+        ("llm", "runs/cheap/best"),
     ],
 )
 def test_a_how_to_page_runs(page, made, tmp_path, monkeypatch):
@@ -82,8 +84,13 @@ def test_a_how_to_page_runs(page, made, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(tj, "repair", functools.partial(tj.repair, steps=50))
     rows, names = reviews(400), {}
+    if page == "llm":
+        rows = [(text, {"neg": "negative", "pos": "positive"}[label]) for text, label in rows]
+    if page == "live-texts":
+        rows[300::5] = [(f"when does parcel {number} arrive", "other") for number in range(20)]
     for name, some in {"reviews": rows, "train": rows[:300], "dev": rows[300:350], "test": rows[350:]}.items():
         write_csv(f"{name}.csv", some)
+    write_csv("live.csv", [(f"{text} today",) for text, _ in reviews(100, seed=1)], header=("text",))
     log = [(text, label, "pos", 0.9, label) for text, label in rows[300:]]
     write_csv("log.csv", log, header=("text", "label", "prediction", "confidence", "new_prediction"))
     if page == "hugging-face":

@@ -15,6 +15,7 @@ from sklearn.pipeline import make_pipeline
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.reference import ridge, solvers
 from trader_jax.reference.encoder import FrozenEncoder
+from trader_jax.reference.encoding_cache import EncodingCache
 from trader_jax.reference.features import MatrixFeatures, text_features
 from trader_jax.reference.kernels import GaussianKernel, SparseKernel
 from trader_jax.reference.learning_curve import more_data
@@ -329,14 +330,15 @@ def test_the_encoder_gives_the_layers_of_transformers_and_caches_them(tmp_path):
     tokenizer.save_pretrained(folder)
 
     texts = ["good bad good film", "bad", "good bad good film", ""]
-    vectors = FrozenEncoder(str(folder), cache_dir=tmp_path / "cache").encode(texts)
+    vectors = FrozenEncoder(str(folder), cache=EncodingCache(tmp_path / "cache", "bert")).encode(texts)
     for text, found in zip(texts, vectors, strict=True):
         states = network(**tokenizer(text, return_tensors="pt"), output_hidden_states=True).hidden_states
         expected = torch.nn.functional.normalize(torch.cat(states[2::2]).mean(dim=1))
         np.testing.assert_allclose(found, expected.detach(), atol=2e-3)
 
     folder.rename(tmp_path / "gone")
-    np.testing.assert_array_equal(FrozenEncoder(str(folder), cache_dir=tmp_path / "cache").encode(texts), vectors)
+    again = FrozenEncoder(str(folder), cache=EncodingCache(tmp_path / "cache", "bert"))
+    np.testing.assert_array_equal(again.encode(texts), vectors)
 
 
 @pytest.mark.slow

@@ -181,7 +181,7 @@ def test_too_few_rows_are_not_judged():
 def after_review(rows, truth, reviewed):
     """The doubts and causes of all rows, once a person has given the `reviewed` ones their true labels."""
     cells = {"text": [rows[row][0] for row in reviewed], "correction": [truth[row][1] for row in reviewed]}
-    data = apply_corrections(dataset(rows), cells)
+    data = apply_corrections(dataset(rows), cells) if len(reviewed) else dataset(rows)
     found = analyze_errors(tfidf(rows), data, kinds=["wrong_labels"])
     return found.label_doubts[0], found.causes
 

@@ -1,21 +1,21 @@
 """Opens the reference model's encoder, or says why n-grams have to serve alone."""
 
 import dataclasses
+import functools
 import os
 from pathlib import Path
 
 import jax
 
 from trader_jax.errors import UserError, brief
-from trader_jax.reference.encoder import DEFAULT_ENCODER, FrozenEncoder
-from trader_jax.runtime.cache_folder import cache_folder
+from trader_jax.reference.encoder import DEFAULT_ENCODER, MAX_TOKENS, FrozenEncoder
+from trader_jax.reference.encoding_cache import EncodingCache, RecentEncodings
+from trader_jax.runtime.cache_folder import ENCODINGS_VARIABLE
 from trader_jax.runtime.progress import Announce, keep_quiet
 
 NO_ENCODER = "none"
 # Takes the place of the default encoder: a name, a folder, or `none`.
 ENCODER_VARIABLE = "TRADER_JAX_ENCODER"
-# Takes the place of the cache folder for the texts' vectors.
-ENCODINGS_VARIABLE = "TRADER_JAX_ENCODINGS"
 # The hub's client waits and retries for minutes. So it is asked once, for this long, whether it answers at all.
 HUB_TIMEOUT_SECONDS = 5
 _VOCABULARY_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "spiece.model", "sentencepiece.bpe.model")
@@ -66,17 +66,22 @@ def _loaded(name: str, files: str) -> FrozenEncoder:
     folder = Path(files).expanduser()
     if not folder.is_dir():
         folder = _cached_folder(name) or folder
-    return FrozenEncoder(name, cache_dir=_encodings_folder(), version=_version(folder), network=network)
+    return FrozenEncoder(name, cache=_cache(f"{name} {MAX_TOKENS}{_version(folder)}"), network=network)
 
 
-def _encodings_folder() -> Path | None:
+def _cache(encoder: str) -> EncodingCache | RecentEncodings | None:
+    """A vector tells much of its text, so none is written unless a folder is named, as the command line does."""
     # Several processes encode together, so all of them must lack the same texts.
     if jax.process_count() > 1:
         return None
     if chosen := os.environ.get(ENCODINGS_VARIABLE):
-        return Path(chosen).expanduser()
-    folder = cache_folder()
-    return folder / "encodings" if folder else None
+        return EncodingCache(Path(chosen).expanduser(), encoder)
+    return _recent_encodings(encoder)
+
+
+@functools.lru_cache(maxsize=1)
+def _recent_encodings(encoder: str) -> RecentEncodings:
+    return RecentEncodings()
 
 
 def _version(folder: Path) -> str:

@@ -1,5 +1,6 @@
 """The conditions under which `check` fails a CI job."""
 
+import collections
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -14,7 +15,8 @@ from trader_jax.errors import UserError, quoted
 MIN_RECALL = "min_recall"
 # The gate on the other model.
 WORSE = "worse"
-FAIL_ON_CHOICES = (*CHECKS, WORSE)
+# A view, since a check may be registered later.
+FAIL_ON_CHOICES: Iterable[str] = collections.ChainMap({WORSE: None}, CHECKS)  # type: ignore[arg-type]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Turns on JAX's persistent compilation cache for the command line. The Python API leaves JAX's settings alone.
+"""Keeps compiled programs and the texts' vectors for the command line. The Python API leaves JAX's settings alone.
 
 JAX's own size limit is not used: it reads every entry at each write, and stops for good after an interrupted one. The
 folder is checked and trimmed once, as a command starts.
@@ -8,9 +8,10 @@ import contextlib
 import os
 import re
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
-from trader_jax.runtime.cache_folder import cache_folder
+from trader_jax.runtime.cache_folder import ENCODINGS_VARIABLE, cache_folder
 
 # Past this, the programs that were used longest ago are deleted.
 MOST_BYTES = 1 << 30
@@ -18,6 +19,19 @@ MOST_BYTES = 1 << 30
 _ENTRY = re.compile(r".+-[0-9a-f]{64}-cache")
 # Entries that are older than this file's modification time have already been checked for damage.
 _CHECKED = ".checked"
+
+
+@contextlib.contextmanager
+def keeping_encodings() -> Iterator[None]:
+    """Inside it the texts' vectors go to the cache folder, unless the user has named another."""
+    if ENCODINGS_VARIABLE in os.environ or not (folder := cache_folder()):
+        yield
+        return
+    os.environ[ENCODINGS_VARIABLE] = str(folder / "encodings")
+    try:
+        yield
+    finally:
+        del os.environ[ENCODINGS_VARIABLE]
 
 
 def keep_compiled_programs() -> None:

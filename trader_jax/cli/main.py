@@ -12,7 +12,7 @@ from typing import Any
 from absl import app, flags, logging
 
 from trader_jax import __version__
-from trader_jax.cli.cache import keep_compiled_programs
+from trader_jax.cli.cache import keep_compiled_programs, keeping_encodings
 from trader_jax.cli.flags import define_flags, flag_help, given_flags, parse, read_config
 from trader_jax.commands.catalogue import COMMANDS, commands_by_group, run
 from trader_jax.config.base import nearest, require
@@ -83,7 +83,8 @@ def _run_and_print(name: str, values: flags.FlagValues) -> None:
         return
     share_gpu_memory()
     keep_compiled_programs()
-    result = run(name, config)
+    with keeping_encodings():
+        result = run(name, config)
     if finished:
         finished.record(result)
     _print(name, result, result.summary, getattr(config, "workdir", None))

@@ -51,9 +51,7 @@ def start_or_resume(
     details = {"data": data_details(data, shows_rows), **more_details}
     for flag, model in models.items():
         is_in_memory = is_object(inputs.given(flag)) or script_in(inputs.given(flag))
-        # `KeptAnswers` has compared a function with the earlier one, except in a folder that holds no answers.
-        is_compared = flag in verifiable or (flag in functions and not (folder.folder / RESULT).exists())
-        if is_in_memory and is_compared:
+        if is_in_memory and flag in functions and (flag in verifiable or _labels_suffice(folder, flag, model)):
             object_hashes[flag] = rows_fingerprint(model.labels)
         elif is_in_memory:
             object_hashes[flag] = model_fingerprint(model, data[0].texts)
@@ -87,6 +85,14 @@ def _can_resume(folder: Workdir, flag: str, kept: KeptAnswers, data: Sequence[Da
     if kept.file and kept.file.fingerprint:
         return not kept.has_changed
     return bool(result) and (flag != "model" or gives_recorded_answers(folder.folder, result, kept.model, data[-1]))
+
+
+def _labels_suffice(folder: Workdir, flag: str, model: Model) -> bool:
+    """Whether a function without kept answers goes by its labels, which costs no call. Older jobs hashed answers."""
+    result = read_object(folder.folder / RESULT)
+    earlier = result.get("run", {}).get("inputs", {}).get(flag)
+    # `_can_resume` holds only the first model against a finished job's outputs.
+    return not result or (flag == "model" and earlier == rows_fingerprint(model.labels))
 
 
 def _refuse_function(folder: Workdir, flag: str) -> None:

@@ -1,6 +1,6 @@
 """The sums that least squares needs, gathered on the host in float64 so that memory does not grow with the steps.
 
-NumPy computes only one triangle of a symmetric product, which XLA cannot, and takes any number of steps without padding.
+Unlike XLA, NumPy computes only one triangle of a symmetric product, and takes any number of steps without padding.
 """
 
 from collections.abc import Sequence

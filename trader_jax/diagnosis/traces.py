@@ -100,7 +100,8 @@ def trace_corpus(model: TableModel, corpus: Corpus, widths: list[int]) -> Iterat
     with ThreadPoolExecutor(1) as thread:
         ahead = None
         for rows, width in _batches(corpus.lengths, widths):
-            current, ahead = ahead, thread.submit(traced, rows, width)
+            current = ahead
+            ahead = thread.submit(traced, rows, width)
             if current:
                 yield current.result()
         if ahead:

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Sequence
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -17,12 +16,13 @@ from trader_jax.models.networks.table import Ids, Lengths, keep_all
 from trader_jax.models.networks.transformer import Transformer
 from trader_jax.models.networks.transformer_blocks import Block
 from trader_jax.models.text_model import TextModel
-from trader_jax.reference.encoding_cache import EncodingCache, Encodings, Vectors
+from trader_jax.reference.encoding_cache import EncodingCache, Encodings, RecentEncodings, Vectors
 from trader_jax.runtime.progress import Progress, silent
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 # The layers at a third, two thirds and all of the depth. Early ones know word order and style, the last the topic.
 LAYERS = 3
+MAX_TOKENS = 128
 _TEXTS_PER_STEP = 2048
 # Its vector is kept among the others, and shows which network gave them.
 _PROBE = "Which encoder is this?"
@@ -34,8 +34,7 @@ class FrozenEncoder:
     Args:
         name: A hub name or a folder, of a family that runs natively.
         max_tokens: Longer texts are cut to this.
-        cache_dir: A folder that keeps the vectors for later runs. They are found by `name` and `version`.
-        version: Changes whenever the weights behind `name` do.
+        cache: Keeps this network's vectors for later jobs.
         network: The network of that name, if it is open already.
         remembers: Whether vectors are kept. A model that serves texts without end must not keep them.
 
@@ -48,9 +47,8 @@ class FrozenEncoder:
         self,
         name: str = DEFAULT_ENCODER,
         *,
-        max_tokens: int = 128,
-        cache_dir: str | Path | None = None,
-        version: str = "",
+        max_tokens: int = MAX_TOKENS,
+        cache: EncodingCache | RecentEncodings | None = None,
         network: TextModel | None = None,
         remembers: bool = True,
     ):
@@ -59,7 +57,7 @@ class FrozenEncoder:
         self._model = network
         self._remembers = remembers
         self._vectors: Vectors = {}
-        self._cache = EncodingCache(Path(cache_dir), f"{name} {max_tokens}{version}") if cache_dir else None
+        self._cache = cache
 
     def load(self) -> TextModel:
         """Opens the network, and downloads it if need be. Raises `UserError` if it cannot be had or run."""

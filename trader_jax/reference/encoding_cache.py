@@ -1,8 +1,9 @@
-"""Keeps an encoder's vectors on disk, so that a later job does not encode the same texts again."""
+"""Keeps an encoder's vectors, on disk or in memory, so that a later job does not encode the same texts again."""
 
 import contextlib
 import hashlib
 import io
+import itertools
 import os
 import re
 import zipfile
@@ -17,6 +18,8 @@ from trader_jax.runtime.files import replacing
 # Past either limit, the files that were used longest ago are deleted. Every job reads the keys of every file.
 MAX_BYTES = 1 << 30
 MAX_FILES = 1000
+# In memory, the vectors of so many texts are kept: 46 MB of the default encoder's.
+MAX_RECENT_TEXTS = 20_000
 # The name of an encoder's folder, or of a file in it without its suffix. Nothing else is touched.
 _NAME = re.compile(r"[0-9a-f]{32}")
 # Another process may delete a file, and a crash or a full disk may damage one.
@@ -49,6 +52,21 @@ class Encodings(NamedTuple):
     def read(cls, file: Path) -> "Encodings":
         with file.open("rb") as stream, np.load(stream) as saved:
             return cls(saved["keys"], saved["vectors"])
+
+
+class RecentEncodings:
+    """One encoder's latest vectors, in memory."""
+
+    def __init__(self) -> None:
+        self._vectors: Vectors = {}
+
+    def find(self, keys: set[bytes]) -> Vectors:
+        return {key: self._vectors[key] for key in keys & self._vectors.keys()}
+
+    def add(self, vectors: Vectors) -> None:
+        self._vectors.update(vectors)
+        for key in list(itertools.islice(self._vectors, max(len(self._vectors) - MAX_RECENT_TEXTS, 0))):
+            del self._vectors[key]
 
 
 class EncodingCache:

@@ -6,6 +6,8 @@ from pathlib import Path
 from trader_jax.errors import UserError
 
 VARIABLE = "TRADER_JAX_CACHE"
+# Names a folder that keeps the texts' vectors between processes.
+ENCODINGS_VARIABLE = "TRADER_JAX_ENCODINGS"
 
 
 def cache_folder() -> Path | None:

@@ -28,7 +28,8 @@ def find(inputs: CheckInputs) -> CheckResult:
     if not trial.helps(FALSE_ALARM_RATE) or _explained(inputs, fit) >= capacity.EXPLAINED_SHARE * trial.gain:
         return CheckResult()
 
-    scores = f"{trial.right.mean():.1%} of the held-out texts right, and this model {trial.right_before.mean():.1%}"
+    texts = "held-out texts that have a class" if inputs.out_of_scope else "held-out texts"
+    scores = f"{trial.right.mean():.1%} of the {texts} right, and this model {trial.right_before.mean():.1%}"
     evidence = [f"The reference, {_description(reference)}, {trial.outcome()}."]
     if not reference.saw_training_rows:
         summary = f"A simple reference model, fitted on the other held-out rows alone, gets {scores}."

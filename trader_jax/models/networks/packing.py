@@ -85,7 +85,8 @@ class TokenLayout(NamedTuple):
         in_attention = Placement.of(jnp.where(is_real, row_starts[text] + offset, _NOWHERE), rows, width)
 
         query_text = _gather(text, in_attention.to_flat)
-        key_text = _gather(jnp.where(offset < _gather(jnp.asarray(attended), text), text + 1, 0), in_attention.to_flat) - 1
+        is_attended = offset < _gather(jnp.asarray(attended), text)
+        key_text = _gather(jnp.where(is_attended, text + 1, 0), in_attention.to_flat) - 1
         attention_mask = query_text[:, None, :, None] == key_text[:, None, None, :]
         row_segments = _gather(segments[text, offset], in_attention.to_flat)
         fits = (flat_end <= packing.tokens) & (row_end <= rows * width)

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import re
 import shlex
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -211,10 +212,9 @@ def test_a_repair_reuses_a_checks_causes_and_encodings(with_shortcut, encoder, t
     checked = run("check", model=tmp_path / "mine", encoder=encoder, workdir=tmp_path / "check", **files)
 
     encoded = []
-    write_cache = encoders.FrozenEncoder._write_cache
-    monkeypatch.setattr(
-        encoders.FrozenEncoder, "_write_cache", lambda self, keys: encoded.extend(keys) or write_cache(self, keys)
-    )
+    # A cache that has nothing, so that only the check's folder can spare the work.
+    cache = SimpleNamespace(find=lambda keys: {}, add=encoded.extend)
+    monkeypatch.setattr("trader_jax.checks.encoders._cache", lambda encoder: cache)
     monkeypatch.setattr("trader_jax.checks.causes.shortcut.find_shortcuts", None)
     monkeypatch.setattr("trader_jax.repairs.automatic.check_again", lambda found, model, trials: list(trials))
     capsys.readouterr()

@@ -165,7 +165,9 @@ def test_a_budget_that_ends_early_keeps_the_confirmed_shortcuts_and_never_looks_
         held_out = dataclasses.replace(inputs.held_out, model=limited)
         return run_checks(dataclasses.replace(inputs, model=limited, held_out=held_out), ["shortcut"])["shortcut"]
 
-    assert items(search(400)) == ["garden"] and "budget" in search(100).skipped
+    outcomes = [search(budget) for budget in (50, 100, 200, 300, 1000)]
+    found = ["skipped" if "budget" in (each.skipped or "") else " ".join(items(each)) for each in outcomes]
+    assert list(dict.fromkeys(found)) == ["skipped", "garden", "garden pencil"]
 
 
 def test_a_shortcut_that_the_model_does_not_take_is_only_mentioned():

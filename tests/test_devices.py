@@ -175,7 +175,7 @@ columns = {"text": [f"é{n}" * n for n in range(41)], "label": ["a", "b"] * 20 +
 data = datasets.Dataset.from_dict(columns).shuffle(0).class_encode_column("label")
 expected, read[:] = [row["text"] for row in data.to_list()], []
 (table,) = sources.read_data(data, None, None, ReadOptions()).tables["all"]
-print(table.columns["text"] == expected, table.classes["label"], sum(map(len, read)))
+print(list(table.columns["text"]) == expected, table.classes["label"], sum(map(len, read)))
 """
     command = [sys.executable, "-c", program, free_address()]
     processes = [subprocess.Popen([*command, n], env=on_cpus(1), stdout=subprocess.PIPE, text=True) for n in "01"]

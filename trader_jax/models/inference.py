@@ -43,7 +43,7 @@ def map_texts(
             width = min(width, corpus.limit)
         local_rows = own_share(rows)
         result = fetch(function(shard(corpus.batch(local_rows, width)), local_rows))
-        return result[: np.count_nonzero(rows >= 0)]
+        return np.asarray(result)[: np.count_nonzero(rows >= 0)]
 
     if packed and len(batches) > 1:
         with ThreadPoolExecutor(min(parallel_workers(), MAX_BATCHES_AT_ONCE)) as pool:

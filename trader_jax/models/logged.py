@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import itertools
 import math
 from collections.abc import Collection, Sequence
 from typing import Any, Self
@@ -87,7 +86,7 @@ class LoggedModel(Model):
             origin={"framework": LOGGED},
             thresholds=(0.5,) * len(labels) if data.multi_label else (),
         )
-        if not any(model._classify_cells(list(replies)).probabilities.any(axis=1)):
+        if not model._classify_cells(list(replies)).probabilities.any():
             raise UserError(
                 f"No answer in column {column!r} is a label. It has {quoted(replies, 5)}, and the labels are "
                 f"{quoted(data.classes)}. If the answers are class numbers, name the classes in order with --labels."
@@ -199,7 +198,7 @@ def _logged_names(data: Dataset, replies: Collection[str], numbered: Sequence[st
 
 def _answered_classes(data: Dataset, replies: Collection[str], logged_as: Collection[str]) -> set[str]:
     named, _ = read_replies(list(map(_reply, replies)), data.classes, data.multi_label)
-    return {*itertools.compress(data.classes, named.any(axis=0)), *logged_as}
+    return {*(data.classes[number] for number in np.flatnonzero(named.any(axis=0))), *logged_as}
 
 
 def _known_classes(data: Dataset, answered: set[str]) -> tuple[str, ...]:

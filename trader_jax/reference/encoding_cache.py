@@ -102,7 +102,7 @@ class EncodingCache:
 
     def add(self, vectors: Vectors) -> None:
         encodings = Encodings.of(vectors)
-        file = self._folder / f"{hashlib.sha256(encodings.keys).hexdigest()[:32]}.npz"
+        file = self._folder / f"{hashlib.sha256(encodings.keys.tobytes()).hexdigest()[:32]}.npz"
         with contextlib.suppress(OSError):
             # A vector tells much of its text, so only this user may read it.
             self._root.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 from jaxtyping import Bool, Int
@@ -43,7 +44,7 @@ class SharedMatrix:
         return sparse.csr_matrix((values, columns, starts), (len(positions), self.shape[1]))[np.argsort(positions)]
 
 
-Matrix = sparse.csr_matrix | SharedMatrix
+Matrix: TypeAlias = sparse.csr_matrix | SharedMatrix
 
 
 def own_rows(count: int) -> Bool[np.ndarray, " rows"] | None:

@@ -52,7 +52,8 @@ def fit_softmax(
             break
         if previous is not None:
             # Polak and Ribière's rule, which starts afresh where it would be negative.
-            direction *= max(np.vdot(gradient, gradient) - np.vdot(gradient, previous), 0) / np.vdot(previous, previous)
+            change = float(np.vdot(gradient, gradient) - np.vdot(gradient, previous))
+            direction *= max(change, 0) / float(np.vdot(previous, previous))
         direction -= gradient
         previous = gradient
         change = features @ direction[:-1] + (constant * direction[-1] - mean @ direction[:-1])

@@ -120,7 +120,7 @@ def _named_files(flag: str, value: Any) -> list[tuple[Any, ...]]:
 
 def _files(path: Path) -> list[tuple[Any, ...]]:
     """Each file's name, size, inode and times. A program can set `mtime` back, but not `ctime`."""
-    found = []
+    found: list[tuple[Any, ...]] = []
     for name, status in _walk(str(path)):
         if len(found) == _MOST_FILES or not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)):
             raise _CannotTell

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 from jaxtyping import Array, Float
@@ -39,7 +40,8 @@ def trace_on_host(runner: Runner, weights: list[Array], vectors: Vectors, ids: I
         return token_trace(runner, shared[1:], *per_row)
 
     shapes = [(*ids.shape, runner.output_width(with_states=True)), (len(ids), runner.head.columns)]
-    shared, per_row = jax.lax.stop_gradient(([np.int32(0), *weights], [vectors, ids, lengths]))
+    no_dropout = jnp.zeros((), np.int32)
+    shared, per_row = jax.lax.stop_gradient(([no_dropout, *weights], [vectors, ids, lengths]))
     return _call_host(callback, runner.adapter.views, shapes, shared, per_row)
 
 

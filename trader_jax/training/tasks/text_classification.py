@@ -86,7 +86,7 @@ class ClassificationIO(TaskIO):
         names = self.task.label_names(model, classified.decisions)
         if classified.replies is not None:
             # An empty cell keeps a reply that is no label from becoming a class, if these answers serve as labels.
-            is_answer = classified.probabilities.any(axis=1).tolist()
+            is_answer = classified.probabilities.sum(axis=1) > 0
             table[PREDICTION] = [name if kept else "" for name, kept in zip(names, is_answer, strict=True)]
             table["invalid_reply"] = [reply or "" for reply in classified.replies]
             return Predictions(rows, table)

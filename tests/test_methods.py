@@ -105,6 +105,11 @@ def test_a_given_model_that_starts_afresh_on_other_texts_still_spares_the_valida
     )
 
 
+def test_the_literal_variant_draws_its_variances_from_all_of_the_unit_interval(problem):
+    low, high = sorted(each.epsilon**2 for each in METHODS["trader_literal"](problem).details.candidates)
+    assert 0 < low < 0.5 < high < 1
+
+
 def test_controls_perturb_as_many_other_dimensions_or_all(problem):
     real, drawn, every = (METHODS[name](problem).details for name in ("trader", "random_dims", "all_dims"))
     counts = [[each.dimensions for each in details.candidates] for details in (real, drawn, every)]

@@ -9,7 +9,7 @@ from trader_jax import Corpus
 from trader_jax.data.tokenizer import WordTokenizer
 from trader_jax.models.text_model import TextModel
 from trader_jax.repairs.changes import words_that_moved
-from trader_jax.repairs.regulation import perturbation
+from trader_jax.repairs.regulation import FixedNoiseLoss, perturbation
 
 KEY = jax.random.key(0)
 
@@ -58,6 +58,29 @@ def test_the_loss_equals_a_loop_in_numpy(artifact):
     assert tj.divergence_loss(model, batch, faulty, KEY, artifact=artifact, **settings) == pytest.approx(
         expected, rel=1e-4
     )
+
+
+def test_the_literal_noise_has_the_papers_variances_and_is_one_vector_for_both_states():
+    faulty = np.isin(np.arange(17), [1, 3, 6, 12, 13])
+    random = np.random.default_rng(0)
+    draws = [FixedNoiseLoss.drawn([5, 6, 6], faulty, 0.3**0.5, random) for _ in range(4000)]
+    np.testing.assert_allclose(np.var([each.on_inputs for each in draws], axis=0), 0.3 * faulty[:5], rtol=0.1)
+    c, h = np.split(np.array([each.on_state for each in draws]), 2, axis=1)
+    np.testing.assert_allclose(c.var(axis=0), [0, 1e-4, 1e-4, 0, 0, 0], rtol=0.1)
+    assert np.array_equal(c, h)
+
+
+@jax.default_matmul_precision("highest")
+def test_the_literal_loss_is_that_of_a_shifted_table():
+    """Lines 11 to 17 of Algorithm 2. In a plain RNN, a constant on the state is a change of the bias."""
+    model = random_model("rnn")
+    batch = whole(random_corpus(5))
+    u, v = (np.random.default_rng(size).normal(size=size).astype("f") for size in (5, 6))
+    (bias, input_kernel, kernel, head, head_bias, table), tree = jax.tree.flatten(model)
+    shifted = tree.unflatten([bias + v @ kernel, input_kernel, kernel, head, head_bias, table + u])
+    clean, noisy = (softmax(each(batch.ids, batch.lengths), axis=1) for each in (model, shifted))
+    expected = ((clean - noisy) ** 2).sum() / 2 - np.log(clean[np.arange(5), batch.labels]).mean()
+    assert FixedNoiseLoss(u, v)(model, batch, KEY) == pytest.approx(expected, rel=1e-4)
 
 
 def test_moved_words_name_their_old_and_new_neighbours():

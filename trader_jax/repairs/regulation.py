@@ -91,13 +91,28 @@ def divergence_loss(
         >>> bool(loss(1.0) > loss(0.0))
         True
     """
-    vectors = model.embed(batch.ids)
-    layers = recurrent_layers(model)
-    blocks = [vectors.shape[-1]] if layers is None else list(model.state_blocks.values())
-    faulty = jnp.asarray(faulty)[: blocks[0] if layers is None else None]
+    blocks = noisy_blocks(model)
+    faulty = jnp.asarray(faulty)[: blocks[0] if len(blocks) == 1 else None]
     on_inputs, on_state = perturbation(
         blocks, batch.ids.shape, faulty, key, epsilon=epsilon, state_noise=state_noise, shared=artifact
     )
+    return _loss_under_noise(model, batch, on_inputs, on_state, artifact)
+
+
+def noisy_blocks(model: TableModel) -> list[int]:
+    """The widths of the state's parts that can take noise: the word vector, and each recurrent state of our RNNs."""
+    return [model.table.shape[1]] if recurrent_layers(model) is None else list(model.state_blocks.values())
+
+
+def _loss_under_noise(
+    model: TableModel,
+    batch: Batch,
+    on_inputs: Float[Array, "*#tokens dim"],
+    on_state: Float[Array, "batch recurrent_state"],
+    artifact: bool,
+) -> Float[Array, ""]:
+    vectors = model.embed(batch.ids)
+    layers = recurrent_layers(model)
     if layers is None:
         runs = [model.read(inputs, batch.ids, batch.lengths) for inputs in (vectors, vectors + on_inputs)]
         features = logits = jnp.stack(runs)
@@ -124,6 +139,33 @@ class DivergenceLoss:
         return divergence_loss(
             model, batch, self.faulty, key, epsilon=self.epsilon, state_noise=self.state_noise, artifact=self.artifact
         )
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class FixedNoiseLoss:
+    """The divergence loss of the paper's Algorithm 2 as it is written: the noise is drawn once, before training."""
+
+    on_inputs: Float[np.ndarray, " dim"]
+    on_state: Float[np.ndarray, " recurrent_state"]
+
+    @classmethod
+    def drawn(
+        cls, blocks: Sequence[int], faulty: Bool[np.ndarray, " state"], epsilon: float, random: np.random.Generator
+    ) -> "FixedNoiseLoss":
+        """One vector of deviation `epsilon` serves every word, and one of variance λ every recurrent state."""
+        on_words, *on_states = np.split(faulty[: sum(blocks)], np.cumsum(blocks)[:-1])
+        is_faulty_unit = np.zeros(max(map(len, on_states), default=0), bool)
+        for block in on_states:
+            is_faulty_unit[: len(block)] |= block
+        u = epsilon * random.normal(size=len(on_words)) * on_words
+        v = STATE_NOISE**0.5 * random.normal(size=len(is_faulty_unit)) * is_faulty_unit
+        on_state = np.concatenate([v[:0], *(v[: len(block)] for block in on_states)])
+        return cls(u.astype(np.float32), on_state.astype(np.float32))
+
+    def __call__(self, model: TableModel, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
+        on_state = jnp.broadcast_to(self.on_state, (len(batch.ids), len(self.on_state)))
+        return _loss_under_noise(model, batch, jnp.asarray(self.on_inputs), on_state, artifact=False)
 
 
 def regulate(

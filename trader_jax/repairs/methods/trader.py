@@ -6,7 +6,7 @@ threshold θ are "faulty", and get noise of standard deviation ε while the embe
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from trader_jax.repairs.baseline import diagnose_problem, keep_original, network
 from trader_jax.repairs.methods import METHODS
 from trader_jax.repairs.outcome import Details, NoiseCandidate, Repair
 from trader_jax.repairs.problem import Problem
-from trader_jax.repairs.regulation import DivergenceLoss
+from trader_jax.repairs.regulation import DivergenceLoss, FixedNoiseLoss, noisy_blocks
 from trader_jax.repairs.retraining import (
     BestRun,
     accuracy_or_f1,
@@ -57,6 +57,18 @@ def trader(problem: Problem) -> Repair:
     return _note_missing_diagnosis(problem, search_noise(problem, sample_noise_settings(problem)))
 
 
+@METHODS.register("trader_literal")
+def trader_literal(problem: Problem) -> Repair:
+    """Algorithm 2 to the letter: ε is a variance from (0, 1), λ a variance, and one noise vector serves all words."""
+    if nothing_faulty(problem):
+        return keep_original(problem, NOTHING_TO_REGULATE)
+    settings = sample_noise_settings(problem, deviation_at=np.sqrt)
+    blocks = noisy_blocks(network_to_repair(problem))
+    random = problem.schedule.random("fixed noise")
+    objectives = [FixedNoiseLoss.drawn(blocks, each.faulty, each.epsilon, random) for each in settings]
+    return _note_missing_diagnosis(problem, search_noise(problem, settings, objectives))
+
+
 @METHODS.register("trader_artifact")
 def trader_artifact(problem: Problem) -> Repair:
     """The authors' code: the top tenth of the dimensions, ε = 0.1, 500 steps a phase, and the last step's weights."""
@@ -90,8 +102,13 @@ def nothing_faulty(problem: Problem) -> bool:
     return diagnosis is not None and diagnosis.outcome != "diagnosed"
 
 
-def sample_noise_settings(problem: Problem) -> list[NoiseSetting]:
-    """A Latin hypercube sample: θ over the range of the scores, and ε from 0 to the table's standard deviation."""
+def sample_noise_settings(
+    problem: Problem, deviation_at: Callable[[np.ndarray], np.ndarray] | None = None
+) -> list[NoiseSetting]:
+    """A Latin hypercube sample: θ over the range of the scores, and ε from 0 to the table's standard deviation.
+
+    `deviation_at` gives ε for uniform draws from (0, 1) in another way.
+    """
     options = problem.options.regulation
     scores = _dimension_scores(problem)
     fixed_theta = _fixed_theta(problem)
@@ -102,7 +119,8 @@ def sample_noise_settings(problem: Problem) -> list[NoiseSetting]:
         return (random.permutation(count) + random.uniform(size=count)) / count
 
     thetas = scores.min() + stratified_draws() * np.ptp(scores)
-    epsilons = stratified_draws() * _table_deviation(problem)
+    draws = stratified_draws()
+    epsilons = deviation_at(draws) if deviation_at else draws * _table_deviation(problem)
     settings = []
     for drawn_theta, drawn_epsilon in zip(thetas.tolist(), epsilons.tolist(), strict=True):
         theta = fixed_theta or drawn_theta
@@ -111,9 +129,10 @@ def sample_noise_settings(problem: Problem) -> list[NoiseSetting]:
     return settings
 
 
-def search_noise(problem: Problem, settings: Sequence[NoiseSetting]) -> Repair:
-    """Regulates the table under each setting, and keeps the best on the validation rows."""
-    repair, best = best_regulation(problem, [DivergenceLoss(each.faulty, each.epsilon) for each in settings])
+def search_noise(problem: Problem, settings: Sequence[NoiseSetting], objectives: Sequence[Objective] = ()) -> Repair:
+    """Regulates the table under each setting, or its objective, and keeps the best on the validation rows."""
+    objectives = objectives or [DivergenceLoss(each.faulty, each.epsilon) for each in settings]
+    repair, best = best_regulation(problem, objectives)
     tried = tuple(
         NoiseCandidate(each.theta, each.epsilon, int(each.faulty.sum()), *accuracy_or_f1(problem, score))
         for each, score in zip(settings, best.scores, strict=True)

@@ -1,7 +1,8 @@
-"""Time and peak memory of `train`, `check` and `predict` at some number of rows, and at ten times as many.
+"""Time and peak memory of `train`, `check`, `repair` and `predict` at several numbers of rows.
 
-python benchmarks/many_rows.py --data=$TRADER_DATA/glue_sst2/train.jsonl.gz --rows=100000
+python benchmarks/many_rows.py --data=$TRADER_DATA/glue_sst2/train.jsonl.gz
 
+Trainings are short and of one length, so that the time is that of the work on the rows. There is no encoder.
 Each row joins two of the file's texts of one class, drawn at random, so hardly any two rows are equal.
 """
 
@@ -16,7 +17,8 @@ import pandas as pd
 from absl import app, flags
 
 DATA = flags.DEFINE_string("data", None, "A JSON Lines file with `sentence` and `label` columns.", required=True)
-ROWS = flags.DEFINE_integer("rows", 100_000, "The smaller number of rows.")
+ROWS = flags.DEFINE_list("rows", ["10000", "100000", "1000000"], "The numbers of rows.")
+STEPS = flags.DEFINE_integer("steps", 300, "Steps of each training.")
 
 
 def write_rows(path, count):
@@ -41,18 +43,20 @@ def measured(*arguments):
 
 
 def main(_):
-    found = {"train": [], "check": [], "predict": []}
-    for count in (ROWS.value, 10 * ROWS.value):
+    for count in map(int, ROWS.value):
         with tempfile.TemporaryDirectory() as scratch:
             write_rows(Path(scratch) / "rows.csv", count)
-            data = f"--data={scratch}/rows.csv"
             model = f"--model={scratch}/train"
-            found["train"].append(measured("train", data, f"--workdir={scratch}/train"))
-            found["check"].append(measured("check", data, model, f"--workdir={scratch}/check"))
-            found["predict"].append(measured("predict", data, model, f"--out={scratch}/predicted.csv"))
-    for name, ((time_1, memory_1), (time_10, memory_10)) in found.items():
-        print(f"{name}: {time_1:.0f} s to {time_10:.0f} s ({time_10 / time_1:.1f}), ", end="")
-        print(f"{memory_1:,.0f} MiB to {memory_10:,.0f} MiB ({memory_10 / memory_1:.1f})")
+            steps = f"--steps={STEPS.value}"
+            commands = {
+                "train": [steps, f"--workdir={scratch}/train"],
+                "check": [model, "--encoder=none", f"--workdir={scratch}/check"],
+                "repair": [model, steps, "--encoder=none", f"--workdir={scratch}/repair"],
+                "predict": [model, f"--out={scratch}/predicted.csv"],
+            }
+            for name, arguments in commands.items():
+                seconds, memory = measured(name, f"--data={scratch}/rows.csv", *arguments)
+                print(f"{name}, {count:,} rows: {seconds:.0f} s, {memory:,.0f} MiB", flush=True)
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ from trader_jax.checks.encoders import open_encoder
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.reference.encoder import DEFAULT_ENCODER, FrozenEncoder
 from trader_jax.reference.features import text_features
-from trader_jax.reference.learning_curve import more_data
+from trader_jax.reference.learning_curve import learning_curve
 from trader_jax.reference.model import fit_reference
 from trader_jax.reference.neighbours import contributing_rows, novelty
 
@@ -120,7 +120,7 @@ def cost(name: str, encoder: FrozenEncoder | None, count: int) -> None:
     with timed("contributing rows of 100 rows"):
         contributing_rows(model, new[:100], answers[:100])
     with timed("more_data"):
-        more_data(model)
+        learning_curve(model)
 
 
 def main() -> None:

@@ -18,7 +18,7 @@ from trader_jax.reference.encoder import FrozenEncoder
 from trader_jax.reference.encoding_cache import EncodingCache
 from trader_jax.reference.features import MatrixFeatures, text_features
 from trader_jax.reference.kernels import GaussianKernel, SparseKernel
-from trader_jax.reference.learning_curve import more_data
+from trader_jax.reference.learning_curve import learning_curve
 from trader_jax.reference.model import fit_reference, linear_head
 from trader_jax.reference.neighbours import contributing_rows, novelty
 
@@ -265,7 +265,7 @@ def test_many_classes_and_tiny_sets():
     assert accuracy(model.leave_one_out(), labels) > 0.8
     lone = fit_reference(text_features(["one", "other"]), np.array([0]), np.array([1]), 2)
     assert np.isfinite(lone.leave_one_out(np.arange(2))).all()
-    assert more_data(lone) is None
+    assert learning_curve(lone) is None
 
 
 @pytest.mark.parametrize("exact_rows", [1000, 100])
@@ -290,9 +290,9 @@ def test_novelty_is_uniform_on_usual_rows_and_high_on_strange_ones():
 
 def test_more_data_is_forecast_only_where_it_helps():
     texts, labels = topics(300, cues=100)
-    assert more_data(fit_reference(text_features(texts), TRAIN, labels, 3)).low > 0.03
+    assert learning_curve(fit_reference(text_features(texts), TRAIN, labels, 3)).gain.low > 0.03
     texts, labels = topics(300, cues=1)
-    assert more_data(fit_reference(text_features(texts), TRAIN, labels, 3)).high < 0.01
+    assert learning_curve(fit_reference(text_features(texts), TRAIN, labels, 3)).gain.high < 0.01
 
 
 def test_a_feature_matrix_gives_a_linear_head():

@@ -22,6 +22,29 @@ NAMES = {"pos": '"><script>console.error(1)</script>', "neg": "<!-- onload=x"}
 QUICK = {"hidden": 8, "steps": 300, "learning_rate": 0.01}
 
 
+BROKEN_FIGURES = """() => [...document.querySelectorAll("td")].filter(cell => {
+    const range = new Range();
+    range.selectNodeContents(cell);
+    const lines = new Set([...range.getClientRects()].map(box => Math.round(box.bottom / 8)));
+    return /^[-+\\d.,% ]+$/.test(cell.textContent) && (lines.size > 1 || !cell.checkVisibility());
+}).map(cell => cell.textContent)"""
+# WCAG's contrast ratio of each text against the nearest opaque background.
+CONTRASTS = """() => {
+    const parts = colour => colour.match(/[\\d.]+/g).map(Number);
+    const linear = value => (value /= 255) <= 0.04045 ? value / 12.92 : ((value + 0.055) / 1.055) ** 2.4;
+    const luminance = ([r, g, b]) => 0.2126 * linear(r) + 0.7152 * linear(g) + 0.0722 * linear(b) + 0.05;
+    const behind = element => {
+        const colour = parts(getComputedStyle(element).backgroundColor);
+        return colour.length == 3 ? luminance(colour) : behind(element.parentElement);
+    };
+    const ratios = [...document.body.querySelectorAll("p, th, td, a, li, mark, dd, button, select")].map(element => {
+        const ratio = luminance(parts(getComputedStyle(element).color)) / behind(element);
+        return Math.max(ratio, 1 / ratio);
+    });
+    return [ratios, behind(document.body) < 0.2];
+}"""
+
+
 class Page(HTMLParser):
     def __init__(self, source):
         super().__init__()
@@ -67,8 +90,9 @@ def test_markup_in_texts_labels_and_names_stays_text(folders, kind, in_browser):
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
 def test_the_pages_own_script_runs_and_no_other(folders, in_browser, tmp_path):
-    root, results = folders
-    assert f">12 of {len(results['audit']['examples'])}</output>" in in_browser(root / "audit")
+    root, _ = folders
+    with_subsets = pd.read_json(root / "audit" / "subsets.jsonl", lines=True).subsets.map(bool).sum()
+    assert f">12 of {with_subsets}</output>" in in_browser(root / "audit")
     page = (root / "audit" / "report.html").read_text(encoding="utf-8")
     (tmp_path / "report.html").write_text(page.replace("</body>", "<script>1</script></body>"), encoding="utf-8")
     with pytest.raises(AssertionError):
@@ -107,15 +131,47 @@ def test_the_next_command_keeps_the_datas_flags_and_runs(tmp_path, capsys):
     assert "--label_column=mood" in capsys.readouterr().out.splitlines()[-1]
 
 
+def test_the_next_step_keeps_the_network_and_takes_a_folder_that_is_free(folders, tmp_path):
+    config = folders[1]["repair"]["config"] | {"model": None, "workdir": str(tmp_path / "repair")}
+    (tmp_path / "taught").mkdir()
+    step = next_step(folders[1]["repair"] | {"config": config, "verdict": "inconclusive"})
+    arguments = set(shlex.split(step.command))
+    assert {"--hidden=8", "--steps=300", "--learning_rate=0.01", f"--workdir={tmp_path / 'taught_2'}"} < arguments
+    assert "--teacher=" in step.command and "--method" not in step.command
+
+
+def test_the_settings_are_those_that_were_set_and_the_command_can_be_copied(folders, browser):
+    root, results = folders
+    page = browser.new_context(permissions=["clipboard-read", "clipboard-write"]).new_page()
+    page.goto((root / "audit" / "report.html").as_uri())
+    names = page.locator("details th").all_text_contents()
+    assert {name for name in names if name.startswith("--")} == {"--data", "--model", "--threshold", "--workdir"}
+    assert not any("_" in name for name in names if not name.startswith("--"))
+    page.get_by_text("Copy", exact=True).click()
+    page.get_by_text("Copied").wait_for()
+    assert page.evaluate("navigator.clipboard.readText()") == next_step(results["audit"]).command
+
+
 def test_help_lists_every_command_once_with_the_everyday_ones_first(capsys):
     main(["--help"])
     names = re.findall(r"^  (\w+) ", capsys.readouterr().out, re.MULTILINE)
     assert sorted(names) == sorted(COMMANDS) and names[:3] == ["demo", "check", "repair"]
 
 
-def test_no_report_is_wider_than_the_screen(folders, overflow):
-    pages = {report.parent.name: overflow(report.parent) for report in folders[0].glob("*/report.html")}
-    assert len(pages) == 7 and not any(pages.values()), pages
+@pytest.mark.parametrize(("width", "scheme"), [(1280, "light"), (390, "dark")])
+def test_every_report_fits_the_screen_can_be_read_and_breaks_no_figure(folders, browser, width, scheme):
+    page = browser.new_page(viewport={"width": width, "height": 800}, color_scheme=scheme)
+    reports = list(folders[0].glob("*/report.html"))
+    assert len(reports) == 7
+    for report in reports:
+        page.goto(report.as_uri())
+        page.locator("details").evaluate_all("all => all.forEach(each => each.open = true)")
+        assert page.evaluate("document.documentElement.scrollWidth") <= width, report
+        assert page.evaluate(BROKEN_FIGURES) == [], report
+        ratios, is_dark = page.evaluate(CONTRASTS)
+        assert min(ratios) >= 4.5 and is_dark == (scheme == "dark"), report
+        names = page.locator("nav a").evaluate_all("all => all.map(a => document.querySelector(a.hash).textContent)")
+        assert names in ([], page.locator("h2").all_text_contents()), report
 
 
 @pytest.mark.parametrize("width", [1280, 375])
@@ -133,12 +189,13 @@ def test_the_filters_work_on_10000_errors_of_150_classes_and_lay_out_only_a_page
     page = browser.new_page(viewport={"width": width, "height": 800})
     page.set_content(source := render(many, {"errors.csv": errors}))
     assert len(source) < 4_000_000 and page.evaluate("document.documentElement.scrollWidth") <= width
-    finder, shown = page.locator("section:has(.errors) .finder"), page.locator("tr.text:not([hidden])")
-    assert (finder.locator("output").inner_text(), shown.count()) == ("12 of 10000", 12)
-    finder.locator("select").select_option(f"labelled {labels[7]}")
-    finder.locator("button").click()
-    assert (finder.locator("output").inner_text(), shown.count()) == ("36 of 67", 36)
-    finder.locator("input").fill("Text 157.")
+    errors = page.locator(".list:has([data-section=errors])")
+    shown = errors.locator("tr.text:not([hidden])")
+    assert (errors.locator("output").inner_text(), shown.count()) == ("12 of 10,000", 12)
+    errors.locator("[data-title=Label]").select_option(label=f"{labels[7]} (67)")
+    errors.locator(".more").click()
+    assert (errors.locator("output").inner_text(), shown.count()) == ("36 of 67", 36)
+    errors.locator("input").fill("Text 157.")
     assert shown.count() == 1 and shown.inner_text().startswith("text 157.")
 
 
@@ -162,9 +219,11 @@ def test_the_chart_the_filter_and_the_table_have_the_same_counts(checked, browse
     names = [text.splitlines()[0] for text in page.locator(".reasons th").all_inner_texts()]
     for name, bar, reason in zip(names, bars, checked["reasons"], strict=False):
         assert int(bar) == counts[reason["reason"]]
-        page.locator("select").select_option(label=f"{name} ({bar})")
-        assert page.locator("output").inner_text().endswith(f" of {bar}")
-        assert set(page.locator(".errors .text:not([hidden]) mark").all_inner_texts()) == {name}
+        page.locator(".reasons tr", has_text=name).locator("td a").click()
+        errors = page.locator(".list:has([data-section=errors])")
+        assert errors.locator("output").inner_text().endswith(f" of {bar}")
+        assert errors.locator("[data-title=Reason] :checked").inner_text() == f"{name} ({bar})"
+        assert set(errors.locator(".text:not([hidden]) mark").all_inner_texts()) == {name}
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
 
 
@@ -206,7 +265,7 @@ def test_a_stored_result_without_reasons_or_forecasts_still_renders(checked):
     error["reason"] = 7
     page = render(stored, {"errors.csv": [error | {"causes": "weak_slice"}, error | {"causes": ""}]})
     assert re.search(r"Weak slice\s+12\s+No cause found\s+28\s+All errors\s*40", Page(page).text)
-    assert re.findall(r'data-kind="(\w+)', page) == ["weak_slice", "unexplained"]
+    assert re.findall("<mark>(.*?)</mark>", page) == ["Weak slice", "No cause found"]
     assert "Reference:" not in page and "Forecast:" not in page
 
 

@@ -5,6 +5,7 @@ a set of words that alone keeps a prediction. A suspect is a word that looks lik
 """
 
 import dataclasses
+import math
 
 import numpy as np
 
@@ -29,7 +30,7 @@ from trader_jax.audits.subsets import (
 )
 from trader_jax.audits.suspects import Suspect
 from trader_jax.audits.verdict import audit_verdict
-from trader_jax.config.audit import ProbeOptions
+from trader_jax.config.audit import USUAL_THRESHOLD, ProbeOptions
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.groups import resampler_of
 from trader_jax.data.splits import Splitter, rows_with_keys
@@ -56,6 +57,9 @@ from trader_jax.training.tasks.task import Task
 SUBSETS_FILE = "subsets.jsonl"
 # The floor (a trivial predictor's score) is fitted to the audited rows if at most this many training rows are known.
 MIN_FLOOR_ROWS = 50
+# A threshold is chosen from so many texts. It lies at least this share of the way from chance to certainty.
+THRESHOLD_ROWS = 200
+MIN_LEAD = 0.2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -129,6 +133,10 @@ def audit(
     if task.classifies_texts:
         notes += skipped.values()
 
+    if task.classifies_texts and options.task.threshold is None:
+        options = dataclasses.replace(
+            options, task=dataclasses.replace(options.task, threshold=_threshold(model, rows))
+        )
     probe = make_probe(task, model, rows, options, progress, checkpointer)
     drawn, draw_notes = _rows_to_search(probe.word_counts(), options)
     notes += draw_notes
@@ -176,6 +184,14 @@ def audit(
         replies=replies,
     )
     return CommandOutput(found, given, {SUBSETS_FILE: records})
+
+
+def _threshold(model: Model, rows: Dataset) -> float:
+    """The usual threshold, or a lower one that half of the texts reach. Else few texts would stand for all."""
+    probabilities = model.classify(rows.sample(THRESHOLD_ROWS, seed=0).texts).probabilities
+    chance = 0.5 if model.multi_label else 1 / len(model.labels)
+    median = max(float(np.median(probabilities.max(axis=1))), chance + MIN_LEAD * (1 - chance))
+    return min(math.floor(round(100 * median, 6)) / 100, USUAL_THRESHOLD)
 
 
 def _suspects(

@@ -122,7 +122,7 @@ def make_probe(
     return TextProbe(
         model,
         rows.texts,
-        threshold=options.task.threshold,
+        threshold=options.task.kept_probability,
         replacement=options.replacement,
         exact=options.sis == "exact",
         max_subsets=options.max_subsets or None,

@@ -68,8 +68,11 @@ def audit_verdict(
         findings["few_subsets"] = f"{counted} too few to clear the model. {advice}"
     shortcuts = "" if suspects is None else ", and no word looks like a shortcut"
     kinds = "empty or only stop words" if has_confidence else "only stop words"
+    basis = ""
+    if has_confidence and sis.confident != sis.texts:
+        basis = f"That rests on the {sis.confident:,} of {sis.texts:,} texts that reach the threshold. "
     clear = (
-        f"No sign of overinterpretation: few subsets are {kinds}{shortcuts}. "
+        f"No sign of overinterpretation: few subsets are {kinds}{shortcuts}. {basis}"
         "Read the deciding words to confirm that they are reasons you accept."
     )
     return " ".join(findings.values()) or clear, list(findings)

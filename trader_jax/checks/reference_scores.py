@@ -9,7 +9,7 @@ from trader_jax.checks.registry import CheckInputs
 from trader_jax.data.record import SplitRecord
 from trader_jax.models.model import Model
 from trader_jax.reference.classifier import ReferenceClassifier
-from trader_jax.reference.learning_curve import more_data
+from trader_jax.reference.learning_curve import learning_curve
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,15 +32,24 @@ class ReferenceScores:
 
 
 @dataclasses.dataclass(frozen=True)
+class CurvePoint:
+    """The reference model's accuracy on rows that it lacks, after learning from so many."""
+
+    rows: int
+    accuracy: float
+
+
+@dataclasses.dataclass(frozen=True)
 class MoreData:
     """The accuracy that twice the training rows would add to the reference model, with a 95% interval.
 
-    All three are None where no forecast can be made.
+    All three are None where no forecast can be made. `curve` has the measurements behind them.
     """
 
     gain: float | None
     low: float | None
     high: float | None
+    curve: tuple[CurvePoint, ...] | None = None
 
 
 NO_FORECAST = MoreData(None, None, None)
@@ -60,8 +69,13 @@ def reference_scores(analysis: ErrorAnalysis) -> ReferenceScores | None:
 def forecast_more_data(inputs: CheckInputs) -> MoreData:
     """There is none without training rows, or with too few to draw a learning curve through."""
     reference = inputs.reference
-    gain = more_data(reference.model) if reference and reference.saw_training_rows else None
-    return NO_FORECAST if gain is None else MoreData(*(inputs.share_in_scope * float(value) for value in gain))
+    curve = learning_curve(reference.model) if reference and reference.saw_training_rows else None
+    if reference is None or curve is None:
+        return NO_FORECAST
+    rows = len(reference.model.rows)
+    points = (CurvePoint(rows // 4, curve.with_quarter), CurvePoint(rows, curve.with_all))
+    gain, low, high = (inputs.share_in_scope * float(value) for value in curve.gain)
+    return MoreData(gain, low, high, points)
 
 
 def as_model(inputs: CheckInputs) -> Model | None:

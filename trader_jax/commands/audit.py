@@ -33,7 +33,7 @@ def audit(
     allow_seen: bool = False,
     beam: int = 1,
     field: str | None = None,
-    threshold: float = 0.9,
+    threshold: float | None = None,
     rank: int = 10,
     tolerance: float | None = None,
     sis: str = "fast",

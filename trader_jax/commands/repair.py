@@ -17,6 +17,7 @@ from trader_jax.config.repair import MethodOptions
 from trader_jax.errors import UserError
 from trader_jax.repairs import pipeline
 from trader_jax.repairs.causes import EarlierCheck
+from trader_jax.repairs.changes import CHANGED_FILE
 from trader_jax.repairs.judging import AUTO
 from trader_jax.repairs.out_of_scope import with_classes_to_learn
 from trader_jax.repairs.training_table import TRAINING_FILE
@@ -171,7 +172,7 @@ def run_repair(job: Job[RepairConfig]) -> Result:
         models={"model": given},
         makes_model=not config.prediction_column,
         other_outputs=[BEST, TEACHER] if teaching.teacher else [BEST],
-        tables=[TRAINING_FILE] if is_auto else [],
+        tables=[CHANGED_FILE, TRAINING_FILE] if is_auto else [CHANGED_FILE],
         details=details,
     )
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from trader_jax.commands.catalogue import COMMANDS
 from trader_jax.config.base import nearest
 from trader_jax.data.row_table import RowTable
 from trader_jax.errors import UserError, printable, quoted
@@ -155,10 +156,13 @@ class Result(dict[str, Any]):
 
     def report(self) -> str:
         """Gives the report as one HTML page."""
+        # It is made once, since its next step names a folder that is free at the time.
         if self._page:
             return self._page
-        page = render({"page": "base", "summary": self.summary} | self, self._all_tables())
-        return _CONTROL_CHARACTER.sub(lambda found: printable(found[0]), page)
+        config = COMMANDS[self["command"]].config
+        page = render({"page": "base", "summary": self.summary} | self, self._all_tables(), config)
+        self._page = _CONTROL_CHARACTER.sub(lambda found: printable(found[0]), page)
+        return self._page
 
     def __str__(self) -> str:
         notes = [f"Note: {printable(note)}" for note in self.get("notes", ())]
@@ -168,7 +172,8 @@ class Result(dict[str, Any]):
         if "run" not in self:
             return None
         page = html.escape(self.report())
-        return f'<iframe sandbox="allow-scripts" srcdoc="{page}" style="width:100%;height:700px;border:0"></iframe>'
+        frame = 'sandbox="allow-scripts allow-downloads" style="width:100%;height:700px;border:0"'
+        return f'<iframe {frame} srcdoc="{page}"></iframe>'
 
     def _all_tables(self) -> Mapping[str, Rows]:
         self._tables |= {name: read_rows(path) for name, path in self._files.items() if name not in self._tables}

@@ -5,6 +5,8 @@ import dataclasses
 from trader_jax.config.base import Options, option, seed_option
 from trader_jax.config.training import beam_option, field_option
 
+USUAL_THRESHOLD = 0.9
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TaskOptions(Options):
@@ -13,11 +15,21 @@ class TaskOptions(Options):
     seed: int = seed_option()
     beam: int = beam_option()
     field: str | None = field_option()
-    threshold: float = option(0.9, "The probability, or share of a summary's likelihood, to keep.", above=0, below=1)
+    threshold: float | None = option(
+        None,
+        "The probability, or share of a summary's likelihood, to keep. By default 0.9, or in an audit a classifier's "
+        "median confidence if that is lower.",
+        above=0,
+        below=1,
+    )
     rank: int = option(10, "In code search, the rank that the right snippet has to keep.", at_least=1)
     tolerance: float | None = option(
         None, "In regression, how far a value may move. By default a quarter of the values' deviation.", above=0
     )
+
+    @property
+    def kept_probability(self) -> float:
+        return self.threshold or USUAL_THRESHOLD
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

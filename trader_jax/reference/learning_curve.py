@@ -1,6 +1,7 @@
 """What twice the training rows would add to the reference model's accuracy."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool
@@ -22,7 +23,15 @@ FEWEST_GROUPS = 40
 _SCORED_ROWS = 6000
 
 
-def more_data(model: ReferenceModel) -> Interval | None:
+class LearningCurve(NamedTuple):
+    """The accuracy with a quarter of the training rows and with all, and the `gain` to expect from twice as many."""
+
+    with_quarter: float
+    with_all: float
+    gain: Interval
+
+
+def learning_curve(model: ReferenceModel) -> LearningCurve | None:
     """Forecasts the gain in accuracy from twice the training rows, as a fraction of the rows.
 
     The model is refitted on each quarter of its groups, and every fit is scored on the rows that it
@@ -30,8 +39,8 @@ def more_data(model: ReferenceModel) -> Interval | None:
     their mean. With several labels a text, a row is right if all its labels are.
 
     Returns:
-        The gain with an interval, which covers the luck of these rows and the doubt about that share. None if there are
-        too few rows.
+        The curve. Its gain has an interval, which covers the luck of these rows and the doubt about that share.
+        None if there are too few rows.
     """
     group_count = model.groups.max() + 1
     if group_count < FEWEST_GROUPS:
@@ -49,7 +58,7 @@ def more_data(model: ReferenceModel) -> Interval | None:
     gain = min(DECAY * max(measured.value, 0), MOST_MENDED * error_rate)
     sampling_error = DECAY * (measured.high - measured.value)
     margin = math.hypot(sampling_error, ERROR_PER_GAIN * gain, ERROR_PER_ERROR_RATE * error_rate)
-    return Interval(gain, gain - margin, gain + margin)
+    return LearningCurve(float(with_quarter.mean()), 1 - error_rate, Interval(gain, gain - margin, gain + margin))
 
 
 def _is_right(fitted: ReferenceModel, model: ReferenceModel, positions: Rows) -> Bool[np.ndarray, " rows"]:

@@ -6,11 +6,12 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Shaped
 
 from trader_jax.data.batching import pass_rows
 from trader_jax.data.corpus import Corpus
 from trader_jax.data.dataset import Dataset
-from trader_jax.data.row_table import row_identities
+from trader_jax.data.row_table import RowTable, row_identities, row_table
 from trader_jax.models.model import Ability, Model
 from trader_jax.models.networks.table import Ids, Lengths, TableModel
 from trader_jax.models.networks.table_sizes import with_rounded_table
@@ -20,6 +21,7 @@ from trader_jax.training.tasks.scoring import is_correct
 from trader_jax.training.tasks.task import Outcomes
 from trader_jax.training.tasks.text_classification import ClassificationTask
 
+CHANGED_FILE = "changed.csv"
 EXAMPLES_OF_A_KIND = 30
 WORDS_SHOWN = 20
 NEIGHBOURS_SHOWN = 5
@@ -92,12 +94,10 @@ def changed_texts(
 
     `before` and `after` hold `(label, prediction)` for each row. If `traced`, each token gets the answer so far.
     """
-    was_right = is_correct(before)
-    now_right = is_correct(after)
-    kinds = {"fixed": now_right & ~was_right, "broken": was_right & ~now_right, "still wrong": ~was_right & ~now_right}
+    changes = _changes(before, after)
     kind_of: dict[int, str] = {}
-    for kind, is_of_kind in kinds.items():
-        kind_of |= dict.fromkeys(np.flatnonzero(is_of_kind)[:EXAMPLES_OF_A_KIND].tolist(), kind)
+    for kind in ("fixed", "broken", "still wrong"):
+        kind_of |= dict.fromkeys(np.flatnonzero(changes == kind)[:EXAMPLES_OF_A_KIND].tolist(), kind)
     chosen = list(kind_of)
     texts = [rows.texts[row] for row in chosen]
     old = _token_predictions(task, original, texts, task.label_names(original, before[chosen, 1]), traced)
@@ -105,6 +105,29 @@ def changed_texts(
     labels = task.label_names(repaired, after[chosen, 0])
     identities = row_identities(rows.take(chosen), ChangedText)
     return list(map(ChangedText, kind_of.values(), labels, old, new, identities))
+
+
+def changed_table(
+    task: ClassificationTask, model: Model, rows: Dataset, before: Outcomes, after: Outcomes, best: Outcomes | None
+) -> RowTable:
+    """Every test row that one of the models gets wrong. `best` is None unless the best model is a third one."""
+    outcomes = [each for each in (before, after, best) if each is not None]
+    chosen = np.flatnonzero(~np.all(list(map(is_correct, outcomes)), axis=0))
+    findings = {
+        "change": _changes(before, after)[chosen].tolist(),
+        "label": task.label_names(model, after[chosen, 0]),
+        "before": task.label_names(model, before[chosen, 1]),
+        "after": task.label_names(model, after[chosen, 1]),
+    }
+    if best is not None:
+        findings["best_change"] = _changes(before, best)[chosen].tolist()
+        findings["best"] = task.label_names(model, best[chosen, 1])
+    return row_table(rows.take(chosen), findings)
+
+
+def _changes(before: Outcomes, after: Outcomes) -> Shaped[np.ndarray, " rows"]:
+    names = np.array([["still wrong", "fixed"], ["broken", "still right"]])
+    return names[is_correct(before).astype(int), is_correct(after).astype(int)]
 
 
 @jax.jit

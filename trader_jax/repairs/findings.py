@@ -71,7 +71,8 @@ class Repaired:
 
     `verdict` and `gain` are about the repaired model. `best` is the one of `models` that the validation rows chose, and
     `best_gain` its gain over the original. `changes` says in plain words what was done to the repaired model.
-    With `declining`, those two count all test rows, and the rest only the rows that have a class.
+    With `declining`, those two count all test rows, and the rest only the rows that have a class. `worse_classes` are
+    those of the repaired model, and `best_worse_classes` those of a best model that is a third one.
     """
 
     method: str
@@ -102,3 +103,4 @@ class Repaired:
     seeds: Seeds | None = None
     teacher: TeacherFacts | None = None
     declining: Declined | None = None
+    best_worse_classes: list[WorseClass] | None = None

@@ -8,6 +8,7 @@ import numpy as np
 from trader_jax.checks.worse_classes import worse_classes
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.groups import resampler_of
+from trader_jax.data.row_table import RowTable
 from trader_jax.data.splits import Splits, rows_with_keys
 from trader_jax.diagnosis.pipeline import StateFindings, diagnose_network, state_findings
 from trader_jax.models.building import ModelSpec
@@ -19,7 +20,7 @@ from trader_jax.repairs.baseline import diagnose_problem, retrain_plainly
 from trader_jax.repairs.best import REPAIRED, TEACHER
 from trader_jax.repairs.candidates.networks import ORIGINAL
 from trader_jax.repairs.candidates.state import RepairedModel
-from trader_jax.repairs.changes import changed_texts, words_that_moved
+from trader_jax.repairs.changes import changed_table, changed_texts, words_that_moved
 from trader_jax.repairs.comparison import ModelFacts, Scoreboard
 from trader_jax.repairs.findings import IgnoredWords, NewRows, Repaired, TeacherFacts
 from trader_jax.repairs.preparation import TextProblem
@@ -82,8 +83,8 @@ class FinishedRepair:
         return self.method == AUTO and self.subject.is_pretrained
 
 
-def judge(finished: FinishedRepair, data: Dataset, splits: Splits) -> Repaired:
-    """Scores every model on the test rows, beside the baselines, and says what changed."""
+def judge(finished: FinishedRepair, data: Dataset, splits: Splits) -> tuple[Repaired, RowTable]:
+    """Scores every model on the test rows, beside the baselines. Also gives the table of the texts that changed."""
     subject = finished.subject
     result = finished.result
     given = finished.given
@@ -101,6 +102,9 @@ def judge(finished: FinishedRepair, data: Dataset, splits: Splits) -> Repaired:
     shown = {name: each for name, each in finished.models.items() if not (name == REPAIRED and finished.is_unchanged)}
     facts = {name: board.facts(name, each, result.validation_scores.get(name)) for name, each in shown.items()}
     best = result.best if result.best in facts else ORIGINAL
+    by_best = board.outcomes(shown[best])
+    by_third = None if best in (ORIGINAL, REPAIRED) else by_best
+    resampler = resampler_of(test)
     scores_before = score_outcomes(task, before, test)
     gain = paired_gain(task, before, after, test)
     seeds = allow_for_seeds(task, given, gain, test) if given else None
@@ -117,14 +121,15 @@ def judge(finished: FinishedRepair, data: Dataset, splits: Splits) -> Repaired:
         before=scores_before,
         after=score_outcomes(task, after, test),
         best=facts[best],
-        best_gain=gain_between(task, before, board.outcomes(shown[best]), test),
+        best_gain=gain_between(task, before, by_best, test),
         models=list(facts.values()),
         changes=result.changes,
         majority=majority,
         tfidf=tfidf,
         fixed=int((is_correct(after) & ~is_correct(before)).sum()),
         broken=int((is_correct(before) & ~is_correct(after)).sum()),
-        worse_classes=worse_classes(model.labels, before, after, resampler_of(test)),
+        worse_classes=worse_classes(model.labels, before, after, resampler),
+        best_worse_classes=None if by_third is None else worse_classes(model.labels, before, by_third, resampler),
         causes=result.causes,
         remedies=result.remedies,
         seeds=seeds,
@@ -147,7 +152,7 @@ def judge(finished: FinishedRepair, data: Dataset, splits: Splits) -> Repaired:
         ),
     )
     advance(1)
-    return findings
+    return findings, changed_table(task, model, test, before, after, by_third)
 
 
 def _baselines(finished: FinishedRepair, test: Dataset) -> tuple[Scores, Scores]:

@@ -16,6 +16,7 @@ from trader_jax.repairs.best import REPAIRED, TEACHER
 from trader_jax.repairs.candidates.networks import ORIGINAL
 from trader_jax.repairs.candidates.state import RepairedModel
 from trader_jax.repairs.causes import EarlierCheck
+from trader_jax.repairs.changes import CHANGED_FILE
 from trader_jax.repairs.findings import Repaired
 from trader_jax.repairs.judging import AUTO, FinishedRepair, judge
 from trader_jax.repairs.methods import METHODS
@@ -101,7 +102,7 @@ def repair(
 
     models = _final_models(original, result, splits)
     finished = FinishedRepair(method, start, given, subject, result, models, teaching, ignore_words)
-    findings = judge(finished, data, splits)
+    findings, changed = judge(finished, data, splits)
     best = models[result.best]
     if outside and result.threshold is not None:
         best = declining_model(best, original, outside.label, result.threshold)
@@ -109,7 +110,9 @@ def repair(
         declined = judge_declining(task, original, best, splits.test, outside, repaired_threshold)
         facts = dataclasses.replace(findings.best, scores=declined.after, validation=None)
         findings = dataclasses.replace(findings, best=facts, best_gain=declined.gain, declining=declined)
-    tables = {TRAINING_FILE: training_table(subject, result.remedied)} if result.remedied else {}
+    tables = {CHANGED_FILE: changed}
+    if result.remedied:
+        tables[TRAINING_FILE] = training_table(subject, result.remedied)
     return CommandOutput(findings, models[REPAIRED], tables, models.get(TEACHER), models.get(REFERENCE), best)
 
 

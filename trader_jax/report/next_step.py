@@ -3,14 +3,15 @@
 A "cause" is a reason for a model's errors that `check` found. Causes are listed with the most important first.
 """
 
-import dataclasses
+import itertools
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from trader_jax.config.check import ENGLISH_TEACHER
-from trader_jax.config.commands import ExplainConfig, InspectConfig
+from trader_jax.config.commands import ExplainConfig, InspectConfig, RepairConfig
+from trader_jax.report.settings import flags_set
 
 Result = Mapping[str, Any]
 
@@ -135,7 +136,10 @@ def _after_repair(result: Result) -> Step:
         return _step(result, "See whether the new model is right for the right reasons", "audit", use_output_model=True)
     if not config.get("teacher") and result["model"]["kind"] != "transformer":
         reason = "A fine-tuned teacher may add a point or two. This one is for English, and downloads 90 MB"
-        return _repair_on_new_rows(result, reason, folder="taught", teacher=ENGLISH_TEACHER)
+        # The same network and schedule, so that only the teacher differs. It takes the method auto.
+        flags = flags_set(config, RepairConfig) | {"teacher": ENGLISH_TEACHER, "method": None}
+        same = {name: value for name, value in flags.items() if name not in ("workdir", "test_data", "checked")}
+        return _repair_on_new_rows(result, reason, folder="taught", **same)
     return _step(result, "See what is still wrong", "check", folder="recheck", use_output_model=True)
 
 
@@ -183,23 +187,27 @@ def _step(
     flags = {name: _as_flag(value) for name, value in (flags | more).items() if value}
     if not workdir or any(map(_is_object, flags.values())):
         return Step(reason, _python_call(command, flags, use_output_model))
-    target = Path(workdir).parent / (folder or command)
-    if target == Path(workdir):
-        target = target.with_name(f"{target.name}_2")
+    target = _unused_folder(Path(workdir), folder or command)
     arguments = [f"--{name}={shlex.quote(str(value))}" for name, value in (flags | {"workdir": target}).items()]
     return Step(reason, " ".join(["trader-jax", command, *arguments]))
 
 
 def _data_flags(config: Mapping[str, Any], command: str) -> dict[str, Any]:
     """The flags that say how the data is read and split, where they are not at their defaults."""
-    fields = [field for field in dataclasses.fields(InspectConfig) if field.name != "vectors"]
-    if command == "explain":
-        fields = [field for field in fields if field.name in ExplainConfig.__dataclass_fields__]
-    return {field.name: config.get(field.name) for field in fields if config.get(field.name) != field.default}
+    flags = flags_set(config, InspectConfig)
+    taken = (ExplainConfig if command == "explain" else InspectConfig).__dataclass_fields__
+    return {name: value for name, value in flags.items() if name in taken and name != "vectors"}
+
+
+def _unused_folder(workdir: Path, name: str) -> Path:
+    """A folder beside the job's own that does not exist yet. One that holds another job would be refused."""
+    names = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
+    folders = (workdir.parent / name for name in names)
+    return next(folder for folder in folders if folder != workdir and not folder.expanduser().exists())
 
 
 def _as_flag(value: Any) -> Any:
-    return ",".join(value) if isinstance(value, list) else value
+    return ",".join(map(str, value)) if isinstance(value, list) else value
 
 
 def _python_call(command: str, flags: Mapping[str, Any], use_output_model: bool) -> str:

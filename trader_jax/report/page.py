@@ -2,32 +2,35 @@
 
 import base64
 import hashlib
-import heapq
 import importlib.resources
+import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jinja2
 
+from trader_jax.config.base import Config
 from trader_jax.data.tokenizer import PAIR_MARK
-from trader_jax.report import explanations
+from trader_jax.report import charts, explanations, lists
 from trader_jax.report.next_step import next_step
+from trader_jax.report.review import review_sheet
+from trader_jax.report.settings import settings_table
 from trader_jax.report.summaries import metric_name, points
+from trader_jax.report.summaries.base import counted
 from trader_jax.report.summaries.repair import MODEL_NAMES
 from trader_jax.report.terms import with_terms
 
-# Okabe and Ito's colours, which stay apart for colour-blind readers.
-_COLOURS = ("213,94,0", "0,114,178", "0,158,115", "204,121,167", "230,159,0", "86,180,233", "240,228,66", "110,110,110")
+_SCRIPTS = ("page.js", "finder.js", "review.js")
+# Users' texts are escaped, so they can hold neither of these.
+_CONTENTS = "<nav></nav>"
+_HEADING = re.compile(r'<h2(?: id="([\w-]+)")?>(.*?)</h2>')
 
 
-def class_colour(index: int, classes: int, probability: float = 1.0) -> str:
-    """A class's colour, which fades to nothing as the probability falls to chance."""
-    strength = max(probability - 1 / classes, 0) / (1 - 1 / classes)
-    return f"rgba({_COLOURS[index % len(_COLOURS)]},{0.55 * strength:.2f})"
-
-
-def render(result: Mapping[str, Any], tables: Mapping[str, Sequence[Any]] | None = None) -> str:
-    """The page for a result's JSON, and for the rows of its other files."""
+def render(
+    result: Mapping[str, Any], tables: Mapping[str, Sequence[Any]] | None = None, config: type[Config] | None = None
+) -> str:
+    """The page for a result's JSON, for the rows of its other files, and for the config class of its command."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("trader_jax.report"),
         autoescape=True,
@@ -36,27 +39,37 @@ def render(result: Mapping[str, Any], tables: Mapping[str, Sequence[Any]] | None
         lstrip_blocks=True,
     )
     environment.filters |= {"percent": "{:.1%}".format, "points": points, "number": _number, "metric": metric_name}
-    environment.filters["shortened"] = _shortened
+    environment.filters |= {"shortened": _shortened, "counted": counted, "log10": math.log10}
+    templates = importlib.resources.files("trader_jax.report") / "templates"
+    script = "".join(templates.joinpath(name).read_text("utf-8") for name in _SCRIPTS)
     environment.globals |= {
-        "class_colour": class_colour,
         "zip": zip,
         "model_names": MODEL_NAMES,
+        "charts": charts,
         "explanations": explanations,
-    }
-    script = importlib.resources.files("trader_jax.report").joinpath("templates/finder.js").read_text()
-    environment.globals |= {
-        "commonest_mistakes": _commonest_mistakes,
+        "lists": lists,
+        "review_sheet": review_sheet,
         "script": script,
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     }
     template = environment.get_template(f"{result['page']}.html")
-    return with_terms(template.render(r=result, tables=tables or {}, next=next_step(result)))
+    page = template.render(
+        r=result, tables=tables or {}, next=next_step(result), settings=settings_table(result, config)
+    )
+    return _with_contents(with_terms(page))
 
 
-def _commonest_mistakes(confusion: Sequence[Sequence[int]], most: int = 12) -> list[tuple[int, int, int]]:
-    """The largest off-diagonal cells of the confusion matrix, as `(count, true class, predicted class)`."""
-    cells = ((count, true, said) for true, row in enumerate(confusion) for said, count in enumerate(row))
-    return heapq.nlargest(most, (cell for cell in cells if cell[0] and cell[1] != cell[2]))
+def _with_contents(page: str) -> str:
+    """Gives each section a name to link to, and lists the sections."""
+    links: list[str] = []
+
+    def named(heading: re.Match[str]) -> str:
+        name = heading[1] or f"section-{len(links) + 1}"
+        links.append(f'<a href="#{name}">{heading[2]}</a>')
+        return f'<h2 id="{name}">{heading[2]}</h2>'
+
+    page = _HEADING.sub(named, page)
+    return page.replace(_CONTENTS, f'<nav aria-label="Sections">{" ".join(links)}</nav>' if links[2:] else "", 1)
 
 
 def _shortened(text: str, most: int = 400) -> str:

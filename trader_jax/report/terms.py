@@ -57,9 +57,7 @@ TERMS = (
 )
 # The templates' placeholder for glossary entries. Users' texts are escaped, so they cannot contain it.
 PLACE = "<dl></dl>"
-_USERS_TEXT = re.compile(
-    r'<style>.*?</style>|<div class="text".*?</div>|<tr class="text".*?</tr>|<code>.*?</code>|<[^>]*>', re.DOTALL
-)
+_USERS_TEXT = re.compile(r'<(style|code|select)\b.*?</\1>|<(div|tr) class="text".*?</\2>|<[^>]*>', re.DOTALL)
 
 
 def with_terms(page: str) -> str:

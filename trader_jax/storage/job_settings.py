@@ -18,6 +18,8 @@ _FILE_FLAGS = (*MODEL_FLAGS, "unlabelled_data", "vectors", "weights", "vocab", "
 # The suffix of an input's second hash, which covers what the first leaves out. Older work folders lack it, so it is
 # compared only if both jobs have it.
 DETAILS = "_details"
+# Releases without such hashes recorded these defaults, which a job now chooses by itself.
+_OLD_DEFAULTS = {"threshold": 0.9}
 
 
 def input_fingerprints(config: Config, rows: Iterable[Any], object_hashes: Mapping[str, str]) -> dict[str, str]:
@@ -66,6 +68,8 @@ def differences(
     """The names of the settings that differ. A flag that did not exist for the earlier job counts as at its default."""
     defaults = {field.name: field.default for field in dataclasses.fields(config) if field.name not in _PATH_FLAGS}
     earlier = json.loads(json.dumps(defaults)) | dict(earlier)
+    if not any(name.endswith(DETAILS) for name in earlier):
+        earlier |= {name: None for name, old in _OLD_DEFAULTS.items() if earlier.get(name) == old != now.get(name)}
     compared = [name for name in earlier | dict(now) if not name.endswith(DETAILS) or name in earlier.keys() & now]
     changed = [name.removesuffix(DETAILS) for name in compared if earlier.get(name) != now.get(name)]
     return [name for name in dict.fromkeys(changed) if name not in may_differ]

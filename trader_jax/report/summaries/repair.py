@@ -4,9 +4,10 @@ The "floor" is a trivial predictor, such as the majority class. A "remedy" is a 
 cause of errors.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
+from trader_jax.checks.worse_classes import WorseClass
 from trader_jax.diagnosis.pipeline import Diagnosed, StateFindings
 from trader_jax.models.logged import LOGGED
 from trader_jax.repairs.compare import Comparison
@@ -52,7 +53,7 @@ def _repair(found: Repaired) -> list[str]:
     if found.changes:
         lines.append(f"What changed the model: {' '.join(found.changes)}")
     lines += [_remedy_outcome(trial) for trial in found.remedies if trial.remedy and not trial.kept]
-    lines += [f"The check still finds the cause {trial.cause}." for trial in found.remedies if trial.gone is False]
+    lines += [f"The check still finds the cause {name}." for name in _still_found(found)]
     if found.new_rows:
         lines.append(_new_rows(found.new_rows))
     if found.ignored:
@@ -68,6 +69,10 @@ def _repair(found: Repaired) -> list[str]:
         f"{found.majority.score:.1%}."
     )
     return lines
+
+
+def _still_found(found: Repaired) -> list[str]:
+    return [trial.cause.replace("_", " ") for trial in found.remedies if trial.gone is False]
 
 
 def _recommendation(found: Repaired) -> str:
@@ -96,6 +101,7 @@ def _recommendation(found: Repaired) -> str:
         top = max(found.models, key=lambda each: each.scores.score)
         if top.scores.score > best.scores.score:
             sentence += f" The validation rows chose it, but here {MODEL_NAMES[top.model]} has {top.scores.score:.1%}."
+        sentence += _recall_fell(found.best_worse_classes or [])
     if found.tfidf.score > best.scores.score:
         sentence += f" A simple baseline wins on these test texts: {found.tfidf.name} scores {found.tfidf.score:.1%}."
     return sentence
@@ -146,10 +152,13 @@ def _caveats(found: Repaired) -> str:
             f" Another seed could give as much: the original scores from {min(seeds.scores):.1%} to "
             f"{max(seeds.scores):.1%} under {len(seeds.scores)} seeds."
         )
-    if found.worse_classes:
-        falls = [f"{c.label!r} from {c.recall_before:.0%} to {c.recall_after:.0%}" for c in found.worse_classes]
-        caveats += f" Recall fell for {', '.join(falls[:3])}" + (f", and {len(falls) - 3} more." if falls[3:] else ".")
-    return caveats
+    return caveats + _recall_fell(found.worse_classes)
+
+
+def _recall_fell(classes: Sequence[WorseClass]) -> str:
+    falls = [f"{each.label!r} from {each.recall_before:.0%} to {each.recall_after:.0%}" for each in classes]
+    rest = f", and {len(falls) - 3} more" if falls[3:] else ""
+    return f" Recall fell for {', '.join(falls[:3])}{rest}." if falls else ""
 
 
 def _remedy_outcome(trial: RemedyTrial) -> str:

@@ -67,7 +67,7 @@ class MultiLabelTask(ClassificationTask):
         return Confidence(
             judge=jax.tree_util.Partial(_label_logit, model.classifier, replacement),
             corpus=corpus.relabelled(likeliest),
-            threshold=logit(options.threshold),
+            threshold=logit(options.kept_probability),
             meaning="probability",
             answers=[model.labels[index] for index in likeliest.tolist()],
             unit=expit,

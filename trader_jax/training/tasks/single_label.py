@@ -74,7 +74,7 @@ class SingleLabelTask(ClassificationTask):
         return Confidence(
             judge=jax.tree_util.Partial(class_odds, scorer),
             corpus=corpus.relabelled(predicted),
-            threshold=logit(options.threshold),
+            threshold=logit(options.kept_probability),
             meaning="probability",
             answers=self.label_names(model, predicted),
             unit=expit,

@@ -89,7 +89,7 @@ class PairSearchTask(CodeSearchTask):
         return Confidence(
             judge=jax.tree_util.Partial(_match_log_odds, model.classifier, replacement),
             corpus=corpus,
-            threshold=float(logit(options.threshold)),
+            threshold=float(logit(options.kept_probability)),
             meaning="probability that the query and its snippet belong together",
             answers=[""] * len(rows),
             unit=expit,

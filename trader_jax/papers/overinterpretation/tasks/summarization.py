@@ -95,7 +95,7 @@ class SummarizationTask(Task):
         return Confidence(
             judge=jax.tree_util.Partial(generation.likelihood_ratio, model.classifier, replacement),
             corpus=corpus.relabelled(generation.mean_likelihoods(model.classifier, replacement, corpus)),
-            threshold=options.threshold,
+            threshold=options.kept_probability,
             meaning="share of the likelihood, word for word, that the model gives its own summary",
             answers=self.format_answers(model, rows, summaries),
         )

@@ -18,7 +18,6 @@ import trader_jax as tj
 from trader_jax.reference.encoder import DEFAULT_ENCODER
 
 RUNS = 8
-TURNS = 1
 
 
 def loop(rows: pd.DataFrame) -> None:
@@ -32,7 +31,7 @@ def loop(rows: pd.DataFrame) -> None:
 
 
 def as_object(rows: pd.DataFrame) -> None:
-    """The first turn compiles what both share, so the second is the one to compare."""
+    """MiniLM is fine-tuned briefly, and checked without an encoder so that only its own passes count."""
     import transformers
 
     train, held_out = rows[:300], rows[300:400]
@@ -42,12 +41,11 @@ def as_object(rows: pd.DataFrame) -> None:
         network = transformers.AutoModelForSequenceClassification.from_pretrained(f"{scratch}/tuned")
         tokenizer = transformers.AutoTokenizer.from_pretrained(f"{scratch}/tuned")
         models = {"folder": lambda: f"{scratch}/tuned", "object": lambda: tj.wrap(network, encode=tokenizer)}
-        for turn in range(1, TURNS + 1):
-            for name, model in models.items():
-                start = time.process_time()
-                checked = tj.check(model(), train, validation_data=held_out, encoder="none")
-                causes = [cause["kind"] for cause in checked["causes"]]
-                print(f"Turn {turn}, {name}: {time.process_time() - start:.0f} CPU-seconds, {causes}", flush=True)
+        for name, model in models.items():
+            start = time.process_time()
+            checked = tj.check(model(), train, validation_data=held_out, encoder="none")
+            causes = [cause["kind"] for cause in checked["causes"]]
+            print(f"{name}: {time.process_time() - start:.0f} CPU-seconds, {causes}", flush=True)
 
 
 def main() -> None:

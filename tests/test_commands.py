@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import reviews, run, same_bits, write_csv
+from helpers import on_cpus, reviews, run, same_bits, write_csv
 
 import trader_jax
 from trader_jax import load_model, save_model
@@ -214,7 +214,10 @@ def test_replay_gives_the_published_figures(real_data, tmp_path):
 
 @pytest.mark.slow
 def test_the_demo_finds_and_mends_what_it_planted(tmp_path, in_browser):
-    found = run("demo", workdir=tmp_path, steps=400)
+    # In a process of its own, since the other tests turn the compiler's optimisations off.
+    command = [sys.executable, "-m", "trader_jax", "demo", f"--workdir={tmp_path}", "--steps=400"]
+    subprocess.run(command, env=on_cpus() | {"XLA_FLAGS": ""}, check=True)
+    found = json.loads((tmp_path / "result.json").read_text())
     assert found["check"]["causes"][0]["items"] == ["sponsored"] and found["verdict"] == "improved"
     assert found["before"]["accuracy"] < 0.6 < found["after"]["accuracy"]
     assert [trial["cause"] for trial in found["remedies"] if trial["kept"]] == ["shortcut"]

@@ -32,7 +32,7 @@ GROUPS = 16
 # The most misclassified texts that a diagnosis lists as examples.
 MAX_EXAMPLES = 30
 # A resample's cost grows with the cube of the state's size. Past this size there are fewer, down to a quarter.
-WIDE_STATE = 1024
+WIDE_STATE = 512
 
 
 class DivergedSteps(NamedTuple):

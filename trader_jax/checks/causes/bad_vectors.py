@@ -22,6 +22,7 @@ from trader_jax.errors import quoted
 from trader_jax.models.model import Ability
 from trader_jax.models.text_model import TextModel
 from trader_jax.stats.neighbours import neighbours
+from trader_jax.training.schedule import is_pretrained
 
 # These bound the calls of the model: the candidate words from each source, the texts whose hidden states are analysed,
 # and the texts that each word is removed from.
@@ -118,7 +119,8 @@ def _candidates(rows: ScoredRows, inputs: CheckInputs) -> list[str]:
         surprise = np.maximum(surprise, by_class.max(axis=1))
     ranked = [word_index.words[number] for number in np.argsort(-surprise, kind="stable") if surprise[number] > 1]
     candidates = _usable(ranked, word_index, model)[:FROM_ERRORS]
-    if not cannot_diagnose(model):
+    # Tracing a pre-trained model would take a fifth of its whole check, for a few more candidates.
+    if not (cannot_diagnose(model) or is_pretrained(model)):
         traced = rows.take(sample_rows(np.arange(len(rows)), TRACED_TEXTS, inputs.random()))
         corpus = model.tokenizer.corpus(traced.data.texts, traced.classes)
         diagnosis = diagnose(model.classifier, corpus, jax.random.key(inputs.seed), resamples=0)

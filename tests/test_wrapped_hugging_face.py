@@ -363,3 +363,22 @@ def test_a_native_model_is_confirmed_against_from_pretrained(base, monkeypatch):
     assert "runs in transformers" in confirmed.origin["notes"][0]
     trained = changed(model)
     assert trained.confirmed(TEXTS) is trained
+
+
+def test_an_object_has_the_trace_of_its_folder_and_runs_no_prefixes(base):
+    net = Auto.from_pretrained(base)
+    models = [tj.load_model(base), tj.wrap(net, encode=tokenizer())]
+    calls = []
+    hook = nn.modules.module.register_module_forward_hook(lambda module, *_: calls.append(type(module)))
+    traces = []
+    with hook:
+        for model in models:
+            corpus = model.tokenizer.corpus(TEXTS[:2])
+            batch = corpus.batch(np.arange(2), int(corpus.lengths.max()))
+            traces.append(jax.device_get(tj.trace(model.classifier, batch.ids, batch.lengths)))
+    native, wrapped = traces
+    assert 0 < calls.count(type(net)) <= 2 and native.real.sum() > 6
+    for field in ("states", "logits"):
+        np.testing.assert_allclose(
+            getattr(wrapped, field)[wrapped.real], getattr(native, field)[native.real], atol=1e-4
+        )

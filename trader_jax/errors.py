@@ -40,6 +40,16 @@ def quoted(names: Iterable[object], limit: int = 8) -> str:
     return ", ".join(shown[:limit]) + more
 
 
+def counted(count: float, noun: str) -> str:
+    """The number with its noun, in the plural unless it is one.
+
+    Example:
+        >>> counted(1, "text"), counted(1200, "test row")
+        ('1 text', '1,200 test rows')
+    """
+    return f"{count:,.0f} {noun}{'' if round(count) == 1 else 's'}"
+
+
 def brief(error: Exception, limit: int = 300) -> str:
     """A library's error on one line."""
     return " ".join(str(error).split())[:limit]

@@ -12,6 +12,7 @@ from trader_jax.data.row_table import RowTable
 from trader_jax.errors import UserError, printable, quoted
 from trader_jax.models.model import Model
 from trader_jax.reference.encoding_cache import Encodings
+from trader_jax.report.explanations import terminal_lines
 from trader_jax.report.page import render
 from trader_jax.storage.model_files import model_folder
 from trader_jax.storage.older_formats import released_summary
@@ -166,6 +167,8 @@ class Result(dict[str, Any]):
 
     def __str__(self) -> str:
         notes = [f"Note: {printable(note)}" for note in self.get("notes", ())]
+        if "explanations" in self:
+            return "\n".join([*terminal_lines(self, colour=False), *notes])
         return "\n".join([*self.summary, *notes]) if self.summary else repr(self)
 
     def _repr_html_(self) -> str | None:

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import itertools
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +18,8 @@ MAX_CHARACTERS = 15_000_000
 MAX_VALUES = 200
 MAX_OWN_FILTERS = 8
 NOTHING = "(none)"
+# Such a value is a measurement, which no one would choose from a list.
+_FRACTION = re.compile(r"-?\d*[.,]\d{3,}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,8 +73,8 @@ def _own_filters(rows: Sequence[Row]) -> dict[str, list[list[str]]]:
     found = {}
     for name in (name for name in names if name not in positions):
         column = [_values(row.get(name)) for row in rows]
-        distinct = len(set(itertools.chain.from_iterable(column)))
-        if 1 < distinct <= min(max(len(rows) // 2, 5), MAX_VALUES):
+        distinct = set(itertools.chain.from_iterable(column))
+        if 1 < len(distinct) <= min(max(len(rows) // 2, 5), MAX_VALUES) and not any(map(_FRACTION.fullmatch, distinct)):
             found[name] = column
     return dict(itertools.islice(found.items(), MAX_OWN_FILTERS))
 

@@ -10,6 +10,7 @@ from trader_jax.checks.reference_fit import MIN_ROWS, ReferenceFit
 from trader_jax.checks.registry import CheckInputs, register_check
 from trader_jax.checks.rows import ScoredRows
 from trader_jax.checks.significance import FALSE_ALARM_RATE, RateComparison
+from trader_jax.errors import counted
 from trader_jax.stats.intervals import Interval
 from trader_jax.stats.scores import confusion
 
@@ -183,8 +184,8 @@ def _cause(inputs: CheckInputs, pair: Pair, test: RateComparison) -> Cause:
     rows = _most_confident_first(held_out, np.flatnonzero(mixed))
     return Cause(
         "confused_classes",
-        f"The model mixes up {one!r} and {other!r}: it takes the first for the second {one_way:,} times, and the "
-        f"second for the first {test.count - one_way:,} times.",
+        f"The model mixes up {one!r} and {other!r}: it takes the first for the second {counted(one_way, 'time')}, and "
+        f"the second for the first {counted(test.count - one_way, 'time')}.",
         min(test.conservative_extra, len(rows)),
         (one, other),
         remedy,

@@ -40,16 +40,6 @@ def points(fraction: float) -> str:
     return f"{100 * fraction:+.1f}"
 
 
-def counted(count: float, noun: str) -> str:
-    """The number with its noun, in the plural unless it is one.
-
-    Example:
-        >>> counted(1, "text"), counted(1200, "test row")
-        ('1 text', '1,200 test rows')
-    """
-    return f"{count:,.0f} {noun}{'' if round(count) == 1 else 's'}"
-
-
 def metric_name(metric: str) -> str:
     return _METRICS.get(metric, metric.replace("_at_", " at ").replace("_", " "))
 

@@ -30,7 +30,7 @@ def review_sheet(labels: Sequence[Row]) -> ReviewSheet | None:
     if not labels or "text_hash" not in labels[0]:
         return None
     earlier = []
-    waiting = []
+    waiting: list[Row] = []
     for row in labels:
         if row["correction"]:
             earlier.append(row)

@@ -47,7 +47,8 @@ def _write_models(folder, random, texts):
     vocabulary = {token: number for number, token in enumerate(SPECIAL_TOKENS + WORDS)}
     tokenizer = transformers.BertTokenizer(vocab=vocabulary)
     shape = {"hidden_size": 384, "num_hidden_layers": 6, "num_attention_heads": 12, "intermediate_size": 1536}
-    model = transformers.BertForSequenceClassification(transformers.BertConfig(len(vocabulary), **shape)).eval()
+    config = transformers.BertConfig(vocab_size=len(vocabulary), **shape)
+    model = transformers.BertForSequenceClassification(config).eval()
     with torch.no_grad():
         model.get_input_embeddings().weight[len(SPECIAL_TOKENS) :] = 0.02 * torch.tensor(_vectors(random, 384))
         features = model.bert(**tokenizer(texts, padding=True, return_tensors="pt")).pooler_output

@@ -1,5 +1,7 @@
 """Classes on a scale, and pairs of classes that are mixed up."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -153,4 +155,6 @@ def test_a_check_of_a_scale_measures_distances_and_never_merges_neighbours(label
     assert {each["reason"]: each["errors"] for each in ordinal["reasons"]} == far_reasons
     assert not [cause for cause in result["causes"] if "merge" in cause["remedy"]]
     assert f"Two or more steps off: {far} (" in str(result)
-    assert result.report().count('|far"') == far
+    listing = result.report().partition('id="errors"')[2].partition("</section>")[0]
+    position = re.search(r'value="(\d)" data-value="Two steps or more"', listing)[1]
+    assert len(re.findall(rf'data-keys="\S+ \S+ \S+ {position}[ "]', listing)) == far

@@ -19,6 +19,7 @@ from trader_jax import config
 from trader_jax.cli.main import main
 
 SAMPLES = Path(__file__).parent / "samples"
+CHANGELOG = Path(__file__).parents[1] / "CHANGELOG.md"
 DOCUMENTED = json.loads((SAMPLES / "release_0.2.0" / "documented.json").read_text())
 COMMAND_FUNCTIONS = ("train", "check", "repair", "audit", "explain")
 
@@ -109,6 +110,10 @@ def test_a_documented_flag_keeps_its_default_and_choices(command, capsys):
     fields = {field.name for field in dataclasses.fields(getattr(config, f"{command.title()}Config"))}
     for entry in DOCUMENTED["flags"][command]:
         flag, _, choices = entry.partition(" in ")
+        if flag == "threshold=0.9":
+            # An audit now lowers it for an unsure model. The changelog has the upgrade step.
+            flag = "threshold"
+            assert "By default 0.9" in lines[flag] and "--threshold=0.9" in CHANGELOG.read_text(encoding="utf-8")
         assert flag in lines and flag.partition("=")[0] in fields
         assert set(filter(None, choices.split(","))) <= set(re.findall(r"\w+", lines[flag].partition("One of:")[2]))
 

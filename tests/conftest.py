@@ -15,6 +15,9 @@ QUICK_COMPILING = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensi
 # The older code generator is three times as quick again. XLA aborts on a flag that it does not know.
 QUICK_COMPILING += " --xla_cpu_use_fusion_emitters=false" * importlib.metadata.version("jaxlib").startswith("0.10.")
 os.environ.setdefault("XLA_FLAGS", QUICK_COMPILING)
+# The test processes, which inherit this, already fill the cores. Further threads of BLAS and PyTorch would only spin.
+for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+    os.environ.setdefault(variable, "1")
 # Commands that run in the tests leave the user's cache folder alone.
 os.environ["TRADER_JAX_CACHE"] = "off"
 # No test downloads the default encoder, or waits for it, unless it names one.

@@ -79,6 +79,8 @@ NETWORKS = {
 @pytest.mark.parametrize("name", [pytest.param("masked_lstm", marks=pytest.mark.slow), "convolution", "subclassed"])
 def test_a_model_is_run_and_trained_exactly(name, tmp_path):
     make, encode, widths = NETWORKS[name]
+    # A layer draws its seed when it is made, which may be before the embedding.
+    keras.utils.set_random_seed(0)
     net = make()
     model = wrap(net, LABELS, encode)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jax
 
+from trader_jax.config.check import ENCODER_VARIABLE
 from trader_jax.errors import UserError, brief
 from trader_jax.reference.encoder import DEFAULT_ENCODER, MAX_TOKENS, FrozenEncoder
 from trader_jax.reference.encoding_cache import EncodingCache, RecentEncodings
@@ -14,8 +15,6 @@ from trader_jax.runtime.cache_folder import ENCODINGS_VARIABLE
 from trader_jax.runtime.progress import Announce, keep_quiet
 
 NO_ENCODER = "none"
-# Takes the place of the default encoder: a name, a folder, or `none`.
-ENCODER_VARIABLE = "TRADER_JAX_ENCODER"
 # The hub's client waits and retries for minutes. So it is asked once, for this long, whether it answers at all.
 HUB_TIMEOUT_SECONDS = 5
 _VOCABULARY_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "spiece.model", "sentencepiece.bpe.model")

@@ -9,6 +9,8 @@ from trader_jax.config.data import column_name
 from trader_jax.errors import UserError
 
 ENGLISH_TEACHER = "sentence-transformers/all-MiniLM-L6-v2"
+# Takes the place of the default encoder: a name, a folder, or `none`.
+ENCODER_VARIABLE = "TRADER_JAX_ENCODER"
 
 
 def encoder_option() -> Any:

@@ -10,8 +10,6 @@ from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Int
 
-from trader_jax.runtime.processes import gathered, is_main_process, wait_for_all  # noqa: F401
-
 Tree = TypeVar("Tree")
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import trader_jax
+from trader_jax.config.check import ENCODER_VARIABLE
 from trader_jax.config.repair import LINEAR_TEACHER
 from trader_jax.runtime.files import read_object, write_text
 from trader_jax.storage.locks import LOCK, locked
@@ -21,7 +22,6 @@ from trader_jax.storage.owned_files import RESULT, OwnedFiles, result_text
 # These commands read nothing but what their flags name.
 _COMMANDS = ("train", "check", "repair", "audit", "explain", "diagnose", "compare")
 _MODEL_FLAGS = ("model", "other_model", "teacher")
-_ENCODER_VARIABLE = "TRADER_JAX_ENCODER"
 # Listing more files would take as long as the usual way.
 _MOST_FILES = 20_000
 
@@ -82,7 +82,7 @@ class FinishedJob:
 
     def _input_state(self) -> str | None:
         """A hash of the command line, of the files that it names, and of this package's code."""
-        values = {**self._flags, _ENCODER_VARIABLE: os.environ.get(_ENCODER_VARIABLE)}
+        values = {**self._flags, ENCODER_VARIABLE: os.environ.get(ENCODER_VARIABLE)}
         if self._command not in _COMMANDS or "config" in values:
             return None
         try:
@@ -94,7 +94,7 @@ class FinishedJob:
 
     def _lacked_its_encoder(self, result: Mapping[str, Any]) -> bool:
         """Whether an encoder was wanted and could not be downloaded. With it, the job would be another one."""
-        wanted = self._flags.get("encoder") or os.environ.get(_ENCODER_VARIABLE) or "default"
+        wanted = self._flags.get("encoder") or os.environ.get(ENCODER_VARIABLE) or "default"
         is_needed = self._flags.get("method", "auto") == "auto" and self._flags.get("teacher") != LINEAR_TEACHER
         return is_needed and wanted.lower() != "none" and result["run"]["inputs"].get("encoder_details") == "none"
 

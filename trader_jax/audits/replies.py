@@ -1,11 +1,9 @@
 """Counts the replies that are no label, which a prompted model may give for a whole text or an edited one."""
 
-import collections
 import dataclasses
 from collections.abc import Sequence
 
-from trader_jax.checks.causes.invalid_reply import MAX_LISTED, InvalidReplies, InvalidReply
-from trader_jax.checks.rows import MAX_REPLY_LENGTH
+from trader_jax.checks.causes.invalid_reply import InvalidReplies
 from trader_jax.errors import UserError
 from trader_jax.models.model import Ability, Model
 
@@ -22,7 +20,7 @@ class ReplyCounts:
     @classmethod
     def of(cls, whole: Sequence[str | None], edited: Sequence[str | None]) -> "ReplyCounts":
         """Each argument has an entry for each text: its reply if that is no label, and else None."""
-        return cls(len(whole), _invalid(whole), len(edited), _invalid(edited))
+        return cls(len(whole), InvalidReplies.of(whole), len(edited), InvalidReplies.of(edited))
 
     def in_words(self, edit: str) -> list[str]:
         """A sentence for each of the two kinds of text that got such a reply. `edit` describes the second kind."""
@@ -33,12 +31,6 @@ class ReplyCounts:
             for asked, invalid, kind in kinds
             if invalid
         ]
-
-
-def _invalid(replies: Sequence[str | None]) -> InvalidReplies | None:
-    counts = collections.Counter(filter(None, replies))
-    commonest = [InvalidReply(reply[:MAX_REPLY_LENGTH], texts) for reply, texts in counts.most_common(MAX_LISTED)]
-    return InvalidReplies(counts.total(), commonest) if counts else None
 
 
 def require_new_texts(model: Model | None, command: str) -> None:

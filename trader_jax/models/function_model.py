@@ -81,11 +81,6 @@ class FunctionModel(Model):
         return super().abilities
 
     @property
-    def other_replies(self) -> collections.Counter[str]:
-        """The replies so far that were no label, with the number of texts that got each."""
-        return collections.Counter(self.cache.replies.values())
-
-    @property
     def calls(self) -> int:
         """How many texts were really sent to the function since this model, or this budget, was made."""
         return self.cache.sent - self._sent_before

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -32,15 +33,20 @@ class InvalidReplies:
     texts: int
     commonest: list[InvalidReply]
 
+    @classmethod
+    def of(cls, replies: Iterable[str | None]) -> "InvalidReplies | None":
+        """`replies` has None for each text whose reply is a label. The result is None if all are."""
+        counts = collections.Counter(filter(None, replies))
+        commonest = [InvalidReply(reply[:MAX_REPLY_LENGTH], texts) for reply, texts in counts.most_common(MAX_LISTED)]
+        return cls(counts.total(), commonest) if counts else None
+
     def in_words(self) -> str:
         return ", ".join(f"{each.reply[:QUOTED_LENGTH]!r} ({each.texts:,})" for each in self.commonest[:MAX_QUOTED])
 
 
 def invalid_replies(rows: ScoredRows) -> InvalidReplies | None:
     """None if every reply is a label."""
-    counts = collections.Counter(filter(None, () if rows.replies is None else rows.replies))
-    commonest = [InvalidReply(reply[:MAX_REPLY_LENGTH], texts) for reply, texts in counts.most_common(MAX_LISTED)]
-    return InvalidReplies(counts.total(), commonest) if counts else None
+    return None if rows.replies is None else InvalidReplies.of(rows.replies)
 
 
 @register_check(KIND, order=1, multi_label=True)

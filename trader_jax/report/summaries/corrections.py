@@ -2,13 +2,13 @@
 
 from trader_jax.checks.label_review import MIN_SAMPLE_ROWS, WrongLabelRate
 from trader_jax.data.dataset import CorrectionCounts
+from trader_jax.errors import counted
 
 
 def corrections_in_words(counts: CorrectionCounts) -> str:
-    labels = "1 label" if counts.changed == 1 else f"{counts.changed:,} labels"
-    sentence = f"Your corrections changed {labels} and confirmed {counts.confirmed:,}."
+    sentence = f"Your corrections changed {counted(counts.changed, 'label')} and confirmed {counts.confirmed:,}."
     if counts.dropped:
-        sentence += f" They dropped {'1 row' if counts.dropped == 1 else f'{counts.dropped:,} rows'}."
+        sentence += f" They dropped {counted(counts.dropped, 'row')}."
     if counts.unmatched:
         sentence += f" {counts.unmatched:,} matched no text of the data."
     return sentence

@@ -21,7 +21,9 @@ from trader_jax.training.step import Optimizer
 Value = TypeVar("Value")
 
 
-def _once_per_problem(compute: Callable[[Problem], Value]) -> Callable[[Problem], Value]:
+def once_per_problem(compute: Callable[[Problem], Value]) -> Callable[[Problem], Value]:
+    """Keeps a function's result in the problem's cache."""
+
     @functools.wraps(compute)
     def cached(problem: Problem) -> Value:
         if compute.__name__ not in problem.cache:
@@ -31,7 +33,7 @@ def _once_per_problem(compute: Callable[[Problem], Value]) -> Callable[[Problem]
     return cached
 
 
-@_once_per_problem
+@once_per_problem
 def train_baseline(problem: Problem) -> Fitted:
     """A new RNN after plain training on the training rows, at its best step on the validation rows."""
     schedule = problem.schedule
@@ -44,7 +46,7 @@ def network_to_repair(problem: Problem) -> TableModel:
     return train_baseline(problem).params if problem.start.network is None else problem.start.network
 
 
-@_once_per_problem
+@once_per_problem
 def train_original(problem: Problem) -> Repair:
     """What a repair has to beat: the user's network, or the baseline refitted on the training and validation rows."""
     if not problem.refits:
@@ -60,7 +62,7 @@ def keep_original(problem: Problem, details: Details) -> Repair:
     return dataclasses.replace(train_original(problem), details=details)
 
 
-@_once_per_problem
+@once_per_problem
 def retrain_plainly(problem: Problem) -> Repair:
     """The user's network after plain training on the training rows. It is the control for a repair's new rows."""
     if not problem.start.keeps_weights:
@@ -76,7 +78,7 @@ def retrain_plainly(problem: Problem) -> Repair:
     return Repair(best.params)
 
 
-@_once_per_problem
+@once_per_problem
 def diagnose_problem(problem: Problem) -> Diagnosis | None:
     """TRADER's diagnosis on the validation rows. None for a network that does not expose its hidden states."""
     network = network_to_repair(problem)

@@ -115,11 +115,13 @@ class Repair:
         details: What the method tried and chose.
         before_refit: If `model` was trained on the validation rows too, a function that returns the network that was
             not. Calling it may train that network.
+        searched: Every RNN that TRADER's search scored on the validation rows.
     """
 
     model: TableModel
     details: Details = Details()
     before_refit: Callable[[], TableModel] | None = None
+    searched: tuple[TableModel, ...] = ()
 
     @property
     def used_validation(self) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from trader_jax.config.repair import MethodOptions
-from trader_jax.data.batching import scan_widths
+from trader_jax.data.batching import batch_widths, scan_widths
 from trader_jax.data.corpus import Corpus
 from trader_jax.models.networks.rnn import Architecture, recurrent_layers
 from trader_jax.models.networks.table import TableModel
@@ -67,7 +67,7 @@ class Problem:
     Attributes:
         holds_out_validation: Whether no method may train on the validation rows, even though it builds a new RNN.
         validation_repeats: If set, the final model learns the validation rows too, so many times each.
-        cache: The results of the functions in `repairs.baseline`, which all methods share. A copy starts without any.
+        cache: Results that all methods share, such as those of `repairs.baseline`. A copy starts without any.
     """
 
     start: StartingPoint
@@ -98,6 +98,14 @@ class Problem:
             progress=self.progress,
             checkpointer=self.checkpointer,
         )
+
+    @functools.cached_property
+    def search_trainer(self) -> Trainer:
+        """The trainer of methods that train many RNNs. It pads less, which is worth its longer compilation there."""
+        if not self.start.is_rnn:
+            return self.trainer
+        widths = batch_widths(self.data.lengths, self.options.training.batch_size)
+        return dataclasses.replace(self.trainer, widths=widths)
 
     @property
     def refits(self) -> bool:

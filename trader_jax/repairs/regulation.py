@@ -117,12 +117,22 @@ def _loss_under_noise(
         runs = [model.read(inputs, batch.ids, batch.lengths) for inputs in (vectors, vectors + on_inputs)]
         features = logits = jnp.stack(runs)
     else:
-        inputs = jnp.stack([vectors, vectors + on_inputs])
-        state_noises = jnp.stack([jnp.zeros_like(on_state), on_state])
-        features = jax.vmap(layers.run, (0, None, 0))(inputs, batch.lengths, state_noises).pooled
+        # One batch holds each text twice. Under `vmap`, the recurrence is several times slower on a CPU.
+        inputs = _clean_and_noisy(vectors, on_inputs)
+        state_noises = _clean_and_noisy(jnp.zeros_like(on_state), on_state)
+        pooled = layers.run(inputs, jnp.repeat(batch.lengths, 2), state_noises).pooled
+        features = pooled.reshape(len(vectors), 2, -1).swapaxes(0, 1)
         logits = layers.read_out(features)
     clean, perturbed = features if artifact else link_for(batch).soft_targets(logits)
     return cross_entropy(logits[0], batch) + 0.5 * jnp.sum(batch.weights[:, None] * (clean - perturbed) ** 2)
+
+
+def _clean_and_noisy(values: Array, added: Array) -> Array:
+    """Each row without the noise and then with it, so that a text's two copies stay on its device."""
+    # A product, since XLA does not vectorise the drawing of noise that is fused into `jnp.stack`.
+    is_noisy = jnp.arange(2, dtype=values.dtype).reshape(1, 2, *[1] * (values.ndim - 1))
+    both = values[:, None] + is_noisy * jnp.broadcast_to(added, values.shape)[:, None]
+    return both.reshape(-1, *values.shape[1:])
 
 
 @jax.tree_util.register_dataclass

@@ -36,20 +36,22 @@ def training_groups(problem: Problem, items: Sequence[Item]) -> list[Sequence[It
 
 
 class BestRun(NamedTuple):
-    """The winner's position among the runs, its result, and the validation score of every run."""
+    """The winner's position among the runs, its result, every run's validation score, and its group's networks."""
 
     position: int
     fitted: Fitted
     scores: list[float]
+    networks: tuple[TableModel, ...]
 
 
 def train_and_pick_best(problem: Problem, runs: Sequence[TrainingRun], stage: str) -> BestRun:
-    """Trains the settings of one method, and keeps only the one that scores best on the validation rows."""
+    """Trains the settings of one method, and picks the one that scores best on the validation rows."""
     scores: list[float] = []
     for group in training_groups(problem, runs):
-        for fitted in problem.trainer.fit(group, stage, keep_best=True):
+        results = problem.search_trainer.fit(group, stage, keep_best=True)
+        for fitted in results:
             if not scores or fitted.score > max(scores):
-                best = BestRun(len(scores), fitted, scores)
+                best = BestRun(len(scores), fitted, scores, tuple(each.params for each in results))
             scores.append(fitted.score)
     return best
 

@@ -76,7 +76,7 @@ def rs(problem: Problem, strategies: Sequence[str] = tuple(STRENGTHS)) -> Repair
 
     def refit() -> TableModel:
         run = dataclasses.replace(runs[best.position], steps=best.fitted.step)
-        return problem.trainer.fit([on_all_rows(problem, run)], "Refitting")[0].params
+        return problem.search_trainer.fit([on_all_rows(problem, run)], "Refitting")[0].params
 
     return final_repair(problem, Details(candidates=tried, chosen=best.position), lambda: best.fitted.params, refit)
 

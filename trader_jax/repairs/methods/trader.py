@@ -15,7 +15,7 @@ from jaxtyping import Bool, Float
 from trader_jax.data.corpus import Corpus
 from trader_jax.diagnosis.divergence import faulty_dimensions
 from trader_jax.models.networks.table import TableModel
-from trader_jax.repairs.baseline import diagnose_problem, keep_original, network_to_repair
+from trader_jax.repairs.baseline import diagnose_problem, keep_original, network_to_repair, once_per_problem
 from trader_jax.repairs.methods import METHODS
 from trader_jax.repairs.outcome import Details, NoiseCandidate, Repair
 from trader_jax.repairs.problem import Problem
@@ -50,6 +50,7 @@ class NoiseSetting(NamedTuple):
 
 
 @METHODS.register("trader")
+@once_per_problem
 def trader(problem: Problem) -> Repair:
     """Regulates the table for each sampled θ and ε, and keeps the best on the validation rows."""
     if nothing_faulty(problem):
@@ -145,7 +146,7 @@ def search_noise(problem: Problem, settings: Sequence[NoiseSetting], objectives:
 
 def best_regulation(problem: Problem, objectives: Sequence[Objective]) -> tuple[Repair, BestRun]:
     """Trains the table under each objective, and an RNN on each of those tables. The best on validation wins."""
-    trainer = problem.trainer
+    trainer = problem.search_trainer
     regulations = [_regulation_run(problem, objective) for objective in objectives]
     if not problem.start.is_rnn:
         best = train_and_pick_best(problem, regulations, "Regulating")
@@ -165,7 +166,8 @@ def best_regulation(problem: Problem, objectives: Sequence[Objective]) -> tuple[
         retraining = retraining_run(problem, regulated.params.table[...], winner.step)
         return trainer.fit([on_all_rows(problem, retraining)], "Refitting")[0].params
 
-    return final_repair(problem, Details(), lambda: winner.params, refit), best
+    repair = final_repair(problem, Details(), lambda: winner.params, refit)
+    return dataclasses.replace(repair, searched=best.networks), best
 
 
 def _regulation_run(problem: Problem, objective: Objective) -> TrainingRun:

@@ -1,4 +1,4 @@
-"""The overinterpretation paper's two mitigations, whole-word masking and ensembles, on SST-2 under several seeds.
+"""The overinterpretation paper's two mitigations, whole-word masking and ensembles, on SST-2.
 
 python benchmarks/mitigations.py --data=$TRADER_DATA/glue_sst2 --out=mitigations.jsonl
 
@@ -18,6 +18,7 @@ import trader_jax as tj
 from trader_jax.commands.inputs import Inputs
 from trader_jax.config import TrainConfig
 from trader_jax.config.training import TrainingOptions
+from trader_jax.data.batching import slices
 from trader_jax.probes.masking import masked_probabilities
 from trader_jax.probes.replacement import replacement_vector
 from trader_jax.training.task_training import TaskTraining
@@ -25,13 +26,16 @@ from trader_jax.training.tasks.task import encode_rows
 
 DATA = flags.DEFINE_string("data", None, "SST-2, or another table of texts and classes.", required=True)
 OUT = flags.DEFINE_string("out", None, "The file that keeps each seed's results.", required=True)
-MODEL = flags.DEFINE_string("model", "google/bert_uncased_L-2_H-128_A-2", "An encoder that splits words into pieces.")
-SEEDS = flags.DEFINE_integer("seeds", 3, "Seeds.")
-STEPS = flags.DEFINE_integer("steps", 300, "Steps for each model.")
-TEXTS = flags.DEFINE_integer("texts", 80, "Test texts to search for subsets.")
+MODEL = flags.DEFINE_string(
+    "model", "sentence-transformers/all-MiniLM-L6-v2", "An encoder that splits words into pieces."
+)
+SEEDS = flags.DEFINE_integer("seeds", 1, "Seeds.")
+STEPS = flags.DEFINE_integer("steps", 150, "Steps for each model.")
+TEXTS = flags.DEFINE_integer("texts", 150, "Search until so many test texts have a subset under every model.")
 RATE = 0.4
 MEMBERS = 3
 THRESHOLD = 0.8
+TEXTS_AT_ONCE = 32
 
 
 def together(scorers, ids, lengths, keep):
@@ -45,8 +49,8 @@ def neutral_scorer(model):
 
 def measure(inputs, task, splits, seed):
     start = task.recipe.new_model(inputs.fine_tuning(MODEL.value), splits.train).model
-    options = TrainingOptions(steps=STEPS.value, batch_size=32, learning_rate=3e-4, seed=seed)
-    trainer = TaskTraining(task.for_model(start), start, splits.train, splits.validation.sample(500, 0), options)
+    options = TrainingOptions(steps=STEPS.value, batch_size=32, learning_rate=2e-4, seed=seed)
+    trainer = TaskTraining(task.for_model(start), start, splits.train, splits.validation.sample(200, 0), options)
     keys = jax.random.split(jax.random.key(seed), MEMBERS - 1)
     trials = [
         trainer.trial(RATE),
@@ -57,11 +61,29 @@ def measure(inputs, task, splits, seed):
     tokens, words, *plain = (neutral_scorer(start.retrained(each.params)) for each in trainer.fit(trials, ""))
     scorers = {"plain": plain[0], "tokens masked": tokens, "whole words masked": words}
     test = encode_rows(task, start, splits.test)
-    for name, score in (scorers | {"ensemble": jax.tree_util.Partial(together, plain)}).items():
+    scorers["ensemble"] = jax.tree_util.Partial(together, plain)
+    sizes = subset_sizes(scorers, test)
+    for name, score in scorers.items():
         answers = masked_probabilities(score, test, jax.random.key(0), 0).argmax(axis=1)
-        searched = tj.search_subsets(score, test.at_most(TEXTS.value), THRESHOLD)
-        sizes = [len(text.subsets[0].positions) if text.subsets else None for text in searched]
-        yield {"seed": seed, "model": name, "accuracy": 100 * float((answers == test.labels).mean()), "sizes": sizes}
+        accuracy = 100 * float((answers == test.labels).mean())
+        yield {"seed": seed, "model": name, "accuracy": accuracy, "sizes": sizes[name]}
+
+
+def subset_sizes(scorers, test):
+    """The words in each model's first subset, for the texts that have one under all models."""
+    sizes = {name: [] for name in scorers}
+    for rows in slices(np.random.default_rng(0).permutation(len(test)), TEXTS_AT_ONCE):
+        found = {}
+        for name, score in scorers.items():
+            searched = tj.search_subsets(score, test.take(rows), THRESHOLD) if len(rows) else []
+            found[name] = {row: text.subsets for row, text in zip(rows, searched, strict=True)}
+            rows = np.array([row for row in rows if found[name][row]], int)
+        for name in scorers:
+            sizes[name] += [len(found[name][row][0].positions) for row in rows]
+        print(f"{len(sizes['plain'])} texts have a subset under every model.", flush=True)
+        if len(sizes["plain"]) >= TEXTS.value:
+            break
+    return sizes
 
 
 def main(_):
@@ -73,14 +95,13 @@ def main(_):
     for seed in sorted(set(range(SEEDS.value)) - {row["seed"] for row in rows}):
         rows += list(measure(inputs, task, splits, seed))
         out.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    table = pd.DataFrame(rows)
-    for _, own in table.groupby("seed"):
-        sizes = np.array(own.sizes.tolist(), float)
-        shared = ~np.isnan(sizes).any(axis=0)
-        table.loc[own.index, "size"] = sizes[:, shared].mean(axis=1)
-        table.loc[own.index, "texts"] = shared.sum()
-    print("Sizes are in words, on the texts for which all four models of a seed have a subset.")
-    print(table.pivot(index="model", columns="seed", values=["accuracy", "size", "texts"]).round(2).to_string())
+    plain = {row["seed"]: np.array(row["sizes"]) for row in rows if row["model"] == "plain"}
+    for row in rows:
+        sizes = np.array(row.pop("sizes"))
+        more = sizes - plain[row["seed"]]
+        margin = 1.96 * more.std(ddof=1) / len(more) ** 0.5
+        row |= {"texts": len(sizes), "words": sizes.mean(), "more_than_plain": more.mean(), "margin": margin}
+    print(pd.DataFrame(rows).round(2).to_string(index=False))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,6 @@
 """The TRADER paper's IMDB setting: a 128-unit LSTM on GloVe. The variant is the cell.
 
 trader-jax repair --config=configs/imdb.py:gru --data=hf:stanfordnlp/imdb --vectors=glove.6B.50d.txt --workdir=runs/imdb
-
-docs/results.md has scores and run times at 64 units.
 """
 
 from trader_jax.config import RepairConfig

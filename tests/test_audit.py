@@ -96,8 +96,7 @@ def test_no_confident_text_and_empty_and_very_long_texts_are_outcomes(trained, t
     assert "no_confident_text" in found["findings"] and "--threshold" in found["verdict"]
     assert (found["sis"]["count"], found["sis"]["mean_size"]) == (0, None)
     assert all(
-        note in " ".join(found["notes"])
-        for note in ("1 with an empty text", "1 texts have no word", "1 texts were cut")
+        note in " ".join(found["notes"]) for note in ("1 with an empty text", "1 text has no word", "1 text was cut")
     )
 
 

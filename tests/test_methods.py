@@ -16,6 +16,7 @@ from trader_jax.config.base import select
 from trader_jax.config.repair import MethodOptions
 from trader_jax.data.splits import fold_rows
 from trader_jax.models.inference import log_probabilities, predictions
+from trader_jax.papers.trader.selection import RunAccuracies, picked_gains
 from trader_jax.repairs.baseline import network_to_repair
 from trader_jax.repairs.methods import METHODS
 from trader_jax.repairs.problem import Problem, StartingPoint
@@ -220,7 +221,14 @@ def test_grid_shards_share_a_folder_and_write_the_papers_tables(real_data, tmp_p
         "sizes": "64,8",
         "embeddings": "glove",
     }
-    flags |= {"methods": "all_dims", "steps": 100, "regulation_steps": 50, "candidates": 1, "shards": 2}
+    flags |= {
+        "methods": "all_dims",
+        "steps": 100,
+        "regulation_steps": 50,
+        "candidates": 2,
+        "shards": 2,
+        "pick_on_test": True,
+    }
     assert [run("grid", shard=shard, **flags)["finished"] for shard in (0, 1)] == [1, 2]
     assert (
         "88.04,89.13,96.74" in (tmp_path / "main.csv").read_text() and "93.48" in (tmp_path / "table5.csv").read_text()
@@ -228,3 +236,18 @@ def test_grid_shards_share_a_folder_and_write_the_papers_tables(real_data, tmp_p
     assert all(len((tmp_path / f"table{number}.csv").read_text().splitlines()) == 3 for number in (3, 4, 5))
     assert "Setting 1 of 1 (JIRA, rnn, 8, glove): Training: " in capsys.readouterr().err
     assert not overflow(tmp_path)
+    found = json.loads((tmp_path / "result.json").read_text())
+    assert found["summary"][-1].startswith("Invalid") and len(found["picked"]) == 6
+
+
+def test_picking_a_run_by_one_split_flatters_it_there_and_not_on_the_other():
+    # Equally good runs, whose scores differ only by chance.
+    draws = np.random.default_rng(0).normal(0.8, 0.02, (400, 2, 10, 2))
+    folds = [RunAccuracies([[0.8, 0.8]], trader.tolist(), plain.tolist()) for trader, plain in draws]
+    gains = {(each.method, each.picked_by): (each.validation, each.test) for each in picked_gains(folds)}
+    # The expected largest of ten normal draws is 1.539 deviations.
+    best = 1.539 * 0.02
+    for method in ("trader", "plain"):
+        assert gains[method, "nothing"] == pytest.approx((0, 0), abs=0.003)
+        assert gains[method, "validation"] == pytest.approx((best, 0), abs=0.003)
+        assert gains[method, "test"] == pytest.approx((0, best), abs=0.003)

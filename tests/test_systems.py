@@ -27,12 +27,14 @@ from trader_jax.papers.overinterpretation.findings import RetainedScore, Studied
 from trader_jax.papers.overinterpretation.hin2vec import field_vectors, report_edges
 from trader_jax.papers.overinterpretation.overlap import overlap_metrics, overlap_outcomes
 from trader_jax.papers.overinterpretation.parsing import parsed_roles
+from trader_jax.papers.overinterpretation.subset_sizes import empty_by_class, size_only_outcomes
 from trader_jax.papers.overinterpretation.tasks.glue import GlueTask
 from trader_jax.probes.masking import masked_corpus
 from trader_jax.reference.baselines import bm25
 from trader_jax.stats.scores import pair_scores
 from trader_jax.training.results import AuditScores
 from trader_jax.training.task_training import TaskTraining
+from trader_jax.training.tasks.ablation import task_replacement
 from trader_jax.training.tasks.masked import embed_masked
 from trader_jax.training.tasks.regression import RegressionTask
 from trader_jax.training.tasks.scoring import score_outcomes
@@ -176,7 +178,8 @@ def test_a_baseline_gets_only_the_tokens_that_the_model_reads(snippets):
     assert visible_to_model(WordTokenizer(("<unk>", "a", "is", "cat"), 5), pair, {0, 1}).texts == ["a is\x1ea cat"]
     _, model, rows = untrained("codenn", snippets, max_length=6)
     row = Dataset.of([rows.texts[0].replace("the", "a zebra's").replace("def", "def zebra")])
-    assert visible_to_model(model.tokenizer, row, {1}).texts == ["read a zebra's file in a file\x1edef read file ( x"]
+    visible = visible_to_model(model.tokenizer, row, {1})
+    assert visible.texts == ["read a zebra's file in a file\x1edef read file x return"]
 
 
 def test_a_summarizer_can_write_as_much_as_its_references_whatever_it_reads(tmp_path):
@@ -377,6 +380,11 @@ def test_a_study_reports_every_variant_against_its_floor(reports, tmp_path, in_b
     examples = found["sets"]["dwen"]["examples"]
     assert len(examples) == 12 and all(each["answer"] == each["answer_on_subset"] for each in examples)
     assert any(0 < len(each["positions"]) < len(each["words"]) / 2 for each in examples) and "subset marked" in page
+    # The mean vector makes any two reports look alike, so that only duplicates would have empty subsets.
+    sizes = found["sets"]["dwen"]["subsets"]
+    assert max(sizes["empty_by_class"].values()) - min(sizes["empty_by_class"].values()) < 0.5
+    assert found["size_alone"] == sizes["size_alone"]["score"] and "size alone" in page
+    assert found["leads"]["all_masked"]["low"] > 0.2
     assert "resampled" not in (tmp_path / "result.json").read_text()
     assert not overflow(tmp_path)
 
@@ -394,6 +402,36 @@ def test_a_studys_subsets_are_not_empty_for_the_class_that_the_mask_stands_for(t
         "study", data=write_csv(tmp_path / "rows.csv", rows), workdir=tmp_path / "study", threshold=0.7, **flags
     )
     assert found["scores"]["full"] > 0.9 and found["sets"]["classifier"]["subsets"]["empty"] < 0.1
+
+
+def test_the_size_of_a_subset_alone_scores_what_it_gives_away():
+    labels = np.arange(400) % 2
+    rows = Dataset.of([f"t{n}" for n in range(400)], [f"c{label}" for label in labels])
+    model = tj.wrap(lambda texts: [0.5] * len(texts), ["c0", "c1"])
+    task = GlueTask().for_model(model)
+    random = np.random.default_rng(0)
+
+    def score(train_sizes, test_sizes):
+        outcomes = size_only_outcomes(task, model, rows, train_sizes, rows, test_sizes)
+        assert outcomes[:, 0].tolist() == labels.tolist()
+        return task.main_score(outcomes)
+
+    telling = labels * random.integers(1, 30, 400)
+    assert score(telling, telling) == 1 and empty_by_class(task, model, rows, telling) == {"c0": 1, "c1": 0}
+    assert score(*random.integers(0, 30, (2, 400))) == pytest.approx(0.5, abs=0.08)
+
+
+def test_the_replacement_of_a_system_calls_neither_class_more_often(reports):
+    trained = tj.run("train", system="dwen", data=reports, **SMALL).model
+    task, data = read("dwen", reports)
+    task = task.for_model(trained)
+    model = focus_on_field(task, trained, "text")
+    rows = task.io.examples(data, 0)
+    masked = masked_corpus(encode_rows(task, model, rows), jax.random.key(0), 1.0, False)
+    with_mean, neutral = (
+        task.answers([model.classifier], masked, vector, 1) for vector in (None, task_replacement(task, model, rows))
+    )
+    assert np.abs(neutral[:, 1] - 0.5).mean() < 0.25 < np.abs(with_mean[:, 1] - 0.5).mean()
 
 
 @pytest.mark.parametrize(("lost", "reading"), [(0, "not needed"), (8, "cannot tell"), (40, "not within 10%")])

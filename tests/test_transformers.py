@@ -22,7 +22,7 @@ from trader_jax.models.convert.hub import NotNative, model_file
 from trader_jax.models.convert.transformer import load_encoder, load_transformer
 from trader_jax.models.convert.transformer_export import to_transformers
 from trader_jax.models.inference import outputs
-from trader_jax.papers.overinterpretation.language import language_loss
+from trader_jax.papers.overinterpretation.pretraining import LanguageLoss
 from trader_jax.training.tasks.masked import embed_masked
 from trader_jax.training.tasks.task import encode_rows
 
@@ -307,7 +307,8 @@ def test_the_language_loss_equals_transformers(tmp_path, family):
     model = load_transformer(str(tmp_path), language=True)
     batch = model.tokenizer.corpus(TEXTS[1:2]).batch(np.arange(1), 16)
     keep = (np.arange(16) % 3 != 2)[None].astype(np.float32)
-    ours = language_loss(model.classifier, batch, embed_masked(model.classifier, batch, model.replacement(), keep))
+    loss = LanguageLoss(tuple(range(model.classifier.words)), rate=0.5)
+    ours = loss(model.classifier, batch, embed_masked(model.classifier, batch, model.replacement(), keep))
     ids = torch.tensor(batch.ids[:, :12]).long()
     hidden = torch.tensor(keep[:, :12]) == 0
     expected = theirs(torch.where(hidden, 4, ids), labels=torch.where(hidden, ids, -100)).loss

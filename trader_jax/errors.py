@@ -40,14 +40,14 @@ def quoted(names: Iterable[object], limit: int = 8) -> str:
     return ", ".join(shown[:limit]) + more
 
 
-def counted(count: float, noun: str) -> str:
-    """The number with its noun, in the plural unless it is one.
+def counted(count: float, one: str, several: str | None = None) -> str:
+    """The number with the words that follow it. By default the plural adds an s.
 
     Example:
-        >>> counted(1, "text"), counted(1200, "test row")
-        ('1 text', '1,200 test rows')
+        >>> counted(1, "text"), counted(1200, "test row"), counted(2, "row is", "rows are")
+        ('1 text', '1,200 test rows', '2 rows are')
     """
-    return f"{count:,.0f} {noun}{'' if round(count) == 1 else 's'}"
+    return f"{count:,.0f} {one if round(count) == 1 else several or one + 's'}"
 
 
 def brief(error: Exception, limit: int = 300) -> str:

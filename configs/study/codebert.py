@@ -3,7 +3,7 @@
 trader-jax study --config=configs/study/codebert.py:quick --workdir=runs/codebert
 
 `quick` takes a few minutes on a CPU, and `cpu` up to half an hour. Without a variant it is the paper's scale. All read
-TRADER_DATA unless --data is given. Scores are in docs/study.md.
+TRADER_DATA unless --data is given. Scores are in docs/papers.md.
 """
 
 import dataclasses
@@ -45,7 +45,8 @@ def get_config(variant: str) -> StudyConfig:
         steps=100,
         learning_rate=5e-5,
         mask_rates=(0.8,),
-        subsets=False,
+        max_train=1600,
+        max_test=200,
         pretraining_steps=0,
         by_word=False,
         ensemble=1,

@@ -3,7 +3,7 @@
 trader-jax study --config=configs/study/codenn.py:quick --workdir=runs/codenn
 
 `quick` takes a few minutes on a CPU, and `cpu` up to half an hour. Without a variant it is the paper's scale. All read
-TRADER_DATA unless --data is given. Scores are in docs/study.md.
+TRADER_DATA unless --data is given. Scores are in docs/papers.md.
 """
 
 import dataclasses
@@ -45,11 +45,12 @@ def get_config(variant: str) -> StudyConfig:
         published=False,
         dim=64,
         vocabulary=3000,
-        max_length=64,
+        max_length=40,
+        summary_length=18,
         batch_size=32,
         steps=1500,
-        learning_rate=1e-2,
-        beam=1,
+        learning_rate=7e-3,
+        beam=4,
         by_word=False,
         ensemble=1,
     )

@@ -3,7 +3,7 @@
 trader-jax study --config=configs/study/deepcs.py:quick --workdir=runs/deepcs
 
 `quick` takes a few minutes on a CPU, and `cpu` up to half an hour. Without a variant it is the paper's scale. All read
-TRADER_DATA unless --data is given. Scores are in docs/study.md.
+TRADER_DATA unless --data is given. Scores are in docs/papers.md.
 """
 
 import dataclasses
@@ -42,10 +42,11 @@ def get_config(variant: str) -> StudyConfig:
         published=False,
         dim=256,
         hidden=128,
-        max_length=24,
-        steps=250,
-        learning_rate=2e-3,
-        row_shares=(0.25, 0.5),
+        max_length=30,
+        batch_size=128,
+        steps=300,
+        learning_rate=3e-3,
+        mask_rates=(0.8,),
         by_word=False,
         ensemble=1,
     )

@@ -3,7 +3,7 @@
 trader-jax study --config=configs/study/dwen.py:quick --workdir=runs/dwen
 
 `quick` takes a few minutes on a CPU, and `cpu` up to half an hour. Without a variant it is the paper's scale. All read
-TRADER_DATA unless --data is given. Scores are in docs/study.md.
+TRADER_DATA unless --data is given. Scores are in docs/papers.md.
 """
 
 import dataclasses

@@ -2,9 +2,10 @@
 
 trader-jax study --config=configs/study/glue.py:quick --workdir=runs/glue
 
-`quick` takes a few minutes on a CPU. `cpu` runs the two tasks on single sentences with a six-layer encoder, `cpu_pairs`
-the other six, and `cpu_base` the first two with BERT-base. Without a variant it is the paper's scale. All read
-TRADER_DATA unless --data is given. Scores and times are in docs/study.md.
+`quick` takes a few minutes on a CPU. `pretraining` pre-trains a two-layer BERT at each rate, for 3 tasks. `cpu` runs
+the two tasks on single sentences with a six-layer encoder, `cpu_pairs` the other six, and `cpu_base` the first two with
+BERT-base. Without a variant it is the paper's scale. All read TRADER_DATA unless --data is given. Scores are in
+docs/papers.md.
 """
 
 import dataclasses
@@ -35,6 +36,19 @@ def get_config(variant: str) -> StudyConfig:
         threshold=0.7,
         ensemble=2,
         pretraining_steps=0,
+    )
+    pretraining = dataclasses.replace(
+        quick,
+        glue=("sst2", "stsb", "qqp"),
+        max_length=64,
+        steps=200,
+        learning_rate=3e-4,
+        max_train=5000,
+        max_test=872,
+        pretraining_steps=200,
+        by_word=False,
+        subsets=False,
+        ensemble=1,
     )
     # Single sentences are short, so they can have more rows and steps. CoLA is not learned with fewer.
     cpu = dataclasses.replace(
@@ -71,4 +85,5 @@ def get_config(variant: str) -> StudyConfig:
         max_test=400,
         subsets=False,
     )
-    return {"": paper, "cpu": cpu, "cpu_pairs": cpu_pairs, "cpu_base": cpu_base, "quick": quick}[variant]
+    on_a_cpu = {"quick": quick, "pretraining": pretraining, "cpu": cpu, "cpu_pairs": cpu_pairs, "cpu_base": cpu_base}
+    return ({"": paper} | on_a_cpu)[variant]

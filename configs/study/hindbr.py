@@ -3,7 +3,7 @@
 trader-jax study --config=configs/study/hindbr.py:quick --workdir=runs/hindbr
 
 `quick` takes a few minutes on a CPU, and `cpu` up to half an hour. Without a variant it is the paper's scale. All read
-TRADER_DATA unless --data is given. Scores are in docs/study.md.
+TRADER_DATA unless --data is given. Scores are in docs/papers.md.
 """
 
 import dataclasses
@@ -49,7 +49,6 @@ def get_config(variant: str) -> StudyConfig:
         learning_rate=1e-2,
         max_train=8000,
         threshold=0.7,
-        row_shares=(0.25, 0.5),
         by_word=False,
         ensemble=1,
     )

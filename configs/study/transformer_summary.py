@@ -3,7 +3,7 @@
 trader-jax study --config=configs/study/transformer_summary.py:quick --workdir=runs/transformer_summary
 
 `quick` takes a few minutes on a CPU, and `cpu` up to half an hour. Without a variant it is the paper's scale. All read
-TRADER_DATA unless --data is given. Scores are in docs/study.md.
+TRADER_DATA unless --data is given. Scores are in docs/papers.md.
 """
 
 import dataclasses
@@ -18,6 +18,7 @@ def get_config(variant: str) -> StudyConfig:
     paper = StudyConfig(
         data=str(Path(root) / "tlcodesum_java") if root else "",
         system="transformer_summary",
+        published=True,
         dim=512,
         hidden=2048,
         layers=6,
@@ -30,6 +31,7 @@ def get_config(variant: str) -> StudyConfig:
     )
     quick = dataclasses.replace(
         paper,
+        published=False,
         dim=64,
         hidden=128,
         layers=1,
@@ -44,15 +46,17 @@ def get_config(variant: str) -> StudyConfig:
     )
     cpu = dataclasses.replace(
         paper,
-        dim=64,
-        hidden=128,
+        published=False,
+        dim=96,
+        hidden=192,
         layers=1,
         vocabulary=3000,
-        max_length=48,
-        steps=1200,
-        learning_rate=5e-3,
-        beam=1,
-        row_shares=(0.25, 0.5),
+        max_length=24,
+        summary_length=24,
+        min_summary=8,
+        steps=2400,
+        learning_rate=4e-3,
+        mask_rates=(0.8,),
         by_word=False,
         ensemble=1,
     )

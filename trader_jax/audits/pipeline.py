@@ -34,7 +34,7 @@ from trader_jax.config.audit import USUAL_THRESHOLD, ProbeOptions
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.groups import resampler_of
 from trader_jax.data.splits import Splitter, rows_with_keys
-from trader_jax.errors import UserError
+from trader_jax.errors import UserError, counted
 from trader_jax.models.function_model import BudgetSpent
 from trader_jax.models.model import Ability, Model
 from trader_jax.probes.probe import Probe
@@ -137,7 +137,8 @@ def audit(
         options = dataclasses.replace(
             options, task=dataclasses.replace(options.task, threshold=_threshold(model, rows))
         )
-    probe = make_probe(task, model, rows, options, progress, checkpointer)
+    other_rows = None if task.classifies_texts else _examples_outside_test(task, model, data, splitter)
+    probe = make_probe(task, model, rows, options, progress, checkpointer, other_rows=other_rows)
     drawn, draw_notes = _rows_to_search(probe.word_counts(), options)
     notes += draw_notes
     masking, replies = _masking_curve(task, model, rows, probe, options, progress)
@@ -209,6 +210,11 @@ def _suspects(
         return [], {"suspects": "The budget is too small to test the words that might be shortcuts."}
 
 
+def _examples_outside_test(task: Task, model: Model, data: Dataset, splitter: Splitter) -> Dataset | None:
+    rows = splitter.outside_test(data, model.record)
+    return task.io.examples(rows, splitter.seed) if len(rows) else None
+
+
 def _rows_to_search(word_counts: np.ndarray, options: ProbeOptions) -> tuple[np.ndarray, list[str]]:
     """Draws the rows whose subsets are searched for. Also returns notes for the user."""
     with_words = np.flatnonzero(word_counts)
@@ -217,10 +223,14 @@ def _rows_to_search(word_counts: np.ndarray, options: ProbeOptions) -> tuple[np.
         raise UserError(f"No held-out text has a word that the model reads.{hint}")
     notes = []
     if without_words := len(word_counts) - len(with_words):
-        notes.append(f"{without_words} texts have no word that the model reads, so they have no subset.")
+        notes.append(
+            f"{counted(without_words, 'text has', 'texts have')} no word that the model reads, and so no subset."
+        )
     too_long = int((word_counts > LONGEST_EXACT).sum())
     if options.sis == "exact" and too_long:
-        notes.append(f"{too_long} texts have over {LONGEST_EXACT} words, and get the fast search.")
+        notes.append(
+            f"{counted(too_long, 'text has', 'texts have')} over {LONGEST_EXACT} words. Such texts get the fast search."
+        )
     shuffled = np.random.default_rng(options.seed).permutation(with_words)
     return np.sort(shuffled[: options.limit or None]), notes
 

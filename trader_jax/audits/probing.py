@@ -14,14 +14,13 @@ from trader_jax.audits.network_probe import NetworkProbe
 from trader_jax.audits.suspects import Suspect, find_suspects
 from trader_jax.config.audit import ProbeOptions
 from trader_jax.data.dataset import Dataset
-from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError
 from trader_jax.models.model import Ability, Model
 from trader_jax.probes.probe import RANDOM_DRAWS, Probe
-from trader_jax.probes.replacement import replacement_vector
 from trader_jax.probes.text_probe import TextProbe, replacement_word
 from trader_jax.runtime.checkpointer import Checkpointer
 from trader_jax.runtime.progress import Progress
+from trader_jax.training.tasks.ablation import task_replacement
 from trader_jax.training.tasks.task import Task, focus_on_field
 
 # The masking curve, the suspects and the subset search.
@@ -105,17 +104,18 @@ def make_probe(
     checkpointer: Checkpointer,
     role: str = "model",
     reserved: int = 0,
+    other_rows: Dataset | None = None,
 ) -> Probe:
     """A probe that masks word vectors if it can, and otherwise one that edits the texts.
 
-    `reserved` is the part of the budget that later steps need. `role` keeps two models' saved searches apart.
+    `reserved` is the part of the budget that later steps need. `role` keeps two models' saved searches apart. Where the
+    replacement is fitted to labelled rows, it takes `other_rows`, if there are any.
     """
     if not edits_texts(model, options):
         network = model.require_network(Ability.VECTORS)
-        longest = len(network.words(max(rows.texts, key=len)))
-        replacement = replacement_vector(network, options.replacement, longest, pairs=PAIR_MARK in rows.texts[0])
         budget = None if options.budget is None else options.budget // BUDGETED_STEPS
         focused = focus_on_field(task, network, options.task.field)
+        replacement = task_replacement(task, focused, other_rows or rows, options.replacement)
         return NetworkProbe(task, focused, rows, replacement, options, progress, checkpointer, budget)
     if options.task.field or not task.has_class_labels:
         raise UserError("Words are deleted from the whole text of a classifier, so not with --field or for this task.")

@@ -6,7 +6,7 @@ the score of a model that has learned nothing, such as the majority class.
 
 from trader_jax.audits.subsets import SubsetSummary
 from trader_jax.audits.suspects import Suspect
-from trader_jax.errors import quoted
+from trader_jax.errors import counted, quoted
 from trader_jax.training.tasks.task import Scores
 
 # The shares of empty subsets, and of subsets with only stop words, at or above which each is reported.
@@ -64,8 +64,8 @@ def audit_verdict(
         advice = "Give more texts, or a lower --threshold." if has_confidence else "Give more texts."
         if sis.not_reached:
             advice = "Give a higher --budget."
-        counted = "1 subset is" if sis.count == 1 else f"{sis.count} subsets are"
-        findings["few_subsets"] = f"{counted} too few to clear the model. {advice}"
+        subsets_are = counted(sis.count, "subset is", "subsets are")
+        findings["few_subsets"] = f"{subsets_are} too few to clear the model. {advice}"
     shortcuts = "" if suspects is None else ", and no word looks like a shortcut"
     kinds = "empty or only stop words" if has_confidence else "only stop words"
     basis = ""

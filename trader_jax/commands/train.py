@@ -45,6 +45,8 @@ def train(
     system: str | None = None,
     dim: int = 128,
     vocabulary: int = 10000,
+    summary_length: int | None = None,
+    min_summary: int = 0,
     published: bool = False,
     language: str | None = None,
     beam: int = 1,

@@ -53,6 +53,10 @@ class SystemShapeOptions(Options):
 
     dim: int = option(128, "The width of a system's own word vectors.", at_least=1, at_most=4096)
     vocabulary: int = option(10_000, "The most words in a system's own vocabulary.", at_least=2)
+    summary_length: int | None = option(
+        None, "The most tokens of a summary. By default 99% of the training summaries fit, up to 50.", at_least=2
+    )
+    min_summary: int = option(0, "The fewest words that a summarizer writes. A small one stops early.", at_least=0)
     published: bool = option(False, "Use the system's loss, dropout or input layer as its authors published it.")
     language: str | None = option(
         None, "Parse code as this language, to find names and calls.", choices=("python", "java")
@@ -102,6 +106,6 @@ class SystemOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for flag in ("published", "language"):
+        for flag in ("published", "language", "summary_length", "min_summary"):
             if getattr(self.shape, flag):
                 pkgutil.resolve_name(f"{_TASKS}:check_optional_flag")(flag, self.system)

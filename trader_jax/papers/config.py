@@ -56,6 +56,7 @@ class GridConfig(Config):
         ("rs", "trader", "all_dims"), "Methods to set beside 'original'.", choices=METHODS
     )
     diagnose: bool = option(True, "Also measure the machines' fit and cost, for Tables 3 and 4.")
+    pick_on_test: bool = option(False, "Also measure what picking a run by its test score seems to gain.")
     folds: int = option(
         1, "Folds over all rows. 1 uses the published splits. IMDB and Yelp repeat one split.", at_least=1
     )

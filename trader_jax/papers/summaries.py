@@ -7,27 +7,47 @@ trivial predictor, such as the majority class.
 from trader_jax.papers.overinterpretation.decoder_repair import DecoderDiagnosed, DecoderRepaired
 from trader_jax.papers.overinterpretation.findings import Study
 from trader_jax.papers.trader.tables import GridFindings
-from trader_jax.report.summaries.base import gain_in_words, metric_name, shown_on
+from trader_jax.report.summaries.base import gain_in_words, metric_name, points, shown_on
+from trader_jax.report.summaries.names import variant_name
 from trader_jax.report.summaries.repair import method_lines, state_lines
 
 
 @shown_on("grid")
 def _grid(found: GridFindings) -> list[str]:
-    return [f"{found.finished} of {found.settings} settings are finished.", *method_lines(found.means.get("all", {}))]
+    lines = [f"{found.finished} of {found.settings} settings are finished.", *method_lines(found.means.get("all", {}))]
+    on_test = {each.method: each for each in found.picked if each.picked_by == "test"}
+    if on_test:
+        trader = on_test["trader"]
+        lines.append(
+            "Invalid, since the test split picks the run: the best of TRADER's candidates gains "
+            f"{points(trader.test)} points there, and {points(trader.validation)} on the validation split. The best of "
+            f"as many runs without regulation gains {points(on_test['plain'].test)}."
+        )
+    return lines
 
 
 @shown_on("study")
 def _study(found: Study) -> list[str]:
-    # The models that were trained on masked texts, on sufficient input subsets (SIS) or on random subsets.
-    trained_on_less = [name for name in found.scores if name.startswith(("mask", "sis", "random"))]
-    pairs = "; ".join(f"{name} {found.scores[name]:.1%}, {found.scores_masked[name]:.1%}" for name in trained_on_less)
     lines = [
         found.verdict,
-        f"On full text the {metric_name(found.metric)} is {found.scores['full']:.1%}. The floor is {found.floor:.1%}, "
-        f"and the model with all masked scores {found.all_masked:.1%}. A simple baseline scores {found.baseline:.1%} "
-        f"on the tokens that the model reads, and {found.baseline_whole_text:.1%} on the whole text.",
-        f"Trained on less, and scored on full and on masked text: {pairs}.",
+        f"On full text the {metric_name(found.metric)} is {found.scores['full']:.1%}. The floor is {found.floor:.1%}.",
+        f"With all masked the model scores {found.all_masked:.1%}, so the words add {found.leads['all_masked']}.",
+        f"A simple baseline scores {found.baseline_whole_text:.1%} on the whole text, and {found.baseline:.1%} on the "
+        f"tokens that the model reads. The model's lead over that is {found.leads['baseline']}.",
     ]
+    for name, score in found.scores.items():
+        if name.startswith(("mask", "sis", "random")):
+            line = f"{variant_name(name)}: {score:.1%} on full text, and {found.scores_masked[name]:.1%} on such text."
+            if name == "sis" and found.size_alone is not None:
+                line += f" The size of a subset alone gives {found.size_alone:.1%}."
+            lines.append(line)
+        elif name.startswith("pretrained"):
+            lines.append(f"{variant_name(name)}: {score:.1%}.")
+    for new in filter(None, (studied.new_code for studied in found.sets.values())):
+        lines.append(
+            f"On the {new.rows} test rows that have no near copy in training, the model scores {new.full.score:.1%}, "
+            f"and the baseline {new.baseline.score:.1%}."
+        )
     if found.at_floor and len(found.sets) > 1:
         lines.append(f"Not clearly above the floor: {', '.join(found.at_floor)}.")
     return lines

@@ -5,7 +5,7 @@ Texts of that class then seem to need none of their words, which is an artefact 
 """
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -32,15 +32,15 @@ MAX_PASSES = 300
 
 
 def replacement_vector(model: TextModel, kind: str, longest: int, pairs: bool = False) -> Float[Array, " dim"]:
-    """The vector that replaces masked tokens. `kind` is the value of `--replacement`.
+    """The vector that replaces a classifier's masked tokens. `kind` is the value of `--replacement`.
 
-    For a classifier, `auto` starts from the mask token or the mean embedding, and moves it until it favours no class.
+    `auto` starts from the mask token or the mean embedding, and moves it until it favours no class.
     It is fitted on fully masked texts, or pairs, of up to `longest` words, since a user's network may reject longer
     ones.
     """
     start = model.replacement(kind)
     network = model.classifier
-    if kind != "auto" or model.task_name not in ("classifier", "multi_label"):
+    if kind != "auto":
         return start
     weights = max(network.network_weights, 1)
     count = 4 if weights > LARGE_NETWORK else 8
@@ -96,16 +96,34 @@ def neutral_vector(
     For a multi-label network, uniform means one label for each text, and any of them as likely as another.
     """
     batch = texts.batch(np.arange(len(texts)), int(texts.lengths.max()))
+
+    def bias_and_gradient(vector: Array) -> tuple[float, Array, bool]:
+        (loss, excess), gradient = _bias_and_gradient(network, vector, batch, multi_label)
+        return float(loss), gradient, bool(excess <= TOLERANCE)
+
+    return minimize_near(network, start, bias_and_gradient, passes)
+
+
+def minimize_near(
+    network: TableModel,
+    start: Float[Array, " dim"],
+    evaluate: Callable[[Array], tuple[float, Array, bool]],
+    passes: int,
+) -> Float[Array, " dim"]:
+    """The word vector near `start` with the lowest loss, after at most `passes` calls of `evaluate`.
+
+    `evaluate` gives a vector's loss, its gradient, and whether it is good enough to stop at.
+    """
     size = float(jnp.sqrt(jnp.square(network.table[...]).sum(axis=1).mean())) or 1.0
     tried: list[tuple[float, Array]] = []
 
     def objective(move: np.ndarray) -> tuple[float, np.ndarray]:
         # L-BFGS begins with a step of length 1, which is scaled here to a tenth of a word vector's norm.
         vector = start + jnp.asarray(0.1 * size * move, start.dtype)
-        (loss, excess), gradient = _bias_and_gradient(network, vector, batch, multi_label)
-        value = float(loss) + DISTANCE_PENALTY * 0.01 * move @ move
-        tried.append((-np.inf if excess <= TOLERANCE else value, vector))
-        if excess <= TOLERANCE or len(tried) == passes:
+        loss, gradient, suffices = evaluate(vector)
+        value = loss + DISTANCE_PENALTY * 0.01 * move @ move
+        tried.append((-np.inf if suffices else value, vector))
+        if suffices or len(tried) == passes:
             raise StopIteration
         return value, 0.1 * size * np.asarray(gradient, float) + DISTANCE_PENALTY * 0.02 * move
 

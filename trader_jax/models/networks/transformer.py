@@ -4,8 +4,9 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from trader_jax.data.batching import Packing
 from trader_jax.models.networks.layers import WeightSource, layer_norm, linear, param, stacked
@@ -92,10 +93,16 @@ class Transformer(TableModel):
         x = self.encode(vectors, ids, lengths, drop)
         if config.head != "language":
             return self._classify(x, self._unpadded_lengths(ids, lengths), drop)
+        return self.word_logits(x)
+
+    def word_logits(
+        self, states: Float[Array, "*batch dim"], words: Int[np.ndarray, " words"] | slice = slice(None)
+    ) -> Float[Array, "*batch words"]:
+        """The language head's logits, for all words or for these ids."""
         if self.transform is not None and self.transform_norm is not None:
-            x = self.transform_norm(ACTIVATIONS[config.activation](self.transform(x)))
-        logits = x @ self.table[...].T
-        return logits if self.word_bias is None else logits + self.word_bias[...]
+            states = self.transform_norm(ACTIVATIONS[self.architecture.activation](self.transform(states)))
+        logits = states @ self.table[...][words].T
+        return logits if self.word_bias is None else logits + self.word_bias[...][words]
 
     @property
     def state_blocks(self) -> dict[str, int]:

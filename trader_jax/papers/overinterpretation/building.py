@@ -9,21 +9,27 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
+from trader_jax.config.training import SystemShapeOptions
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.learned_vectors import DEVIATION, learn_vectors, topic_vectors
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import UserError
 from trader_jax.models.building import ModelSpec, NewModel
+from trader_jax.models.networks.layers import WeightSource
 from trader_jax.models.networks.rnn import RNNClassifier, init_network
 from trader_jax.models.networks.table import TableModel
 from trader_jax.models.text_model import TextModel
 from trader_jax.papers.overinterpretation.hin2vec import field_vectors
 from trader_jax.papers.overinterpretation.networks.catalogue import build_system
-from trader_jax.papers.overinterpretation.networks.system import UNKNOWN, System, SystemConfig, random_source
+from trader_jax.papers.overinterpretation.networks.summarizers import Summarizer
+from trader_jax.papers.overinterpretation.networks.system import END, UNKNOWN, System, SystemConfig, random_source
 from trader_jax.papers.overinterpretation.slots import SPECIAL, SUMMARIZERS, SlotTokenizer, words_by_slot
 
 # The vocabulary entries that a summarizer with a copy mechanism reserves for a row's unknown words.
 COPY_ENTRIES = 32
+# How strongly a new summarizer's output layer and CODE-NN's context vector speak for a word of the code.
+OUTPUT_SCALE = 2.0
+CONTEXT_SCALE = 2.0
 # The tokens of each part of each row.
 RowTokens = list[list[list[str]]]
 
@@ -44,7 +50,7 @@ def new_system(
         raise UserError(f"--system={system} is trained from scratch, and takes no --model.")
     shape = model_spec.shape
     sizes = model_spec.sizes
-    rows = [_tokenize_parts(system, sizes.language, text, max_characters=10 * sum(slots)) for text in train.texts]
+    rows = [_tokenize_parts(system, sizes, text, max_characters=10 * sum(slots)) for text in train.texts]
     vocabulary, summary_words, copy_entries = _vocabulary(system, rows, sizes.vocabulary)
     table = _embedding_table(system, model_spec, vocabulary, rows)
     if sizes.published and system == "hindbr":
@@ -52,7 +58,14 @@ def new_system(
         graph_vectors = dict(zip(fields.words, fields.table, strict=True))
         table = np.stack([graph_vectors.get(word, vector) for word, vector in zip(vocabulary, table, strict=True)])
     config = SystemConfig(
-        system, slots, table.shape[1], shape.hidden, shape.layers, summary_words, published=sizes.published
+        system,
+        slots,
+        table.shape[1],
+        shape.hidden,
+        shape.layers,
+        summary_words,
+        published=sizes.published,
+        min_summary=max(sizes.min_summary, 1),
     )
     tokenizer = SlotTokenizer(
         vocabulary,
@@ -63,8 +76,14 @@ def new_system(
         written=summary_words,
         spare=copy_entries,
         language=sizes.language,
+        code_punctuation=sizes.published,
     )
-    network = build_system(config, len(table), random_source(shape.seed, table))
+    source = random_source(shape.seed, table)
+    if system in SUMMARIZERS:
+        counts = Counter(token for row in rows for token in [*row[0], SPECIAL[END]])
+        frequencies = np.array([counts[word] + 1 for word in vocabulary[:summary_words]])
+        source = _summarizer_source(source, table, np.log(frequencies / frequencies.sum()))
+    network = build_system(config, len(table), source)
     return NewModel(TextModel(network, tokenizer, labels))
 
 
@@ -73,14 +92,33 @@ def reinitialized(network: TableModel, seed: int) -> TableModel:
     if rnn := network.as_rnn():
         return RNNClassifier(rnn.table[...], init_network(rnn.architecture, jax.random.key(seed)))
     if isinstance(network, System) and not network.architecture.encoder:
-        return build_system(network.architecture, network.words, random_source(seed, np.asarray(network.table[...])))
+        table = np.asarray(network.table[...])
+        source = random_source(seed, table)
+        if isinstance(network, Summarizer):
+            source = _summarizer_source(source, table, np.asarray(network.head.bias))
+        return build_system(network.architecture, network.words, source)
     return network
 
 
-def _tokenize_parts(system: str, language: str | None, text: str, max_characters: int) -> list[list[str]]:
+def _summarizer_source(source: WeightSource, table: np.ndarray, log_frequencies: np.ndarray) -> WeightSource:
+    """Starts a summarizer as a unigram model of the summaries, which favours the words of the code that it attends to.
+
+    The output layer starts as the word vectors, and CODE-NN's attention passes vectors on unchanged. From random
+    weights, CODE-NN has to learn for each word that it may be repeated, which small data does not teach.
+    """
+    dim = table.shape[1]
+    starts = {
+        "head.bias": log_frequencies,
+        "head.kernel": OUTPUT_SCALE * table[: len(log_frequencies)].T / dim**0.5,
+        "context.kernel": CONTEXT_SCALE * np.eye(dim),
+    }
+    return lambda name, shape: starts[name].astype(np.float32) if name in starts else source(name, shape)
+
+
+def _tokenize_parts(system: str, sizes: SystemShapeOptions, text: str, max_characters: int) -> list[list[str]]:
     parts = []
     for index, part in enumerate(text.split(PAIR_MARK)):
-        words = words_by_slot(system, language, index, part[:max_characters])
+        words = words_by_slot(system, sizes.language, sizes.published, index, part[:max_characters])
         parts.append([token for _, _, tokens in words for token in tokens])
     return parts
 

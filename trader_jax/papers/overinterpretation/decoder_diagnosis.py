@@ -53,7 +53,7 @@ def decoder_steps(model: CodeNN, batch: Batch) -> DecoderSteps:
     summary, code = model.slots(model.embed(batch.ids), batch.ids, batch.lengths)
     inputs = model.embed(decoder_inputs(summary.ids))
     run, context = model.attend(code, inputs, summary.lengths)
-    features = model.features(run, context)
+    features = model.features(run.outputs, context)
     states = jnp.concatenate([inputs, context, *(block.swapaxes(0, 1) for block in run.entering)], axis=-1)
     return DecoderSteps(states, features, model.head(features).argmax(axis=-1) == summary.ids, summary.real)
 

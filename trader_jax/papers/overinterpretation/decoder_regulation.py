@@ -44,7 +44,7 @@ class DecoderDivergence:
             state_noise = scale * STATE_NOISE * in_state[None] * noise.normal(key, (len(inputs), 2 * dim), 2)
             noisy_code = code._replace(vectors=code.vectors + code_noise)
             run, context = model.attend(noisy_code, inputs + summary_noise, summary.lengths, state_noise)
-            return model.head(model.features(run, context))
+            return model.head(model.features(run.outputs, context))
 
         both_logits = jax.vmap(logits)(jnp.array([0.0, 1.0]))
         clean, perturbed = jax.nn.softmax(both_logits)

@@ -37,11 +37,31 @@ class Variant:
 
 @dataclasses.dataclass(frozen=True)
 class SubsetSizes:
-    """The test rows' subsets: their mean number of words, their share of the field, and the share that is empty."""
+    """The test rows' subsets.
+
+    Attributes:
+        mean_size: Their mean number of words.
+        mean_fraction: Their mean share of the field.
+        empty: The share that is empty.
+        empty_by_class: The same for each true class of a classifier.
+        size_alone: The score of a predictor that knows only how many words a row's subset has.
+    """
 
     mean_size: float
     mean_fraction: float
     empty: float
+    empty_by_class: Mapping[str, float] | None = None
+    size_alone: Scores | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class NewCode:
+    """A summarizer's scores on the test rows that have no near copy in training, beside the baseline's."""
+
+    rows: int
+    full: Scores
+    all_masked: Scores
+    baseline: Scores
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,6 +97,7 @@ class StudiedSet:
     notes: Sequence[str]
     baseline_whole_text: Scores | None = None
     examples: Sequence[SubsetExample] = ()
+    new_code: NewCode | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,8 +126,25 @@ class RetainedScores:
 
 
 @dataclasses.dataclass(frozen=True)
+class Lead:
+    """The difference between two scores on the same rows, with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{100 * self.value:+.1f} points ({100 * self.low:+.1f} to {100 * self.high:+.1f})"
+
+
+@dataclasses.dataclass(frozen=True)
 class Study:
-    """The findings of `study`. The top-level scores are means over the data sets, each in its own metric."""
+    """The findings of `study`. The top-level scores are means over the data sets, each in its own metric.
+
+    Attributes:
+        leads: The full model's lead over `baseline` and `all_masked`, each with a paired interval.
+        size_alone: What the size of a test row's subset predicts, without its words.
+    """
 
     metric: str
     scores: Mapping[str, float]
@@ -115,6 +153,8 @@ class Study:
     baseline: float
     baseline_whole_text: float
     all_masked: float
+    leads: Mapping[str, Lead]
+    size_alone: float | None
     at_floor: list[str]
     kept: RetainedScores | None
     verdict: str
@@ -150,14 +190,19 @@ def study_findings(sets: Mapping[str, StudiedSet]) -> Study:
             _retained_score(on_text(f"mask{rate}"), full, floor), _retained_score(on_masked(f"mask{rate}"), full, floor)
         )
         verdict = _verdict(rate, kept)
+    baseline = mean(lambda studied: studied.baseline)
+    all_masked = mean(lambda studied: studied.test_time[-1].scores)
+    by_size = [each.subsets.size_alone.score for each in sets.values() if each.subsets and each.subsets.size_alone]
     return Study(
         metric=metrics.pop() if len(metrics) == 1 else "mean of the tasks' metrics",
         scores={name: float(on_text(name)[0]) for name in names},
         scores_masked={name: float(on_masked(name)[0]) for name in names},
         floor=float(floor[0]),
-        baseline=float(mean(lambda studied: studied.baseline)[0]),
+        baseline=float(baseline[0]),
         baseline_whole_text=float(mean(lambda studied: studied.baseline_whole_text or studied.baseline)[0]),
-        all_masked=float(mean(lambda studied: studied.test_time[-1].scores)[0]),
+        all_masked=float(all_masked[0]),
+        leads={"baseline": _lead(full, baseline), "all_masked": _lead(full, all_masked)},
+        size_alone=float(np.mean(by_size)) if by_size else None,
         at_floor=at_floor,
         kept=kept,
         verdict=verdict,
@@ -171,6 +216,11 @@ def _notes(sets: Mapping[str, StudiedSet]) -> list[str]:
     notes = dict.fromkeys(note for studied in sets.values() for note in studied.notes)
     sets_of_note = {note: [name for name, studied in sets.items() if note in studied.notes] for note in notes}
     return [note if len(names) == len(sets) else f"{', '.join(names)}: {note}" for note, names in sets_of_note.items()]
+
+
+def _lead(full: np.ndarray, other: np.ndarray) -> Lead:
+    value, *resampled = (full - other).tolist()
+    return Lead(value, *np.quantile(resampled, [0.025, 0.975]).tolist())
 
 
 def _retained_score(variant: np.ndarray, full: np.ndarray, floor: np.ndarray) -> RetainedScore:

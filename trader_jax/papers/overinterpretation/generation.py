@@ -4,15 +4,16 @@ A row of token ids has two fixed-width segments ("slots"): first the summary, an
 """
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from trader_jax.data.corpus import Batch, Corpus
 from trader_jax.models.inference import map_texts
-from trader_jax.models.networks.table import Ids, TableModel, keep_all
+from trader_jax.models.networks.table import Ids, TableModel
 from trader_jax.papers.overinterpretation.networks.summarizers import Summarizer
 from trader_jax.papers.overinterpretation.networks.system import END, PAD, UNKNOWN, SlotBatch
 from trader_jax.runtime.sharding import replicate
@@ -68,6 +69,16 @@ def likelihood_ratio(model: Summarizer, replacement: Replacement, batch: Batch, 
     return jnp.exp(jax.vmap(weighted_mean)(*likelihoods) - batch.labels)
 
 
+class _Beams(NamedTuple):
+    """The state of a beam search. `caches` has each model's cache of its decoder."""
+
+    time: Int[Array, ""]
+    words: Int[Array, "batch width length"]
+    totals: Float[Array, "batch width"]
+    ended: Bool[Array, "batch width"]
+    caches: list[Any]
+
+
 @jax.jit(static_argnames="width")
 @jax.default_matmul_precision("highest")
 def beam_search(models: Sequence[Summarizer], replacement: Replacement, batch: Batch, width: int) -> Ids:
@@ -75,38 +86,58 @@ def beam_search(models: Sequence[Summarizer], replacement: Replacement, batch: B
     max_length = models[0].architecture.slots[0]
     rows = jnp.arange(len(batch.ids))[:, None]
     encoded = [_encode_code(model, batch, embed_masked(model, batch, replacement)) for model in models]
+    started = [model.start_decoding(code) for model, (code, _) in zip(models, encoded, strict=True)]
 
-    def is_running(carry: tuple) -> Array:
-        time, _, _, ended = carry
-        return (time < max_length) & ~ended.all()
+    def step_one_beam(last_words: Ids, caches: list[Any], time: Array) -> tuple[Array, list[Any]]:
+        probabilities = []
+        new_caches = []
+        for model, (code, keep), (memory, _), cache in zip(models, encoded, started, caches, strict=True):
+            features, new_cache = model.decode_step(memory, cache, model.embed(last_words[:, None]), time)
+            probabilities.append(_word_probabilities(model, code, keep, features))
+            new_caches.append(new_cache)
+        return jnp.stack(probabilities).mean(axis=0), new_caches
 
-    def extend(carry: tuple) -> tuple:
-        time, beams, totals, ended = carry
-
-        def summed_probabilities(beam: Ids) -> Array:
-            members = [_next_word(model, *code, beam, time) for model, code in zip(models, encoded, strict=True)]
-            return sum(members[1:], members[0])
-
-        log_probabilities = jnp.log(jax.vmap(summed_probabilities, 1, 1)(beams) / len(models) + _EPSILON)
-        vocabulary_size = log_probabilities.shape[-1]
-        words = jnp.arange(vocabulary_size)[None, None]
-        # A summary is never empty, holds no padding or unknown word, and ends at the last position at the latest.
-        allowed = jnp.where(time == max_length - 1, words == END, words >= END + (time == 0))
-        if_running = jnp.where(allowed, log_probabilities, -jnp.inf)
+    def extend(beams: _Beams) -> _Beams:
+        time = beams.time
+        last_words = jnp.where(time == 0, END, beams.words[:, :, time - 1])
+        probabilities, caches = jax.vmap(step_one_beam, (1, 1, None), 1)(last_words, beams.caches, time)
+        vocabulary_size = probabilities.shape[-1]
+        allowed = _allowed_words(beams.words, time, vocabulary_size, models[0].architecture.min_summary)
+        if_running = jnp.where(allowed, jnp.log(probabilities + _EPSILON), -jnp.inf)
         # A finished beam is extended with padding, at no cost.
-        if_ended = jnp.where(words == PAD, 0, -jnp.inf)
-        candidates = totals[..., None] + jnp.where(ended[..., None], if_ended, if_running)
+        if_ended = jnp.where(jnp.arange(vocabulary_size)[None, None] == PAD, 0, -jnp.inf)
+        candidates = beams.totals[..., None] + jnp.where(beams.ended[..., None], if_ended, if_running)
         totals, best = jax.lax.top_k(candidates.reshape(len(rows), -1), width)
         parents, word = jnp.divmod(best, vocabulary_size)
-        return time + 1, beams[rows, parents].at[:, :, time].set(word), totals, word <= END
+        words, caches = jax.tree.map(lambda leaf: leaf[rows, parents], (beams.words, caches))
+        return _Beams(time + 1, words.at[:, :, time].set(word), totals, word <= END, caches)
 
     shape = (len(rows), width)
     # All beams start equal, so only the first may be extended.
     totals = jnp.broadcast_to(jnp.where(jnp.arange(width) == 0, 0.0, -jnp.inf), shape)
-    start = (jnp.int32(0), jnp.zeros((*shape, max_length), jnp.int32), totals, jnp.zeros(shape, bool))
-    _, beams, totals, _ = jax.lax.while_loop(is_running, extend, start)
-    lengths = jnp.maximum((beams != PAD).sum(axis=-1), 1)
-    return beams[rows[:, 0], (totals / lengths).argmax(axis=1)]
+    caches = jax.tree.map(lambda leaf: leaf[:, None].repeat(width, axis=1), [cache for _, cache in started])
+    start = _Beams(jnp.int32(0), jnp.zeros((*shape, max_length), jnp.int32), totals, jnp.zeros(shape, bool), caches)
+    found = jax.lax.while_loop(lambda beams: (beams.time < max_length) & ~beams.ended.all(), extend, start)
+    lengths = jnp.maximum((found.words != PAD).sum(axis=-1), 1)
+    return found.words[rows[:, 0], (found.totals / lengths).argmax(axis=1)]
+
+
+def _allowed_words(
+    written: Int[Array, "batch width length"], time: Array, vocabulary_size: int, min_words: int
+) -> Bool[Array, "batch width words"]:
+    """A summary has `min_words` or more, holds no padding or unknown word, and ends at the last position at the latest.
+
+    No trigram occurs twice in it (Paulus et al., 2018), since a small model would repeat a phrase until the end.
+    """
+    batch, width, length = written.shape
+    words = jnp.arange(vocabulary_size)[None, None]
+    allowed = jnp.where(time == length - 1, words == END, words >= END + (time < min_words))
+    same_first = written[:, :, :-2] == written[:, :, time - 2, None]
+    same_second = written[:, :, 1:-1] == written[:, :, time - 1, None]
+    followers = jnp.where(same_first & same_second, written[:, :, 2:], PAD)
+    repeats = jnp.zeros((batch, width, vocabulary_size), bool)
+    repeats = repeats.at[jnp.arange(batch)[:, None, None], jnp.arange(width)[None, :, None], followers].set(True)
+    return allowed & (~repeats | (words == END))
 
 
 def summaries(
@@ -130,12 +161,11 @@ def _batch_mean_likelihoods(model: Summarizer, replacement: Replacement, batch: 
     return jax.vmap(weighted_mean)(*word_likelihoods(model, batch, embed_masked(model, batch, replacement)))
 
 
-def _next_word(
-    model: Summarizer, code: SlotBatch, keep: Array, summary: Ids, time: Array
+def _word_probabilities(
+    model: Summarizer, code: SlotBatch, keep: Array, features: Float[Array, "batch 1 dim"]
 ) -> Float[Array, "batch words"]:
-    """The distribution of the word at position `time`, with generating and copying added up."""
-    features = model.decode(code, model.embed(decoder_inputs(summary)), jnp.full(len(summary), time + 1), keep_all)
-    generated, copied = model.next_word(code, keep, jax.lax.dynamic_slice_in_dim(features, time, 1, axis=1))
+    """The next word's distribution, with generating and copying added up."""
+    generated, copied = model.next_word(code, keep, features)
     if copied is None:
         return generated[:, 0]
     probabilities = jnp.pad(generated[:, 0], ((0, 0), (0, model.words - generated.shape[-1])))

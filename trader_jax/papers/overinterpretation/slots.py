@@ -25,7 +25,9 @@ SUMMARIZERS = ("transformer_summary", "codenn")
 TokenOfWord = tuple[str, int]
 
 
-def words_by_slot(system: str, language: str | None, part: int, text: str) -> Iterator[tuple[str, int, Sequence[str]]]:
+def words_by_slot(
+    system: str, language: str | None, code_punctuation: bool, part: int, text: str
+) -> Iterator[tuple[str, int, Sequence[str]]]:
     """Each word of the row's text number `part`, with the index of its slot and its tokens."""
     if system == "deepcs" and part == 1:
         roles = parsed_roles(text, language) if language else code.roles(text)
@@ -33,8 +35,9 @@ def words_by_slot(system: str, language: str | None, part: int, text: str) -> It
     if system in ("hindbr", "dwen") and part % 3 == 2:
         # A report's third text holds `field=value` words, which are not split.
         return ((value, part, [value]) for value in text.split())
-    # Only summarizers read punctuation. It is a third of a report's words, and says nothing of its subject.
-    words = [word for word in code.code_words(text) if system in SUMMARIZERS or word[-1].isalnum()]
+    # Punctuation is a third of a report's words and half of a snippet's, and says nothing of the subject.
+    reads_punctuation = system in SUMMARIZERS and (part == 0 or code_punctuation)
+    words = [word for word in code.code_words(text) if reads_punctuation or word[-1].isalnum()]
     return ((word, part, code.pieces(word)) for word in words)
 
 
@@ -48,6 +51,7 @@ class SlotTokenizer(WordTokenizer):
         written: The number of words, at the start of the vocabulary, that a summarizer can generate.
         spare: The number of entries, at its end, that stand for one row's unknown code words, so they can be copied.
         language: The language that DeepCS's code is parsed as, if any.
+        code_punctuation: Whether a summarizer reads the punctuation of its code.
     """
 
     system: str = ""
@@ -55,6 +59,7 @@ class SlotTokenizer(WordTokenizer):
     written: int = 0
     spare: int = 0
     language: str | None = None
+    code_punctuation: bool = True
 
     @functools.cached_property
     def _code_index(self) -> dict[str, int]:
@@ -72,7 +77,7 @@ class SlotTokenizer(WordTokenizer):
         truncated = False
         for part, part_text in enumerate(text.split(PAIR_MARK)):
             for word, slot, tokens in words_by_slot(
-                self.system, self.language, part, part_text[: 40 * self.max_length]
+                self.system, self.language, self.code_punctuation, part, part_text[: 40 * self.max_length]
             ):
                 free = capacities[slot] - len(contents[slot])
                 truncated |= len(tokens) > free

@@ -11,8 +11,8 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, cast
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -23,25 +23,33 @@ from trader_jax.data.corpus import Corpus
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.splits import Splits
 from trader_jax.data.tokenizer import PAIR_MARK
-from trader_jax.models.building import with_max_length
+from trader_jax.errors import counted
 from trader_jax.models.networks.table import TableModel
-from trader_jax.models.networks.transformer import Transformer
 from trader_jax.models.text_model import TextModel
 from trader_jax.papers.config import VariantOptions
 from trader_jax.papers.overinterpretation.baseline_inputs import visible_to_model
 from trader_jax.papers.overinterpretation.building import reinitialized
-from trader_jax.papers.overinterpretation.findings import StudiedSet, SubsetExample, SubsetSizes, Variant, from_json
-from trader_jax.papers.overinterpretation.language import language_loss
+from trader_jax.papers.overinterpretation.findings import (
+    NewCode,
+    StudiedSet,
+    SubsetExample,
+    SubsetSizes,
+    Variant,
+    from_json,
+)
+from trader_jax.papers.overinterpretation.near_copies import rows_without_near_copy
+from trader_jax.papers.overinterpretation.pretraining import continue_pretraining
+from trader_jax.papers.overinterpretation.subset_sizes import Sizes, empty_by_class, size_only_outcomes
+from trader_jax.papers.overinterpretation.tasks.summarization import SummarizationTask
 from trader_jax.probes.masking import masked_corpus
-from trader_jax.probes.replacement import replacement_vector
 from trader_jax.probes.search import random_subsets, search_rows
 from trader_jax.training.loop import TrainingRun
 from trader_jax.training.results import AuditScores, DataFacts
-from trader_jax.training.step import Optimizer
 from trader_jax.training.task_training import TaskTraining
-from trader_jax.training.tasks.masked import MaskedObjective, Replacement, mask_vector
+from trader_jax.training.tasks.ablation import task_replacement
+from trader_jax.training.tasks.masked import Replacement, mask_vector
 from trader_jax.training.tasks.scoring import score_baseline, score_floor, score_outcomes
-from trader_jax.training.tasks.task import DROPOUT, Answers, Scores, Task, encode_rows
+from trader_jax.training.tasks.task import Answers, Outcomes, Scores, Task, encode_rows
 
 # Every training row needs a subset, so the search is coarse: each round masks this share of the remaining words.
 DROP_PER_ROUND = 0.3
@@ -56,12 +64,12 @@ class _ReducedRows(NamedTuple):
 
     Attributes:
         corpora: Under "sis" the subsets, and under "random" as many random words of each row, as a control.
-        sizes: How large the subsets are.
+        sizes: The number of words that each row keeps.
         positions: The word positions of each row's subset, for the rows that have one.
     """
 
     corpora: dict[str, Corpus]
-    sizes: SubsetSizes
+    sizes: Sizes
     positions: dict[int, Sequence[int]]
 
 
@@ -79,11 +87,11 @@ class _TestScorer:
     def answers(self, networks: Sequence[TableModel], corpus: Corpus) -> Answers:
         return self.task.answers(networks, corpus, mask_vector(self.model), self.beam)
 
-    def score_answers(self, answers: Answers) -> Scores:
-        return score_outcomes(self.task, self.task.outcomes(self.model, self.rows, answers), self.rows)
+    def outcomes(self, answers: Answers) -> Outcomes:
+        return self.task.outcomes(self.model, self.rows, answers)
 
     def score(self, networks: Sequence[TableModel], corpus: Corpus) -> Scores:
-        return self.score_answers(self.answers(networks, corpus))
+        return score_outcomes(self.task, self.outcomes(self.answers(networks, corpus)), self.rows)
 
 
 def study_set(
@@ -113,23 +121,25 @@ def study_set(
     networks, best_step = _train_on_full_text(trainer, variants.ensemble, variants.seed)
     full = start.retrained(networks[0])
     full_answers = test.answers([full.classifier], test.corpus)
-    results = {"full": Variant(test.score_answers(full_answers), best_step)}
+    full_outcomes = test.outcomes(full_answers)
+    results = {"full": Variant(score_outcomes(task, full_outcomes, splits.test), best_step)}
     if len(networks) > 1:
         results["ensemble"] = Variant(test.score(networks, test.corpus))
     del networks  # Frees their memory for the variants.
     test_time = []
     for rate in sorted({*variants.mask_rates, 1.0}):
-        scores = test.score([full.classifier], test.masked(rate, False))
+        masked_outcomes = test.outcomes(test.answers([full.classifier], test.masked(rate, False)))
+        scores = score_outcomes(task, masked_outcomes, splits.test)
         test_time.append(AuditScores(scores, scores.score, rate))
 
     setups = _variant_setups(trainer, test, variants, language_model)
     subset_sizes = None
     examples = []
     if variants.subsets:
-        replacement = _search_replacement(trainer, full)
+        replacement = task_replacement(task, full, splits.train)
         reduced_train = _reduce_to_subsets(trainer, full, replacement, splits.train, trainer.train_corpus, options)
         reduced_test = _reduce_to_subsets(trainer, full, replacement, splits.test, test.corpus, options)
-        subset_sizes = reduced_test.sizes
+        subset_sizes = _subset_sizes(test, splits.train, reduced_train.sizes, reduced_test.sizes)
         subset_answers = task.answers([full.classifier], reduced_test.corpora["sis"], replacement, options.beam)
         examples = _examples(task, full, splits.test, reduced_test.positions, full_answers, subset_answers)
 
@@ -143,13 +153,14 @@ def study_set(
     truncated = sum(corpus.truncated for corpus in (trainer.train_corpus, trainer.validation_corpus, test.corpus))
     notes = [*splits.notes, *task.notes]
     if truncated:
-        notes.append(f"{truncated} rows were cut to the model's length.")
+        notes.append(f"{counted(truncated, 'row was', 'rows were')} cut to the model's length.")
     if start.origin:
         notes.append(f"The pre-trained model is {start.origin['name']}.")
     input_parts = set(itertools.chain(*task.fields.values()))
     visible_train = visible_to_model(start.tokenizer, splits.train, input_parts)
     visible_test = visible_to_model(start.tokenizer, splits.test, input_parts)
     baseline_outcomes = task.baselines.baseline_outcomes(start, visible_train, visible_test)
+    compared = {"full": full_outcomes, "all_masked": masked_outcomes, "baseline": baseline_outcomes}
     return StudiedSet(
         metric=task.metric,
         variants=results,
@@ -159,6 +170,7 @@ def study_set(
         baseline=score_outcomes(task, baseline_outcomes, splits.test, task.baselines.baseline_name),
         baseline_whole_text=score_baseline(task, start, splits.train, splits.test),
         examples=examples,
+        new_code=_on_new_code(task, splits, compared),
         steps=trainer.steps,
         data=DataFacts.of(data, truncated=truncated, splits=splits.sizes()),
         notes=notes,
@@ -186,7 +198,7 @@ def _variant_setups(
         return trainer.trial(rate, whole_words), test.masked(rate, whole_words)
 
     def with_pretraining(rate: float) -> tuple[TrainingRun, None]:
-        network = _continue_pretraining(trainer, language_model(), rate, variants.pretraining_steps)
+        network = continue_pretraining(trainer, language_model(), rate, variants.pretraining_steps)
         return trainer.trial(params=network), None
 
     def with_fewer_rows(share: float) -> tuple[TrainingRun, None]:
@@ -230,18 +242,6 @@ def _train_variants(
     return results
 
 
-def _search_replacement(trainer: TaskTraining, full: TextModel) -> Replacement:
-    """The embedding of a masked word in the subset search.
-
-    A classifier may read the usual mask as one class. That class's rows would all get empty subsets, which would leak
-    their label to the model that is trained on them. So a classifier gets a replacement that favours no class.
-    """
-    if not trainer.task.single_label:
-        return mask_vector(full)
-    longest = int(trainer.train_corpus.word_counts.max())
-    return replacement_vector(full, "auto", longest, pairs=PAIR_MARK in trainer.train.texts[0])
-
-
 def _reduce_to_subsets(
     trainer: TaskTraining,
     full: TextModel,
@@ -268,12 +268,30 @@ def _reduce_to_subsets(
     controls = empty | dict(random_subsets(corpus, searches, jax.random.key(options.seed), 1))
     word_counts = corpus.word_counts
     sizes = np.array([len(subsets[row]) if row in subsets else word_counts[row] for row in range(len(corpus))])
-    summary = SubsetSizes(
+    return _ReducedRows({"sis": corpus.reduced(subsets), "random": corpus.reduced(controls)}, sizes, subsets)
+
+
+def _subset_sizes(test: _TestScorer, train: Dataset, train_sizes: Sizes, sizes: Sizes) -> SubsetSizes:
+    """Describes the sizes of the test rows' subsets."""
+    outcomes = size_only_outcomes(test.task, test.model, train, train_sizes, test.rows, sizes)
+    return SubsetSizes(
         mean_size=float(sizes.mean()),
-        mean_fraction=float((sizes / np.maximum(word_counts, 1)).mean()),
-        empty=len(empty) / len(corpus),
+        mean_fraction=float((sizes / np.maximum(test.corpus.word_counts, 1)).mean()),
+        empty=float((sizes == 0).mean()),
+        empty_by_class=empty_by_class(test.task, test.model, test.rows, sizes),
+        size_alone=score_outcomes(test.task, outcomes, test.rows, "the subset's size alone"),
     )
-    return _ReducedRows({"sis": corpus.reduced(subsets), "random": corpus.reduced(controls)}, summary, subsets)
+
+
+def _on_new_code(task: Task, splits: Splits, outcomes: Mapping[str, Outcomes]) -> NewCode | None:
+    """A summarizer's scores on the test rows that have no near copy in training."""
+    if not isinstance(task, SummarizationTask):
+        return None
+    rows = rows_without_near_copy(splits.train, splits.test)
+    if len(rows) < 2:
+        return None
+    scores = {name: score_outcomes(task, each[rows], splits.test.take(rows)) for name, each in outcomes.items()}
+    return NewCode(len(rows), **scores)
 
 
 def _examples(
@@ -295,18 +313,3 @@ def _examples(
             SubsetExample(text.replace(PAIR_MARK, "\n"), full.words(text), positions, on_full_text[row], on_subset[row])
         )
     return examples
-
-
-def _continue_pretraining(trainer: TaskTraining, language_model: TextModel, rate: float, steps: int) -> TableModel:
-    """Trains the language model on the training texts at this masking rate, and gives it the task's head."""
-    language = with_max_length(language_model, trainer.start.tokenizer.max_length)
-    trial = TrainingRun(
-        language.classifier,
-        MaskedObjective(language_loss, mask_vector(language), float(rate), False, DROPOUT),
-        Optimizer(trainer.rate, trainer.rate, decay_steps=steps),
-        language.tokenizer.corpus(part for text in trainer.train.texts for part in text.split(PAIR_MARK)),
-        jax.random.key(trainer.options.seed),
-        steps,
-    )
-    body = trainer.fit([trial], f"Pre-training at {rate:.0%}")[0].params
-    return cast(Transformer, trainer.start.classifier).with_body(body)

@@ -4,7 +4,9 @@ import dataclasses
 import functools
 import itertools
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -23,6 +25,7 @@ from trader_jax.models.networks.cells import Cell
 from trader_jax.models.networks.rnn import Architecture
 from trader_jax.papers.config import GridConfig
 from trader_jax.papers.trader import artifact
+from trader_jax.papers.trader.selection import RunAccuracies, picked_gains, run_accuracies
 from trader_jax.papers.trader.tables import (
     FILES,
     DiagnosisCost,
@@ -53,6 +56,7 @@ _SELECTING_FLAGS = (
     "sizes",
     "methods",
     "diagnose",
+    "pick_on_test",
     "glove",
     "word2vec",
     "shards",
@@ -95,20 +99,26 @@ def _grid(
             input_files.record(checkpointer, name)
         return loaded
 
+    def measure_once(setting: Setting, number: int, name: str, measure: Callable[[Fold], object]) -> dict[str, Any]:
+        return checkpointer.once(setting.run_name(number, name), lambda: vars(measure(fold(setting, number))))
+
     def runs_of(setting: Setting) -> SettingRuns:
         runs: dict[str, list[MethodRun]] = {name: [] for name in methods}
         diagnoses = []
+        searches = []
         for number in folds:
             this_fold = functools.partial(fold, setting, number)
             for name in methods:
                 runs[name].append(run_or_restore(checkpointer, setting.run_name(number, name), name, this_fold))
             if config.diagnose:
-                saved = checkpointer.once(setting.run_name(number, "diagnosis"), lambda: vars(_diagnosis(this_fold())))  # noqa: B023
-                diagnoses.append(DiagnosisCost(**saved))
-        return SettingRuns(runs, diagnoses)
+                diagnoses.append(DiagnosisCost(**measure_once(setting, number, "diagnosis", _diagnosis)))
+            if config.pick_on_test:
+                searches.append(RunAccuracies(**measure_once(setting, number, "selection", run_accuracies)))
+        return SettingRuns(runs, diagnoses, searches)
 
     def is_finished(setting: Setting) -> bool:
-        names = [*methods, "diagnosis"] if config.diagnose else methods
+        extras = {"diagnosis": config.diagnose, "selection": config.pick_on_test}
+        names = [*methods, *(name for name, is_wanted in extras.items() if is_wanted)]
         return all(checkpointer.get(setting.run_name(number, name)) for number in folds for name in names)
 
     done: dict[Setting, SettingRuns] = {}
@@ -119,7 +129,10 @@ def _grid(
         done |= {setting: runs_of(setting) for setting in alike}
     finished = {each: done.get(each) or runs_of(each) for each in settings if each in done or is_finished(each)}
     tables = paper_tables(finished, artifact.read_published(Path(config.data_root) / "trader"))
-    return CommandOutput(GridFindings(grid_means(finished, config.folds), len(finished), len(settings)), tables=tables)
+    searches = [search for runs in finished.values() for search in runs.searches]
+    picked = picked_gains(searches) if searches else []
+    findings = GridFindings(grid_means(finished, config.folds), len(finished), len(settings), picked)
+    return CommandOutput(findings, tables=tables)
 
 
 def _vectors(config: GridConfig, embedding: str) -> str | None:

@@ -11,7 +11,7 @@ import jax
 from trader_jax.commands.job import Job
 from trader_jax.commands.result import Result
 from trader_jax.diagnosis.analysis import diagnose
-from trader_jax.errors import UserError
+from trader_jax.errors import UserError, counted
 from trader_jax.models.inference import predictions
 from trader_jax.models.networks.rnn import RNNClassifier
 from trader_jax.papers.config import ReplayConfig
@@ -37,7 +37,7 @@ def run_replay(job: Job[ReplayConfig]) -> Result:
         rows.append(_replay_one(root, name))
         advance(1)
     write_table(out, {column: [row.get(column, "") for row in rows] for column in COLUMNS})
-    summary = [f"Wrote {len(rows)} rows to {job.config.out}"]
+    summary = [f"Wrote {counted(len(rows), 'row')} to {job.config.out}"]
     return Result({"command": "replay", "summary": summary, "rows": len(rows), "out": job.config.out})
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from trader_jax.papers.trader.selection import PickedGain, RunAccuracies
 from trader_jax.repairs.compare import MethodRun, run_scores
 from trader_jax.stats.intervals import cross_validated_gain
 from trader_jax.training.results import Gain
@@ -54,6 +55,7 @@ class SettingRuns:
 
     methods: Mapping[str, Sequence[MethodRun]]
     diagnoses: Sequence[DiagnosisCost]
+    searches: Sequence[RunAccuracies]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,11 +68,15 @@ class MeanScores:
 
 @dataclasses.dataclass(frozen=True)
 class GridFindings:
-    """`means` has each method's scores over all settings, and over each data set, embedding and cell."""
+    """`means` has each method's scores over all settings, and over each data set, embedding and cell.
+
+    `picked` has what `--pick_on_test` measures.
+    """
 
     means: Mapping[str, Mapping[str, MeanScores]]
     finished: int
     settings: int
+    picked: Sequence[PickedGain] = ()
     notes: Sequence[str] = ()
 
 

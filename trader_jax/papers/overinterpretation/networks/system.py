@@ -37,6 +37,7 @@ class SystemConfig:
         pad: The id that slots are padded with.
         encoder: The architecture of a pre-trained transformer, if the system has one.
         published: Whether to use the authors' loss, layers or dropout in place of those that suit small data.
+        min_summary: The fewest words that a summarizer writes.
     """
 
     system: str
@@ -48,6 +49,7 @@ class SystemConfig:
     pad: int = PAD
     encoder: TransformerConfig | None = None
     published: bool = False
+    min_summary: int = 1
 
 
 class SlotBatch(NamedTuple):

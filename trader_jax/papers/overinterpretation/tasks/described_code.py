@@ -7,7 +7,7 @@ from trader_jax.data.columns import named_column
 from trader_jax.data.dataset import Dataset, ReadSummary
 from trader_jax.data.table import SplitTables
 from trader_jax.data.tokenizer import PAIR_MARK, fingerprint
-from trader_jax.errors import UserError
+from trader_jax.errors import UserError, counted
 from trader_jax.papers.overinterpretation.code import without_docstring
 from trader_jax.papers.overinterpretation.tables import column_cells, shuffled
 from trader_jax.training.tasks.task import TaskIO
@@ -50,9 +50,9 @@ class DescribedCodeIO(TaskIO):
             raise UserError("No row has both code and a line of prose.")
         notes = list(source.notes)
         if empty_rows:
-            notes.append(f"{empty_rows} rows with an empty cell are left out.")
+            notes.append(f"{counted(empty_rows, 'row with an empty cell is', 'rows with an empty cell are')} left out.")
         if docstrings:
-            notes.append(f"Docstrings were cut out of {docstrings} snippets.")
+            notes.append(f"Docstrings were cut out of {counted(docstrings, 'snippet')}.")
         texts, splits, row_ids, all_links = zip(*rows, strict=True)
         reading = ReadSummary(columns.text_column or "code", columns.label_column or "", empty_rows, notes=tuple(notes))
         return Dataset.of(texts, splits=splits, links=all_links, row_ids=np.array(row_ids), reading=reading)

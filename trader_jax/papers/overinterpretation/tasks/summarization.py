@@ -129,17 +129,17 @@ class SummarizationRecipe(TrainingRecipe):
 
     @property
     def optional_flags(self) -> tuple[str, ...]:
-        return ("published",) if self.task.system == "codenn" else ()
+        return ("published", "summary_length", "min_summary")
 
     def new_model(self, model_spec: ModelSpec, train: Dataset) -> NewModel:
         require_metrics()
         lengths = [len(words) for words in _references(train)]
         with_end_token = 1 + np.quantile(lengths, SUMMARY_LENGTH_QUANTILE, method="higher")
-        summary_length = int(np.clip(with_end_token, *SUMMARY_LENGTH_RANGE))
+        summary_length = model_spec.sizes.summary_length or int(np.clip(with_end_token, *SUMMARY_LENGTH_RANGE))
         return new_system(self.task.system, model_spec, train, (summary_length, model_spec.shape.max_length))
 
     def dropout(self, model: TextModel) -> float:
-        if cast(System, model.classifier).architecture.published:
+        if self.task.system == "codenn" and cast(System, model.classifier).architecture.published:
             return CODENN_DROPOUT
         return super().dropout(model)
 

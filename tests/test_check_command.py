@@ -16,6 +16,7 @@ from trader_jax.data.record import SplitRecord
 from trader_jax.data.splits import Splitter
 from trader_jax.errors import UserError
 from trader_jax.models.function_model import FunctionModel
+from trader_jax.report.summaries.names import reason_name
 
 CLEAN, UNSEEN = reviews()
 TRAIN = planted(CLEAN[:1000], "garden", {"pos": 0.5})
@@ -230,7 +231,7 @@ def test_gates_that_could_never_fail_are_refused_or_pointed_out():
     assert (
         untested["untested_gates"] == ["leak"] and "--fail_on=leak could not be tested" in untested["failed_gates"][0]
     )
-    assert all(kind in str(untested) for kind in untested["skipped"])
+    assert all(reason_name(kind).lower() in str(untested) for kind in untested["skipped"])
 
 
 @pytest.mark.slow

@@ -171,14 +171,14 @@ def test_importing_is_light_and_every_export_exists():
     assert all(callable(getattr(trader_jax, name)) for name in trader_jax.__all__)
 
 
-def test_the_demo_reads_the_rotten_tomatoes_sentences():
+def test_the_demo_reads_reviews_of_both_classes():
     from trader_jax.commands.demo import demo_rows
 
     try:
         counts = demo_rows().class_counts()
     except trader_jax.UserError as missing:
         pytest.skip(str(missing))
-    assert counts == {"negative": 4265, "positive": 4265}
+    assert set(counts) == {"negative", "positive"} and sum(counts.values()) == 6000 and min(counts.values()) > 2700
 
 
 @pytest.mark.slow
@@ -213,12 +213,12 @@ def test_replay_gives_the_published_figures(real_data, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_demo_finds_and_mends_what_it_planted(tmp_path, in_browser):
+def test_the_demo_finds_and_mends_the_cut_texts(tmp_path, in_browser):
     # In a process of its own, since the other tests turn the compiler's optimisations off.
     command = [sys.executable, "-m", "trader_jax", "demo", f"--workdir={tmp_path}", "--steps=400"]
     subprocess.run(command, env=on_cpus() | {"XLA_FLAGS": ""}, check=True)
     found = json.loads((tmp_path / "result.json").read_text())
-    assert found["check"]["causes"][0]["items"] == ["sponsored"] and found["verdict"] == "improved"
-    assert found["before"]["accuracy"] < 0.6 < found["after"]["accuracy"]
-    assert [trial["cause"] for trial in found["remedies"] if trial["kept"]] == ["shortcut"]
-    assert "plants a fault" in found["summary"][0] and "decided before the repair" in in_browser(tmp_path)
+    assert "truncation" in [cause["kind"] for cause in found["check"]["causes"][:2]] and found["verdict"] == "improved"
+    assert found["after"]["accuracy"] > found["before"]["accuracy"] + 0.05
+    assert "truncation" in [trial["cause"] for trial in found["remedies"] if trial["kept"]]
+    assert "Texts cut short" in found["summary"][2] and "The words that decide" in in_browser(tmp_path)

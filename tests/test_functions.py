@@ -91,7 +91,7 @@ def test_forms_of_answer(answer):
         (lambda texts: [[-2.0, 3.0]], "softmax"),
         (lambda texts: [2.5], "sigmoid"),
         (lambda texts: [[0.9, 0.8]], "multi_label=True"),
-        (lambda texts: ["pos", "neg"], "2 answers for 1 texts"),
+        (lambda texts: ["pos", "neg"], "2 answers for 1 text"),
         (lambda texts: "pos", "must return a list"),
         (lambda texts: None, "must return a list"),
     ],

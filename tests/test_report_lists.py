@@ -1,15 +1,18 @@
 """In a browser, a report's searches and filters agree with its tables, and its corrections reach their rows."""
 
+import itertools
 import re
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import logit
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
 
 import trader_jax as tj
+from trader_jax.checks.error_words import parse_word_weights
 
 TOPICS = ("balance", "card|lost", "-1", "ok")
 WORDS = {"balance": "money", "card|lost": "stolen", "-1": "angry", "ok": "thanks"}
@@ -93,13 +96,43 @@ def assert_agrees(page, texts, table, columns):
         }
 
 
-@pytest.mark.parametrize(("width", "scheme"), [(1280, "dark"), (390, "light")])
-def test_a_checks_filters_combine_and_count_as_its_table_does(checked, browser, width, scheme):
-    page = opened(browser, checked[0], width, scheme)
+def every_view(browser, folder):
+    """The page at both widths, in both colour schemes."""
+    for width, scheme in itertools.product((1280, 390), ("light", "dark")):
+        with opened(browser, folder, width, scheme) as page:
+            yield page
+
+
+def test_a_checks_filters_combine_and_count_as_its_table_does(checked, browser):
     errors = read(checked[0] / "errors.csv")
     assert errors.text.str.contains("zebra").any() and (errors.label == "balance").any()
     columns = {"Label": "label", "Answer": "prediction", "Reason": "reason", "channel": "channel"}
-    assert_agrees(page, page.locator(".list:has([data-section=errors])"), errors, columns)
+    for page in every_view(browser, checked[0]):
+        assert_agrees(page, page.locator(".list:has([data-section=errors])"), errors, columns)
+
+
+def test_an_errors_word_weights_are_what_deleting_each_word_costs_and_are_coloured(model, checked, browser):
+    errors = checked[1].table("errors")
+    errors = errors[errors.text.str.fullmatch(r"my balance \w+ \w+")]
+    assert len(errors) > 3
+    for error in errors.itertuples():
+        words = error.text.split()
+        texts = [error.text, *(" ".join(other for other in words if other != word) for word in words)]
+        log_odds = logit(model.predict_proba(texts)[:, list(model.classes_).index(error.prediction)])
+        expected = dict(zip(words, log_odds[0] - log_odds[1:], strict=True))
+        weights = parse_word_weights(error.word_weights)
+        assert max(expected, key=lambda word: abs(expected[word])) in weights
+        assert weights == pytest.approx({word: expected[word] for word in weights}, abs=0.006)
+    page = opened(browser, checked[0])
+    page.locator("[type=search]").first.fill(error.text)
+    shown = page.locator(".errors .text:not([hidden]) .said").first
+    assert shown.inner_text() == error.text
+    assert set(shown.locator(".toward").all_inner_texts()) == {word for word in weights if weights[word] > 0}
+
+
+def test_a_function_is_not_paid_for_word_weights(model):
+    checked = tj.check(tj.wrap(model.predict_proba, list(model.classes_)), VALIDATION[:40])
+    assert len(checked.table("errors")) and not checked.table("errors").word_weights.any()
 
 
 def test_a_repair_lists_every_text_that_changed(model, browser, tmp_path):
@@ -113,8 +146,8 @@ def test_a_repair_lists_every_text_that_changed(model, browser, tmp_path):
     for kind, was, now in (("fixed", False, True), ("broken", True, False)):
         expected = ((is_right["before"] == was) & (is_right["after"] == now)).sum()
         assert (changed.change == kind).sum() == expected == repaired[kind]
-    page = opened(browser, tmp_path)
-    assert_agrees(page, page.locator(".list"), changed, {"Repaired model": "change", "Label": "label"})
+    for page in every_view(browser, tmp_path):
+        assert_agrees(page, page.locator(".list"), changed, {"Repaired model": "change", "Label": "label"})
 
 
 def test_an_audit_searches_its_texts_and_takes_a_threshold_that_half_of_them_reach(model, browser, tmp_path):
@@ -124,8 +157,8 @@ def test_an_audit_searches_its_texts_and_takes_a_threshold_that_half_of_them_rea
     assert median < 0.9 and audited["sis"]["threshold"] == max(np.floor(100 * median) / 100, 0.4)
     assert tj.audit(model, short[:5], threshold=0.9)["sis"]["threshold"] == 0.9
     subsets = pd.read_json(tmp_path / "subsets.jsonl", lines=True, dtype=False)
-    page = opened(browser, tmp_path)
-    assert_agrees(page, page.locator(".list"), subsets[subsets.subsets.map(bool)], {"Label": "label"})
+    for page in every_view(browser, tmp_path):
+        assert_agrees(page, page.locator(".list"), subsets[subsets.subsets.map(bool)], {"Label": "label"})
 
 
 def test_a_class_leads_to_what_it_is_taken_for_and_the_list_survives_going_back(checked, browser):

@@ -17,6 +17,7 @@ from trader_jax.commands.catalogue import COMMANDS
 from trader_jax.config.base import require
 from trader_jax.report.next_step import next_step
 from trader_jax.report.page import render
+from trader_jax.report.summaries.names import reason_name
 
 NAMES = {"pos": '"><script>console.error(1)</script>', "neg": "<!-- onload=x"}
 QUICK = {"hidden": 8, "steps": 300, "learning_rate": 0.01}
@@ -248,7 +249,7 @@ def test_the_summary_gives_the_reference_the_forecast_the_reasons_and_what_was_l
     assert sum(map(int, re.findall(r"\d+", reasons))) == checked["errors"]
     assert f"would give the reference {100 * checked['more_data']['gain']:+.1f} points" in str(checked)
     assert summary[-2].startswith("Without an encoder")
-    assert checked["skipped"] and all(kind in summary[-1] for kind in checked["skipped"])
+    assert checked["skipped"] and all(reason_name(kind).lower() in summary[-1] for kind in checked["skipped"])
 
 
 def test_a_stored_result_without_reasons_or_forecasts_still_renders(checked):
@@ -264,8 +265,8 @@ def test_a_stored_result_without_reasons_or_forecasts_still_renders(checked):
     # Then, a column of this name was one of the user's own.
     error["reason"] = 7
     page = render(stored, {"errors.csv": [error | {"causes": "weak_slice"}, error | {"causes": ""}]})
-    assert re.search(r"Weak slice\s+12\s+No cause found\s+28\s+All errors\s*40", Page(page).text)
-    assert re.findall("<mark>(.*?)</mark>", page) == ["Weak slice", "No cause found"]
+    assert re.search(r"Weak group of texts\s+12\s+No cause found\s+28\s+All errors\s*40", Page(page).text)
+    assert re.findall("<mark>(.*?)</mark>", page) == ["Weak group of texts", "No cause found"]
     assert "Reference:" not in page and "Forecast:" not in page
 
 

@@ -117,7 +117,7 @@ def test_a_table_without_rows_keeps_its_columns(tmp_path):
     for _ in range(2):
         errors = tj.check(MODEL, given, workdir=tmp_path).table("errors")
         findings = "label prediction confidence reason causes reference similar_training_rows similar_training_text"
-        assert list(errors) == ["row", "text", *findings.split(), "file", "line", "id"]
+        assert list(errors) == ["row", "text", *findings.split(), "word_weights", "file", "line", "id"]
 
 
 @pytest.mark.slow

@@ -265,7 +265,7 @@ def test_flags_settle_what_cannot_be_told(tmp_path):
 
 def test_a_title_and_a_repeated_header_are_said_to_be_left_out(tmp_path):
     assert "'My reviews 2024'" in notes(written(tmp_path, "a.csv", VARIANTS["title.csv"]))
-    assert "1 lines that repeat the header" in notes(written(tmp_path, "b.csv", VARIANTS["repeated_header.csv"]))
+    assert "1 line that repeats the header" in notes(written(tmp_path, "b.csv", VARIANTS["repeated_header.csv"]))
     assert not notes(written(tmp_path, "c.csv", CSV))
 
 

@@ -6,7 +6,7 @@ Names load on first use, so importing the package is quick and leaves JAX untouc
 import importlib
 from typing import Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _HOMES = {
     "UserError": "errors",

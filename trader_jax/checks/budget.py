@@ -11,6 +11,7 @@ from jaxtyping import Bool
 
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.splits import ExaminedRows
+from trader_jax.errors import counted
 from trader_jax.models.function_model import BudgetSpent
 from trader_jax.models.model import Model
 
@@ -51,7 +52,7 @@ def affordable(model: Model, rows: int, calls_each: int = 1, at_least: int = 1) 
         return rows
     count = min(rows, black_box.remaining // calls_each)
     if count < min(at_least, rows):
-        raise BudgetSpent(f"The budget of {black_box.budget:,} texts for {black_box.name} is spent.")
+        raise BudgetSpent(f"The budget of {counted(black_box.budget or 0, 'text')} for {black_box.name} is spent.")
     return count
 
 
@@ -90,9 +91,12 @@ def calls_notice(model: Model, rows: ExaminedRows, budget: int | None) -> str:
     """What the user is told before the first call."""
     held_out = len(set(rows.with_copies.texts))
     train = training_texts(model, len(rows.train), None if budget is None else budget - held_out)
-    plan = f"{held_out:,} held-out texts" + (f", {train:,} training texts" if train else "")
+    plan = f"{counted(held_out, 'held-out text')}" + (f", {counted(train, 'training text')}" if train else "")
     if budget is not None:
-        return f"Sending the function at most {budget:,} texts: {plan}, and up to {budget - held_out - train:,} edited."
+        return (
+            f"Sending the function at most {counted(budget, 'text')}: {plan}, and up to "
+            f"{budget - held_out - train:,} edited."
+        )
     return (
         f"Sending the function about {held_out + train + USUAL_EDITS:,} texts: {plan}, and some {USUAL_EDITS:,} edited "
         "ones, or several times that to confirm a fault. --budget sets a limit."

@@ -15,6 +15,7 @@ from trader_jax.checks.reference_fit import ReferenceFit
 from trader_jax.checks.registry import CheckInputs
 from trader_jax.checks.rows import ScoredRows, answers_differ
 from trader_jax.checks.significance import t_test_above_zero
+from trader_jax.errors import counted
 from trader_jax.models.estimator_refit import EstimatorRefit, ParameterChange
 from trader_jax.models.last_layer import last_layer_inputs
 from trader_jax.models.model import Ability
@@ -81,7 +82,8 @@ class HeldOutTrial:
         broken = ~self.right & self.right_before
         return (
             f"gets {self.right.mean():.1%} of the {len(self.right):,} held-out texts right, against the model's "
-            f"{self.right_before.mean():.1%}: it corrects {self.mended.sum():,} errors and adds {broken.sum():,}"
+            f"{self.right_before.mean():.1%}: it corrects {counted(self.mended.sum(), 'error')} and adds "
+            f"{broken.sum():,}"
         )
 
 

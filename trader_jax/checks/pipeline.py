@@ -47,7 +47,7 @@ from trader_jax.data.record import SplitRecord
 from trader_jax.data.splits import HELD_OUT, ExaminedRows, Splitter, rows_with_keys
 from trader_jax.diagnosis.analysis import diagnose
 from trader_jax.diagnosis.pipeline import StateFindings, state_findings
-from trader_jax.errors import quoted
+from trader_jax.errors import counted, quoted
 from trader_jax.models.function_model import BudgetSpent
 from trader_jax.models.model import Model
 from trader_jax.models.text_model import TextModel
@@ -295,15 +295,16 @@ def _rows_to_examine(model: Model, data: Dataset, splitter: Splitter, other: Spl
             rows = splitter.examine(data.take(is_kept), model.record, other.trained)
         else:
             notes.append(
-                f"{has_any_label(rows.test, missing).sum():,} test rows have a label that the model lacks "
+                f"{counted(has_any_label(rows.test, missing).sum(), 'test row has', 'test rows have')} a label that "
+                "the model lacks "
                 f"({quoted(missing_labels(model, rows.test))}). Test rows are not examined, so put such rows into "
                 "--validation_data too."
             )
     is_missing = has_any_label(rows.train, missing)
     if is_missing.any():
         notes.append(
-            f"{is_missing.sum():,} training rows have a label that the model lacks "
-            f"({quoted(missing_labels(model, rows.train))}), and were left out."
+            f"{counted(is_missing.sum(), 'training row has', 'training rows have')} a label that the model lacks "
+            f"({quoted(missing_labels(model, rows.train))}). Such rows were left out."
         )
         rows = dataclasses.replace(rows, train=rows.train.take(~is_missing))
     return dataclasses.replace(rows, notes=(*rows.notes, *notes))

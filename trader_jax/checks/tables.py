@@ -1,4 +1,4 @@
-"""`errors.csv`: every error, with its reason and the training rows behind it."""
+"""`errors.csv`: every error, with its reason, and the words and training rows behind it."""
 
 from collections.abc import Sequence
 
@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Int, Shaped
 
 from trader_jax.checks.analysis import ErrorAnalysis
+from trader_jax.checks.error_words import error_word_weights
 from trader_jax.checks.registry import CheckInputs
 from trader_jax.checks.rows import answer_name
 from trader_jax.data.row_table import RowTable, row_table
@@ -36,6 +37,7 @@ def error_rows(analysis: ErrorAnalysis, reasons: Shaped[np.ndarray, " rows"]) ->
         "causes": ["|".join(dict.fromkeys(kind for kind, own in touched if row in own)) for row in rows],
         "reference": _reference_answers(analysis.inputs, errors),
         **_similar_training_rows(analysis, errors),
+        "word_weights": error_word_weights(analysis.inputs.model, examined, errors),
     }
     return row_table(examined.data.take(errors), findings)
 

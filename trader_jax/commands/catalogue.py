@@ -42,7 +42,7 @@ COMMANDS.add(
         configs.DemoConfig,
         "trader_jax.commands.demo:run_demo",
         EVERYDAY,
-        "Watch a planted fault be found, repaired and audited in real movie reviews.",
+        "Watch a model of real movie reviews be checked, repaired and audited.",
         "--workdir=runs/demo",
     ),
 )

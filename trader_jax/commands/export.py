@@ -13,7 +13,7 @@ from trader_jax.commands.job import Job
 from trader_jax.commands.result import Result
 from trader_jax.config.commands import ExportConfig
 from trader_jax.data.tokenizer import PAIR_MARK
-from trader_jax.errors import UserError
+from trader_jax.errors import UserError, counted
 from trader_jax.models.convert.keras import to_keras
 from trader_jax.models.convert.pytorch import to_pytorch
 from trader_jax.models.convert.transformer_export import add_to_config, finish_folder, write_transformers
@@ -161,5 +161,5 @@ def _write_vectors(model: TextModel, path: Path, header: bool) -> list[str]:
             file.write(f"{len(rows)} {table.shape[1]}\n")
         file.writelines(f"{word} {' '.join(f'{value:.9g}' for value in row.tolist())}\n" for word, row in rows)
     if left_out := len(table) - len(rows):
-        return [f"{left_out} rows were left out: their tokens are empty or hold spaces."]
+        return [f"{counted(left_out, 'row was', 'rows were')} left out, for a token that is empty or holds spaces."]
     return []

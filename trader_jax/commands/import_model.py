@@ -14,7 +14,7 @@ from trader_jax.config.commands import ImportConfig
 from trader_jax.data.columns import text_column
 from trader_jax.data.labels import label_key
 from trader_jax.data.readers.formats import read_table
-from trader_jax.errors import UserError, quoted
+from trader_jax.errors import UserError, counted, quoted
 from trader_jax.models.convert.keras import from_keras
 from trader_jax.models.convert.padding import settle_padding
 from trader_jax.models.convert.pytorch import from_pytorch
@@ -103,7 +103,7 @@ def _read_weights(config: ImportConfig) -> tuple[RNNClassifier, dict[str, Any]]:
         if config.pooling not in (None, shape.pooling):
             raise UserError(f"--pooling={config.pooling}, but the Keras model's own pooling is {shape.pooling!r}.")
         if max(shape.outputs, 2) != classes:
-            raise UserError(f"The model has {shape.outputs} outputs, and --labels names {classes} classes.")
+            raise UserError(f"The model has {counted(shape.outputs, 'output')}, and --labels names {classes} classes.")
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(classifier)):
         raise UserError(f"{path} holds weights that are NaN or infinite.")
     return classifier, origin
@@ -149,5 +149,5 @@ def _summary(found: Imported) -> list[str]:
         f"{directions}, {shape['pooling']} pooling, {found.model['words']} words."
     ]
     if found.verified:
-        lines.append(f"It agrees with your predictions on all {found.verified.texts} texts.")
+        lines.append(f"It agrees with your predictions on all {found.verified.texts:,} of the texts.")
     return lines

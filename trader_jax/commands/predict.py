@@ -14,7 +14,7 @@ from trader_jax.config.data import ColumnOptions
 from trader_jax.data.labelling import unlabelled_dataset
 from trader_jax.data.row_table import LOCATION_COLUMNS, RowTable, row_table
 from trader_jax.data.table import column_key
-from trader_jax.errors import UserError, quoted
+from trader_jax.errors import UserError, counted, quoted
 from trader_jax.models.declining import DecliningModel
 from trader_jax.models.model import Model
 from trader_jax.report.summaries.base import shown_on
@@ -41,9 +41,11 @@ def describe_predictions(model: Model, predictions: Predictions, out: str) -> Pr
     empty = sum(not str(text).strip() for text in predictions.columns["text"])
     notes = [*model.origin.get("notes", ()), *rows.reading.notes, *unknown_word_warnings(model, given=rows)]
     if empty:
-        notes.append(f"{empty} texts are empty. Their rows hold what the model says without input.")
+        notes.append(
+            f"{counted(empty, 'text is', 'texts are')} empty. Such a row holds what the model says without input."
+        )
     if truncated:
-        notes.append(f"{truncated} texts were cut to the length that the model reads.")
+        notes.append(f"{counted(truncated, 'text was', 'texts were')} cut to the length that the model reads.")
     if isinstance(model, DecliningModel):
         declined = list(predictions.columns["prediction"]).count(model.rule.label)
         notes.append(f"Declined as {model.rule.label!r}: {declined:,} of {len(rows):,}.")
@@ -98,4 +100,6 @@ def run_predict(job: Job[PredictConfig]) -> Result:
 
 @shown_on("base")
 def _summary(found: Predicted) -> list[str]:
-    return [f"Wrote {found.rows} rows to {found.out}" if found.out else f"Answered {found.rows} rows."]
+    return [
+        f"Wrote {counted(found.rows, 'row')} to {found.out}" if found.out else f"Answered {counted(found.rows, 'row')}."
+    ]

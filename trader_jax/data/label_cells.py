@@ -11,7 +11,7 @@ from trader_jax.data.annotators import DISAGREEMENT, agreed, annotators_answers
 from trader_jax.data.cells import cell_text, cell_value
 from trader_jax.data.dataset import Label, names_in
 from trader_jax.data.labels import class_names, in_class_order, is_number, is_padded_number, label_key, tidy
-from trader_jax.errors import UserError, quoted
+from trader_jax.errors import UserError, counted, quoted
 
 # Excel's error values, which appear as text in a CSV that was saved from a workbook.
 EXCEL_ERRORS = frozenset({"#N/A", "#NAME?", "#REF!", "#VALUE!", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"})
@@ -94,7 +94,7 @@ def read_labels(
     if not multi_label:
         return ParsedLabels({cell: "".join(names) for cell, names in named.items()}, classes, False, tuple(notes))
     if unmarked := sum(counts[cell] for cell, label in parsed.items() if label == ()):
-        notes.append(f"{unmarked} rows have none of the labels, and are kept as such.")
+        notes.append(f"{counted(unmarked, 'row has', 'rows have')} none of the labels. Such rows are kept.")
     return ParsedLabels(
         {cell: "" if parsed[cell] == "" else named[cell] for cell in named}, classes, True, tuple(notes)
     )

@@ -19,7 +19,7 @@ from trader_jax.data.labels import label_key
 from trader_jax.data.location import RowLocation
 from trader_jax.data.table import SplitTables
 from trader_jax.data.tokenizer import fingerprint
-from trader_jax.errors import UserError
+from trader_jax.errors import UserError, counted
 
 # Cells that mark an unlabelled row. Hugging Face data sets use -1 in test splits.
 _NO_LABEL = frozenset({"", "[]", "-1"})
@@ -135,7 +135,8 @@ def _conflict_notes(data: Dataset) -> list[str]:
         return []
     texts = len(np.unique(data.fingerprints[rows]))
     return [
-        f"Conflicting labels: {texts} texts stand under more than one label, in {len(rows)} rows, which are kept. "
+        f"Conflicting labels: {counted(texts, 'text stands', 'texts stand')} under more than one label, in "
+        f"{len(rows)} rows, which are kept. "
         f"The first is {data.location(rows[0])}."
     ]
 

@@ -14,7 +14,7 @@ from trader_jax.data.dataset import UNSPLIT, Dataset
 from trader_jax.data.nested import with_fields
 from trader_jax.data.splits import HELD_OUT
 from trader_jax.data.table import SplitTables, Table, column_key
-from trader_jax.errors import UserError, quoted
+from trader_jax.errors import UserError, counted, quoted
 
 # `predict` writes its answer under the first name, and a class's probability under the second and the class's name.
 PREDICTION = "prediction"
@@ -81,7 +81,11 @@ def with_answered_held_out(data: Dataset, columns: Sequence[str]) -> Dataset:
     if is_unsplit.all() and 1 - answered.mean() >= MIN_TRAINING_SHARE:
         splits[answered] = "test"
         splits[~answered] = "train"
-        notes.append(f"The {(~answered).sum():,} rows without a logged answer are taken as the training rows.")
+        notes.append(
+            "The "
+            f"{counted((~answered).sum(), 'row without a logged answer is', 'rows without a logged answer are')} "
+            "taken as the training rows."
+        )
     is_held_out = np.isin(splits, HELD_OUT)
     if is_held_out.any() and not (is_held_out & answered).any():
         raise UserError(

@@ -13,7 +13,7 @@ from trader_jax.data.classes import check_classes, strata_of
 from trader_jax.data.dataset import UNSPLIT, Dataset
 from trader_jax.data.groups import resampler_of
 from trader_jax.data.record import SplitRecord
-from trader_jax.errors import UserError, quoted
+from trader_jax.errors import UserError, counted, quoted
 from trader_jax.stats.resampling import Resampler
 
 SPLITS = ("train", "validation", "test")
@@ -268,7 +268,8 @@ class Splitter:
     def _seen_note(self, rows: Dataset, count: int, split: str) -> str:
         outcome = "kept, which flatters the scores" if self.allow_seen else "left out; --allow_seen keeps them"
         what = "a text or a group" if rows.links.size else "a text"
-        return f"{count} {split} rows have {what} that training also uses. They are {outcome}."
+        rows_have = counted(count, f"{split} row has", f"{split} rows have")
+        return f"{rows_have} {what} that training also uses. {'It is' if count == 1 else 'They are'} {outcome}."
 
 
 def _has_seen_training_split(names: SplitNames, record: SplitRecord | None) -> bool:
@@ -292,7 +293,8 @@ def _leave_out_rows_that_leak(data: Dataset, names: SplitNames, notes: list[str]
         leaking = (given == split) & rows_with_keys(data, _key_set(data.take(np.isin(given, later))))
         names[leaking] = ""
         if leaking.any():
-            notes.append(f"{leaking.sum()} {split} rows share a text with held-out rows, and are left out.")
+            rows_share = counted(leaking.sum(), f"{split} row shares", f"{split} rows share")
+            notes.append(f"{rows_share} a text with held-out rows. Such rows are left out.")
 
 
 def fold_rows(strata: np.ndarray, resampler: Resampler, folds: int, fold: int, seed: int) -> list[np.ndarray]:

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Float
 
 from trader_jax.data.tokenizer import normalize
-from trader_jax.errors import UserError
+from trader_jax.errors import UserError, counted
 
 # Files list common words first. This many are kept in addition to the data's words, for later inference.
 COMMON_WORDS = 100_000
@@ -117,7 +117,7 @@ def _entries(file: IO[bytes], path: Path) -> Iterator[Entry]:
         yield entry
     if read < count:
         raise UserError(
-            f"{path} is cut off after line {read + 1}: its header promises {count} words, and it has {read}."
+            f"{path} is cut off after line {read + 1}: its header promises {counted(count, 'word')}, and it has {read}."
         )
 
 

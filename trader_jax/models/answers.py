@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from trader_jax.errors import UserError, quoted
+from trader_jax.errors import UserError, counted, quoted
 
 # Half precision, and services that round their answers, miss a sum of one by this much.
 TOLERANCE = 0.02
@@ -24,7 +24,8 @@ def as_probabilities(
     is_second_class = table.shape == (len(texts), 1) and len(labels) == 2 and not multi_label
     if table.shape != expected_shape and not is_second_class:
         raise UserError(
-            f"The model {name} returned the shape {shape} for {len(texts)} texts. It must return {expected_shape}: "
+            f"The model {name} returned the shape {shape} for {counted(len(texts), 'text')}. It must return "
+            f"{expected_shape}: "
             f"a row for each text, and a probability for each of the labels {quoted(labels)}."
         )
 

@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from trader_jax.data.record import SplitRecord
 from trader_jax.data.spans import word_spans
-from trader_jax.errors import UserError, brief
+from trader_jax.errors import UserError, brief, counted
 from trader_jax.models.answer_cache import AnswerCache, answer_key
 from trader_jax.models.answers import as_probabilities
 from trader_jax.models.model import NO_LABEL, Ability, Classified, Model, Retrain, UserObject
@@ -139,7 +139,7 @@ class FunctionModel(Model):
             # Sorting by length keeps the padding in a batch small.
             uncached = sorted((key for key in text_by_key if key not in rows), key=lambda key: len(text_by_key[key]))
             if self.remaining is not None and len(uncached) > self.remaining:
-                raise BudgetSpent(f"The budget of {self.budget:,} texts for {self.name} is spent.")
+                raise BudgetSpent(f"The budget of {counted(self.budget or 0, 'text')} for {self.name} is spent.")
             for start in range(0, len(uncached), self.batch_size):
                 batch = {key: text_by_key[key] for key in uncached[start : start + self.batch_size]}
                 answered, replies = self.ask(list(batch.values()))
@@ -202,7 +202,7 @@ class FunctionModel(Model):
         # Show the texts only for errors that a text can cause, and not for a lost connection.
         if not isinstance(error, LookupError | ArithmeticError | ValueError | TypeError | AttributeError):
             return message
-        message += f" It was given a list of {len(texts)} texts, the first being {texts[0][:60]!r}."
+        message += f" It was given a list of {counted(len(texts), 'text')}, the first being {texts[0][:60]!r}."
         if not all(text.strip() for text in texts):
             message += " It must take any text, even an empty one."
         return message

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from trader_jax.data.labels import label_key
-from trader_jax.errors import UserError
+from trader_jax.errors import UserError, counted
 
 # One text's answer. With several labels a text, it may be a list of names.
 Reply: TypeAlias = str | Sequence[str]
@@ -97,7 +97,10 @@ def as_replies(answer: Any, texts: int, labels: tuple[str, ...], multi_label: bo
     else:
         return None
     if len(replies) != texts:
-        raise UserError(f"The model {name} returned {len(replies)} answers for {texts} texts. It must return one each.")
+        raise UserError(
+            f"The model {name} returned {counted(len(replies), 'answer')} for {counted(texts, 'text')}. It must "
+            "return one each."
+        )
     return replies
 
 

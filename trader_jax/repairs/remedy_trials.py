@@ -13,6 +13,7 @@ from trader_jax.checks.registry import CheckInputs
 from trader_jax.checks.worse_classes import worse_classes
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.groups import resampler_of
+from trader_jax.errors import counted
 from trader_jax.models.function_model import RefitFailed
 from trader_jax.models.model import Ability, Model
 from trader_jax.repairs.causes import FoundCauses, judge_labels_again
@@ -152,7 +153,10 @@ def _causes_on_request(subject: Subject, found: FoundCauses) -> list[Cause]:
     causes = []
     doubts = found.doubts
     if doubts and WRONG_LABELS in subject.options.auto.remedies and not found.has(WRONG_LABELS):
-        summary = f"{doubts.flagged.sum():,} training labels are doubted, though hard texts could explain that."
+        summary = (
+            f"{counted(doubts.flagged.sum(), 'training label is', 'training labels are')} doubted, though "
+            "hard texts could explain that."
+        )
         causes.append(Cause(WRONG_LABELS, summary, 0.0, (), ""))
     assert found.checked.train
     rare = np.flatnonzero(rare_classes(found.checked.train.has_label.sum(axis=0)))

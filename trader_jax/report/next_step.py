@@ -17,10 +17,14 @@ Result = Mapping[str, Any]
 
 # Stands for test rows that the user has yet to supply.
 NEW_ROWS = "NEW_ROWS.csv"
+# Stands for labelled rows that a model from elsewhere was not trained on. Nothing here can tell them from others.
+HELD_OUT_ROWS = "HELD_OUT.csv"
+_ONLY_UNSEEN = "Give labelled rows that it was not trained on"
 # Stands for the model that the user gets by following a cause's advice.
 NEW_MODEL = "NEW_MODEL"
 # Stands for the column of that model's logged answers.
 NEW_COLUMN = "NEW_COLUMN"
+_NAME_THE_CAUSES = "Have the causes of the model's errors named in words"
 # What the user does about the causes that `repair` has no remedy for.
 _MANUAL_FIXES = {
     "confused_classes": "Review the two classes' labels, add texts of both, and train again",
@@ -47,7 +51,9 @@ def next_step(result: Result) -> Step | None:
             "Now check a table of your own texts and labels", "trader-jax check --data=YOUR.csv --workdir=runs/check"
         )
     if command == "import":
-        return _step(result, "Find the causes of its errors", "check", use_output_model=True, data="YOUR.csv")
+        return _step(
+            result, f"Find the causes of its errors. {_ONLY_UNSEEN}", "check", use_output_model=True, data=HELD_OUT_ROWS
+        )
     if result.get("page") not in ("train", "check", "diagnose", "repair", "compare", "audit", "explain"):
         return None
     kind = result.get("model", {}).get("kind")
@@ -55,8 +61,10 @@ def next_step(result: Result) -> Step | None:
         if config.get("system") or kind == "system":
             return _step(result, "See how little of its input it needs", "audit", use_output_model=True)
         return _step(result, "Find the causes of its errors", "check", use_output_model=True)
-    if command == "diagnose" or (command == "explain" and config.get("data")):
-        return _step(result, "Have the causes of the model's errors named in words", "check")
+    if command == "diagnose":
+        return _step(result, _NAME_THE_CAUSES, "check")
+    if command == "explain":
+        return _after_explain(result)
     if command == "check":
         return _after_check(result)
     if command == "compare":
@@ -68,6 +76,19 @@ def next_step(result: Result) -> Step | None:
     if command == "repair":
         return _after_repair(result)
     return _after_audit(result) if command == "audit" else None
+
+
+def _after_explain(result: Result) -> Step | None:
+    """`explain` takes any rows, and its --data is often the training rows, among which it finds similar texts."""
+    config = result["config"]
+    if not config.get("data"):
+        return None
+    if config.get("validation_data") or config.get("test_data"):
+        return _step(result, _NAME_THE_CAUSES, "check")
+    reason = f"{_NAME_THE_CAUSES}. {_ONLY_UNSEEN}"
+    if config.get("text"):
+        return _step(result, reason, "check", validation_data=HELD_OUT_ROWS)
+    return _step(result, reason, "check", data=HELD_OUT_ROWS)
 
 
 def _after_check(result: Result) -> Step:

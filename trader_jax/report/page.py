@@ -14,10 +14,12 @@ from trader_jax.config.base import Config
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import counted
 from trader_jax.report import charts, explanations, lists
+from trader_jax.report.error_words import weighted_pieces
 from trader_jax.report.next_step import next_step
 from trader_jax.report.review import review_sheet
 from trader_jax.report.settings import settings_table
 from trader_jax.report.summaries import metric_name, points
+from trader_jax.report.summaries.names import method_name, reason_name, variant_name
 from trader_jax.report.summaries.repair import MODEL_NAMES
 from trader_jax.report.terms import with_terms
 
@@ -39,7 +41,8 @@ def render(
         lstrip_blocks=True,
     )
     environment.filters |= {"percent": "{:.1%}".format, "points": points, "number": _number, "metric": metric_name}
-    environment.filters |= {"shortened": _shortened, "counted": counted, "log10": math.log10}
+    environment.filters |= {"shortened": _shortened, "counted": counted, "log10": math.log10, "variant": variant_name}
+    environment.filters |= {"reason": reason_name, "method": method_name}
     templates = importlib.resources.files("trader_jax.report") / "templates"
     script = "".join(templates.joinpath(name).read_text("utf-8") for name in _SCRIPTS)
     environment.globals |= {
@@ -48,6 +51,7 @@ def render(
         "charts": charts,
         "explanations": explanations,
         "lists": lists,
+        "weighted_pieces": weighted_pieces,
         "review_sheet": review_sheet,
         "script": script,
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -11,6 +11,7 @@ from trader_jax.data.dataset import Dataset, names_in
 from trader_jax.data.embedding import VectorFacts
 from trader_jax.data.facts import DataFacts
 from trader_jax.data.labels import label_key
+from trader_jax.errors import counted
 from trader_jax.models.model import Ability, Model
 from trader_jax.reference.encoding_cache import Encodings
 from trader_jax.serial import FLAT
@@ -91,7 +92,7 @@ def describe_run(
     """Describes a run. Adds notes on the model's origin, on renamed labels and on truncated texts."""
     notes = [*model.origin.get("notes", ()), *notes, *_label_mapping(model, data)]
     if truncated:
-        notes.append(f"{truncated} texts were cut to the length that the model reads.")
+        notes.append(f"{counted(truncated, 'text was', 'texts were')} cut to the length that the model reads.")
     facts = DataFacts.of(data, truncated=truncated, splits=splits)
     return RunInfo(
         model.labels, model.describe(), facts, tuple(notes), skipped or {}, model.thresholds or None, vectors

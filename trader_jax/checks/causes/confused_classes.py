@@ -170,7 +170,7 @@ def _cause(inputs: CheckInputs, pair: Pair, test: RateComparison) -> Cause:
     ]
     if reference := inputs.reference:
         reference_errors = _mixes_up(held_out.classes, reference.held_out_decisions, pair).sum()
-        evidence.append(f"The reference model mixes up the two in {reference_errors:,} texts.")
+        evidence.append(f"The reference model mixes up the two in {counted(reference_errors, 'text')}.")
         # An error that the reference avoids is not the fault of the classes.
         mixed &= reference.held_out_wrong
 

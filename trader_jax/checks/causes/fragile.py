@@ -15,6 +15,7 @@ from trader_jax.checks.rows import MAX_EXAMPLES, ScoredRows, answers_differ
 from trader_jax.checks.significance import FALSE_ALARM_RATE, sign_test
 from trader_jax.checks.symptoms import AFTER_GENERAL_CAUSES
 from trader_jax.checks.trials import EditTrial
+from trader_jax.errors import counted
 from trader_jax.models.function_model import BudgetSpent
 from trader_jax.models.model import Ability, Classified, Model
 from trader_jax.probes.noise import differs, repeats_differ
@@ -153,7 +154,7 @@ def _judge_edit(
         hidden or (len(fixed) - broken) * scale,
         (name,),
         f"Apply {description} to every text before the model reads it." if helps else _advice(name, inputs.model),
-        (f"In {len(rows):,} held-out texts, it fixes {len(fixed)} answers and breaks {broken}.",),
+        (f"In {counted(len(rows), 'held-out text')}, it fixes {counted(len(fixed), 'answer')} and breaks {broken}.",),
         tuple(examples),
         tuple(fixed.tolist()) if helps else (),
         hidden,

@@ -7,6 +7,7 @@ from scipy import stats
 from trader_jax.checks.findings import Cause, CheckResult, Measurement
 from trader_jax.checks.registry import CheckInputs, register_check
 from trader_jax.checks.significance import FALSE_ALARM_RATE, t_test_above_zero
+from trader_jax.errors import counted
 from trader_jax.models.model import Ability
 from trader_jax.stats.intervals import Interval
 from trader_jax.stats.resampling import Resampler
@@ -44,7 +45,10 @@ def find(inputs: CheckInputs) -> CheckResult:
         0.0,
         ("confidence",),
         f"Its probabilities are too high to be taken at face value. {coverages[0].sentence}",
-        (f"Its confidence implies {np.sum(1 - confidence):,.0f} held-out errors, and it makes {np.sum(~right):,}.",),
+        (
+            f"Its confidence implies {counted(np.sum(1 - confidence), 'held-out error')}, and it makes "
+            f"{np.sum(~right):,}.",
+        ),
         held_out.examples(np.flatnonzero(~right)),
     )
     return CheckResult((cause.with_forecast(Interval(0.0, 0.0, 0.0)),), measurements)

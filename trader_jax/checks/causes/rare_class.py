@@ -10,7 +10,7 @@ from trader_jax.checks.registry import CheckInputs, register_check
 from trader_jax.checks.significance import FALSE_ALARM_RATE, compare_rates
 from trader_jax.checks.symptoms import AFTER_GENERAL_CAUSES, is_symptom
 from trader_jax.checks.trials import RETRAINING_DOUBT, try_favouring
-from trader_jax.errors import quoted
+from trader_jax.errors import counted, quoted
 from trader_jax.models.model import Ability
 
 # A class is rare below this share of the size of the class that a typical row is in. Milder imbalance is the rule.
@@ -73,7 +73,7 @@ def find(inputs: CheckInputs) -> CheckResult:
     if forecast.value > 0:
         evidence.append(
             f"Answering {'them' if names[1:] else 'it'} more readily, by a factor chosen on other held-out rows, fixes "
-            f"{fixed.sum():,} answers and breaks {broken.sum():,}."
+            f"{counted(fixed.sum(), 'answer')} and breaks {broken.sum():,}."
         )
         remedy = f"Multiply the odds of {quoted(names, 3)} by {factor:.1f} before you pick the answer, or "
         remedy += f"{_reweighting(inputs)}. Labelling more such texts would help further."

@@ -15,6 +15,7 @@ from trader_jax.checks.significance import FALSE_ALARM_RATE, log_odds, sign_test
 from trader_jax.checks.trials import RETRAINING_DOUBT, EditTrial
 from trader_jax.data.spans import word_spans
 from trader_jax.data.tokenizer import PAIR_MARK
+from trader_jax.errors import counted
 from trader_jax.models.model import Ability, Model
 
 # These two bound the calls of the model: the windows read of one text, and the texts on which the limit is measured.
@@ -117,7 +118,10 @@ def find(inputs: CheckInputs) -> CheckResult:
         (len(fixed) - broken) * scale,
         (f"texts of more than {limit} words",),
         _advice(model, needed),
-        (f"Reading {reading} {len(cut):,} such texts in windows fixes {len(fixed)} answers and breaks {broken}.",),
+        (
+            f"Reading {reading} {counted(len(cut), 'such text')} in windows fixes {counted(len(fixed), 'answer')} "
+            f"and breaks {broken}.",
+        ),
         tuple(held_out.example(row, "Right when the rest is read") for row in fixed[:MAX_EXAMPLES]),
         tuple(dict.fromkeys([*fixed.tolist(), *cut_errors.tolist()])),
         priority=Priority.INPUT,

@@ -16,7 +16,7 @@ from trader_jax.checks.symptoms import AFTER_GENERAL_CAUSES, is_symptom, is_trun
 from trader_jax.checks.trials import EditTrial
 from trader_jax.checks.vocabulary import unknown_words
 from trader_jax.data.words import is_filler
-from trader_jax.errors import quoted
+from trader_jax.errors import counted, quoted
 from trader_jax.models.model import Ability, Model
 
 # Texts are cut into two groups at each of these shares of unknown words: any, a few, many and most.
@@ -83,7 +83,8 @@ def find(inputs: CheckInputs) -> CheckResult:
         _advice(inputs.model, spelling_helps),
         (
             f"Of the held-out texts {which}, {tests[share].against('others in their classes')} are wrong.",
-            f"Replacing unknown words by ones of like spelling fixes {len(fixed):,} answers and breaks {broken:,}.",
+            f"Replacing unknown words by ones of like spelling fixes {counted(len(fixed), 'answer')} and breaks "
+            f"{broken:,}.",
         ),
         held_out.examples(rows),
         tuple(rows.tolist()),

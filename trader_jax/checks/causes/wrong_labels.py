@@ -21,6 +21,7 @@ from trader_jax.checks.rows import MAX_EXAMPLES, ScoredRows
 from trader_jax.checks.second_opinion import Judgement, SecondOpinion
 from trader_jax.checks.significance import FALSE_ALARM_RATE, sign_test, t_test_above_zero
 from trader_jax.checks.trusted_opinion import TrustedOpinion, is_other_source
+from trader_jax.errors import counted
 from trader_jax.reference.features import NGRAMS
 from trader_jax.reference.kernels import Rows
 
@@ -187,7 +188,8 @@ def _by_review(
     if sign_test(mended, spoiled) > FALSE_ALARM_RATE:
         return None
     sign = (
-        f"Suggestions were learned from the {opinion.reviewed[rows].sum():,} labels that you reviewed. Tried on those "
+        f"Suggestions were learned from the {counted(opinion.reviewed[rows].sum(), 'label')} that you reviewed. "
+        "Tried on those "
         f"labels, each left out, they mend {mended:,} and spoil {spoiled:,}."
     )
 
@@ -279,7 +281,10 @@ def _cause(inputs: CheckInputs, confirmed: Confirmed) -> Cause:
     errors = float(held_out.doubt[mislabelled].sum())
     evidence = list(confirmed.signs)
     if rows:
-        evidence.append(f"About {errors:,.0f} held-out errors are right answers under a wrong label.")
+        evidence.append(
+            f"About {counted(errors, 'held-out error is a right answer', 'held-out errors are right answers')} "
+            "under a wrong label."
+        )
     hidden = 0.0
     if held_out.by_review:
         hidden = float(held_out.doubt[held_out.flagged & ~wrong].sum())

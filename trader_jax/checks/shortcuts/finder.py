@@ -20,6 +20,7 @@ from trader_jax.checks.shortcuts.group_names import GroupNameBias, find_group_na
 from trader_jax.checks.shortcuts.meaning import means_its_class
 from trader_jax.checks.shortcuts.shortcut import Shortcut, probability_shift
 from trader_jax.checks.significance import FALSE_ALARM_RATE, log_odds, sign_test, t_test_above_zero
+from trader_jax.errors import counted
 from trader_jax.models.function_model import BudgetSpent
 
 # How many held-out texts a candidate is inserted into. That shows a rise in a tenth of them.
@@ -180,12 +181,13 @@ def _confirm(
     class_name = held_out.model.labels[label]
     evidence = (
         f"{candidate.name!r}: {candidate.reason} Inserted into {len(targets)} held-out texts of other classes, it "
-        f"changes {flipped.sum()} answers to {class_name!r}; equally frequent random words change "
+        f"changes {counted(flipped.sum(), 'answer')} to {class_name!r}; equally frequent random words change "
         f"{flipped_by_control.sum()}."
     )
     if has_words.any():
         evidence += (
-            f" Removing it from the {has_words.sum():,} texts that have it fixes {len(rows)} answers and breaks "
+            f" Removing it from the {counted(has_words.sum(), 'text')} with it fixes {counted(len(rows), 'answer')} "
+            "and breaks "
             f"{removal.broken:.0f}."
         )
 

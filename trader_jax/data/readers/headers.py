@@ -16,7 +16,7 @@ import numpy as np
 from trader_jax.data.readers.formats import ReadRequest
 from trader_jax.data.readers.table_builder import TableBuilder, batches
 from trader_jax.data.table import Table, column_key, distinct_names
-from trader_jax.errors import UserError, quoted
+from trader_jax.errors import UserError, counted, quoted
 
 # A line's number in its file, and its cells.
 Line = tuple[int, list[str]]
@@ -86,7 +86,10 @@ def table_of_lines(lines: Iterable[Line], name: str, request: ReadRequest) -> Ta
         raise UserError(f"{name} has a header but no rows.")
     notes = _start_notes(first_lines, start, name, request)
     if repeats:
-        notes.append(f"{name}: {len(repeats)} lines that repeat the header are left out.")
+        notes.append(
+            f"{name}: "
+            f"{counted(len(repeats), 'line that repeats the header is', 'lines that repeat the header are')} left out."
+        )
     return builder.table(notes).located(rows=np.asarray(positions), lines=np.asarray(offsets) + above + 1)
 
 
@@ -107,7 +110,9 @@ def _rows(lines: Iterable[Line], header: list[str], name: str, repeats: list[int
             continue
         if len(cells) != width:
             if filled(cells[width:]):
-                raise UserError(f"{name}, line {number}: {len(cells)} cells under {width} columns. {QUOTE_ADVICE}")
+                raise UserError(
+                    f"{name}, line {number}: {counted(len(cells), 'cell')} under {width} columns. {QUOTE_ADVICE}"
+                )
             cells = (cells + [""] * width)[:width]
         # Files that were joined repeat their header, and its byte-order mark.
         if can_repeat and cells[-1].strip().casefold() == last and _keys(cells) == keys:
@@ -126,7 +131,7 @@ def _check_unquoted(first_lines: Sequence[Line], name: str) -> None:
     short = [(number, cells) for number, cells in first_lines if len(cells) < len(first)]
     if len(short) > len(first_lines) / 10:
         number, cells = short[0]
-        counts = f"line {first_line} has {len(first)} cells and line {number} has {len(cells)}"
+        counts = f"line {first_line} has {counted(len(first), 'cell')} and line {number} has {len(cells)}"
         raise UserError(f"{name}: {counts}. {QUOTE_ADVICE}")
 
 

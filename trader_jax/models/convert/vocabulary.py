@@ -8,7 +8,7 @@ from trader_jax.config.commands import ImportConfig
 from trader_jax.data.readers.formats import decode
 from trader_jax.data.subwords import SubwordTokenizer
 from trader_jax.data.tokenizer import Tokenizer, WordTokenizer
-from trader_jax.errors import UserError
+from trader_jax.errors import UserError, counted
 from trader_jax.models.convert.tokenizer_files import read_definition
 
 DEFAULT_MAX_LENGTH = 4096
@@ -25,7 +25,8 @@ def import_tokenizer(config: ImportConfig, length: int | None, rows: int) -> tup
         # Keras's word_index, whose ids start at one, lists every word that was seen.
         if len(vocabulary) > rows and (not vocabulary[0] or config.weights.endswith(".keras") or config.verify):
             notes.append(
-                f"The vocabulary's last {len(vocabulary) - rows} words have no row in the embedding. They count as "
+                f"The vocabulary's last {counted(len(vocabulary) - rows, 'word has', 'words have')} no row in the "
+                "embedding. They count as "
                 f"unknown, as with Keras's num_words={rows}. If yours was lower, cut --vocab to that many ids."
             )
             vocabulary = vocabulary[:rows]
@@ -45,7 +46,10 @@ def import_tokenizer(config: ImportConfig, length: int | None, rows: int) -> tup
             "If the words past those are unknown to the model, show it with --verify."
         )
     if spare:
-        notes.append(f"The embedding has {spare} more rows than the vocabulary. Check that the ids do not start later.")
+        notes.append(
+            f"The embedding has {counted(spare, 'more row')} than the vocabulary. Check that the ids do not start "
+            "later."
+        )
     return dataclasses.replace(tokenizer, vocabulary=tokenizer.vocabulary + ("",) * spare), notes
 
 

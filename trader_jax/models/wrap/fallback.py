@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from trader_jax.errors import UserError
+from trader_jax.errors import UserError, counted
 from trader_jax.models.function_model import FunctionModel
 from trader_jax.models.model import UserObject
 from trader_jax.models.wrap.adapter import Adapter
@@ -58,7 +58,9 @@ def as_function(
         try:
             return probabilities(texts)
         except UserCodeFailed as failure:
-            raise UserError(f"For {len(texts)} texts, the first being {texts[0][:60]!r}, {failure}") from failure
+            raise UserError(
+                f"For {counted(len(texts), 'text')}, the first being {texts[0][:60]!r}, {failure}"
+            ) from failure
 
     return function_model(function, classes.labels, classes.multi_label, framework, source, [note])
 

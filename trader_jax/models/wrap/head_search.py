@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import expit, log_softmax, softmax
 
-from trader_jax.errors import UserError, quoted
+from trader_jax.errors import UserError, counted, quoted
 from trader_jax.models.wrap.adapter import Adapter
 from trader_jax.models.wrap.failures import CannotAdapt, UserCodeFailed
 from trader_jax.models.wrap.functions import Encode
@@ -72,7 +72,8 @@ def _selector(adapter: Adapter, answer: Any, texts: int, classes: OutputLabels, 
     }
     if not candidates:
         raise UserError(
-            f"For {texts} texts {adapter.name} returned the shapes {[tuple(each.shape) for each in tensors.values()]}, "
+            f"For {counted(texts, 'text')} {adapter.name} returned the shapes "
+            f"{[tuple(each.shape) for each in tensors.values()]}, "
             f"but it must give each text a number for each of the labels {quoted(classes.labels)}. "
             "Check labels, or say what to read with wrap(..., output=)."
         )

@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 
+from trader_jax.errors import counted
 from trader_jax.repairs.remedies.base import REMEDIES, Proposal, RemedyNotApplicable, RemedyTarget, TrainingInputs
 
 
@@ -23,7 +24,7 @@ def relabel(inputs: TrainingInputs, target: RemedyTarget) -> Proposal:
     unreviewed = np.flatnonzero(~target.train.data.reviewed[inputs.sources])
     left_out = unreviewed[target.checked.random().permutation(flagged[unreviewed])]
     return Proposal(
-        f"{flagged.sum():,} training rows get their suggested label.",
+        f"{counted(flagged.sum(), 'training row gets', 'training rows get')} the suggested label.",
         dataclasses.replace(inputs, targets=targets),
         f"{flagged.sum():,} random rows are left out.",
         inputs.take(np.delete(np.arange(len(flagged)), left_out)),

@@ -6,6 +6,7 @@ import numpy as np
 
 from trader_jax.checks.causes.fragile import EDITS
 from trader_jax.data.tokenizer import WordTokenizer
+from trader_jax.errors import counted
 from trader_jax.repairs.remedies.base import (
     REMEDIES,
     Proposal,
@@ -40,7 +41,7 @@ def train_on_edits(inputs: TrainingInputs, target: RemedyTarget) -> Proposal:
     description, edit = EDITS[name]
     rows = random.permutation(len(inputs.texts))[: round(EDITED_SHARE * len(inputs.texts))]
     augmented = inputs.repeating(rows, [edit(inputs.texts[row], random) for row in rows.tolist()])
-    action = f"{len(rows):,} training texts are added again, with {description}."
+    action = f"{counted(len(rows), 'training text is', 'training texts are')} added again, with {description}."
     if name == "typo" and (tokenizer := editable_tokenizer(target.checked.model, inputs)):
         augmented = dataclasses.replace(augmented, tokenizer=dataclasses.replace(tokenizer, guesses=True))
         action += " A misspelt word is read as the nearest known one."

@@ -67,7 +67,7 @@ def repeat_rows(
         raise RemedyNotApplicable(f"There are no training rows {which} to show more often.")
     raised = repeats[repeats > 1]
     return Proposal(
-        f"The {len(raised):,} training rows {which} are shown {raised.mean():.1f} times as often.",
+        f"The training rows {which}, {len(raised):,} in all, are shown {raised.mean():.1f} times as often.",
         inputs.repeating(extra),
         "As many random rows are repeated.",
         inputs.repeating(random.permutation(len(repeats))[extra]),

@@ -5,7 +5,7 @@ predictor, such as the majority class.
 """
 
 from trader_jax.audits.pipeline import Audit
-from trader_jax.errors import quoted
+from trader_jax.errors import counted, quoted
 from trader_jax.report.summaries.base import metric_name, shown_on
 
 
@@ -16,13 +16,14 @@ def _audit(found: Audit) -> list[str]:
     curve = ", ".join(f"{point.accuracy:.1%} at {point.rate:.0%}" for point in found.masking[1:])
     lines = [
         found.verdict,
-        f"The {metric_name(found.metric)} is {found.accuracy:.1%} on {found.texts} texts, and under masking {curve}. "
+        f"The {metric_name(found.metric)} is {found.accuracy:.1%} on {counted(found.texts, 'text')}, and under "
+        f"masking {curve}. "
         f"The floor, {floor.name}, scores {floor.score:.1%}.",
     ]
     if found.replies:
         lines += found.replies.in_words("masked")
     if sis.count:
-        subsets = "1 subset" if sis.count == 1 else f"{sis.count} subsets"
+        subsets = counted(sis.count, "subset")
         kept = "kept the answer" if sis.threshold is None else f"reached the threshold of {sis.threshold:.3g}"
         lines.append(
             f"{subsets} {kept} with {sis.mean_size:.1f} words "
@@ -42,7 +43,8 @@ def _audit(found: Audit) -> list[str]:
         )
     if other and (change := other.size_change):
         lines.append(
-            f"On the {other.paired_texts} texts where both have one, its subsets differ by {change.value:+.2f} "
+            f"On the {counted(other.paired_texts, 'text')} where both have one, its subsets differ by "
+            f"{change.value:+.2f} "
             f"words (95% interval {change.low:+.2f} to {change.high:+.2f})."
         )
     return lines

@@ -18,9 +18,10 @@ from trader_jax.checks.reasons import (
     ReasonCount,
 )
 from trader_jax.checks.reference_scores import ReferenceScores
-from trader_jax.errors import quoted
+from trader_jax.errors import counted, quoted
 from trader_jax.report.summaries.base import gain_in_words, metric_name, points, shown_on
 from trader_jax.report.summaries.corrections import wrong_label_rate_in_words
+from trader_jax.report.summaries.names import reason_name
 from trader_jax.report.summaries.scope import live_lines, trade_lines
 from trader_jax.training.results import Gain
 
@@ -59,7 +60,7 @@ def _check(found: Checked) -> list[str]:
     if more.gain is not None:
         lines.append(f"Twice the training rows would give the reference {_forecast(more.gain, more.low, more.high)}.")
     if other := found.other:
-        changes = f"fixes {other.fixed:,} texts and breaks {other.broken:,}"
+        changes = f"fixes {counted(other.fixed, 'text')} and breaks {other.broken:,}"
         lines.append(f"The other model {changes}: {gain_in_words(Gain(*other.gain))}, {other.verdict}.")
         if other.worse_classes:
             lines.append(f"It is clearly worse on {quoted(each.label for each in other.worse_classes)}.")
@@ -71,7 +72,8 @@ def _check(found: Checked) -> list[str]:
             "model would gain, and miss wrong labels."
         )
     if found.context.skipped:
-        lines.append(f"Not checked: {', '.join(found.context.skipped)}. The report says why.")
+        skipped = ", ".join(reason_name(kind).lower() for kind in found.context.skipped)
+        lines.append(f"Not checked: {skipped}. The report says why.")
     return lines + [f"Failed: {gate}" for gate in found.failed_gates]
 
 
@@ -90,16 +92,16 @@ def _causes(found: Checked) -> list[str]:
     first = found.causes[:MAX_CAUSES]
     lines = [f"{place}. {_cause(cause)}" for place, cause in enumerate(first, 1)]
     if others := found.causes[MAX_CAUSES:]:
-        lines.append(f"Also found: {', '.join(dict.fromkeys(cause.kind for cause in others))}.")
+        lines.append(f"Also found: {', '.join(dict.fromkeys(reason_name(cause.kind).lower() for cause in others))}.")
     return lines
 
 
 def _cause(cause: Cause) -> str:
     seen = round(cause.errors - cause.hidden)
-    size = {0: "no errors", 1: "1 error"}.get(seen, f"{seen:,} errors")
+    size = counted(seen, "error") if seen else "no errors"
     if round(cause.hidden) > seen:
         size += f" here, about {cause.errors:,.0f} expected on as many new texts"
-    line = f"{cause.kind} ({size}): {cause.summary} {cause.remedy}"
+    line = f"{reason_name(cause.kind)} ({size}): {cause.summary} {cause.remedy}"
     # Some advice changes no answer, and says so itself.
     if cause.gain is None or cause.low == cause.high == 0:
         return line
@@ -113,7 +115,10 @@ def _forecast(gain: float, low: float | None, high: float | None) -> str:
 
 
 def _reasons(counts: Sequence[ReasonCount | FarMissReason]) -> str:
-    return ", ".join(f"{count.errors:,} {_REASONS.get(count.reason, f'from {count.reason}')}" for count in counts)
+    def in_words(reason: str) -> str:
+        return _REASONS.get(reason) or f"from “{reason_name(reason).lower()}”"
+
+    return ", ".join(f"{count.errors:,} {in_words(count.reason)}" for count in counts)
 
 
 def _ordinal(ordinal: OrdinalFindings) -> str:

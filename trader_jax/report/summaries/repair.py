@@ -9,12 +9,14 @@ from typing import Protocol
 
 from trader_jax.checks.worse_classes import WorseClass
 from trader_jax.diagnosis.pipeline import Diagnosed, StateFindings
+from trader_jax.errors import counted
 from trader_jax.models.logged import LOGGED
 from trader_jax.repairs.compare import Comparison
 from trader_jax.repairs.comparison import ModelFacts
 from trader_jax.repairs.findings import NewRows, Repaired
 from trader_jax.repairs.outcome import RemedyTrial
 from trader_jax.report.summaries.base import gain_in_words, metric_name, shown_on
+from trader_jax.report.summaries.names import method_name, reason_name
 from trader_jax.report.summaries.scope import declined_lines
 from trader_jax.training.results import Gain
 
@@ -53,7 +55,7 @@ def _repair(found: Repaired) -> list[str]:
     if found.changes:
         lines.append(f"What changed the model: {' '.join(found.changes)}")
     lines += [_remedy_outcome(trial) for trial in found.remedies if trial.remedy and not trial.kept]
-    lines += [f"The check still finds the cause {name}." for name in _still_found(found)]
+    lines += [f"The check still finds the cause “{name}”." for name in _still_found(found)]
     if found.new_rows:
         lines.append(_new_rows(found.new_rows))
     if found.ignored:
@@ -72,7 +74,7 @@ def _repair(found: Repaired) -> list[str]:
 
 
 def _still_found(found: Repaired) -> list[str]:
-    return [trial.cause.replace("_", " ") for trial in found.remedies if trial.gone is False]
+    return [reason_name(trial.cause).lower() for trial in found.remedies if trial.gone is False]
 
 
 def _recommendation(found: Repaired) -> str:
@@ -124,7 +126,11 @@ def _verdict(found: Repaired) -> str:
 
 
 def _new_rows(new: NewRows) -> str:
-    sentence = f"{new.count:,} training rows {'were' if new.known else 'may be'} new to the model."
+    if new.known:
+        rows = counted(new.count, "training row was", "training rows were")
+    else:
+        rows = f"{counted(new.count, 'training row')} may be"
+    sentence = f"{rows} new to the model."
     if new.rows_gain is None or new.method_gain is None:
         return f"{sentence} Part of the gain may be theirs."
     return (
@@ -136,7 +142,7 @@ def _new_rows(new: NewRows) -> str:
 def _model_line(facts: ModelFacts) -> str:
     parts = [f"{facts.scores.score:.1%}"]
     if facts.texts_per_second:
-        parts.append(f"{facts.texts_per_second:,.0f} texts a second")
+        parts.append(f"{counted(facts.texts_per_second, 'text')} a second")
     if facts.megabytes is not None:
         parts.append(f"{facts.megabytes:,g} MB" if facts.megabytes >= 1 else f"{1000 * facts.megabytes:.0f} kB")
     name = MODEL_NAMES[facts.model]
@@ -162,7 +168,7 @@ def _recall_fell(classes: Sequence[WorseClass]) -> str:
 
 
 def _remedy_outcome(trial: RemedyTrial) -> str:
-    return f"The remedy for {trial.cause.replace('_', ' ')} was tried, and not applied. {trial.reason}"
+    return f"The remedy for “{reason_name(trial.cause).lower()}” was tried, and not applied. {trial.reason}"
 
 
 class MethodSummary(Protocol):
@@ -180,7 +186,7 @@ class MethodSummary(Protocol):
 
 def method_lines(methods: Mapping[str, MethodSummary]) -> list[str]:
     return [
-        f"{name}: accuracy {method.accuracy:.1%}, macro-F1 {method.macro_f1:.1%}"
+        f"{method_name(name)}: accuracy {method.accuracy:.1%}, macro-F1 {method.macro_f1:.1%}"
         + ("" if name == "original" else f", {gain_in_words(method.gain)}")
         for name, method in methods.items()
     ]

@@ -1,5 +1,6 @@
 """The summary sentences of `train`. The "floor" is a trivial predictor, such as the majority class."""
 
+from trader_jax.errors import counted
 from trader_jax.report.summaries.base import metric_name, shown_on
 from trader_jax.training.pipeline import Training
 
@@ -14,4 +15,4 @@ def _train(found: Training) -> list[str]:
     comparison = f"The floor, {found.floor.name}, scores {found.floor.score:.1%}"
     if found.baseline:
         comparison += f", and {found.baseline.name} {found.baseline.score:.1%}"
-    return [f"{score}, on {test_rows} rows.", f"{comparison}."]
+    return [f"{score}, on {counted(test_rows, 'row')}.", f"{comparison}."]

@@ -266,7 +266,7 @@ class Splitter:
         return rows if self.allow_seen else rows.take(~known)
 
     def _seen_note(self, rows: Dataset, count: int, split: str) -> str:
-        outcome = "kept, which flatters the scores" if self.allow_seen else "left out; --allow_seen keeps them"
+        outcome = "kept, which flatters the scores" if self.allow_seen else "left out; --allow_seen keeps such rows"
         what = "a text or a group" if rows.links.size else "a text"
         rows_have = counted(count, f"{split} row has", f"{split} rows have")
         return f"{rows_have} {what} that training also uses. {'It is' if count == 1 else 'They are'} {outcome}."

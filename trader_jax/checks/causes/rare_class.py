@@ -84,7 +84,7 @@ def find(inputs: CheckInputs) -> CheckResult:
     adjective = "rare" if rare_classes(sizes)[neglected].all() else "under-represented"
     cause = Cause(
         "rare_class",
-        f"The model neglects the {adjective} {'classes' if names[1:] else 'class'} {quoted(names, 5)}: it finds only "
+        f"The model neglects the {adjective} {'classes' if names[1:] else 'class'} {quoted(names, 5)}: it finds "
         f"{worst.size - worst.count:,} of the {worst.size:,} held-out texts of {names[0]!r}.",
         extra,
         tuple(names),

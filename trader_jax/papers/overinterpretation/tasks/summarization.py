@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections import Counter
 from collections.abc import Sequence
 from typing import cast
 
@@ -44,7 +45,7 @@ from trader_jax.training.tasks.task import (
 # A model's longest summary is this quantile of the training summaries' lengths, clipped to the range.
 SUMMARY_LENGTH_QUANTILE = 0.99
 SUMMARY_LENGTH_RANGE = (8, 50)
-# The constant baseline ("floor") is the best of this many training summaries, scored against five times as many others.
+# The constant baseline ("floor") is the best of this many typical training summaries, on ten times as many others.
 FLOOR_CANDIDATES = 40
 CODENN_DROPOUT = 0.5
 
@@ -154,12 +155,13 @@ class SummarizationBaselines(Baselines):
 
     def floor_outcomes(self, model: Model, train: Dataset, test: Dataset) -> Outcomes:
         summaries = _references(train)
-        references = summaries[FLOOR_CANDIDATES : 6 * FLOOR_CANDIDATES] or summaries
+        candidates = _most_typical(summaries, FLOOR_CANDIDATES)
+        references = [words for words in summaries if words not in candidates][: 10 * FLOOR_CANDIDATES] or summaries
 
         def score(summary: list[str]) -> float:
             return self.task.main_score(overlap_outcomes(references, [summary] * len(references)))
 
-        constant = max(summaries[:FLOOR_CANDIDATES], key=score)
+        constant = max(candidates, key=score)
         return overlap_outcomes(_references(test), [constant] * len(test))
 
     def baseline_outcomes(self, model: Model, train: Dataset, test: Dataset) -> Outcomes:
@@ -168,6 +170,19 @@ class SummarizationBaselines(Baselines):
         _, test_code = prose_and_code(test)
         nearest = nearest_texts(test_code, train_code, code_tokens)[:, 0]
         return overlap_outcomes(_references(test), [summaries[row] for row in nearest])
+
+
+def _most_typical(summaries: Sequence[list[str]], count: int) -> list[list[str]]:
+    """Those with the commonest trigrams, for the usual length. A model that reads nothing writes such a summary."""
+    trigrams = [set(zip(words, words[1:], words[2:], strict=False)) for words in summaries]
+    frequencies = Counter(trigram for own in trigrams for trigram in own)
+    usual_length = np.mean([len(words) for words in summaries])
+    typicality = [
+        sum(frequencies[trigram] for trigram in own) / max(len(words), usual_length)
+        for own, words in zip(trigrams, summaries, strict=True)
+    ]
+    ranked = dict.fromkeys(tuple(summaries[row]) for row in np.argsort(typicality)[::-1])
+    return [list(words) for words in ranked][:count]
 
 
 def _summary_words(model: Model, summaries: Answers, texts: Sequence[str]) -> list[list[str]]:

@@ -92,9 +92,8 @@ def _causes(found: Checked) -> list[str]:
     first = found.causes[:MAX_CAUSES]
     lines = [f"{place}. {_cause(cause)}" for place, cause in enumerate(first, 1)]
     if others := found.causes[MAX_CAUSES:]:
-        lines.append(
-            f"Further causes: {', '.join(dict.fromkeys(reason_name(cause.kind).lower() for cause in others))}."
-        )
+        names = dict.fromkeys(reason_name(cause.kind).lower() for cause in others)
+        lines.append(f"Further causes: {', '.join(names)}.")
     return lines
 
 

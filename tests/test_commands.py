@@ -178,7 +178,7 @@ def test_the_demo_reads_reviews_of_both_classes():
         counts = demo_rows().class_counts()
     except trader_jax.UserError as missing:
         pytest.skip(str(missing))
-    assert set(counts) == {"negative", "positive"} and sum(counts.values()) == 6000 and min(counts.values()) > 2700
+    assert set(counts) == {"negative", "positive"} and sum(counts.values()) == 6500 and min(counts.values()) > 3000
 
 
 @pytest.mark.slow
@@ -215,7 +215,7 @@ def test_replay_gives_the_published_figures(real_data, tmp_path):
 @pytest.mark.slow
 def test_the_demo_finds_and_mends_the_cut_texts(tmp_path, in_browser):
     # In a process of its own, since the other tests turn the compiler's optimisations off.
-    command = [sys.executable, "-m", "trader_jax", "demo", f"--workdir={tmp_path}", "--steps=400"]
+    command = [sys.executable, "-m", "trader_jax", "demo", f"--workdir={tmp_path}"]
     subprocess.run(command, env=on_cpus() | {"XLA_FLAGS": ""}, check=True)
     found = json.loads((tmp_path / "result.json").read_text())
     assert "truncation" in [cause["kind"] for cause in found["check"]["causes"][:2]] and found["verdict"] == "improved"

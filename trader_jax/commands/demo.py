@@ -7,6 +7,8 @@ import dataclasses
 import functools
 import importlib.metadata
 
+import numpy as np
+
 from trader_jax.audits.pipeline import SUBSETS_FILE, Audit, audit
 from trader_jax.checks.encoders import NO_ENCODER
 from trader_jax.checks.pipeline import ERRORS_FILE, LABELS_FILE, Checked, check
@@ -41,7 +43,8 @@ from trader_jax.training.tasks.single_label import SingleLabelTask
 
 STEPS = 1000
 AUDITED = 100
-REVIEWS = 6000
+# The reviews of each split. With fewer validation rows, the check cannot always confirm the fault.
+SPLIT_SIZES = {"train": 4400, "validation": 1500, "test": 600}
 # Longer reviews are left out, since they would make the demo several times slower.
 MOST_WORDS = 160
 MAX_LENGTH = 50
@@ -102,10 +105,11 @@ def demo_rows() -> Dataset:
     ((table,),) = read_data(path, None, None, ReadOptions()).tables.values()
     rows = zip(*(table.columns[name] for name in ("text", "label", "source")), strict=True)
     short = [(text, label) for text, label, source in rows if source == "imdb" and len(text.split()) <= MOST_WORDS]
-    data = Dataset.of([text for text, _ in short], [("negative", "positive")[int(label)] for _, label in short])
-    return data.sample(REVIEWS, 0).with_notes(
-        f"The texts are IMDB reviews of up to {MOST_WORDS} words (Maas et al., 2011)."
-    )
+    splits = [split for split, size in SPLIT_SIZES.items() for _ in range(size)]
+    drawn = [short[row] for row in np.random.default_rng(0).choice(len(short), len(splits), replace=False)]
+    labels = [("negative", "positive")[int(label)] for _, label in drawn]
+    data = Dataset.of([text for text, _ in drawn], labels, splits=splits)
+    return data.with_notes(f"The texts are IMDB reviews of up to {MOST_WORDS} words (Maas et al., 2011).")
 
 
 def run_demo(job: Job[DemoConfig]) -> Result:

@@ -176,7 +176,7 @@ def _most_typical(summaries: Sequence[list[str]], count: int) -> list[list[str]]
     """Those with the commonest trigrams, for the usual length. A model that reads nothing writes such a summary."""
     trigrams = [set(zip(words, words[1:], words[2:], strict=False)) for words in summaries]
     frequencies = Counter(trigram for own in trigrams for trigram in own)
-    usual_length = np.mean([len(words) for words in summaries])
+    usual_length = sum(map(len, summaries)) / len(summaries)
     typicality = [
         sum(frequencies[trigram] for trigram in own) / max(len(words), usual_length)
         for own, words in zip(trigrams, summaries, strict=True)

@@ -133,8 +133,7 @@ def _summary(found: Demo) -> list[str]:
     causes = [f"{reason_name(cause.kind)}: {cause.summary}" for cause in checked.causes[:2]]
     lines = [
         f"This demo trains an LSTM on real movie reviews. To save time it reads only {MAX_LENGTH} tokens of each, "
-        "as many "
-        "models do. No later step is told so.",
+        "as many models do. No later step is told so.",
         f"1. Train: the model is right on {checked.held_out.score:.1%} of new reviews.",
         f"2. Check. {' '.join(causes) or 'No cause was found.'}",
         f"3. Repair: test accuracy goes from {repaired.before.score:.1%} to {repaired.after.score:.1%}, "

@@ -7,7 +7,7 @@ trivial predictor, such as the majority class.
 from trader_jax.papers.overinterpretation.decoder_repair import DecoderDiagnosed, DecoderRepaired
 from trader_jax.papers.overinterpretation.findings import Study
 from trader_jax.papers.trader.tables import GridFindings
-from trader_jax.report.summaries.base import gain_in_words, metric_name, points, shown_on
+from trader_jax.report.summaries.base import gain_in_words, metric_name, points, points_with_range, shown_on
 from trader_jax.report.summaries.names import variant_name
 from trader_jax.report.summaries.repair import method_lines, state_lines
 
@@ -28,12 +28,13 @@ def _grid(found: GridFindings) -> list[str]:
 
 @shown_on("study")
 def _study(found: Study) -> list[str]:
+    leads = {name: points_with_range(*lead) for name, lead in found.leads.items()}
     lines = [
         found.verdict,
         f"On full text the {metric_name(found.metric)} is {found.scores['full']:.1%}. The floor is {found.floor:.1%}.",
-        f"With all masked the model scores {found.all_masked:.1%}, so the words add {found.leads['all_masked']}.",
+        f"With all masked the model scores {found.all_masked:.1%}, so the words add {leads['all_masked']}.",
         f"A simple baseline scores {found.baseline_whole_text:.1%} on the whole text, and {found.baseline:.1%} on the "
-        f"tokens that the model reads. The model's lead over that is {found.leads['baseline']}.",
+        f"tokens that the model reads. The model's lead over that is {leads['baseline']}.",
     ]
     for name, score in found.scores.items():
         if name.startswith(("mask", "sis", "random")):

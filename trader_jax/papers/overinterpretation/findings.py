@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from trader_jax.stats.intervals import Interval
 from trader_jax.training.results import AuditScores, DataFacts
 from trader_jax.training.tasks.task import Scores
 
@@ -126,18 +127,6 @@ class RetainedScores:
 
 
 @dataclasses.dataclass(frozen=True)
-class Lead:
-    """The difference between two scores on the same rows, with its 95% interval."""
-
-    value: float
-    low: float
-    high: float
-
-    def __str__(self) -> str:
-        return f"{100 * self.value:+.1f} points ({100 * self.low:+.1f} to {100 * self.high:+.1f})"
-
-
-@dataclasses.dataclass(frozen=True)
 class Study:
     """The findings of `study`. The top-level scores are means over the data sets, each in its own metric.
 
@@ -153,7 +142,7 @@ class Study:
     baseline: float
     baseline_whole_text: float
     all_masked: float
-    leads: Mapping[str, Lead]
+    leads: Mapping[str, Interval]
     size_alone: float | None
     at_floor: list[str]
     kept: RetainedScores | None
@@ -218,9 +207,9 @@ def _notes(sets: Mapping[str, StudiedSet]) -> list[str]:
     return [note if len(names) == len(sets) else f"{', '.join(names)}: {note}" for note, names in sets_of_note.items()]
 
 
-def _lead(full: np.ndarray, other: np.ndarray) -> Lead:
+def _lead(full: np.ndarray, other: np.ndarray) -> Interval:
     value, *resampled = (full - other).tolist()
-    return Lead(value, *np.quantile(resampled, [0.025, 0.975]).tolist())
+    return Interval(value, *np.quantile(resampled, [0.025, 0.975]).tolist())
 
 
 def _retained_score(variant: np.ndarray, full: np.ndarray, floor: np.ndarray) -> RetainedScore:

@@ -160,6 +160,7 @@ def study_set(
     visible_train = visible_to_model(start.tokenizer, splits.train, input_parts)
     visible_test = visible_to_model(start.tokenizer, splits.test, input_parts)
     baseline_outcomes = task.baselines.baseline_outcomes(start, visible_train, visible_test)
+    # The last of the masking rates is 100%.
     compared = {"full": full_outcomes, "all_masked": masked_outcomes, "baseline": baseline_outcomes}
     return StudiedSet(
         metric=task.metric,

@@ -40,6 +40,12 @@ def points(fraction: float) -> str:
     return f"{100 * fraction:+.1f}"
 
 
+def points_with_range(gain: float, low: float | None, high: float | None) -> str:
+    if low is None or high is None:
+        return f"{points(gain)} points"
+    return f"{points(gain)} points ({points(low)} to {points(high)})"
+
+
 def metric_name(metric: str) -> str:
     return _METRICS.get(metric, metric.replace("_at_", " at ").replace("_", " "))
 

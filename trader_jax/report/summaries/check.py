@@ -19,7 +19,7 @@ from trader_jax.checks.reasons import (
 )
 from trader_jax.checks.reference_scores import ReferenceScores
 from trader_jax.errors import counted, quoted
-from trader_jax.report.summaries.base import gain_in_words, metric_name, points, shown_on
+from trader_jax.report.summaries.base import gain_in_words, metric_name, points_with_range, shown_on
 from trader_jax.report.summaries.corrections import wrong_label_rate_in_words
 from trader_jax.report.summaries.names import reason_name
 from trader_jax.report.summaries.scope import live_lines, trade_lines
@@ -58,7 +58,9 @@ def _check(found: Checked) -> list[str]:
         lines.append(_ordinal(found.ordinal))
     more = found.more_data
     if more.gain is not None:
-        lines.append(f"Twice the training rows would give the reference {_forecast(more.gain, more.low, more.high)}.")
+        lines.append(
+            f"Twice the training rows would give the reference {points_with_range(more.gain, more.low, more.high)}."
+        )
     if other := found.other:
         changes = f"fixes {counted(other.fixed, 'text')} and breaks {other.broken:,}"
         lines.append(f"The other model {changes}: {gain_in_words(Gain(*other.gain))}, {other.verdict}.")
@@ -106,13 +108,7 @@ def _cause(cause: Cause) -> str:
     # Some advice changes no answer, and says so itself.
     if cause.gain is None or cause.low == cause.high == 0:
         return line
-    return f"{line} Forecast: {_forecast(cause.gain, cause.low, cause.high)}."
-
-
-def _forecast(gain: float, low: float | None, high: float | None) -> str:
-    if low is None or high is None:
-        return f"{points(gain)} points"
-    return f"{points(gain)} points ({points(low)} to {points(high)})"
+    return f"{line} Forecast: {points_with_range(cause.gain, cause.low, cause.high)}."
 
 
 def _reasons(counts: Sequence[ReasonCount | FarMissReason]) -> str:

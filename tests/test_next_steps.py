@@ -44,6 +44,7 @@ def project(tmp_path, monkeypatch):
     files = {"train.csv": TRAINED, "dev.csv": ROWS[120:180], "test.csv": ROWS[180:240]}
     for name, rows in (files | {steps.NEW_ROWS: ROWS[240:], steps.HELD_OUT_ROWS: ROWS[120:180]}).items():
         write_csv(name, rows)
+    write_csv(steps.YOUR_ROWS, ROWS[120:])
     log = [(text, label, "pos", label) for text, label in ROWS[120:240]]
     write_csv("log.csv", log, header=("text", "label", "answer", steps.NEW_COLUMN))
     texts, labels = zip(*TRAINED, strict=True)
@@ -100,6 +101,70 @@ def test_the_steps_that_repair_again_run_as_printed(capsys):
     ignoring = steps.next_step(audited | {"suspects": [{"word": "green"}]}).command
     assert follow(f"{ignoring} --steps=20", 0, capsys) == ["repair"]
     assert "green" not in tj.load_model("runs/ignoring").words("a green film")
+
+
+def offered(result, **changes):
+    """The command that a result offers, had it come out with these changes."""
+    return steps.next_step(dict(result) | changes).command
+
+
+@pytest.mark.slow
+def test_the_step_after_a_comparison_keeps_its_network_and_schedule(capsys):
+    flags = {"data": "train.csv", "hidden": 8, "steps": 20, "methods": "regularized", "folds": 1}
+    compared = tj.run("compare", workdir="runs/compare", **flags)
+    command = offered(compared, methods={"regularized": {"accuracy": 0.9, "verdict": "improved"}})
+    assert "--steps=20" in command and follow(command, 0, capsys) == ["repair"]
+    assert tj.load_model("runs/repair").classifier.architecture.hidden == 8
+
+
+@pytest.mark.slow
+def test_a_repair_that_learned_its_validation_rows_can_be_checked_again(capsys):
+    flags = {"hidden": 8, "steps": 20, "method": "original", "workdir": "runs/repair"}
+    repaired = tj.repair(None, "train.csv", validation_data="dev.csv", test_data="test.csv", **flags)
+    command = offered(repaired, config=repaired["config"] | {"teacher": "an_encoder"})
+    assert follow(command, 0, capsys) == ["check"]
+
+
+@pytest.mark.slow
+def test_the_step_after_an_import_runs_as_printed(capsys):
+    torch = pytest.importorskip("torch")
+    words = ["<unk>", *sorted({word for text, _ in TRAINED for word in text.split()})]
+    layers = {"table": torch.nn.Embedding(len(words), 4), "rnn": torch.nn.GRU(4, 5), "head": torch.nn.Linear(5, 2)}
+    torch.save(torch.nn.ModuleDict(layers).state_dict(), "model.pt")
+    Path("vocab.txt").write_text("\n".join(words))
+    first = "trader-jax import --weights=model.pt --vocab=vocab.txt --labels=neg,pos --workdir=runs/first"
+    assert follow(first, 1, capsys) == ["import", "check"]
+
+
+@pytest.mark.slow
+def test_the_step_after_the_demo_runs_beside_an_earlier_check(capsys):
+    tj.check("mine.py:estimator", "dev.csv", workdir="runs/check")
+    main(shlex.split(offered({"command": "demo", "config": {"workdir": "runs/demo"}}))[1:])
+    assert Path("runs/check_2/errors.csv").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "source",
+    [{"model": "mine.py:estimator", "validation_data": "dev.csv"}, {"model": None, "prediction_column": "answer"}],
+    ids=["model", "log"],
+)
+def test_the_steps_for_causes_without_a_remedy_run_as_printed(source, capsys):
+    flags = {"data": "train.csv", "validation_data": "log.csv", "workdir": "runs/first"} | source
+    checked = tj.check(**flags)
+    for kind in ("leak", "confused_classes", "out_of_scope"):
+        assert follow(offered(checked, causes=[{"kind": kind}]), 0, capsys) == ["check"]
+
+
+@pytest.mark.slow
+def test_the_step_for_texts_out_of_scope_gives_a_model_that_declines(capsys):
+    for name, start in (("dev.csv", 120), ("test.csv", 180)):
+        others = [(f"weather report {start + number} for sunday", "other") for number in range(40)]
+        write_csv(name, ROWS[start : start + 60] + others)
+    first = f"trader-jax check --model=mine.py:estimator {SPLITS} --workdir=runs/first"
+    assert follow(first, 2, capsys) == ["check", "repair", "audit"]
+    best = tj.load_model("runs/repair/best")
+    assert best.labels[best.classify(["weather report for sunday"]).decisions[0]] == "other"
 
 
 def test_a_model_from_elsewhere_is_not_sent_to_be_checked_on_rows_that_may_be_its_own():

@@ -10,11 +10,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trader_jax.config.check import ENGLISH_TEACHER
-from trader_jax.config.commands import ExplainConfig, InspectConfig, RepairConfig
+from trader_jax.config.commands import DemoConfig, ExplainConfig, InspectConfig, RepairConfig
 from trader_jax.report.settings import flags_set
 
 Result = Mapping[str, Any]
 
+# Stands for the table of a user who has only run the demo.
+YOUR_ROWS = "YOUR.csv"
 # Stands for test rows that the user has yet to supply.
 NEW_ROWS = "NEW_ROWS.csv"
 # Stands for labelled rows that a model from elsewhere was not trained on. Nothing here can tell them from others.
@@ -47,8 +49,9 @@ def next_step(result: Result) -> Step | None:
     command = result.get("command")
     config = result.get("config", {})
     if command == "demo":
+        folder = shlex.quote(str(_unused_folder(Path(config.get("workdir") or DemoConfig.workdir), "check")))
         return Step(
-            "Now check a table of your own texts and labels", "trader-jax check --data=YOUR.csv --workdir=runs/check"
+            "Now check a table of your own texts and labels", f"trader-jax check --data={YOUR_ROWS} --workdir={folder}"
         )
     if command == "import":
         return _step(
@@ -72,7 +75,7 @@ def next_step(result: Result) -> Step | None:
             name: each["accuracy"] for name, each in result["methods"].items() if each.get("verdict") == "improved"
         }
         best = max((name for name in better if name in config["methods"]), key=better.__getitem__, default=None)
-        return _repair_on_new_rows(result, "Keep a model of the best method", method=best) if best else None
+        return _repair_alike(result, "Keep a model of the best method", method=best) if best else None
     if command == "repair":
         return _after_repair(result)
     return _after_audit(result) if command == "audit" else None
@@ -157,10 +160,8 @@ def _after_repair(result: Result) -> Step:
         return _step(result, "See whether the new model is right for the right reasons", "audit", use_output_model=True)
     if not config.get("teacher") and result["model"]["kind"] != "transformer":
         reason = "A fine-tuned teacher may add a point or two. This one is for English, and downloads 90 MB"
-        # The same network and schedule, so that only the teacher differs. It takes the method auto.
-        flags = flags_set(config, RepairConfig) | {"teacher": ENGLISH_TEACHER, "method": None}
-        same = {name: value for name, value in flags.items() if name not in ("workdir", "test_data", "checked")}
-        return _repair_on_new_rows(result, reason, folder="taught", **same)
+        # A teacher takes the method auto.
+        return _repair_alike(result, reason, folder="taught", teacher=ENGLISH_TEACHER, method=None)
     return _step(result, "See what is still wrong", "check", folder="recheck", use_output_model=True)
 
 
@@ -174,6 +175,13 @@ def _after_audit(result: Result) -> Step | None:
             result, "If these words are no reason for a class, leave them out", folder="ignoring", ignore_words=words
         )
     return _step(result, "See the words behind single answers", "explain")
+
+
+def _repair_alike(result: Result, reason: str, **changes: Any) -> Step:
+    """Suggests `repair` with this job's network and schedule, so that only the `changes` differ."""
+    flags = flags_set(result["config"], RepairConfig)
+    same = {name: value for name, value in flags.items() if name not in ("workdir", "test_data", "checked")}
+    return _repair_on_new_rows(result, reason, **same | changes)
 
 
 def _repair_on_new_rows(result: Result, reason: str, **step: Any) -> Step:

@@ -12,7 +12,6 @@ from jaxtyping import Bool
 from trader_jax.data.dataset import Dataset
 from trader_jax.data.splits import ExaminedRows
 from trader_jax.errors import counted
-from trader_jax.models.function_model import BudgetSpent
 from trader_jax.models.model import Model
 
 # So many training texts give the model's accuracy on them to about three points.
@@ -52,7 +51,7 @@ def affordable(model: Model, rows: int, calls_each: int = 1, at_least: int = 1) 
         return rows
     count = min(rows, black_box.remaining // calls_each)
     if count < min(at_least, rows):
-        raise BudgetSpent(f"The budget of {counted(black_box.budget or 0, 'text')} for {black_box.name} is spent.")
+        raise black_box.budget_spent()
     return count
 
 

@@ -90,6 +90,10 @@ class FunctionModel(Model):
         """How many more texts may be sent. None without a budget."""
         return None if self.budget is None else max(self.budget - self.calls, 0)
 
+    def budget_spent(self) -> BudgetSpent:
+        """The error for a call that the budget does not allow."""
+        return BudgetSpent(f"The budget of {counted(self.budget or 0, 'text')} for {self.name} is spent.")
+
     def with_budget(self, texts: int | None) -> "FunctionModel":
         """Gives a copy that raises `BudgetSpent` rather than send more than so many texts.
 
@@ -139,7 +143,7 @@ class FunctionModel(Model):
             # Sorting by length keeps the padding in a batch small.
             uncached = sorted((key for key in text_by_key if key not in rows), key=lambda key: len(text_by_key[key]))
             if self.remaining is not None and len(uncached) > self.remaining:
-                raise BudgetSpent(f"The budget of {counted(self.budget or 0, 'text')} for {self.name} is spent.")
+                raise self.budget_spent()
             for start in range(0, len(uncached), self.batch_size):
                 batch = {key: text_by_key[key] for key in uncached[start : start + self.batch_size]}
                 answered, replies = self.ask(list(batch.values()))

@@ -31,6 +31,7 @@ from trader_jax.models.text_model import TextModel
 # The most tokens for a model without a limit of its own.
 DEFAULT_MAX_LENGTH = 1024
 # What stands between the texts of a pair: GPT-2's end marker, or GPT's line break, which its tokenizer never gives.
+# Both tokenizers run a pair together. Radford et al. add a new token instead, which would change the vocabulary.
 _DELIMITERS = ("<|endoftext|>", "\n</w>")
 
 

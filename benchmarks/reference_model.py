@@ -1,4 +1,4 @@
-"""The reference model's accuracy and cost. The figures are in docs/results.md.
+"""The reference model's accuracy and cost.
 
     python benchmarks/reference_model.py accuracy banking77 stackoverflow
     python benchmarks/reference_model.py cost --rows=5000 --encoder=none

@@ -10,13 +10,13 @@ from sklearn.metrics import accuracy_score, precision_recall_fscore_support
 
 import trader_jax as tj
 from trader_jax.checks.findings import Cause, CheckResult
+from trader_jax.checks.names import reason_name
 from trader_jax.checks.registry import CHECKS, register_check
 from trader_jax.config.check import GateOptions
 from trader_jax.data.record import SplitRecord
 from trader_jax.data.splits import Splitter
 from trader_jax.errors import UserError
 from trader_jax.models.function_model import FunctionModel
-from trader_jax.report.summaries.names import reason_name
 
 CLEAN, UNSEEN = reviews()
 TRAIN = planted(CLEAN[:1000], "garden", {"pos": 0.5})

@@ -11,13 +11,13 @@ from absl import flags
 from helpers import reviews, run, write_csv
 
 import trader_jax as tj
+from trader_jax.checks.names import reason_name
 from trader_jax.cli.flags import define_flags, parse, read_config
 from trader_jax.cli.main import main
 from trader_jax.commands.catalogue import COMMANDS
 from trader_jax.config.base import require
 from trader_jax.report.next_step import next_step
 from trader_jax.report.page import render
-from trader_jax.report.summaries.names import reason_name
 
 NAMES = {"pos": '"><script>console.error(1)</script>', "neg": "<!-- onload=x"}
 QUICK = {"hidden": 8, "steps": 300, "learning_rate": 0.01}

@@ -11,6 +11,7 @@ import numpy as np
 
 from trader_jax.audits.pipeline import SUBSETS_FILE, Audit, audit
 from trader_jax.checks.encoders import NO_ENCODER
+from trader_jax.checks.names import reason_name
 from trader_jax.checks.pipeline import ERRORS_FILE, LABELS_FILE, Checked, check
 from trader_jax.commands.job import Job
 from trader_jax.commands.result import Result
@@ -31,7 +32,6 @@ from trader_jax.repairs.findings import Repaired
 from trader_jax.repairs.pipeline import repair
 from trader_jax.repairs.teachers.teaching import Teaching
 from trader_jax.report.summaries.base import gain_in_words, shown_on
-from trader_jax.report.summaries.names import reason_name
 from trader_jax.report.summaries.repair import MODEL_NAMES
 from trader_jax.runtime.checkpointer import Checkpointer
 from trader_jax.runtime.progress import Progress, within

@@ -9,6 +9,7 @@ import numpy as np
 
 from trader_jax.checks.causes.rare_class import rare_classes
 from trader_jax.checks.findings import Cause
+from trader_jax.checks.names import reason_name
 from trader_jax.checks.registry import CheckInputs
 from trader_jax.checks.worse_classes import worse_classes
 from trader_jax.data.dataset import Dataset
@@ -94,7 +95,7 @@ def try_remedies(subject: Subject, found: FoundCauses) -> Remedied:
     remedied = Remedied(subject.training_inputs)
     # Labels are judged last, since other faults make right ones look wrong.
     for cause in sorted(chosen, key=lambda cause: cause.kind == WRONG_LABELS):
-        subject.announce(f"Trying the remedy for {cause.kind}")
+        subject.announce(f"Trying the remedy for “{reason_name(cause.kind).lower()}”")
         try:
             remedied = trials.run(remedied, cause)
         except (RemedyNotApplicable, RefitFailed) as reason:

@@ -116,7 +116,7 @@ def search(
     for number, candidate in enumerate(candidates, 1):
         if best_score >= target:
             break
-        announce(f"Candidate {number} of {len(candidates)}: {candidate.name}")
+        announce(f"Candidate {number} of {len(candidates)}: {candidate.name.replace('_', ' ')}")
         if attempt := candidate.fit():
             takes_lead(candidate, attempt, candidate.name)
     assert leader is not None
@@ -125,7 +125,7 @@ def search(
         if best_score >= target or leader.attempt.train_on is None:
             break
         name = f"{leader.winner.name}, round {number}"
-        announce(f"The leader trains on: {name}")
+        announce(f"Training the best candidate further, in round {number}")
         if not takes_lead(leader.winner, leader.attempt.train_on(), name):
             break
     return leader._replace(tried=tuple(tried))

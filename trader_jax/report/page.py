@@ -10,6 +10,7 @@ from typing import Any
 
 import jinja2
 
+from trader_jax.checks.names import reason_name
 from trader_jax.config.base import Config
 from trader_jax.data.tokenizer import PAIR_MARK
 from trader_jax.errors import counted
@@ -19,7 +20,7 @@ from trader_jax.report.next_step import next_step
 from trader_jax.report.review import review_sheet
 from trader_jax.report.settings import settings_table
 from trader_jax.report.summaries import metric_name, points
-from trader_jax.report.summaries.names import method_name, reason_name, variant_name
+from trader_jax.report.summaries.names import method_name, variant_name
 from trader_jax.report.summaries.repair import MODEL_NAMES
 from trader_jax.report.terms import with_terms
 

@@ -122,6 +122,10 @@ def _tells_apart(reference: ReferenceFit, pair: Pair, model_errors: int) -> bool
     return bool(errors <= TOLD_APART * model_errors)
 
 
+def _times(count: int) -> str:
+    return {0: "never", 1: "once"}.get(count, f"{count:,} times")
+
+
 def _may_merge(inputs: CheckInputs, pair: Pair) -> bool:
     reference = inputs.reference
     # Fitted on the few held-out rows alone, the reference mixes up classes that more rows would separate.
@@ -184,8 +188,8 @@ def _cause(inputs: CheckInputs, pair: Pair, test: RateComparison) -> Cause:
     rows = _most_confident_first(held_out, np.flatnonzero(mixed))
     return Cause(
         "confused_classes",
-        f"The model mixes up {one!r} and {other!r}: it takes the first for the second {counted(one_way, 'time')}, and "
-        f"the second for the first {counted(test.count - one_way, 'time')}.",
+        f"The model mixes up {one!r} and {other!r}: it takes the first for the second {_times(one_way)}, and "
+        f"the second for the first {_times(test.count - one_way)}.",
         min(test.conservative_extra, len(rows)),
         (one, other),
         remedy,

@@ -7,6 +7,7 @@ expected on new texts but not seen in the held-out ones.
 from collections.abc import Sequence
 
 from trader_jax.checks.findings import Cause
+from trader_jax.checks.names import reason_name
 from trader_jax.checks.ordinal import FarMissReason, OrdinalFindings
 from trader_jax.checks.pipeline import Checked
 from trader_jax.checks.reasons import (
@@ -21,7 +22,6 @@ from trader_jax.checks.reference_scores import ReferenceScores
 from trader_jax.errors import counted, quoted
 from trader_jax.report.summaries.base import gain_in_words, metric_name, points_with_range, shown_on
 from trader_jax.report.summaries.corrections import wrong_label_rate_in_words
-from trader_jax.report.summaries.names import reason_name
 from trader_jax.report.summaries.scope import live_lines, trade_lines
 from trader_jax.training.results import Gain
 

@@ -1,4 +1,4 @@
-"""Plain names for the keys of results."""
+"""Plain names for the models of a comparison or a study."""
 
 import string
 
@@ -13,24 +13,8 @@ _VARIANTS = {
     "rows": "Trained on {}% of the rows",
     "pretrained": "Pre-trained at {}%, then trained on full text",
 }
-# The causes, other reasons and checks whose key, with spaces, is no plain name.
-_REASONS = {
-    "bad_vectors": "Misleading word vectors",
-    "diagnosis": "State diagnosis",
-    "fragile": "Fragile answers",
-    "invalid_reply": "Invalid replies",
-    "leak": "Leaked texts",
-    "truncation": "Texts cut short",
-    "unexplained": "No cause found",
-    "weak_slice": "Weak group of texts",
-}
 # The rows of a comparison that are no value of `--method`.
 _METHODS = {"majority": "The commonest class", "tfidf": "TF-IDF and logistic regression", "original": "The original"}
-
-
-def reason_name(key: str) -> str:
-    """The kind of a cause, or another reason for an error, in words."""
-    return _REASONS.get(key) or key.replace("_", " ").capitalize()
 
 
 def method_name(key: str) -> str:

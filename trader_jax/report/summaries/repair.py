@@ -7,6 +7,7 @@ cause of errors.
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
+from trader_jax.checks.names import reason_name
 from trader_jax.checks.worse_classes import WorseClass
 from trader_jax.diagnosis.pipeline import Diagnosed, StateFindings
 from trader_jax.errors import counted
@@ -16,7 +17,7 @@ from trader_jax.repairs.comparison import ModelFacts
 from trader_jax.repairs.findings import NewRows, Repaired
 from trader_jax.repairs.outcome import RemedyTrial
 from trader_jax.report.summaries.base import gain_in_words, metric_name, shown_on
-from trader_jax.report.summaries.names import method_name, reason_name
+from trader_jax.report.summaries.names import method_name
 from trader_jax.report.summaries.scope import declined_lines
 from trader_jax.training.results import Gain
 

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pandas as pd
-from absl import app, flags
+from absl import app, flags, logging
 
 DATA_ROOT = flags.DEFINE_string("data_root", None, "The folder of data sets.", required=True)
 LIVE_ROWS = flags.DEFINE_integer("live_rows", 2000, "How many unlabelled texts the prompted model labels.")
@@ -38,4 +38,6 @@ def main(_):
 
 
 if __name__ == "__main__":
+    # Orbax logs dozens of lines for each save.
+    logging.set_verbosity(logging.WARNING)
     app.run(main)

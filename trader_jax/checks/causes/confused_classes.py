@@ -123,7 +123,7 @@ def _tells_apart(reference: ReferenceFit, pair: Pair, model_errors: int) -> bool
 
 
 def _times(count: int) -> str:
-    return {0: "never", 1: "once"}.get(count, f"{count:,} times")
+    return {0: "never", 1: "once"}.get(count, counted(count, "time"))
 
 
 def _may_merge(inputs: CheckInputs, pair: Pair) -> bool:

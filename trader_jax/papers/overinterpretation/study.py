@@ -127,9 +127,10 @@ def study_set(
         results["ensemble"] = Variant(test.score(networks, test.corpus))
     del networks  # Frees their memory for the variants.
     test_time = []
+    outcomes_at_rate = {}
     for rate in sorted({*variants.mask_rates, 1.0}):
-        masked_outcomes = test.outcomes(test.answers([full.classifier], test.masked(rate, False)))
-        scores = score_outcomes(task, masked_outcomes, splits.test)
+        outcomes_at_rate[rate] = test.outcomes(test.answers([full.classifier], test.masked(rate, False)))
+        scores = score_outcomes(task, outcomes_at_rate[rate], splits.test)
         test_time.append(AuditScores(scores, scores.score, rate))
 
     setups = _variant_setups(trainer, test, variants, language_model)
@@ -160,8 +161,7 @@ def study_set(
     visible_train = visible_to_model(start.tokenizer, splits.train, input_parts)
     visible_test = visible_to_model(start.tokenizer, splits.test, input_parts)
     baseline_outcomes = task.baselines.baseline_outcomes(start, visible_train, visible_test)
-    # The last of the masking rates is 100%.
-    compared = {"full": full_outcomes, "all_masked": masked_outcomes, "baseline": baseline_outcomes}
+    compared = {"full": full_outcomes, "all_masked": outcomes_at_rate[1.0], "baseline": baseline_outcomes}
     return StudiedSet(
         metric=task.metric,
         variants=results,
